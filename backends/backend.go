@@ -1,0 +1,132 @@
+// Package backends is the contract between berth and the ways of isolating a
+// sandbox. Given a Spec, a backend keeps a guest running and hands over
+// connections to it. It knows nothing of git, agents or editors.
+//
+// Volumes last; instances (a container, a set of namespaces) are disposable. A
+// sandbox has one set of volumes and, while it is being recreated, two instances.
+//
+// Calls for one sandbox never overlap, except that Status and the two Connect
+// methods may come at any time. An instance outlives the process that started
+// it, and a later Backend on the same state carries on with it. Errors that a
+// user can act on are *protocol.Error. backendtest checks all of this.
+package backends
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Backend is one way of isolating sandboxes.
+type Backend interface {
+	// Properties says what the backend can do. It is never asked for more.
+	Properties() Properties
+	// Check reports whether the backend would work for this caller.
+	Check(ctx context.Context, caller Caller) protocol.Check
+	// Resolve settles what depends on the caller: engine, image, tools. It may
+	// fetch an image, but makes nothing that belongs to a sandbox.
+	Resolve(ctx context.Context, caller Caller, req Request) (Resolved, error)
+	// Create makes a stopped instance, and those volumes that do not exist. After
+	// a failure, Discard or Purge clears up.
+	Create(ctx context.Context, caller Caller, spec Spec) error
+	// Start starts the instance's guest. It succeeds if that is running already.
+	Start(ctx context.Context, spec Spec) error
+	// Connect reaches the running guest, whose commands get env. It is
+	// repeatable, and ctx bounds only the connecting.
+	Connect(ctx context.Context, spec Spec, env protocol.Env) (*guest.Client, error)
+	// ConnectRoot is Connect to a new guest that runs as root, that only this
+	// connection reaches, and that ends with it.
+	ConnectRoot(ctx context.Context, spec Spec, env protocol.Env) (*guest.Client, error)
+	// Status tells the instance's state. Not being able to tell is an error.
+	Status(ctx context.Context, spec Spec) (Status, error)
+	// Stop returns when every process of the instance has ended, after a short
+	// grace. It succeeds if the instance is stopped or missing.
+	Stop(ctx context.Context, spec Spec) error
+	// Discard deletes the instance, running or not, and keeps the volumes. It
+	// succeeds if the instance is missing.
+	Discard(ctx context.Context, spec Spec) error
+	// Purge deletes every instance and volume of the sandbox. It succeeds if there are none.
+	Purge(ctx context.Context, spec Spec) error
+	// Close releases what this process holds, and leaves instances running.
+	Close() error
+}
+
+// Properties are the differences between backends.
+type Properties struct {
+	Name string
+	// Images: the root file system is an image that the user names.
+	Images bool
+	// Limits: cpu, memory and pid limits are enforced.
+	Limits bool
+	// Root: ConnectRoot works.
+	Root bool
+	// DirectNetwork: an instance can have a network interface of its own.
+	DirectNetwork bool
+}
+
+// Status is the state of an instance.
+type Status int
+
+// The states.
+const (
+	Missing Status = iota
+	Stopped
+	Running
+)
+
+// Request is what Resolve needs to know.
+type Request struct {
+	Image string
+	// Previous is the Placement of the sandbox's last instance, if it had one.
+	// The new one must reach the same volumes.
+	Previous json.RawMessage
+	// Secret lists host paths of which nothing may show in the sandbox.
+	Secret []string
+	// Project is the user's own code, of which only the Spec's mounts may show.
+	Project string
+}
+
+// Resolved is the outcome of Resolve.
+type Resolved struct {
+	// Arch is the guest's architecture, as GOARCH names it.
+	Arch string
+	// Placement is the backend's own record of its choices. It holds no secret.
+	Placement json.RawMessage
+	// Sockets are host paths that control the backend, and so must never be mounted.
+	Sockets []string
+}
+
+// Spec describes one instance of a sandbox. It is stored, and holds no secret.
+type Spec struct {
+	// ID is the sandbox's; it is safe as a file name. Instance counts from 1.
+	ID       string `json:"id"`
+	Instance int    `json:"instance"`
+	Hostname string `json:"hostname"`
+	// Labels tell a person who finds the instance or its volumes what they are.
+	Labels    map[string]string `json:"labels,omitempty"`
+	Placement json.RawMessage   `json:"placement"`
+	// Guest is the host path of the program to put at guest.Path.
+	Guest   string   `json:"guest"`
+	Mounts  []Mount  `json:"mounts,omitempty"`
+	Volumes []Volume `json:"volumes"`
+	// DirectNetwork gives the instance more than loopback.
+	DirectNetwork bool            `json:"directNetwork,omitempty"`
+	Limits        protocol.Limits `json:"limits,omitzero"`
+}
+
+// Mount shows a host file or directory inside. Source has no links in it. What
+// the sandbox writes there belongs to the host's user.
+type Mount struct {
+	Source   string `json:"source"`
+	Target   string `json:"target"`
+	ReadOnly bool   `json:"readOnly,omitempty"`
+}
+
+// Volume is a directory that starts empty, belongs to the sandbox's user and
+// lasts until Purge. Name is safe as a file name.
+type Volume struct {
+	Name   string `json:"name"`
+	Target string `json:"target"`
+}

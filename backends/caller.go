@@ -1,0 +1,70 @@
+package backends
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Caller is the client on whose behalf the host acts. The host's own directory
+// and environment belong to whoever happened to start it, and are never used.
+type Caller struct {
+	Env protocol.Env
+	// Untrusted lists host directories whose contents must not be relied on,
+	// because a sandbox can write them. They have no links in them.
+	Untrusted []string
+	// Reporter may be nil.
+	Reporter Reporter
+}
+
+// Reporter passes news of a request to the user.
+type Reporter interface {
+	// Progress names the step under way. percent is 0 if unknown.
+	Progress(message string, percent int)
+	Warn(message string)
+}
+
+// Progress reports a step, if anyone listens.
+func (c Caller) Progress(message string, percent int) {
+	if c.Reporter != nil {
+		c.Reporter.Progress(message, percent)
+	}
+}
+
+// Warn reports a warning, if anyone listens.
+func (c Caller) Warn(message string) {
+	if c.Reporter != nil {
+		c.Reporter.Warn(message)
+	}
+}
+
+// LookPath finds a host program on the caller's PATH, passing over every place
+// where a sandbox could have put one.
+func (c Caller) LookPath(name string) (string, error) {
+	for _, dir := range filepath.SplitList(c.SafePath()) {
+		path := filepath.Join(dir, name)
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 && c.trusts(path) {
+			return path, nil
+		}
+	}
+	return "", protocol.Errorf(protocol.KindUnavailable, "%s is not on the PATH", name).
+		WithHint("install it outside the directories that sandboxes can write")
+}
+
+// SafePath is the caller's PATH without the places that LookPath passes over,
+// for host programs that start others.
+func (c Caller) SafePath() string {
+	dirs := slices.DeleteFunc(filepath.SplitList(c.Env.Get("PATH")), func(dir string) bool {
+		return !filepath.IsAbs(dir) || !c.trusts(dir)
+	})
+	return strings.Join(dirs, string(filepath.ListSeparator))
+}
+
+func (c Caller) trusts(path string) bool {
+	resolved, links, err := Trace(path)
+	return err == nil && !WithinAny(resolved, c.Untrusted) &&
+		!slices.ContainsFunc(links, func(link Link) bool { return WithinAny(link.Path, c.Untrusted) })
+}

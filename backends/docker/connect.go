@@ -1,0 +1,106 @@
+package docker
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Connect implements backends.Backend with one exec that relays to the guest.
+// Unlike a mounted socket, that works wherever the engine is.
+func (b *Backend) Connect(ctx context.Context, spec backends.Spec, env protocol.Env) (*guest.Client, error) {
+	return b.connect(ctx, spec, env, container.ExecOptions{
+		User: fmt.Sprintf("%d:%[1]d", guest.RelayUID), Cmd: []string{guest.Path, guest.Verb, guest.RoleRelay},
+	})
+}
+
+// ConnectRoot implements backends.Backend.
+func (b *Backend) ConnectRoot(ctx context.Context, spec backends.Spec, env protocol.Env) (*guest.Client, error) {
+	return b.connect(ctx, spec, env, container.ExecOptions{
+		User: "0:0", Env: []string{"HOME=/root"}, Cmd: []string{guest.Path, guest.Verb, guest.RoleOnce},
+	})
+}
+
+func (b *Backend) connect(ctx context.Context, spec backends.Spec, env protocol.Env, options container.ExecOptions) (*guest.Client, error) {
+	e, _, err := b.place(spec)
+	if err != nil {
+		return nil, err
+	}
+	options.AttachStdin, options.AttachStdout, options.AttachStderr = true, true, true
+	created, err := e.ContainerExecCreate(ctx, containerName(spec), options)
+	var attached types.HijackedResponse
+	if err == nil {
+		attached, err = e.ContainerExecAttach(ctx, created.ID, container.ExecAttachOptions{})
+	}
+	if err != nil {
+		return nil, e.explainDeath(ctx, spec, e.failed("reach the sandbox's guest", err))
+	}
+	client, err := guest.Connect(ctx, newExecConn(attached), env)
+	if err != nil {
+		return nil, e.explainDeath(ctx, spec, err)
+	}
+	return client, nil
+}
+
+// execConn is an exec's stdin and stdout as one stream.
+type execConn struct {
+	*io.PipeReader
+	attached types.HijackedResponse
+}
+
+func newExecConn(attached types.HijackedResponse) execConn {
+	r, w := io.Pipe()
+	go func() {
+		_, err := stdcopy.StdCopy(w, io.Discard, attached.Reader)
+		w.CloseWithError(err)
+	}()
+	return execConn{r, attached}
+}
+
+func (c execConn) Write(p []byte) (int, error) { return c.attached.Conn.Write(p) }
+
+func (c execConn) Close() error {
+	c.attached.Close()
+	return c.PipeReader.Close()
+}
+
+// deathPatience is how long the engine may take to notice that a container has exited.
+const deathPatience = time.Second
+
+// explainDeath replaces err with the reason why the guest has exited, if it has.
+func (e *engine) explainDeath(ctx context.Context, spec backends.Spec, err error) error {
+	ctx, cancel := context.WithTimeout(ctx, deathPatience)
+	defer cancel()
+	exited, failed := e.ContainerWait(ctx, containerName(spec), container.WaitConditionNotRunning)
+	select {
+	case <-exited:
+	case <-failed:
+		return err
+	}
+	var log bytes.Buffer
+	if body, logErr := e.ContainerLogs(ctx, containerName(spec), container.LogsOptions{ShowStderr: true, Tail: "1"}); logErr == nil {
+		_, _ = stdcopy.StdCopy(&log, &log, io.LimitReader(body, 4<<10)) // any part of it helps
+		_ = body.Close()
+	}
+	said := strings.TrimSpace(log.String())
+	if guest.IsDynamic(spec.Guest) {
+		return protocol.Errorf(protocol.KindUnsupported, "this berth is dynamically linked and cannot run in the image (%s)", cmp.Or(said, err.Error())).
+			WithHint("build it static, with `make` or `CGO_ENABLED=0 go build ./cmd/berth`")
+	}
+	if said != "" {
+		return fmt.Errorf("the guest exited: %s", said)
+	}
+	return err
+}

@@ -1,0 +1,195 @@
+package docker
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"strings"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/versions"
+	"github.com/docker/docker/api/types/volume"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// rootCapabilities are what package managers need, with KILL to end their
+// helpers and SETPCAP for the guest to give all of them up. Only root commands
+// keep them: the sandbox's own processes have none, even in the bounding set.
+var rootCapabilities = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETUID", "SETGID", "KILL", "SETPCAP"}
+
+// missingSource is how an engine says that it cannot see a path; the path follows.
+const missingSource = "bind source path does not exist: "
+
+// Create implements backends.Backend.
+func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backends.Spec) error {
+	e, p, err := b.place(spec)
+	if err != nil {
+		return err
+	}
+	if err := e.checkLimits(ctx, spec.Limits); err != nil {
+		return err
+	}
+	labels := map[string]string{labelOwner: b.owner, labelSandbox: spec.ID}
+	for key, value := range spec.Labels {
+		labels[labelPrefix+key] = value
+	}
+	for _, v := range spec.Volumes {
+		if err := e.ensureVolume(ctx, caller, spec, v, labels); err != nil {
+			return err
+		}
+	}
+	config, err := containerConfig(spec, p.ImageID, labels)
+	if err != nil {
+		return err
+	}
+	create := func(extra ...backends.Mount) error {
+		_, err := e.ContainerCreate(ctx, config, e.hostConfig(spec, extra), nil, nil, containerName(spec))
+		return err
+	}
+	// Mounting the guest is quicker and shares its memory; copying works for any engine.
+	err = create(backends.Mount{Source: spec.Guest, Target: guest.Path, ReadOnly: true})
+	if unseen(err) == spec.Guest {
+		if err = create(); err == nil {
+			return e.failed("take the guest program", e.copyGuest(ctx, spec))
+		}
+	}
+	switch {
+	case unseen(err) != "":
+		return backends.ErrUnseen(unseen(err))
+	case cerrdefs.IsNotFound(err):
+		return protocol.Errorf(protocol.KindImageMissing, "the engine no longer has the image %s", p.Image)
+	}
+	return e.failed("create the container", err)
+}
+
+// unseen returns the host path that err says the engine cannot see, or "".
+func unseen(err error) string {
+	if err == nil {
+		return ""
+	}
+	_, path, _ := strings.Cut(err.Error(), missingSource)
+	// Docker Desktop names the place where its VM would have the path.
+	return strings.TrimPrefix(path, "/host_mnt")
+}
+
+// checkLimits is needed because an engine drops a limit that it cannot enforce.
+func (e *engine) checkLimits(ctx context.Context, limits protocol.Limits) error {
+	if limits == (protocol.Limits{}) {
+		return nil
+	}
+	info, err := e.Info(ctx)
+	if err != nil {
+		return e.failed("say which limits it has", err)
+	}
+	for name, lacking := range map[string]bool{
+		"cpu":    limits.CPUs > 0 && !info.CPUCfsQuota,
+		"memory": limits.Memory > 0 && !info.MemoryLimit,
+		"pid":    limits.Pids > 0 && !info.PidsLimit,
+	} {
+		if lacking {
+			return protocol.Errorf(protocol.KindUnsupported, "the Docker engine at %s cannot enforce a %s limit", e.address, name).
+				WithHint("give it that cgroup controller, or leave the limit out")
+		}
+	}
+	return nil
+}
+
+func volumeName(spec backends.Spec, v backends.Volume) string {
+	return "berth-" + spec.ID + "-" + v.Name
+}
+
+func (e *engine) ensureVolume(ctx context.Context, caller backends.Caller, spec backends.Spec, v backends.Volume, labels map[string]string) error {
+	_, err := e.VolumeInspect(ctx, volumeName(spec, v))
+	if cerrdefs.IsNotFound(err) {
+		backends.WarnLostVolume(caller, spec, v)
+		_, err = e.VolumeCreate(ctx, volume.CreateOptions{Name: volumeName(spec, v), Labels: labels})
+	}
+	return e.failed("make the volume for "+v.Target, err)
+}
+
+func containerConfig(spec backends.Spec, imageID string, labels map[string]string) (*container.Config, error) {
+	setup := guest.ContainerSetup{UID: os.Geteuid(), GID: os.Getegid()}
+	for _, v := range spec.Volumes {
+		setup.Volumes = append(setup.Volumes, v.Target)
+	}
+	argument, err := json.Marshal(setup)
+	return &container.Config{
+		Image:    imageID,
+		Hostname: spec.Hostname,
+		Labels:   labels,
+		// The guest starts as root to add the user to the image, then becomes that user.
+		User:        "0:0",
+		Entrypoint:  []string{guest.Path, guest.Verb, guest.RoleContainer},
+		Cmd:         []string{string(argument)},
+		WorkingDir:  "/",
+		StopSignal:  guest.StopSignal,
+		StopTimeout: new(stopSeconds),
+		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
+	}, err
+}
+
+func (e *engine) hostConfig(spec backends.Spec, extra []backends.Mount) *container.HostConfig {
+	config := &container.HostConfig{
+		NetworkMode: "none",
+		ExtraHosts:  []string{spec.Hostname + ":127.0.0.1"},
+		CapDrop:     []string{"ALL"},
+		CapAdd:      rootCapabilities,
+		SecurityOpt: []string{"no-new-privileges"},
+		Init:        new(false),
+		LogConfig:   container.LogConfig{Type: "json-file", Config: map[string]string{"max-size": "1m"}},
+		Resources: container.Resources{
+			NanoCPUs:   int64(spec.Limits.CPUs * 1e9),
+			Memory:     int64(spec.Limits.Memory),
+			MemorySwap: int64(spec.Limits.Memory), // the total, so no swap on top
+		},
+	}
+	if spec.DirectNetwork {
+		config.NetworkMode, config.ExtraHosts = "default", nil
+	}
+	if spec.Limits.Pids > 0 {
+		config.PidsLimit = &spec.Limits.Pids
+	}
+	for _, v := range spec.Volumes {
+		config.Mounts = append(config.Mounts, mount.Mount{
+			Type: mount.TypeVolume, Source: volumeName(spec, v), Target: v.Target, VolumeOptions: &mount.VolumeOptions{NoCopy: true},
+		})
+	}
+	for _, m := range append(extra, spec.Mounts...) {
+		bind := mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly}
+		// Older engines leave the submounts of a read-only mount writable, so those are left out.
+		if m.ReadOnly && versions.LessThan(e.ClientVersion(), "1.44") {
+			bind.BindOptions = &mount.BindOptions{NonRecursive: true}
+		}
+		config.Mounts = append(config.Mounts, bind)
+	}
+	return config
+}
+
+func (e *engine) copyGuest(ctx context.Context, spec backends.Spec) error {
+	program, err := os.Open(spec.Guest)
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	info, err := program.Stat()
+	if err != nil {
+		return err
+	}
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() {
+		archive := tar.NewWriter(w)
+		headerErr := archive.WriteHeader(&tar.Header{Name: strings.TrimPrefix(guest.Path, "/"), Mode: 0o555, Size: info.Size()})
+		_, copyErr := io.Copy(archive, program)
+		w.CloseWithError(errors.Join(headerErr, copyErr, archive.Close()))
+	}()
+	return e.CopyToContainer(ctx, containerName(spec), "/", r, container.CopyToContainerOptions{})
+}

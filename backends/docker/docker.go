@@ -1,0 +1,209 @@
+// Package docker runs a sandbox as a container, through the Engine API. It knows
+// nothing of git, agents or editors.
+package docker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/volume"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Every container and volume has these labels, besides those of its spec.
+const (
+	labelPrefix  = "dev.berth."
+	labelOwner   = labelPrefix + "owner"
+	labelSandbox = labelPrefix + "sandbox"
+)
+
+// stopSeconds exceeds the grace that the guest gives its processes.
+const stopSeconds = 5
+
+// Backend talks to any number of engines: each sandbox stays with the one that made it.
+type Backend struct {
+	owner string
+
+	mu      sync.Mutex
+	engines map[string]*engine // by address
+}
+
+var _ backends.Backend = (*Backend)(nil)
+
+// New returns a backend that labels what it makes with owner, which stands for one state directory.
+func New(owner string) *Backend { return &Backend{owner: owner, engines: map[string]*engine{}} }
+
+// placement is what Resolve settles.
+type placement struct {
+	Engine  string `json:"engine"`
+	Image   string `json:"image"`
+	ImageID string `json:"imageId"`
+}
+
+// Properties implements backends.Backend.
+func (*Backend) Properties() backends.Properties {
+	return backends.Properties{Name: "docker", Images: true, Limits: true, Root: true, DirectNetwork: true}
+}
+
+// Close implements backends.Backend.
+func (b *Backend) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var errs []error
+	for _, e := range b.engines {
+		errs = append(errs, e.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// Check implements backends.Backend.
+func (b *Backend) Check(ctx context.Context, caller backends.Caller) protocol.Check {
+	e, err := b.callersEngine(caller)
+	if err != nil {
+		return backends.Checked("docker", "", err)
+	}
+	version, err := e.ServerVersion(ctx)
+	detail := fmt.Sprintf("engine %s at %s, API %s", version.Version, e.address, e.ClientVersion())
+	return backends.Checked("docker", detail, e.failed("ask for its version", err))
+}
+
+// Resolve implements backends.Backend.
+func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backends.Request) (backends.Resolved, error) {
+	var e *engine
+	var err error
+	if req.Previous != nil {
+		e, _, err = b.place(backends.Spec{Placement: req.Previous})
+	} else {
+		e, err = b.callersEngine(caller)
+	}
+	if err != nil {
+		return backends.Resolved{}, err
+	}
+	image, err := e.ensureImage(ctx, caller, req.Image)
+	if err != nil {
+		return backends.Resolved{}, err
+	}
+	raw, err := json.Marshal(placement{Engine: e.address, Image: req.Image, ImageID: image.ID})
+	resolved := backends.Resolved{Arch: image.Architecture, Placement: raw}
+	if socket, ok := strings.CutPrefix(e.address, "unix://"); ok {
+		resolved.Sockets = []string{socket}
+	}
+	return resolved, err
+}
+
+func (b *Backend) place(spec backends.Spec) (*engine, placement, error) {
+	var p placement
+	if err := json.Unmarshal(spec.Placement, &p); err != nil {
+		return nil, p, fmt.Errorf("read which engine the sandbox is on: %w", err)
+	}
+	e, err := b.engine(p.Engine)
+	return e, p, err
+}
+
+func containerName(spec backends.Spec) string {
+	return fmt.Sprintf("berth-%s-%d", spec.ID, spec.Instance)
+}
+
+// Start implements backends.Backend.
+func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
+	e, _, err := b.place(spec)
+	if err != nil {
+		return err
+	}
+	err = e.ContainerStart(ctx, containerName(spec), container.StartOptions{})
+	if cerrdefs.IsNotFound(err) {
+		return backends.ErrMissing
+	}
+	if err != nil {
+		return e.explainDeath(ctx, spec, e.failed("start the container", err))
+	}
+	return nil
+}
+
+// Status implements backends.Backend.
+func (b *Backend) Status(ctx context.Context, spec backends.Spec) (backends.Status, error) {
+	e, _, err := b.place(spec)
+	if err != nil {
+		return 0, err
+	}
+	info, err := e.ContainerInspect(ctx, containerName(spec))
+	switch {
+	case cerrdefs.IsNotFound(err):
+		return backends.Missing, nil
+	case err != nil:
+		return 0, e.failed("inspect the container", err)
+	case info.State.Running:
+		return backends.Running, nil
+	default:
+		return backends.Stopped, nil
+	}
+}
+
+// Stop implements backends.Backend.
+func (b *Backend) Stop(ctx context.Context, spec backends.Spec) error {
+	e, _, err := b.place(spec)
+	if err != nil {
+		return err
+	}
+	err = e.ContainerStop(ctx, containerName(spec), container.StopOptions{Timeout: new(stopSeconds)})
+	return e.failed("stop the container", unlessGone(err))
+}
+
+// Discard implements backends.Backend.
+func (b *Backend) Discard(ctx context.Context, spec backends.Spec) error {
+	e, _, err := b.place(spec)
+	if err != nil {
+		return err
+	}
+	return e.removeContainer(ctx, containerName(spec))
+}
+
+func (e *engine) removeContainer(ctx context.Context, name string) error {
+	// RemoveVolumes concerns only the nameless volumes that an image declares.
+	err := e.ContainerRemove(ctx, name, container.RemoveOptions{Force: true, RemoveVolumes: true})
+	return e.failed("remove the container", unlessGone(err))
+}
+
+// Purge implements backends.Backend.
+func (b *Backend) Purge(ctx context.Context, spec backends.Spec) error {
+	e, _, err := b.place(spec)
+	if err != nil {
+		return err
+	}
+	ours := filters.NewArgs(filters.Arg("label", labelSandbox+"="+spec.ID))
+	containers, err := e.ContainerList(ctx, container.ListOptions{All: true, Filters: ours})
+	if err != nil {
+		return e.failed("list the sandbox's containers", err)
+	}
+	for _, c := range containers {
+		if err := e.removeContainer(ctx, c.ID); err != nil {
+			return err
+		}
+	}
+	volumes, err := e.VolumeList(ctx, volume.ListOptions{Filters: ours})
+	if err != nil {
+		return e.failed("list the sandbox's volumes", err)
+	}
+	for _, v := range volumes.Volumes {
+		if err := unlessGone(e.VolumeRemove(ctx, v.Name, false)); err != nil {
+			return e.failed("remove the volume "+v.Name, err)
+		}
+	}
+	return nil
+}
+
+func unlessGone(err error) error {
+	if cerrdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,115 @@
+// Package archive moves a file or a tree through a tar stream, with the rules of
+// `cp -R`. Both host and guest use it. Links are copied and never followed, and
+// an archive is never trusted: nothing in it can reach outside its destination.
+package archive
+
+import (
+	"archive/tar"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// Place is a path confined to a directory. Its holder closes Root.
+type Place struct {
+	Root *os.Root
+	Path string
+}
+
+// Source locates what to pack. A path that ends in "/" or "/." is followed if it is a link.
+func Source(name string) (Place, error) {
+	if strings.HasSuffix(name, "/") || strings.HasSuffix(name, "/.") {
+		return locate(name, ".")
+	}
+	return locate(filepath.Dir(name), filepath.Base(name))
+}
+
+// Destination locates where to unpack: in a directory that exists, or under a new name.
+func Destination(name string) (Place, error) {
+	if info, err := os.Stat(name); err == nil && info.IsDir() {
+		return locate(name, ".")
+	}
+	clean := filepath.Clean(name)
+	place, err := locate(filepath.Dir(clean), filepath.Base(clean))
+	if strings.HasSuffix(name, "/") {
+		place.Path += "/"
+	}
+	return place, err
+}
+
+func locate(dir, name string) (Place, error) {
+	root, err := os.OpenRoot(dir)
+	return Place{root, name}, err
+}
+
+// Pack writes the file or tree at from. Its top entry is named ".". Sockets,
+// pipes and devices inside a tree are left out.
+func Pack(w io.Writer, from Place) error {
+	info, err := from.Root.Lstat(from.Path)
+	if err != nil {
+		return err
+	}
+	if !copyable(info) {
+		return fmt.Errorf("%s is not a file, a directory or a link", from.Path)
+	}
+	tw := tar.NewWriter(w)
+	if err := packEntry(tw, from, ".", info); err != nil {
+		return err
+	}
+	return tw.Close()
+}
+
+func copyable(info fs.FileInfo) bool { return info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) == 0 }
+
+func packEntry(tw *tar.Writer, from Place, name string, info fs.FileInfo) error {
+	source := path.Join(from.Path, name)
+	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatGNU}
+	if info.Mode()&fs.ModeSymlink != 0 {
+		target, err := from.Root.Readlink(source)
+		if err != nil {
+			return err
+		}
+		header.Typeflag, header.Linkname = tar.TypeSymlink, target
+		return tw.WriteHeader(header)
+	}
+	// Without O_NONBLOCK, a file swapped for a pipe would hang the open.
+	file, err := from.Root.OpenFile(source, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if !info.IsDir() {
+		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+		if err := tw.WriteHeader(header); err != nil {
+			return err
+		}
+		if _, err := io.CopyN(tw, file, header.Size); err != nil {
+			return fmt.Errorf("copy %s: %w", source, err)
+		}
+		return nil
+	}
+	header.Typeflag = tar.TypeDir
+	if err := tw.WriteHeader(header); err != nil {
+		return err
+	}
+	children, err := file.Readdirnames(0)
+	if err != nil {
+		return err
+	}
+	for _, child := range children {
+		child = path.Join(name, child)
+		info, err := from.Root.Lstat(path.Join(from.Path, child))
+		if err == nil && copyable(info) {
+			err = packEntry(tw, from, child, info)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package guest
+
+import (
+	"crypto/sha256"
+	"debug/elf"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/berth/berth/backends/guest/archive"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Binaries keeps guest programs in a directory under their content hash, so that
+// an upgrade of berth never changes a sandbox that exists.
+type Binaries struct {
+	dir, executable string
+
+	mu        sync.Mutex
+	installed map[string]string // by architecture
+}
+
+// NewBinaries keeps guests in dir. They come from the berth at executable, or from beside it.
+func NewBinaries(dir, executable string) *Binaries {
+	return &Binaries{dir: dir, executable: executable, installed: map[string]string{}}
+}
+
+// Install returns the path of a guest for Linux on arch, named as GOARCH names it.
+func (b *Binaries) Install(arch string) (string, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if path, ok := b.installed[arch]; ok {
+		return path, nil
+	}
+	source, err := b.source(arch)
+	if err != nil {
+		return "", err
+	}
+	path, err := b.store(source)
+	if err != nil {
+		return "", fmt.Errorf("install the guest program from %s: %w", source, err)
+	}
+	b.installed[arch] = path
+	return path, nil
+}
+
+// source prefers this executable, but a static companion to a dynamic executable.
+func (b *Binaries) source(arch string) (string, error) {
+	suitable := runtime.GOOS == "linux" && runtime.GOARCH == arch
+	if suitable && !IsDynamic(b.executable) {
+		return b.executable, nil
+	}
+	companion := filepath.Join(filepath.Dir(b.executable), "berth-guest-linux-"+arch)
+	if _, err := os.Stat(companion); err == nil {
+		return companion, nil
+	}
+	if suitable {
+		return b.executable, nil
+	}
+	return "", protocol.Errorf(protocol.KindUnavailable, "there is no guest program for linux/%s at %s", arch, companion).
+		WithHint("in berth's source, run: CGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %q ./cmd/berth", arch, companion)
+}
+
+func (b *Binaries) store(source string) (string, error) {
+	file, err := os.Open(source)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	size, err := io.Copy(hash, file)
+	if err != nil {
+		return "", err
+	}
+	name := "berth-" + hex.EncodeToString(hash.Sum(nil)[:12])
+	path := filepath.Join(b.dir, name)
+	if info, err := os.Stat(path); err == nil && info.Size() == size {
+		return path, nil
+	}
+	if err := os.MkdirAll(b.dir, 0o700); err != nil {
+		return "", err
+	}
+	root, err := os.OpenRoot(b.dir)
+	if err != nil {
+		return "", err
+	}
+	err = archive.Replace(archive.Place{Root: root, Path: name}, 0o555, io.NewSectionReader(file, 0, size))
+	return path, errors.Join(err, root.Close())
+}
+
+// IsDynamic reports whether path is a Linux program that needs a dynamic loader.
+func IsDynamic(path string) bool {
+	file, err := elf.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
+}

@@ -1,0 +1,38 @@
+package guest
+
+import (
+	"context"
+	"io"
+
+	"github.com/berth/berth/backends/guest/internal/wire"
+	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Process is a command running in a sandbox. Its owner must call Wait or Close.
+type Process struct {
+	*stream.Process
+	client *Client
+}
+
+// Start starts a command; ctx bounds only the starting. A program that cannot
+// be started is no error: as in a shell, it exits 126 or 127 with a message.
+func (c *Client) Start(ctx context.Context, cmd Command) (*Process, error) {
+	s, err := c.open(ctx, wire.Request{Op: wire.OpExec, Command: &cmd})
+	if err != nil {
+		return nil, err
+	}
+	return &Process{stream.NewProcess(stream.New(s)), c}, nil
+}
+
+// Wait copies the command's output until it ends.
+func (p *Process) Wait(stdout, stderr io.Writer) (protocol.ExitStatus, error) {
+	status, err := p.Process.Wait(stdout, stderr)
+	switch {
+	case err != nil:
+		return protocol.ExitStatus{}, p.client.explain(context.Background(), err)
+	case status.ExitCode < 0 || status.ExitCode > 255:
+		return protocol.ExitStatus{}, protocol.Errorf(protocol.KindFailed, "the sandbox reported exit code %d", status.ExitCode)
+	}
+	return status, nil
+}

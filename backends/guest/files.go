@@ -1,0 +1,92 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/berth/berth/backends/guest/archive"
+	"github.com/berth/berth/backends/guest/internal/wire"
+	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Stat describes the file at an absolute path, without following a final link.
+func (c *Client) Stat(ctx context.Context, path string) (protocol.FileInfo, error) {
+	var info protocol.FileInfo
+	err := c.call(ctx, wire.Request{Op: wire.OpStat, Path: path}, &info)
+	return info, err
+}
+
+// List lists a directory.
+func (c *Client) List(ctx context.Context, path string) (protocol.DirListing, error) {
+	var listing protocol.DirListing
+	err := c.call(ctx, wire.Request{Op: wire.OpList, Path: path}, &listing)
+	return listing, err
+}
+
+// Read reads up to length bytes of a regular file, from offset.
+func (c *Client) Read(ctx context.Context, path string, offset, length int64) (protocol.ReadResult, error) {
+	var result protocol.ReadResult
+	req := wire.Request{Op: wire.OpRead, Path: path, Offset: offset, Length: length}
+	err := c.finish(ctx, req, func(conn *stream.Conn) (err error) {
+		result.Data, err = io.ReadAll(io.LimitReader(conn.BodyReader(&result.EOF), length+1))
+		if int64(len(result.Data)) > length {
+			return errors.New("the sandbox sent more of the file than was asked for")
+		}
+		return err
+	})
+	return result, err
+}
+
+// Write replaces a file in one step, keeping its mode and making its directories.
+func (c *Client) Write(ctx context.Context, path string, content io.Reader) (protocol.FileInfo, error) {
+	var info protocol.FileInfo
+	err := c.upload(ctx, wire.Request{Op: wire.OpWrite, Path: path}, &info, func(w io.Writer) error {
+		_, err := io.Copy(w, content)
+		return err
+	})
+	return info, err
+}
+
+// Rename moves a file or a directory.
+func (c *Client) Rename(ctx context.Context, from, to string, overwrite bool) error {
+	return c.call(ctx, wire.Request{Op: wire.OpRename, Path: from, To: to, Overwrite: overwrite}, nil)
+}
+
+// Remove deletes a file or a directory.
+func (c *Client) Remove(ctx context.Context, path string, recursive bool) error {
+	return c.call(ctx, wire.Request{Op: wire.OpRemove, Path: path, Recursive: recursive}, nil)
+}
+
+// CopyIn copies a host file or tree to a path inside, as archive.Unpack places it.
+func (c *Client) CopyIn(ctx context.Context, from archive.Place, to, name string) (protocol.CopyResult, error) {
+	var count protocol.CopyResult
+	err := c.upload(ctx, wire.Request{Op: wire.OpUnpack, Path: to, Name: name}, &count, func(w io.Writer) error {
+		return archive.Pack(w, from)
+	})
+	return count, err
+}
+
+// CopyOut is the reverse of CopyIn.
+func (c *Client) CopyOut(ctx context.Context, from string, to archive.Place, name string) (protocol.CopyResult, error) {
+	var count protocol.CopyResult
+	err := c.finish(ctx, wire.Request{Op: wire.OpPack, Path: from}, func(conn *stream.Conn) (err error) {
+		count, err = archive.Unpack(conn.BodyReader(nil), to, name)
+		return err
+	})
+	return count, err
+}
+
+// upload sends a body. If either side fails, its reason is the one returned: the
+// guest repeats ours, and states its own before it stops reading.
+func (c *Client) upload(ctx context.Context, req wire.Request, result any, write func(io.Writer) error) error {
+	return c.finish(ctx, req, func(conn *stream.Conn) error {
+		writeErr := write(conn.BodyWriter())
+		_ = conn.Reply(nil, writeErr) // if this fails, so does Await
+		if err := conn.Await(result); err != nil {
+			return err
+		}
+		return writeErr
+	})
+}

@@ -1,0 +1,84 @@
+// Package wire is what host and guest agree on: the multiplexer's settings and
+// the requests that open its streams. It holds no behaviour of either side.
+package wire
+
+import (
+	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Version numbers the guest protocol. A running sandbox keeps the guest that it
+// was made with, so raise this only for a change that an older guest would
+// misread; a guest answers an Op that it does not know with an error.
+const Version = 1
+
+// MaxInbound bounds the request of a stream that the guest opens, since it may
+// open many without being asked.
+const MaxInbound = 4 << 10
+
+// Op names what a stream is for. Each stream opens with one Request.
+type Op string
+
+// The operations, with what follows the request.
+const (
+	OpHello   Op = "hello"   // reply Info
+	OpExec    Op = "exec"    // reply, then a process
+	OpDial    Op = "dial"    // reply, then raw bytes
+	OpListen  Op = "listen"  // reply
+	OpSFTP    Op = "sftp"    // reply, then raw bytes
+	OpStat    Op = "stat"    // reply FileInfo
+	OpList    Op = "list"    // reply DirListing
+	OpRead    Op = "read"    // a body from the guest
+	OpWrite   Op = "write"   // a body to the guest, reply FileInfo
+	OpRename  Op = "rename"  // reply
+	OpRemove  Op = "remove"  // reply
+	OpPack    Op = "pack"    // a body from the guest
+	OpUnpack  Op = "unpack"  // a body to the guest, reply CopyResult
+	OpInbound Op = "inbound" // from the guest: a connection to a listener, as raw bytes
+)
+
+// Request opens a stream. Op decides which other fields count.
+type Request struct {
+	Op Op `json:"op"`
+
+	// Env is added to the environment of every command on this connection.
+	Env     protocol.Env `json:"env,omitempty"`
+	Command *Command     `json:"command,omitempty"`
+
+	Network string `json:"network,omitempty"`
+	Address string `json:"address,omitempty"`
+
+	Path string `json:"path,omitempty"`
+	// To is the new path of a rename; Name is the name of what is unpacked.
+	To        string `json:"to,omitempty"`
+	Name      string `json:"name,omitempty"`
+	Offset    int64  `json:"offset,omitempty"`
+	Length    int64  `json:"length,omitempty"`
+	Overwrite bool   `json:"overwrite,omitempty"`
+	Recursive bool   `json:"recursive,omitempty"`
+}
+
+// Info is a guest's account of itself.
+type Info struct {
+	Version int    `json:"version"`
+	Home    string `json:"home"`
+	Shell   string `json:"shell"`
+}
+
+// Command is a program for the guest to run.
+type Command struct {
+	// Args is the argument vector. Empty means the user's shell.
+	Args stream.Strings `json:"args,omitempty"`
+	// Login starts the program as a login shell.
+	Login bool `json:"login,omitempty"`
+	// Dir is the working directory. Empty means the home.
+	Dir string       `json:"dir,omitempty"`
+	Env protocol.Env `json:"env,omitempty"`
+	// Terminal gives the program a terminal of that size instead of pipes.
+	Terminal *protocol.TerminalSize `json:"terminal,omitempty"`
+	// Detach ends the exchange once the program has started, and discards its output.
+	Detach bool `json:"detach,omitempty"`
+	// AwaitOutput holds the exit status back until background processes have
+	// closed the output too, as OpenSSH does.
+	AwaitOutput bool `json:"awaitOutput,omitempty"`
+}

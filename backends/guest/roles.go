@@ -1,0 +1,42 @@
+package guest
+
+// Places inside every sandbox.
+const (
+	// Path is where a backend puts the guest program.
+	Path = "/.berth/berth"
+	// Home is the home of the sandbox's user, and UserName that user's name unless the image has its own.
+	Home     = "/home/" + UserName
+	UserName = "agent"
+)
+
+// Verb is the first argument that makes a berth program act as a guest. The second is a role.
+const Verb = "__guest"
+
+// The roles in which a backend starts the guest program.
+const (
+	// RoleInit is process 1, accepting connections on the listening socket that is descriptor 3.
+	RoleInit = "init"
+	// RoleContainer is process 1 started as root, with a ContainerSetup in JSON as
+	// its argument. It prepares the image, gives up root and accepts connections from RoleRelay.
+	RoleContainer = "container"
+	// RoleRelay joins its standard streams to a RoleContainer guest. It must run as RelayUID.
+	RoleRelay = "relay"
+	// RoleOnce serves one connection on its standard streams, and exits.
+	RoleOnce = "once"
+)
+
+// RelayUID is the only user whose connections a RoleContainer guest accepts. It
+// differs from the sandbox's user, who can thus neither pose as the host nor end its relay.
+const RelayUID = 65533
+
+// StopSignal asks process 1 to end the other processes and exit. Other signals
+// are ignored, so that `kill 1` or `pkill berth` inside does no harm.
+const StopSignal = "SIGPWR"
+
+// ContainerSetup tells RoleContainer whom to become.
+type ContainerSetup struct {
+	UID int `json:"uid"`
+	GID int `json:"gid"`
+	// Volumes are mount points to hand to that user. Their contents are left alone.
+	Volumes []string `json:"volumes"`
+}

@@ -1,0 +1,95 @@
+package server
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/internal/privilege"
+)
+
+// enterContainer makes any image fit for the sandbox's user, becomes that user
+// and runs the guest again. It runs at every start, before any other process.
+func enterContainer(args []string) error {
+	var setup guest.ContainerSetup
+	if len(args) != 1 || json.Unmarshal([]byte(args[0]), &setup) != nil || os.Getpid() != 1 {
+		return errors.New("this role is for process 1 of a container, and needs its setup")
+	}
+	if err := prepareImage(setup); err != nil {
+		return fmt.Errorf("prepare the image for uid %d: %w", setup.UID, err)
+	}
+	runtime.LockOSThread()
+	if err := privilege.Drop(&privilege.User{UID: setup.UID, GID: setup.GID}); err != nil {
+		return err
+	}
+	env := append(slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, "HOME=")
+	}), "HOME="+guest.Home)
+	return syscall.Exec(guest.Path, []string{guest.Path, guest.Verb, roleResident}, env)
+}
+
+func prepareImage(setup guest.ContainerSetup) error {
+	if err := os.Mkdir("/tmp", 0o777); err == nil {
+		if err := os.Chmod("/tmp", fs.ModeSticky|0o777); err != nil {
+			return err
+		}
+	}
+	for _, dir := range setup.Volumes {
+		if err := os.Lchown(dir, setup.UID, setup.GID); err != nil {
+			return err
+		}
+	}
+	uid, gid := strconv.Itoa(setup.UID), strconv.Itoa(setup.GID)
+	return errors.Join(
+		editTable("/etc/passwd", []string{"root", "x", "0", "0", "root", "/root", "/bin/sh"}, uid, func(name string) []string {
+			return []string{name, "x", uid, gid, "", guest.Home, findShell()}
+		}),
+		editTable("/etc/group", []string{"root", "x", "0", ""}, gid, func(name string) []string {
+			return []string{name, "x", gid, ""}
+		}),
+	)
+}
+
+// editTable sets the row for id in a passwd or group file. A row that the image
+// has for that id keeps its name.
+func editTable(path string, root []string, id string, row func(name string) []string) error {
+	old, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	rows := parseTable(old)
+	if len(rows) == 0 {
+		rows = append(rows, root)
+	}
+	if i := slices.IndexFunc(rows, func(r []string) bool { return len(r) > 2 && r[2] == id }); i >= 0 {
+		rows[i] = row(rows[i][0])
+	} else if slices.ContainsFunc(rows, func(r []string) bool { return r[0] == guest.UserName }) {
+		rows = append(rows, row(guest.UserName+id))
+	} else {
+		rows = append(rows, row(guest.UserName))
+	}
+	var text strings.Builder
+	for _, r := range rows {
+		text.WriteString(strings.Join(r, ":") + "\n")
+	}
+	if text.String() == string(old) {
+		return nil
+	}
+	return os.WriteFile(path, []byte(text.String()), 0o644)
+}
+
+func parseTable(text []byte) [][]string {
+	var rows [][]string
+	for line := range strings.Lines(string(text)) {
+		rows = append(rows, strings.Split(strings.TrimSuffix(line, "\n"), ":"))
+	}
+	return rows
+}

@@ -1,0 +1,150 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/stream"
+)
+
+const (
+	// Starting a keeper costs several times what a small command does, so a few
+	// are kept for a while after use.
+	maxIdleKeepers = 2
+	keeperIdleTime = 30 * time.Second
+)
+
+// keeper is the guest's handle on a keeper process.
+type keeper struct {
+	process *os.Process
+	socket  *net.UnixConn
+	conn    *stream.Conn
+	expiry  *time.Timer // runs while the keeper is idle
+}
+
+func startKeeper() (*keeper, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "keeper"), os.NewFile(uintptr(pair[1]), "guest")
+	defer ours.Close()
+	defer theirs.Close()
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer null.Close()
+	socket, err := net.FileConn(ours)
+	if err != nil {
+		return nil, err
+	}
+	process, err := os.StartProcess(guest.Path, []string{guest.Path, guest.Verb, roleKeeper}, &os.ProcAttr{
+		Dir: "/", Env: []string{"GOMAXPROCS=1"}, Files: []*os.File{null, null, null, theirs},
+		Sys: &syscall.SysProcAttr{Setsid: true},
+	})
+	if err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	return &keeper{process: process, socket: socket.(*net.UnixConn), conn: stream.New(socket)}, nil
+}
+
+// launch puts stdio into blocking mode, as programs expect it.
+func (k *keeper) launch(l launch, stdio [3]*os.File) (launched, error) {
+	var started launched
+	rights := unix.UnixRights(int(stdio[0].Fd()), int(stdio[1].Fd()), int(stdio[2].Fd()))
+	if _, _, err := k.socket.WriteMsgUnix([]byte{0}, rights, nil); err != nil {
+		return started, errKeeperGone
+	}
+	if err := k.conn.Send(l); err != nil {
+		return started, err
+	}
+	err := k.conn.Receive(&started)
+	return started, err
+}
+
+var errKeeperGone = errors.New("the keeper process has ended")
+
+// dismiss ends the keeper. What lives below it passes to process 1.
+func (k *keeper) dismiss() {
+	_ = k.process.Kill() // it may have ended already
+	_ = k.process.Release()
+	_ = k.socket.Close()
+}
+
+type keeperPool struct {
+	mu     sync.Mutex
+	idle   []*keeper
+	closed bool
+}
+
+// launch runs l under a keeper, which the caller must put back or dismiss.
+func (p *keeperPool) launch(l launch, stdio [3]*os.File) (*keeper, launched, error) {
+	for {
+		k := p.take()
+		used := k != nil
+		var started launched
+		var err error
+		if !used {
+			k, err = startKeeper()
+		}
+		if err == nil {
+			if started, err = k.launch(l, stdio); err == nil {
+				return k, started, nil
+			}
+			k.dismiss()
+		}
+		// Anything in the sandbox may have killed an idle keeper.
+		if !used || !errors.Is(err, errKeeperGone) {
+			return nil, started, fmt.Errorf("start a process in the sandbox, which may be at its pid or memory limit: %w", err)
+		}
+	}
+}
+
+func (p *keeperPool) take() *keeper {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.idle) == 0 {
+		return nil
+	}
+	k := p.idle[len(p.idle)-1]
+	p.idle = p.idle[:len(p.idle)-1]
+	k.expiry.Stop()
+	return k
+}
+
+func (p *keeperPool) put(k *keeper) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || len(p.idle) == maxIdleKeepers {
+		k.dismiss()
+		return
+	}
+	p.idle = append(p.idle, k)
+	k.expiry = time.AfterFunc(keeperIdleTime, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if i := slices.Index(p.idle, k); i >= 0 {
+			p.idle = slices.Delete(p.idle, i, i+1)
+			k.dismiss()
+		}
+	})
+}
+
+func (p *keeperPool) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, k := range p.idle {
+		k.dismiss()
+	}
+	p.idle, p.closed = nil, true
+}

@@ -1,0 +1,131 @@
+package server
+
+import (
+	"io"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/backends/guest/internal/wire"
+	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// server is what outlasts a connection.
+type server struct {
+	env       protocol.Env
+	keepers   keeperPool
+	listeners listenerTable
+	commands  activity
+}
+
+func newServer() *server {
+	unix.Umask(0o022)
+	return &server{env: userEnv()}
+}
+
+// connection is one connection from the host.
+type connection struct {
+	*server
+	mux *wire.Mux
+
+	mu      sync.Mutex
+	hostEnv protocol.Env // from the hello
+}
+
+// serve returns when the connection has ended and its attached commands are dead.
+func (s *server) serve(conn io.ReadWriteCloser) error {
+	mux, err := wire.NewMux(conn, false)
+	if err != nil {
+		return err
+	}
+	c := &connection{server: s, mux: mux}
+	var handlers sync.WaitGroup
+	defer handlers.Wait()
+	for {
+		st, err := mux.Accept()
+		if err != nil {
+			return nil //nolint:nilerr // the only way for a connection to end
+		}
+		handlers.Go(func() {
+			defer st.Close()
+			c.handle(st)
+		})
+	}
+}
+
+// handle serves one stream. Errors in sending a reply are dropped throughout:
+// they mean that the host has stopped listening.
+func (c *connection) handle(st *wire.Stream) {
+	conn := stream.New(st)
+	var req wire.Request
+	if err := conn.Receive(&req); err != nil {
+		_ = conn.Reply(nil, err)
+		return
+	}
+	switch req.Op {
+	case wire.OpExec:
+		c.exec(conn, req.Command)
+	case wire.OpDial:
+		dial(conn, st, req)
+	case wire.OpSFTP:
+		serveSFTP(conn, st, c.env.Get("HOME"))
+	default:
+		_ = conn.Reply(c.answer(conn, req))
+	}
+}
+
+func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
+	switch req.Op {
+	case wire.OpHello:
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.hostEnv = req.Env
+		return wire.Info{Version: wire.Version, Home: c.env.Get("HOME"), Shell: c.env.Get("SHELL")}, nil
+	case wire.OpListen:
+		return nil, c.listeners.claim(req.Address, c.mux)
+	case wire.OpStat:
+		return statFile(req.Path)
+	case wire.OpList:
+		return listDir(req.Path)
+	case wire.OpRead:
+		return readFile(conn.BodyWriter(), req)
+	case wire.OpWrite:
+		return writeFile(req.Path, conn.BodyReader(nil))
+	case wire.OpRename:
+		return nil, renameFile(req)
+	case wire.OpRemove:
+		return nil, removeFile(req)
+	case wire.OpPack:
+		return nil, packTree(conn.BodyWriter(), req.Path)
+	case wire.OpUnpack:
+		return unpackTree(conn.BodyReader(nil), req)
+	default:
+		return nil, protocol.Errorf(protocol.KindUnsupported, "the sandbox's guest is too old for %q", req.Op).
+			WithHint("recreate the sandbox, which keeps its files")
+	}
+}
+
+func (c *connection) commandEnv(own protocol.Env) protocol.Env {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.env.With(c.hostEnv...).With(own...)
+}
+
+// activity counts work under way. Unlike a sync.WaitGroup, it may be awaited while work begins.
+type activity struct{ mu sync.RWMutex }
+
+func (a *activity) begin() (end func()) {
+	a.mu.RLock()
+	return a.mu.RUnlock
+}
+
+// idle is closed once the work under way has ended. No more begins after that.
+func (a *activity) idle() <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		a.mu.Lock()
+		close(done)
+	}()
+	return done
+}

@@ -1,0 +1,157 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/backends/guest/internal/wire"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// stdio is a command's standard streams.
+type stdio struct {
+	// child holds the command's ends, until it has started.
+	child [3]*os.File
+	// input and outputs are the guest's ends. On a terminal both are the master.
+	input    *os.File
+	outputs  []*os.File
+	terminal bool
+}
+
+func openStdio(cmd *wire.Command) (*stdio, error) {
+	s := &stdio{}
+	var err error
+	switch {
+	case cmd.Detach:
+		s.child[0], err = os.OpenFile(os.DevNull, os.O_RDWR, 0)
+		s.child[1], s.child[2] = s.child[0], s.child[0]
+	case cmd.Terminal != nil:
+		err = s.openTerminal(*cmd.Terminal)
+	default:
+		s.outputs = make([]*os.File, 2)
+		var errs [3]error
+		s.child[0], s.input, errs[0] = os.Pipe()
+		s.outputs[0], s.child[1], errs[1] = os.Pipe()
+		s.outputs[1], s.child[2], errs[2] = os.Pipe()
+		err = errors.Join(errs[:]...)
+	}
+	if err != nil {
+		s.closeChild()
+		s.hangup()
+		return nil, fmt.Errorf("open the command's input and output: %w", err)
+	}
+	return s, nil
+}
+
+// openTerminal keeps the master in non-blocking mode, so that deadlines and
+// Close wake a read. The pty libraries do not.
+func (s *stdio) openTerminal(size protocol.TerminalSize) error {
+	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	if err != nil {
+		return err
+	}
+	s.input, s.outputs, s.terminal = master, []*os.File{master}, true
+	var number uint32
+	if err := control(master, func(fd int) (err error) {
+		number, err = unix.IoctlGetUint32(fd, unix.TIOCGPTN)
+		return errors.Join(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
+	}); err != nil {
+		return err
+	}
+	slave, err := os.OpenFile(fmt.Sprintf("/dev/pts/%d", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	if err != nil {
+		return err
+	}
+	s.child = [3]*os.File{slave, slave, slave}
+	return s.resize(size)
+}
+
+func control(file *os.File, use func(fd int) error) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var useErr error
+	err = raw.Control(func(fd uintptr) { useErr = use(int(fd)) })
+	return errors.Join(err, useErr)
+}
+
+func (s *stdio) resize(size protocol.TerminalSize) error {
+	if !s.terminal {
+		return nil
+	}
+	return control(s.input, func(fd int) error {
+		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
+	})
+}
+
+// Write writes to the command's input.
+func (s *stdio) Write(p []byte) (int, error) { return s.input.Write(p) }
+
+// Close ends the command's input. A terminal has no half-close, so it gets Ctrl-D.
+func (s *stdio) Close() error {
+	if s.terminal {
+		_, err := s.input.Write([]byte{4})
+		return err
+	}
+	return s.input.Close()
+}
+
+// Closing a file twice, or a nil one, is harmless in these two.
+
+func (s *stdio) closeChild() {
+	for _, file := range s.child {
+		_ = file.Close()
+	}
+}
+
+func (s *stdio) hangup() {
+	_ = s.input.Close()
+	for _, file := range s.outputs {
+		_ = file.Close()
+	}
+}
+
+var outputBuffers = sync.Pool{New: func() any { return new([64<<10 - 32]byte) }}
+
+// maxBuffered is the most that a pipe holds unless its size was raised by root.
+const maxBuffered = 1 << 20
+
+// pump copies src to dst until src ends or its deadline passes, and then what is
+// still buffered. It calls flushed at that point. If a background process holds
+// src open, pump goes on discarding, so that the process is spared a SIGPIPE.
+func pump(dst io.Writer, src *os.File, flushed func()) {
+	defer src.Close()
+	array := outputBuffers.Get().(*[64<<10 - 32]byte)
+	defer outputBuffers.Put(array)
+	buf := array[:]
+	_, err := io.CopyBuffer(dst, struct{ io.Reader }{src}, buf)
+	if !errors.Is(err, os.ErrDeadlineExceeded) || src.SetReadDeadline(time.Time{}) != nil {
+		flushed()
+		return
+	}
+	_, _ = io.CopyBuffer(dst, io.LimitReader(readyBytes{src}, maxBuffered), buf)
+	flushed()
+	_, _ = io.Copy(io.Discard, struct{ io.Reader }{src})
+}
+
+// readyBytes reads a non-blocking file, and ends when nothing is ready.
+type readyBytes struct{ file *os.File }
+
+func (r readyBytes) Read(p []byte) (int, error) {
+	var n int
+	err := control(r.file, func(fd int) (err error) {
+		n, err = unix.Read(fd, p)
+		return err
+	})
+	if err != nil || n == 0 {
+		return 0, io.EOF
+	}
+	return n, nil
+}

@@ -1,0 +1,73 @@
+package server
+
+import (
+	"bytes"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// killPatience bounds the wait for a process that is stuck in the kernel.
+const killPatience = 5 * time.Second
+
+// killDescendants kills everything below a subreaper, going round again for
+// whatever was forked meanwhile, and returns when all of it is dead.
+func killDescendants(root int) {
+	for deadline := time.Now().Add(killPatience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if killRound(root) == 0 {
+			return
+		}
+	}
+}
+
+// killRound returns how many descendants were alive.
+func killRound(root int) (alive int) {
+	children := map[int][]processStat{}
+	// Not every kernel has /proc/PID/task/TID/children.
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if stat, ok := readStat(entry.Name()); ok {
+			children[stat.parent] = append(children[stat.parent], stat)
+		}
+	}
+	for queue := children[root]; len(queue) > 0; queue = queue[1:] {
+		stat := queue[0]
+		// A group dies as one, so a process that keeps forking cannot stay ahead.
+		// Every group here is the command's own, because it began a session.
+		if stat.group > 1 && stat.group != root {
+			_ = unix.Kill(-stat.group, unix.SIGKILL)
+		}
+		_ = unix.Kill(stat.pid, unix.SIGKILL)
+		if stat.alive {
+			alive++
+		}
+		queue = append(queue, children[stat.pid]...)
+		delete(children, stat.pid)
+	}
+	return alive
+}
+
+type processStat struct {
+	pid, parent, group int
+	alive              bool
+}
+
+func readStat(name string) (stat processStat, ok bool) {
+	pid, err := strconv.Atoi(name)
+	if err != nil {
+		return stat, false
+	}
+	text, err := os.ReadFile("/proc/" + name + "/stat")
+	// The fields follow the program's name, which may hold anything.
+	fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
+	if err != nil || len(fields) < 18 {
+		return stat, false
+	}
+	parent, _ := strconv.Atoi(string(fields[1]))
+	group, _ := strconv.Atoi(string(fields[2]))
+	// A process whose first thread has ended shows as a zombie while the others run.
+	dead := string(fields[0]) == "Z" && string(fields[17]) == "1"
+	return processStat{pid: pid, parent: parent, group: group, alive: !dead}, true
+}

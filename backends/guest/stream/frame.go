@@ -1,0 +1,164 @@
+// Package stream frames a byte stream: a request and its reply, a body of any
+// length, or a running process. The same frames pass between CLI and host and
+// between host and guest. It knows nothing of what a request means, and it
+// trusts no length that the peer sends.
+package stream
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// A frame is a kind, a big-endian 32-bit length and a payload.
+type kind byte
+
+const (
+	kindMessage kind = iota + 1 // JSON
+	kindReply                   // JSON reply; also ends a body or a process
+	kindData                    // part of a body, or of a process's input
+	kindStdout
+	kindStderr
+	kindCredit  // input bytes consumed, as a 32-bit count
+	kindControl // JSON control
+)
+
+const (
+	headerSize = 5
+	// maxPayload has room for the kernel's largest argv and environment.
+	maxPayload = 8 << 20
+	// chunkSize lets a data frame and the multiplexer's header fit in 64 KiB.
+	chunkSize = 64<<10 - 32
+)
+
+// Conn carries frames. Sending is safe from many goroutines, receiving from
+// one. It never reads ahead, so raw bytes may follow the last frame.
+type Conn struct {
+	rw    io.ReadWriteCloser
+	limit int
+	in    []byte
+
+	mu  sync.Mutex // keeps frames whole, and guards out
+	out []byte
+}
+
+// New frames rw.
+func New(rw io.ReadWriteCloser) *Conn { return NewLimited(rw, maxPayload) }
+
+// NewLimited frames rw, and refuses to receive a frame of more than limit bytes.
+func NewLimited(rw io.ReadWriteCloser, limit int) *Conn { return &Conn{rw: rw, limit: limit} }
+
+// Close closes the underlying stream.
+func (c *Conn) Close() error { return c.rw.Close() }
+
+func (c *Conn) send(k kind, payload []byte) error {
+	if len(payload) > maxPayload {
+		return errTooLarge(int64(len(payload)), maxPayload)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.out = binary.BigEndian.AppendUint32(append(c.out[:0], byte(k)), uint32(len(payload)))
+	c.out = append(c.out, payload...)
+	_, err := c.rw.Write(c.out)
+	return err
+}
+
+// receive returns the next frame, whose payload is valid until the next call.
+// Every exchange has a last frame, so an end of the stream is always unexpected.
+func (c *Conn) receive() (kind, []byte, error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(c.rw, header[:]); err != nil {
+		return 0, nil, unexpected(err)
+	}
+	size := int64(binary.BigEndian.Uint32(header[1:]))
+	if size > int64(c.limit) {
+		return 0, nil, errTooLarge(size, c.limit)
+	}
+	if int64(cap(c.in)) < size {
+		c.in = make([]byte, size)
+	}
+	if _, err := io.ReadFull(c.rw, c.in[:size]); err != nil {
+		return 0, nil, unexpected(err)
+	}
+	return kind(header[0]), c.in[:size], nil
+}
+
+func unexpected(err error) error {
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+func errTooLarge(size int64, limit int) error {
+	return fmt.Errorf("a message of %d bytes is over the limit of %d", size, limit)
+}
+
+func errOutOfPlace(k kind) error { return fmt.Errorf("unexpected frame of kind %d", k) }
+
+func (c *Conn) sendJSON(k kind, v any) error {
+	payload, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return c.send(k, payload)
+}
+
+func (c *Conn) expect(want kind) ([]byte, error) {
+	k, payload, err := c.receive()
+	if err == nil && k != want {
+		err = errOutOfPlace(k)
+	}
+	return payload, err
+}
+
+// Send sends v as one message.
+func (c *Conn) Send(v any) error { return c.sendJSON(kindMessage, v) }
+
+// Receive reads one message into v.
+func (c *Conn) Receive(v any) error {
+	payload, err := c.expect(kindMessage)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(payload, v)
+}
+
+type reply struct {
+	Result any             `json:"result,omitempty"`
+	Error  *protocol.Error `json:"error,omitempty"`
+}
+
+// Reply sends an outcome: err if it is not nil, and else result.
+func (c *Conn) Reply(result any, err error) error {
+	if err != nil {
+		return c.sendJSON(kindReply, reply{Error: protocol.AsError(err)})
+	}
+	return c.sendJSON(kindReply, reply{Result: result})
+}
+
+// Await reads an outcome into result, which may be nil. A failure that the
+// peer reports is a *protocol.Error; one of the stream itself is not.
+func (c *Conn) Await(result any) error {
+	payload, err := c.expect(kindReply)
+	if err != nil {
+		return err
+	}
+	return decodeReply(payload, result)
+}
+
+func decodeReply(payload []byte, result any) error {
+	r := reply{Result: result}
+	if err := json.Unmarshal(payload, &r); err != nil {
+		return fmt.Errorf("malformed reply: %w", err)
+	}
+	if r.Error != nil {
+		return r.Error
+	}
+	return nil
+}

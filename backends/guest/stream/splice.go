@@ -1,0 +1,45 @@
+package stream
+
+import "io"
+
+// Duplex is a byte stream whose sending half can be closed alone.
+type Duplex interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+}
+
+// Splice copies between a and b, passing on half-closes, until both directions
+// have ended, and then closes both. Each end learns of a failure from its own stream.
+func Splice(a, b Duplex) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		pour(b, a)
+	}()
+	pour(a, b)
+	<-done
+	_ = a.Close()
+	_ = b.Close()
+}
+
+func pour(dst, src Duplex) {
+	buf := make([]byte, 32<<10)
+	for {
+		n, err := src.Read(buf)
+		if n > 0 {
+			if _, err := dst.Write(buf[:n]); err != nil {
+				// dst is gone, but what it sent first must still arrive: the
+				// other direction ends when it has delivered that.
+				return
+			}
+		}
+		if err == io.EOF { // the error of a lost connection may wrap io.EOF
+			_ = dst.CloseWrite()
+			return
+		}
+		if err != nil {
+			_ = dst.Close()
+			return
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package native
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/internal/jail"
+)
+
+const (
+	// stopPatience exceeds the grace that the guest gives its processes.
+	stopPatience = 5 * time.Second
+	killPatience = 30 * time.Second
+)
+
+// instance is the directory of one instance. Of its contents the sandbox sees only tmp and var-tmp.
+type instance string
+
+func (in instance) path(name string) string { return filepath.Join(string(in), name) }
+
+func (in instance) start(berth string, config jail.Config) error {
+	socket, err := in.listen()
+	if err != nil {
+		return fmt.Errorf("make the guest's socket: %w", err)
+	}
+	defer socket.Close()
+	log, err := os.Create(in.path("guest.log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	process, err := jail.Start(config, jail.Launch{Berth: berth, Log: log, File: socket, Record: in.record})
+	if err != nil {
+		return err
+	}
+	// This ends with the sandbox or the host. Waiting on a pidfd first holds no thread.
+	go func() {
+		if handle, err := openProcess(process.Pid); err == nil {
+			_ = handle.await(time.Time{})
+			_ = handle.Close()
+		}
+		_, _ = process.Wait()
+	}()
+	return nil
+}
+
+// withSocket gives use a name for the guest's socket that is short however long the directory's is.
+func (in instance) withSocket(use func(path string) error) error {
+	dir, err := os.Open(string(in))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return use(fmt.Sprintf("/proc/self/fd/%d/guest.sock", dir.Fd()))
+}
+
+func (in instance) listen() (socket *os.File, err error) {
+	err = in.withSocket(func(path string) error {
+		_ = os.Remove(path) // if it is still there, listening fails
+		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+		if err != nil {
+			return err
+		}
+		listener.SetUnlinkOnClose(false)
+		defer listener.Close()
+		socket, err = listener.File()
+		return err
+	})
+	return socket, err
+}
+
+func (in instance) dial(ctx context.Context) (conn net.Conn, err error) {
+	err = in.withSocket(func(path string) error {
+		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
+		return err
+	})
+	return conn, err
+}
+
+// identify describes a process in a way that no later one with its pid can match.
+func identify(pid int) ([]byte, error) {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, err
+	}
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return nil, err
+	}
+	const startTime = 19 // counted from the field after the program's name
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	if len(fields) <= startTime {
+		return nil, unix.ESRCH
+	}
+	return fmt.Appendf(nil, "%d %s %s", pid, fields[startTime], boot), nil
+}
+
+// record needs no atomic write: a partial one matches no process, and then the jail never went ahead.
+func (in instance) record(pid int) error {
+	identity, err := identify(pid)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(in.path("process"), identity, 0o600)
+}
+
+// process returns the instance's process 1, or nil if that is not running.
+func (in instance) process() (*process, error) {
+	gone := func(err error) error {
+		// EINVAL is the answer for a pid that now names a thread.
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL) {
+			return nil
+		}
+		return err
+	}
+	recorded, err := os.ReadFile(in.path("process"))
+	var pid int
+	if n, _ := fmt.Sscan(string(recorded), &pid); err != nil || n == 0 {
+		return nil, gone(err)
+	}
+	p, err := openProcess(pid)
+	if err != nil {
+		return nil, gone(err)
+	}
+	if identity, err := identify(pid); err != nil || !bytes.Equal(identity, recorded) || p.ended() {
+		return nil, errors.Join(gone(err), p.Close())
+	}
+	return p, nil
+}
+
+// stop ends process 1. The kernel reports that only when the rest of its namespace is dead.
+func (in instance) stop(gently bool) error {
+	p, err := in.process()
+	if p == nil {
+		return err
+	}
+	defer p.Close()
+	if gently && p.end(unix.SignalNum(guest.StopSignal), stopPatience) == nil {
+		return nil
+	}
+	if err := p.end(unix.SIGKILL, killPatience); err != nil {
+		return fmt.Errorf("end the sandbox's processes: %w", err)
+	}
+	return nil
+}

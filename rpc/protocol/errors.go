@@ -1,0 +1,104 @@
+package protocol
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+)
+
+// Kind is the stable word that classifies an error.
+type Kind string
+
+// The error kinds. docs/protocol.md says when each occurs.
+const (
+	KindParseError       Kind = "parseError"
+	KindInvalidRequest   Kind = "invalidRequest"
+	KindUnknownMethod    Kind = "unknownMethod"
+	KindInvalidParams    Kind = "invalidParams"
+	KindNotInitialized   Kind = "notInitialized"
+	KindCancelled        Kind = "cancelled"
+	KindNotFound         Kind = "notFound"
+	KindAlreadyExists    Kind = "alreadyExists"
+	KindPermissionDenied Kind = "permissionDenied"
+	KindInvalidConfig    Kind = "invalidConfig"
+	KindUnsupported      Kind = "unsupported"
+	KindUnavailable      Kind = "unavailable"
+	KindImageMissing     Kind = "imageMissing"
+	KindRefused          Kind = "refused"
+	KindBroken           Kind = "broken"
+	KindBusy             Kind = "busy"
+	KindFailed           Kind = "failed"
+	KindInternal         Kind = "internal"
+)
+
+// Error is a failure as a client sees it: what went wrong, and what to do.
+type Error struct {
+	Kind    Kind   `json:"kind"`
+	Message string `json:"message"`
+	Hint    string `json:"hint"`
+}
+
+// ErrorData is the data member of every JSON-RPC error.
+type ErrorData struct {
+	Kind Kind   `json:"kind"`
+	Hint string `json:"hint"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf makes an Error of the given kind.
+func Errorf(kind Kind, format string, args ...any) *Error {
+	return &Error{Kind: kind, Message: fmt.Sprintf(format, args...)}
+}
+
+// WithHint returns a copy of e that carries a remedy.
+func (e *Error) WithHint(format string, args ...any) *Error {
+	return &Error{Kind: e.Kind, Message: e.Message, Hint: fmt.Sprintf(format, args...)}
+}
+
+// AsError flattens a non-nil error. The message is that of the whole chain; the
+// kind and hint come from the Error inside it, or else from its class.
+func AsError(err error) *Error {
+	flat := &Error{Kind: KindFailed, Message: err.Error()}
+	var inner *Error
+	switch {
+	case errors.As(err, &inner):
+		flat.Kind, flat.Hint = inner.Kind, inner.Hint
+	case errors.Is(err, context.Canceled):
+		flat.Kind = KindCancelled
+	case errors.Is(err, fs.ErrNotExist):
+		flat.Kind = KindNotFound
+	case errors.Is(err, fs.ErrExist):
+		flat.Kind = KindAlreadyExists
+	case errors.Is(err, fs.ErrPermission):
+		flat.Kind = KindPermissionDenied
+	}
+	return flat
+}
+
+// IsKind reports whether err is of the given kind.
+func IsKind(err error, kind Kind) bool { return err != nil && AsError(err).Kind == kind }
+
+// Code is the JSON-RPC error code of a kind. The codes below -32700, and
+// -32002, are those of the Language Server Protocol.
+func (k Kind) Code() int64 {
+	switch k {
+	case KindParseError:
+		return -32700
+	case KindInvalidRequest:
+		return -32600
+	case KindUnknownMethod:
+		return -32601
+	case KindInvalidParams:
+		return -32602
+	case KindInternal:
+		return -32603
+	case KindNotInitialized:
+		return -32002
+	case KindCancelled:
+		return -32800
+	default:
+		return -32803
+	}
+}

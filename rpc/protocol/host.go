@@ -1,0 +1,57 @@
+package protocol
+
+import "time"
+
+// HostInfo describes the per-user host.
+type HostInfo struct {
+	// Running is false only where the CLI reports that there is no host.
+	Running    bool      `json:"running"`
+	Pid        int       `json:"pid,omitempty"`
+	Version    string    `json:"version,omitempty"`
+	Standalone bool      `json:"standalone,omitempty"`
+	StateDir   string    `json:"stateDir"`
+	StartedAt  time.Time `json:"startedAt,omitzero"`
+	// Clients counts open connections, the asking one included.
+	Clients int `json:"clients"`
+	// Sandboxes counts running sandboxes.
+	Sandboxes int `json:"sandboxes"`
+}
+
+// CheckStatus is the outcome of a check.
+type CheckStatus string
+
+// The outcomes. A warning concerns something that the user's setup does not depend on.
+const (
+	CheckOK      CheckStatus = "ok"
+	CheckWarning CheckStatus = "warning"
+	CheckFailed  CheckStatus = "failed"
+)
+
+// Check is one finding of host/doctor.
+type Check struct {
+	Name   string      `json:"name"`
+	Status CheckStatus `json:"status"`
+	Detail string      `json:"detail"`
+	Hint   string      `json:"hint,omitempty"`
+}
+
+// DoctorResult lists the findings.
+type DoctorResult struct {
+	Checks []Check `json:"checks"`
+}
+
+// SSHTargetResult is all that `ssh -F ConfigFile Host` needs to open a sandbox.
+type SSHTargetResult struct {
+	Host       string `json:"host"`
+	ConfigFile string `json:"configFile"`
+	Workspace  string `json:"workspace"`
+	// Client is the ssh program on the caller's PATH, outside every directory
+	// that a sandbox can write. It is absent if there is none.
+	Client string `json:"client,omitempty"`
+}
+
+// SSHConfigResult is an OpenSSH client config that reaches every sandbox.
+type SSHConfigResult struct {
+	ConfigFile string `json:"configFile"`
+	Text       string `json:"text"`
+}

@@ -1,0 +1,95 @@
+// Package protocol holds the plain data types, method names and error kinds of
+// berth's JSON-RPC protocol. Any package may import it, so it imports none of
+// berth's and has no behaviour beyond encoding.
+//
+// A struct field without omitempty or omitzero is required.
+package protocol
+
+import "reflect"
+
+// Request names a method that takes P and answers with R.
+type Request[P, R any] struct{ Method string }
+
+// Notification names a method that carries P and gets no answer.
+type Notification[P any] struct{ Method string }
+
+// Empty is the params or result of a method that has none.
+type Empty struct{}
+
+// Requests, from client to host.
+var (
+	Initialize = request[InitializeParams, InitializeResult]("initialize")
+	Shutdown   = request[Empty, *Empty]("shutdown")
+
+	SandboxCreate   = request[CreateParams, Sandbox]("sandbox/create")
+	SandboxGet      = request[SandboxParams, Sandbox]("sandbox/get")
+	SandboxList     = request[ListParams, ListResult]("sandbox/list")
+	SandboxStart    = request[SandboxParams, Sandbox]("sandbox/start")
+	SandboxStop     = request[SandboxParams, Sandbox]("sandbox/stop")
+	SandboxRecreate = request[SandboxParams, Sandbox]("sandbox/recreate")
+	SandboxRemove   = request[RemoveParams, RemoveResult]("sandbox/remove")
+	SandboxRestore  = request[RestoreParams, Sandbox]("sandbox/restore")
+
+	ExecRun    = request[RunParams, RunResult]("exec/run")
+	ExecStart  = request[StartParams, StartResult]("exec/start")
+	ExecInput  = request[InputParams, Empty]("exec/input")
+	ExecAck    = request[AckParams, Empty]("exec/ack")
+	ExecResize = request[ResizeParams, Empty]("exec/resize")
+	ExecSignal = request[SignalParams, Empty]("exec/signal")
+
+	FSStat   = request[PathParams, FileInfo]("fs/stat")
+	FSList   = request[PathParams, DirListing]("fs/list")
+	FSRead   = request[ReadParams, ReadResult]("fs/read")
+	FSWrite  = request[WriteParams, FileInfo]("fs/write")
+	FSRename = request[RenameParams, Empty]("fs/rename")
+	FSRemove = request[RemovePathParams, Empty]("fs/remove")
+	FSCopy   = request[CopyParams, CopyResult]("fs/copy")
+
+	WatchSubscribe   = request[SubscribeParams, SubscribeResult]("watch/subscribe")
+	WatchUnsubscribe = request[SandboxParams, Empty]("watch/unsubscribe")
+
+	SSHTarget = request[SandboxParams, SSHTargetResult]("ssh/target")
+	SSHConfig = request[Empty, SSHConfigResult]("ssh/config")
+
+	HostStatus = request[Empty, HostInfo]("host/status")
+	HostStop   = request[Empty, Empty]("host/stop")
+	HostDoctor = request[Empty, DoctorResult]("host/doctor")
+)
+
+// Notifications from client to host.
+var (
+	Initialized   = notification[Empty]("initialized")
+	Exit          = notification[Empty]("exit")
+	CancelRequest = notification[CancelParams]("$/cancelRequest")
+)
+
+// Notifications from host to client.
+var (
+	Progress         = notification[ProgressParams]("$/progress")
+	ShowMessage      = notification[MessageParams]("window/showMessage")
+	SandboxDidChange = notification[SandboxChange]("sandbox/didChange")
+	ExecOutput       = notification[OutputParams]("exec/output")
+	ExecExit         = notification[ExitParams]("exec/exit")
+	WatchDidChange   = notification[WatchEvent]("watch/didChange")
+)
+
+// Signature describes one method. Result is nil for a notification.
+type Signature struct {
+	Method         string
+	Params, Result reflect.Type
+}
+
+var catalog []Signature
+
+// Catalog lists every method of the protocol.
+func Catalog() []Signature { return append([]Signature(nil), catalog...) }
+
+func request[P, R any](method string) Request[P, R] {
+	catalog = append(catalog, Signature{method, reflect.TypeFor[P](), reflect.TypeFor[R]()})
+	return Request[P, R]{method}
+}
+
+func notification[P any](method string) Notification[P] {
+	catalog = append(catalog, Signature{Method: method, Params: reflect.TypeFor[P]()})
+	return Notification[P]{method}
+}

@@ -1,0 +1,126 @@
+package protocol
+
+import "time"
+
+// State is where a sandbox is in its life.
+type State string
+
+// The states.
+const (
+	StateCreating State = "creating"
+	StateRunning  State = "running"
+	StateStopped  State = "stopped"
+	StateBroken   State = "broken"
+	StateRemoved  State = "removed"
+)
+
+// Checkout says where a sandbox's code lives.
+type Checkout string
+
+// The checkouts.
+const (
+	CheckoutShared    Checkout = "shared"
+	CheckoutWorktree  Checkout = "worktree"
+	CheckoutClone     Checkout = "clone"
+	CheckoutMountless Checkout = "mountless"
+)
+
+// Network says how a sandbox reaches the outside.
+type Network string
+
+// The networks.
+const (
+	NetworkProxy  Network = "proxy"
+	NetworkNone   Network = "none"
+	NetworkDirect Network = "direct"
+)
+
+// Sandbox describes one sandbox.
+type Sandbox struct {
+	ID       string   `json:"id"`
+	Name     string   `json:"name"`
+	Project  string   `json:"project"`
+	Backend  string   `json:"backend"`
+	Checkout Checkout `json:"checkout"`
+	State    State    `json:"state"`
+	// Problem says why the state is broken.
+	Problem string `json:"problem,omitempty"`
+	Branch  string `json:"branch,omitempty"`
+	// Workspace is the code's path inside the sandbox.
+	Workspace string `json:"workspace"`
+	// HostPath is the same directory on the host, if it is there.
+	HostPath   string    `json:"hostPath,omitempty"`
+	SSHHost    string    `json:"sshHost"`
+	Image      string    `json:"image,omitempty"`
+	Network    Network   `json:"network"`
+	Limits     Limits    `json:"limits,omitzero"`
+	Drift      bool      `json:"drift"`
+	CreatedAt  time.Time `json:"createdAt"`
+	LastUsedAt time.Time `json:"lastUsedAt"`
+	RemovedAt  time.Time `json:"removedAt,omitzero"`
+}
+
+// Limits bounds what a sandbox may use. Zero means no limit.
+type Limits struct {
+	CPUs   float64 `json:"cpus,omitempty"`
+	Memory Size    `json:"memory,omitempty"`
+	Pids   int64   `json:"pids,omitempty"`
+}
+
+// Options are the choices that shape a sandbox. Each is also a flag of
+// `berth create` and a config key; one left out takes the config's value.
+type Options struct {
+	Backend  string   `json:"backend,omitempty"`
+	Checkout Checkout `json:"checkout,omitempty"`
+	Image    string   `json:"image,omitempty"`
+	Env      Env      `json:"env,omitempty"`
+	Network  Network  `json:"network,omitempty"`
+	Limits
+}
+
+// CreateParams asks for a new sandbox. Without a name it gets a generated one.
+type CreateParams struct {
+	Name string `json:"name,omitempty"`
+	Options
+}
+
+// SandboxParams names a sandbox by its name in the project, or by its id.
+type SandboxParams struct {
+	Sandbox string `json:"sandbox"`
+}
+
+// ListParams selects sandboxes.
+type ListParams struct {
+	// All lists every project's sandboxes.
+	All bool `json:"all,omitempty"`
+	// Removed lists those that can be restored instead of the others.
+	Removed bool `json:"removed,omitempty"`
+}
+
+// ListResult holds sandboxes, oldest first.
+type ListResult struct {
+	Sandboxes []Sandbox `json:"sandboxes"`
+}
+
+// RemoveParams asks to set a sandbox aside, or with Force to delete it for good.
+type RemoveParams struct {
+	Sandbox string `json:"sandbox"`
+	Force   bool   `json:"force,omitempty"`
+}
+
+// RemoveResult says what became of a sandbox. It is empty if there was none.
+type RemoveResult struct {
+	Sandbox *Sandbox `json:"sandbox,omitempty"`
+	Purged  bool     `json:"purged,omitempty"`
+}
+
+// RestoreParams asks to bring a removed sandbox back, under Name if given.
+type RestoreParams struct {
+	Sandbox string `json:"sandbox"`
+	Name    string `json:"name,omitempty"`
+}
+
+// SandboxChange carries a sandbox whose state has changed.
+type SandboxChange struct {
+	Sandbox Sandbox `json:"sandbox"`
+}

@@ -1,0 +1,86 @@
+package protocol
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/docker/go-units"
+)
+
+// Size is a number of bytes. It is read from a number, or from text such as
+// 512m, 4g or 4GiB, in powers of 1024.
+type Size int64
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *Size) UnmarshalText(text []byte) error {
+	n, err := units.RAMInBytes(strings.TrimSpace(string(text)))
+	if err != nil || n < 0 {
+		return fmt.Errorf("%q is not a size such as 512m or 4g", text)
+	}
+	*s = Size(n)
+	return nil
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (s *Size) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	return s.UnmarshalText([]byte(strings.Trim(string(data), `"`)))
+}
+
+// Env lists variables as NAME=VALUE; a bare NAME stands for the caller's value.
+// In JSON it may also be an object of strings.
+type Env []string
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (e *Env) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*[]string)(e)) == nil {
+		return nil
+	}
+	var object map[string]string
+	if json.Unmarshal(data, &object) != nil {
+		return errors.New(`env must be a list of "NAME=VALUE" or an object of strings`)
+	}
+	*e = nil
+	for _, name := range slices.Sorted(maps.Keys(object)) {
+		*e = append(*e, name+"="+object[name])
+	}
+	return nil
+}
+
+// Lookup returns the last value that e gives to name.
+func (e Env) Lookup(name string) (value string, ok bool) {
+	for _, entry := range slices.Backward(e) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// Get is Lookup without the flag.
+func (e Env) Get(name string) string {
+	value, _ := e.Lookup(name)
+	return value
+}
+
+// With returns e overridden by more, with one entry for each name.
+func (e Env) With(more ...string) Env {
+	merged := make(Env, 0, len(e)+len(more))
+	index := make(map[string]int, cap(merged))
+	for _, entry := range slices.Concat(e, more) {
+		name, _, _ := strings.Cut(entry, "=")
+		if i, seen := index[name]; seen {
+			merged[i] = entry
+			continue
+		}
+		index[name] = len(merged)
+		merged = append(merged, entry)
+	}
+	return merged
+}
