@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/berth/berth/rpc/client"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+func (c *cli) createCommand() *cobra.Command {
+	var params protocol.CreateParams
+	cmd := &cobra.Command{
+		Use:     "create [NAME]",
+		Short:   "Create a sandbox and start it",
+		Long:    "Create a sandbox for this project, start it and print its name. An option left out takes the config's value.",
+		Example: "  berth create fix --checkout shared\n  berth create --checkout mountless --backend docker --image node:22 --memory 4g",
+		Args:    wantArgs(0, 1, ""),
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			if len(args) == 1 {
+				params.Name = args[0]
+			}
+			sandbox, err := client.Call(ctx, host, protocol.SandboxCreate, params)
+			return report(c, sandbox, err, printName)
+		}),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	optionFlags(cmd.Flags(), &params.Options)
+	return c.reporting(cmd)
+}
+
+func printName(s protocol.Sandbox) { fmt.Println(s.Name) }
+
+func optionFlags(flags *pflag.FlagSet, o *protocol.Options) {
+	flags.StringVar(&o.Backend, "backend", "", "how to isolate: native (the default on Linux) or docker")
+	flags.StringVar((*string)(&o.Checkout), "checkout", "", "where the code lives: shared (your directory) or mountless (inside)")
+	flags.StringVar(&o.Image, "image", "", "the Linux image, for docker")
+	flags.StringArrayVarP((*[]string)(&o.Env), "env", "e", nil, "set `NAME[=VALUE]` for every command; a bare name passes yours")
+	flags.StringVar((*string)(&o.Network), "network", "", "proxy (the default: public addresses, through the host), none or direct")
+	flags.Float64Var(&o.CPUs, "cpus", 0, "use at most `N` cpus")
+	flags.Func("memory", "use at most `SIZE` of memory, such as 4g", func(text string) error { return o.Memory.UnmarshalText([]byte(text)) })
+	flags.Int64Var(&o.Pids, "pids", 0, "run at most `N` processes and threads")
+}

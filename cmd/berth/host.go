@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/rpc/client"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+func (c *cli) hostCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "host",
+		Short:   "Look at or stop the per-user host",
+		Example: "  berth host status",
+		Args:    noArgs,
+		RunE:    func(*cobra.Command, []string) error { return usageError("host needs status or stop") },
+	}
+	cmd.AddCommand(c.reporting(&cobra.Command{
+		Use:     "status",
+		Short:   "Describe the host, without starting one",
+		Example: "  berth host status --json",
+		Args:    noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			info, err := c.hostStatus(cmd.Context())
+			return report(c, info, err, printHost)
+		},
+	}), &cobra.Command{
+		Use:     "stop",
+		Short:   "End the host, and leave sandboxes running",
+		Long:    "End the host. Sandboxes and detached commands go on, without network, until the next command starts a new one.",
+		Example: "  berth host stop",
+		Args:    noArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return client.StopHost(cmd.Context(), c.options()) },
+	})
+	return cmd
+}
+
+func (c *cli) hostStatus(ctx context.Context) (protocol.HostInfo, error) {
+	options := c.options()
+	options.NoStart = true
+	host, err := client.Dial(ctx, options)
+	if errors.Is(err, client.ErrNoHost) {
+		stateDir, _, err := options.Paths()
+		return protocol.HostInfo{StateDir: stateDir}, err
+	}
+	if err != nil {
+		return protocol.HostInfo{}, err
+	}
+	defer host.Close()
+	return client.Call(ctx, host, protocol.HostStatus, protocol.Empty{})
+}
+
+func printHost(info protocol.HostInfo) {
+	if !info.Running {
+		printFields([][]string{{"host", "not running"}, {"state", info.StateDir}})
+		return
+	}
+	mode := "running"
+	if info.Standalone {
+		mode = "running, standalone"
+	}
+	printFields([][]string{
+		{"host", mode}, {"pid", strconv.Itoa(info.Pid)}, {"version", info.Version}, {"started", ago(info.StartedAt)},
+		{"state", info.StateDir}, {"clients", strconv.Itoa(info.Clients)}, {"running sandboxes", strconv.Itoa(info.Sandboxes)},
+	})
+}
+
+func (c *cli) doctorCommand() *cobra.Command {
+	return c.reporting(&cobra.Command{
+		Use:     "doctor",
+		Short:   "Check what berth needs, and say how to fix what is missing",
+		Example: "  berth doctor",
+		Args:    noArgs,
+		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
+			result, err := client.Call(ctx, host, protocol.HostDoctor, protocol.Empty{})
+			if err := report(c, result, err, printChecks); err != nil {
+				return err
+			}
+			for _, check := range result.Checks {
+				if check.Status == protocol.CheckFailed {
+					return exitError{code: exitFailure}
+				}
+			}
+			return nil
+		}),
+	})
+}
+
+func printChecks(result protocol.DoctorResult) {
+	for _, check := range result.Checks {
+		fmt.Printf("%-8s %-8s %s\n", check.Status, check.Name, printable(check.Detail))
+		if check.Hint != "" {
+			fmt.Printf("%17s %s\n", "", printHint(check.Hint))
+		}
+	}
+}
+
+func (c *cli) versionCommand() *cobra.Command {
+	return c.reporting(&cobra.Command{
+		Use:     "version",
+		Short:   "Print berth's version",
+		Example: "  berth version",
+		Args:    noArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return report(c, protocol.Program{Name: "berth", Version: version()}, nil, func(p protocol.Program) {
+				fmt.Printf("%s %s %s/%s\n", p.Name, p.Version, runtime.GOOS, runtime.GOARCH)
+			})
+		},
+	})
+}

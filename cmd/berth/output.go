@@ -1,0 +1,96 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"golang.org/x/term"
+
+	"github.com/berth/berth/rpc/client"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// printable escapes whatever could steer a terminal, since a sandbox chooses
+// file names and the text of its errors.
+func printable(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return out.String()
+}
+
+func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
+
+// printHint keeps a hint's own lines, which set off a command to paste.
+func printHint(hint string) string {
+	lines := strings.Split(hint, "\n")
+	for i, line := range lines {
+		lines[i] = printable(line)
+	}
+	return strings.Join(lines, "\n  ")
+}
+
+func printError(err error) {
+	flat := protocol.AsError(err)
+	line := printable(strings.ReplaceAll(flat.Message, "\n", "; "))
+	if flat.Hint != "" {
+		line += "; " + printHint(flat.Hint)
+	}
+	fmt.Fprintf(os.Stderr, "%sberth: %s\n", clearLine(), line)
+}
+
+func printWarning(message string) { printNote("warning: %s", message) }
+
+func printNote(format string, args ...any) {
+	fmt.Fprintf(os.Stderr, "%sberth: %s\n", clearLine(), printable(fmt.Sprintf(format, args...)))
+}
+
+func printJSON(v any) error { return json.NewEncoder(os.Stdout).Encode(v) }
+
+// printTable aligns rows of cells.
+func printTable(rows [][]string) {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = printable(cell)
+		}
+		fmt.Fprintln(table, strings.Join(row, "\t"))
+	}
+	_ = table.Flush() // as with any print, a closed stdout ends the program by itself
+}
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+func showsProgress() bool { return isTerminal(os.Stderr) && os.Getenv("TERM") != "dumb" }
+
+func clearLine() string {
+	if showsProgress() {
+		return "\r\x1b[K"
+	}
+	return ""
+}
+
+// showNews prints the host's warnings, and on a terminal its progress.
+func showNews(host *client.Client) {
+	client.On(host, protocol.ShowMessage, func(m protocol.MessageParams) { printWarning(m.Message) })
+	if !showsProgress() {
+		return
+	}
+	client.On(host, protocol.Progress, func(p protocol.ProgressParams) {
+		line := printable(p.Value.Message)
+		if p.Value.Percentage > 0 {
+			line += fmt.Sprintf(" %d%%", p.Value.Percentage)
+		}
+		fmt.Fprint(os.Stderr, clearLine(), line)
+	})
+}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/rpc/client"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/sshgw"
+)
+
+// sshProxyVerb is written into SSH configs that users keep, so it cannot change.
+const sshProxyVerb = "__ssh-proxy"
+
+func (c *cli) sshCommand() *cobra.Command {
+	return c.onSandbox(&cobra.Command{
+		Use:     "ssh NAME [-- COMMAND...]",
+		Short:   "Open a sandbox's workspace with ssh",
+		Long:    "Run your own ssh against a sandbox, starting in its workspace. As always with ssh, a shell reads the command.",
+		Example: "  berth ssh fix\n  berth ssh fix -- git log --oneline",
+		Args:    wantArgs(1, -1, "the name of a sandbox"),
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			target, err := client.Call(ctx, host, protocol.SSHTarget, protocol.SandboxParams{Sandbox: args[0]})
+			if err != nil {
+				return err
+			}
+			if target.Client == "" {
+				return protocol.Errorf(protocol.KindUnavailable, "ssh is not on the PATH").WithHint("install OpenSSH's client, or use `berth shell`")
+			}
+			argv := []string{"ssh", "-F", target.ConfigFile, "-o", "SetEnv=" + sshgw.WorkspaceVariable + "=1", "--", target.Host}
+			return fmt.Errorf("run %s: %w", target.Client, syscall.Exec(target.Client, append(argv, args[1:]...), os.Environ()))
+		}),
+	})
+}
+
+func (c *cli) sshConfigCommand() *cobra.Command {
+	return c.reporting(&cobra.Command{
+		Use:     "ssh-config",
+		Short:   "Print an SSH config that reaches every sandbox",
+		Example: "  berth ssh-config > berth.conf\n  scp -F berth.conf notes.md fix.myproject.berth:",
+		Args:    noArgs,
+		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
+			config, err := client.Call(ctx, host, protocol.SSHConfig, protocol.Empty{})
+			return report(c, config, err, func(config protocol.SSHConfigResult) { fmt.Print(config.Text) })
+		}),
+	})
+}
+
+// sshProxyCommand is ssh's ProxyCommand. It is told the state directory, because
+// an editor's ssh need not have the environment of the user's shell.
+func (c *cli) sshProxyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:                sshProxyVerb + " STATE_DIR HOST",
+		Hidden:             true,
+		DisableFlagParsing: true,
+		Args:               wantArgs(2, 2, "a state directory and a host"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			options := c.options()
+			options.StateDir, options.Dir = args[0], "/"
+			conn, err := client.SSH(cmd.Context(), options, args[1])
+			if err != nil {
+				return err
+			}
+			// SSH has its own way to report a connection that is cut.
+			go func() {
+				_, _ = io.Copy(conn, os.Stdin)
+				_ = conn.CloseWrite()
+			}()
+			_, _ = io.Copy(os.Stdout, conn)
+			return nil
+		},
+	}
+}

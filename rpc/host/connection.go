@@ -1,0 +1,128 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/rpc"
+	"github.com/berth/berth/rpc/internal/wire"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session"
+)
+
+const helloTimeout = 10 * time.Second
+
+// handle serves one client. Errors in sending are dropped throughout: they mean that it has gone.
+func (h *Host) handle(ctx context.Context, socket *net.UnixConn) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = socket.Close() })
+
+	conn := stream.New(socket)
+	var hello wire.Hello
+	_ = socket.SetReadDeadline(time.Now().Add(helloTimeout))
+	if conn.Receive(&hello) != nil {
+		return
+	}
+	_ = socket.SetReadDeadline(time.Time{})
+	if !h.admit(hello.Build) {
+		_ = conn.Reply(wire.Welcome{Build: h.build, Retiring: true}, nil)
+		h.stop()
+		return
+	}
+	defer h.leave()
+	_ = conn.Reply(wire.Welcome{Build: h.build}, nil)
+
+	origin := rpc.Origin{Dir: hello.Dir, Env: protocol.Env(hello.Env), ConfigFile: hello.ConfigFile}
+	switch {
+	case hello.Kind == wire.KindRPC:
+		h.server.Serve(ctx, origin, cancelAtEnd{socket, cancel}, socket, socket.Close)
+	case hello.Kind == wire.KindStdio:
+		h.serveStdio(ctx, cancel, conn, origin)
+	case hello.Kind == wire.KindExec && hello.Exec != nil:
+		h.serveExec(ctx, cancel, conn, origin, *hello.Exec)
+	case hello.Kind == wire.KindSSH:
+		serve, err := h.gateway.Open(ctx, hello.SSHHost)
+		if conn.Reply(nil, err) == nil && err == nil {
+			serve(socket)
+		}
+	default:
+		_ = conn.Reply(nil, protocol.Errorf(protocol.KindUnsupported, "the running host does not know %q connections", hello.Kind).
+			WithHint("`berth host stop` makes way for a newer one"))
+	}
+}
+
+type cancelAtEnd struct {
+	io.Reader
+	cancel context.CancelFunc
+}
+
+func (r cancelAtEnd) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil {
+		r.cancel()
+	}
+	return n, err
+}
+
+func (h *Host) serveStdio(ctx context.Context, gone context.CancelFunc, conn *stream.Conn, origin rpc.Origin) {
+	in, feed := io.Pipe()
+	defer in.Close()
+	go func() {
+		_ = conn.Serve(feed, uncontrolled{})
+		gone()
+	}()
+	code := h.server.Serve(ctx, origin, in, conn.Stdout(), func() error {
+		gone()
+		return in.Close()
+	})
+	_ = conn.Reply(protocol.ExitStatus{ExitCode: code}, nil)
+}
+
+// uncontrolled is the stream.Controls of something that is not really a process.
+type uncontrolled struct{}
+
+func (uncontrolled) Resize(protocol.TerminalSize) error { return nil }
+func (uncontrolled) Signal(string) error                { return nil }
+func (uncontrolled) Cancel(string) error                { return nil }
+func (uncontrolled) Hangup() error                      { return nil }
+
+func (h *Host) serveExec(ctx context.Context, gone context.CancelFunc, conn *stream.Conn, origin rpc.Origin, req wire.Exec) {
+	var news warnings
+	process, err := h.startExec(ctx, origin, req, &news)
+	if _ = conn.Reply(nil, err); err != nil {
+		return
+	}
+	for _, warning := range news {
+		_, _ = fmt.Fprintf(conn.Stderr(), "berth: warning: %s\n", warning)
+	}
+	go func() {
+		_ = conn.Serve(process.Stdin(), process)
+		gone()
+	}()
+	_ = conn.Reply(process.Wait(conn.Stdout(), conn.Stderr()))
+}
+
+func (h *Host) startExec(ctx context.Context, origin rpc.Origin, req wire.Exec, news session.Reporter) (*session.Process, error) {
+	caller, err := session.NewCaller(origin.Dir, origin.Env, origin.ConfigFile)
+	if err != nil {
+		return nil, err
+	}
+	cmd := req.Params.Command
+	cmd.Command = req.Args
+	s, err := h.server.Sandboxes.Find(caller, cmd.Sandbox)
+	if err != nil {
+		return nil, err
+	}
+	return s.Exec(ctx, caller.Reporting(news), cmd, session.ExecOptions{Terminal: req.Params.Terminal})
+}
+
+// warnings keeps what is said while a command starts.
+type warnings []string
+
+func (*warnings) Progress(string, int)  {}
+func (w *warnings) Warn(message string) { *w = append(*w, message) }

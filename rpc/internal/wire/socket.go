@@ -1,0 +1,105 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"syscall"
+
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// The host's own files in the state directory.
+const (
+	SocketFile = "host.sock"
+	LockFile   = "host.lock"
+	LogFile    = "host.log"
+)
+
+// How a client starts a host: `berth HostVerb STATE_DIR`. The host closes its
+// stdout once it listens, and exits with ExitLocked if another holds the lock.
+const (
+	HostVerb   = "__host"
+	ExitLocked = 3
+)
+
+// maxSocketPath is what fits in a socket address on every system.
+const maxSocketPath = 100
+
+// PrepareStateDir makes the state directory, for its owner alone, and returns it without links.
+func PrepareStateDir(dir string) (string, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", fmt.Errorf("make berth's state directory: %w", err)
+	}
+	if err := errors.Join(checkOwner(dir), os.Chmod(dir, 0o700)); err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+// checkOwner keeps a client from sending its environment to another user's host.
+func checkOwner(dir string) error {
+	info, err := os.Stat(dir)
+	if err == nil && int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+		return protocol.Errorf(protocol.KindRefused, "the state directory %s belongs to another user", dir).
+			WithHint("set BERTH_HOME to a directory of your own")
+	}
+	return err
+}
+
+// Listen listens on the host's socket. The caller holds the lock, and removes the socket file.
+func Listen(stateDir string) (listener *net.UnixListener, err error) {
+	err = withSocket(stateDir, func(path string) error {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
+			return err
+		}
+		listener.SetUnlinkOnClose(false)
+		return os.Chmod(path, 0o600)
+	})
+	return listener, err
+}
+
+// Dial connects to the host's socket.
+func Dial(ctx context.Context, stateDir string) (conn *net.UnixConn, err error) {
+	if err := checkOwner(stateDir); err != nil {
+		return nil, err
+	}
+	err = withSocket(stateDir, func(path string) error {
+		c, err := new(net.Dialer).DialContext(ctx, "unix", path)
+		conn, _ = c.(*net.UnixConn)
+		return err
+	})
+	return conn, err
+}
+
+// withSocket gives use a name for the socket that fits in a socket address.
+func withSocket(stateDir string, use func(path string) error) error {
+	if path := filepath.Join(stateDir, SocketFile); len(path) <= maxSocketPath {
+		return use(path)
+	}
+	if runtime.GOOS == "linux" {
+		dir, err := os.Open(stateDir)
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), SocketFile))
+	}
+	short, err := os.MkdirTemp("/tmp", "berth")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(short)
+	if err := os.Symlink(stateDir, filepath.Join(short, "state")); err != nil {
+		return err
+	}
+	return use(filepath.Join(short, "state", SocketFile))
+}

@@ -1,0 +1,69 @@
+package rpc
+
+import (
+	"net/url"
+	"time"
+
+	"github.com/berth/berth/rpc/internal/wire"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session"
+)
+
+var lifecycleRoutes = []route{
+	inOrder(protocol.Initialize, initialize),
+	notice(protocol.Initialized, func(*call, protocol.Empty) {}),
+	inOrder(protocol.Shutdown, func(c *call, _ protocol.Empty) (*protocol.Empty, error) {
+		c.stage = shutDown
+		return nil, nil
+	}),
+	notice(protocol.Exit, func(c *call, _ protocol.Empty) {
+		c.exited = true
+		time.AfterFunc(exitGrace, func() { c.cancelWhere(func(*call) bool { return true }) })
+	}),
+	notice(protocol.CancelRequest, func(c *call, params protocol.CancelParams) {
+		id, ok := wire.ParseID(params.ID)
+		c.cancelWhere(func(other *call) bool { return ok && !other.req.Notif && other.req.ID == id })
+	}),
+}
+
+func initialize(c *call, params protocol.InitializeParams) (protocol.InitializeResult, error) {
+	if c.stage != uninitialized {
+		return protocol.InitializeResult{}, protocol.Errorf(protocol.KindInvalidRequest, "initialize may be sent only once")
+	}
+	dir := c.origin.Dir
+	if params.RootURI != "" {
+		uri, err := url.Parse(params.RootURI)
+		if err != nil || uri.Scheme != "file" || (uri.Host != "" && uri.Host != "localhost") {
+			return protocol.InitializeResult{}, protocol.Errorf(protocol.KindInvalidParams, "rootUri %q is not a file: URI on this machine", params.RootURI)
+		}
+		dir = uri.Path
+	}
+	caller, err := session.NewCaller(dir, c.origin.Env, c.origin.ConfigFile)
+	if err != nil {
+		return protocol.InitializeResult{}, protocol.Errorf(protocol.KindInvalidParams, "%v", err)
+	}
+	c.stage, c.caller = serving, caller
+	changes := c.Sandboxes.Observe(c.connection.ctx, caller.Project())
+	c.afterReply = func() {
+		c.streams.Go(func() {
+			for sandbox := range changes {
+				notify(c.connection, protocol.SandboxDidChange, protocol.SandboxChange{Sandbox: sandbox})
+			}
+		})
+	}
+	return protocol.InitializeResult{
+		ServerInfo:   protocol.Program{Name: "berth", Version: c.Host.Info().Version},
+		Capabilities: c.Sandboxes.Capabilities(),
+		Project:      caller.Project(),
+	}, nil
+}
+
+func (c *connection) cancelWhere(chosen func(*call) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for call := range c.pending {
+		if chosen(call) {
+			call.cancel()
+		}
+	}
+}

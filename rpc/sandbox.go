@@ -1,0 +1,48 @@
+package rpc
+
+import (
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session"
+)
+
+var sandboxRoutes = []route{
+	concurrent(protocol.SandboxCreate, func(c *call, params protocol.CreateParams) (protocol.Sandbox, error) {
+		return c.describe(c.Sandboxes.Create(c.ctx, c.as(), params))
+	}),
+	concurrent(protocol.SandboxGet, func(c *call, params protocol.SandboxParams) (protocol.Sandbox, error) {
+		return c.describe(c.Sandboxes.Get(c.caller, params.Sandbox))
+	}),
+	concurrent(protocol.SandboxList, func(c *call, params protocol.ListParams) (protocol.ListResult, error) {
+		return protocol.ListResult{Sandboxes: c.Sandboxes.List(c.ctx, c.caller, params)}, nil
+	}),
+	concurrent(protocol.SandboxStart, changing(func(c *call, s *session.Sandbox) error {
+		_, err := s.Guest(c.ctx)
+		return err
+	})),
+	concurrent(protocol.SandboxStop, changing(func(c *call, s *session.Sandbox) error { return s.Stop(c.ctx) })),
+	concurrent(protocol.SandboxRecreate, changing(func(c *call, s *session.Sandbox) error { return s.Recreate(c.ctx, c.as()) })),
+	concurrent(protocol.SandboxRemove, func(c *call, params protocol.RemoveParams) (protocol.RemoveResult, error) {
+		return c.Sandboxes.Remove(c.ctx, c.as(), params)
+	}),
+	concurrent(protocol.SandboxRestore, func(c *call, params protocol.RestoreParams) (protocol.Sandbox, error) {
+		return c.describe(c.Sandboxes.Restore(c.ctx, c.as(), params))
+	}),
+}
+
+// changing makes a handler that acts on the named sandbox and answers with its new state.
+func changing(act func(*call, *session.Sandbox) error) func(*call, protocol.SandboxParams) (protocol.Sandbox, error) {
+	return func(c *call, params protocol.SandboxParams) (protocol.Sandbox, error) {
+		s, err := c.sandbox(params.Sandbox)
+		if err == nil {
+			err = act(c, s)
+		}
+		return c.describe(s, err)
+	}
+}
+
+func (c *call) describe(s *session.Sandbox, err error) (protocol.Sandbox, error) {
+	if err != nil {
+		return protocol.Sandbox{}, err
+	}
+	return s.Describe(c.ctx), nil
+}

@@ -1,0 +1,143 @@
+// Package rpc serves berth's JSON-RPC protocol on one connection: lifecycle,
+// dispatch, and thin handlers that delegate to session. It knows nothing of
+// sockets, backends or the CLI.
+package rpc
+
+import (
+	"context"
+	"io"
+	"log"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/sourcegraph/jsonrpc2"
+
+	"github.com/berth/berth/rpc/internal/wire"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session"
+)
+
+// Server is what all connections share.
+type Server struct {
+	Sandboxes *session.Registry
+	Host      Host
+	// SSHConfig writes the OpenSSH client config that reaches the gateway.
+	SSHConfig func() (protocol.SSHConfigResult, error)
+	Log       *slog.Logger
+}
+
+// Host is the process that the server runs in.
+type Host interface {
+	Info() protocol.HostInfo
+	// Stop begins to shut the host down.
+	Stop()
+}
+
+// Origin is where a client runs.
+type Origin struct {
+	Dir        string
+	Env        protocol.Env
+	ConfigFile string
+}
+
+// exitGrace lets a script send its requests and exit in one go.
+const exitGrace = 2 * time.Second
+
+type stage int
+
+const (
+	uninitialized stage = iota
+	serving
+	shutDown
+)
+
+// connection is one client.
+type connection struct {
+	*Server
+	origin Origin
+	// ctx ends when the client has gone, and with it whatever the client started.
+	ctx  context.Context
+	conn *jsonrpc2.Conn
+	// requests counts those not yet answered, and streams the goroutines that send notifications.
+	requests, streams sync.WaitGroup
+
+	// These belong to the read loop. caller does not change once the stage is serving.
+	stage  stage
+	caller session.Caller
+	exited bool
+
+	mu      sync.Mutex
+	pending map[*call]struct{}
+	execs   map[string]*execution
+	execSeq int
+	watches map[string]context.CancelFunc // by sandbox id
+}
+
+// Serve serves a client until its input ends or it sends exit, and answers the
+// requests that were read by then. When ctx ends they are cancelled instead.
+// closeBoth must make a blocked read of in or write to out return. The result
+// is the exit code that LSP asks for.
+func (s *Server) Serve(ctx context.Context, origin Origin, in io.Reader, out io.Writer, closeBoth func() error) int {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c := &connection{
+		Server: s, origin: origin, ctx: ctx,
+		pending: map[*call]struct{}{}, execs: map[string]*execution{}, watches: map[string]context.CancelFunc{},
+	}
+	var interrupt sync.Once
+	stop := context.AfterFunc(ctx, func() { interrupt.Do(func() { _ = closeBoth() }) })
+	defer stop()
+
+	ready, drained := make(chan struct{}), make(chan struct{})
+	objects := wire.NewObjects(in, out, func() error { return nil })
+	objects.AtEnd = func() {
+		c.requests.Wait()
+		close(drained)
+	}
+	// The library starts reading before NewConn returns.
+	stream := gatedStream{objects, ready, &c.exited}
+	c.conn = jsonrpc2.NewConn(context.WithoutCancel(ctx), stream, c, jsonrpc2.SetLogger(log.New(io.Discard, "", 0)))
+	close(ready)
+	<-drained
+
+	// The client may still be there to hear how it ended, so only a stream that is stuck is cut.
+	stop()
+	cut := time.AfterFunc(exitGrace, func() { interrupt.Do(func() { _ = closeBoth() }) })
+	defer cut.Stop()
+	cancel()
+	c.streams.Wait()
+	if c.exited && c.stage != shutDown {
+		return 1
+	}
+	return 0
+}
+
+// gatedStream reads from when ready is closed until exited is set by the read loop.
+type gatedStream struct {
+	*wire.Objects
+	ready  <-chan struct{}
+	exited *bool
+}
+
+func (s gatedStream) ReadObject(v any) error {
+	if <-s.ready; *s.exited {
+		s.AtEnd()
+		return io.EOF
+	}
+	return s.Objects.ReadObject(v)
+}
+
+// notify blocks while the client is not reading, so it is for goroutines that
+// serve this client alone. A failure means that the client has gone.
+func notify[P any](c *connection, method protocol.Notification[P], params P) {
+	_ = c.conn.Notify(c.ctx, method.Method, params)
+}
+
+func (c *connection) showError(err error) {
+	flat := protocol.AsError(err)
+	if flat.Hint != "" {
+		flat.Message += "; " + flat.Hint
+	}
+	notify(c, protocol.ShowMessage, protocol.MessageParams{Type: protocol.MessageError, Message: flat.Message})
+}

@@ -1,0 +1,61 @@
+package rpc
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/berth/berth/rpc/protocol"
+)
+
+var watchRoutes = []route{
+	inOrder(protocol.WatchSubscribe, subscribe),
+	inOrder(protocol.WatchUnsubscribe, func(c *call, params protocol.SandboxParams) (protocol.Empty, error) {
+		// A sandbox that is gone has no subscription left to end.
+		if s, err := c.sandbox(params.Sandbox); err == nil {
+			c.setWatch(s.ID(), nil)
+		}
+		return protocol.Empty{}, nil
+	}),
+}
+
+// subscribe takes its place on the read loop, so that an unsubscribe sent right after it counts.
+func subscribe(c *call, params protocol.SubscribeParams) (protocol.SubscribeResult, error) {
+	s, err := c.sandbox(params.Sandbox)
+	if err != nil {
+		return protocol.SubscribeResult{}, err
+	}
+	life, end := context.WithCancel(c.connection.ctx)
+	c.setWatch(s.ID(), end)
+	return protocol.SubscribeResult{}, c.background(func() (any, error) {
+		seq, batches, err := s.Watch(life, params.Since)
+		if err != nil {
+			return nil, err
+		}
+		c.afterReply = func() {
+			c.streams.Go(func() {
+				for edits := range batches {
+					if edits.Err != nil {
+						c.showError(fmt.Errorf("some edits in %s will go unreported: %w", params.Sandbox, edits.Err))
+					}
+					notify(c.connection, protocol.WatchDidChange, protocol.WatchEvent{
+						Sandbox: params.Sandbox, Seq: edits.Seq, Resync: edits.Resync,
+						Changes: append([]protocol.Change{}, edits.Changes...),
+					})
+				}
+			})
+		}
+		return protocol.SubscribeResult{Seq: seq}, nil
+	})
+}
+
+// setWatch ends the connection's subscription to a sandbox, and records the next if there is one.
+func (c *connection) setWatch(id string, next context.CancelFunc) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if end := c.watches[id]; end != nil {
+		end()
+	}
+	if delete(c.watches, id); next != nil {
+		c.watches[id] = next
+	}
+}

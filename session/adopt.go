@@ -1,0 +1,84 @@
+package session
+
+import (
+	"context"
+	"time"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// adopt carries on from a record that an earlier host left. It holds the turn from the start.
+func (s *Sandbox) adopt(ctx context.Context) {
+	defer s.release()
+	defer close(s.settled)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	var err error
+	switch s.snapshot().Phase {
+	case store.Creating, store.Purging:
+		err = s.destroy(ctx)
+	case store.Removing:
+		err = s.setAside(ctx)
+	case store.Removed:
+		err = s.discardLeftovers(ctx)
+	case store.Live:
+		s.logFailure("discard an old instance", s.discardLeftovers(ctx))
+		err = s.rejoin(ctx)
+	}
+	s.setProblem(err)
+	s.logFailure("adopt the sandbox", err)
+}
+
+// rejoin connects to the instance if it is running, and never starts it.
+func (s *Sandbox) rejoin(ctx context.Context) error {
+	instance := s.snapshot().Instance
+	switch status, err := s.backend.Status(ctx, instance.Spec); {
+	case err != nil || status == backends.Stopped:
+		return err
+	case status == backends.Missing:
+		return backends.ErrMissing
+	}
+	secrets, err := s.registry.store.Secrets(s.ID())
+	if err != nil {
+		return err
+	}
+	return s.connect(ctx, instance, secrets.Env, nil)
+}
+
+const (
+	// An engine takes a moment to notice that a container has died. The pause also
+	// keeps a guest that drops every connection from spinning the host.
+	rejoinPause    = 100 * time.Millisecond
+	rejoinAttempts = 3
+)
+
+// linkLost finds out what became of the sandbox, unless berth itself ended the link.
+func (s *Sandbox) linkLost(client *guest.Client) {
+	ctx := s.registry.ctx
+	if ctx.Err() != nil || s.take(ctx) != nil {
+		return
+	}
+	defer s.release()
+	s.mu.Lock()
+	current := s.link == client
+	s.mu.Unlock()
+	if !current {
+		return
+	}
+	s.disconnect()
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	var err error
+	for range rejoinAttempts {
+		select {
+		case <-time.After(rejoinPause):
+		case <-ctx.Done():
+		}
+		if err = s.rejoin(ctx); err == nil {
+			break
+		}
+	}
+	s.setProblem(err)
+}

@@ -1,0 +1,166 @@
+package session
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+const (
+	// killPatience is how long a cancelled command's guest has to confirm its end.
+	killPatience = 10 * time.Second
+	// maxRunOutput bounds each of Run's outputs, so that both fit in a frame even if every byte needs escaping.
+	maxRunOutput = 4 << 20
+)
+
+var errTimedOut = errors.New("the command timed out")
+
+// Process is a command that runs in a sandbox. Its owner must call Wait.
+type Process struct {
+	*guest.Process
+	ctx     context.Context
+	release func()
+}
+
+// ExecOptions says how a command is attached.
+type ExecOptions struct {
+	Terminal *protocol.TerminalSize
+	Detach   bool
+}
+
+// Exec starts a command. When ctx ends or the command times out, it is killed with all its descendants.
+func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command, options ExecOptions) (*Process, error) {
+	env, err := caller.resolveEnv(cmd.Env, nil)
+	if err := errors.Join(err, checkCommand(cmd, options)); err != nil {
+		return nil, err
+	}
+	if options.Terminal != nil {
+		env = protocol.Env{"TERM=xterm-256color"}.With(env...)
+	}
+	client, done, err := s.guestFor(ctx, cmd.Root)
+	if err != nil {
+		return nil, err
+	}
+	cancel := context.CancelFunc(func() {})
+	if cmd.TimeoutMs > 0 {
+		ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(cmd.TimeoutMs)*time.Millisecond, errTimedOut)
+	}
+	started, err := client.Start(ctx, guest.Command{
+		Args: cmd.Command, Dir: s.workDir(caller, cmd.Cwd), Env: env, Terminal: options.Terminal, Detach: options.Detach,
+	})
+	if err != nil {
+		cancel()
+		done()
+		return nil, err
+	}
+	spare := context.AfterFunc(ctx, func() {
+		time.AfterFunc(killPatience, func() { _ = started.Close() })
+		_ = started.Cancel("SIGKILL") // fails if the command has just ended
+	})
+	return &Process{Process: started, ctx: ctx, release: func() {
+		spare()
+		cancel()
+		done()
+		s.touch()
+	}}, nil
+}
+
+func checkCommand(cmd protocol.Command, options ExecOptions) error {
+	invalid := func(message string) error { return protocol.Errorf(protocol.KindInvalidParams, "%s", message) }
+	switch {
+	case len(cmd.Command) > 0 && cmd.Command[0] == "":
+		return invalid("the command's name is empty")
+	case slices.ContainsFunc(cmd.Command, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
+		return invalid("an argument cannot hold a NUL byte")
+	case cmd.TimeoutMs < 0 || cmd.TimeoutMs > int64(10*365*24*time.Hour/time.Millisecond):
+		return invalid("the timeout must be between zero and ten years")
+	case options.Detach && (cmd.TimeoutMs > 0 || options.Terminal != nil):
+		return invalid("a detached command can have neither a timeout nor a terminal")
+	}
+	return nil
+}
+
+// guestFor returns the guest to run a command in, and what to call after the command.
+func (s *Sandbox) guestFor(ctx context.Context, root bool) (*guest.Client, func(), error) {
+	if can := s.backend.Properties(); root && !can.Root {
+		return nil, nil, errLacks(can, "root user")
+	}
+	client, err := s.Guest(ctx)
+	if err != nil || !root {
+		return client, func() {}, err
+	}
+	secrets, err := s.registry.store.Secrets(s.ID())
+	if err != nil {
+		return nil, nil, err
+	}
+	instance := s.snapshot().Instance
+	if client, err = s.backend.ConnectRoot(ctx, instance.Spec, commandEnv(instance, secrets.Env)); err != nil {
+		return nil, nil, err
+	}
+	return client, func() { _ = client.Close() }, nil
+}
+
+func (s *Sandbox) workDir(caller Caller, cwd string) string {
+	record := s.snapshot()
+	if cwd == "" && backends.Within(caller.dir, record.HostPath) {
+		return path.Join(record.Workspace, strings.TrimPrefix(caller.dir, record.HostPath))
+	}
+	return path.Clean(s.Path(cwd))
+}
+
+// Wait copies the command's output until it ends. A timeout is part of the
+// status; any other end of the context is an error.
+func (p *Process) Wait(stdout, stderr io.Writer) (protocol.ExitStatus, error) {
+	defer p.release()
+	status, err := p.Process.Wait(stdout, stderr)
+	switch cause := context.Cause(p.ctx); {
+	case errors.Is(cause, errTimedOut):
+		status.TimedOut = status.Signal == "SIGKILL"
+	case cause != nil:
+		err = p.ctx.Err()
+	}
+	return status, err
+}
+
+// Run runs a command to its end and returns its output.
+func (s *Sandbox) Run(ctx context.Context, caller Caller, params protocol.RunParams) (protocol.RunResult, error) {
+	if len(params.Command.Command) == 0 {
+		return protocol.RunResult{}, protocol.Errorf(protocol.KindInvalidParams, "the command is empty")
+	}
+	p, err := s.Exec(ctx, caller, params.Command, ExecOptions{Detach: params.Detach})
+	if err != nil {
+		return protocol.RunResult{}, err
+	}
+	// This ends with Wait, and a command need not read its input.
+	go func() {
+		_, _ = io.WriteString(p.Stdin(), params.Stdin)
+		_ = p.Stdin().Close()
+	}()
+	var stdout, stderr cappedText
+	status, err := p.Wait(&stdout, &stderr)
+	return protocol.RunResult{
+		ExitStatus: status, Stdout: stdout.text.String(), Stderr: stderr.text.String(), Truncated: stdout.cut || stderr.cut,
+	}, err
+}
+
+// cappedText keeps the first maxRunOutput bytes.
+type cappedText struct {
+	text bytes.Buffer
+	cut  bool
+}
+
+func (c *cappedText) Write(p []byte) (int, error) {
+	keep := min(len(p), maxRunOutput-c.text.Len())
+	c.text.Write(p[:keep])
+	c.cut = c.cut || keep < len(p)
+	return len(p), nil
+}

@@ -1,0 +1,89 @@
+package session
+
+import (
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/archive"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Path makes a path inside the sandbox absolute: "~" is the home, and what is
+// relative starts at the workspace. A final "/" or "/." is kept.
+func (s *Sandbox) Path(name string) string {
+	switch {
+	case path.IsAbs(name):
+		return name
+	case name == "~" || strings.HasPrefix(name, "~/"):
+		return guest.Home + name[1:]
+	case name == "":
+		return s.snapshot().Workspace
+	default:
+		return s.snapshot().Workspace + "/" + name
+	}
+}
+
+// Copy copies a file or a tree between the host and the sandbox.
+func (s *Sandbox) Copy(ctx context.Context, caller Caller, params protocol.CopyParams) (protocol.CopyResult, error) {
+	in := params.Direction == protocol.CopyIn
+	if !in && params.Direction != protocol.CopyOut {
+		return protocol.CopyResult{}, errChoice("direction", params.Direction, []protocol.CopyDirection{protocol.CopyIn, protocol.CopyOut})
+	}
+	inside, outside := s.Path(params.Path), params.HostPath
+	if !filepath.IsAbs(outside) {
+		outside = caller.dir + "/" + outside
+	}
+	place, err := s.registry.reachHostPath(outside, in)
+	if err != nil {
+		return protocol.CopyResult{}, err
+	}
+	defer place.Root.Close()
+	client, err := s.Guest(ctx)
+	if err != nil {
+		return protocol.CopyResult{}, err
+	}
+	if in {
+		return client.CopyIn(ctx, place, inside, copyName(outside))
+	}
+	return client.CopyOut(ctx, inside, place, copyName(inside))
+}
+
+// copyName is the name that a source takes in a destination directory.
+func copyName(source string) string {
+	if name := path.Base(source); name != ".." && name != "/" {
+		return name
+	}
+	return "."
+}
+
+// reachHostPath confines a path that enters a directory which a sandbox can
+// write to that directory, so that a link planted there leads nowhere else.
+func (r *Registry) reachHostPath(name string, source bool) (archive.Place, error) {
+	writable := r.writableBySandboxes()
+	parts := strings.Split(name, "/")
+	for i := range parts {
+		dir, rest := whereItLeads("/"+path.Join(parts[:i+1]...)), path.Join(parts[i+1:]...)
+		if rest == "" || !filepath.IsLocal(rest) {
+			continue
+		}
+		for _, top := range writable {
+			if backends.Within(dir, top) {
+				root, err := os.OpenRoot(top)
+				rest = path.Join(".", strings.TrimPrefix(dir, top), rest)
+				if strings.HasSuffix(name, "/") {
+					rest += "/"
+				}
+				return archive.Place{Root: root, Path: rest}, err
+			}
+		}
+	}
+	if source {
+		return archive.Source(name)
+	}
+	return archive.Destination(name)
+}

@@ -1,0 +1,187 @@
+// Package store keeps sandbox records on disk: a directory for each, written so
+// that a crash at any moment leaves the old contents or the new. It knows
+// nothing of what the records mean.
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Format is the version of the files here. One of a later format is left untouched.
+const Format = 1
+
+// Phase is what berth has set out to do with a sandbox. Whether it runs is not
+// recorded: the backend is asked.
+type Phase string
+
+// The phases. The next host undoes Creating, and finishes Removing and Purging.
+const (
+	Creating Phase = "creating"
+	Live     Phase = "live"
+	Removing Phase = "removing"
+	Removed  Phase = "removed"
+	Purging  Phase = "purging"
+)
+
+// Record is all that is known of a sandbox, apart from its Secrets.
+type Record struct {
+	Format  int    `json:"format"`
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	Project string `json:"project"`
+	// ProjectLabel stands for the project in SSH host names.
+	ProjectLabel string `json:"projectLabel"`
+	Phase        Phase  `json:"phase"`
+
+	Backend   string            `json:"backend"`
+	Checkout  protocol.Checkout `json:"checkout"`
+	Workspace string            `json:"workspace"`
+	HostPath  string            `json:"hostPath,omitempty"`
+	// Flags are the options given at creation, without Env. Recreate lays them over the config again.
+	Flags protocol.Options `json:"flags"`
+	Instance
+	// Leftovers are instances, half-made or replaced, that are still to be discarded.
+	Leftovers []backends.Spec `json:"leftovers,omitempty"`
+
+	CreatedAt  time.Time `json:"createdAt"`
+	LastUsedAt time.Time `json:"lastUsedAt"`
+	RemovedAt  time.Time `json:"removedAt,omitzero"`
+}
+
+// Instance is the part of a record that recreate replaces.
+type Instance struct {
+	Image   string           `json:"image,omitempty"`
+	Network protocol.Network `json:"network"`
+	Spec    backends.Spec    `json:"spec"`
+	// Guarded is what the mounts are checked against at every start.
+	Guarded []Guarded `json:"guarded"`
+}
+
+// Guarded is a host path that no mount may contain.
+type Guarded struct {
+	Path string `json:"path"`
+	// What names it for the user.
+	What string `json:"what"`
+	// Open means that what lies inside it may be mounted.
+	Open bool `json:"open,omitempty"`
+}
+
+// Secrets are the values that stay out of the record.
+type Secrets struct {
+	Format int `json:"format"`
+	// FlagEnv is the env option as given at creation, and Env what commands get.
+	FlagEnv protocol.Env `json:"flagEnv,omitempty"`
+	Env     protocol.Env `json:"env,omitempty"`
+}
+
+const (
+	recordFile  = "record.json"
+	secretsFile = "secrets.json"
+)
+
+// Store is a directory of records.
+type Store string
+
+// Dir is a sandbox's own directory, which Delete removes.
+func (s Store) Dir(id string) string { return filepath.Join(string(s), id) }
+
+// Load returns every record that can be read, and an error for each that cannot.
+func (s Store) Load() (records []Record, unreadable []error) {
+	entries, err := os.ReadDir(string(s))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, []error{err}
+	}
+	for _, entry := range entries {
+		var record Record
+		err := s.read(entry.Name(), recordFile, &record)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			// A crash left the directory before its first record or after its last.
+			// It is removed only if it is empty.
+			_ = os.Remove(s.Dir(entry.Name()))
+		case err != nil:
+			unreadable = append(unreadable, err)
+		case record.ID != entry.Name() || record.Spec.ID != record.ID:
+			unreadable = append(unreadable, fmt.Errorf("%s describes another sandbox", s.Dir(entry.Name())))
+		default:
+			records = append(records, record)
+		}
+	}
+	return records, unreadable
+}
+
+// Save writes a record.
+func (s Store) Save(record Record) error {
+	record.Format = Format
+	return s.write(record.ID, recordFile, record)
+}
+
+// SaveSecrets writes a sandbox's secrets. Its record must have been saved.
+func (s Store) SaveSecrets(id string, secrets Secrets) error {
+	secrets.Format = Format
+	return s.write(id, secretsFile, secrets)
+}
+
+// Secrets reads a sandbox's secrets.
+func (s Store) Secrets(id string) (Secrets, error) {
+	var secrets Secrets
+	err := s.read(id, secretsFile, &secrets)
+	return secrets, err
+}
+
+// Delete removes a sandbox's directory. The record goes last, so that a crash leaves nothing unaccounted for.
+func (s Store) Delete(id string) error {
+	entries, err := os.ReadDir(s.Dir(id))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, entry := range entries {
+		if entry.Name() != recordFile {
+			if err := backends.RemoveTree(filepath.Join(s.Dir(id), entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	return os.RemoveAll(s.Dir(id))
+}
+
+func (s Store) read(id, name string, v any) error {
+	path := filepath.Join(s.Dir(id), name)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	var header struct{ Format int }
+	if json.Unmarshal(text, &header) == nil && header.Format > Format {
+		return fmt.Errorf("%s was written by a newer berth", path)
+	}
+	if err := json.Unmarshal(text, v); err != nil {
+		return fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return nil
+}
+
+func (s Store) write(id, name string, v any) error {
+	text, err := json.MarshalIndent(v, "", "  ")
+	if err == nil {
+		err = os.MkdirAll(s.Dir(id), 0o700)
+	}
+	if err == nil {
+		err = atomicwriter.WriteFile(filepath.Join(s.Dir(id), name), append(text, '\n'), 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("save the sandbox's record: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+package session
+
+import (
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/store"
+)
+
+const engineSocket = "a container engine's socket"
+
+var (
+	// credentials are relative to the home.
+	credentials = []string{
+		".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".netrc", ".npmrc", ".pypirc",
+		".git-credentials", ".config/git/credentials", ".config/gh", ".config/gcloud", ".cargo/credentials",
+		".cargo/credentials.toml", ".local/share/keyrings", "Library/Keychains", ".claude/.credentials.json",
+		".codex/auth.json", ".gemini/oauth_creds.json", ".local/share/opencode/auth.json", ".pi/agent/auth.json",
+	}
+	engineSockets = []string{"/var/run/docker.sock", "/run/containerd", "/run/podman"}
+)
+
+// guarded lists what no mount may reveal, the most telling reason first.
+func (r *Registry) guarded(caller Caller) []store.Guarded {
+	list := []store.Guarded{{Path: "/", What: "the whole file system", Open: true}}
+	add := func(path, what string, open bool) {
+		if filepath.IsAbs(path) {
+			list = append(list, store.Guarded{Path: path, What: what, Open: open})
+		}
+	}
+	home := caller.env.Get("HOME")
+	add(home, "your home directory", true)
+	add(r.config.StateDir, "berth's own state", false)
+	add(caller.configFile, "berth's config", false)
+	for _, name := range credentials {
+		add(filepath.Join(home, name), "credentials", false)
+	}
+	add(caller.env.Get("DOCKER_CONFIG"), "credentials", false)
+	add(caller.env.Get("SSH_AUTH_SOCK"), "your SSH agent's socket", false)
+	add(caller.env.Get("XDG_RUNTIME_DIR"), "your session's sockets", true)
+	add(strings.TrimPrefix(caller.env.Get("DOCKER_HOST"), "unix://"), engineSocket, false)
+	for _, socket := range engineSockets {
+		add(socket, engineSocket, false)
+	}
+	return list
+}
+
+// secretPaths are the guarded paths of which nothing at all may show, without links.
+func secretPaths(guarded []store.Guarded) []string {
+	var paths []string
+	for _, g := range guarded {
+		if !g.Open {
+			paths = append(paths, whereItLeads(g.Path))
+		}
+	}
+	return paths
+}
+
+// whereItLeads resolves as much of an absolute path as exists.
+func whereItLeads(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil || path == filepath.Dir(path) {
+		return filepath.Join("/", resolved)
+	}
+	return filepath.Join(whereItLeads(filepath.Dir(path)), filepath.Base(path))
+}
+
+// checkMounts runs before every start, since the host may have changed since the last.
+func checkMounts(instance store.Instance) error {
+	for _, mount := range instance.Spec.Mounts {
+		resolved, err := filepath.EvalSymlinks(mount.Source)
+		if err != nil {
+			return protocol.Errorf(protocol.KindNotFound, "cannot mount %s: %v", mount.Source, err).WithHint("put it back, or remove the sandbox")
+		}
+		if resolved != mount.Source {
+			return protocol.Errorf(protocol.KindRefused, "refusing to mount %s: it has become a link to %s", mount.Source, resolved).
+				WithHint("put the directory back, or remove the sandbox")
+		}
+	}
+	for _, g := range instance.Guarded {
+		guarded := whereItLeads(g.Path)
+		for _, mount := range instance.Spec.Mounts {
+			reason := ""
+			switch {
+			case mount.Source == guarded:
+				reason = "it is " + g.What
+			case backends.Within(guarded, mount.Source):
+				reason = "it contains " + g.What + " (" + g.Path + ")"
+			case backends.Within(mount.Source, guarded) && !g.Open:
+				reason = "it is part of " + g.What + " (" + g.Path + ")"
+			default:
+				continue
+			}
+			return protocol.Errorf(protocol.KindRefused, "refusing to mount %s: %s", mount.Source, reason).
+				WithHint("work in a directory that holds only the project, or use --checkout mountless")
+		}
+	}
+	return nil
+}
+
+// sampleSize is how many of a directory's entries checkSeen looks for.
+const sampleSize = 4
+
+// checkSeen makes sure that each mount shows the host's files. An engine in a
+// virtual machine mounts its own directory of that name without complaint.
+func checkSeen(ctx context.Context, client *guest.Client, mounts []backends.Mount) error {
+	for _, mount := range mounts {
+		seen, err := isSeen(ctx, client, mount)
+		if err != nil {
+			return err
+		}
+		if !seen {
+			return backends.ErrUnseen(mount.Source)
+		}
+	}
+	return nil
+}
+
+func isSeen(ctx context.Context, client *guest.Client, mount backends.Mount) (bool, error) {
+	source, err := os.Open(mount.Source)
+	if err != nil {
+		return false, err
+	}
+	defer source.Close()
+	before, err := source.Stat()
+	if err != nil {
+		return false, err
+	}
+	names, _ := source.Readdirnames(sampleSize) // none for a file or an empty directory
+	for _, name := range names {
+		_, err := client.Stat(ctx, path.Join(mount.Target, name))
+		if _, hostErr := os.Lstat(filepath.Join(mount.Source, name)); protocol.IsKind(err, protocol.KindNotFound) && hostErr == nil {
+			return false, nil
+		}
+	}
+	if len(names) > 0 {
+		return true, ctx.Err()
+	}
+	inside, err := client.Stat(ctx, mount.Target)
+	if err != nil {
+		return false, err
+	}
+	after, err := source.Stat()
+	return err == nil && (inside.ModTime.Unix() == before.ModTime().Unix() || !after.ModTime().Equal(before.ModTime())), err
+}

@@ -1,0 +1,134 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/store"
+)
+
+var networks = []protocol.Network{protocol.NetworkProxy, protocol.NetworkNone, protocol.NetworkDirect}
+
+// The least limits under which the guest itself has room to run a command.
+const (
+	minPids   = 40
+	minMemory = 32 << 20
+	minCPUs   = 0.01
+)
+
+func errChoice[T ~string](what string, got T, choices []T) error {
+	names := make([]string, len(choices))
+	for i, choice := range choices {
+		names[i] = string(choice)
+	}
+	return protocol.Errorf(protocol.KindInvalidParams, "there is no %s %q", what, got).WithHint("choose one of: %s", strings.Join(names, ", "))
+}
+
+// options lays flags over the caller's config and the defaults, and checks that the backend can honour them all.
+func (r *Registry) options(caller Caller, flags protocol.Options) (protocol.Options, backends.Backend, error) {
+	file, err := config.Load(caller.configFile)
+	if err != nil {
+		return flags, nil, err
+	}
+	o := file.Under(flags)
+	o.Backend = cmp.Or(o.Backend, r.backendNames()[0])
+	o.Checkout = cmp.Or(o.Checkout, protocol.CheckoutWorktree)
+	o.Network = cmp.Or(o.Network, protocol.NetworkProxy)
+	backend, err := r.backend(o.Backend)
+	if err != nil {
+		return o, nil, err
+	}
+	// An image in the config is for whichever backend has use for one.
+	if !backend.Properties().Images && flags.Image == "" {
+		o.Image = ""
+	}
+	return o, backend, checkOptions(o, backend.Properties())
+}
+
+func checkOptions(o protocol.Options, can backends.Properties) error {
+	tooSmall := func(what, least string) error {
+		return protocol.Errorf(protocol.KindInvalidParams, "the %s limit must be at least %s", what, least)
+	}
+	switch {
+	case !slices.Contains(networks, o.Network):
+		return errChoice("network", o.Network, networks)
+	case o.CPUs != 0 && !(o.CPUs >= minCPUs):
+		return tooSmall("cpu", "0.01")
+	case o.Memory != 0 && o.Memory < minMemory:
+		return tooSmall("memory", "32m")
+	case o.Pids != 0 && o.Pids < minPids:
+		return tooSmall("pid", "40, since it counts berth's own threads too")
+	case o.Image != "" && !can.Images:
+		return errLacks(can, "images")
+	case o.Limits != (protocol.Limits{}) && !can.Limits:
+		return errLacks(can, "cpu, memory or pid limits")
+	case o.Network == protocol.NetworkDirect && !can.DirectNetwork:
+		return errLacks(can, "direct network")
+	}
+	return nil
+}
+
+func errLacks(can backends.Properties, what string) error {
+	return protocol.Errorf(protocol.KindUnsupported, "the %s backend has no %s", can.Name, what).
+		WithHint("do without, or create the sandbox with --backend docker")
+}
+
+// plan resolves options into the sandbox's next instance. It makes nothing that belongs to the sandbox.
+func (s *Sandbox) plan(ctx context.Context, caller Caller, o protocol.Options) (store.Instance, error) {
+	r, record := s.registry, s.snapshot()
+	next := store.Instance{Image: o.Image, Network: o.Network, Guarded: r.guarded(caller), Spec: record.Spec}
+	next.Spec.DirectNetwork, next.Spec.Limits = o.Network == protocol.NetworkDirect, o.Limits
+	resolved, err := s.backend.Resolve(ctx, r.onHost(caller), backends.Request{
+		Image: o.Image, Previous: record.Spec.Placement, Secret: secretPaths(next.Guarded), Project: record.Project,
+	})
+	if err != nil {
+		return next, err
+	}
+	for _, socket := range resolved.Sockets {
+		next.Guarded = append(next.Guarded, store.Guarded{Path: socket, What: engineSocket})
+	}
+	next.Spec.Placement = resolved.Placement
+	next.Spec.Guest, err = r.config.Guests.Install(resolved.Arch)
+	return numbered(next, record), err
+}
+
+// numbered gives next a number that no instance of the sandbox has, and the sandbox's current name.
+func numbered(next store.Instance, record store.Record) store.Instance {
+	next.Spec.Instance = record.Spec.Instance + 1
+	for _, leftover := range record.Leftovers {
+		next.Spec.Instance = max(next.Spec.Instance, leftover.Instance+1)
+	}
+	next.Spec.Hostname = hostLabel(record.Name, maxName)
+	next.Spec.Labels = map[string]string{"name": record.Name, "project": record.Project}
+	return next
+}
+
+var checkouts = []protocol.Checkout{protocol.CheckoutShared, protocol.CheckoutMountless}
+
+// mountlessWorkspace is where the code lives when nothing of the host is attached.
+const mountlessWorkspace = "/workspace"
+
+// layOut sets where the record's checkout puts the code.
+func layOut(record *store.Record, caller Caller) error {
+	record.Spec.Volumes = []backends.Volume{{Name: "home", Target: guest.Home}}
+	switch record.Checkout {
+	case protocol.CheckoutShared:
+		record.Workspace, record.HostPath = caller.location.Tree, caller.location.Tree
+		record.Spec.Mounts = []backends.Mount{{Source: record.HostPath, Target: record.Workspace}}
+	case protocol.CheckoutMountless:
+		record.Workspace = mountlessWorkspace
+		record.Spec.Volumes = append(record.Spec.Volumes, backends.Volume{Name: "workspace", Target: record.Workspace})
+	case protocol.CheckoutWorktree, protocol.CheckoutClone:
+		return protocol.Errorf(protocol.KindUnsupported, "this berth has no %s checkout", record.Checkout).
+			WithHint("use --checkout shared or --checkout mountless")
+	default:
+		return errChoice("checkout", record.Checkout, checkouts)
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// Recreate attaches a new instance to the sandbox's volumes. It is made from the
+// flags of the create and from the caller's present config, environment and
+// tools. If it cannot be had, the old instance stays.
+func (s *Sandbox) Recreate(ctx context.Context, caller Caller) error {
+	if err := s.takeLive(ctx); err != nil {
+		return err
+	}
+	defer s.release()
+	next, secrets, err := s.replan(ctx, caller)
+	if err != nil {
+		return err
+	}
+	if err := s.replace(ctx, caller, next, secrets); err != nil {
+		return err
+	}
+	s.announce(true)
+	return nil
+}
+
+func (s *Sandbox) replan(ctx context.Context, caller Caller) (store.Instance, store.Secrets, error) {
+	record := s.snapshot()
+	secrets, err := s.registry.store.Secrets(record.ID)
+	if err != nil {
+		return store.Instance{}, secrets, err
+	}
+	flags := record.Flags
+	flags.Backend, flags.Checkout, flags.Env = record.Backend, record.Checkout, secrets.FlagEnv
+	options, _, err := s.registry.options(caller, flags)
+	if err == nil {
+		secrets.Env, err = caller.resolveEnv(options.Env, secrets.Env)
+	}
+	if err != nil {
+		return store.Instance{}, secrets, err
+	}
+	next, err := s.plan(ctx, caller, options)
+	return next, secrets, err
+}
+
+// replace makes next the sandbox's instance and leaves it live and running.
+// Until the one write that swaps them, next is recorded as a leftover, and
+// afterwards the old one is, so a crash at any point leaves exactly one.
+func (s *Sandbox) replace(ctx context.Context, caller Caller, next store.Instance, secrets store.Secrets) error {
+	old, wasRunning := s.snapshot(), s.connected() != nil
+	if err := s.amend(func(r *store.Record) { r.Leftovers = append(slices.Clone(r.Leftovers), next.Spec) }); err != nil {
+		return err
+	}
+	step, cancel := uncancelled(ctx)
+	defer cancel()
+	err := s.createInstance(ctx, caller, next)
+	if err == nil {
+		// Two instances must not write the same volumes.
+		if err = s.halt(step, old.Spec); err == nil {
+			if err = s.swapIn(ctx, next, secrets); err != nil {
+				s.disconnect()
+			}
+		}
+	}
+	if leftErr := s.discardLeftovers(step); leftErr != nil {
+		s.registry.onHost(caller).Warn(fmt.Sprintf("an unused instance is left until the next host starts: %v", leftErr))
+	}
+	if err != nil && wasRunning && s.connected() == nil {
+		s.setProblem(s.resume(step))
+	}
+	return err
+}
+
+func (s *Sandbox) swapIn(ctx context.Context, next store.Instance, secrets store.Secrets) error {
+	if err := s.boot(ctx, next, secrets.Env); err != nil {
+		return err
+	}
+	if err := s.registry.store.SaveSecrets(s.ID(), secrets); err != nil {
+		return err
+	}
+	return s.amend(func(r *store.Record) {
+		others := slices.DeleteFunc(slices.Clone(r.Leftovers), func(spec backends.Spec) bool { return spec.Instance == next.Spec.Instance })
+		r.Instance, r.Leftovers, r.Phase = next, append(others, r.Spec), store.Live
+	})
+}
+
+func (s *Sandbox) discardLeftovers(ctx context.Context) error {
+	leftovers := s.snapshot().Leftovers
+	if len(leftovers) == 0 {
+		return nil
+	}
+	for _, spec := range leftovers {
+		if err := s.backend.Discard(ctx, spec); err != nil {
+			return err
+		}
+	}
+	return s.amend(func(r *store.Record) { r.Leftovers = nil })
+}
+
+// revive gives a removed sandbox an instance like its last, or a new one if that one's image has gone.
+func (s *Sandbox) revive(ctx context.Context, caller Caller) error {
+	record := s.snapshot()
+	secrets, err := s.registry.store.Secrets(record.ID)
+	if err != nil {
+		return err
+	}
+	err = s.replace(ctx, caller, numbered(record.Instance, record), secrets)
+	if !protocol.IsKind(err, protocol.KindImageMissing) {
+		return err
+	}
+	next, secrets, err := s.replan(ctx, caller)
+	if err != nil {
+		return err
+	}
+	return s.replace(ctx, caller, next, secrets)
+}

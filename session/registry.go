@@ -1,0 +1,155 @@
+// Package session owns the sandboxes' state and their life from create to purge.
+// It works through the backend contract and the guest client, and knows no
+// concrete backend and nothing of JSON-RPC or SSH.
+package session
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/egress"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// Config is what a Registry is made from.
+type Config struct {
+	// StateDir has no links in it. The opener holds its lock.
+	StateDir string
+	// Backends are those on offer; the first is the default.
+	Backends []backends.Backend
+	Guests   *guest.Binaries
+	Log      *slog.Logger
+}
+
+// Registry is the set of one state directory's sandboxes.
+type Registry struct {
+	config  Config
+	store   store.Store
+	network egress.Network
+	// unreadable holds an error for each record that could not be loaded.
+	unreadable []error
+	observers  observers
+	feeds      feeds
+
+	// ctx ends at Close, and with it the goroutines that workers counts.
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	// mu guards sandboxes and makes taking a name atomic. It comes before a
+	// Sandbox's own, and is never held over input or output.
+	mu        sync.Mutex
+	sandboxes []*Sandbox // oldest first
+}
+
+// Open loads the records. In the background it adopts the sandboxes that are
+// still running, and finishes or undoes whatever the last host left half done.
+func Open(config Config) *Registry {
+	r := &Registry{config: config, store: store.Store(filepath.Join(config.StateDir, "sandboxes")), network: egress.System()}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	records, unreadable := r.store.Load()
+	slices.SortFunc(records, func(a, b store.Record) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	for _, record := range records {
+		backend, err := r.backend(record.Backend)
+		if err != nil {
+			unreadable = append(unreadable, err)
+			continue
+		}
+		// A restore that was cut short had taken the name back already.
+		if record.Phase == store.Removed && holdsName(record) {
+			record.RemovedAt = now()
+		}
+		r.sandboxes = append(r.sandboxes, newSandbox(r, backend, record))
+	}
+	r.unreadable = unreadable
+	for _, err := range unreadable {
+		config.Log.Error("skipping a record", "error", err)
+	}
+	for _, s := range r.all() {
+		r.workers.Go(func() { s.adopt(r.ctx) })
+	}
+	return r
+}
+
+// Close lets go of the sandboxes and leaves them running. No call may be under way.
+func (r *Registry) Close() error {
+	r.cancel()
+	r.workers.Wait()
+	var errs []error
+	for _, backend := range r.config.Backends {
+		errs = append(errs, backend.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// Capabilities lists the choices that Create accepts.
+func (r *Registry) Capabilities() protocol.Capabilities {
+	return protocol.Capabilities{Backends: r.backendNames(), Checkouts: slices.Clone(checkouts)}
+}
+
+func (r *Registry) backendNames() []string {
+	var names []string
+	for _, backend := range r.config.Backends {
+		names = append(names, backend.Properties().Name)
+	}
+	return names
+}
+
+func (r *Registry) backend(name string) (backends.Backend, error) {
+	i := slices.Index(r.backendNames(), name)
+	if i < 0 {
+		return nil, errChoice("backend", name, r.backendNames())
+	}
+	return r.config.Backends[i], nil
+}
+
+func (r *Registry) all() []*Sandbox {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.sandboxes)
+}
+
+func (r *Registry) forget(s *Sandbox) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sandboxes = slices.DeleteFunc(r.sandboxes, func(other *Sandbox) bool { return other == s })
+}
+
+// adoptionPatience bounds how long a listing waits to learn the true state of a
+// sandbox whose engine is slow to answer a new host.
+const adoptionPatience = 3 * time.Second
+
+// List describes sandboxes without waiting for any operation on them.
+func (r *Registry) List(ctx context.Context, caller Caller, params protocol.ListParams) []protocol.Sandbox {
+	ctx, cancel := context.WithTimeout(ctx, adoptionPatience)
+	defer cancel()
+	listed := []protocol.Sandbox{}
+	for _, s := range r.all() {
+		if !params.All && s.snapshot().Project != caller.Project() {
+			continue
+		}
+		if info := s.Describe(ctx); (info.State == protocol.StateRemoved) == params.Removed && !s.isPurged() {
+			listed = append(listed, info)
+		}
+	}
+	return listed
+}
+
+// Running counts the sandboxes that need a host: those that run, or may.
+func (r *Registry) Running() int {
+	count := 0
+	for _, s := range r.all() {
+		if s.needsHost() {
+			count++
+		}
+	}
+	return count
+}

@@ -1,0 +1,165 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/egress"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// Guest returns the connection to the sandbox's guest, starting the sandbox if
+// it is stopped. The connection is shared: the caller must not close it.
+func (s *Sandbox) Guest(ctx context.Context) (*guest.Client, error) {
+	defer s.touch()
+	if client := s.connected(); client != nil && s.snapshot().Phase == store.Live {
+		return client, nil
+	}
+	if err := s.takeLive(ctx); err != nil {
+		return nil, err
+	}
+	defer s.release()
+	if s.connected() == nil {
+		if err := s.resume(ctx); err != nil {
+			if ctx.Err() == nil {
+				s.setProblem(err)
+			}
+			return nil, fmt.Errorf("start %s: %w", s.snapshot().Name, err)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.link, nil
+}
+
+// Stop ends the sandbox's processes and keeps its files.
+func (s *Sandbox) Stop(ctx context.Context) error {
+	if err := s.takeLive(ctx); err != nil {
+		return err
+	}
+	defer s.release()
+	ctx, cancel := uncancelled(ctx)
+	defer cancel()
+	if err := s.halt(ctx, s.snapshot().Spec); err != nil {
+		return err
+	}
+	s.setProblem(nil)
+	return s.amend(func(*store.Record) {})
+}
+
+func (s *Sandbox) connected() *guest.Client {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.link == nil {
+		return nil
+	}
+	select {
+	case <-s.link.Done():
+		return nil
+	default:
+		return s.link
+	}
+}
+
+// The methods below are for the holder of the turn.
+
+// resume starts the recorded instance.
+func (s *Sandbox) resume(ctx context.Context) error {
+	secrets, err := s.registry.store.Secrets(s.ID())
+	if err != nil {
+		return err
+	}
+	instance := s.snapshot().Instance
+	if err := checkMounts(instance); err != nil {
+		return err
+	}
+	return s.boot(ctx, instance, secrets.Env)
+}
+
+// boot starts an instance and connects to it. On failure an instance that it started is stopped again.
+func (s *Sandbox) boot(ctx context.Context, instance store.Instance, env protocol.Env) error {
+	step, cancel := uncancelled(ctx)
+	defer cancel()
+	status, err := s.backend.Status(step, instance.Spec)
+	if err != nil || ctx.Err() != nil {
+		return errors.Join(err, ctx.Err())
+	}
+	if status == backends.Running {
+		return s.connect(ctx, instance, env, nil)
+	}
+	if err := s.backend.Start(step, instance.Spec); err != nil {
+		return err
+	}
+	if err := s.connect(ctx, instance, env, instance.Spec.Mounts); err != nil {
+		s.logFailure("stop an instance that failed to start", s.backend.Stop(step, instance.Spec))
+		return err
+	}
+	return nil
+}
+
+// connectTimeout bounds the wait for an engine or a guest that does not answer.
+const connectTimeout = 30 * time.Second
+
+// connect makes the sandbox's link, after checking that the guest sees fresh.
+func (s *Sandbox) connect(ctx context.Context, instance store.Instance, env protocol.Env, fresh []backends.Mount) error {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	client, err := s.backend.Connect(ctx, instance.Spec, commandEnv(instance, env))
+	if err != nil {
+		return err
+	}
+	life, end := context.WithCancel(s.registry.ctx)
+	if err = checkSeen(ctx, client, fresh); err == nil && instance.Network == protocol.NetworkProxy {
+		err = client.Listen(ctx, egress.Address, egress.Start(life, s.registry.network).Serve)
+	}
+	if err != nil {
+		end()
+		_ = client.Close()
+		return err
+	}
+	s.mu.Lock()
+	s.link, s.problem = client, nil
+	s.mu.Unlock()
+	s.registry.workers.Go(func() {
+		select {
+		case <-client.Done():
+		case <-life.Done():
+		}
+		end()
+		_ = client.Close()
+		s.linkLost(client)
+	})
+	return nil
+}
+
+// commandEnv is what every command of an instance gets, given the env option's values.
+func commandEnv(instance store.Instance, env protocol.Env) protocol.Env {
+	if instance.Network == protocol.NetworkProxy {
+		return egress.Env().With(env...)
+	}
+	return env
+}
+
+// halt stops an instance before it lets go of the link, so that attached commands end as the others do.
+func (s *Sandbox) halt(ctx context.Context, spec backends.Spec) error {
+	if err := s.backend.Stop(ctx, spec); err != nil {
+		return err
+	}
+	s.disconnect()
+	return nil
+}
+
+func (s *Sandbox) disconnect() {
+	s.mu.Lock()
+	client := s.link
+	s.link = nil
+	s.mu.Unlock()
+	if client != nil {
+		_ = client.Close()
+	}
+}

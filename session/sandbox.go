@@ -1,0 +1,222 @@
+package session
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// Sandbox is one sandbox. It is safe for concurrent use.
+type Sandbox struct {
+	registry *Registry
+	backend  backends.Backend
+	// turn is full while an operation changes the sandbox. Only its holder writes
+	// the fields below, apart from the time of last use.
+	turn chan struct{}
+	// settled is closed once the state is known to be true.
+	settled chan struct{}
+
+	mu      sync.Mutex // never held over input or output
+	record  store.Record
+	link    *guest.Client // set while the sandbox is running
+	problem error         // why it is broken
+	purged  bool
+	// usedAt runs ahead of the record, which is saved only now and then.
+	usedAt    time.Time
+	announced protocol.State
+}
+
+// newSandbox returns a sandbox whose turn is taken and that is not yet settled.
+func newSandbox(r *Registry, backend backends.Backend, record store.Record) *Sandbox {
+	s := &Sandbox{
+		registry: r, backend: backend, turn: make(chan struct{}, 1), settled: make(chan struct{}),
+		record: record, usedAt: record.LastUsedAt,
+	}
+	s.turn <- struct{}{}
+	return s
+}
+
+// ID is the sandbox's id.
+func (s *Sandbox) ID() string { return s.snapshot().ID }
+
+func (s *Sandbox) snapshot() store.Record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.record
+}
+
+func (s *Sandbox) isPurged() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.purged
+}
+
+func (s *Sandbox) isSettled() bool {
+	select {
+	case <-s.settled:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *Sandbox) needsHost() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.link != nil || len(s.turn) > 0
+}
+
+// Describe waits only for a new host to learn the sandbox's state, and not for long.
+func (s *Sandbox) Describe(ctx context.Context) protocol.Sandbox {
+	select {
+	case <-s.settled:
+	case <-ctx.Done():
+	case <-time.After(adoptionPatience):
+	}
+	return s.describe()
+}
+
+func (s *Sandbox) describe() protocol.Sandbox {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.record
+	info := protocol.Sandbox{
+		ID: r.ID, Name: r.Name, Project: r.Project, Backend: r.Backend, Checkout: r.Checkout,
+		Workspace: r.Workspace, HostPath: r.HostPath, SSHHost: sshHost(r),
+		Image: r.Image, Network: r.Network, Limits: r.Spec.Limits,
+		CreatedAt: r.CreatedAt, LastUsedAt: s.usedAt, RemovedAt: r.RemovedAt,
+	}
+	switch {
+	case s.purged || r.Phase == store.Removed:
+		info.State = protocol.StateRemoved
+	case s.problem != nil:
+		info.State, info.Problem = protocol.StateBroken, s.problem.Error()
+	case !s.isSettled():
+		info.State, info.Problem = protocol.StateBroken, "the backend has not answered yet"
+	case r.Phase == store.Creating:
+		info.State = protocol.StateCreating
+	case s.link != nil:
+		info.State = protocol.StateRunning
+	default:
+		info.State = protocol.StateStopped
+	}
+	return info
+}
+
+// take waits for the turn. The holder calls release.
+func (s *Sandbox) take(ctx context.Context) error {
+	select {
+	case s.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// takeLive is take for an operation on a sandbox that must not have been removed meanwhile.
+func (s *Sandbox) takeLive(ctx context.Context) error {
+	if err := s.take(ctx); err != nil {
+		return err
+	}
+	record := s.snapshot()
+	if record.Phase == store.Live {
+		return nil
+	}
+	defer s.release()
+	switch {
+	case s.isPurged():
+		return protocol.Errorf(protocol.KindNotFound, "the sandbox %q no longer exists", record.Name)
+	case record.Phase == store.Removed:
+		return errRemoved(record.Name)
+	default:
+		return protocol.Errorf(protocol.KindBroken, "the sandbox %q was left half made or half removed", record.Name).
+			WithHint("`berth rm %s` finishes with it", record.Name)
+	}
+}
+
+// release gives up the turn, and tells observers if the state has changed.
+func (s *Sandbox) release() {
+	s.announce(false)
+	<-s.turn
+}
+
+func (s *Sandbox) announce(always bool) {
+	info := s.describe()
+	s.mu.Lock()
+	changed := s.announced != info.State
+	s.announced = info.State
+	s.mu.Unlock()
+	if changed || always {
+		s.registry.observers.publish(info)
+	}
+}
+
+// amend changes the record: on disk first, and in memory only if that worked.
+func (s *Sandbox) amend(change func(*store.Record)) error {
+	s.mu.Lock()
+	record := s.record
+	record.LastUsedAt = s.usedAt
+	s.mu.Unlock()
+	change(&record)
+	if err := s.registry.store.Save(record); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.record = record
+	return nil
+}
+
+func (s *Sandbox) setPhase(phase store.Phase) error {
+	return s.amend(func(r *store.Record) { r.Phase = phase })
+}
+
+func (s *Sandbox) setProblem(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.problem = err
+}
+
+// useSaveInterval is how far the saved time of last use may lag behind.
+const useSaveInterval = time.Minute
+
+func (s *Sandbox) touch() {
+	s.mu.Lock()
+	s.usedAt = now()
+	stale := s.usedAt.Sub(s.record.LastUsedAt) > useSaveInterval
+	s.mu.Unlock()
+	if !stale {
+		return
+	}
+	select {
+	case s.turn <- struct{}{}:
+		defer s.release()
+		if s.snapshot().Phase == store.Live {
+			s.logFailure("save the time of last use", s.amend(func(*store.Record) {}))
+		}
+	default: // the next use tries again
+	}
+}
+
+// logFailure is for work that no caller waits for.
+func (s *Sandbox) logFailure(what string, err error) {
+	if err != nil {
+		s.registry.config.Log.Error("could not "+what, "sandbox", s.ID(), "error", err)
+	}
+}
+
+func now() time.Time { return time.Now().UTC() }
+
+// stepTimeout bounds a step that must go on after its caller has left.
+const stepTimeout = 2 * time.Minute
+
+// uncancelled is for clearing up, and for backend calls whose outcome must be
+// known: an engine goes on with a request that its client has given up.
+func uncancelled(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
+}
