@@ -180,7 +180,10 @@ func (f *toolFinder) addInstallation(prefix string) {
 func (f *toolFinder) addRustup() {
 	dir := cmp.Or(f.caller.Env.Get("RUSTUP_HOME"), filepath.Join(f.home, ".rustup"))
 	if filepath.IsAbs(dir) && f.show(filepath.Join(dir, "toolchains"), f.admit) != "" {
-		f.show(filepath.Join(dir, "settings.toml"), f.admit)
+		// rustup stops if it can neither find nor make its working directories.
+		for _, part := range []string{"settings.toml", "update-hashes", "downloads", "tmp"} {
+			f.show(filepath.Join(dir, part), f.admit)
+		}
 		f.Env = append(f.Env, "RUSTUP_HOME="+dir)
 	}
 }

@@ -38,7 +38,10 @@ func Unpack(r io.Reader, to Place, name string) (protocol.CopyResult, error) {
 			return u.count, err
 		}
 	}
-	_, err = io.CopyN(io.Discard, r, 1)
+	// Reading on to the end of r hears the sender's own failure, if it had one.
+	if _, err = u.archive.Next(); err == io.EOF {
+		_, err = io.CopyN(io.Discard, r, 1)
+	}
 	switch {
 	case err == nil:
 		return u.count, errors.New("the archive holds more than was asked for")

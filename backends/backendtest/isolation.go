@@ -1,0 +1,116 @@
+package backendtest
+
+import (
+	"crypto/rand"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/backends/backendtest/rig"
+	"github.com/berth/berth/backends/guest"
+)
+
+func noPrivileges(b *Box) {
+	b.Up()
+	for _, status := range []string{"/proc/self/status", "/proc/1/status"} {
+		b.Want("grep '^Cap' "+status+" | cut -f2 | sort -u", "0000000000000000")
+		b.Want("grep -E '^(NoNewPrivs|Seccomp):' "+status+" | cut -f2", "1\n2")
+	}
+	b.Fails("echo other > /proc/sys/kernel/hostname")
+	// Whoever the user is, these two belong to the sandbox alone and stay as they are.
+	b.Fails(`chmod 755 "$1"`, guest.Path)
+	b.Fails(`rm -f "$1"`, guest.Path)
+}
+
+func hostFilesOutOfReach(b *Box) {
+	secret := filepath.Join(b.Home, ".ssh", "id_test")
+	rig.WriteFile(b, secret, "secret")
+	work := b.Mount("/work", false)
+	rig.Must(b, os.Symlink(secret, filepath.Join(work, "link")))
+	b.Up()
+	for _, path := range []string{secret, b.Home, b.State, work, "/work/link", "/proc/self/root" + secret} {
+		b.Fails(`test -e "$1"`, path)
+		if _, err := b.Guest.List(b.Context(), path); err == nil {
+			b.Errorf("the guest lists %s", path)
+		}
+	}
+	b.Want("ls -A ~", "")
+}
+
+func hostStateOutOfReach(b *Box) {
+	mark := "mark" + rand.Text()
+	process := exec.Command("sh", "-c", "read -r line", mark)
+	input, err := process.StdinPipe()
+	rig.Must(b, err)
+	rig.Must(b, process.Start())
+	b.Cleanup(func() {
+		_ = input.Close()
+		_ = process.Wait()
+	})
+	b.Caller.Env = b.Caller.Env.With("SOME_TOKEN=" + mark)
+	b.Resolve()
+	b.Up()
+
+	seen := b.Try("env; cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ").Stdout
+	if strings.Contains(seen, mark) || strings.Contains(string(b.Spec.Placement), mark) {
+		b.Errorf("the host's processes or environment show inside:\n%s", seen)
+	}
+	// Signal 0 only asks whether the process could be signalled.
+	b.Fails(`kill -0 "$1" && grep -q mark "/proc/$1/cmdline"`, strconv.Itoa(process.Process.Pid))
+	b.Want("ls /proc/$$/fd | grep -v '^[012]$' | grep -v '^1[0-9]$' | while read -r fd; do readlink /proc/$$/fd/$fd; done | grep -v '^pipe:'; true", "")
+}
+
+func hostNetworkOutOfReach(b *Box) {
+	b.Up()
+	for _, address := range [][2]string{
+		{"tcp", "127.0.0.1:0"}, {"unix", "@berth-test-" + rand.Text()}, {"unix", filepath.Join(b.Home, "socket")},
+	} {
+		listener, err := net.Listen(address[0], address[1])
+		rig.Must(b, err)
+		if conn, err := b.Guest.Dial(b.Context(), address[0], listener.Addr().String()); err == nil {
+			_ = conn.Close()
+			b.Errorf("the sandbox reached the host's %s", listener.Addr())
+		}
+		rig.Must(b, listener.Close())
+	}
+	b.Want("tail -n +2 /proc/net/route", "")
+}
+
+func guestOutOfReach(b *Box) {
+	b.Up()
+	b.Fails("cat /proc/1/environ")
+	b.Fails("readlink /proc/1/fd/0")
+	// Ending every process, as a careless cleanup script does, spares the guest.
+	b.Sh("for signal in TERM INT HUP QUIT KILL; do kill -s $signal 1; done; true")
+	b.Try("kill -s KILL -- -1")
+	b.Want("echo alive", "alive")
+}
+
+func neighboursOutOfReach(b *Box) {
+	other := b.suite.Box(b.T)
+	other.Up()
+	other.Sh("echo private > ~/file; echo private > /tmp/file; echo private > /dev/shm/file")
+	rig.Must(b, other.Guest.Listen(b.Context(), "127.0.0.1:8080", func(conn net.Conn) { _ = conn.Close() }))
+	b.Up()
+	b.Fails("test -e ~/file || test -e /tmp/file || test -e /dev/shm/file")
+	if _, err := b.Guest.Dial(b.Context(), "tcp", "127.0.0.1:8080"); err == nil {
+		b.Error("one sandbox reached another's loopback")
+	}
+}
+
+func root(b *Box) {
+	b.Up()
+	if !b.Backend.Properties().Root {
+		if _, err := b.Backend.ConnectRoot(b.Context(), b.Spec, nil); err == nil {
+			b.Error("a backend that declares no root has one")
+		}
+		return
+	}
+	if got := b.Root("id -u; echo installed > /bin/installed; exit 3"); got.Stdout != "0\n" || got.ExitCode != 3 {
+		b.Errorf("as root: %+v", got)
+	}
+	b.Want("cat /bin/installed", "installed")
+}

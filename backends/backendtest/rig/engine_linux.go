@@ -1,0 +1,130 @@
+package rig
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/docker/docker/client"
+)
+
+// Engine is a real Docker engine with network and mount namespaces of its own.
+// It has no route to anywhere, and its rules and mounts touch nothing else.
+type Engine struct {
+	*client.Client
+	// Host is the value for DOCKER_HOST. Any user may connect.
+	Host string
+	// Unseen is a host directory in whose place the engine has its own, as an
+	// engine in a virtual machine has. It holds the empty directory "empty".
+	Unseen string
+	pid    int
+}
+
+var engine = sync.OnceValues(startEngine)
+
+// Docker returns the package's engine, with ToolsImage and BusyboxImage in it.
+func Docker(t testing.TB) *Engine {
+	t.Helper()
+	for _, name := range []string{"dockerd", "iptables", "ip", "nsenter", "busybox", "git"} {
+		Tool(t, name)
+	}
+	NeedRoot(t)
+	e, err := engine()
+	Must(t, err)
+	return e
+}
+
+const engineScript = `set -e
+ip link set lo up
+mount -t tmpfs none "$1/unseen"
+mkdir -p "$1/unseen/empty"
+touch -d 2001-01-01 "$1/unseen/empty"
+echo '{}' > "$1/daemon.json"
+exec dockerd --config-file "$1/daemon.json" --data-root "$1/data" --exec-root "$1/run" --pidfile "$1/pid" \
+	--containerd-namespace "berth-test-$$" --containerd-plugins-namespace "berth-test-plugins-$$" -H "unix://$1/docker.sock"`
+
+func startEngine() (*Engine, error) {
+	home := filepath.Join(dir, "engine")
+	socket := filepath.Join(home, "docker.sock")
+	e := &Engine{Host: "unix://" + socket, Unseen: filepath.Join(home, "unseen")}
+	if err := os.MkdirAll(e.Unseen, 0o755); err != nil {
+		return nil, err
+	}
+	cmd := exec.Command("sh", "-c", engineScript, "sh", home)
+	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS}
+	log := filepath.Join(home, "log")
+	if err := startDaemon(cmd, log); err != nil {
+		return nil, err
+	}
+	e.pid = cmd.Process.Pid
+	var err error
+	if e.Client, err = client.NewClientWithOpts(client.WithHost(e.Host), client.WithAPIVersionNegotiation()); err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(Patience); ; time.Sleep(50 * time.Millisecond) {
+		if _, err := e.Ping(context.Background()); err == nil {
+			return e, errors.Join(os.Chmod(socket, 0o666), e.importImages())
+		}
+		if time.Now().After(deadline) {
+			text, _ := os.ReadFile(log)
+			return nil, fmt.Errorf("the engine did not start:\n%s", text)
+		}
+	}
+}
+
+// startDaemon starts a server that ends with the package's tests, even if they crash.
+func startDaemon(cmd *exec.Cmd, log string) error {
+	out, err := os.Create(log)
+	if err != nil {
+		return err
+	}
+	defer out.Close()
+	cmd.Stdout, cmd.Stderr = out, out
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGTERM
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	cleanups = append(cleanups, func() {
+		_ = cmd.Process.Signal(syscall.SIGTERM)
+		_ = cmd.Wait()
+	})
+	return nil
+}
+
+// Beside makes a command that runs on the engine's own loopback.
+func (e *Engine) Beside(ctx context.Context, args ...string) *exec.Cmd {
+	return exec.CommandContext(ctx, findTool("nsenter"), append([]string{fmt.Sprintf("--net=/proc/%d/ns/net", e.pid)}, args...)...)
+}
+
+// Front serves the engine on another socket, and returns that as a value for
+// DOCKER_HOST. Each request goes to intercept first, which reports whether it answered.
+func (e *Engine) Front(t testing.TB, intercept func(http.ResponseWriter, *http.Request) bool) string {
+	t.Helper()
+	socket := filepath.Join(TempDir(t), "front.sock")
+	listener, err := net.Listen("unix", socket)
+	Must(t, err)
+	proxy := &httputil.ReverseProxy{
+		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "engine" },
+		Transport:     &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return e.Dialer()(ctx) }},
+		FlushInterval: -1,
+	}
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !intercept(w, r) {
+			proxy.ServeHTTP(w, r)
+		}
+	})}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = server.Close() })
+	return "unix://" + socket
+}
