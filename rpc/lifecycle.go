@@ -40,7 +40,7 @@ func initialize(c *call, params protocol.InitializeParams) (protocol.InitializeR
 	}
 	caller, err := session.NewCaller(dir, c.origin.Env, c.origin.ConfigFile)
 	if err != nil {
-		return protocol.InitializeResult{}, protocol.Errorf(protocol.KindInvalidParams, "%v", err)
+		return protocol.InitializeResult{}, err
 	}
 	c.stage, c.caller = serving, caller
 	changes := c.Sandboxes.Observe(c.connection.ctx, caller.Project())

@@ -13,7 +13,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// WorkspaceVariable, sent by a client with any value, starts a session in the workspace instead of the home.
+// WorkspaceVariable starts a session in the workspace instead of the home, if a client sends it with any value.
 const WorkspaceVariable = "BERTH_IN_WORKSPACE"
 
 // maxEnv bounds the variables that a client may send.

@@ -105,7 +105,7 @@ func dialAndListen(b *Box) {
 		}
 		// A peer that sends for ever must hear that nobody listens any more.
 		ask("more")
-		<-endless
+		b.Log("the sender stopped with:", <-endless)
 		rig.Must(b, b.Guest.Close())
 		b.Guest = b.connect(nil)
 	}

@@ -55,11 +55,10 @@ func (b *Backend) probe() error {
 		return err
 	}
 	defer null.Close()
-	scratch := filepath.Join(b.dir, "probe")
-	if err := os.MkdirAll(scratch, 0o700); err != nil {
+	if err := os.MkdirAll(b.dir, 0o700); err != nil {
 		return err
 	}
-	config := jailConfig(backends.Spec{Hostname: "probe", Guest: program}, systemView(nil), scratch)
+	config := jailConfig(backends.Spec{Hostname: "probe", Guest: program}, systemView(nil), b.dir)
 	config.Args = []string{guest.Path, guest.Verb, guest.RoleOnce}
 	process, err := jail.Start(config, jail.Launch{Berth: program, Log: null, File: null, Record: func(int) error { return nil }})
 	if err != nil {

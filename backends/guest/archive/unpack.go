@@ -39,13 +39,13 @@ func Unpack(r io.Reader, to Place, name string) (protocol.CopyResult, error) {
 		}
 	}
 	// Reading on to the end of r hears the sender's own failure, if it had one.
-	if _, err = u.archive.Next(); err == io.EOF {
+	if _, err = u.archive.Next(); errors.Is(err, io.EOF) {
 		_, err = io.CopyN(io.Discard, r, 1)
 	}
 	switch {
 	case err == nil:
 		return u.count, errors.New("the archive holds more than was asked for")
-	case err != io.EOF:
+	case !errors.Is(err, io.EOF):
 		return u.count, err
 	}
 	return u.count, nil

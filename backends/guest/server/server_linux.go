@@ -45,7 +45,7 @@ func (s *server) serve(conn io.ReadWriteCloser) error {
 	for {
 		st, err := mux.Accept()
 		if err != nil {
-			return nil //nolint:nilerr // the only way for a connection to end
+			return nil // the only way for a connection to end
 		}
 		handlers.Go(func() {
 			defer st.Close()

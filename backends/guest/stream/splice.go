@@ -33,7 +33,7 @@ func pour(dst, src Duplex) {
 				return
 			}
 		}
-		if err == io.EOF { // the error of a lost connection may wrap io.EOF
+		if err == io.EOF { //nolint:errorlint // the error of a lost connection may wrap io.EOF
 			_ = dst.CloseWrite()
 			return
 		}
