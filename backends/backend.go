@@ -13,6 +13,8 @@ package backends
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 
 	"github.com/berth/berth/backends/guest"
@@ -129,4 +131,12 @@ type Mount struct {
 type Volume struct {
 	Name   string `json:"name"`
 	Target string `json:"target"`
+	// Incidental marks one that a later instance may be the first to have.
+	Incidental bool `json:"incidental,omitempty"`
+}
+
+// VolumeFor returns an incidental volume that is named after its target.
+func VolumeFor(target string) Volume {
+	sum := sha256.Sum256([]byte(target))
+	return Volume{Name: hex.EncodeToString(sum[:6]), Target: target, Incidental: true}
 }

@@ -13,7 +13,7 @@ var ErrMissing error = protocol.Errorf(protocol.KindBroken, "the sandbox was del
 // WarnLostVolume is for Create to call on making a volume: a sandbox that had an
 // instance before should have had the volume too.
 func WarnLostVolume(caller Caller, spec Spec, volume Volume) {
-	if spec.Instance > 1 {
+	if spec.Instance > 1 && !volume.Incidental {
 		caller.Warn(fmt.Sprintf("the volume for %s was deleted outside berth, and starts empty", volume.Target))
 	}
 }

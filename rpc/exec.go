@@ -125,6 +125,14 @@ func (c *connection) execution(name string) (*execution, error) {
 	return nil, errExecEnded
 }
 
+func (c *connection) killExecutions() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range c.execs {
+		e.kill()
+	}
+}
+
 // inputExec answers once the input is on its way to the command, which is how a client paces itself.
 func inputExec(c *call, params protocol.InputParams) (protocol.Empty, error) {
 	e, err := c.execution(params.Exec)

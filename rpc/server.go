@@ -92,6 +92,8 @@ func (s *Server) Serve(ctx context.Context, origin Origin, in io.Reader, out io.
 	ready, drained := make(chan struct{}), make(chan struct{})
 	objects := wire.NewObjects(in, out, func() error { return nil })
 	objects.AtEnd = func() {
+		// Input that a command never reads would otherwise be waited for without end.
+		defer time.AfterFunc(exitGrace, c.killExecutions).Stop()
 		c.requests.Wait()
 		close(drained)
 	}

@@ -68,6 +68,9 @@ func (r *Registry) admit(backend backends.Backend, record store.Record) (*Sandbo
 
 func (s *Sandbox) build(ctx context.Context, caller Caller, options protocol.Options, secrets store.Secrets) error {
 	instance, err := s.plan(ctx, caller, options)
+	if err == nil {
+		err = s.registry.noteReuse(s)
+	}
 	if err != nil {
 		return err
 	}

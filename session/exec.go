@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/backends"
@@ -29,6 +30,8 @@ type Process struct {
 	*guest.Process
 	ctx     context.Context
 	release func()
+	// delivering is set while output waits for the client, and not for the guest.
+	delivering atomic.Bool
 }
 
 // ExecOptions says how a command is attached.
@@ -62,16 +65,38 @@ func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command,
 		done()
 		return nil, err
 	}
+	p := &Process{Process: started, ctx: ctx}
 	spare := context.AfterFunc(ctx, func() {
-		time.AfterFunc(killPatience, func() { _ = started.Close() })
-		_ = started.Cancel("SIGKILL") // fails if the command has just ended
+		time.AfterFunc(killPatience, p.giveUp)
+		_ = p.Cancel("SIGKILL") // fails if the command has just ended
 	})
-	return &Process{Process: started, ctx: ctx, release: func() {
+	p.release = func() {
 		spare()
 		cancel()
 		done()
 		s.touch()
-	}}, nil
+	}
+	return p, nil
+}
+
+// giveUp stops waiting for a guest that has not confirmed the kill. A client that is slow to read is not that.
+func (p *Process) giveUp() {
+	if p.delivering.Load() {
+		time.AfterFunc(killPatience, p.giveUp)
+		return
+	}
+	_ = p.Close()
+}
+
+type delivery struct {
+	io.Writer
+	underWay *atomic.Bool
+}
+
+func (d delivery) Write(p []byte) (int, error) {
+	d.underWay.Store(true)
+	defer d.underWay.Store(false)
+	return d.Writer.Write(p)
 }
 
 func checkCommand(cmd protocol.Command, options ExecOptions) error {
@@ -121,7 +146,7 @@ func (s *Sandbox) workDir(caller Caller, cwd string) string {
 // status; any other end of the context is an error.
 func (p *Process) Wait(stdout, stderr io.Writer) (protocol.ExitStatus, error) {
 	defer p.release()
-	status, err := p.Process.Wait(stdout, stderr)
+	status, err := p.Process.Wait(delivery{stdout, &p.delivering}, delivery{stderr, &p.delivering})
 	switch cause := context.Cause(p.ctx); {
 	case errors.Is(cause, errTimedOut):
 		status.TimedOut = status.Signal == "SIGKILL"

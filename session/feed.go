@@ -116,6 +116,10 @@ func isGitDir(name string) bool { return path.Base(name) == ".git" }
 func (all *feeds) publish(f *feed, batch watch.Batch) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	// The next subscriber gets a new watcher, which works or says why not.
+	if batch.Err != nil && all.byDir[f.dir] == f {
+		delete(all.byDir, f.dir)
+	}
 	f.seq++
 	for _, sub := range f.subscribers {
 		sub.offer(Edits{f.seq, batch})
@@ -136,7 +140,7 @@ func (all *feeds) leave(f *feed, sub *subscriber) error {
 	f.subscribers = slices.DeleteFunc(f.subscribers, func(other *subscriber) bool { return other == sub })
 	close(sub.wake)
 	last := len(f.subscribers) == 0
-	if last {
+	if last && all.byDir[f.dir] == f {
 		delete(all.byDir, f.dir)
 	}
 	all.mu.Unlock()

@@ -50,6 +50,10 @@ func (s *Sandbox) Copy(ctx context.Context, caller Caller, params protocol.CopyP
 	if in {
 		return client.CopyIn(ctx, place, inside, copyName(outside))
 	}
+	place.Host = &archive.HostRules{Umask: 0o022}
+	if params.Umask != nil {
+		place.Host.Umask = os.FileMode(*params.Umask).Perm()
+	}
 	return client.CopyOut(ctx, inside, place, copyName(inside))
 }
 
@@ -75,7 +79,7 @@ func (r *Registry) reachHostPath(name string, source bool) (archive.Place, error
 			if backends.Within(dir, top) {
 				root, err := os.OpenRoot(top)
 				rest = path.Join(".", strings.TrimPrefix(dir, top), rest)
-				if strings.HasSuffix(name, "/") {
+				if strings.HasSuffix(name, "/") || strings.HasSuffix(name, "/.") {
 					rest += "/"
 				}
 				return archive.Place{Root: root, Path: rest}, err

@@ -112,6 +112,19 @@ func (r *Registry) checkFree(project, name string) error {
 	return nil
 }
 
+// noteReuse marks the removed sandboxes whose name s has taken.
+func (r *Registry) noteReuse(s *Sandbox) error {
+	taken := s.snapshot()
+	for _, other := range r.all() {
+		if old := other.snapshot(); !holdsName(old) && !old.NameReused && old.Project == taken.Project && old.Name == taken.Name {
+			if err := other.amend(func(r *store.Record) { r.NameReused = true }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // freeName makes up a name. r.mu is held.
 func (r *Registry) freeName(project string) string {
 	for attempt := 0; ; attempt++ {

@@ -30,6 +30,10 @@ func (r *Registry) Remove(ctx context.Context, caller Caller, params protocol.Re
 	switch phase := s.snapshot().Phase; {
 	case s.isPurged() || phase == store.Removed && !params.Force:
 		return protocol.RemoveResult{}, nil
+	case phase == store.Removed && s.snapshot().NameReused && params.Sandbox != s.ID():
+		// Repeating the removal of a later sandbox must not reach this one.
+		r.onHost(caller).Warn(fmt.Sprintf("an earlier %s is kept; `berth rm --force %s` deletes it", params.Sandbox, s.ID()))
+		return protocol.RemoveResult{}, nil
 	case params.Force || phase == store.Creating || phase == store.Purging:
 		err = s.attempt(ctx, store.Purging, s.destroy)
 	default:
@@ -70,11 +74,19 @@ func (s *Sandbox) setAside(ctx context.Context) error {
 		return err
 	}
 	s.registry.feeds.end(s)
-	return s.amend(func(r *store.Record) { r.Phase, r.RemovedAt = store.Removed, now() })
+	return s.amend(func(r *store.Record) { r.Phase, r.RemovedAt, r.NameReused = store.Removed, now(), false })
 }
 
 // destroy deletes everything of the sandbox, the record last.
 func (s *Sandbox) destroy(ctx context.Context) error {
+	if err := s.erase(ctx); err != nil {
+		return err
+	}
+	s.registry.forget(s)
+	return nil
+}
+
+func (s *Sandbox) erase(ctx context.Context) error {
 	// Without a placement, the backend was never asked to make anything.
 	if spec := s.snapshot().Spec; spec.Placement != nil {
 		if err := s.backend.Purge(ctx, spec); err != nil {
@@ -83,13 +95,14 @@ func (s *Sandbox) destroy(ctx context.Context) error {
 	}
 	s.disconnect()
 	s.registry.feeds.end(s)
+	s.saving.Lock()
+	defer s.saving.Unlock()
 	if err := s.registry.store.Delete(s.ID()); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	s.purged, s.record.Phase = true, store.Purging
 	s.mu.Unlock()
-	s.registry.forget(s)
 	return nil
 }
 
@@ -112,9 +125,13 @@ func (r *Registry) Restore(ctx context.Context, caller Caller, params protocol.R
 	if err := r.reclaim(s, cmp.Or(params.Name, removed.Name)); err != nil {
 		return nil, err
 	}
-	if err := s.revive(ctx, caller); err != nil {
-		s.rename(removed.Name, removed.RemovedAt)
-		return nil, fmt.Errorf("restore %s: %w", removed.Name, errors.Join(err, s.amend(func(*store.Record) {})))
+	err := r.noteReuse(s)
+	if err == nil {
+		err = s.revive(ctx, caller)
+	}
+	if err != nil {
+		undone := s.amend(func(r *store.Record) { r.Name, r.RemovedAt = removed.Name, removed.RemovedAt })
+		return nil, fmt.Errorf("restore %s: %w", removed.Name, errors.Join(err, undone))
 	}
 	return s, nil
 }
@@ -125,17 +142,15 @@ func (r *Registry) reclaim(s *Sandbox, name string) error {
 	if err := checkName(name); err != nil {
 		return err
 	}
+	s.saving.Lock()
+	defer s.saving.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := r.checkFree(s.snapshot().Project, name); err != nil {
 		return protocol.AsError(err).WithHint("restore this one under another name, with --as NAME")
 	}
-	s.rename(name, time.Time{})
-	return nil
-}
-
-func (s *Sandbox) rename(name string, removedAt time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.record.Name, s.record.RemovedAt = name, removedAt
+	s.record.Name, s.record.RemovedAt = name, time.Time{}
+	return nil
 }

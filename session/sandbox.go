@@ -15,9 +15,10 @@ import (
 type Sandbox struct {
 	registry *Registry
 	backend  backends.Backend
-	// turn is full while an operation changes the sandbox. Only its holder writes
-	// the fields below, apart from the time of last use.
+	// turn is full while an operation changes the sandbox's instance or phase.
 	turn chan struct{}
+	// saving is held from reading the record to writing it.
+	saving sync.Mutex
 	// settled is closed once the state is known to be true.
 	settled chan struct{}
 
@@ -158,6 +159,11 @@ func (s *Sandbox) announce(always bool) {
 
 // amend changes the record: on disk first, and in memory only if that worked.
 func (s *Sandbox) amend(change func(*store.Record)) error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	if s.isPurged() {
+		return nil
+	}
 	s.mu.Lock()
 	record := s.record
 	record.LastUsedAt = s.usedAt
@@ -190,16 +196,8 @@ func (s *Sandbox) touch() {
 	s.usedAt = now()
 	stale := s.usedAt.Sub(s.record.LastUsedAt) > useSaveInterval
 	s.mu.Unlock()
-	if !stale {
-		return
-	}
-	select {
-	case s.turn <- struct{}{}:
-		defer s.release()
-		if s.snapshot().Phase == store.Live {
-			s.logFailure("save the time of last use", s.amend(func(*store.Record) {}))
-		}
-	default: // the next use tries again
+	if stale && s.snapshot().Phase == store.Live {
+		s.logFailure("save the time of last use", s.amend(func(*store.Record) {}))
 	}
 }
 

@@ -3,6 +3,7 @@ package watch
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -143,8 +144,11 @@ func (t *tree) scan(name string, inode uint64) {
 	switch err := t.notify.Add(filepath.Join(t.root.Name(), name)); {
 	case err == nil:
 		dir.inode, dir.watched, t.watched[inode] = inode, true, name
+	case errors.Is(err, syscall.ENAMETOOLONG):
+		t.err = cmp.Or(t.err, fmt.Errorf("%.80s... is nested too deep: %w", name, err))
+		return
 	case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, syscall.ENOTDIR):
-		t.err = cmp.Or(t.err, explainLimit(err))
+		t.err = explainLimit(err)
 	}
 	names := slices.AppendSeq(t.list(name), maps.Keys(dir.entries))
 	slices.Sort(names)

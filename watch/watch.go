@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -70,10 +71,16 @@ func Start(dir string, skip func(path string) bool, report func(Batch)) (*Watche
 	}
 	w.tree = newTree(root, notify, skip, w.mark)
 	w.workers.Go(w.collect)
-	if err := w.tree.load(); err != nil {
+	err = w.tree.load()
+	if err != nil && !errors.Is(err, syscall.ENAMETOOLONG) {
 		return nil, errors.Join(fmt.Errorf("watch %s: %w", dir, err), w.Close())
 	}
-	w.workers.Go(func() { w.settle(report) })
+	w.workers.Go(func() {
+		if err != nil {
+			report(Batch{Resync: true, Err: err})
+		}
+		w.settle(report)
+	})
 	return w, nil
 }
 

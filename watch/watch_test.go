@@ -9,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -145,6 +146,22 @@ func TestLosingTheRootIsNotSilent(t *testing.T) {
 	must(t, os.Rename(w.dir, w.dir+".moved"))
 	if batch := w.next(); !batch.Resync || batch.Err == nil {
 		t.Errorf("got %+v", batch)
+	}
+}
+
+func TestATreeThatIsTooDeepDoesNotStopTheRest(t *testing.T) {
+	w := start(t)
+	root, err := os.OpenRoot(w.dir)
+	must(t, err)
+	defer root.Close()
+	must(t, root.MkdirAll(strings.Repeat(strings.Repeat("d", 200)+"/", 25), 0o755))
+	late := make(chan watch.Batch, 16)
+	watcher, err := watch.Start(w.dir, func(string) bool { return false }, func(b watch.Batch) { late <- b })
+	must(t, err)
+	defer watcher.Close()
+	w.write("file", "new")
+	if first, second := <-late, <-late; first.Err == nil || second.Changes[0].Path != "file" {
+		t.Errorf("got %+v, then %+v", first, second)
 	}
 }
 

@@ -84,7 +84,7 @@ func persistence(b *Box) {
 func gracefulStop(b *Box) {
 	out := b.Mount("/out", false)
 	b.Up()
-	b.Sh(`setsid sh -c 'trap "" HUP; trap "echo saved > /out/saved; exit" TERM; touch /out/up; while :; do sleep 0.05; done' >/dev/null 2>&1 &`)
+	b.Sh(`setsid sh -c 'trap "sleep 0.3; echo saved > /out/saved; exit" TERM; touch /out/up; while :; do sleep 0.05; done' >/dev/null 2>&1 &`)
 	rig.Eventually(b, "the process is up", func() bool { return rig.Exists(filepath.Join(out, "up")) })
 	rig.Must(b, b.Backend.Stop(b.Context(), b.Spec))
 	if !rig.Exists(filepath.Join(out, "saved")) {

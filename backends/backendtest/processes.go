@@ -138,6 +138,11 @@ func terminal(b *Box) {
 	b.awaitSleeping("1000", 1)
 	r.send("\x03")
 	r.ends(130, "SIGINT")
+
+	cmd.Args = []string{"wc", "-c"}
+	if got := b.runOn(b.Guest, cmd, "abc"); !strings.HasSuffix(got.Stdout, "3\r\n") {
+		b.Errorf("input that ends in the middle of a line: %+v", got)
+	}
 }
 
 func signals(b *Box) {

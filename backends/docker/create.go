@@ -7,6 +7,8 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path"
+	"slices"
 	"strings"
 
 	cerrdefs "github.com/containerd/errdefs"
@@ -37,6 +39,7 @@ func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backe
 	if err := e.checkLimits(ctx, spec.Limits); err != nil {
 		return err
 	}
+	spec.Volumes = append(lastingImageVolumes(spec, p), spec.Volumes...)
 	labels := map[string]string{labelOwner: b.owner, labelSandbox: spec.ID}
 	for key, value := range spec.Labels {
 		labels[labelPrefix+key] = value
@@ -70,14 +73,32 @@ func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backe
 	return e.failed("create the container", err)
 }
 
+// lastingImageVolumes names the volumes that an image declares where files must
+// last. The engine would make nameless ones, which go with the container.
+func lastingImageVolumes(spec backends.Spec, p placement) (volumes []backends.Volume) {
+	var targets []string
+	for _, v := range spec.Volumes {
+		targets = append(targets, v.Target)
+	}
+	for _, m := range spec.Mounts {
+		targets = append(targets, m.Target)
+	}
+	for _, declared := range p.ImageVolumes {
+		if declared = path.Join("/", declared); backends.WithinAny(declared, targets) && !slices.Contains(targets, declared) {
+			volumes = append(volumes, backends.VolumeFor(declared))
+		}
+	}
+	return volumes
+}
+
 // unseen returns the host path that err says the engine cannot see, or "".
 func unseen(err error) string {
 	if err == nil {
 		return ""
 	}
-	_, path, _ := strings.Cut(err.Error(), missingSource)
+	_, source, _ := strings.Cut(err.Error(), missingSource)
 	// Docker Desktop names the place where its VM would have the path.
-	return strings.TrimPrefix(path, "/host_mnt")
+	return strings.TrimPrefix(source, "/host_mnt")
 }
 
 // checkLimits is needed because an engine drops a limit that it cannot enforce.

@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -47,6 +49,8 @@ type placement struct {
 	Engine  string `json:"engine"`
 	Image   string `json:"image"`
 	ImageID string `json:"imageId"`
+	// ImageVolumes are the paths that the image declares as volumes.
+	ImageVolumes []string `json:"imageVolumes,omitempty"`
 }
 
 // Properties implements backends.Backend.
@@ -92,7 +96,11 @@ func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backe
 	if err != nil {
 		return backends.Resolved{}, err
 	}
-	raw, err := json.Marshal(placement{Engine: e.address, Image: req.Image, ImageID: image.ID})
+	p := placement{Engine: e.address, Image: req.Image, ImageID: image.ID}
+	if image.Config != nil {
+		p.ImageVolumes = slices.Sorted(maps.Keys(image.Config.Volumes))
+	}
+	raw, err := json.Marshal(p)
 	resolved := backends.Resolved{Arch: image.Architecture, Placement: raw}
 	if socket, ok := strings.CutPrefix(e.address, "unix://"); ok {
 		resolved.Sockets = []string{socket}

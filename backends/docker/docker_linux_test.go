@@ -49,6 +49,15 @@ func TestDockerImageWithNothingInIt(t *testing.T) {
 	b.Want(`id -u; test "$(id -un)" = "$USER" && touch ~/a /tmp/a && echo $SHELL`, fmt.Sprintf("%d\n/bin/sh", os.Geteuid()))
 }
 
+func TestDockerVolumeThatTheImageDeclaresInTheHomeLasts(t *testing.T) {
+	b := suite(t, rig.BusyboxImage).Box(t)
+	b.Up()
+	b.Sh("echo kept > ~/cache/file")
+	rig.Must(t, b.Backend.Discard(t.Context(), b.Spec))
+	b.Up()
+	b.Want("cat ~/cache/file", "kept")
+}
+
 func TestDockerKeepsTheImagesEnvironment(t *testing.T) {
 	b := suite(t, rig.ToolsImage).Box(t)
 	b.Up()

@@ -21,6 +21,8 @@ import (
 // an upgrade of berth never changes a sandbox that exists.
 type Binaries struct {
 	dir, executable string
+	// identity is the executable as it was when the host started.
+	identity os.FileInfo
 
 	mu        sync.Mutex
 	installed map[string]string // by architecture
@@ -28,7 +30,8 @@ type Binaries struct {
 
 // NewBinaries keeps guests in dir. They come from the berth at executable, or from beside it.
 func NewBinaries(dir, executable string) *Binaries {
-	return &Binaries{dir: dir, executable: executable, installed: map[string]string{}}
+	identity, _ := os.Stat(executable) // if it is gone, Install says so
+	return &Binaries{dir: dir, executable: executable, identity: identity, installed: map[string]string{}}
 }
 
 // Install returns the path of a guest for Linux on arch, named as GOARCH names it.
@@ -73,6 +76,9 @@ func (b *Binaries) store(source string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
+	if now, err := file.Stat(); source == b.executable && (err != nil || !os.SameFile(now, b.identity) || !now.ModTime().Equal(b.identity.ModTime())) {
+		return "", protocol.Errorf(protocol.KindUnavailable, "it has changed since the host started").WithHint("run `berth host stop`, and try again")
+	}
 	hash := sha256.New()
 	size, err := io.Copy(hash, file)
 	if err != nil {

@@ -131,6 +131,7 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 	spec.Mounts = append(b.ownMounts(spec), spec.Mounts...)
 	view := systemView(tools.Secret)
 	view.add(tools.view)
+	view.Masks = append(view.Masks, tools.strays()...)
 	return in.start(spec.Guest, jailConfig(spec, view, in.path("root")))
 }
 

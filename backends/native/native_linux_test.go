@@ -2,6 +2,7 @@ package native_test
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -155,8 +156,13 @@ func TestNativeToolsUnderTheHome(t *testing.T) {
 	// A tool that has been uninstalled does not keep the sandbox from starting.
 	rig.Must(t, b.Backend.Stop(t.Context(), b.Spec))
 	rig.Must(t, os.RemoveAll(at(".pyenv")))
+	rig.WriteFile(t, at(".local/bin/.added-later"), "top secret")
+	socket, err := net.Listen("unix", at(".local/bin/control"))
+	rig.Must(t, err)
+	defer socket.Close()
 	b.Up()
 	b.Want("npm", "npm")
+	b.Fails(`test -s "$1" || test -S "$2"`, at(".local/bin/.added-later"), at(".local/bin/control"))
 }
 
 func TestNativeDoesNotFollowToolsThatASandboxCouldRedirect(t *testing.T) {

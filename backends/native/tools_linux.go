@@ -18,6 +18,28 @@ type toolset struct {
 	view
 	// Secret is what to hide of the system directories.
 	Secret []string `json:"secret"`
+	// ProgramDirs are the directories to look through for strays at every start.
+	ProgramDirs []string `json:"programDirs"`
+}
+
+// strays lists what lies among the programs and must stay hidden: credentials,
+// and sockets, which a read-only mount does not close.
+func (t toolset) strays() (paths []string) {
+	for _, dir := range t.ProgramDirs {
+		entries, _ := os.ReadDir(dir) // what cannot be listed cannot be read inside either
+		for _, entry := range entries {
+			path := filepath.Join(dir, entry.Name())
+			if entry.Type() == fs.ModeSocket || credentialName.MatchString(entry.Name()) && !isProgram(path) {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
+}
+
+func isProgram(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
 }
 
 // An installation is a directory that has a marker in it. Only its parts are
@@ -63,6 +85,7 @@ type toolFinder struct {
 	req    backends.Request
 	home   string
 	seen   map[string]bool // directories of programs
+	listed []string        // those of them that are not the distribution's
 }
 
 func findTools(caller backends.Caller, req backends.Request) toolset {
@@ -92,7 +115,7 @@ func findTools(caller backends.Caller, req backends.Request) toolset {
 	if req.Project != "" && !slices.ContainsFunc(systemDirs, func(dir string) bool { return backends.Within(dir, req.Project) }) {
 		secret = append(secret, req.Project)
 	}
-	return toolset{f.view, secret}
+	return toolset{f.view, secret, f.listed}
 }
 
 // admit keeps out whatever is or holds something that the sandbox must not see,
@@ -119,19 +142,15 @@ func (f *toolFinder) addPrograms(dir string, deep bool) {
 	if name := filepath.Base(dir); name == "bin" || name == "sbin" || name == "shims" || name == "condabin" {
 		f.addInstallation(filepath.Dir(dir))
 	}
+	f.listed = append(f.listed, dir)
 	entries, _ := os.ReadDir(dir) // what cannot be listed cannot be followed
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		info, err := os.Stat(path)
-		program := err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
-		switch {
-		case !program && credentialName.MatchString(entry.Name()):
-			f.Masks = append(f.Masks, path)
-		case program && entry.Name() == "rustup":
+		if entry.Name() == "rustup" {
 			f.addRustup()
 		}
 		// A virtual environment's interpreter is a link to another installation.
-		if program && entry.Type() == fs.ModeSymlink && (deep || strings.HasPrefix(entry.Name(), "python")) {
+		if entry.Type() == fs.ModeSymlink && (deep || strings.HasPrefix(entry.Name(), "python")) && isProgram(path) {
 			f.addLinked(path)
 		}
 	}

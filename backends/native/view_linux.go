@@ -13,7 +13,7 @@ type view struct {
 	Paths []string        `json:"paths,omitempty"`
 	Links []backends.Link `json:"links,omitempty"`
 	// Masks are the parts of Paths that stay hidden.
-	Masks []string `json:"masks,omitempty"`
+	Masks []string `json:"-"`
 	Env   []string `json:"env,omitempty"`
 }
 
@@ -39,7 +39,6 @@ func (v *view) add(more view) {
 			v.Links = append(v.Links, link)
 		}
 	}
-	v.Masks = append(v.Masks, more.Masks...)
 	v.Env = append(v.Env, more.Env...)
 }
 

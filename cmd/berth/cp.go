@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -32,6 +33,7 @@ func (c *cli) cpCommand() *cobra.Command {
 			return nil
 		}),
 		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
+			params.Umask = new(uint32(syscall.Umask(0o077))) // this program makes no file itself
 			result, err := client.Call(ctx, host, protocol.FSCopy, params)
 			return report(c, result, err, func(protocol.CopyResult) {})
 		}),

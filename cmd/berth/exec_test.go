@@ -37,6 +37,14 @@ func TestExecPassesOnStreamsAndStatus(t *testing.T) {
 	})
 }
 
+func TestATimeoutSparesTheOutputOfACommandThatWasInTime(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.create("fix", "mountless")
+	// The reader starts only after berth has lost patience with a guest that would not answer.
+	script := `"$0" exec fix --timeout 3s -- head -c 400000 /dev/zero | { sleep 15; wc -c; }`
+	equal(t, "the outcome", w.finish(w.program("sh", "-c", script, w.berth)), outcome{stdout: "400000\n"})
+}
+
 func TestEndingTheCLIEndsTheWholeTree(t *testing.T) {
 	w := parallelWorld(t, "native")
 	w.create("fix", "shared")
@@ -128,6 +136,10 @@ func TestCopy(t *testing.T) {
 		w.fails(1, argv("cp missing fix:"), "missing")
 		w.fails(1, argv("cp fix:src README.md"), "README.md", "directory")
 		w.fails(1, argv("cp README.md fix:nowhere/"), "nowhere")
+		w.sh("fix", "chmod 777 src/main.go; ln -s /etc away")
+		w.fails(1, argv("cp fix:away ."), "refusing", "/etc")
+		modes := `umask 027; chmod 600 back/main.go; "$0" cp fix:src/main.go back/; "$0" cp fix:src/main.go back/new; stat -c %a back/main.go back/new`
+		equal(w, "the modes on the host", w.must(w.program("sh", "-c", modes, w.berth)), "600\n750")
 		w.fails(2, argv("cp a b"), "NAME:PATH")
 		equal(w, "what changed on the host", w.git("status", "--short"), "?? back/\n?? src/link\n?? \"src/run me\"")
 	})
@@ -142,6 +154,9 @@ func TestWhatASandboxPlantsInASharedDirectoryIsNotFollowedOrRun(t *testing.T) {
 	w.sh("fix", "ln -s "+private+" out; mkdir bin; printf '#!/bin/sh\ntouch marker' > bin/ssh; chmod +x bin/ssh")
 	w.fails(1, argv("cp fix:README.md out/key"), "escapes")
 	w.fails(1, argv("cp out/key fix:/tmp/"), "escapes")
+	w.sh("fix", "ln -s src near")
+	w.ok("cp", "near/.", "fix:/tmp/near")
+	equal(t, "through a link that stays inside", w.sh("fix", "ls /tmp/near"), "main.go")
 	equal(t, "the private file", rig.ReadFile(t, private+"/key"), "dummy")
 	w.setenv("PATH=bin:" + w.file("bin") + ":/usr/bin:/bin")
 	equal(t, "over the real ssh", w.ok("ssh", "fix", "--", "echo real"), "real")

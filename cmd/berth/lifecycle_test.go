@@ -62,6 +62,7 @@ func TestARemovedSandboxFreesItsNameAndKeepsItsWork(t *testing.T) {
 	w.fails(1, argv("restore fix"), "already", "--as")
 	w.ok("restore", "fix", "--as", "older")
 	w.ok("rm", "--force", "fix")
+	wantIn(t, w.run("rm", "--force", "fix").stderr, "an earlier fix is kept")
 	w.ok("restore", "fix")
 	equal(t, "the contents", w.sh("older", "cat file")+" "+w.sh("fix", "cat file"), "second first")
 }
@@ -96,6 +97,16 @@ func TestLinkedWorktreesAndLinksAreTheSameProject(t *testing.T) {
 	}
 	plain := w.in(rig.TempDir(t))
 	equal(t, "outside a repository", plain.create("fix", "shared").Project, plain.project)
+}
+
+func TestATreeCannotClaimToBelongToAnotherProject(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.create("fix", "mountless")
+	impostor := w.in(rig.TempDir(t))
+	rig.WriteFile(t, impostor.file(".git"), "gitdir: .g\n")
+	rig.WriteFile(t, impostor.file(".g/commondir"), w.file(".git"))
+	rig.WriteFile(t, impostor.file(".g/gitdir"), impostor.file(".git"))
+	equal(t, "sandboxes seen from there", len(impostor.list()), 0)
 }
 
 func TestBadCreatesSayOneLineAndLeaveNothing(t *testing.T) {

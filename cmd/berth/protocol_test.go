@@ -169,6 +169,14 @@ func TestAnEditorThatDiesTakesItsAttachedCommands(t *testing.T) {
 	w.awaitSleepers("fix", "1000", 0)
 }
 
+func TestInputThatIsNeverReadDoesNotHoldUpTheExit(t *testing.T) {
+	e := parallelWorld(t, "native").editor()
+	e.create("fix", "mountless")
+	e.notify("exec/input", obj{"exec": e.start("fix", "sleep 1000", obj{}), "data": make([]byte, 2<<20)})
+	e.quit()
+	e.awaitSleepers("fix", "1000", 0)
+}
+
 func TestInputToOneProcessStaysInOrder(t *testing.T) {
 	e := parallelWorld(t, "native").editor()
 	e.create("fix", "mountless")

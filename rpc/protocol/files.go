@@ -84,6 +84,8 @@ type CopyParams struct {
 	PathParams
 	HostPath  string        `json:"hostPath"`
 	Direction CopyDirection `json:"direction"`
+	// Umask is taken off the mode of new files on the host. The default is 022.
+	Umask *uint32 `json:"umask,omitempty"`
 }
 
 // CopyResult counts what was copied, apart from directories.

@@ -23,7 +23,7 @@ import (
 const (
 	// ToolsImage has a shell, common tools, git and, on Debian, apt. Its only users are root and _apt.
 	ToolsImage = "berth-test/tools:1"
-	// BusyboxImage has one static program: no libc, no /etc, no /tmp.
+	// BusyboxImage has one static program: no libc, no /etc, no /tmp. It declares ~/cache as a volume.
 	BusyboxImage = "berth-test/busybox:1"
 )
 
@@ -126,7 +126,7 @@ func (e *Engine) importImages() error {
 		busybox.link("bin/"+name, "busybox")
 	}
 	return errors.Join(err, listErr,
-		e.importImage(ToolsImage, tools, "ENV FROM_IMAGE=yes", `ENTRYPOINT ["false"]`), e.importImage(BusyboxImage, busybox))
+		e.importImage(ToolsImage, tools, "ENV FROM_IMAGE=yes", `ENTRYPOINT ["false"]`), e.importImage(BusyboxImage, busybox, "VOLUME /home/agent/cache"))
 }
 
 func (e *Engine) importImage(name string, files *rootfs, changes ...string) error {

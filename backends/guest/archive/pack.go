@@ -19,7 +19,13 @@ import (
 type Place struct {
 	Root *os.Root
 	Path string
+	// Host is set for a destination on the host, which a sandbox's archive has less say over.
+	Host *HostRules
 }
+
+// HostRules keep the mode of a file that is replaced, take Umask off a new one's,
+// and refuse a lone link that leads away, through which the next copy would go.
+type HostRules struct{ Umask fs.FileMode }
 
 // Source locates what to pack. A path that ends in "/" or "/." is followed if it is a link.
 func Source(name string) (Place, error) {
@@ -44,12 +50,20 @@ func Destination(name string) (Place, error) {
 
 func locate(dir, name string) (Place, error) {
 	root, err := os.OpenRoot(dir)
-	return Place{root, name}, err
+	return Place{Root: root, Path: name}, err
 }
 
 // Pack writes the file or tree at from. Its top entry is named ".". Sockets,
 // pipes and devices inside a tree are left out.
 func Pack(w io.Writer, from Place) error {
+	if strings.HasSuffix(from.Path, "/") {
+		dir, err := from.Root.OpenRoot(from.Path)
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		from = Place{Root: dir, Path: "."}
+	}
 	info, err := from.Root.Lstat(from.Path)
 	if err != nil {
 		return err

@@ -19,10 +19,13 @@ import (
 // Unpack reads what Pack wrote, to the end of r. If to is a directory, the copy
 // goes inside it as name, where "." merges the two; otherwise it becomes to.
 func Unpack(r io.Reader, to Place, name string) (protocol.CopyResult, error) {
-	u := unpacker{archive: tar.NewReader(r)}
+	u := unpacker{archive: tar.NewReader(r), host: to.Host}
 	top, err := u.archive.Next()
 	if err != nil {
 		return u.count, err
+	}
+	if u.host != nil && top.Typeflag == tar.TypeSymlink && !filepath.IsLocal(top.Linkname) {
+		return u.count, protocol.Errorf(protocol.KindRefused, "refusing to copy a link to %q", top.Linkname).WithHint("copy what it points to")
 	}
 	target := path.Clean(to.Path)
 	if info, err := to.Root.Stat(target); err == nil && info.IsDir() {
@@ -53,6 +56,7 @@ func Unpack(r io.Reader, to Place, name string) (protocol.CopyResult, error) {
 
 type unpacker struct {
 	archive *tar.Reader
+	host    *HostRules
 	count   protocol.CopyResult
 }
 
@@ -90,6 +94,11 @@ func (u *unpacker) entry(root *os.Root, name string, header *tar.Header) error {
 		return protocol.Errorf(protocol.KindAlreadyExists,
 			"cannot replace %s: only one of the two is a directory", filepath.Join(root.Name(), name))
 	}
+	if u.host != nil {
+		if mode &^= u.host.Umask; exists && old.Mode().IsRegular() {
+			mode = old.Mode().Perm()
+		}
+	}
 	switch header.Typeflag {
 	case tar.TypeDir:
 		if exists {
@@ -103,7 +112,7 @@ func (u *unpacker) entry(root *os.Root, name string, header *tar.Header) error {
 	case tar.TypeReg:
 		u.count.Files++
 		u.count.Bytes += header.Size
-		if err := Replace(Place{root, name}, mode, u.archive); err != nil {
+		if err := Replace(Place{Root: root, Path: name}, mode, u.archive); err != nil {
 			return err
 		}
 		return root.Chtimes(name, time.Time{}, header.ModTime)

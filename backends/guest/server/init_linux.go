@@ -44,10 +44,14 @@ func runInit(listener net.Listener, admit func(net.Conn) bool) error {
 
 	<-stop
 	s.keepers.close()
-	// Interactive shells ignore SIGTERM, and many daemons SIGHUP. Both calls
-	// fail only if there is nobody to signal.
+	// These fail only if there is nobody to signal.
 	_ = unix.Kill(-1, unix.SIGTERM)
-	_ = unix.Kill(-1, unix.SIGHUP)
+	for _, p := range listProcesses() {
+		// An interactive shell ignores SIGTERM.
+		if p.leadsTerminal {
+			_ = unix.Kill(p.pid, unix.SIGHUP)
+		}
+	}
 	deadline := time.After(stopGrace)
 	for hasChildren() {
 		select {

@@ -3,6 +3,7 @@ package server
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"slices"
@@ -65,13 +66,21 @@ func (k *keeper) launch(l launch, stdio [3]*os.File) (launched, error) {
 	if _, _, err := k.socket.WriteMsgUnix([]byte{0}, rights, nil); err != nil {
 		return started, errKeeperGone
 	}
-	if err := k.conn.Send(l); err != nil {
-		return started, err
+	err := k.conn.Send(l)
+	if err == nil {
+		err = k.conn.Receive(&started)
 	}
-	err := k.conn.Receive(&started)
+	switch {
+	case errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET):
+		return started, errKeeperGone
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		// It had read the launch, so the command may have run, and be what killed it.
+		return launched{Code: 128 + int(unix.SIGKILL), Failure: "the command was killed as it started"}, nil
+	}
 	return started, err
 }
 
+// errKeeperGone says that a keeper ended before it had read a launch.
 var errKeeperGone = errors.New("the keeper process has ended")
 
 // dismiss ends the keeper. What lives below it passes to process 1.

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +23,8 @@ type stdio struct {
 	input    *os.File
 	outputs  []*os.File
 	terminal bool
+	// midLine says that the input so far does not end in a newline.
+	midLine bool
 }
 
 func openStdio(cmd *wire.Command) (*stdio, error) {
@@ -92,12 +95,20 @@ func (s *stdio) resize(size protocol.TerminalSize) error {
 }
 
 // Write writes to the command's input.
-func (s *stdio) Write(p []byte) (int, error) { return s.input.Write(p) }
+func (s *stdio) Write(p []byte) (int, error) {
+	s.midLine = !bytes.HasSuffix(p, []byte("\n"))
+	return s.input.Write(p)
+}
 
-// Close ends the command's input. A terminal has no half-close, so it gets Ctrl-D.
+// Close ends the command's input. A terminal has no half-close, so it gets
+// Ctrl-D, and one more if the first only sends off a partial line.
 func (s *stdio) Close() error {
 	if s.terminal {
-		_, err := s.input.Write([]byte{4})
+		keys := []byte{4}
+		if s.midLine {
+			keys = append(keys, 4)
+		}
+		_, err := s.input.Write(keys)
 		return err
 	}
 	return s.input.Close()

@@ -26,11 +26,8 @@ func killDescendants(root int) {
 func killRound(root int) (alive int) {
 	children := map[int][]processStat{}
 	// Not every kernel has /proc/PID/task/TID/children.
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if stat, ok := readStat(entry.Name()); ok {
-			children[stat.parent] = append(children[stat.parent], stat)
-		}
+	for _, stat := range listProcesses() {
+		children[stat.parent] = append(children[stat.parent], stat)
 	}
 	for queue := children[root]; len(queue) > 0; queue = queue[1:] {
 		stat := queue[0]
@@ -52,6 +49,18 @@ func killRound(root int) (alive int) {
 type processStat struct {
 	pid, parent, group int
 	alive              bool
+	// leadsTerminal is set for the leader of a session that has a terminal.
+	leadsTerminal bool
+}
+
+func listProcesses() (all []processStat) {
+	entries, _ := os.ReadDir("/proc") // as many as can be read
+	for _, entry := range entries {
+		if stat, ok := readStat(entry.Name()); ok {
+			all = append(all, stat)
+		}
+	}
+	return all
 }
 
 func readStat(name string) (stat processStat, ok bool) {
@@ -69,5 +78,6 @@ func readStat(name string) (stat processStat, ok bool) {
 	group, _ := strconv.Atoi(string(fields[2]))
 	// A process whose first thread has ended shows as a zombie while the others run.
 	dead := string(fields[0]) == "Z" && string(fields[17]) == "1"
-	return processStat{pid: pid, parent: parent, group: group, alive: !dead}, true
+	leads := string(fields[3]) == name && string(fields[4]) != "0"
+	return processStat{pid: pid, parent: parent, group: group, alive: !dead, leadsTerminal: leads}, true
 }

@@ -74,7 +74,7 @@ func TestAMistakeGivesFileLineAndCause(t *testing.T) {
 		"\nimgae = 'x'":            `config.toml:2: unknown key "imgae"; the nearest known key is "image"`,
 		"[network]\n\nimage = 'x'": `config.toml:3: unknown key "network.image"; the nearest known key is "image"`,
 		"mode = 'none'":            `the nearest known key is "network.mode"`,
-		"[netwk]\nmode = 'none'": `config.toml:1: unknown key "netwk"; the nearest known key is "network"`,
+		"[netwk]\nmode = 'none'":   `config.toml:1: unknown key "netwk"; the nearest known key is "network"`,
 		"\nenv = 'A=1'":            "config.toml:2: env must be a list",
 		"\nnetwork = 'none'":       "config.toml:2: network must be a [table]",
 		"\n\ncpus = 'two'":         "config.toml:3: cpus must be a number",

@@ -38,7 +38,8 @@ func Find(dir string) Location {
 func owner(tree, gitDir string) string {
 	common := follow(filepath.Join(gitDir, "commondir"), "")
 	switch {
-	case common == "":
+	// A sandbox can write the .git file of a shared tree, but not make another repository own up to it.
+	case filepath.Dir(gitDir) != filepath.Join(common, "worktrees") || follow(filepath.Join(gitDir, "gitdir"), "") != filepath.Join(tree, ".git"):
 		return tree
 	case filepath.Base(common) == ".git":
 		return filepath.Dir(common)

@@ -43,6 +43,8 @@ type Record struct {
 	// ProjectLabel stands for the project in SSH host names.
 	ProjectLabel string `json:"projectLabel"`
 	Phase        Phase  `json:"phase"`
+	// NameReused says that another sandbox has had this one's name since it was removed.
+	NameReused bool `json:"nameReused,omitempty"`
 
 	Backend   string            `json:"backend"`
 	Checkout  protocol.Checkout `json:"checkout"`
