@@ -43,11 +43,11 @@ func initialize(c *call, params protocol.InitializeParams) (protocol.InitializeR
 		return protocol.InitializeResult{}, err
 	}
 	c.stage, c.caller = serving, caller
-	changes := c.Sandboxes.Observe(c.connection.ctx, caller.Project())
+	events := c.Sandboxes.Observe(c.connection.ctx, caller.Project())
 	c.afterReply = func() {
 		c.streams.Go(func() {
-			for sandbox := range changes {
-				notify(c.connection, protocol.SandboxDidChange, protocol.SandboxChange{Sandbox: sandbox})
+			for event := range events {
+				c.tell(event)
 			}
 		})
 	}
@@ -56,6 +56,17 @@ func initialize(c *call, params protocol.InitializeParams) (protocol.InitializeR
 		Capabilities: c.Sandboxes.Capabilities(),
 		Project:      caller.Project(),
 	}, nil
+}
+
+func (c *connection) tell(event session.Event) {
+	switch {
+	case event.Sandbox != nil:
+		notify(c, protocol.SandboxDidChange, protocol.SandboxChange{Sandbox: *event.Sandbox})
+	case event.Alert != nil:
+		notify(c, protocol.WatchDidAlert, *event.Alert)
+	default:
+		notify(c, protocol.ShowMessage, protocol.MessageParams{Type: protocol.MessageWarning, Message: event.Warning})
+	}
 }
 
 func (c *connection) cancelWhere(chosen func(*call) bool) {

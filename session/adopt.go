@@ -18,9 +18,11 @@ func (s *Sandbox) adopt(ctx context.Context) {
 	var err error
 	switch s.snapshot().Phase {
 	case store.Creating, store.Purging:
-		err = s.destroy(ctx)
+		_, err = s.destroy(ctx, s.unattended())
 	case store.Removing:
-		err = s.setAside(ctx)
+		_, err = s.setAside(ctx, s.unattended())
+	case store.Restoring:
+		err = s.undoRestore(ctx, s.snapshot().Name)
 	case store.Removed:
 		err = s.discardLeftovers(ctx)
 	case store.Live:

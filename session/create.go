@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -17,6 +18,11 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 			return nil, err
 		}
 	}
+	var err error
+	if params.Mounts, err = absoluteMounts(params.Mounts, caller.dir, caller); err != nil {
+		return nil, err
+	}
+	params.Repos = absoluteRepos(params.Repos, caller)
 	options, backend, err := r.options(caller, params.Options)
 	if err != nil {
 		return nil, err
@@ -27,23 +33,16 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 	}
 	record := store.Record{
 		ID: newID(), Name: params.Name, Project: caller.Project(), Phase: store.Creating,
-		Backend: options.Backend, Checkout: options.Checkout, Flags: params.Options, CreatedAt: now(),
+		Backend: options.Backend, Flags: params.Options, CreatedAt: now(),
 	}
-	record.Flags.Env, record.LastUsedAt = nil, record.CreatedAt
+	record.Flags.Env, record.LastUsedAt, record.Checkout = nil, record.CreatedAt, options.Checkout
 	record.Spec.ID, record.Image, record.Network = record.ID, options.Image, options.Network
-	if err := layOut(&record, caller); err != nil {
-		return nil, err
-	}
-	if err := checkMounts(store.Instance{Spec: record.Spec, Guarded: r.guarded(caller)}); err != nil {
-		return nil, err
-	}
 	s, err := r.admit(backend, record)
 	if err != nil {
 		return nil, err
 	}
 	defer s.release()
-	s.announce(true)
-	if err := s.build(ctx, caller, options, store.Secrets{FlagEnv: params.Env, Env: env}); err != nil {
+	if err := s.build(ctx, caller, params.Source, options, store.Secrets{FlagEnv: params.Env, Env: env}); err != nil {
 		return nil, s.undoCreate(ctx, err)
 	}
 	return s, nil
@@ -66,31 +65,71 @@ func (r *Registry) admit(backend backends.Backend, record store.Record) (*Sandbo
 	return s, nil
 }
 
-func (s *Sandbox) build(ctx context.Context, caller Caller, options protocol.Options, secrets store.Secrets) error {
-	instance, err := s.plan(ctx, caller, options)
+func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Source, options protocol.Options, secrets store.Secrets) error {
+	c, instance, err := s.prepare(ctx, caller, source, options)
+	if err != nil {
+		return err
+	}
+	// Nothing is made before the record says what.
+	if err := s.amend(func(r *store.Record) { r.Instance = instance }); err != nil {
+		return err
+	}
+	surveying, stopSurvey := context.WithCancel(ctx)
+	survey := c.Survey(surveying)
+	defer func() {
+		stopSurvey()
+		_, _ = survey()
+	}()
+	if err := errors.Join(s.registry.store.SaveSecrets(s.ID(), secrets), c.Attach(ctx)); err != nil {
+		return err
+	}
+	s.noteSynced(c.Stamp(), nil)
+	instance, covered, err := s.layOut(c, instance)
 	if err == nil {
-		err = s.registry.noteReuse(s)
+		err = s.createInstance(ctx, caller, instance)
+	}
+	if err == nil {
+		err = s.boot(ctx, instance, secrets.Env)
 	}
 	if err != nil {
 		return err
 	}
-	if err := s.amend(func(r *store.Record) { r.Instance = instance }); err != nil {
+	c.Guest = s.link // only the holder of the turn sets it
+	if err := c.Furnish(ctx, source, options, survey); err != nil {
 		return err
 	}
-	if err := s.registry.store.SaveSecrets(s.ID(), secrets); err != nil {
+	if err := c.IgnorePaths(ctx, covered); err != nil {
 		return err
 	}
-	if err := s.createInstance(ctx, caller, instance); err != nil {
-		return err
+	return s.amend(func(r *store.Record) { r.Instance, r.Phase = instance, store.Live })
+}
+
+// prepare settles the checkout and the instance, and makes nothing.
+func (s *Sandbox) prepare(ctx context.Context, caller Caller, source protocol.Source, options protocol.Options) (*checkout.Checkout, store.Instance, error) {
+	c := s.checkout(caller)
+	show := func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.record.State = c.State
 	}
-	if err := s.boot(ctx, instance, secrets.Env); err != nil {
-		return err
+	if err := c.Place(options.Checkout, caller.location, source); err != nil {
+		return nil, store.Instance{}, err
 	}
-	return s.setPhase(store.Live)
+	show()
+	s.announce(true)
+	instance, err := s.plan(ctx, caller, options)
+	if err == nil {
+		err = c.Plan(ctx, caller.location, source)
+	}
+	if err == nil {
+		err = errors.Join(c.CheckUntracked(ctx, instance.Wishes), s.registry.noteReuse(s))
+	}
+	show()
+	return c, instance, err
 }
 
 func (s *Sandbox) createInstance(ctx context.Context, caller Caller, instance store.Instance) error {
-	if err := errors.Join(ctx.Err(), checkMounts(instance)); err != nil {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	host := s.registry.onHost(caller)
@@ -104,7 +143,7 @@ func (s *Sandbox) createInstance(ctx context.Context, caller Caller, instance st
 func (s *Sandbox) undoCreate(ctx context.Context, cause error) error {
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
-	if err := s.destroy(ctx); err != nil {
+	if _, err := s.destroy(ctx, s.unattended()); err != nil {
 		s.setProblem(err)
 		return fmt.Errorf("%w (and what was made could not be removed: %s)", cause, err.Error())
 	}

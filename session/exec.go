@@ -1,7 +1,6 @@
 package session
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -58,7 +58,7 @@ func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command,
 		ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(cmd.TimeoutMs)*time.Millisecond, errTimedOut)
 	}
 	started, err := client.Start(ctx, guest.Command{
-		Args: cmd.Command, Dir: s.workDir(caller, cmd.Cwd), Env: env, Terminal: options.Terminal, Detach: options.Detach,
+		Args: cmd.Command, Dir: s.workDir(ctx, client, caller, cmd.Cwd), Env: env, Terminal: options.Terminal, Detach: options.Detach,
 	})
 	if err != nil {
 		cancel()
@@ -75,6 +75,9 @@ func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command,
 		cancel()
 		done()
 		s.touch()
+		for _, note := range s.settle(s.registry.ctx, s.connected()) {
+			backends.Caller{Reporter: caller.reporter}.Warn(note)
+		}
 	}
 	return p, nil
 }
@@ -134,10 +137,20 @@ func (s *Sandbox) guestFor(ctx context.Context, root bool) (*guest.Client, func(
 	return client, func() { _ = client.Close() }, nil
 }
 
-func (s *Sandbox) workDir(caller Caller, cwd string) string {
+// workDir is by default the sandbox's own copy of the directory that the caller is in.
+func (s *Sandbox) workDir(ctx context.Context, client *guest.Client, caller Caller, cwd string) string {
 	record := s.snapshot()
-	if cwd == "" && backends.Within(caller.dir, record.HostPath) {
-		return path.Join(record.Workspace, strings.TrimPrefix(caller.dir, record.HostPath))
+	top := record.HostPath
+	if !backends.Within(caller.dir, top) && record.Checkout != protocol.CheckoutMountless {
+		if top = record.Tree; caller.Project() == record.Project {
+			top = caller.location.Tree
+		}
+	}
+	if cwd == "" && caller.dir != top && backends.Within(caller.dir, top) {
+		dir := path.Join(record.Workspace, caller.dir[len(top):])
+		if info, err := client.Stat(ctx, dir); err == nil && info.Type == protocol.FileDirectory {
+			return dir
+		}
 	}
 	return path.Clean(s.Path(cwd))
 }
@@ -170,22 +183,9 @@ func (s *Sandbox) Run(ctx context.Context, caller Caller, params protocol.RunPar
 		_, _ = io.WriteString(p.Stdin(), params.Stdin)
 		_ = p.Stdin().Close()
 	}()
-	var stdout, stderr cappedText
-	status, err := p.Wait(&stdout, &stderr)
+	stdout, stderr := stream.NewCapped(maxRunOutput), stream.NewCapped(maxRunOutput)
+	status, err := p.Wait(stdout, stderr)
 	return protocol.RunResult{
-		ExitStatus: status, Stdout: stdout.text.String(), Stderr: stderr.text.String(), Truncated: stdout.cut || stderr.cut,
+		ExitStatus: status, Stdout: stdout.String(), Stderr: stderr.String(), Truncated: stdout.Cut || stderr.Cut,
 	}, err
-}
-
-// cappedText keeps the first maxRunOutput bytes.
-type cappedText struct {
-	text bytes.Buffer
-	cut  bool
-}
-
-func (c *cappedText) Write(p []byte) (int, error) {
-	keep := min(len(p), maxRunOutput-c.text.Len())
-	c.text.Write(p[:keep])
-	c.cut = c.cut || keep < len(p)
-	return len(p), nil
 }

@@ -52,7 +52,7 @@ func (s *Sandbox) Watch(ctx context.Context, since int64) (int64, iter.Seq[Edits
 	record := s.snapshot()
 	if record.HostPath == "" {
 		return 0, nil, protocol.Errorf(protocol.KindUnsupported, "this berth cannot watch a %s checkout", record.Checkout).
-			WithHint("use a sandbox with --checkout shared")
+			WithHint("use a sandbox with --checkout worktree or shared")
 	}
 	s.touch()
 	all := &s.registry.feeds

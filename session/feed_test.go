@@ -22,12 +22,12 @@ func TestAnObserverThatFallsBehindStillHearsTheLatestState(t *testing.T) {
 	r := &Registry{}
 	changes := r.Observe(t.Context(), "/project")
 	for range 10 * maxPending {
-		r.observers.publish(protocol.Sandbox{ID: "a", Project: "/project", State: protocol.StateRunning})
+		r.observers.publish("/project", Event{Sandbox: &protocol.Sandbox{ID: "a", State: protocol.StateRunning}})
 	}
-	r.observers.publish(protocol.Sandbox{ID: "a", Project: "/project", State: protocol.StateStopped})
+	r.observers.publish("/project", Event{Sandbox: &protocol.Sandbox{ID: "a", State: protocol.StateStopped}})
 	heard := 0
 	for info := range changes {
-		if heard++; info.State == protocol.StateStopped {
+		if heard++; info.Sandbox.State == protocol.StateStopped {
 			break
 		}
 	}

@@ -45,6 +45,9 @@ func (r *Registry) guarded(caller Caller) []store.Guarded {
 	add(caller.env.Get("SSH_AUTH_SOCK"), "your SSH agent's socket", false)
 	add(caller.env.Get("XDG_RUNTIME_DIR"), "your session's sockets", true)
 	add(strings.TrimPrefix(caller.env.Get("DOCKER_HOST"), "unix://"), engineSocket, false)
+	for _, dir := range []string{"/proc", "/sys", "/dev"} {
+		add(dir, "the kernel's view of the host", dir == "/dev")
+	}
 	for _, socket := range engineSockets {
 		add(socket, engineSocket, false)
 	}
@@ -71,8 +74,8 @@ func whereItLeads(path string) string {
 }
 
 // checkMounts runs before every start, since the host may have changed since the last.
-func checkMounts(instance store.Instance) error {
-	for _, mount := range instance.Spec.Mounts {
+func checkMounts(mounts []backends.Mount, guarded []store.Guarded) error {
+	for _, mount := range mounts {
 		resolved, err := filepath.EvalSymlinks(mount.Source)
 		if err != nil {
 			return protocol.Errorf(protocol.KindNotFound, "cannot mount %s: %v", mount.Source, err).WithHint("put it back, or remove the sandbox")
@@ -82,22 +85,22 @@ func checkMounts(instance store.Instance) error {
 				WithHint("put the directory back, or remove the sandbox")
 		}
 	}
-	for _, g := range instance.Guarded {
-		guarded := whereItLeads(g.Path)
-		for _, mount := range instance.Spec.Mounts {
+	for _, g := range guarded {
+		place := whereItLeads(g.Path)
+		for _, mount := range mounts {
 			reason := ""
 			switch {
-			case mount.Source == guarded:
+			case mount.Source == place:
 				reason = "it is " + g.What
-			case backends.Within(guarded, mount.Source):
+			case backends.Within(place, mount.Source):
 				reason = "it contains " + g.What + " (" + g.Path + ")"
-			case backends.Within(mount.Source, guarded) && !g.Open:
+			case backends.Within(mount.Source, place) && !g.Open:
 				reason = "it is part of " + g.What + " (" + g.Path + ")"
 			default:
 				continue
 			}
 			return protocol.Errorf(protocol.KindRefused, "refusing to mount %s: %s", mount.Source, reason).
-				WithHint("work in a directory that holds only the project, or use --checkout mountless")
+				WithHint("mount a directory that holds only what the sandbox needs")
 		}
 	}
 	return nil

@@ -8,9 +8,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/cgi"
 	"net/http/httptest"
 	"net/netip"
 	"net/url"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -53,6 +56,15 @@ func openRegistry(t *testing.T, state string, network egress.Network) *Registry 
 	return r
 }
 
+// serveRepo serves /app.git with git's own HTTP server.
+func serveRepo(t *testing.T) *httptest.Server {
+	dir, git := rig.TempDir(t), rig.Tool(t, "git")
+	setUp := exec.Command("sh", "-ec", "git init -q app.git; cd app.git; touch file; git add .; git -c user.name=A -c user.email=a@example.com commit -qm A")
+	setUp.Dir, setUp.Env = dir, []string{"PATH=" + filepath.Dir(git) + ":/bin"}
+	rig.Must(t, setUp.Run())
+	return httptest.NewServer(&cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1"}})
+}
+
 func TestTheProxyCarriesHTTPAndConnect(t *testing.T) {
 	rig.Guest(t)
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
@@ -60,11 +72,12 @@ func TestTheProxyCarriesHTTPAndConnect(t *testing.T) {
 		body, _ := io.ReadAll(r.Body)
 		fmt.Fprintf(w, "%s %s %s", r.Host, r.RequestURI, body)
 	})
-	plain, secure := httptest.NewServer(echo), httptest.NewTLSServer(echo)
+	plain, secure, repos := httptest.NewServer(echo), httptest.NewTLSServer(echo), serveRepo(t)
+	defer repos.Close()
 	defer plain.Close()
 	defer secure.Close()
 	ctx := t.Context()
-	r := openRegistry(t, rig.TempDir(t), internet(map[uint16]net.Addr{80: plain.Listener.Addr(), 443: secure.Listener.Addr()}))
+	r := openRegistry(t, rig.TempDir(t), internet(map[uint16]net.Addr{80: plain.Listener.Addr(), 443: secure.Listener.Addr(), 8080: repos.Listener.Addr()}))
 	defer func() { rig.Must(t, r.Close()) }()
 	caller, err := NewCaller(rig.TempDir(t), protocol.Env{"PATH=/usr/bin:/bin"}, "/no/config.toml")
 	rig.Must(t, err)
@@ -123,6 +136,17 @@ func TestTheProxyCarriesHTTPAndConnect(t *testing.T) {
 	rig.Must(t, conn.CloseWrite())
 	if reply, _ := io.ReadAll(bufio.NewReader(conn)); !strings.Contains(string(reply), "/early") {
 		t.Errorf("the tunnel gave %q", reply)
+	}
+
+	cloned, err := r.Create(ctx, caller, protocol.CreateParams{
+		Source: protocol.Source{Repos: []string{"http://example.com:8080/app.git"}}, Options: protocol.Options{Checkout: protocol.CheckoutMountless},
+	})
+	rig.Must(t, err)
+	_, err = cloned.Run(ctx, caller, protocol.RunParams{Command: protocol.Command{Command: []string{"rm", "app/file"}}})
+	rig.Must(t, err)
+	changes, err := cloned.Changes(ctx, caller)
+	if err != nil || len(changes.Changes) != 1 || changes.Changes[0].Path != "app/file" || len(changes.Commits) != 0 {
+		t.Errorf("in a repository that was cloned through the proxy: %+v, %v", changes, err)
 	}
 
 	_, closed := create(protocol.NetworkNone)

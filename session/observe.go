@@ -16,10 +16,19 @@ const (
 	maxCoalesced = 4096
 )
 
+// Event is news of a project. One of its fields is set.
+type Event struct {
+	// Sandbox has changed its state.
+	Sandbox *protocol.Sandbox
+	Alert   *protocol.Alert
+	// Warning comes from work that no request is waiting for.
+	Warning string
+}
+
 type observer struct {
 	project string
 	wake    chan struct{}
-	pending []protocol.Sandbox
+	pending []Event
 }
 
 type observers struct {
@@ -27,9 +36,9 @@ type observers struct {
 	list []*observer
 }
 
-// Observe yields every sandbox of a project whose state changes, from the call
+// Observe yields the events of a project, from the call
 // until ctx ends. A slow consumer delays nobody.
-func (r *Registry) Observe(ctx context.Context, project string) iter.Seq[protocol.Sandbox] {
+func (r *Registry) Observe(ctx context.Context, project string) iter.Seq[Event] {
 	all, o := &r.observers, &observer{project: project, wake: make(chan struct{}, 1)}
 	all.mu.Lock()
 	all.list = append(all.list, o)
@@ -40,14 +49,14 @@ func (r *Registry) Observe(ctx context.Context, project string) iter.Seq[protoco
 		all.list = slices.DeleteFunc(all.list, func(other *observer) bool { return other == o })
 		close(o.wake)
 	})
-	return func(yield func(protocol.Sandbox) bool) {
+	return func(yield func(Event) bool) {
 		for range o.wake {
 			all.mu.Lock()
 			changes := o.pending
 			o.pending = nil
 			all.mu.Unlock()
-			for _, info := range changes {
-				if !yield(info) {
+			for _, event := range changes {
+				if !yield(event) {
 					return
 				}
 			}
@@ -55,18 +64,20 @@ func (r *Registry) Observe(ctx context.Context, project string) iter.Seq[protoco
 	}
 }
 
-func (all *observers) publish(info protocol.Sandbox) {
+func (all *observers) publish(project string, event Event) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for _, o := range all.list {
-		if o.project != info.Project {
+		if o.project != project {
 			continue
 		}
 		if len(o.pending) >= maxPending {
-			o.pending = slices.DeleteFunc(o.pending, func(old protocol.Sandbox) bool { return old.ID == info.ID })
+			o.pending = slices.DeleteFunc(o.pending, func(old Event) bool {
+				return old.Sandbox != nil && event.Sandbox != nil && old.Sandbox.ID == event.Sandbox.ID
+			})
 			o.pending = o.pending[max(0, len(o.pending)-maxCoalesced):]
 		}
-		o.pending = append(o.pending, info)
+		o.pending = append(o.pending, event)
 		nudge(o.wake)
 	}
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/berth/berth/backends"
-	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/store"
 )
@@ -36,7 +36,15 @@ func (r *Registry) options(caller Caller, flags protocol.Options) (protocol.Opti
 	if err != nil {
 		return flags, nil, err
 	}
+	if file.Mounts, err = absoluteMounts(file.Mounts, caller.location.Tree, caller); err != nil {
+		return flags, nil, err
+	}
 	o := file.Under(flags)
+	for _, globs := range []*[]string{&o.Copy, &o.Hide, &o.Private} {
+		if *globs, err = checkout.CleanGlobs(*globs); err != nil {
+			return o, nil, err
+		}
+	}
 	o.Backend = cmp.Or(o.Backend, r.backendNames()[0])
 	o.Checkout = cmp.Or(o.Checkout, protocol.CheckoutWorktree)
 	o.Network = cmp.Or(o.Network, protocol.NetworkProxy)
@@ -56,6 +64,8 @@ func checkOptions(o protocol.Options, can backends.Properties) error {
 		return protocol.Errorf(protocol.KindInvalidParams, "the %s limit must be at least %s", what, least)
 	}
 	switch {
+	case !slices.Contains(checkout.Kinds, o.Checkout):
+		return errChoice("checkout", o.Checkout, checkout.Kinds)
 	case !slices.Contains(networks, o.Network):
 		return errChoice("network", o.Network, networks)
 	case o.CPUs != 0 && !(o.CPUs >= minCPUs):
@@ -79,11 +89,19 @@ func errLacks(can backends.Properties, what string) error {
 		WithHint("do without, or create the sandbox with --backend docker")
 }
 
-// plan resolves options into the sandbox's next instance. It makes nothing that belongs to the sandbox.
+// plan resolves options into the sandbox's next instance, apart from its layout. It makes nothing that belongs to the sandbox.
 func (s *Sandbox) plan(ctx context.Context, caller Caller, o protocol.Options) (store.Instance, error) {
 	r, record := s.registry, s.snapshot()
 	next := store.Instance{Image: o.Image, Network: o.Network, Guarded: r.guarded(caller), Spec: record.Spec}
 	next.Spec.DirectNetwork, next.Spec.Limits = o.Network == protocol.NetworkDirect, o.Limits
+	mounts, err := r.resolveMounts(o.Mounts)
+	if err != nil {
+		return next, err
+	}
+	next.Wishes = checkout.Wishes{Mounts: mounts, Hide: o.Hide, Private: o.Private, GitGuard: o.GitGuard == nil || *o.GitGuard}
+	if len(r.config.UploadPack) > 0 {
+		next.Wishes.Program = whereItLeads(r.config.UploadPack[0])
+	}
 	resolved, err := s.backend.Resolve(ctx, r.onHost(caller), backends.Request{
 		Image: o.Image, Previous: record.Spec.Placement, Secret: secretPaths(next.Guarded), Project: record.Project,
 	})
@@ -94,8 +112,39 @@ func (s *Sandbox) plan(ctx context.Context, caller Caller, o protocol.Options) (
 		next.Guarded = append(next.Guarded, store.Guarded{Path: socket, What: engineSocket})
 	}
 	next.Spec.Placement = resolved.Placement
+	// This comes before anything is read from or made in a directory that will be refused.
+	if record.Checkout == protocol.CheckoutShared {
+		mounts = append([]backends.Mount{{Source: record.HostPath}}, mounts...)
+	}
+	if err := checkMounts(mounts, next.Guarded); err != nil {
+		return next, err
+	}
 	next.Spec.Guest, err = r.config.Guests.Install(resolved.Arch)
 	return numbered(next, record), err
+}
+
+// layOut gives an instance the mounts and volumes that the host calls for now,
+// and checks them. It returns the paths that they cover.
+func (s *Sandbox) layOut(c *checkout.Checkout, instance store.Instance) (store.Instance, []string, error) {
+	// What the layout is worked out from must itself still be in place.
+	sources := slices.Clone(instance.Wishes.Mounts)
+	if c.HostPath != "" {
+		sources = append(sources, backends.Mount{Source: c.HostPath})
+	}
+	if err := checkMounts(sources, nil); err != nil {
+		return instance, nil, err
+	}
+	layout, err := c.Layout(instance.Wishes)
+	if err != nil {
+		return instance, nil, err
+	}
+	instance.Spec.Mounts, instance.Spec.Volumes, instance.Sentinels = layout.Mounts, layout.Volumes, layout.Sentinels
+	own := []string{c.Dir}
+	if c.Checkout == protocol.CheckoutWorktree {
+		own = append(own, c.HostPath)
+	}
+	foreign := slices.DeleteFunc(slices.Clone(layout.Mounts), func(m backends.Mount) bool { return backends.WithinAny(m.Source, own) })
+	return instance, layout.Covered, checkMounts(foreign, instance.Guarded)
 }
 
 // numbered gives next a number that no instance of the sandbox has, and the sandbox's current name.
@@ -107,28 +156,4 @@ func numbered(next store.Instance, record store.Record) store.Instance {
 	next.Spec.Hostname = hostLabel(record.Name, maxName)
 	next.Spec.Labels = map[string]string{"name": record.Name, "project": record.Project}
 	return next
-}
-
-var checkouts = []protocol.Checkout{protocol.CheckoutShared, protocol.CheckoutMountless}
-
-// mountlessWorkspace is where the code lives when nothing of the host is attached.
-const mountlessWorkspace = "/workspace"
-
-// layOut sets where the record's checkout puts the code.
-func layOut(record *store.Record, caller Caller) error {
-	record.Spec.Volumes = []backends.Volume{{Name: "home", Target: guest.Home}}
-	switch record.Checkout {
-	case protocol.CheckoutShared:
-		record.Workspace, record.HostPath = caller.location.Tree, caller.location.Tree
-		record.Spec.Mounts = []backends.Mount{{Source: record.HostPath, Target: record.Workspace}}
-	case protocol.CheckoutMountless:
-		record.Workspace = mountlessWorkspace
-		record.Spec.Volumes = append(record.Spec.Volumes, backends.Volume{Name: "workspace", Target: record.Workspace})
-	case protocol.CheckoutWorktree, protocol.CheckoutClone:
-		return protocol.Errorf(protocol.KindUnsupported, "this berth has no %s checkout", record.Checkout).
-			WithHint("use --checkout shared or --checkout mountless")
-	default:
-		return errChoice("checkout", record.Checkout, checkouts)
-	}
-	return nil
 }

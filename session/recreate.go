@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/backends"
-	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -26,7 +26,7 @@ func (s *Sandbox) Recreate(ctx context.Context, caller Caller) error {
 		return err
 	}
 	s.announce(true)
-	return nil
+	return s.amend(func(r *store.Record) { r.HostEnv = git.Essentials(caller.env) })
 }
 
 func (s *Sandbox) replan(ctx context.Context, caller Caller) (store.Instance, store.Secrets, error) {
@@ -45,6 +45,9 @@ func (s *Sandbox) replan(ctx context.Context, caller Caller) (store.Instance, st
 		return store.Instance{}, secrets, err
 	}
 	next, err := s.plan(ctx, caller, options)
+	if err == nil {
+		err = s.checkout(caller).CheckUntracked(ctx, next.Wishes)
+	}
 	return next, secrets, err
 }
 
@@ -53,16 +56,20 @@ func (s *Sandbox) replan(ctx context.Context, caller Caller) (store.Instance, st
 // afterwards the old one is, so a crash at any point leaves exactly one.
 func (s *Sandbox) replace(ctx context.Context, caller Caller, next store.Instance, secrets store.Secrets) error {
 	old, wasRunning := s.snapshot(), s.connected() != nil
+	next, covered, err := s.layOut(s.checkout(caller), next)
+	if err != nil {
+		return err
+	}
 	if err := s.amend(func(r *store.Record) { r.Leftovers = append(slices.Clone(r.Leftovers), next.Spec) }); err != nil {
 		return err
 	}
 	step, cancel := uncancelled(ctx)
 	defer cancel()
-	err := s.createInstance(ctx, caller, next)
+	err = s.createInstance(ctx, caller, next)
 	if err == nil {
 		// Two instances must not write the same volumes.
 		if err = s.halt(step, old.Spec); err == nil {
-			if err = s.swapIn(ctx, next, secrets); err != nil {
+			if err = s.swapIn(ctx, next, secrets, covered); err != nil {
 				s.disconnect()
 			}
 		}
@@ -76,8 +83,13 @@ func (s *Sandbox) replace(ctx context.Context, caller Caller, next store.Instanc
 	return err
 }
 
-func (s *Sandbox) swapIn(ctx context.Context, next store.Instance, secrets store.Secrets) error {
+func (s *Sandbox) swapIn(ctx context.Context, next store.Instance, secrets store.Secrets, covered []string) error {
 	if err := s.boot(ctx, next, secrets.Env); err != nil {
+		return err
+	}
+	c := s.checkout(s.unattended())
+	c.Guest = s.link // only the holder of the turn sets it
+	if err := c.IgnorePaths(ctx, covered); err != nil {
 		return err
 	}
 	if err := s.registry.store.SaveSecrets(s.ID(), secrets); err != nil {
@@ -100,22 +112,4 @@ func (s *Sandbox) discardLeftovers(ctx context.Context) error {
 		}
 	}
 	return s.amend(func(r *store.Record) { r.Leftovers = nil })
-}
-
-// revive gives a removed sandbox an instance like its last, or a new one if that one's image has gone.
-func (s *Sandbox) revive(ctx context.Context, caller Caller) error {
-	record := s.snapshot()
-	secrets, err := s.registry.store.Secrets(record.ID)
-	if err != nil {
-		return err
-	}
-	err = s.replace(ctx, caller, numbered(record.Instance, record), secrets)
-	if !protocol.IsKind(err, protocol.KindImageMissing) {
-		return err
-	}
-	next, secrets, err := s.replan(ctx, caller)
-	if err != nil {
-		return err
-	}
-	return s.replace(ctx, caller, next, secrets)
 }

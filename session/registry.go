@@ -15,8 +15,10 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/store"
+	"github.com/berth/berth/watch"
 )
 
 // Config is what a Registry is made from.
@@ -27,6 +29,9 @@ type Config struct {
 	Backends []backends.Backend
 	Guests   *guest.Binaries
 	Log      *slog.Logger
+	// UploadPack is a berth command line that, given a sandbox's id and a path to
+	// ignore, runs `git upload-pack` on its workspace.
+	UploadPack []string
 }
 
 // Registry is the set of one state directory's sandboxes.
@@ -38,6 +43,7 @@ type Registry struct {
 	unreadable []error
 	observers  observers
 	feeds      feeds
+	dirs       watch.Dirs
 
 	// ctx ends at Close, and with it the goroutines that workers counts.
 	ctx     context.Context
@@ -63,10 +69,6 @@ func Open(config Config) *Registry {
 			unreadable = append(unreadable, err)
 			continue
 		}
-		// A restore that was cut short had taken the name back already.
-		if record.Phase == store.Removed && holdsName(record) {
-			record.RemovedAt = now()
-		}
 		r.sandboxes = append(r.sandboxes, newSandbox(r, backend, record))
 	}
 	r.unreadable = unreadable
@@ -83,7 +85,7 @@ func Open(config Config) *Registry {
 func (r *Registry) Close() error {
 	r.cancel()
 	r.workers.Wait()
-	var errs []error
+	errs := []error{r.dirs.Close()}
 	for _, backend := range r.config.Backends {
 		errs = append(errs, backend.Close())
 	}
@@ -92,7 +94,7 @@ func (r *Registry) Close() error {
 
 // Capabilities lists the choices that Create accepts.
 func (r *Registry) Capabilities() protocol.Capabilities {
-	return protocol.Capabilities{Backends: r.backendNames(), Checkouts: slices.Clone(checkouts)}
+	return protocol.Capabilities{Backends: r.backendNames(), Checkouts: slices.Clone(checkout.Kinds)}
 }
 
 func (r *Registry) backendNames() []string {

@@ -1,156 +1,161 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/store"
 )
 
-// Remove stops a sandbox, discards its instance and sets its volumes aside for
-// Restore. With Force it deletes them, also for a sandbox that was removed before.
+// Remove fetches a sandbox's commits, stops it, takes it off the host's repository
+// and sets its files aside for Restore. With Force it deletes them, also for a
+// sandbox that was removed before.
 func (r *Registry) Remove(ctx context.Context, caller Caller, params protocol.RemoveParams) (protocol.RemoveResult, error) {
+	var result protocol.RemoveResult
 	s, err := r.Get(caller, params.Sandbox)
 	if protocol.IsKind(err, protocol.KindNotFound) {
-		return protocol.RemoveResult{}, nil
+		return result, nil
 	}
 	if err == nil {
 		err = s.take(ctx)
 	}
 	if err != nil {
-		return protocol.RemoveResult{}, err
+		return result, err
 	}
 	defer s.release()
+	record := s.snapshot()
+	switch {
+	case s.isPurged() || record.Phase == store.Removed && !params.Force:
+		return result, nil
+	case record.Phase == store.Removed && record.NameReused && params.Sandbox != record.ID:
+		// Repeating the removal of a later sandbox must not reach this one.
+		r.onHost(caller).Warn(fmt.Sprintf("an earlier %s is kept; `berth rm --force %s` deletes it", record.Name, record.ID))
+		return result, nil
+	case record.Phase == store.Live:
+		if result.Lacks = s.depart(ctx, caller, params.Force); ctx.Err() != nil {
+			return result, ctx.Err()
+		}
+	}
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
-	switch phase := s.snapshot().Phase; {
-	case s.isPurged() || phase == store.Removed && !params.Force:
-		return protocol.RemoveResult{}, nil
-	case phase == store.Removed && s.snapshot().NameReused && params.Sandbox != s.ID():
-		// Repeating the removal of a later sandbox must not reach this one.
-		r.onHost(caller).Warn(fmt.Sprintf("an earlier %s is kept; `berth rm --force %s` deletes it", params.Sandbox, s.ID()))
-		return protocol.RemoveResult{}, nil
-	case params.Force || phase == store.Creating || phase == store.Purging:
-		err = s.attempt(ctx, store.Purging, s.destroy)
-	default:
-		err = s.attempt(ctx, store.Removing, s.setAside)
+	intent, act := store.Removing, s.setAside
+	if params.Force || record.Phase == store.Creating || record.Phase == store.Purging {
+		intent, act = store.Purging, s.destroy
 	}
-	if err != nil {
-		return protocol.RemoveResult{}, fmt.Errorf("remove %s: %w", s.snapshot().Name, err)
-	}
-	return protocol.RemoveResult{Sandbox: new(s.describe()), Purged: s.isPurged()}, nil
-}
-
-// attempt records an intent and acts on it. If the backend refuses, the intent
-// is withdrawn, so that the next host does not do what the user was told had failed.
-func (s *Sandbox) attempt(ctx context.Context, intent store.Phase, act func(context.Context) error) error {
-	before := s.snapshot().Phase
-	if err := s.setPhase(intent); err != nil {
-		return err
-	}
-	err := act(ctx)
-	if err != nil {
-		err = errors.Join(err, s.setPhase(before))
-		if before == store.Live && s.connected() == nil {
-			s.setProblem(s.rejoin(ctx))
+	if err = s.setPhase(intent); err == nil {
+		if result.KeptBranch, err = act(ctx, caller); err != nil {
+			err = errors.Join(err, s.withdraw(ctx, record.Phase))
 		}
 	}
-	return err
+	if err != nil {
+		return protocol.RemoveResult{}, fmt.Errorf("remove %s: %w", record.Name, err)
+	}
+	result.Sandbox, result.Purged = new(s.describe()), s.isPurged()
+	return result, nil
 }
 
-func (s *Sandbox) setAside(ctx context.Context) error {
+// departPatience bounds the last look at a sandbox, which may hang.
+const departPatience = 2 * time.Minute
+
+// depart takes the last look, for which a stopped sandbox is started.
+func (s *Sandbox) depart(ctx context.Context, caller Caller, force bool) (lacks []string) {
+	kind := s.snapshot().Checkout
+	if kind == protocol.CheckoutShared || force && kind == protocol.CheckoutMountless {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, departPatience)
+	defer cancel()
+	var err error
+	if s.connected() == nil {
+		err = s.resume(ctx)
+	}
+	if err == nil {
+		err = s.withGit(ctx, caller, s.link, func(c *checkout.Checkout) error {
+			lacks = c.Depart(ctx)
+			return nil
+		})
+	}
+	if err != nil {
+		return []string{checkout.Unchecked(err)}
+	}
+	return lacks
+}
+
+// withdraw takes back an intent that the backend refused, so that the next host
+// does not do what the user was told had failed. Once the instance has gone, the
+// intent stands, and removing again finishes it.
+func (s *Sandbox) withdraw(ctx context.Context, before store.Phase) error {
+	if before == store.Live && s.connected() == nil {
+		problem := s.rejoin(ctx)
+		if s.setProblem(problem); errors.Is(problem, backends.ErrMissing) {
+			s.setProblem(errors.New("its removal stopped halfway"))
+			return nil
+		}
+	}
+	return s.setPhase(before)
+}
+
+func (s *Sandbox) setAside(ctx context.Context, caller Caller) (kept string, err error) {
 	spec := s.snapshot().Spec
 	if err := s.halt(ctx, spec); err != nil {
-		return err
+		return "", err
 	}
-	if err := s.backend.Discard(ctx, spec); err != nil {
-		return err
+	// A repository that git must stay out of would leave the removal halfway.
+	if err := s.checkout(caller).CheckHosts(ctx); err != nil {
+		return "", err
 	}
-	if err := s.discardLeftovers(ctx); err != nil {
-		return err
+	if err := errors.Join(s.backend.Discard(ctx, spec), s.discardLeftovers(ctx)); err != nil {
+		return "", err
 	}
 	s.registry.feeds.end(s)
-	return s.amend(func(r *store.Record) { r.Phase, r.RemovedAt, r.NameReused = store.Removed, now(), false })
-}
-
-// destroy deletes everything of the sandbox, the record last.
-func (s *Sandbox) destroy(ctx context.Context) error {
-	if err := s.erase(ctx); err != nil {
+	if err := s.withGit(ctx, caller, nil, func(c *checkout.Checkout) (err error) {
+		kept, err = c.Detach(ctx)
 		return err
+	}); err != nil {
+		return "", err
 	}
-	s.registry.forget(s)
-	return nil
+	return kept, s.amend(func(r *store.Record) { r.Phase, r.RemovedAt, r.NameReused = store.Removed, now(), false })
 }
 
-func (s *Sandbox) erase(ctx context.Context) error {
-	// Without a placement, the backend was never asked to make anything.
-	if spec := s.snapshot().Spec; spec.Placement != nil {
-		if err := s.backend.Purge(ctx, spec); err != nil {
+// destroy deletes everything of the sandbox but an unmerged branch, the record last.
+func (s *Sandbox) destroy(ctx context.Context, caller Caller) (kept string, err error) {
+	// Without a placement, nothing was ever made.
+	if record := s.snapshot(); record.Spec.Placement != nil {
+		if err := s.checkout(caller).CheckHosts(ctx); err != nil {
+			return "", err
+		}
+		if err := s.backend.Purge(ctx, record.Spec); err != nil {
+			return "", err
+		}
+		s.disconnect()
+		if err := s.withGit(ctx, caller, nil, func(c *checkout.Checkout) (err error) {
+			kept, err = c.Purge(ctx, !holdsName(record))
 			return err
+		}); err != nil {
+			return "", err
 		}
 	}
-	s.disconnect()
 	s.registry.feeds.end(s)
+	if err := s.deleteRecord(); err != nil {
+		return "", err
+	}
+	s.registry.forget(s)
+	return kept, nil
+}
+
+func (s *Sandbox) deleteRecord() error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	if err := s.registry.store.Delete(s.ID()); err != nil {
 		return err
 	}
 	s.mu.Lock()
-	s.purged, s.record.Phase = true, store.Purging
-	s.mu.Unlock()
-	return nil
-}
-
-// Restore brings a removed sandbox back and starts it.
-func (r *Registry) Restore(ctx context.Context, caller Caller, params protocol.RestoreParams) (*Sandbox, error) {
-	s := r.find(caller, params.Sandbox, true)
-	errNone := protocol.Errorf(protocol.KindNotFound, "there is no removed sandbox %q in %s", params.Sandbox, caller.Project()).
-		WithHint("`berth ls --removed` lists those that can be restored")
-	if s == nil {
-		return nil, cmp.Or(checkName(params.Sandbox), error(errNone))
-	}
-	if err := s.take(ctx); err != nil {
-		return nil, err
-	}
-	defer s.release()
-	removed := s.snapshot()
-	if removed.Phase != store.Removed {
-		return nil, errNone
-	}
-	if err := r.reclaim(s, cmp.Or(params.Name, removed.Name)); err != nil {
-		return nil, err
-	}
-	err := r.noteReuse(s)
-	if err == nil {
-		err = s.revive(ctx, caller)
-	}
-	if err != nil {
-		undone := s.amend(func(r *store.Record) { r.Name, r.RemovedAt = removed.Name, removed.RemovedAt })
-		return nil, fmt.Errorf("restore %s: %w", removed.Name, errors.Join(err, undone))
-	}
-	return s, nil
-}
-
-// reclaim takes a name for a removed sandbox. The record on disk stays in the
-// phase Removed until the sandbox runs.
-func (r *Registry) reclaim(s *Sandbox, name string) error {
-	if err := checkName(name); err != nil {
-		return err
-	}
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err := r.checkFree(s.snapshot().Project, name); err != nil {
-		return protocol.AsError(err).WithHint("restore this one under another name, with --as NAME")
-	}
-	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.record.Name, s.record.RemovedAt = name, time.Time{}
+	s.purged, s.record.Phase = true, store.Purging
 	return nil
 }

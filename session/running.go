@@ -2,8 +2,8 @@ package session
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/berth/berth/backends"
@@ -45,6 +45,7 @@ func (s *Sandbox) Stop(ctx context.Context) error {
 	defer s.release()
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
+	s.settle(ctx, s.connected())
 	if err := s.halt(ctx, s.snapshot().Spec); err != nil {
 		return err
 	}
@@ -68,30 +69,41 @@ func (s *Sandbox) connected() *guest.Client {
 
 // The methods below are for the holder of the turn.
 
-// resume starts the recorded instance.
+// resume starts the recorded instance, or a new one if the host now calls for other mounts.
 func (s *Sandbox) resume(ctx context.Context) error {
 	secrets, err := s.registry.store.Secrets(s.ID())
 	if err != nil {
 		return err
 	}
-	instance := s.snapshot().Instance
-	if err := checkMounts(instance); err != nil {
+	record := s.snapshot()
+	switch status, err := s.backend.Status(ctx, record.Spec); {
+	case err != nil:
+		return err
+	case status == backends.Missing:
+		return backends.ErrMissing
+	case status == backends.Running:
+		return s.connect(ctx, record.Instance, secrets.Env, nil)
+	}
+	next, _, err := s.layOut(s.checkout(s.unattended()), record.Instance)
+	if err != nil {
 		return err
 	}
-	return s.boot(ctx, instance, secrets.Env)
+	if !slices.Equal(next.Spec.Mounts, record.Spec.Mounts) || !slices.Equal(next.Spec.Volumes, record.Spec.Volumes) {
+		return s.replace(ctx, s.unattended(), numbered(next, record), secrets)
+	}
+	return s.boot(ctx, record.Instance, secrets.Env)
 }
 
-// boot starts an instance and connects to it. On failure an instance that it started is stopped again.
+// boot starts a stopped instance and connects to it. On failure it is stopped again.
 func (s *Sandbox) boot(ctx context.Context, instance store.Instance, env protocol.Env) error {
 	step, cancel := uncancelled(ctx)
 	defer cancel()
-	status, err := s.backend.Status(step, instance.Spec)
-	if err != nil || ctx.Err() != nil {
-		return errors.Join(err, ctx.Err())
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	if status == backends.Running {
-		return s.connect(ctx, instance, env, nil)
-	}
+	s.mu.Lock()
+	s.alerts = nil
+	s.mu.Unlock()
 	if err := s.backend.Start(step, instance.Spec); err != nil {
 		return err
 	}
@@ -125,6 +137,7 @@ func (s *Sandbox) connect(ctx context.Context, instance store.Instance, env prot
 	s.mu.Lock()
 	s.link, s.problem = client, nil
 	s.mu.Unlock()
+	s.attend(life, client, instance.Sentinels)
 	s.registry.workers.Go(func() {
 		select {
 		case <-client.Done():

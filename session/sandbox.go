@@ -19,6 +19,8 @@ type Sandbox struct {
 	turn chan struct{}
 	// saving is held from reading the record to writing it.
 	saving sync.Mutex
+	// gitTurn is full while an operation works on the checkout. It comes after turn.
+	gitTurn chan struct{}
 	// settled is closed once the state is known to be true.
 	settled chan struct{}
 
@@ -30,12 +32,17 @@ type Sandbox struct {
 	// usedAt runs ahead of the record, which is saved only now and then.
 	usedAt    time.Time
 	announced protocol.State
+	// syncStamp is the checkout's stamp at the last sync, and syncNotes what that left for the user.
+	syncStamp string
+	syncNotes []string
+	// alerts are those raised since the sandbox started.
+	alerts []protocol.Alert
 }
 
 // newSandbox returns a sandbox whose turn is taken and that is not yet settled.
 func newSandbox(r *Registry, backend backends.Backend, record store.Record) *Sandbox {
 	s := &Sandbox{
-		registry: r, backend: backend, turn: make(chan struct{}, 1), settled: make(chan struct{}),
+		registry: r, backend: backend, turn: make(chan struct{}, 1), gitTurn: make(chan struct{}, 1), settled: make(chan struct{}),
 		record: record, usedAt: record.LastUsedAt,
 	}
 	s.turn <- struct{}{}
@@ -88,9 +95,12 @@ func (s *Sandbox) describe() protocol.Sandbox {
 	r := s.record
 	info := protocol.Sandbox{
 		ID: r.ID, Name: r.Name, Project: r.Project, Backend: r.Backend, Checkout: r.Checkout,
-		Workspace: r.Workspace, HostPath: r.HostPath, SSHHost: sshHost(r),
+		Branch: r.Branch, Target: r.Target, Workspace: r.Workspace, HostPath: r.HostPath, SSHHost: sshHost(r),
 		Image: r.Image, Network: r.Network, Limits: r.Spec.Limits,
 		CreatedAt: r.CreatedAt, LastUsedAt: s.usedAt, RemovedAt: r.RemovedAt,
+	}
+	if r.Checkout == protocol.CheckoutClone {
+		info.Remote = r.Remote
 	}
 	switch {
 	case s.purged || r.Phase == store.Removed:
@@ -99,7 +109,7 @@ func (s *Sandbox) describe() protocol.Sandbox {
 		info.State, info.Problem = protocol.StateBroken, s.problem.Error()
 	case !s.isSettled():
 		info.State, info.Problem = protocol.StateBroken, "the backend has not answered yet"
-	case r.Phase == store.Creating:
+	case r.Phase == store.Creating || r.Phase == store.Restoring:
 		info.State = protocol.StateCreating
 	case s.link != nil:
 		info.State = protocol.StateRunning
@@ -153,7 +163,7 @@ func (s *Sandbox) announce(always bool) {
 	s.announced = info.State
 	s.mu.Unlock()
 	if changed || always {
-		s.registry.observers.publish(info)
+		s.registry.observers.publish(info.Project, Event{Sandbox: &info})
 	}
 }
 

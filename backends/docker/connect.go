@@ -34,7 +34,7 @@ func (b *Backend) ConnectRoot(ctx context.Context, spec backends.Spec, env proto
 }
 
 func (b *Backend) connect(ctx context.Context, spec backends.Spec, env protocol.Env, options container.ExecOptions) (*guest.Client, error) {
-	e, _, err := b.place(spec)
+	e, _, err := b.place(ctx, spec)
 	if err != nil {
 		return nil, err
 	}

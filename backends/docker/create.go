@@ -32,7 +32,7 @@ const missingSource = "bind source path does not exist: "
 
 // Create implements backends.Backend.
 func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backends.Spec) error {
-	e, p, err := b.place(spec)
+	e, p, err := b.place(ctx, spec)
 	if err != nil {
 		return err
 	}

@@ -71,7 +71,7 @@ func (b *Backend) Close() error {
 
 // Check implements backends.Backend.
 func (b *Backend) Check(ctx context.Context, caller backends.Caller) protocol.Check {
-	e, err := b.callersEngine(caller)
+	e, err := b.callersEngine(ctx, caller)
 	if err != nil {
 		return backends.Checked("docker", "", err)
 	}
@@ -85,9 +85,9 @@ func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backe
 	var e *engine
 	var err error
 	if req.Previous != nil {
-		e, _, err = b.place(backends.Spec{Placement: req.Previous})
+		e, _, err = b.place(ctx, backends.Spec{Placement: req.Previous})
 	} else {
-		e, err = b.callersEngine(caller)
+		e, err = b.callersEngine(ctx, caller)
 	}
 	if err != nil {
 		return backends.Resolved{}, err
@@ -108,12 +108,12 @@ func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backe
 	return resolved, err
 }
 
-func (b *Backend) place(spec backends.Spec) (*engine, placement, error) {
+func (b *Backend) place(ctx context.Context, spec backends.Spec) (*engine, placement, error) {
 	var p placement
 	if err := json.Unmarshal(spec.Placement, &p); err != nil {
 		return nil, p, fmt.Errorf("read which engine the sandbox is on: %w", err)
 	}
-	e, err := b.engine(p.Engine)
+	e, err := b.engine(ctx, p.Engine)
 	return e, p, err
 }
 
@@ -123,7 +123,7 @@ func containerName(spec backends.Spec) string {
 
 // Start implements backends.Backend.
 func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
-	e, _, err := b.place(spec)
+	e, _, err := b.place(ctx, spec)
 	if err != nil {
 		return err
 	}
@@ -139,7 +139,7 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 
 // Status implements backends.Backend.
 func (b *Backend) Status(ctx context.Context, spec backends.Spec) (backends.Status, error) {
-	e, _, err := b.place(spec)
+	e, _, err := b.place(ctx, spec)
 	if err != nil {
 		return 0, err
 	}
@@ -158,7 +158,7 @@ func (b *Backend) Status(ctx context.Context, spec backends.Spec) (backends.Stat
 
 // Stop implements backends.Backend.
 func (b *Backend) Stop(ctx context.Context, spec backends.Spec) error {
-	e, _, err := b.place(spec)
+	e, _, err := b.place(ctx, spec)
 	if err != nil {
 		return err
 	}
@@ -168,7 +168,7 @@ func (b *Backend) Stop(ctx context.Context, spec backends.Spec) error {
 
 // Discard implements backends.Backend.
 func (b *Backend) Discard(ctx context.Context, spec backends.Spec) error {
-	e, _, err := b.place(spec)
+	e, _, err := b.place(ctx, spec)
 	if err != nil {
 		return err
 	}
@@ -183,7 +183,7 @@ func (e *engine) removeContainer(ctx context.Context, name string) error {
 
 // Purge implements backends.Backend.
 func (b *Backend) Purge(ctx context.Context, spec backends.Spec) error {
-	e, _, err := b.place(spec)
+	e, _, err := b.place(ctx, spec)
 	if err != nil {
 		return err
 	}

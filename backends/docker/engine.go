@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"path/filepath"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/docker/cli/cli/config"
 	"github.com/docker/cli/cli/config/configfile"
@@ -25,9 +27,37 @@ import (
 type engine struct {
 	*client.Client
 	address string
+
+	// negotiating is held while the API version is settled. The library would do
+	// that on first use, but some of its calls read the version meanwhile.
+	negotiating sync.Mutex
+	negotiated  bool
 }
 
-func (b *Backend) engine(address string) (*engine, error) {
+const pingTimeout = 20 * time.Second
+
+// engine returns a client that has reached its engine at least once.
+func (b *Backend) engine(ctx context.Context, address string) (*engine, error) {
+	e, err := b.client(address)
+	if err != nil {
+		return nil, err
+	}
+	e.negotiating.Lock()
+	defer e.negotiating.Unlock()
+	if !e.negotiated {
+		ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+		defer cancel()
+		ping, err := e.Ping(ctx)
+		if err != nil {
+			return nil, e.failed("answer", err)
+		}
+		e.NegotiateAPIVersionPing(ping)
+		e.negotiated = true
+	}
+	return e, nil
+}
+
+func (b *Backend) client(address string) (*engine, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if e := b.engines[address]; e != nil {
@@ -41,7 +71,7 @@ func (b *Backend) engine(address string) (*engine, error) {
 	transport := &http.Transport{}
 	c, err := client.NewClientWithOpts(
 		client.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: client.CheckRedirect}),
-		client.WithHost(address), client.WithAPIVersionNegotiation())
+		client.WithHost(address))
 	if err != nil {
 		return nil, fmt.Errorf("use the Docker engine at %s: %w", address, err)
 	}
@@ -49,7 +79,7 @@ func (b *Backend) engine(address string) (*engine, error) {
 	transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, target)
 	}
-	b.engines[address] = &engine{c, address}
+	b.engines[address] = &engine{Client: c, address: address}
 	return b.engines[address], nil
 }
 
@@ -59,12 +89,12 @@ func errRemote(address string) error {
 }
 
 // callersEngine picks the engine that the docker CLI would pick in the caller's shell.
-func (b *Backend) callersEngine(caller backends.Caller) (*engine, error) {
+func (b *Backend) callersEngine(ctx context.Context, caller backends.Caller) (*engine, error) {
 	if address := caller.Env.Get("DOCKER_HOST"); address != "" {
 		if caller.Env.Get("DOCKER_TLS_VERIFY") != "" && !strings.HasPrefix(address, "unix://") {
 			return nil, errRemote(address)
 		}
-		return b.engine(address)
+		return b.engine(ctx, address)
 	}
 	settings, err := loadSettings(caller)
 	if err != nil {
@@ -72,7 +102,7 @@ func (b *Backend) callersEngine(caller backends.Caller) (*engine, error) {
 	}
 	name := cmp.Or(caller.Env.Get("DOCKER_CONTEXT"), settings.CurrentContext, "default")
 	if name == "default" {
-		return b.engine(client.DefaultDockerHost)
+		return b.engine(ctx, client.DefaultDockerHost)
 	}
 	contexts := store.New(filepath.Join(settingsDir(caller), "contexts"), store.NewConfig(nil,
 		store.EndpointTypeGetter("docker", func() any { return &clicontext.EndpointMetaBase{} })))
@@ -85,7 +115,7 @@ func (b *Backend) callersEngine(caller backends.Caller) (*engine, error) {
 	if tls, err := contexts.ListTLSFiles(name); err != nil || len(tls) > 0 {
 		return nil, cmp.Or(err, errRemote(endpoint.Host))
 	}
-	return b.engine(endpoint.Host)
+	return b.engine(ctx, endpoint.Host)
 }
 
 func settingsDir(caller backends.Caller) string {

@@ -21,9 +21,6 @@ import (
 func (e *engine) ensureImage(ctx context.Context, caller backends.Caller, name string) (image.InspectResponse, error) {
 	var info image.InspectResponse
 	if name == "" {
-		if _, err := e.Ping(ctx); err != nil {
-			return info, e.failed("answer", err)
-		}
 		return info, protocol.Errorf(protocol.KindImageMissing, "the docker backend needs an image").
 			WithHint("name any Linux image with --image, or with `image` in the config")
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 
 	"github.com/berth/berth/backends/guest/archive"
 	"github.com/berth/berth/backends/guest/internal/wire"
@@ -66,6 +67,13 @@ func (c *Client) CopyIn(ctx context.Context, from archive.Place, to, name string
 		return archive.Pack(w, from)
 	})
 	return count, err
+}
+
+// CopySome copies the named paths below a host directory to the same paths below one inside.
+func (c *Client) CopySome(ctx context.Context, from *os.Root, names []string, to string) error {
+	return c.upload(ctx, wire.Request{Op: wire.OpUnpack, Path: to, Name: "."}, nil, func(w io.Writer) error {
+		return archive.PackSome(w, from, names)
+	})
 }
 
 // CopyOut is the reverse of CopyIn.

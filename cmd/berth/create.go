@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strconv"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -17,7 +18,7 @@ func (c *cli) createCommand() *cobra.Command {
 		Use:     "create [NAME]",
 		Short:   "Create a sandbox and start it",
 		Long:    "Create a sandbox for this project, start it and print its name. An option left out takes the config's value.",
-		Example: "  berth create fix --checkout shared\n  berth create --checkout mountless --backend docker --image node:22 --memory 4g",
+		Example: "  berth create fix\n  berth create fix --branch feat/login --copy .env.test --private '**/node_modules'\n  berth create --checkout mountless --backend docker --image node:22 --memory 4g",
 		Args:    wantArgs(0, 1, ""),
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
 			if len(args) == 1 {
@@ -29,6 +30,10 @@ func (c *cli) createCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	optionFlags(cmd.Flags(), &params.Options)
+	cmd.Flags().StringVar(&params.Branch, "branch", "", "work on this new or existing `BRANCH` (default berth/NAME)")
+	cmd.Flags().StringVar(&params.Base, "base", "", "start the new branch from `REF` (default HEAD)")
+	cmd.Flags().BoolVar(&params.IncludeDirty, "include-dirty", false, "bring your uncommitted changes along")
+	cmd.Flags().StringArrayVar(&params.Repos, "repo", nil, "clone this `URL` or path into a mountless sandbox")
 	return c.reporting(cmd)
 }
 
@@ -36,10 +41,19 @@ func printName(s protocol.Sandbox) { fmt.Println(s.Name) }
 
 func optionFlags(flags *pflag.FlagSet, o *protocol.Options) {
 	flags.StringVar(&o.Backend, "backend", "", "how to isolate: native (the default on Linux) or docker")
-	flags.StringVar((*string)(&o.Checkout), "checkout", "", "where the code lives: shared (your directory) or mountless (inside)")
+	flags.StringVar((*string)(&o.Checkout), "checkout", "", "where the code lives: worktree (the default), shared, clone or mountless")
 	flags.StringVar(&o.Image, "image", "", "the Linux image, for docker")
 	flags.StringArrayVarP((*[]string)(&o.Env), "env", "e", nil, "set `NAME[=VALUE]` for every command; a bare name passes yours")
 	flags.StringVar((*string)(&o.Network), "network", "", "proxy (the default: public addresses, through the host), none or direct")
+	flags.StringArrayVar(&o.Mounts, "mount", nil, "show a host path inside: `PATH[:TARGET][:ro]`")
+	flags.StringArrayVar(&o.Copy, "copy", nil, "copy untracked files that match `GLOB` into the checkout")
+	flags.StringArrayVar(&o.Hide, "hide", nil, "keep untracked files that match `GLOB` from the sandbox")
+	flags.StringArrayVar(&o.Private, "private", nil, "give the sandbox its own directories at `GLOB`, such as **/node_modules")
+	flags.BoolFunc("git-guard", "keep the hooks and config of writable repositories read-only; =false turns that off", func(text string) error {
+		on, err := strconv.ParseBool(text)
+		o.GitGuard = &on
+		return err
+	})
 	flags.Float64Var(&o.CPUs, "cpus", 0, "use at most `N` cpus")
 	flags.Func("memory", "use at most `SIZE` of memory, such as 4g", func(text string) error { return o.Memory.UnmarshalText([]byte(text)) })
 	flags.Int64Var(&o.Pids, "pids", 0, "run at most `N` processes and threads")

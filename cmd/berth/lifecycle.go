@@ -67,7 +67,22 @@ func printRemoval(name string, result protocol.RemoveResult) {
 		printNote("there is no sandbox %q to remove", name)
 		return
 	}
-	if printName(*result.Sandbox); !result.Purged {
+	printName(*result.Sandbox)
+	printLeftBehind(name, result)
+}
+
+func printLeftBehind(name string, result protocol.RemoveResult) {
+	if result.KeptBranch != "" {
+		printNote("the branch %s has commits that are not merged, and is kept", result.KeptBranch)
+	}
+	for _, work := range result.Lacks {
+		if result.Purged {
+			printNote("deleted with it: %s", work)
+		} else {
+			printNote("the host lacks %s", work)
+		}
+	}
+	if !result.Purged {
 		printNote("its files are kept: `berth restore %s` brings it back, `berth rm --force %[1]s` deletes them", name)
 	}
 }

@@ -35,9 +35,9 @@ func (c *cli) lsCommand() *cobra.Command {
 }
 
 func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
-	rows := [][]string{{"NAME", "ID", "STATE", "BACKEND", "CHECKOUT", "LAST USED", "PROJECT"}}
+	rows := [][]string{{"NAME", "ID", "STATE", "BACKEND", "CHECKOUT", "BRANCH", "LAST USED", "PROJECT"}}
 	for _, s := range sandboxes {
-		rows = append(rows, []string{s.Name, s.ID, string(s.State), s.Backend, string(s.Checkout), ago(s.LastUsedAt), s.Project})
+		rows = append(rows, []string{s.Name, s.ID, string(s.State), s.Backend, string(s.Checkout), cmp.Or(s.Branch, "-"), ago(s.LastUsedAt), s.Project})
 	}
 	if !params.All {
 		for i, row := range rows {
@@ -98,6 +98,7 @@ func printDetails(s protocol.Sandbox) {
 	printFields([][]string{
 		{"name", s.Name}, {"id", s.ID}, {"state", string(s.State)}, {"problem", s.Problem}, {"project", s.Project},
 		{"backend", s.Backend}, {"image", s.Image}, {"checkout", string(s.Checkout)}, {"branch", s.Branch},
+		{"target", s.Target}, {"remote", s.Remote},
 		{"workspace", s.Workspace}, {"host path", s.HostPath}, {"network", string(s.Network)},
 		{"limits", cmp.Or(strings.Join(limits, ", "), "none")}, {"ssh host", s.SSHHost},
 		{"created", ago(s.CreatedAt)}, {"last used", ago(s.LastUsedAt)}, {"removed", ago(s.RemovedAt)},

@@ -88,7 +88,7 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "berth",
 		Short:         "Give each coding agent a sandbox, without losing sight of it",
-		Example:       "  berth create fix --checkout shared\n  berth exec fix -- make test\n  berth rm fix",
+		Example:       "  berth create fix\n  berth exec fix -- make test\n  berth diff fix\n  berth merge fix --rm",
 		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -98,6 +98,7 @@ func newRoot() *cobra.Command {
 		c.createCommand(), c.lsCommand(), c.inspectCommand(), c.pathCommand(),
 		c.startCommand(), c.stopCommand(), c.recreateCommand(), c.rmCommand(), c.restoreCommand(),
 		c.execCommand(), c.shellCommand(), c.cpCommand(), c.watchCommand(),
+		c.statusCommand(), c.diffCommand(), c.fetchCommand(), c.mergeCommand(), c.applyCommand(), c.updateCommand(), c.uploadPackCommand(),
 		c.sshCommand(), c.sshConfigCommand(), c.sshProxyCommand(),
 		c.serveCommand(), c.hostCommand(), hostProcessCommand(), c.doctorCommand(), c.versionCommand(),
 	)

@@ -29,6 +29,11 @@ func (c *cli) watchCommand() *cobra.Command {
 					end(exitError{exitFailure, err})
 				}
 			})
+			client.On(host, protocol.WatchDidAlert, func(alert protocol.Alert) {
+				if alert.Sandbox == sandbox.Name {
+					_ = report(c, alert, nil, func(a protocol.Alert) { printWarning(a.Path + ": " + a.Reason) }) // the next edit fails the same way
+				}
+			})
 			client.On(host, protocol.SandboxDidChange, func(change protocol.SandboxChange) {
 				if change.Sandbox.ID == sandbox.ID && change.Sandbox.State == protocol.StateRemoved {
 					printNote("%s was removed", sandbox.Name)

@@ -53,7 +53,7 @@ func runHost(ctx context.Context, h *host.Host, executable string) error {
 	guests := guest.NewBinaries(filepath.Join(state, "guests"), executable)
 	owner := sha256.Sum256([]byte(state))
 	sandboxes := session.Open(session.Config{
-		StateDir: state, Guests: guests, Log: h.Log(),
+		StateDir: state, Guests: guests, Log: h.Log(), UploadPack: []string{executable, uploadPackVerb, state},
 		Backends: append(platformBackends(state, guests), docker.New(fmt.Sprintf("%x", owner[:8]))),
 	})
 	gateway := sshgw.New(sshgw.Config{

@@ -200,6 +200,37 @@ func (w *world) create(name, checkout string, flags ...string) protocol.Sandbox 
 	return decode[protocol.Sandbox](w, w.ok(append([]string{"create", name, "--checkout", checkout, "--json"}, flags...)...))
 }
 
+// commit writes a file on the host and commits it.
+func (w *world) commit(name, content string) string {
+	w.Helper()
+	rig.WriteFile(w, w.file(name), content)
+	w.git("add", "--", name)
+	w.git("commit", "-qm", "Write "+name)
+	return w.git("rev-parse", "HEAD")
+}
+
+func (w *world) read(name string) string {
+	w.Helper()
+	return rig.ReadFile(w, w.file(name))
+}
+
+// status is a sandbox's changes, as "kind path" in one line.
+func (w *world) status(sandbox string) string {
+	w.Helper()
+	var all []string
+	for _, change := range decode[protocol.ChangesResult](w, w.ok("status", sandbox, "--json")).Changes {
+		all = append(all, string(change.Kind)+" "+change.Path)
+	}
+	return strings.Join(all, ", ")
+}
+
+// repoState is all of a repository that a sandbox could leave a trace in.
+func (w *world) repoState() string {
+	w.Helper()
+	config := rig.ReadFile(w, w.git("rev-parse", "--path-format=absolute", "--git-path", "config"))
+	return w.git("for-each-ref") + w.git("worktree", "list", "--porcelain") + config
+}
+
 func (w *world) inspect(name string) protocol.Sandbox {
 	w.Helper()
 	return decode[protocol.Sandbox](w, w.ok("inspect", name, "--json"))
@@ -249,7 +280,7 @@ func (w *world) usesDocker() bool {
 func (w *world) wantNothingLeft() {
 	w.Helper()
 	equal(w, "sandboxes", len(w.list("--all"))+len(w.list("--all", "--removed")), 0)
-	for _, dir := range []string{"sandboxes", "native"} {
+	for _, dir := range []string{"sandboxes", "native", "worktrees"} {
 		if entries, _ := os.ReadDir(w.state(dir)); len(entries) > 0 {
 			w.Errorf("%s still holds %v", dir, entries)
 		}

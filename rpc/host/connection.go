@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strconv"
 	"time"
 
 	"github.com/berth/berth/backends/guest/stream"
@@ -97,14 +98,14 @@ func (h *Host) serveExec(ctx context.Context, gone context.CancelFunc, conn *str
 	if _ = conn.Reply(nil, err); err != nil {
 		return
 	}
-	for _, warning := range news {
-		_, _ = fmt.Fprintf(conn.Stderr(), "berth: warning: %s\n", warning)
-	}
+	news.flush(conn.Stderr())
 	go func() {
 		_ = conn.Serve(process.Stdin(), process)
 		gone()
 	}()
-	_ = conn.Reply(process.Wait(conn.Stdout(), conn.Stderr()))
+	status, err := process.Wait(conn.Stdout(), conn.Stderr())
+	news.flush(conn.Stderr())
+	_ = conn.Reply(status, err)
 }
 
 func (h *Host) startExec(ctx context.Context, origin rpc.Origin, req wire.Exec, news session.Reporter) (*session.Process, error) {
@@ -121,8 +122,17 @@ func (h *Host) startExec(ctx context.Context, origin rpc.Origin, req wire.Exec, 
 	return s.Exec(ctx, caller.Reporting(news), cmd, session.ExecOptions{Terminal: req.Params.Terminal})
 }
 
-// warnings keeps what is said while a command starts.
+// warnings keeps what is said as a command starts or ends.
 type warnings []string
 
 func (*warnings) Progress(string, int)  {}
 func (w *warnings) Warn(message string) { *w = append(*w, message) }
+
+// flush escapes what could steer a terminal, since a warning may name a sandbox's file.
+func (w *warnings) flush(stderr io.Writer) {
+	for _, warning := range *w {
+		quoted := strconv.QuoteToGraphic(warning)
+		_, _ = fmt.Fprintf(stderr, "berth: warning: %s\n", quoted[1:len(quoted)-1])
+	}
+	*w = nil
+}

@@ -26,6 +26,8 @@ const (
 	KindUnavailable      Kind = "unavailable"
 	KindImageMissing     Kind = "imageMissing"
 	KindRefused          Kind = "refused"
+	KindConflict         Kind = "conflict"
+	KindUncommitted      Kind = "uncommitted"
 	KindBroken           Kind = "broken"
 	KindBusy             Kind = "busy"
 	KindFailed           Kind = "failed"
@@ -37,12 +39,15 @@ type Error struct {
 	Kind    Kind   `json:"kind"`
 	Message string `json:"message"`
 	Hint    string `json:"hint"`
+	// Paths are the files that it is about, where there are many.
+	Paths []string `json:"paths,omitempty"`
 }
 
 // ErrorData is the data member of every JSON-RPC error.
 type ErrorData struct {
-	Kind Kind   `json:"kind"`
-	Hint string `json:"hint"`
+	Kind  Kind     `json:"kind"`
+	Hint  string   `json:"hint"`
+	Paths []string `json:"paths,omitempty"`
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -54,7 +59,7 @@ func Errorf(kind Kind, format string, args ...any) *Error {
 
 // WithHint returns a copy of e that carries a remedy.
 func (e *Error) WithHint(format string, args ...any) *Error {
-	return &Error{Kind: e.Kind, Message: e.Message, Hint: fmt.Sprintf(format, args...)}
+	return &Error{Kind: e.Kind, Message: e.Message, Hint: fmt.Sprintf(format, args...), Paths: e.Paths}
 }
 
 // AsError flattens a non-nil error. The message is that of the whole chain; the
@@ -64,7 +69,7 @@ func AsError(err error) *Error {
 	var inner *Error
 	switch {
 	case errors.As(err, &inner):
-		flat.Kind, flat.Hint = inner.Kind, inner.Hint
+		flat.Kind, flat.Hint, flat.Paths = inner.Kind, inner.Hint, inner.Paths
 	case errors.Is(err, context.Canceled):
 		flat.Kind = KindCancelled
 	case errors.Is(err, fs.ErrNotExist):

@@ -45,6 +45,13 @@ var (
 	FSRemove = request[RemovePathParams, Empty]("fs/remove")
 	FSCopy   = request[CopyParams, CopyResult]("fs/copy")
 
+	ChangesList   = request[SandboxParams, ChangesResult]("changes/list")
+	ChangesDiff   = request[PathsParams, DiffResult]("changes/diff")
+	ChangesFetch  = request[SandboxParams, FetchResult]("changes/fetch")
+	ChangesMerge  = request[MergeParams, MergeResult]("changes/merge")
+	ChangesApply  = request[PathsParams, ApplyResult]("changes/apply")
+	ChangesUpdate = request[UpdateParams, UpdateResult]("changes/update")
+
 	WatchSubscribe   = request[SubscribeParams, SubscribeResult]("watch/subscribe")
 	WatchUnsubscribe = request[SandboxParams, Empty]("watch/unsubscribe")
 
@@ -71,6 +78,7 @@ var (
 	ExecOutput       = notification[OutputParams]("exec/output")
 	ExecExit         = notification[ExitParams]("exec/exit")
 	WatchDidChange   = notification[WatchEvent]("watch/didChange")
+	WatchDidAlert    = notification[Alert]("watch/didAlert")
 )
 
 // Signature describes one method. Result is nil for a notification.

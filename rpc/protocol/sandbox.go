@@ -46,6 +46,10 @@ type Sandbox struct {
 	// Problem says why the state is broken.
 	Problem string `json:"problem,omitempty"`
 	Branch  string `json:"branch,omitempty"`
+	// Target is the branch that merge and update use.
+	Target string `json:"target,omitempty"`
+	// Remote is the host repository's remote that reaches a clone.
+	Remote string `json:"remote,omitempty"`
 	// Workspace is the code's path inside the sandbox.
 	Workspace string `json:"workspace"`
 	// HostPath is the same directory on the host, if it is there.
@@ -75,13 +79,34 @@ type Options struct {
 	Image    string   `json:"image,omitempty"`
 	Env      Env      `json:"env,omitempty"`
 	Network  Network  `json:"network,omitempty"`
+	// Mounts are written PATH[:TARGET][:ro].
+	Mounts []string `json:"mounts,omitempty"`
+	// Copy, Hide and Private are globs, from the top of the project.
+	Copy    []string `json:"copy,omitempty"`
+	Hide    []string `json:"hide,omitempty"`
+	Private []string `json:"private,omitempty"`
+	// GitGuard is on unless it is false.
+	GitGuard *bool `json:"gitGuard,omitempty"`
 	Limits
 }
 
 // CreateParams asks for a new sandbox. Without a name it gets a generated one.
 type CreateParams struct {
 	Name string `json:"name,omitempty"`
+	Source
 	Options
+}
+
+// Source says which code a new sandbox starts with.
+type Source struct {
+	// Branch is new or existing. The default is berth/NAME.
+	Branch string `json:"branch,omitempty"`
+	// Base is where a new branch starts. The default is HEAD.
+	Base string `json:"base,omitempty"`
+	// IncludeDirty brings the caller's uncommitted changes along.
+	IncludeDirty bool `json:"includeDirty,omitempty"`
+	// Repos are cloned into a mountless sandbox.
+	Repos []string `json:"repos,omitempty"`
 }
 
 // SandboxParams names a sandbox by its name in the project, or by its id.
@@ -112,6 +137,10 @@ type RemoveParams struct {
 type RemoveResult struct {
 	Sandbox *Sandbox `json:"sandbox,omitempty"`
 	Purged  bool     `json:"purged,omitempty"`
+	// KeptBranch is the host branch that stays, because its commits are not merged.
+	KeptBranch string `json:"keptBranch,omitempty"`
+	// Lacks describes the work that is only in what was set aside.
+	Lacks []string `json:"lacks,omitempty"`
 }
 
 // RestoreParams asks to bring a removed sandbox back, under Name if given.

@@ -29,6 +29,8 @@ const (
 	Created ChangeKind = "created"
 	Changed ChangeKind = "changed"
 	Deleted ChangeKind = "deleted"
+	// Renamed occurs only in changes/list.
+	Renamed ChangeKind = "renamed"
 )
 
 // Change is one edit. Path is relative to the workspace.

@@ -78,6 +78,36 @@ func Pack(w io.Writer, from Place) error {
 	return tw.Close()
 }
 
+// PackSome writes the named paths below dir, with the directories that lead to
+// them, as one tree. A path that is not there is left out.
+func PackSome(w io.Writer, dir *os.Root, names []string) error {
+	tw, made := tar.NewWriter(w), map[string]bool{}
+	var lead func(name string) error
+	lead = func(name string) error {
+		if made[name] {
+			return nil
+		}
+		if made[name] = true; name != "." {
+			if err := lead(path.Dir(name)); err != nil {
+				return err
+			}
+		}
+		return tw.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeDir, Mode: 0o755, Format: tar.FormatGNU})
+	}
+	err := lead(".")
+	for _, name := range names {
+		if info, statErr := dir.Lstat(name); err == nil && statErr == nil && copyable(info) {
+			if err = lead(path.Dir(name)); err == nil {
+				err = packEntry(tw, Place{Root: dir, Path: "."}, name, info)
+			}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return tw.Close()
+}
+
 func copyable(info fs.FileInfo) bool { return info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) == 0 }
 
 func packEntry(tw *tar.Writer, from Place, name string, info fs.FileInfo) error {

@@ -20,7 +20,7 @@ import (
 const (
 	// Starting a keeper costs several times what a small command does, so a few
 	// are kept for a while after use.
-	maxIdleKeepers = 2
+	maxIdleKeepers = 3
 	keeperIdleTime = 30 * time.Second
 )
 

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -23,6 +24,11 @@ type File struct {
 	Checkout protocol.Checkout `toml:"checkout"`
 	Image    string            `toml:"image"`
 	Env      []string          `toml:"env"`
+	Mounts   []string          `toml:"mounts"`
+	Copy     []string          `toml:"copy"`
+	Hide     []string          `toml:"hide"`
+	Private  []string          `toml:"private"`
+	GitGuard *bool             `toml:"git_guard"`
 	CPUs     float64           `toml:"cpus"`
 	Memory   protocol.Size     `toml:"memory"`
 	Pids     int64             `toml:"pids"`
@@ -51,7 +57,7 @@ func Load(path string) (File, error) {
 	return file, nil
 }
 
-// Under returns flags with the file's value for each option that they leave out.
+// Under returns flags with the file's value for each option that they leave out. Lists add up.
 func (f File) Under(flags protocol.Options) protocol.Options {
 	return protocol.Options{
 		Backend:  cmp.Or(flags.Backend, f.Backend),
@@ -59,6 +65,11 @@ func (f File) Under(flags protocol.Options) protocol.Options {
 		Image:    cmp.Or(flags.Image, f.Image),
 		Env:      protocol.Env(f.Env).With(flags.Env...),
 		Network:  cmp.Or(flags.Network, f.Network.Mode),
+		Mounts:   slices.Concat(f.Mounts, flags.Mounts),
+		Copy:     slices.Concat(f.Copy, flags.Copy),
+		Hide:     slices.Concat(f.Hide, flags.Hide),
+		Private:  slices.Concat(f.Private, flags.Private),
+		GitGuard: cmp.Or(flags.GitGuard, f.GitGuard),
 		Limits: protocol.Limits{
 			CPUs: cmp.Or(flags.CPUs, f.CPUs), Memory: cmp.Or(flags.Memory, f.Memory), Pids: cmp.Or(flags.Pids, f.Pids),
 		},
@@ -106,7 +117,7 @@ func Keys() map[string]string {
 }
 
 var typeNames = map[reflect.Kind]string{
-	reflect.String: "text in quotes", reflect.Slice: `a list such as ["a", "b"]`, reflect.Bool: "true or false",
+	reflect.String: "text in quotes", reflect.Slice: `a list such as ["a", "b"]`, reflect.Pointer: "true or false",
 	reflect.Float64: "a number", reflect.Int64: "a whole number", reflect.Struct: "a [table]",
 }
 

@@ -23,6 +23,11 @@ const everyKey = `backend = "docker"
 checkout = "shared"
 image = "node:22"
 env = ["CI=1"]
+mounts = ["../reference:ro"]
+copy = [".env.test"]
+hide = [".env"]
+private = ["**/node_modules"]
+git_guard = false
 cpus = 2
 memory = "4g"
 pids = 512

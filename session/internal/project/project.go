@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 )
@@ -17,17 +18,19 @@ type Location struct {
 	// Project is the same for all linked worktrees of a repository: its main work
 	// tree, or the repository itself if it has none.
 	Project string
+	// GitDir is the work tree's own git directory, and CommonDir what it shares
+	// with the others. Both are "" outside a repository.
+	GitDir, CommonDir string
 }
+
+// IsBare reports whether Tree is a repository without a work tree.
+func (l Location) IsBare() bool { return l.Tree == l.GitDir }
 
 // Find locates dir, which is absolute and has no links in it.
 func Find(dir string) Location {
 	for tree := dir; ; tree = filepath.Dir(tree) {
-		dotGit := filepath.Join(tree, ".git")
-		if _, err := os.Stat(filepath.Join(dotGit, "HEAD")); err == nil {
-			return Location{Tree: tree, Project: tree}
-		}
-		if gitDir := follow(dotGit, "gitdir: "); gitDir != "" {
-			return Location{Tree: tree, Project: owner(tree, gitDir)}
+		if location := At(tree); location.GitDir != "" {
+			return location
 		}
 		if tree == filepath.Dir(tree) {
 			return Location{Tree: dir, Project: dir}
@@ -35,22 +38,73 @@ func Find(dir string) Location {
 	}
 }
 
-func owner(tree, gitDir string) string {
-	common := follow(filepath.Join(gitDir, "commondir"), "")
+// At is Find that does not look above tree.
+func At(tree string) Location {
+	dotGit := filepath.Join(tree, ".git")
+	gitDir := follow(dotGit, "gitdir: ")
 	switch {
-	// A sandbox can write the .git file of a shared tree, but not make another repository own up to it.
-	case filepath.Dir(gitDir) != filepath.Join(common, "worktrees") || follow(filepath.Join(gitDir, "gitdir"), "") != filepath.Join(tree, ".git"):
-		return tree
-	case filepath.Base(common) == ".git":
-		return filepath.Dir(common)
-	default:
-		return common
+	case isFile(dotGit, "HEAD"):
+		gitDir, _ = filepath.EvalSymlinks(dotGit) // empty if it has just gone
+	case gitDir == "" && filepath.Base(tree) != ".git" && isFile(tree, "HEAD") && isFile(tree, "config") && isDir(tree, "objects") && isDir(tree, "refs"):
+		gitDir = tree
 	}
+	location := Location{Tree: tree, Project: tree, GitDir: gitDir, CommonDir: gitDir}
+	if gitDir == "" {
+		return location
+	}
+	// A sandbox can write the .git file of a shared tree, but not make another repository own up to it.
+	common := follow(filepath.Join(gitDir, "commondir"), "")
+	if filepath.Dir(gitDir) == filepath.Join(common, "worktrees") && follow(filepath.Join(gitDir, "gitdir"), "") == dotGit {
+		location.CommonDir, location.Project = common, MainTree(common)
+	}
+	return location
 }
 
-// follow returns the directory that a pointer file names after prefix, or "".
+var worktreeSetting = regexp.MustCompile(`(?m)^\s*worktree\s*=\s*(.+?)\s*$`)
+
+// MainTree returns the main work tree of a common directory, or the directory if it has none.
+func MainTree(common string) string {
+	if filepath.Base(common) == ".git" {
+		return filepath.Dir(common)
+	}
+	// A submodule's names its work tree in its config.
+	if match := worktreeSetting.FindStringSubmatch(Read(filepath.Join(common, "config"))); match != nil {
+		if tree := resolve(common, strings.Trim(match[1], `"`)); tree != "" && follow(filepath.Join(tree, ".git"), "gitdir: ") == common {
+			return tree
+		}
+	}
+	return common
+}
+
+func isFile(dir, name string) bool {
+	info, err := os.Stat(filepath.Join(dir, name))
+	return err == nil && info.Mode().IsRegular()
+}
+
+func isDir(dir, name string) bool {
+	info, err := os.Stat(filepath.Join(dir, name))
+	return err == nil && info.IsDir()
+}
+
+// follow returns the path that a pointer file names after prefix, or "".
 func follow(file, prefix string) string {
-	// A sandbox may have put a pipe or a huge file there.
+	target, ok := strings.CutPrefix(strings.TrimRight(Read(file), "\r\n"), prefix)
+	if !ok || target == "" {
+		return ""
+	}
+	return resolve(filepath.Dir(file), target)
+}
+
+func resolve(dir, path string) string {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	resolved, _ := filepath.EvalSymlinks(path) // empty if it is not there
+	return resolved
+}
+
+// Read returns the start of a regular file, or "". A sandbox may have put a pipe or a huge file there.
+func Read(file string) string {
 	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return ""
@@ -59,14 +113,6 @@ func follow(file, prefix string) string {
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
-	text, err := io.ReadAll(io.LimitReader(f, 8<<10))
-	target, ok := strings.CutPrefix(strings.TrimRight(string(text), "\r\n"), prefix)
-	if err != nil || !ok || target == "" {
-		return ""
-	}
-	if !filepath.IsAbs(target) {
-		target = filepath.Join(filepath.Dir(file), target)
-	}
-	resolved, _ := filepath.EvalSymlinks(target) // empty if it is not there
-	return resolved
+	text, _ := io.ReadAll(io.LimitReader(f, 1<<20))
+	return string(text)
 }

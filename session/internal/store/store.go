@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
 )
 
 // Format is the version of the files here. One of a later format is left untouched.
@@ -25,13 +26,14 @@ const Format = 1
 // recorded: the backend is asked.
 type Phase string
 
-// The phases. The next host undoes Creating, and finishes Removing and Purging.
+// The phases. The next host undoes Creating and Restoring, and finishes Removing and Purging.
 const (
-	Creating Phase = "creating"
-	Live     Phase = "live"
-	Removing Phase = "removing"
-	Removed  Phase = "removed"
-	Purging  Phase = "purging"
+	Creating  Phase = "creating"
+	Live      Phase = "live"
+	Removing  Phase = "removing"
+	Removed   Phase = "removed"
+	Restoring Phase = "restoring"
+	Purging   Phase = "purging"
 )
 
 // Record is all that is known of a sandbox, apart from its Secrets.
@@ -46,10 +48,8 @@ type Record struct {
 	// NameReused says that another sandbox has had this one's name since it was removed.
 	NameReused bool `json:"nameReused,omitempty"`
 
-	Backend   string            `json:"backend"`
-	Checkout  protocol.Checkout `json:"checkout"`
-	Workspace string            `json:"workspace"`
-	HostPath  string            `json:"hostPath,omitempty"`
+	Backend string `json:"backend"`
+	checkout.State
 	// Flags are the options given at creation, without Env. Recreate lays them over the config again.
 	Flags protocol.Options `json:"flags"`
 	Instance
@@ -68,6 +68,9 @@ type Instance struct {
 	Spec    backends.Spec    `json:"spec"`
 	// Guarded is what the mounts are checked against at every start.
 	Guarded []Guarded `json:"guarded"`
+	// Wishes are what the mounts and Sentinels are worked out from at every start.
+	Wishes    checkout.Wishes     `json:"wishes"`
+	Sentinels []checkout.Sentinel `json:"sentinels,omitempty"`
 }
 
 // Guarded is a host path that no mount may contain.

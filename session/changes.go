@@ -1,0 +1,117 @@
+package session
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// checkout returns the sandbox's checkout for one operation on the host alone.
+func (s *Sandbox) checkout(caller Caller) *checkout.Checkout {
+	r, record := s.registry, s.snapshot()
+	c := &checkout.Checkout{
+		State: record.State, ID: record.ID, Name: record.Name, Dir: r.store.Dir(record.ID), Caller: r.onHost(caller),
+		Save: func(state checkout.State) error { return s.amend(func(r *store.Record) { r.State = state }) },
+		Others: checkout.Others{
+			Worktrees: filepath.Join(r.config.StateDir, "worktrees"), UploadPack: r.config.UploadPack, Sharing: r.sharing,
+		},
+	}
+	for _, other := range r.all() {
+		for _, mount := range other.snapshot().Spec.Mounts {
+			c.Mounted = append(c.Mounted, mount.Source)
+		}
+	}
+	return c
+}
+
+// unattended stands for the user in work that no request is waiting for.
+func (s *Sandbox) unattended() Caller { return Caller{env: s.snapshot().HostEnv} }
+
+func (r *Registry) sharing(tree string) *guest.Client {
+	for _, s := range r.all() {
+		if record := s.snapshot(); record.Checkout == protocol.CheckoutShared && record.HostPath == tree && s.connected() != nil {
+			return s.connected()
+		}
+	}
+	return nil
+}
+
+// withGit runs one operation on the checkout, after any other has ended.
+func (s *Sandbox) withGit(ctx context.Context, caller Caller, client *guest.Client, operate func(*checkout.Checkout) error) error {
+	select {
+	case s.gitTurn <- struct{}{}:
+		defer func() { <-s.gitTurn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	c := s.checkout(caller)
+	c.Guest = client
+	return operate(c)
+}
+
+// onCheckout is withGit for a request, with the sandbox running and its commits where they belong.
+func onCheckout[R any](ctx context.Context, s *Sandbox, caller Caller, operate func(*checkout.Checkout) (R, error)) (result R, err error) {
+	client, err := s.Guest(ctx)
+	if err != nil {
+		return result, err
+	}
+	s.settle(ctx, client)
+	defer s.settle(ctx, client)
+	err = s.withGit(ctx, caller, client, func(c *checkout.Checkout) (err error) {
+		result, err = operate(c)
+		return err
+	})
+	return result, err
+}
+
+// Changes lists the sandbox's work since its base.
+func (s *Sandbox) Changes(ctx context.Context, caller Caller) (protocol.ChangesResult, error) {
+	result, err := onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.ChangesResult, error) { return c.Changes(ctx) })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	result.Notes = slices.Concat(result.Notes, s.syncNotes)
+	for _, alert := range s.alerts {
+		result.Notes = append(result.Notes, alert.Path+": "+alert.Reason)
+	}
+	return result, err
+}
+
+// Diff returns that work as a patch.
+func (s *Sandbox) Diff(ctx context.Context, caller Caller, params protocol.PathsParams) (protocol.DiffResult, error) {
+	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.DiffResult, error) { return c.Diff(ctx, params.Paths) })
+}
+
+// Fetch brings the sandbox's commits to the host.
+func (s *Sandbox) Fetch(ctx context.Context, caller Caller) (protocol.FetchResult, error) {
+	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.FetchResult, error) { return c.Fetch(ctx) })
+}
+
+// Apply puts the sandbox's work in the caller's tree, uncommitted.
+func (s *Sandbox) Apply(ctx context.Context, caller Caller, params protocol.PathsParams) (protocol.ApplyResult, error) {
+	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.ApplyResult, error) {
+		return c.Apply(ctx, caller.location, params.Paths)
+	})
+}
+
+// Update brings the target branch's new commits into the sandbox.
+func (s *Sandbox) Update(ctx context.Context, caller Caller, params protocol.UpdateParams) (protocol.UpdateResult, error) {
+	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.UpdateResult, error) { return c.Update(ctx, params.Rebase) })
+}
+
+// Merge merges the sandbox's commits into a branch on the host.
+func (s *Sandbox) Merge(ctx context.Context, caller Caller, params protocol.MergeParams) (protocol.MergeResult, error) {
+	result, err := onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.MergeResult, error) {
+		return c.Merge(ctx, params)
+	})
+	if err != nil || !params.Remove {
+		return result, err
+	}
+	removal, err := s.registry.Remove(ctx, caller, protocol.RemoveParams{Sandbox: s.ID()})
+	result.Removal = &removal
+	return result, err
+}

@@ -1,0 +1,252 @@
+package checkout
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/project"
+)
+
+// Apply puts the work since the base in the user's tree, uncommitted and
+// unstaged. It is merged with the files as they are on disk, so the user's own
+// changes stay, and a conflict changes nothing. at is where the user is.
+func (c *Checkout) Apply(ctx context.Context, at project.Location, paths []string) (protocol.ApplyResult, error) {
+	result := protocol.ApplyResult{Paths: []string{}}
+	main, all, err := c.main(ctx)
+	if err != nil || c.is(protocol.CheckoutShared) {
+		return result, err
+	}
+	top := c.Tree
+	if at.CommonDir == c.CommonDir && !backends.Within(at.Tree, c.Worktrees) {
+		top = at.Tree
+	}
+	// Every repository's part is worked out before any is written.
+	var steps []*applying
+	for _, f := range all {
+		chosen, wanted := f.choose(paths)
+		if below, ok := strings.CutPrefix(c.dir(f.Repo), c.dir(main.Repo)); wanted && (below == "" || f.Submodule && below[0] == '/') && ok {
+			a := &applying{Checkout: c, found: f, tree: top + below}
+			defer a.cleanUp()
+			if err := a.prepare(ctx, chosen); err != nil {
+				return result, err
+			}
+			steps = append(steps, a)
+		}
+	}
+	if len(paths) > 0 && !slices.ContainsFunc(steps, func(a *applying) bool { return len(a.differences) > 0 }) {
+		return result, aboutPaths(protocol.KindNotFound, paths, "%s has no change to %s", c.Name)
+	}
+	c.Repos = slices.Clone(c.Repos)
+	for _, a := range steps {
+		written, err := a.write(context.WithoutCancel(ctx))
+		if result.Paths = append(result.Paths, written...); err != nil {
+			return result, err
+		}
+		if a.index >= 0 && len(a.differences) > 0 {
+			c.Repos[a.index].Applied = a.work
+		}
+	}
+	return result, c.Save(c.State)
+}
+
+// applying is one repository's part. Its trees hold only the paths that the sandbox changed.
+type applying struct {
+	*Checkout
+	found
+	tree string
+
+	host        *git.Host
+	differences []git.Difference
+	// work is a commit of the sandbox's files.
+	work string
+	// disk is git on the user's tree, with a scratch index that holds the tree onDisk.
+	disk           git.Repo
+	scratch        []string
+	onDisk, wanted string
+}
+
+func (a *applying) cleanUp() {
+	for _, index := range a.scratch {
+		_ = os.Remove(index) // git may never have written it
+	}
+}
+
+// newIndex is in the git directory, which a sandbox that shares the tree sees too.
+func (a *applying) newIndex(gitDir string) string {
+	a.scratch = append(a.scratch, filepath.Join(gitDir, "berth-index-"+rand.Text()))
+	return a.scratch[len(a.scratch)-1]
+}
+
+func (a *applying) prepare(ctx context.Context, chosen []string) (err error) {
+	if a.host, err = a.destination(ctx, a.found); err != nil {
+		return err
+	}
+	point, err := a.receive(ctx)
+	if err != nil {
+		return err
+	}
+	differences, err := a.host.Differences(ctx, point, a.work, chosen...)
+	if err != nil {
+		return err
+	}
+	a.differences = slices.DeleteFunc(differences, func(d git.Difference) bool { return d.Old.Mode == git.ModeGitlink || d.New.Mode == git.ModeGitlink })
+	if len(a.differences) == 0 {
+		return nil
+	}
+	if err := a.readDisk(ctx); err != nil {
+		return err
+	}
+	conflicts, err := a.merge(ctx, point)
+	// What was applied before is on disk, and conflicts with later work on the same lines.
+	if conflicts != nil && a.Applied != "" {
+		if again, err := a.merge(ctx, a.Applied); again == nil {
+			return err
+		}
+	}
+	for i, name := range conflicts {
+		conflicts[i] = a.shown(name)
+	}
+	if conflicts != nil {
+		return aboutPaths(protocol.KindConflict, conflicts, "%s conflicts with the files in %s, and nothing was changed: %s", a.Name, a.tree).
+			WithHint("name the other paths to apply only those, or commit your changes and run `berth update %s`", a.Name)
+	}
+	return err
+}
+
+// receive brings a snapshot to the host, and returns what to compare it with.
+func (a *applying) receive(ctx context.Context) (point string, err error) {
+	inside := a.inside(a.Repo)
+	tree, treeErr := a.snapshot(ctx, a.Repo)
+	point, pointErr := a.forkPoint(ctx, a.Repo)
+	if err := errors.Join(treeErr, pointErr); err != nil {
+		return "", err
+	}
+	parent := point
+	if a.Base == "" {
+		parent = ""
+	}
+	if a.work, err = inside.Scaffold(ctx, tree, parent); err != nil {
+		return "", err
+	}
+	return point, a.take(ctx, a.host, a.Repo, []string{a.work}, []string{parent})
+}
+
+// readDisk makes a tree of what the user has at the changed paths, ignored or not, and of whatever is in their way.
+func (a *applying) readDisk(ctx context.Context) error {
+	repo, at, err := a.userTree(ctx, a.host, a.tree)
+	if err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(a.tree)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var present []string
+	for _, d := range a.differences {
+		name, info := obstacle(root, d.Path)
+		if info != nil && !info.IsDir() {
+			present = append(present, name)
+		} else if info != nil {
+			err = errors.Join(err, fs.WalkDir(root.FS(), name, func(name string, entry fs.DirEntry, err error) error {
+				if err == nil && !entry.IsDir() {
+					present = append(present, name)
+				}
+				return err
+			}))
+		}
+	}
+	a.disk = withIndex(repo, a.newIndex(at.GitDir))
+	if err := cmp.Or(err, a.disk.WithInput(strings.Join(present, "\x00")).Run(ctx, dense("update-index", "--add", "-z", "--stdin")...)); err != nil {
+		return err
+	}
+	a.onDisk, err = a.disk.ID(ctx, dense("write-tree")...)
+	return err
+}
+
+// obstacle returns what is at a path, or the first thing above it that is not a directory.
+func obstacle(root *os.Root, name string) (string, fs.FileInfo) {
+	if parent := path.Dir(name); parent != "." {
+		if above, info := obstacle(root, parent); info == nil || !info.IsDir() {
+			return above, info
+		}
+	}
+	info, _ := root.Lstat(name) // nil if nothing is there
+	return name, info
+}
+
+// dense keeps the rules of a sparse checkout from a scratch index.
+func dense(args ...string) []string {
+	return append([]string{"-c", "core.sparseCheckout=false"}, args...)
+}
+
+// merge sets wanted to the three-way merge of the disk and the work since from.
+func (a *applying) merge(ctx context.Context, from string) (conflicts []string, err error) {
+	commit := func(tree string, parent string) string {
+		var id string
+		if err == nil {
+			id, err = a.host.Scaffold(ctx, tree, parent)
+		}
+		return id
+	}
+	base, baseErr := a.restrict(ctx, from)
+	work, workErr := a.restrict(ctx, a.work)
+	err = errors.Join(baseErr, workErr)
+	base = commit(base, "")
+	if ours, theirs := commit(a.onDisk, base), commit(work, base); err == nil {
+		// These trees are too partial to tell a renamed directory by.
+		merger := a.merger(a.host).WithEnv("GIT_CONFIG_PARAMETERS='merge.directoryRenames=false'")
+		a.wanted, conflicts, err = merger.MergeTree(ctx, ours, theirs)
+	}
+	for i, name := range conflicts {
+		// Git names the file that a directory displaced after the side that it came from.
+		if end := strings.LastIndex(name, "~"); end > 0 && git.IsID(name[end+1:]) {
+			conflicts[i] = name[:end]
+		}
+	}
+	return conflicts, err
+}
+
+// restrict returns the part of a tree that is at the changed paths.
+func (a *applying) restrict(ctx context.Context, tree string) (string, error) {
+	changed := map[string]bool{}
+	for _, d := range a.differences {
+		changed[d.Path] = true
+	}
+	entries, err := a.host.Fields(ctx, "ls-tree", "-r", "-z", "--full-tree", tree)
+	entries = slices.DeleteFunc(entries, func(entry string) bool {
+		_, name, _ := strings.Cut(entry, "\t")
+		return !changed[name]
+	})
+	scratch := withIndex(a.host.Repo, a.newIndex(a.host.Dir))
+	if err := cmp.Or(err, scratch.WithInput(strings.Join(append(entries, ""), "\x00")).Run(ctx, dense("update-index", "-z", "--index-info")...)); err != nil {
+		return "", err
+	}
+	return scratch.ID(ctx, dense("write-tree")...)
+}
+
+// write fails, and changes nothing, if a file is no longer as readDisk found it.
+func (a *applying) write(ctx context.Context) (written []string, err error) {
+	if len(a.differences) == 0 {
+		return nil, nil
+	}
+	differences, err := a.host.Differences(ctx, a.onDisk, a.wanted)
+	if err := cmp.Or(err, a.disk.Run(ctx, dense("read-tree", "-m", "-u", a.onDisk, a.wanted)...)); err != nil {
+		return nil, err
+	}
+	for _, d := range differences {
+		written = append(written, a.shown(d.Path))
+	}
+	return written, nil
+}

@@ -1,0 +1,158 @@
+package checkout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/project"
+)
+
+// cloneIn makes a repository inside from one on the host. History is streamed
+// through the guest, so the sandbox owns its objects and needs no mount.
+func (c *Checkout) cloneIn(ctx context.Context, r Repo) error {
+	c.Caller.Progress("copying the history of "+filepath.Base(r.Tree), 0)
+	h, err := c.host(ctx, r.CommonDir)
+	if err != nil {
+		return err
+	}
+	branch := c.branchOf(r)
+	if c.is(protocol.CheckoutMountless) && !r.Submodule {
+		if branch, err = h.At(project.At(r.Tree).GitDir, "").Branch(ctx); err != nil {
+			return err
+		}
+	}
+	s, err := c.seed(ctx, h, r, branch)
+	if err != nil {
+		return err
+	}
+	var u git.Updates
+	c.pinLent(&u, s.tips)
+	if err := u.Apply(ctx, h.Repo, "create "+c.Name); err != nil {
+		return err
+	}
+	if _, err := c.runTool(ctx, "mkdir", "-p", r.GitDir+"/objects/info", r.GitDir+"/refs/heads", r.GitDir+"/hooks"); err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.files)) {
+		if _, err := c.Guest.Write(ctx, path.Join(r.GitDir, name), strings.NewReader(s.files[name])); err != nil {
+			return err
+		}
+	}
+	if err := c.give(ctx, h, r, s.tips, nil, r.Base); err != nil {
+		return err
+	}
+	return c.inside(r).Run(ctx, "-c", "checkout.workers=0", "read-tree", "--reset", "-u", r.Base)
+}
+
+// give copies history into a sandbox that owns its objects, with the large files of tip.
+func (c *Checkout) give(ctx context.Context, h *git.Host, r Repo, wants, known []string, tip string) error {
+	if c.HostPath != "" {
+		return nil
+	}
+	if err := h.Send(ctx, c.inside(r), wants, known); err != nil {
+		return err
+	}
+	return c.sendLFS(ctx, h, r, tip)
+}
+
+// addRemote lets a plain `git fetch` reach a clone. The URL is a path, so git
+// needs no helper and no protocol setting; it hands that path to berth's command.
+func (c *Checkout) addRemote(ctx context.Context) error {
+	h, err := c.host(ctx, c.CommonDir)
+	if err != nil {
+		return err
+	}
+	if err := c.checkRemoteFree(h); err != nil || c.ownsRemote(h) {
+		return err
+	}
+	var command []string
+	for _, word := range append(slices.Clone(c.UploadPack), c.ID) {
+		command = append(command, backends.ShellQuote(word))
+	}
+	key := "remote." + c.Remote + "."
+	return h.AddSection(ctx, git.Config{
+		{key + "url", c.Dir}, {key + "uploadpack", strings.Join(command, " ")}, {key + "fetch", "+" + git.Heads + "*:" + c.tracking() + "*"},
+		// `git fetch --all` should not start every stopped sandbox.
+		{key + "tagOpt", "--no-tags"}, {key + "skipDefaultUpdate", "true"},
+	})
+}
+
+func (c *Checkout) ownsRemote(h *git.Host) bool {
+	return h.Config.Get("remote."+c.Remote+".url") == c.Dir
+}
+
+func (c *Checkout) checkRemoteFree(h *git.Host) error {
+	if slices.Contains(h.Config.Subsections("remote"), c.Remote) && !c.ownsRemote(h) {
+		return protocol.Errorf(protocol.KindAlreadyExists, "the repository has a remote named %s already", c.Remote).
+			WithHint("choose another name for the sandbox, or remove that remote")
+	}
+	return nil
+}
+
+// planRepos plans the repositories of a mountless sandbox, each in a directory of its name.
+func (c *Checkout) planRepos(ctx context.Context, addresses []string) error {
+	for _, address := range addresses {
+		r := Repo{Path: repoName(address)}
+		switch {
+		case withoutCredentials(address) != address:
+			return protocol.Errorf(protocol.KindRefused, "the URL of %s holds a credential, which the sandbox would keep", withoutCredentials(address))
+		case !filepath.IsLocal(r.Path) || r.Path == "." || r.Path == ".git" || address[0] == '-':
+			return protocol.Errorf(protocol.KindInvalidParams, "%q is not the URL or path of a repository", address)
+		case slices.ContainsFunc(c.Repos, func(other Repo) bool { return other.Path == r.Path }):
+			return protocol.Errorf(protocol.KindInvalidParams, "two repositories are named %s", r.Path).WithHint("clone one of them yourself, inside")
+		case filepath.IsAbs(address):
+			if err := c.planLocalRepo(ctx, r, address); err != nil {
+				return err
+			}
+		default:
+			r.GitDir = path.Join(c.dir(r), ".git")
+			c.Repos = append(c.Repos, r)
+		}
+	}
+	return nil
+}
+
+func repoName(address string) string {
+	address = strings.TrimSuffix(strings.TrimRight(address, "/"), "/.git")
+	return strings.TrimSuffix(address[strings.LastIndexAny(address, "/:")+1:], ".git")
+}
+
+func (c *Checkout) planLocalRepo(ctx context.Context, r Repo, dir string) error {
+	resolved, err := filepath.EvalSymlinks(strings.TrimSuffix(dir, "/.git"))
+	at := project.At(resolved)
+	if err != nil || at.GitDir == "" {
+		return protocol.Errorf(protocol.KindNotFound, "%s is not a git repository", dir)
+	}
+	h, err := c.host(ctx, at.CommonDir)
+	if err := errors.Join(err, c.checkOwned(at)); err != nil {
+		return err
+	}
+	if r.Base, err = h.At(at.GitDir, "").Commit(ctx, "HEAD"); err != nil || r.Base == "" {
+		return errors.Join(err, protocol.Errorf(protocol.KindNotFound, "%s has no commit at its HEAD", dir))
+	}
+	return c.planRepo(ctx, r, at)
+}
+
+// cloneURL clones the i-th repository from inside, through the sandbox's own network.
+func (c *Checkout) cloneURL(ctx context.Context, i int, addresses []string) error {
+	r := &c.Repos[i]
+	address := addresses[slices.IndexFunc(addresses, func(address string) bool { return repoName(address) == r.Path })]
+	c.Caller.Progress("cloning "+address, 0)
+	err := git.Inside(c.Guest, c.Workspace).Run(ctx, "clone", "--quiet", "--recurse-submodules", "--", address, r.Path)
+	if err != nil {
+		return fmt.Errorf("clone %s: %w", address, err)
+	}
+	if r.Base, err = c.inside(*r).Commit(ctx, "HEAD"); err != nil {
+		return err
+	}
+	return c.Save(c.State)
+}

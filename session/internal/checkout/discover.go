@@ -1,0 +1,165 @@
+package checkout
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+const (
+	maxRepos      = 200
+	maxToolOutput = 16 << 20
+)
+
+// found is a work tree that is in the sandbox now.
+type found struct {
+	Repo
+	// index is its place among the recorded repositories, or -1.
+	index int
+	// linked says that its branches belong to another one that was found.
+	linked bool
+}
+
+// repositories returns the recorded repositories that are still there and, in a
+// mountless sandbox, every other repository and worktree too.
+func (c *Checkout) repositories(ctx context.Context) ([]found, error) {
+	var all []found
+	for i, r := range c.Repos {
+		if r.Path == "." {
+			all = append(all, found{Repo: r, index: i})
+		} else if f, ok := c.examine(ctx, r); ok {
+			f.index, f.linked = i, false
+			all = append(all, f)
+		}
+	}
+	if !c.is(protocol.CheckoutMountless) {
+		if len(all) == 0 {
+			return nil, protocol.Errorf(protocol.KindUnsupported, "%s was not a git repository when %s was created, so it has no base", c.Tree, c.Name)
+		}
+		return all, ctx.Err()
+	}
+	// The home's dot-directories are where tools keep clones of their own.
+	out, err := c.runTool(ctx, "find", c.Workspace, guest.Home, "(", "-path", guest.Home+"/.*", "-o", "-name", "node_modules", ")", "-prune",
+		"-o", "-name", ".git", "-prune", "-print0")
+	queue := strings.Split(strings.TrimSuffix(out, "\x00"), "\x00")
+	slices.Sort(queue)
+	for _, f := range all {
+		queue = append(queue, c.worktreesOf(ctx, f)...)
+	}
+	for ; len(queue) > 0 && len(all) < maxRepos; queue = queue[1:] {
+		r := Repo{Path: path.Dir(queue[0])}
+		if backends.Within(r.Path, c.Workspace) {
+			r.Path = path.Join(".", r.Path[len(c.Workspace):])
+		}
+		if !path.IsAbs(queue[0]) || slices.ContainsFunc(all, func(f found) bool { return f.Path == r.Path }) {
+			continue
+		}
+		if f, ok := c.examine(ctx, r); ok {
+			c.findBase(ctx, &f, all)
+			all, queue = append(all, f), append(queue, c.worktreesOf(ctx, f)...)
+		}
+	}
+	if len(all) == maxRepos {
+		c.warn("only the first %d repositories in %s are covered", maxRepos, c.Name)
+	}
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return all, err
+}
+
+// examine reports false for a directory that is no work tree.
+func (c *Checkout) examine(ctx context.Context, r Repo) (found, bool) {
+	r.GitDir = path.Join(c.dir(r), ".git")
+	out, err := c.inside(r).Line(ctx, "rev-parse", "--absolute-git-dir")
+	r.GitDir = out
+	return found{Repo: r, index: -1, linked: path.Base(path.Dir(out)) == "worktrees"}, err == nil && path.IsAbs(out)
+}
+
+// worktreesOf returns the .git files of a repository's linked worktrees, wherever they are.
+func (c *Checkout) worktreesOf(ctx context.Context, f found) (files []string) {
+	listing, _ := c.Guest.List(ctx, path.Join(f.GitDir, "worktrees")) // most have none
+	for _, entry := range listing.Entries[:min(len(listing.Entries), maxRepos)] {
+		admin := path.Join(f.GitDir, "worktrees", entry.Name)
+		if pointer, err := c.Guest.Read(ctx, admin+"/gitdir", 0, 4096); err == nil {
+			if file := strings.TrimSpace(string(pointer.Data)); path.IsAbs(file) {
+				files = append(files, file)
+			} else {
+				files = append(files, path.Join(admin, file))
+			}
+		}
+	}
+	return files
+}
+
+// findBase measures a repository that berth did not put there from its remote,
+// and a worktree as its repository is. With neither, all of it is new.
+func (c *Checkout) findBase(ctx context.Context, f *found, others []found) {
+	for _, other := range others {
+		if f.linked && path.Dir(path.Dir(f.GitDir)) == other.GitDir {
+			f.Base, f.CommonDir, f.Tree = other.Base, other.CommonDir, other.Tree
+			return
+		}
+	}
+	for _, revision := range []string{"refs/remotes/origin/HEAD", "@{upstream}"} {
+		// Git fails on the second where there is no upstream.
+		if f.Base, _ = c.inside(f.Repo).Commit(ctx, revision); f.Base != "" {
+			return
+		}
+	}
+}
+
+// runTool runs a program inside and returns its output. A status of 1 is no
+// failure: `find` gives it for one directory that it cannot read.
+func (c *Checkout) runTool(ctx context.Context, args ...string) (string, error) {
+	p, err := c.Guest.Start(ctx, guest.Command{Args: args, Dir: "/"})
+	if err != nil {
+		return "", err
+	}
+	defer context.AfterFunc(ctx, func() { _ = p.Close() })()
+	stdout, stderr := stream.NewCapped(maxToolOutput), stream.NewCapped(1<<10)
+	status, err := p.Wait(stdout, stderr)
+	if err == nil && (status.ExitCode > 1 || status.ExitCode == 1 && args[0] != "find" || stdout.Cut) {
+		err = fmt.Errorf("%s failed in the sandbox: %s", args[0], strings.TrimSpace(stderr.String()))
+	}
+	return stdout.String(), err
+}
+
+// shown is a path in a repository as the user sees it.
+func (f found) shown(name string) string {
+	if strings.HasSuffix(name, "/") {
+		return path.Join(f.Path, name) + "/"
+	}
+	return path.Join(f.Path, name)
+}
+
+// label names a repository in a result, unless it is the workspace itself.
+func (f found) label() string {
+	if f.Path == "." {
+		return ""
+	}
+	return f.Path
+}
+
+// choose turns paths as the user sees them into paths in this repository. It reports false if none is in it.
+func (f found) choose(paths []string) ([]string, bool) {
+	var own []string
+	for _, name := range paths {
+		switch name = path.Clean(name); {
+		case name == "." || backends.Within(f.Path, name):
+			return nil, true
+		case f.Path == "." && !path.IsAbs(name):
+			own = append(own, name)
+		case backends.Within(name, f.Path):
+			own = append(own, name[len(f.Path)+1:])
+		}
+	}
+	return own, len(paths) == 0 || len(own) > 0
+}

@@ -1,0 +1,170 @@
+package checkout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+)
+
+// maxBranches bounds the refs that one repository inside can put on the host.
+const maxBranches = 1000
+
+// Fetch brings every branch of every repository to the host, under the sandbox's remote name.
+func (c *Checkout) Fetch(ctx context.Context) (protocol.FetchResult, error) {
+	return c.fetch(ctx, func(found) bool { return true })
+}
+
+func (c *Checkout) fetch(ctx context.Context, wanted func(found) bool) (protocol.FetchResult, error) {
+	result := protocol.FetchResult{Refs: []protocol.FetchedRef{}}
+	if c.is(protocol.CheckoutShared) {
+		return result, nil
+	}
+	notes, err := c.Sync(ctx, true)
+	for _, note := range notes {
+		c.Caller.Warn(note)
+	}
+	all, findErr := c.repositories(ctx)
+	if err := errors.Join(err, findErr); err != nil {
+		return result, err
+	}
+	// One repository that cannot be fetched does not hold up the others.
+	var errs []error
+	byHost := map[*git.Host][]protocol.FetchedRef{}
+	for _, f := range slices.DeleteFunc(all, func(f found) bool { return !wanted(f) }) {
+		h, refs, err := c.fetchRepo(ctx, f)
+		if errs = append(errs, err); err == nil {
+			byHost[h], result.Refs = append(byHost[h], refs...), append(result.Refs, refs...)
+		}
+	}
+	for h, refs := range byHost {
+		errs = append(errs, c.track(ctx, h, refs))
+	}
+	return result, errors.Join(errs...)
+}
+
+// destination is the host's repository for a sandbox's: the one it came from, or else the project's.
+func (c *Checkout) destination(ctx context.Context, f found) (*git.Host, error) {
+	return c.host(ctx, cmp.Or(f.CommonDir, c.CommonDir))
+}
+
+var notInRefName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
+
+func (c *Checkout) fetchRepo(ctx context.Context, f found) (*git.Host, []protocol.FetchedRef, error) {
+	h, err := c.destination(ctx, f)
+	if err != nil {
+		return nil, nil, err
+	}
+	tips, known, err := c.tips(ctx, f)
+	if err != nil {
+		return nil, nil, err
+	}
+	pins, err := h.Refs(ctx, c.pins())
+	if err != nil {
+		return nil, nil, err
+	}
+	prefix := c.tracking()
+	if c.is(protocol.CheckoutMountless) && f.Path != "." {
+		prefix += strings.Trim(notInRefName.ReplaceAllString(f.Path, "-"), "-") + "/"
+	}
+	var wants []string
+	var refs []protocol.FetchedRef
+	for _, tip := range tips {
+		// A branch that is as it was lent holds no work.
+		if tip.Name == c.branchOf(f.Repo) || !slices.Contains(pins, git.Ref{Name: c.pins() + "lent-" + tip.ID, ID: tip.ID}) {
+			wants, refs = append(wants, tip.ID), append(refs, protocol.FetchedRef{Ref: prefix + tip.Name, SHA: tip.ID, Repository: f.label()})
+		}
+	}
+	for _, pin := range pins {
+		known = append(known, pin.ID)
+	}
+	return h, refs, c.take(ctx, h, f.Repo, wants, known)
+}
+
+// tips returns a repository's branches by their short names, and a HEAD that is
+// on none as "detached". known is where its remotes stand.
+func (c *Checkout) tips(ctx context.Context, f found) (tips []git.Ref, known []string, err error) {
+	repo := c.inside(f.Repo)
+	refs, err := repo.Refs(ctx, git.Heads, "refs/remotes/")
+	for _, ref := range refs {
+		if name, isBranch := strings.CutPrefix(ref.Name, git.Heads); !isBranch {
+			known = append(known, ref.ID)
+		} else if !f.linked {
+			tips = append(tips, git.Ref{Name: name, ID: ref.ID})
+		}
+	}
+	if len(tips) > maxBranches {
+		return nil, nil, protocol.Errorf(protocol.KindRefused, "%s has more than %d branches", c.dir(f.Repo), maxBranches)
+	}
+	branch, branchErr := repo.Branch(ctx)
+	head, headErr := repo.Commit(ctx, "HEAD")
+	if branch == "" && head != "" {
+		name := "detached"
+		for slices.ContainsFunc(tips, func(tip git.Ref) bool { return tip.Name == name || strings.HasPrefix(tip.Name, name+"/") }) {
+			name += "-head"
+		}
+		tips = append(tips, git.Ref{Name: name, ID: head})
+	}
+	return tips, known, errors.Join(err, branchErr, headErr)
+}
+
+// track makes the host's refs for the sandbox exactly these. The commits of those that go stay pinned.
+func (c *Checkout) track(ctx context.Context, h *git.Host, refs []protocol.FetchedRef) error {
+	if err := c.checkRemoteFree(h); err != nil {
+		return err
+	}
+	old, err := h.Refs(ctx, c.tracking())
+	var stale, fresh git.Updates
+	for _, ref := range old {
+		if !slices.ContainsFunc(refs, func(r protocol.FetchedRef) bool { return r.Ref == ref.Name }) {
+			stale.Delete(ref)
+		}
+	}
+	for _, ref := range refs {
+		fresh.Set(ref.Ref, ref.SHA)
+	}
+	return errors.Join(err, stale.Apply(ctx, h.Repo, "fetch"), fresh.Apply(ctx, h.Repo, "fetch"))
+}
+
+// related reports whether a repository inside shares its history with its destination.
+func (c *Checkout) related(ctx context.Context, f found) bool {
+	h, err := c.destination(ctx, f)
+	if err != nil || f.CommonDir != "" {
+		return err == nil
+	}
+	// A failure here means that no relation could be shown.
+	roots, _ := c.inside(f.Repo).Output(ctx, "rev-list", "--max-parents=0", "HEAD", "--")
+	has, _ := h.Has(ctx, slices.DeleteFunc(strings.Fields(roots), func(id string) bool { return !git.IsID(id) }))
+	return slices.ContainsFunc(has, func(id string) bool {
+		holders, _ := h.Refs(ctx, "--count=1", "--contains="+id, git.Heads)
+		return len(holders) > 0
+	})
+}
+
+// main returns the repository inside that is the project's, and all that were found.
+func (c *Checkout) main(ctx context.Context) (found, []found, error) {
+	all, err := c.repositories(ctx)
+	if err != nil {
+		return found{}, nil, err
+	}
+	if !c.is(protocol.CheckoutMountless) {
+		return all[0], all, nil
+	}
+	var candidates []found
+	var paths []string
+	for _, f := range all {
+		if !f.linked && !f.Submodule && cmp.Or(f.CommonDir, c.CommonDir) == c.CommonDir && c.related(ctx, f) {
+			candidates, paths = append(candidates, f), append(paths, f.Path)
+		}
+	}
+	if len(candidates) != 1 {
+		return found{}, nil, protocol.Errorf(protocol.KindUnsupported, "%s must hold exactly one clone of %s for that, and holds %d %s", c.Name, c.Tree, len(paths), some(paths)).
+			WithHint("`berth fetch %s` brings the commits of all its repositories", c.Name)
+	}
+	return candidates[0], all, nil
+}

@@ -1,0 +1,251 @@
+package checkout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/project"
+)
+
+const (
+	includeFile = ".worktreeinclude"
+	// ignoreFile is where git looks for the user's own ignore rules.
+	ignoreFile = ".config/git/ignore"
+	maxIgnores = 4 << 20
+)
+
+// Survey starts to look at the user's own tree, for Furnish, and returns what waits for the result.
+func (c *Checkout) Survey(ctx context.Context) func() (git.Dirt, error) {
+	if !c.is(protocol.CheckoutWorktree) && !c.is(protocol.CheckoutClone) || c.Tree == c.CommonDir {
+		return func() (git.Dirt, error) { return git.Dirt{}, nil }
+	}
+	var dirt git.Dirt
+	var tree git.Repo
+	h, err := c.host(ctx, c.CommonDir)
+	if err == nil {
+		tree, _, err = c.userTree(ctx, h, c.Tree)
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		if err == nil {
+			dirt, err = tree.Dirt(ctx)
+		}
+	}()
+	return func() (git.Dirt, error) {
+		<-done
+		return dirt, err
+	}
+}
+
+// Furnish does the inside part of a new checkout, once the sandbox runs.
+func (c *Checkout) Furnish(ctx context.Context, source protocol.Source, o protocol.Options, survey func() (git.Dirt, error)) error {
+	if err := c.settleIn(ctx); err != nil {
+		return err
+	}
+	if c.HostPath == "" {
+		for i, r := range c.Repos {
+			clone := func() error { return c.cloneIn(ctx, r) }
+			if r.CommonDir == "" {
+				clone = func() error { return c.cloneURL(ctx, i, source.Repos) }
+			}
+			if err := clone(); err != nil {
+				return err
+			}
+		}
+	}
+	if c.is(protocol.CheckoutShared) {
+		return nil
+	}
+	dirt, err := survey()
+	switch {
+	case source.IncludeDirty:
+		err = cmp.Or(err, c.bringDirt(ctx, dirt, o))
+	case err != nil:
+		c.warn("could not look for uncommitted changes in %s: %v", c.Tree, err)
+		err = ctx.Err()
+	case len(dirt.Paths()) > 0:
+		c.warn("your uncommitted changes are not in the sandbox (%s); --include-dirty brings them", some(dirt.Paths()))
+	}
+	if err == nil {
+		err = c.bringCopies(ctx, o)
+	}
+	if err == nil && c.is(protocol.CheckoutClone) {
+		err = c.addRemote(ctx)
+	}
+	return err
+}
+
+// settleIn gives git inside the user's name and ignore rules.
+func (c *Checkout) settleIn(ctx context.Context) error {
+	// Any directory will do to read the user's own config.
+	h, err := c.host(ctx, cmp.Or(c.CommonDir, c.Dir))
+	if protocol.IsKind(err, protocol.KindUnavailable) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	settings, err := c.setUpLFS(ctx)
+	if err != nil {
+		return err
+	}
+	for key, variable := range map[string]string{"user.name": "GIT_AUTHOR_NAME", "user.email": "GIT_AUTHOR_EMAIL", "init.defaultbranch": ""} {
+		if value := cmp.Or(h.Config.Get(key), c.Caller.Env.Get(variable)); value != "" {
+			settings = append(settings, [2]string{key, value})
+		}
+	}
+	slices.SortFunc(settings, func(a, b [2]string) int { return cmp.Compare(a[0], b[0]) })
+	if _, err := c.Guest.Write(ctx, guest.Home+"/.gitconfig", strings.NewReader(settings.String())); err != nil {
+		return err
+	}
+	home := c.Caller.Env.Get("HOME")
+	rules := filepath.Join(cmp.Or(c.Caller.Env.Get("XDG_CONFIG_HOME"), home+"/.config"), "git/ignore")
+	// A config that a sandbox may have written could name any of the user's files.
+	if named := h.Config.Get("core.excludesfile"); named != "" && !strings.Contains(strings.ToLower(project.Read(filepath.Join(h.Dir, "config"))), "excludesfile") {
+		rules = strings.Replace(named, "~/", home+"/", 1)
+	}
+	return c.ignore(ctx, slices.Collect(strings.Lines(project.Read(rules))))
+}
+
+// IgnorePaths keeps paths in the workspace out of every diff and every `git add`.
+func (c *Checkout) IgnorePaths(ctx context.Context, paths []string) error {
+	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?")
+	var rules []string
+	for _, name := range paths {
+		rules = append(rules, "/"+escape.Replace(name))
+	}
+	return c.ignore(ctx, rules)
+}
+
+func (c *Checkout) ignore(ctx context.Context, rules []string) error {
+	if len(rules) == 0 {
+		return nil
+	}
+	file := path.Join(guest.Home, ignoreFile)
+	old, err := c.Guest.Read(ctx, file, 0, maxIgnores)
+	if err != nil && !protocol.IsKind(err, protocol.KindNotFound) {
+		return err
+	}
+	text := string(old.Data)
+	present := map[string]bool{}
+	for line := range strings.SplitSeq(text, "\n") {
+		present[line] = true
+	}
+	var more strings.Builder
+	for _, rule := range rules {
+		if rule = strings.TrimRight(rule, "\r\n"); !present[rule] {
+			more.WriteString(rule + "\n")
+		}
+	}
+	if text != "" && !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
+	_, err = c.Guest.Write(ctx, file, strings.NewReader(text+more.String()))
+	return err
+}
+
+// bringDirt makes the user's changed files the same inside, all unstaged.
+func (c *Checkout) bringDirt(ctx context.Context, dirt git.Dirt, o protocol.Options) error {
+	root, err := os.OpenRoot(c.Tree)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var files []string
+	for _, name := range withheld(dirt.Paths(), o) {
+		info, err := root.Lstat(name)
+		if strings.HasSuffix(name, "/") || slices.ContainsFunc(c.Repos, func(r Repo) bool { return r.Path == name }) {
+			c.warn("%s is a repository of its own, so its changes are not brought along", name)
+			continue
+		}
+		if err == nil && !info.IsDir() {
+			files = append(files, name)
+		}
+		// What was there goes first, since a file may have become a directory or the reverse.
+		if _, err := c.Guest.Stat(ctx, path.Join(c.Workspace, name)); err == nil {
+			if err := c.Guest.Remove(ctx, path.Join(c.Workspace, name), true); err != nil {
+				return err
+			}
+		}
+	}
+	return c.Guest.CopySome(ctx, root, files, c.Workspace)
+}
+
+// bringCopies copies the files that git does not bring but the work needs.
+func (c *Checkout) bringCopies(ctx context.Context, o protocol.Options) error {
+	names, err := c.copies(ctx, o.Copy)
+	if names = withheld(names, o); err != nil || len(names) == 0 {
+		return err
+	}
+	root, err := os.OpenRoot(c.Tree)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if err := c.Guest.CopySome(ctx, root, names, c.Workspace); err != nil || c.is(protocol.CheckoutMountless) {
+		return err
+	}
+	dirt, err := c.inside(c.Repos[0]).Dirt(ctx)
+	if errors.Is(err, git.ErrNotInside) {
+		return nil
+	}
+	showing := slices.DeleteFunc(dirt.Untracked, func(name string) bool {
+		_, copied := slices.BinarySearch(names, name)
+		return !copied
+	})
+	return errors.Join(err, c.IgnorePaths(ctx, showing))
+}
+
+// copies returns what the globs and .worktreeinclude name, sorted.
+func (c *Checkout) copies(ctx context.Context, globs []string) ([]string, error) {
+	if c.is(protocol.CheckoutMountless) {
+		return findGlobs(c.Tree, globs, nil)
+	}
+	includes := project.Read(filepath.Join(c.Tree, includeFile))
+	if len(globs) == 0 && includes == "" {
+		return nil, nil
+	}
+	h, err := c.host(ctx, c.CommonDir)
+	if err != nil {
+		return nil, err
+	}
+	tree, _, err := c.userTree(ctx, h, c.Tree)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	if includes != "" {
+		if names, err = tree.Fields(ctx, "ls-files", "-z", "--others", "--ignored", "--exclude-from="+includeFile); err != nil {
+			return nil, fmt.Errorf("read %s: %w", includeFile, err)
+		}
+	}
+	for _, glob := range globs {
+		found, err := listMatching(ctx, tree, glob, "--others")
+		if err != nil {
+			return nil, err
+		}
+		if len(found) == 0 {
+			c.warn("no untracked file matches %s, so none is copied", glob)
+		}
+		names = append(names, found...)
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return strings.HasSuffix(name, "/") }), nil
+}
+
+// withheld returns names without what is hidden or private.
+func withheld(names []string, o protocol.Options) []string {
+	globs := slices.Concat(o.Hide, o.Private)
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return covers(globs, name) })
+}

@@ -1,0 +1,101 @@
+package checkout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+)
+
+// Depart fetches the commits that belong on the host, and describes the work that
+// will be only in what is set aside. A check that fails counts as work.
+func (c *Checkout) Depart(ctx context.Context) (lacks []string) {
+	if c.is(protocol.CheckoutShared) {
+		return nil
+	}
+	_, err := c.fetch(ctx, func(f found) bool { return c.related(ctx, f) })
+	all, findErr := c.repositories(ctx)
+	if findErr != nil {
+		err = findErr
+	}
+	for _, f := range all {
+		more, repoErr := c.lacking(ctx, f, all)
+		lacks, err = append(lacks, more...), errors.Join(err, repoErr)
+	}
+	if c.is(protocol.CheckoutMountless) {
+		loose, looseErr := c.looseFiles(ctx, all)
+		if err = errors.Join(err, looseErr); len(loose) > 0 {
+			lacks = append(lacks, "files outside any repository: "+some(loose))
+		}
+	}
+	if err != nil {
+		lacks = append(lacks, Unchecked(err))
+	}
+	return lacks
+}
+
+// Unchecked describes work that may be there, for want of a look.
+func Unchecked(err error) string {
+	return "perhaps work that could not be checked (" + strings.ReplaceAll(err.Error(), "\n", "; ") + ")"
+}
+
+func (c *Checkout) lacking(ctx context.Context, f found, all []found) (lacks []string, err error) {
+	where := ""
+	if f.Path != "." {
+		where = " in " + f.Path
+	}
+	dirt, dirtErr := c.dirt(ctx, f, all)
+	if paths := dirt.Paths(); len(paths) > 0 {
+		lacks = append(lacks, "uncommitted files"+where+": "+some(paths))
+	}
+	repo := c.inside(f.Repo)
+	stash, stashErr := repo.Commit(ctx, "refs/stash")
+	if stash != "" && !f.linked {
+		lacks = append(lacks, "a stash"+where)
+	}
+	tips, _, err := c.tips(ctx, f)
+	h, hostErr := c.destination(ctx, f)
+	for _, tip := range tips {
+		// The sandbox's own branch is kept on the host, unless it has gone another way there.
+		if tip.Name == c.branchOf(f.Repo) && (c.is(protocol.CheckoutClone) || hostErr == nil && c.onHostBranch(ctx, h, tip.ID)) {
+			continue
+		}
+		pushed, _ := repo.Refs(ctx, "--count=1", "--contains="+tip.ID, "refs/remotes/") // none, if that cannot be shown
+		if len(pushed) == 0 && tip.ID != f.Base && (hostErr != nil || !c.onHostBranch(ctx, h, tip.ID) && !c.wasLent(ctx, h, tip.ID)) {
+			name := "the branch " + tip.Name
+			if tip.Name == "detached" {
+				name = "a detached HEAD"
+			}
+			lacks = append(lacks, fmt.Sprintf("commits on %s%s (%.12s)", name, where, tip.ID))
+		}
+	}
+	return lacks, errors.Join(dirtErr, stashErr, err)
+}
+
+// The two below are false where git fails, as for a commit that the host does not have.
+
+func (c *Checkout) onHostBranch(ctx context.Context, h *git.Host, id string) bool {
+	holders, _ := h.Refs(ctx, "--count=1", "--contains="+id, git.Heads)
+	return len(holders) > 0
+}
+
+func (c *Checkout) wasLent(ctx context.Context, h *git.Host, id string) bool {
+	pin, _ := h.Commit(ctx, c.pins()+"lent-"+id)
+	return pin != ""
+}
+
+// looseFiles lists what is at the top of the workspace and is not a repository.
+func (c *Checkout) looseFiles(ctx context.Context, all []found) (names []string, err error) {
+	listing, err := c.Guest.List(ctx, c.Workspace)
+	for _, entry := range listing.Entries {
+		if !slices.ContainsFunc(all, func(f found) bool { return backends.Within(c.Workspace+"/"+entry.Name, c.dir(f.Repo)) }) {
+			names = append(names, entry.Name)
+		}
+	}
+	return names, err
+}

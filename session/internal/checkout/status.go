@@ -1,0 +1,226 @@
+package checkout
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+)
+
+const (
+	maxChanges = 50_000
+	maxCommits = 1000
+	maxDiff    = 16 << 20
+	// Lines are counted in the first maxCounted untracked files, up to maxCountedSize each.
+	maxCounted     = 2000
+	maxCountedSize = 8 << 20
+)
+
+// Changes lists the work since the base.
+func (c *Checkout) Changes(ctx context.Context) (protocol.ChangesResult, error) {
+	result := protocol.ChangesResult{Changes: []protocol.FileChange{}, Commits: []protocol.Commit{}}
+	all, err := c.repositories(ctx)
+	for _, f := range all {
+		if err == nil {
+			err = c.addChanges(ctx, &result, f, all)
+		}
+	}
+	if len(all) == 0 {
+		result.Notes = []string{"there is no git repository in " + c.Name}
+	}
+	slices.SortFunc(result.Changes, func(a, b protocol.FileChange) int { return cmp.Compare(a.Path, b.Path) })
+	result.Truncated = len(result.Changes) > maxChanges || len(result.Commits) > maxCommits
+	result.Changes, result.Commits = result.Changes[:min(len(result.Changes), maxChanges)], result.Commits[:min(len(result.Commits), maxCommits)]
+	return result, err
+}
+
+func (c *Checkout) addChanges(ctx context.Context, result *protocol.ChangesResult, f found, all []found) error {
+	repo, _, err := c.look(ctx, f.Repo)
+	if err != nil {
+		return err
+	}
+	var dirt git.Dirt
+	var changes []protocol.FileChange
+	var commits []protocol.Commit
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) { dirt, err = repo.Dirt(groupCtx); return err })
+	group.Go(func() (err error) { changes, err = c.tracked(groupCtx, repo, f.Repo); return err })
+	group.Go(func() (err error) { commits, err = commitsSince(groupCtx, repo, f); return err })
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("look at %s: %w", c.dir(f.Repo), err)
+	}
+	dirt = withoutRepos(dirt, f, all)
+	position := map[string]int{}
+	for i, change := range changes {
+		position[change.Path] = i
+	}
+	for _, name := range dirt.Changed {
+		if i, ok := position[name]; ok {
+			changes[i].Uncommitted = true
+		}
+	}
+	for n, name := range dirt.Untracked {
+		change := protocol.FileChange{Path: name, Kind: protocol.Created, Uncommitted: true}
+		if n < maxCounted {
+			change.Added, change.Binary = c.countLines(ctx, path.Join(c.dir(f.Repo), name))
+		}
+		// A file that was only taken out of the index is still there.
+		if i, ok := position[name]; ok {
+			change.Kind, change.Removed = protocol.Changed, changes[i].Removed
+			changes[i] = change
+		} else {
+			changes = append(changes, change)
+		}
+	}
+	for _, change := range changes {
+		if change.Path = f.shown(change.Path); change.From != "" {
+			change.From = f.shown(change.From)
+		}
+		result.Changes = append(result.Changes, change)
+	}
+	result.Commits = append(result.Commits, commits...)
+	return ctx.Err()
+}
+
+// tracked compares the files that git knows with the base.
+func (c *Checkout) tracked(ctx context.Context, repo git.Repo, r Repo) ([]protocol.FileChange, error) {
+	diff := func(against ...string) ([]string, error) {
+		return repo.Fields(ctx, slices.Concat([]string{
+			"-c", "diff.autoRefreshIndex=true", "diff", "--raw", "--numstat", "-z", "-M", "--no-ext-diff", "--no-textconv", "--no-relative",
+			"--ignore-submodules=dirty",
+		}, against, []string{"--"})...)
+	}
+	// This finds the fork point without a process of its own, unless there is none.
+	fields, err := diff("--merge-base", r.Base)
+	if errors.As(err, new(*git.Failure)) {
+		var point string
+		if point, err = c.forkPoint(ctx, r); err == nil {
+			fields, err = diff(point)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return parseDiff(fields)
+}
+
+// parseDiff reads the raw entries of `git diff -z`, and then as many counts in the same order.
+func parseDiff(fields []string) (changes []protocol.FileChange, err error) {
+	next := func() (field string) {
+		if len(fields) == 0 {
+			err = errors.New("git diff stopped in the middle of an entry")
+			return ""
+		}
+		field, fields = fields[0], fields[1:]
+		return field
+	}
+	for len(fields) > 0 && fields[0][0] == ':' {
+		raw := next()
+		change := protocol.FileChange{Path: next(), Kind: protocol.Changed}
+		switch status := raw[strings.LastIndex(raw, " ")+1:]; {
+		case status == "A":
+			change.Kind = protocol.Created
+		case status == "D":
+			change.Kind = protocol.Deleted
+		case strings.HasPrefix(status, "R"):
+			change.Kind, change.From, change.Path = protocol.Renamed, change.Path, next()
+		}
+		changes = append(changes, change)
+	}
+	position := map[string]int{}
+	for i, change := range changes {
+		position[change.Path] = i
+	}
+	for len(fields) > 0 {
+		added, rest, _ := strings.Cut(next(), "\t")
+		removed, name, _ := strings.Cut(rest, "\t")
+		if name == "" {
+			_, name = next(), next()
+		}
+		if i, ok := position[name]; ok {
+			changes[i].Added, _ = strconv.Atoi(added) // "-" for a binary file
+			changes[i].Removed, _ = strconv.Atoi(removed)
+			changes[i].Binary = added == "-"
+		}
+	}
+	return changes, err
+}
+
+func commitsSince(ctx context.Context, repo git.Repo, f found) (commits []protocol.Commit, err error) {
+	args := []string{"rev-list", "--ignore-missing", "--format=%s", fmt.Sprint("--max-count=", maxCommits+1), "HEAD"}
+	if f.Base != "" {
+		args = append(args, "^"+f.Base)
+	}
+	out, err := repo.Output(ctx, append(args, "--")...)
+	for line := range strings.Lines(out) {
+		line = strings.TrimSuffix(line, "\n")
+		if id, ok := strings.CutPrefix(line, "commit "); ok && git.IsID(id) {
+			commits = append(commits, protocol.Commit{SHA: id, Repository: f.label()})
+		} else if len(commits) > 0 {
+			commits[len(commits)-1].Subject = line[:min(len(line), 1000)]
+		}
+	}
+	return commits, err
+}
+
+// countLines is zero for what is not a readable file.
+func (c *Checkout) countLines(ctx context.Context, file string) (lines int, binary bool) {
+	if info, err := c.Guest.Stat(ctx, file); err != nil || info.Type != protocol.FileRegular {
+		return 0, false
+	}
+	content, _ := c.Guest.Read(ctx, file, 0, maxCountedSize)
+	data := content.Data
+	// This is git's own test.
+	if bytes.IndexByte(data[:min(len(data), 8000)], 0) >= 0 {
+		return 0, true
+	}
+	if lines = bytes.Count(data, []byte("\n")); len(data) > 0 && data[len(data)-1] != '\n' {
+		lines++
+	}
+	return lines, false
+}
+
+// Diff returns the work since the base as a patch.
+func (c *Checkout) Diff(ctx context.Context, paths []string) (protocol.DiffResult, error) {
+	patch := stream.NewCapped(maxDiff)
+	all, err := c.repositories(ctx)
+	for _, f := range all {
+		if chosen, wanted := f.choose(paths); wanted && err == nil {
+			err = c.addDiff(ctx, patch, f, chosen)
+		}
+	}
+	result := protocol.DiffResult{Diff: patch.String(), Truncated: patch.Cut}
+	if !utf8.ValidString(result.Diff) {
+		result.Raw = []byte(result.Diff)
+	}
+	return result, err
+}
+
+func (c *Checkout) addDiff(ctx context.Context, patch *stream.Capped, f found, paths []string) error {
+	tree, err := c.snapshot(ctx, f.Repo)
+	if err != nil {
+		return err
+	}
+	point, err := c.forkPoint(ctx, f.Repo)
+	if err != nil {
+		return err
+	}
+	args := []string{"diff-tree", "-p", "--binary", "--no-color", "--no-ext-diff", "--no-textconv", "-M"}
+	if f.Path != "." {
+		// The lines that describe a rename take no prefix.
+		args = append(args, "--no-renames", "--src-prefix="+path.Join("a", f.Path)+"/", "--dst-prefix="+path.Join("b", f.Path)+"/")
+	}
+	return c.inside(f.Repo).WithEnv("GIT_LITERAL_PATHSPECS=1").Stream(ctx, patch, slices.Concat(args, []string{point, tree, "--"}, paths)...)
+}

@@ -1,0 +1,80 @@
+package checkout
+
+import (
+	"context"
+	"errors"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+)
+
+// Update brings the target's new commits into the sandbox. Conflicts are left there, to be solved by whoever works in it.
+func (c *Checkout) Update(ctx context.Context, rebase bool) (protocol.UpdateResult, error) {
+	result := protocol.UpdateResult{From: c.Target, Conflicts: []string{}}
+	f, all, err := c.main(ctx)
+	if err != nil {
+		return result, err
+	}
+	repo := c.inside(f.Repo)
+	if unsolved, err := unmerged(ctx, repo); err != nil || len(unsolved) > 0 {
+		return result, errors.Join(err, aboutPaths(protocol.KindConflict, unsolved, "%s still has conflicts to solve: %s", c.Name))
+	}
+	h, tip, err := c.branchTip(ctx, c.Target)
+	if err == nil {
+		err = c.lend(ctx, h, f, tip)
+	}
+	if err != nil {
+		return result, err
+	}
+	args := []string{"merge", "--quiet", "--autostash", "--ff", "--no-edit", "-m", "Merge branch '" + c.Target + "'", tip}
+	if rebase {
+		args = []string{"rebase", "--quiet", "--autostash", tip}
+	}
+	// Git's own children must find the repository for themselves.
+	updateErr := git.Inside(c.Guest, c.dir(f.Repo)).Run(context.WithoutCancel(ctx), args...)
+	conflicts, err := unmerged(ctx, repo)
+	if len(conflicts) == 0 {
+		err = errors.Join(updateErr, err)
+	}
+	if err != nil {
+		return result, err
+	}
+	for _, name := range conflicts {
+		result.Conflicts = append(result.Conflicts, f.shown(name))
+	}
+	result.SHA = tip
+	return result, c.moveBase(ctx, f, all, tip)
+}
+
+// lend gives the sandbox a commit of the target, and moves its own copy of that branch unless it works on it.
+func (c *Checkout) lend(ctx context.Context, h *git.Host, f found, tip string) error {
+	if c.is(protocol.CheckoutShared) {
+		return nil
+	}
+	pins, err := h.Refs(ctx, c.pins())
+	known := []string{}
+	for _, pin := range append(pins, git.Ref{ID: f.Base}) {
+		if pin.ID != "" {
+			known = append(known, pin.ID)
+		}
+	}
+	var outside, inside git.Updates
+	c.pinLent(&outside, []string{tip})
+	if err := errors.Join(err, outside.Apply(ctx, h.Repo, "update")); err != nil {
+		return err
+	}
+	if err := c.give(ctx, h, f.Repo, []string{tip}, known, tip); err != nil {
+		return err
+	}
+	repo := c.inside(f.Repo)
+	current, branchErr := repo.Branch(ctx)
+	old, err := repo.Commit(ctx, git.Heads+c.Target)
+	behind := old == ""
+	if !behind && err == nil {
+		behind, err = repo.IsAncestor(ctx, old, tip)
+	}
+	if behind && current != c.Target {
+		inside.Move(git.Heads+c.Target, old, tip)
+	}
+	return errors.Join(branchErr, err, inside.Apply(ctx, repo, "update"))
+}

@@ -1,0 +1,188 @@
+package checkout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/project"
+)
+
+// On the host, a worktree checkout is an ordinary locked linked worktree, and so
+// is each submodule in it. Inside, a private git directory is mounted at the path
+// that its .git file names, and borrows the host's objects read-only.
+//
+// The host's entry under worktrees/ is written here and not by `git worktree
+// add`, which picks the name itself and refuses a directory that has files: the
+// name must be recorded first, and a restore has files.
+
+// plainIndex keeps the index in a form that any git inside can read, so that it can be copied.
+var plainIndex = []string{
+	"-c", "core.splitIndex=false", "-c", "core.untrackedCache=false", "-c", "index.sparse=false",
+	"-c", "index.skipHash=false", "-c", "index.version=2",
+}
+
+// synced is the host's ref for the commit at which both sides last stood.
+func (c *Checkout) synced(i int) string { return c.pins() + "synced-" + strconv.Itoa(i) }
+
+// Attach does the host's part of a new checkout, before the sandbox starts.
+func (c *Checkout) Attach(ctx context.Context) error {
+	if !c.is(protocol.CheckoutWorktree) {
+		return nil
+	}
+	c.Caller.Progress("checking out "+c.Branch, 0)
+	for i, r := range c.Repos {
+		if err := c.addWorktree(ctx, i, r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Checkout) addWorktree(ctx context.Context, i int, r Repo) error {
+	h, err := c.host(ctx, r.CommonDir)
+	if err != nil {
+		return err
+	}
+	s, err := c.seed(ctx, h, r, c.branchOf(r))
+	if err != nil {
+		return err
+	}
+	var u git.Updates
+	c.pinLent(&u, s.tips)
+	u.Set(c.synced(i), r.Base)
+	if !r.Submodule && c.OwnBranch {
+		u.Move(git.Heads+c.Branch, "", r.Base)
+	}
+	if err := u.Apply(ctx, h.Repo, "create "+c.Name); err != nil {
+		return err
+	}
+	s.files["objects/info/alternates"] = strings.Join(r.Stores, "\n") + "\n"
+	private, pointer := c.own("git", i), "gitdir: "+r.GitDir+"\n"
+	if err := errors.Join(
+		writeFiles(private, s.files), os.MkdirAll(filepath.Join(private, git.Heads), 0o755), os.MkdirAll(filepath.Join(private, "hooks"), 0o755),
+		os.WriteFile(c.own("gitfile", i), []byte(pointer), 0o644), os.MkdirAll(c.Worktrees, 0o700), os.MkdirAll(c.dir(r), 0o777),
+	); err != nil {
+		return err
+	}
+	if err := c.link(ctx, h, r, r.Base, s.sparse, s.files["info/sparse-checkout"]); err != nil {
+		return err
+	}
+	args := append([]string{"-c", fmt.Sprint("checkout.workers=", min(runtime.NumCPU(), 8))}, plainIndex...)
+	if err := h.At(r.GitDir, c.dir(r)).Run(ctx, append(args, "read-tree", "--reset", "-u", r.Base)...); err != nil {
+		return err
+	}
+	return copyIndex(filepath.Join(r.GitDir, "index"), filepath.Join(private, "index"))
+}
+
+// link makes a directory a worktree of the host's repository, on the sandbox's branch or else at head.
+func (c *Checkout) link(ctx context.Context, h *git.Host, r Repo, head string, sparse git.Config, patterns string) error {
+	// Checking that the branch is free and checking it out are one step.
+	defer land(r.CommonDir)()
+	files := map[string]string{
+		"gitdir": filepath.Join(c.dir(r), ".git") + "\n", "commondir": "../..\n", "HEAD": head + "\n",
+		"locked": "in use by the berth sandbox " + c.Name + "\n",
+	}
+	setHead := []string{"update-ref", "--no-deref", "HEAD", head}
+	if !r.Submodule {
+		if !c.OwnBranch {
+			if err := c.checkBranchFree(ctx, h); err != nil {
+				return err
+			}
+		}
+		files["HEAD"], setHead = "ref: "+git.Heads+c.Branch+"\n", []string{"symbolic-ref", "HEAD", git.Heads + c.Branch}
+	}
+	if sparse != nil {
+		files["info/sparse-checkout"], files["config.worktree"] = patterns, sparse.String()
+	}
+	reftable := h.Config.Get("extensions.refstorage") == "reftable"
+	if reftable {
+		files["HEAD"], files["refs/heads"], files["reftable/tables.list"] = "ref: refs/heads/.invalid\n", "", ""
+	}
+	// A host git must never see half an entry.
+	staging := filepath.Join(r.CommonDir, filepath.Base(r.GitDir))
+	err := errors.Join(writeFiles(staging, files), os.MkdirAll(filepath.Dir(r.GitDir), 0o777), c.writePointer(r))
+	if err == nil {
+		err = os.Rename(staging, r.GitDir)
+	}
+	if err != nil || !reftable {
+		return err
+	}
+	return h.At(r.GitDir, "").Run(ctx, setHead...)
+}
+
+func (c *Checkout) writePointer(r Repo) error {
+	root, err := os.OpenRoot(c.HostPath)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	name := filepath.Join(r.Path, ".git")
+	if err := errors.Join(root.MkdirAll(r.Path, 0o777), root.RemoveAll(name)); err != nil {
+		return err
+	}
+	return root.WriteFile(name, []byte("gitdir: "+r.GitDir+"\n"), 0o644)
+}
+
+func (c *Checkout) checkBranchFree(ctx context.Context, h *git.Host) error {
+	tree, err := c.checkedOutAt(ctx, h, c.Branch)
+	if tree != "" {
+		return protocol.Errorf(protocol.KindBusy, "the branch %s is checked out at %s", c.Branch, tree).
+			WithHint("choose another, or start a new one from it with --base %s", c.Branch)
+	}
+	return err
+}
+
+// checkedOutAt returns the work tree that has a branch checked out, or "".
+func (c *Checkout) checkedOutAt(ctx context.Context, h *git.Host, branch string) (string, error) {
+	fields, err := h.Fields(ctx, "for-each-ref", "--format=%00%(refname)%00=%(worktreepath)%00", git.Heads+branch)
+	if len(fields) < 2 || fields[0] != git.Heads+branch {
+		return "", err
+	}
+	// For the main work tree, git may name the repository itself.
+	switch tree := fields[1][1:]; {
+	case tree != h.Dir:
+		return tree, err
+	case h.Config.Bool("core.bare"):
+		return "", err
+	case project.At(c.Tree).GitDir == h.Dir:
+		return c.Tree, err
+	default:
+		return project.MainTree(h.Dir), err
+	}
+}
+
+// unlink takes a worktree's entry off the host's repository.
+func unlink(r Repo) error {
+	return errors.Join(os.RemoveAll(filepath.Join(r.CommonDir, filepath.Base(r.GitDir))), os.RemoveAll(r.GitDir))
+}
+
+func writeFiles(dir string, files map[string]string) error {
+	for name, text := range files {
+		name = filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o777), os.WriteFile(name, []byte(text), 0o666)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyIndex keeps the time too, by which git knows which entries it cannot trust.
+func copyIndex(from, to string) error {
+	info, err := os.Stat(from)
+	if err != nil {
+		return err
+	}
+	data, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(to, data, 0o644), os.Chtimes(to, info.ModTime(), info.ModTime()))
+}

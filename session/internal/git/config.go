@@ -1,0 +1,151 @@
+package git
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Config is a list of settings, as key and value. Git gives a key's first and last part in lower case.
+type Config [][2]string
+
+// ReadConfig returns every setting that holds in a repository.
+func ReadConfig(ctx context.Context, r Repo) (Config, error) {
+	entries, err := r.Fields(ctx, "config", "--list", "-z")
+	config := make(Config, len(entries))
+	for i, entry := range entries {
+		key, value, hasValue := strings.Cut(entry, "\n")
+		if config[i] = [2]string{key, value}; !hasValue {
+			config[i][1] = "true"
+		}
+	}
+	return config, err
+}
+
+// Get returns a key's last value, or "".
+func (c Config) Get(key string) string {
+	for _, setting := range slices.Backward(c) {
+		if setting[0] == key {
+			return setting[1]
+		}
+	}
+	return ""
+}
+
+// Bool reads a key as git does.
+func (c Config) Bool(key string) bool {
+	return slices.Contains([]string{"true", "yes", "on", "1"}, strings.ToLower(c.Get(key)))
+}
+
+// SplitKey takes a key apart. The subsection may hold dots, or be "".
+func SplitKey(key string) (section, subsection, name string) {
+	section, rest, _ := strings.Cut(key, ".")
+	if i := strings.LastIndex(rest, "."); i >= 0 {
+		return section, rest[:i], rest[i+1:]
+	}
+	return section, "", rest
+}
+
+// Subsections lists the names that appear under a section.
+func (c Config) Subsections(wanted string) (names []string) {
+	for _, setting := range c {
+		if section, name, _ := SplitKey(setting[0]); section == wanted && name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (c Config) hasLFSPrograms() bool {
+	return slices.ContainsFunc(c, func(setting [2]string) bool {
+		return strings.HasPrefix(setting[0], "lfs.extension.") || strings.HasPrefix(setting[0], "lfs.customtransfer.")
+	})
+}
+
+var configEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+// String is the settings as a config file.
+func (c Config) String() string {
+	var text strings.Builder
+	last := ""
+	for _, setting := range c {
+		header, subsection, name := SplitKey(setting[0])
+		if subsection != "" {
+			header += ` "` + configEscapes.Replace(subsection) + `"`
+		}
+		if header != last {
+			fmt.Fprintf(&text, "[%s]\n", header)
+		}
+		fmt.Fprintf(&text, "\t%s = \"%s\"\n", name, configEscapes.Replace(setting[1]))
+		last = header
+	}
+	return text.String()
+}
+
+// AddSection appends settings, all of one section, to the repository's config.
+func (h *Host) AddSection(ctx context.Context, settings Config) error {
+	return h.editConfig(ctx, func(old []byte, _ string) ([]byte, error) {
+		// A file that lacks a final newline is given one, which RemoveSection cannot tell from the user's.
+		if len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")) {
+			old = append(old, '\n')
+		}
+		return append(old, settings.String()...), nil
+	})
+}
+
+// RemoveSection removes a section from the repository's config, if it is there.
+func (h *Host) RemoveSection(ctx context.Context, section string) error {
+	return h.editConfig(ctx, func(old []byte, scratch string) ([]byte, error) {
+		if err := os.WriteFile(scratch, old, 0o600); err != nil {
+			return nil, err
+		}
+		if err := h.Run(ctx, "config", "--file", scratch, "--remove-section", section); err != nil {
+			if strings.Contains(err.Error(), "no such section") {
+				return old, nil
+			}
+			return nil, err
+		}
+		return os.ReadFile(scratch)
+	})
+}
+
+// lockPatience is how long another git may hold the config's lock.
+const lockPatience = 3 * time.Second
+
+// editConfig takes git's lock, but writes the file in place: replacing it, as git
+// does, would lift the read-only mount that guards it in a shared sandbox.
+func (h *Host) editConfig(ctx context.Context, edit func(old []byte, scratch string) ([]byte, error)) error {
+	path := filepath.Join(h.Dir, "config")
+	for deadline := time.Now().Add(lockPatience); ; time.Sleep(5 * time.Millisecond) {
+		lock, err := os.OpenFile(path+".lock", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if err == nil {
+			_ = lock.Close()
+			break
+		}
+		if !errors.Is(err, os.ErrExist) || time.Now().After(deadline) || ctx.Err() != nil {
+			return fmt.Errorf("lock the repository's config: %w", err)
+		}
+	}
+	defer os.Remove(path + ".lock")
+	old, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	edited, err := edit(slices.Clone(old), path+".lock")
+	if err != nil || bytes.Equal(edited, old) {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	// With the padding, the file is valid after the one write, whatever comes next.
+	_, err = file.Write(append(edited, bytes.Repeat([]byte("\n"), max(0, len(old)-len(edited)))...))
+	return errors.Join(err, file.Truncate(int64(len(edited))), file.Close())
+}

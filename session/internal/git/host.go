@@ -1,0 +1,168 @@
+package git
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// keptVariables are the only ones of git's own that the caller passes on.
+var keptVariables = []string{
+	"GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM",
+	"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL",
+}
+
+// Essentials is the part of an environment that host git needs when no caller is there. It holds no secret.
+func Essentials(env protocol.Env) protocol.Env {
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return name != "PATH" && name != "HOME" && name != "XDG_CONFIG_HOME" && !slices.Contains(keptVariables, name)
+	})
+}
+
+// disarmed turns off every way in which git would start a program because of what a repository holds.
+var disarmed = [][2]string{
+	{"core.hooksPath", os.DevNull}, {"core.fsmonitor", "false"}, {"core.alternateRefsCommand", "true"},
+	{"submodule.recurse", "false"}, {"diff.ignoreSubmodules", "dirty"}, {"status.submoduleSummary", "false"},
+	{"gc.auto", "0"}, {"maintenance.auto", "false"}, {"log.showSignature", "false"}, {"merge.verifySignatures", "false"},
+	{"protocol.ext.allow", "never"},
+}
+
+// Host is a repository on the host. As a Repo it has no work tree.
+type Host struct {
+	Repo
+	// Dir is the common directory: what all of its worktrees share.
+	Dir    string
+	Config Config
+	// LFS says that git-lfs is installed, and so is the one filter that runs.
+	LFS bool
+
+	program string
+	env     protocol.Env
+}
+
+// Open prepares to run the caller's git on the repository whose common directory is dir.
+func Open(ctx context.Context, caller backends.Caller, dir string) (*Host, error) {
+	if err := checkNotRedirected(dir, caller.Untrusted); err != nil {
+		return nil, err
+	}
+	program, err := caller.LookPath("git")
+	if err != nil {
+		return nil, err
+	}
+	h := &Host{Dir: dir, program: program}
+	h.env = slices.DeleteFunc(caller.Env.With("PATH="+caller.SafePath()), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return strings.HasPrefix(name, "GIT_") && !slices.Contains(keptVariables, name)
+	})
+	// Fetching a missing object obeys the repository's config, as does git-lfs.
+	exposed := backends.WithinAny(dir, caller.Untrusted)
+	if exposed {
+		h.env = append(h.env, "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=")
+	}
+	h.Repo = h.At(dir, "")
+	if h.Config, err = ReadConfig(ctx, h.Repo); err != nil {
+		return nil, err
+	}
+	_, err = caller.LookPath("git-lfs")
+	h.LFS = err == nil && (!exposed || !h.Config.hasLFSPrograms())
+	h.env = h.env.With(h.overrides(h.Config)...)
+	h.Repo = h.At(dir, "")
+	return h, nil
+}
+
+// checkNotRedirected stops at metadata that would send git to a directory of a sandbox's choosing.
+func checkNotRedirected(dir string, untrusted []string) error {
+	refuse := func(what string) error {
+		return protocol.Errorf(protocol.KindRefused, "the repository %s has been redirected: %s", dir, what).
+			WithHint("a sandbox may have done that; undo it before you run git there")
+	}
+	resolved, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return protocol.Errorf(protocol.KindNotFound, "the repository %s is gone", dir)
+	}
+	if resolved != dir {
+		return refuse("it has become a link to " + resolved)
+	}
+	if _, err := os.Lstat(filepath.Join(dir, "commondir")); err == nil {
+		return refuse("it has a file named commondir")
+	}
+	for _, name := range []string{"objects", "objects/pack", "refs", "refs/heads", "packed-refs", "logs", "worktrees", "config", "lfs"} {
+		if target, err := os.Readlink(filepath.Join(dir, name)); err == nil && backends.WithinAny(dir, untrusted) {
+			return refuse(name + " is a link to " + target)
+		}
+	}
+	return nil
+}
+
+// overrides go in the environment, where they beat every config file and need no quoting.
+func (h *Host) overrides(config Config) []string {
+	settings := slices.Clone(disarmed)
+	for _, name := range config.Subsections("filter") {
+		for _, key := range []string{"clean", "smudge", "process"} {
+			settings = append(settings, [2]string{"filter." + name + "." + key, ""})
+		}
+		settings = append(settings, [2]string{"filter." + name + ".required", "false"})
+	}
+	for _, name := range config.Subsections("merge") {
+		settings = append(settings, [2]string{"merge." + name + ".driver", "git merge-file --marker-size %L %A %O %B"})
+	}
+	if h.LFS {
+		settings = append(append(settings, LFSFilter...), [2]string{"lfs.skipDownloadErrors", "true"})
+	}
+	env := []string{fmt.Sprint("GIT_CONFIG_COUNT=", len(settings))}
+	for i, setting := range settings {
+		env = append(env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", i, setting[0]), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", i, setting[1]))
+	}
+	return env
+}
+
+// LFSFilter is the config that `git lfs install` writes.
+var LFSFilter = [][2]string{
+	{"filter.lfs.clean", "git-lfs clean -- %f"}, {"filter.lfs.smudge", "git-lfs smudge -- %f"},
+	{"filter.lfs.process", "git-lfs filter-process"}, {"filter.lfs.required", "true"},
+}
+
+// Worktree is At for a worktree that berth did not make. That may have config of
+// its own, which is returned, and whose filters are turned off too.
+func (h *Host) Worktree(ctx context.Context, gitDir, tree string) (Repo, Config, error) {
+	if gitDir == h.Dir {
+		return h.At(gitDir, tree), h.Config, nil
+	}
+	config, err := ReadConfig(ctx, h.At(gitDir, tree))
+	// The first reading includes the overrides, which set no name that is not in a file.
+	return h.At(gitDir, tree).WithEnv(h.overrides(config)...), config, err
+}
+
+// At runs git on one worktree of the repository. Its directories are named
+// outright, so git follows no pointer file to find them. tree may be "".
+func (h *Host) At(gitDir, tree string) Repo {
+	dir, env := h.Dir, h.env.With("GIT_DIR="+gitDir, "GIT_COMMON_DIR="+h.Dir)
+	if tree != "" {
+		dir, env = tree, append(env, "GIT_WORK_TREE="+tree)
+	}
+	return Repo{start: func(ctx context.Context, c command) (int, error) {
+		cmd := exec.CommandContext(ctx, h.program, c.args...)
+		cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = dir, env.With(c.env...), c.stdin, c.stdout, c.stderr
+		// SIGTERM lets git remove its lock files.
+		cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 5*time.Second
+		err := cmd.Run()
+		if exit, ok := errors.AsType[*exec.ExitError](err); ok && ctx.Err() == nil {
+			return exit.ExitCode(), nil
+		}
+		if err != nil && ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		return 0, err
+	}}
+}

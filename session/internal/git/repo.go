@@ -1,0 +1,134 @@
+// Package git runs the real git program, on the host or inside a sandbox, and
+// moves history between the two. It is the only package that runs git on the
+// host. It knows nothing of checkouts or of a sandbox's life.
+package git
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+const (
+	// maxOutput bounds what is read into memory from one command, and maxComplaint its error output.
+	maxOutput    = 64 << 20
+	maxComplaint = 8 << 10
+)
+
+// command is one run of git.
+type command struct {
+	args           []string
+	env            protocol.Env
+	stdin          io.Reader
+	stdout, stderr io.Writer
+}
+
+// Repo runs git on one repository. Its With methods return copies.
+type Repo struct {
+	// start runs a command and returns its exit code.
+	start func(context.Context, command) (int, error)
+	env   protocol.Env
+	stdin io.Reader
+}
+
+// WithEnv adds variables.
+func (r Repo) WithEnv(env ...string) Repo {
+	r.env = r.env.With(env...)
+	return r
+}
+
+// WithInput sets the input of one command.
+func (r Repo) WithInput(text string) Repo {
+	r.stdin = strings.NewReader(text)
+	return r
+}
+
+// Failure is a git command that ran and failed.
+type Failure struct {
+	Verb string
+	Code int
+	// Said is its error output. From a sandbox, it is untrusted.
+	Said string
+}
+
+func (f *Failure) Error() string {
+	var lines []string
+	for line := range strings.Lines(f.Said) {
+		if !strings.HasPrefix(line, "hint:") {
+			lines = append(lines, strings.Fields(strings.TrimPrefix(strings.TrimPrefix(line, "fatal:"), "error:"))...)
+		}
+	}
+	if len(lines) == 0 {
+		return fmt.Sprintf("git %s exited with %d", f.Verb, f.Code)
+	}
+	return "git " + f.Verb + ": " + strings.Join(lines, " ")
+}
+
+// Exited reports whether err is git's exit with that code.
+func Exited(err error, code int) bool {
+	failure, ok := errors.AsType[*Failure](err)
+	return ok && failure.Code == code
+}
+
+// Stream runs a command and writes its output to stdout.
+func (r Repo) Stream(ctx context.Context, stdout io.Writer, args ...string) error {
+	stderr := stream.NewCapped(maxComplaint)
+	env := protocol.Env{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0", "GIT_OPTIONAL_LOCKS=0", "GIT_EDITOR=true"}.With(r.env...)
+	code, err := r.start(ctx, command{args, env, r.stdin, stdout, stderr})
+	if err != nil || code == 0 {
+		return err
+	}
+	verb := args
+	for len(verb) > 2 && verb[0] == "-c" {
+		verb = verb[2:]
+	}
+	return &Failure{Verb: verb[0], Code: code, Said: stderr.String()}
+}
+
+// Run runs a command for its effect.
+func (r Repo) Run(ctx context.Context, args ...string) error {
+	return r.Stream(ctx, io.Discard, args...)
+}
+
+// Output runs a command and returns its output, also if it fails.
+func (r Repo) Output(ctx context.Context, args ...string) (string, error) {
+	stdout := stream.NewCapped(maxOutput)
+	err := r.Stream(ctx, stdout, args...)
+	if stdout.Cut {
+		return "", fmt.Errorf("git printed more than %d MiB", maxOutput>>20)
+	}
+	return stdout.String(), err
+}
+
+// Line is Output without the final newline.
+func (r Repo) Line(ctx context.Context, args ...string) (string, error) {
+	out, err := r.Output(ctx, args...)
+	return strings.TrimSuffix(out, "\n"), err
+}
+
+// Fields is Output split at each NUL.
+func (r Repo) Fields(ctx context.Context, args ...string) ([]string, error) {
+	out, err := r.Output(ctx, args...)
+	return slices.DeleteFunc(strings.Split(out, "\x00"), func(field string) bool { return field == "" }), err
+}
+
+var objectID = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+
+// IsID reports whether text is a full object id, and so safe to pass to git.
+func IsID(text string) bool { return objectID.MatchString(text) }
+
+// ID is Line for a command that prints one object id.
+func (r Repo) ID(ctx context.Context, args ...string) (string, error) {
+	id, err := r.Line(ctx, args...)
+	if err == nil && !IsID(id) {
+		return "", fmt.Errorf("git %s printed %.80q in place of an object id", args[0], id)
+	}
+	return id, err
+}

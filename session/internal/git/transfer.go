@@ -1,0 +1,129 @@
+package git
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+)
+
+// looseLimit is git's own: a pack with fewer objects is unpacked, so that many small transfers do not leave many packs.
+const looseLimit = 100
+
+// checks are git's object checks, without the complaints about harmless mistakes that old histories are full of.
+const checks = "--strict=zeroPaddedFilemode=ignore,zeroPaddedDate=ignore,badTimezone=ignore,badDate=ignore," +
+	"missingEmail=ignore,badEmail=ignore,missingSpaceBeforeDate=ignore,missingSpaceBeforeEmail=ignore,missingTaggerEntry=ignore"
+
+// Has returns those of ids that the repository has.
+func (r Repo) Has(ctx context.Context, ids []string) ([]string, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	out, err := r.WithEnv("GIT_NO_LAZY_FETCH=1").WithInput(strings.Join(ids, "\n")+"\n").Output(ctx, "cat-file", "--batch-check=%(objectname)")
+	asked := make(map[string]bool, len(ids))
+	for _, id := range ids {
+		asked[id] = true
+	}
+	return slices.DeleteFunc(strings.Split(out, "\n"), func(line string) bool { return !asked[line] }), err
+}
+
+// Receive copies the history of wants from a sandbox, with every object checked.
+// known are ids that the two may share. The caller must then point refs at wants.
+func (h *Host) Receive(ctx context.Context, from Repo, wants, known []string) error {
+	whole := func() error {
+		return h.WithInput(strings.Join(wants, "\n")+"\n").Run(ctx,
+			"rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin", "--not", "--all")
+	}
+	has, err := h.Has(ctx, slices.Concat(wants, known))
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(wants, func(id string) bool { return !slices.Contains(has, id) }) && whole() == nil {
+		return nil
+	}
+	if err = pipe(ctx, from, h.Repo, wants, has, true); err == nil {
+		err = whole()
+	}
+	// An object that the host has may lack part of its history.
+	if err != nil && len(has) > 0 && ctx.Err() == nil {
+		if pipe(ctx, from, h.Repo, wants, nil, true) == nil {
+			return whole()
+		}
+	}
+	return err
+}
+
+// Send copies the history of wants into a sandbox. known are ids that it may have.
+func (h *Host) Send(ctx context.Context, to Repo, wants, known []string) error {
+	has, err := to.Has(ctx, known)
+	if err != nil {
+		return err
+	}
+	// The sandbox may claim ids that the host never had.
+	if has, err = h.Has(ctx, has); err != nil {
+		return err
+	}
+	var flags []string
+	if h.IsPartial() {
+		flags = []string{"--missing=allow-promisor"}
+	}
+	return pipe(ctx, h.Repo, to, wants, has, false, flags...)
+}
+
+// IsPartial reports whether the repository leaves some objects with a remote.
+func (h *Host) IsPartial() bool {
+	return h.Config.Get("extensions.partialclone") != "" ||
+		slices.ContainsFunc(h.Config.Subsections("remote"), func(name string) bool { return h.Config.Bool("remote." + name + ".promisor") })
+}
+
+func pipe(ctx context.Context, from, to Repo, wants, haves []string, check bool, packFlags ...string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	revisions := strings.Join(wants, "\n") + "\n"
+	for _, id := range haves {
+		revisions += "^" + id + "\n"
+	}
+	r, w := io.Pipe()
+	packed := make(chan error, 1)
+	go func() {
+		// A shallow boundary holds without help, and a replaced commit must go as it is.
+		err := from.WithEnv("GIT_NO_REPLACE_OBJECTS=1").WithInput(revisions).Stream(ctx, w,
+			append([]string{"pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset"}, packFlags...)...)
+		packed <- err
+		_ = w.Close()
+	}()
+	err := take(ctx, to, bufio.NewReaderSize(r, 64<<10), check, len(packFlags) > 0)
+	// A failure of the sender explains one of the receiver, unless it came second.
+	select {
+	case packErr := <-packed:
+		return cmp.Or(packErr, err)
+	default:
+		cancel()
+		_ = r.Close()
+		<-packed
+		return err
+	}
+}
+
+func take(ctx context.Context, to Repo, pack *bufio.Reader, check, promised bool) error {
+	const headerSize = 12
+	header, err := pack.Peek(headerSize)
+	if err != nil {
+		return errors.New("git sent no pack")
+	}
+	args := []string{"index-pack", "--stdin"}
+	if promised {
+		args = append(args, "--promisor")
+	} else if binary.BigEndian.Uint32(header[8:]) < looseLimit {
+		args = []string{"unpack-objects", "-q"}
+	}
+	if check {
+		args = append(args, checks)
+	}
+	to.stdin = pack
+	return to.Run(ctx, args...)
+}
