@@ -40,7 +40,7 @@ func onSandbox[R any](c *call, ref string, operate operation[R]) (R, error) {
 }
 
 func given[P, R any](params P, method func(*session.Sandbox, context.Context, session.Caller, P) (R, error)) operation[R] {
-	return func(s *session.Sandbox, ctx context.Context, caller session.Caller) (R, error) { //nolint:revive // a method's receiver comes first
+	return func(s *session.Sandbox, ctx context.Context, caller session.Caller) (R, error) {
 		return method(s, ctx, caller, params)
 	}
 }

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,13 +75,19 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 	if err := s.amend(func(r *store.Record) { r.Instance = instance }); err != nil {
 		return err
 	}
-	surveying, stopSurvey := context.WithCancel(ctx)
-	survey := c.Survey(surveying)
+	if err := s.registry.store.SaveSecrets(s.ID(), secrets); err != nil {
+		return err
+	}
+	// Both go on in the background, and must have ended before a failure is undone.
+	ctx, stop := context.WithCancel(ctx)
+	written, err := c.Attach(ctx, instance.Wishes)
+	survey := c.Survey(ctx)
 	defer func() {
-		stopSurvey()
+		stop()
 		_, _ = survey()
+		_ = written()
 	}()
-	if err := errors.Join(s.registry.store.SaveSecrets(s.ID(), secrets), c.Attach(ctx)); err != nil {
+	if err != nil {
 		return err
 	}
 	s.noteSynced(c.Stamp(), nil)
@@ -90,6 +97,9 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 	}
 	if err == nil {
 		err = s.boot(ctx, instance, secrets.Env)
+	}
+	if err == nil {
+		err = written()
 	}
 	if err != nil {
 		return err
@@ -117,11 +127,10 @@ func (s *Sandbox) prepare(ctx context.Context, caller Caller, source protocol.So
 	}
 	show()
 	s.announce(true)
+	planned := make(chan error)
+	go func() { planned <- c.Plan(ctx, caller.location, source) }()
 	instance, err := s.plan(ctx, caller, options)
-	if err == nil {
-		err = c.Plan(ctx, caller.location, source)
-	}
-	if err == nil {
+	if err = cmp.Or(err, <-planned); err == nil {
 		err = errors.Join(c.CheckUntracked(ctx, instance.Wishes), s.registry.noteReuse(s))
 	}
 	show()

@@ -32,7 +32,7 @@ func errChoice[T ~string](what string, got T, choices []T) error {
 
 // options lays flags over the caller's config and the defaults, and checks that the backend can honour them all.
 func (r *Registry) options(caller Caller, flags protocol.Options) (protocol.Options, backends.Backend, error) {
-	file, err := config.Load(caller.configFile)
+	file, err := config.Load(caller.configFile, config.Choices{Backends: r.backendNames(), Checkouts: checkout.Kinds, Networks: networks})
 	if err != nil {
 		return flags, nil, err
 	}

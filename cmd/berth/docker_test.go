@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -152,18 +153,23 @@ func TestTheNextHostFinishesOrUndoesWhatAKilledOneBegan(t *testing.T) {
 		want               protocol.State
 	}{
 		{"create new --checkout mountless", "POST", "/start", protocol.StateRunning},
-		{"create new --checkout mountless", "POST", "/exec", protocol.StateRunning},
+		{"create new --checkout worktree", "POST", "/exec", protocol.StateRunning},
 		{"recreate fix", "POST", "/stop", protocol.StateRunning},
 		{"recreate fix", "POST", "/exec", protocol.StateStopped},
 		{"recreate fix", "DELETE", "", protocol.StateRunning},
 		{"rm fix", "DELETE", "", protocol.StateRemoved},
+		{"restore fix", "POST", "/start", protocol.StateRemoved},
 	} {
 		t.Run(c.verb+" at "+c.method+c.path, func(t *testing.T) {
 			w := parallelWorld(t, "docker")
 			var armed atomic.Bool
 			reached, _ := w.holdAt(c.method, c.path, &armed)
-			w.create("fix", "mountless")
+			w.create("fix", "worktree")
 			w.sh("fix", "echo kept > file")
+			before := w.repoState()
+			if c.verb == "restore fix" {
+				w.ok("rm", "fix")
+			}
 			armed.Store(true)
 			cmd := w.command(argv(c.verb)...)
 			rig.Must(t, cmd.Start())
@@ -177,7 +183,8 @@ func TestTheNextHostFinishesOrUndoesWhatAKilledOneBegan(t *testing.T) {
 			}
 			equal(t, "the file", w.sh("fix", "cat file"), "kept")
 			containers, volumes := w.onEngine()
-			equal(t, "containers and volumes", [2]int{containers, volumes}, [2]int{1, 2})
+			equal(t, "containers and volumes", [2]int{containers, volumes}, [2]int{1, 1})
+			equal(t, "the repository", withoutPins(w.repoState()), withoutPins(before))
 		})
 	}
 }
@@ -208,4 +215,8 @@ func TestADynamicBerthSaysHowToBuildItStatic(t *testing.T) {
 	w.wantNothingLeft()
 	w.create("fix", "shared", "--backend", "native")
 	equal(t, "on native, where its libraries are", w.sh("fix", "echo works"), "works")
+}
+
+func withoutPins(state string) string {
+	return regexp.MustCompile(`(?m)^.*refs/berth/keep/.*\n`).ReplaceAllString(state, "")
 }

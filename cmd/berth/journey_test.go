@@ -67,6 +67,15 @@ func TestAnOrdinaryUserWhomTheImageDoesNotKnow(t *testing.T) {
 		equal(w, "the user's name", got, "agent")
 		equal(w, "the commit on the host", w.git("log", "-1", "--format=%s"), "New")
 		equal(w, "files that are not the user's", w.must(w.program("find", ".", "!", "-uid", "1234")), "./roots")
+
+		rig.Must(w, os.Remove(w.file("roots")))
+		for _, name := range []string{"worktree", "clone"} {
+			w.create(name, name, "--private", "deps", "--mount", "README.md:/mnt/readme:ro")
+			w.sh(name, "mkdir -p deps "+name+"/locked && echo a > deps/a && touch "+name+"/locked/a && git add . && git commit -qm Work && chmod 555 "+name+"/locked")
+			w.ok("merge", name, "--rm")
+			w.ok("restore", name)
+		}
+		equal(w, "files in the project or a worktree that are not the user's", w.must(w.program("find", ".", w.state("worktrees"), "!", "-uid", "1234")), "")
 	})
 }
 

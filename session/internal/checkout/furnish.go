@@ -35,15 +35,15 @@ func (c *Checkout) Survey(ctx context.Context) func() (git.Dirt, error) {
 	if err == nil {
 		tree, _, err = c.userTree(ctx, h, c.Tree)
 	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		if err == nil {
+	scanned := func() error { return err }
+	if err == nil {
+		scanned = inBackground(func() (err error) {
 			dirt, err = tree.Dirt(ctx)
-		}
-	}()
+			return err
+		})
+	}
 	return func() (git.Dirt, error) {
-		<-done
+		err := scanned()
 		return dirt, err
 	}
 }

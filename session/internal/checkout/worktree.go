@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
@@ -32,25 +33,51 @@ var plainIndex = []string{
 // synced is the host's ref for the commit at which both sides last stood.
 func (c *Checkout) synced(i int) string { return c.pins() + "synced-" + strconv.Itoa(i) }
 
-// Attach does the host's part of a new checkout, before the sandbox starts.
-func (c *Checkout) Attach(ctx context.Context) error {
+// Attach does the host's part of a new checkout. Where the layout does not depend
+// on the files, they are still being written when it returns, so that the sandbox
+// can start meanwhile. The caller must call written, which waits for them.
+func (c *Checkout) Attach(ctx context.Context, w Wishes) (written func() error, err error) {
+	written = func() error { return nil }
 	if !c.is(protocol.CheckoutWorktree) {
-		return nil
+		return written, nil
 	}
 	c.Caller.Progress("checking out "+c.Branch, 0)
 	for i, r := range c.Repos {
-		if err := c.addWorktree(ctx, i, r); err != nil {
-			return err
+		h, err := c.host(ctx, r.CommonDir)
+		if err := errors.Join(err, written()); err != nil {
+			return written, err
 		}
+		if err := c.addWorktree(ctx, h, i, r); err != nil {
+			return written, err
+		}
+		worktree, private := h.At(r.GitDir, c.dir(r)), c.own("git", i)
+		written = inBackground(func() error { return populate(ctx, worktree, r, private) })
 	}
-	return nil
+	if len(w.Hide)+len(w.Private)+len(w.Mounts) > 0 {
+		err = written()
+	}
+	return written, err
 }
 
-func (c *Checkout) addWorktree(ctx context.Context, i int, r Repo) error {
-	h, err := c.host(ctx, r.CommonDir)
-	if err != nil {
+// inBackground starts work, and returns what waits for its outcome, any number of times.
+func inBackground(work func() error) func() error {
+	outcome := make(chan error, 1)
+	go func() { outcome <- work() }()
+	return sync.OnceValue(func() error { return <-outcome })
+}
+
+func populate(ctx context.Context, worktree git.Repo, r Repo, private string) error {
+	// With fewer files, more workers only take the cores that the sandbox needs to start.
+	args := append([]string{
+		"-c", fmt.Sprint("checkout.workers=", min(runtime.NumCPU(), 8)), "-c", "checkout.thresholdForParallelism=5000",
+	}, plainIndex...)
+	if err := worktree.Run(ctx, append(args, "read-tree", "--reset", "-u", r.Base)...); err != nil {
 		return err
 	}
+	return copyIndex(filepath.Join(r.GitDir, "index"), filepath.Join(private, "index"))
+}
+
+func (c *Checkout) addWorktree(ctx context.Context, h *git.Host, i int, r Repo) error {
 	s, err := c.seed(ctx, h, r, c.branchOf(r))
 	if err != nil {
 		return err
@@ -72,14 +99,7 @@ func (c *Checkout) addWorktree(ctx context.Context, i int, r Repo) error {
 	); err != nil {
 		return err
 	}
-	if err := c.link(ctx, h, r, r.Base, s.sparse, s.files["info/sparse-checkout"]); err != nil {
-		return err
-	}
-	args := append([]string{"-c", fmt.Sprint("checkout.workers=", min(runtime.NumCPU(), 8))}, plainIndex...)
-	if err := h.At(r.GitDir, c.dir(r)).Run(ctx, append(args, "read-tree", "--reset", "-u", r.Base)...); err != nil {
-		return err
-	}
-	return copyIndex(filepath.Join(r.GitDir, "index"), filepath.Join(private, "index"))
+	return c.link(ctx, h, r, r.Base, s.sparse, s.files["info/sparse-checkout"])
 }
 
 // link makes a directory a worktree of the host's repository, on the sandbox's branch or else at head.

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -37,8 +38,15 @@ type File struct {
 	} `toml:"network"`
 }
 
+// Choices are the values that keys may take.
+type Choices struct {
+	Backends  []string
+	Checkouts []protocol.Checkout
+	Networks  []protocol.Network
+}
+
 // Load reads the file at path. One that does not exist is empty.
-func Load(path string) (File, error) {
+func Load(path string, choices Choices) (File, error) {
 	var file File
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -54,7 +62,23 @@ func Load(path string) (File, error) {
 	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&file); err != nil {
 		return file, explain(path, err)
 	}
-	return file, nil
+	return file, cmp.Or(
+		checkChoice(path, text, "backend", file.Backend, choices.Backends),
+		checkChoice(path, text, "checkout", file.Checkout, choices.Checkouts),
+		checkChoice(path, text, "mode", file.Network.Mode, choices.Networks),
+	)
+}
+
+func checkChoice[T ~string](path string, text []byte, key string, value T, choices []T) error {
+	if value == "" || slices.Contains(choices, value) {
+		return nil
+	}
+	// The decoder keeps no positions.
+	line := 1
+	if at := regexp.MustCompile(`(?m)^[^#\n]*\b` + key + `\b["']?\s*=`).FindIndex(text); at != nil {
+		line += bytes.Count(text[:at[0]], []byte("\n"))
+	}
+	return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s cannot be %q", path, line, key, value).WithHint("choose one of %q", choices)
 }
 
 // Under returns flags with the file's value for each option that they leave out. Lists add up.

@@ -16,7 +16,9 @@ func load(t *testing.T, text string) (config.File, error) {
 	if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	return config.Load(path)
+	return config.Load(path, config.Choices{
+		Backends: []string{"docker"}, Checkouts: []protocol.Checkout{"shared"}, Networks: []protocol.Network{"none"},
+	})
 }
 
 const everyKey = `backend = "docker"
@@ -76,17 +78,18 @@ func TestAFileAsPeopleSaveItReadsTheSame(t *testing.T) {
 
 func TestAMistakeGivesFileLineAndCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"\nimgae = 'x'":            `config.toml:2: unknown key "imgae"; the nearest known key is "image"`,
-		"[network]\n\nimage = 'x'": `config.toml:3: unknown key "network.image"; the nearest known key is "image"`,
-		"mode = 'none'":            `the nearest known key is "network.mode"`,
-		"[netwk]\nmode = 'none'":   `config.toml:1: unknown key "netwk"; the nearest known key is "network"`,
-		"\nenv = 'A=1'":            "config.toml:2: env must be a list",
-		"\nnetwork = 'none'":       "config.toml:2: network must be a [table]",
-		"\n\ncpus = 'two'":         "config.toml:3: cpus must be a number",
-		"\nmemory = 'lots'":        `config.toml:2: "lots" is not a size`,
-		"\nimage = node":           "config.toml:2:",
-		"pids = 50\npids = 60":     "config.toml:2:",
-		"\xff\xfei\x00":            "UTF-16",
+		"\nimgae = 'x'":                          `config.toml:2: unknown key "imgae"; the nearest known key is "image"`,
+		"[network]\n\nimage = 'x'":               `config.toml:3: unknown key "network.image"; the nearest known key is "image"`,
+		"mode = 'none'":                          `the nearest known key is "network.mode"`,
+		"[netwk]\nmode = 'none'":                 `config.toml:1: unknown key "netwk"; the nearest known key is "network"`,
+		"\nenv = 'A=1'":                          "config.toml:2: env must be a list",
+		"\nnetwork = 'none'":                     "config.toml:2: network must be a [table]",
+		"\n\ncpus = 'two'":                       "config.toml:3: cpus must be a number",
+		"\nmemory = 'lots'":                      `config.toml:2: "lots" is not a size`,
+		"# mode = 'x'\n[network]\nmode = 'None'": `config.toml:3: mode cannot be "None"; choose one of ["none"]`,
+		"\nimage = node":                         "config.toml:2:",
+		"pids = 50\npids = 60":                   "config.toml:2:",
+		"\xff\xfei\x00":                          "UTF-16",
 	} {
 		_, err := load(t, text)
 		if !protocol.IsKind(err, protocol.KindInvalidConfig) || !strings.Contains(err.Error()+"; "+protocol.AsError(err).Hint, want) {
