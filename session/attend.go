@@ -17,9 +17,10 @@ const (
 	// syncDelay lets git finish what it has begun, and bounds the work that a busy sandbox causes.
 	syncDelay = 100 * time.Millisecond
 	// pollInterval stands in for events where the refs cannot be watched, and paces the first retry.
-	pollInterval = 400 * time.Millisecond
-	maxRetry     = time.Minute
-	syncTimeout  = time.Minute
+	pollInterval    = 400 * time.Millisecond
+	maxRetry        = time.Minute
+	syncTimeout     = time.Minute
+	catchUpPatience = 3 * time.Second
 )
 
 // attend watches a running sandbox's guards and, for a worktree, the refs on both sides, until life ends.
@@ -86,25 +87,48 @@ func (s *Sandbox) settle(ctx context.Context, client *guest.Client) []string {
 	return s.syncNotes
 }
 
+// catchUp is settle before other work, which a busy checkout must not hold up for long.
+func (s *Sandbox) catchUp(ctx context.Context, client *guest.Client) {
+	if client == nil || s.snapshot().Checkout != protocol.CheckoutWorktree {
+		return
+	}
+	// The sync itself goes on if the wait ends first.
+	if _, same := s.inStep(); !same {
+		done := make(chan struct{})
+		s.registry.workers.Go(func() {
+			defer close(done)
+			s.sync(s.registry.ctx, client)
+		})
+		select {
+		case <-done:
+		case <-ctx.Done():
+		case <-time.After(catchUpPatience):
+		}
+	}
+}
+
+// inStep returns the checkout's stamp, and whether that is the one of the last sync.
+func (s *Sandbox) inStep() (string, bool) {
+	record := s.snapshot()
+	stamp := (&checkout.Checkout{State: record.State, Dir: s.registry.store.Dir(record.ID)}).Stamp()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return stamp, stamp == s.syncStamp
+}
+
 // sync reports false if it should be tried again.
 func (s *Sandbox) sync(ctx context.Context, client *guest.Client) bool {
 	record := s.snapshot()
 	if record.Phase != store.Live {
 		return false
 	}
-	current := func() (string, bool) {
-		stamp := (&checkout.Checkout{State: record.State, Dir: s.registry.store.Dir(record.ID)}).Stamp()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return stamp, stamp == s.syncStamp
-	}
-	if _, same := current(); same {
+	if _, same := s.inStep(); same {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	return s.withGit(ctx, s.unattended(), client, func(c *checkout.Checkout) error {
-		stamp, same := current()
+		stamp, same := s.inStep()
 		if same {
 			return nil
 		}

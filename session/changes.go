@@ -8,6 +8,7 @@ import (
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -16,12 +17,16 @@ func (s *Sandbox) checkout(caller Caller) *checkout.Checkout {
 	r, record := s.registry, s.snapshot()
 	c := &checkout.Checkout{
 		State: record.State, ID: record.ID, Name: record.Name, Dir: r.store.Dir(record.ID), Caller: r.onHost(caller),
-		Save: func(state checkout.State) error { return s.amend(func(r *store.Record) { r.State = state }) },
+		Unmade: record.Phase == store.Creating,
+		Save:   func(state checkout.State) error { return s.amend(func(r *store.Record) { r.State = state }) },
 		Others: checkout.Others{
 			Worktrees: filepath.Join(r.config.StateDir, "worktrees"), UploadPack: r.config.UploadPack, Sharing: r.sharing,
 		},
 	}
 	for _, other := range r.all() {
+		if o := other.snapshot(); other != s && holdsName(o) && o.Checkout == protocol.CheckoutWorktree && o.CommonDir == record.CommonDir {
+			c.Branches = append(c.Branches, git.Heads+o.Branch)
+		}
 		for _, mount := range other.snapshot().Spec.Mounts {
 			c.Mounted = append(c.Mounted, mount.Source)
 		}
@@ -63,6 +68,12 @@ func onCheckout[R any](ctx context.Context, s *Sandbox, caller Caller, operate f
 	s.settle(ctx, client)
 	defer s.settle(ctx, client)
 	err = s.withGit(ctx, caller, client, func(c *checkout.Checkout) (err error) {
+		if stamp := c.BaseStamp(); stamp != s.baseStamp {
+			if err := c.ReviseBase(ctx); err != nil {
+				return err
+			}
+			s.baseStamp = stamp
+		}
 		result, err = operate(c)
 		return err
 	})

@@ -53,6 +53,8 @@ func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command,
 	if err != nil {
 		return nil, err
 	}
+	// A commit that builds on a stale tip would part the two sides.
+	s.catchUp(ctx, s.connected())
 	cancel := context.CancelFunc(func() {})
 	if cmd.TimeoutMs > 0 {
 		ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(cmd.TimeoutMs)*time.Millisecond, errTimedOut)

@@ -31,6 +31,7 @@ func (s *Sandbox) Guest(ctx context.Context) (*guest.Client, error) {
 			}
 			return nil, fmt.Errorf("start %s: %w", s.snapshot().Name, err)
 		}
+		s.catchUp(ctx, s.connected())
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -45,7 +46,7 @@ func (s *Sandbox) Stop(ctx context.Context) error {
 	defer s.release()
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
-	s.settle(ctx, s.connected())
+	s.catchUp(ctx, s.connected())
 	if err := s.halt(ctx, s.snapshot().Spec); err != nil {
 		return err
 	}

@@ -21,6 +21,8 @@ type Sandbox struct {
 	saving sync.Mutex
 	// gitTurn is full while an operation works on the checkout. It comes after turn.
 	gitTurn chan struct{}
+	// baseStamp is the checkout's when its base was last revised. gitTurn guards it.
+	baseStamp string
 	// settled is closed once the state is known to be true.
 	settled chan struct{}
 

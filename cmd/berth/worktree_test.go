@@ -200,7 +200,9 @@ func TestNestedSubmodules(t *testing.T) {
 				equal(w, "the host's status", w.in(s.HostPath).git("status", "--short"), "")
 			}
 			w.ok("rm", "--force", name)
-			w.git("branch", "-qD", s.Branch)
+			for _, repo := range []*world{w, w.in(w.file("libs/middle")), inner} {
+				repo.git("branch", "-qD", s.Branch)
+			}
 		}
 		equal(w, "the repositories", w.repoState()+inner.repoState(), before)
 	})
@@ -309,6 +311,10 @@ func TestANewNestedRepositoryWaitsForFetch(t *testing.T) {
 	w.create("fix", "worktree")
 	got := w.run("exec", "fix", "--", "sh", "-c", "git init -q nested && git -C nested commit -q --allow-empty -m N && git add nested 2>/dev/null && git commit -qm Nest")
 	wantIn(t, got.stderr, "nested repository nested", "berth fetch fix")
+	w.git("branch", "other")
+	w.ok("merge", "fix", "--into", "other")
+	wantIn(t, w.run("rm", "fix").stderr, "nested repository nested")
+	w.ok("restore", "fix")
 	equal(t, "the host's branch", w.git("rev-parse", "berth/fix"), base)
 	w.ok("fetch", "fix")
 	equal(t, "after the fetch", w.git("log", "-1", "--format=%s", "berth/fix"), "Nest")

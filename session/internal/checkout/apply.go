@@ -54,7 +54,7 @@ func (c *Checkout) Apply(ctx context.Context, at project.Location, paths []strin
 			return result, err
 		}
 		if a.index >= 0 && len(a.differences) > 0 {
-			c.Repos[a.index].Applied = a.work
+			c.Repos[a.index].Applied = a.record
 		}
 	}
 	return result, c.Save(c.State)
@@ -68,8 +68,8 @@ type applying struct {
 
 	host        *git.Host
 	differences []git.Difference
-	// work is a commit of the sandbox's files.
-	work string
+	// work is a commit of the sandbox's files, and record the next value of Applied.
+	work, record string
 	// disk is git on the user's tree, with a scratch index that holds the tree onDisk.
 	disk           git.Repo
 	scratch        []string
@@ -100,19 +100,28 @@ func (a *applying) prepare(ctx context.Context, chosen []string) (err error) {
 	if err != nil {
 		return err
 	}
-	a.differences = slices.DeleteFunc(differences, func(d git.Difference) bool { return d.Old.Mode == git.ModeGitlink || d.New.Mode == git.ModeGitlink })
-	if len(a.differences) == 0 {
-		return nil
-	}
-	if err := a.readDisk(ctx); err != nil {
+	differences = slices.DeleteFunc(differences, func(d git.Difference) bool { return d.Old.Mode == git.ModeGitlink || d.New.Mode == git.ModeGitlink })
+	past, withdrawn, err := a.recall(ctx, point, differences, chosen)
+	if a.differences = slices.Concat(differences, withdrawn); err != nil || len(a.differences) == 0 {
 		return err
 	}
-	conflicts, err := a.merge(ctx, point)
-	// What was applied before is on disk, and conflicts with later work on the same lines.
-	if conflicts != nil && a.Applied != "" {
-		if again, err := a.merge(ctx, a.Applied); again == nil {
-			return err
+	if err := errors.Join(a.remember(ctx, past, differences, withdrawn), a.readDisk(ctx)); err != nil {
+		return err
+	}
+	conflicts, err := a.merge(ctx)
+	if conflicts != nil && len(past) > 0 {
+		for i, d := range a.differences {
+			switch earlier, ok := past[d.Path]; {
+			case !ok || !slices.Contains(conflicts, d.Path):
+			case i < len(differences):
+				// What was applied before is on disk, and conflicts with later work on the same lines.
+				a.differences[i].Old = earlier.New
+			default:
+				// The user has built on what the sandbox took back.
+				a.differences[i].New = d.Old
+			}
 		}
+		conflicts, err = a.merge(ctx)
 	}
 	for i, name := range conflicts {
 		conflicts[i] = a.shown(name)
@@ -191,24 +200,19 @@ func dense(args ...string) []string {
 	return append([]string{"-c", "core.sparseCheckout=false"}, args...)
 }
 
-// merge sets wanted to the three-way merge of the disk and the work since from.
-func (a *applying) merge(ctx context.Context, from string) (conflicts []string, err error) {
-	commit := func(tree string, parent string) string {
-		var id string
-		if err == nil {
-			id, err = a.host.Scaffold(ctx, tree, parent)
-		}
-		return id
+// merge sets wanted to the three-way merge of the disk and the differences.
+func (a *applying) merge(ctx context.Context) (conflicts []string, err error) {
+	base, work, err := a.commitSides(ctx, a.differences)
+	if err != nil {
+		return nil, err
 	}
-	base, baseErr := a.restrict(ctx, from)
-	work, workErr := a.restrict(ctx, a.work)
-	err = errors.Join(baseErr, workErr)
-	base = commit(base, "")
-	if ours, theirs := commit(a.onDisk, base), commit(work, base); err == nil {
-		// These trees are too partial to tell a renamed directory by.
-		merger := a.merger(a.host).WithEnv("GIT_CONFIG_PARAMETERS='merge.directoryRenames=false'")
-		a.wanted, conflicts, err = merger.MergeTree(ctx, ours, theirs)
+	ours, err := a.host.Scaffold(ctx, a.onDisk, base)
+	if err != nil {
+		return nil, err
 	}
+	// These trees are too partial to tell a renamed directory by.
+	merger := a.merger(a.host).WithEnv("GIT_CONFIG_PARAMETERS='merge.directoryRenames=false'")
+	a.wanted, conflicts, err = merger.MergeTree(ctx, ours, work)
 	for i, name := range conflicts {
 		// Git names the file that a directory displaced after the side that it came from.
 		if end := strings.LastIndex(name, "~"); end > 0 && git.IsID(name[end+1:]) {
@@ -216,24 +220,6 @@ func (a *applying) merge(ctx context.Context, from string) (conflicts []string, 
 		}
 	}
 	return conflicts, err
-}
-
-// restrict returns the part of a tree that is at the changed paths.
-func (a *applying) restrict(ctx context.Context, tree string) (string, error) {
-	changed := map[string]bool{}
-	for _, d := range a.differences {
-		changed[d.Path] = true
-	}
-	entries, err := a.host.Fields(ctx, "ls-tree", "-r", "-z", "--full-tree", tree)
-	entries = slices.DeleteFunc(entries, func(entry string) bool {
-		_, name, _ := strings.Cut(entry, "\t")
-		return !changed[name]
-	})
-	scratch := withIndex(a.host.Repo, a.newIndex(a.host.Dir))
-	if err := cmp.Or(err, scratch.WithInput(strings.Join(append(entries, ""), "\x00")).Run(ctx, dense("update-index", "-z", "--index-info")...)); err != nil {
-		return "", err
-	}
-	return scratch.ID(ctx, dense("write-tree")...)
 }
 
 // write fails, and changes nothing, if a file is no longer as readDisk found it.

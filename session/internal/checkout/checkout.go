@@ -48,8 +48,12 @@ type State struct {
 	Target    string `json:"target,omitempty"`
 	// Remote is the name under which the host's repository knows the sandbox's branches.
 	Remote string `json:"remote"`
-	// Squashed is the last commit that went into Target by a squash, which history does not show.
+	// Landed is the commit that Target was at after the last merge. If that was a squash,
+	// which history does not show, Squashed is the commit that went in.
+	Landed   string `json:"landed,omitempty"`
 	Squashed string `json:"squashed,omitempty"`
+	// Kept is the branch that the last removal made for a clone's work.
+	Kept git.Ref `json:"kept,omitzero"`
 	// Repos are those that berth put there. A submodule comes after what holds it.
 	Repos []Repo `json:"repos,omitempty"`
 }
@@ -67,7 +71,7 @@ type Repo struct {
 	Stores    []string `json:"stores,omitempty"`
 	Submodule bool     `json:"submodule,omitempty"`
 	LFS       bool     `json:"lfs,omitempty"`
-	// Base is the commit that its work is measured from, and Applied the snapshot that was last applied.
+	// Base is the commit that its work is measured from, and Applied records what has been applied.
 	Base    string `json:"base,omitempty"`
 	Applied string `json:"applied,omitempty"`
 }
@@ -81,6 +85,8 @@ type Checkout struct {
 	Caller backends.Caller
 	// Guest is nil for the steps that act on the host alone.
 	Guest *guest.Client
+	// Unmade says that the sandbox's creation never finished.
+	Unmade bool
 	// Save records a change to State.
 	Save func(State) error
 	Others
@@ -96,6 +102,8 @@ type Others struct {
 	UploadPack []string
 	// Mounted lists the host paths that sandboxes see already.
 	Mounted []string
+	// Branches lists the refs that the repository's other sandboxes work on.
+	Branches []string
 	// Sharing returns the guest of a running sandbox that shares a host tree, or nil.
 	Sharing func(tree string) *guest.Client
 }

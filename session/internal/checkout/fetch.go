@@ -17,15 +17,15 @@ const maxBranches = 1000
 
 // Fetch brings every branch of every repository to the host, under the sandbox's remote name.
 func (c *Checkout) Fetch(ctx context.Context) (protocol.FetchResult, error) {
-	return c.fetch(ctx, func(found) bool { return true })
+	return c.fetch(ctx, true, func(found) bool { return true })
 }
 
-func (c *Checkout) fetch(ctx context.Context, wanted func(found) bool) (protocol.FetchResult, error) {
+func (c *Checkout) fetch(ctx context.Context, asked bool, wanted func(found) bool) (protocol.FetchResult, error) {
 	result := protocol.FetchResult{Refs: []protocol.FetchedRef{}}
 	if c.is(protocol.CheckoutShared) {
 		return result, nil
 	}
-	notes, err := c.Sync(ctx, true)
+	notes, err := c.Sync(ctx, asked)
 	for _, note := range notes {
 		c.Caller.Warn(note)
 	}

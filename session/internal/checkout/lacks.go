@@ -18,7 +18,7 @@ func (c *Checkout) Depart(ctx context.Context) (lacks []string) {
 	if c.is(protocol.CheckoutShared) {
 		return nil
 	}
-	_, err := c.fetch(ctx, func(f found) bool { return c.related(ctx, f) })
+	_, err := c.fetch(ctx, false, func(f found) bool { return c.related(ctx, f) })
 	all, findErr := c.repositories(ctx)
 	if findErr != nil {
 		err = findErr
@@ -72,6 +72,11 @@ func (c *Checkout) lacking(ctx context.Context, f found, all []found) (lacks []s
 				name = "a detached HEAD"
 			}
 			lacks = append(lacks, fmt.Sprintf("commits on %s%s (%.12s)", name, where, tip.ID))
+		}
+	}
+	if c.is(protocol.CheckoutWorktree) && hostErr == nil && !f.Submodule {
+		if head, _ := h.At(c.Repos[f.index].GitDir, "").Commit(ctx, "HEAD"); head != "" && !c.onHostBranch(ctx, h, head) {
+			lacks = append(lacks, fmt.Sprintf("your own commits on the detached HEAD of its worktree (%.12s)", head))
 		}
 	}
 	return lacks, errors.Join(dirtErr, stashErr, err)

@@ -71,8 +71,7 @@ func (c *Checkout) snapshot(ctx context.Context, r Repo) (string, error) {
 		return "", err
 	}
 	repo = withIndex(repo, scratch)
-	paths := slices.DeleteFunc(dirt.Paths(), func(name string) bool { return strings.HasSuffix(name, "/") })
-	if err := repo.WithInput(strings.Join(paths, "\x00")).Run(ctx, "update-index", "--add", "--remove", "--replace", "-z", "--stdin"); err != nil {
+	if err := repo.WithInput(strings.Join(dirt.ToStage(), "\x00")).Run(ctx, "update-index", "--add", "--remove", "--replace", "-z", "--stdin"); err != nil {
 		return "", err
 	}
 	return repo.ID(ctx, "write-tree")

@@ -28,7 +28,7 @@ func (c *Checkout) Merge(ctx context.Context, params protocol.MergeParams) (prot
 	if err := c.settleDirt(ctx, f, all, params); err != nil {
 		return result, err
 	}
-	if _, err := c.fetch(ctx, func(other found) bool {
+	if _, err := c.fetch(ctx, false, func(other found) bool {
 		return backends.Within(c.dir(other.Repo), c.dir(f.Repo)) && c.related(ctx, other)
 	}); err != nil {
 		return result, err
@@ -43,11 +43,16 @@ func (c *Checkout) Merge(ctx context.Context, params protocol.MergeParams) (prot
 	if err == nil {
 		result.SHA, result.Outcome, err = c.mergeInto(ctx, result.Into, head, params)
 	}
+	if err == nil {
+		err = c.keepSubmodules(ctx, f, all, head)
+	}
 	if err != nil || result.Into != c.Target {
 		return result, err
 	}
 	if params.Squash {
-		c.Squashed = head
+		c.Landed, c.Squashed = result.SHA, head
+	} else {
+		c.Landed, c.Squashed = result.SHA, ""
 	}
 	return result, c.moveBase(ctx, f, all, head)
 }
@@ -63,25 +68,6 @@ func (c *Checkout) mergeInto(ctx context.Context, branch, head string, params pr
 		err = c.advance(ctx, h, branch, old, merged)
 	}
 	return merged, outcome, err
-}
-
-// moveBase records that a repository's work up to commit, and its submodules', is no longer news.
-func (c *Checkout) moveBase(ctx context.Context, f found, all []found, commit string) error {
-	c.Repos = slices.Clone(c.Repos)
-	if f.index >= 0 {
-		c.Repos[f.index].Base = commit
-	}
-	for _, sub := range all {
-		if name, ok := strings.CutPrefix(c.dir(sub.Repo), c.dir(f.Repo)+"/"); ok && sub.Submodule {
-			// This fails for one that lies in another, which keeps its base.
-			if id, err := c.inside(f.Repo).ID(ctx, "rev-parse", "--verify", commit+":"+name); err == nil {
-				if has, _ := c.inside(sub.Repo).Has(ctx, []string{id}); len(has) > 0 {
-					c.Repos[sub.index].Base = id
-				}
-			}
-		}
-	}
-	return c.Save(c.State)
 }
 
 func (c *Checkout) branchTip(ctx context.Context, branch string) (*git.Host, string, error) {
@@ -134,15 +120,13 @@ func (c *Checkout) settleDirt(ctx context.Context, main found, all []found, para
 // commitAll returns what it left out: nested repositories, of which a commit would hold only a pointer.
 func (c *Checkout) commitAll(ctx context.Context, f found, dirt git.Dirt, message string) (git.Dirt, error) {
 	var left git.Dirt
-	paths := dirt.Changed
 	for _, name := range dirt.Untracked {
 		if strings.HasSuffix(name, "/") {
 			left.Untracked = append(left.Untracked, name)
-		} else {
-			paths = append(paths, name)
 		}
 	}
-	if len(paths) == 0 {
+	paths := dirt.ToStage()
+	if len(paths)+len(dirt.Changed) == 0 {
 		return left, nil
 	}
 	repo := c.inside(f.Repo)
@@ -174,7 +158,7 @@ func (c *Checkout) combine(ctx context.Context, h *git.Host, into, old, head str
 		return head, protocol.FastForward, err
 	}
 	ours, since := old, []string{"^" + old}
-	if c.Squashed != "" && into == c.Target {
+	if into == c.Target && c.squashStands(ctx, h, old, h.Repo, head) {
 		// With the last squash as a parent, only what came after it is merged.
 		var err error
 		if ours, err = h.Scaffold(ctx, old+"^{tree}", old, c.Squashed); err != nil {
@@ -214,7 +198,7 @@ func (c *Checkout) merger(h *git.Host) git.Repo {
 // advance moves a branch forward, with the files of the work tree that has it checked out.
 func (c *Checkout) advance(ctx context.Context, h *git.Host, branch, from, to string) error {
 	tree, err := c.checkedOutAt(ctx, h, branch)
-	switch {
+	switch err := cmp.Or(err, checkMovable(h, branch)); {
 	case err != nil:
 		return err
 	case backends.Within(tree, c.Worktrees):

@@ -211,7 +211,7 @@ func (c *Checkout) planSubmodule(ctx context.Context, r Repo, tree string) error
 		return c.planRepo(ctx, r, at)
 	}
 	if !c.is(protocol.CheckoutShared) {
-		c.warn("the submodule %s stays empty, because your own copy lacks its commit; `git submodule update --init` gets it", r.Path)
+		c.warn("the submodule %s stays empty, because your own copy lacks its commit; run `git submodule update --init` in your own tree, then create the sandbox again", r.Path)
 	}
 	return nil
 }

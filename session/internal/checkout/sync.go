@@ -35,9 +35,11 @@ func (c *Checkout) refFiles() (files []string) {
 }
 
 // Stamp differs from its last value whenever Sync may have work. It runs no git.
-func (c *Checkout) Stamp() string {
+func (c *Checkout) Stamp() string { return stamp(c.refFiles()) }
+
+func stamp(files []string) string {
 	var stamp strings.Builder
-	for _, file := range c.refFiles() {
+	for _, file := range files {
 		if info, err := os.Lstat(file); err == nil {
 			fmt.Fprint(&stamp, info.Sys().(*syscall.Stat_t).Ino, info.Size(), info.ModTime().UnixNano())
 		}
@@ -136,6 +138,9 @@ func (s syncing) run(ctx context.Context, asked bool) (note string, err error) {
 }
 
 func (s syncing) moveHost(ctx context.Context, from, to string, asked bool) (string, error) {
+	if busy := checkMovable(s.host, s.Branch); busy != nil && !s.repo.Submodule {
+		return busy.Error() + ", so the commits of " + s.Name + " wait", nil //nolint:nilerr // it is for the user to end
+	}
 	differences, err := s.host.Differences(ctx, from, to)
 	if err != nil {
 		return "", err

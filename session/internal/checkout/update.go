@@ -3,10 +3,14 @@ package checkout
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
 )
+
+// updateGrace is how long a cancelled update may go on.
+const updateGrace = 3 * time.Second
 
 // Update brings the target's new commits into the sandbox. Conflicts are left there, to be solved by whoever works in it.
 func (c *Checkout) Update(ctx context.Context, rebase bool) (protocol.UpdateResult, error) {
@@ -26,12 +30,16 @@ func (c *Checkout) Update(ctx context.Context, rebase bool) (protocol.UpdateResu
 	if err != nil {
 		return result, err
 	}
-	args := []string{"merge", "--quiet", "--autostash", "--ff", "--no-edit", "-m", "Merge branch '" + c.Target + "'", tip}
-	if rebase {
-		args = []string{"rebase", "--quiet", "--autostash", tip}
+	args, err := c.updateCommand(ctx, h, repo, tip, rebase)
+	if err != nil {
+		return result, err
 	}
+	// A merge that is nearly done should finish, but a hook may never end.
+	patient, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(updateGrace, giveUp) })()
 	// Git's own children must find the repository for themselves.
-	updateErr := git.Inside(c.Guest, c.dir(f.Repo)).Run(context.WithoutCancel(ctx), args...)
+	updateErr := git.Inside(c.Guest, c.dir(f.Repo)).Run(patient, args...)
 	conflicts, err := unmerged(ctx, repo)
 	if len(conflicts) == 0 {
 		err = errors.Join(updateErr, err)
@@ -44,6 +52,20 @@ func (c *Checkout) Update(ctx context.Context, rebase bool) (protocol.UpdateResu
 	}
 	result.SHA = tip
 	return result, c.moveBase(ctx, f, all, tip)
+}
+
+func (c *Checkout) updateCommand(ctx context.Context, h *git.Host, repo git.Repo, tip string, rebase bool) (args []string, err error) {
+	message, squashed := "Merge branch '"+c.Target+"'", c.squashStands(ctx, h, tip, repo, "HEAD")
+	switch {
+	case rebase && squashed:
+		return []string{"rebase", "--quiet", "--autostash", "--onto", tip, c.Squashed}, nil
+	case rebase:
+		return []string{"rebase", "--quiet", "--autostash", tip}, nil
+	case squashed:
+		// This commit says what history does not: that the target has the work up to there.
+		tip, err = repo.NewCommit(ctx, tip+"^{tree}", message, c.Squashed, tip)
+	}
+	return []string{"merge", "--quiet", "--autostash", "--ff", "--no-edit", "-m", message, tip}, err
 }
 
 // lend gives the sandbox a commit of the target, and moves its own copy of that branch unless it works on it.

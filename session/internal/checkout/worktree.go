@@ -1,6 +1,7 @@
 package checkout
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -127,10 +128,9 @@ func (c *Checkout) link(ctx context.Context, h *git.Host, r Repo, head string, s
 		files["HEAD"], files["refs/heads"], files["reftable/tables.list"] = "ref: refs/heads/.invalid\n", "", ""
 	}
 	// A host git must never see half an entry.
-	staging := filepath.Join(r.CommonDir, filepath.Base(r.GitDir))
-	err := errors.Join(writeFiles(staging, files), os.MkdirAll(filepath.Dir(r.GitDir), 0o777), c.writePointer(r))
+	err := errors.Join(writeFiles(staging(r), files), os.MkdirAll(filepath.Dir(r.GitDir), 0o777), c.writePointer(r))
 	if err == nil {
-		err = os.Rename(staging, r.GitDir)
+		err = os.Rename(staging(r), r.GitDir)
 	}
 	if err != nil || !reftable {
 		return err
@@ -157,7 +157,33 @@ func (c *Checkout) checkBranchFree(ctx context.Context, h *git.Host) error {
 		return protocol.Errorf(protocol.KindBusy, "the branch %s is checked out at %s", c.Branch, tree).
 			WithHint("choose another, or start a new one from it with --base %s", c.Branch)
 	}
-	return err
+	return cmp.Or(err, checkAtRest(h, c.Branch))
+}
+
+// checkAtRest refuses a branch that some work tree has left for a rebase or a bisection, and will come back to.
+func checkAtRest(h *git.Host, branch string) error {
+	return cmp.Or(checkMovable(h, branch), checkNotNamed(h, branch, "bisected", "BISECT_START"))
+}
+
+// checkMovable refuses a branch that a rebase would move back.
+func checkMovable(h *git.Host, branch string) error {
+	return checkNotNamed(h, branch, "rebased", "rebase-merge/head-name", "rebase-apply/head-name")
+}
+
+func checkNotNamed(h *git.Host, branch, doing string, files ...string) error {
+	dirs := []string{h.Dir}
+	linked, _ := os.ReadDir(filepath.Join(h.Dir, "worktrees")) // there may be none
+	for _, entry := range linked {
+		dirs = append(dirs, filepath.Join(h.Dir, "worktrees", entry.Name()))
+	}
+	for _, dir := range dirs {
+		for _, file := range files {
+			if name := strings.TrimSpace(project.Read(filepath.Join(dir, file))); name != "" && strings.TrimPrefix(name, git.Heads) == branch {
+				return protocol.Errorf(protocol.KindBusy, "the branch %s is being %s", branch, doing).WithHint("finish or abort that first")
+			}
+		}
+	}
+	return nil
 }
 
 // checkedOutAt returns the work tree that has a branch checked out, or "".
@@ -179,9 +205,16 @@ func (c *Checkout) checkedOutAt(ctx context.Context, h *git.Host, branch string)
 	}
 }
 
+// staging is where a worktree's entry is put together and taken apart.
+func staging(r Repo) string { return filepath.Join(r.CommonDir, filepath.Base(r.GitDir)) }
+
 // unlink takes a worktree's entry off the host's repository.
 func unlink(r Repo) error {
-	return errors.Join(os.RemoveAll(filepath.Join(r.CommonDir, filepath.Base(r.GitDir))), os.RemoveAll(r.GitDir))
+	err := os.RemoveAll(staging(r))
+	if exists(r.GitDir) {
+		err = errors.Join(err, os.Rename(r.GitDir, staging(r)), os.RemoveAll(staging(r)))
+	}
+	return err
 }
 
 func writeFiles(dir string, files map[string]string) error {

@@ -2,13 +2,17 @@ package git
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -90,7 +94,7 @@ func (c Config) String() string {
 
 // AddSection appends settings, all of one section, to the repository's config.
 func (h *Host) AddSection(ctx context.Context, settings Config) error {
-	return h.editConfig(ctx, func(old []byte, _ string) ([]byte, error) {
+	return h.editConfig(ctx, func(old []byte) ([]byte, error) {
 		// A file that lacks a final newline is given one, which RemoveSection cannot tell from the user's.
 		if len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")) {
 			old = append(old, '\n')
@@ -101,7 +105,9 @@ func (h *Host) AddSection(ctx context.Context, settings Config) error {
 
 // RemoveSection removes a section from the repository's config, if it is there.
 func (h *Host) RemoveSection(ctx context.Context, section string) error {
-	return h.editConfig(ctx, func(old []byte, scratch string) ([]byte, error) {
+	return h.editConfig(ctx, func(old []byte) ([]byte, error) {
+		scratch := filepath.Join(h.Dir, "berth-config-"+rand.Text())
+		defer os.Remove(scratch)
 		if err := os.WriteFile(scratch, old, 0o600); err != nil {
 			return nil, err
 		}
@@ -118,28 +124,58 @@ func (h *Host) RemoveSection(ctx context.Context, section string) error {
 // lockPatience is how long another git may hold the config's lock.
 const lockPatience = 3 * time.Second
 
-// editConfig takes git's lock, but writes the file in place: replacing it, as git
-// does, would lift the read-only mount that guards it in a shared sandbox.
-func (h *Host) editConfig(ctx context.Context, edit func(old []byte, scratch string) ([]byte, error)) error {
-	path := filepath.Join(h.Dir, "config")
-	for deadline := time.Now().Add(lockPatience); ; time.Sleep(5 * time.Millisecond) {
-		lock, err := os.OpenFile(path+".lock", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-		if err == nil {
-			_ = lock.Close()
-			break
-		}
-		if !errors.Is(err, os.ErrExist) || time.Now().After(deadline) || ctx.Err() != nil {
-			return fmt.Errorf("lock the repository's config: %w", err)
+// lockMark begins the target of the link that is berth's lock. Git takes it for any
+// other lock, and the pid after it tells one that a killed berth left.
+const lockMark = "held-by-berth-"
+
+func clearDeadLock(dir string) {
+	lock := filepath.Join(dir, "config.lock")
+	target, _ := os.Readlink(lock) // empty unless it is berth's
+	if digits, ok := strings.CutPrefix(target, lockMark); ok {
+		if pid, err := strconv.Atoi(digits); err == nil && errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) {
+			_ = os.Remove(lock)
 		}
 	}
-	defer os.Remove(path + ".lock")
-	old, err := os.ReadFile(path)
+}
+
+// editConfig works the edit out first, so that the lock is held for one write only.
+func (h *Host) editConfig(ctx context.Context, edit func(old []byte) ([]byte, error)) error {
+	path := filepath.Join(h.Dir, "config")
+	for deadline := time.Now().Add(lockPatience); ; time.Sleep(5 * time.Millisecond) {
+		old, err := os.ReadFile(path)
+		if err != nil {
+			return err
+		}
+		edited, err := edit(slices.Clone(old))
+		if err != nil || bytes.Equal(edited, old) {
+			return err
+		}
+		if err = rewrite(path, old, edited); !errors.Is(err, os.ErrExist) {
+			return err
+		}
+		if time.Now().After(deadline) || ctx.Err() != nil {
+			return fmt.Errorf("lock the repository's config: another git holds %s.lock", path)
+		}
+	}
+}
+
+// rewrite takes git's lock, but writes the file in place: replacing it, as git does, would lift the
+// read-only mount that guards it in a shared sandbox. It returns os.ErrExist if another got there first.
+func rewrite(path string, old, edited []byte) error {
+	err := os.Symlink(lockMark+strconv.Itoa(os.Getpid()), path+".lock")
+	if err != nil && !errors.Is(err, os.ErrExist) {
+		// The file system has no links.
+		var lock *os.File
+		if lock, err = os.OpenFile(path+".lock", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+			_ = lock.Close()
+		}
+	}
 	if err != nil {
 		return err
 	}
-	edited, err := edit(slices.Clone(old), path+".lock")
-	if err != nil || bytes.Equal(edited, old) {
-		return err
+	defer os.Remove(path + ".lock")
+	if now, err := os.ReadFile(path); err != nil || !bytes.Equal(now, old) {
+		return cmp.Or(err, os.ErrExist)
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {

@@ -14,7 +14,10 @@ import (
 const Heads = "refs/heads/"
 
 // Ref is a ref and its value.
-type Ref struct{ Name, ID string }
+type Ref struct {
+	Name string `json:"name"`
+	ID   string `json:"id"`
+}
 
 // Refs lists the refs that args choose, without symbolic ones.
 func (r Repo) Refs(ctx context.Context, args ...string) ([]Ref, error) {
@@ -172,6 +175,15 @@ func (r Repo) Differences(ctx context.Context, from, to string, paths ...string)
 type Dirt struct {
 	// Changed is tracked, and Untracked is not. A repository among them ends in "/".
 	Changed, Untracked []string
+	// dropped holds those of Changed that are no longer in the index.
+	dropped map[string]bool
+}
+
+// ToStage lists the files to add for the index to hold all of it. One that was
+// taken out of the index stays out if it is ignored.
+func (d Dirt) ToStage() []string {
+	changed := slices.DeleteFunc(slices.Clone(d.Changed), func(name string) bool { return d.dropped[name] })
+	return slices.DeleteFunc(append(changed, d.Untracked...), func(name string) bool { return strings.HasSuffix(name, "/") })
 }
 
 // Paths lists all of it.
@@ -180,12 +192,13 @@ func (d Dirt) Paths() []string { return slices.Concat(d.Changed, d.Untracked) }
 // Dirt scans the work tree. It never enters a submodule.
 func (r Repo) Dirt(ctx context.Context) (Dirt, error) {
 	entries, err := r.Fields(ctx, "status", "--porcelain=v1", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty")
-	var dirt Dirt
+	dirt := Dirt{dropped: map[string]bool{}}
 	for _, entry := range entries {
 		if path, ok := strings.CutPrefix(entry, "?? "); ok {
 			dirt.Untracked = append(dirt.Untracked, path)
 		} else if len(entry) > 3 {
 			dirt.Changed = append(dirt.Changed, entry[3:])
+			dirt.dropped[entry[3:]] = strings.HasPrefix(entry, "D ")
 		}
 	}
 	return dirt, err

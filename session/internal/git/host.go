@@ -60,6 +60,7 @@ func Open(ctx context.Context, caller backends.Caller, dir string) (*Host, error
 	if err != nil {
 		return nil, err
 	}
+	clearDeadLock(dir)
 	h := &Host{Dir: dir, program: program}
 	h.env = slices.DeleteFunc(caller.Env.With("PATH="+caller.SafePath()), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")

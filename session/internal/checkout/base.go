@@ -1,0 +1,105 @@
+package checkout
+
+import (
+	"context"
+	"iter"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+)
+
+// moveBase records that a repository's work up to commit, and its submodules', is no longer news.
+func (c *Checkout) moveBase(ctx context.Context, f found, all []found, commit string) error {
+	c.Repos = slices.Clone(c.Repos)
+	if f.index >= 0 {
+		c.Repos[f.index].Base = commit
+	}
+	for sub, id := range c.submodulesAt(ctx, f, all, commit) {
+		c.Repos[sub.index].Base = id
+	}
+	return c.Save(c.State)
+}
+
+// submodulesAt yields the submodules of a commit, at any depth, with the commits that it names and they have.
+func (c *Checkout) submodulesAt(ctx context.Context, f found, all []found, commit string) iter.Seq2[found, string] {
+	return func(yield func(found, string) bool) {
+		for _, sub := range all {
+			name, below := strings.CutPrefix(c.dir(sub.Repo), c.dir(f.Repo)+"/")
+			if !below || !sub.Submodule {
+				continue
+			}
+			// This fails for one that lies in another, which then yields it.
+			id, err := c.inside(f.Repo).ID(ctx, "rev-parse", "--verify", commit+":"+name)
+			if err != nil {
+				continue
+			}
+			if has, _ := c.inside(sub.Repo).Has(ctx, []string{id}); len(has) == 0 {
+				continue
+			}
+			if !yield(sub, id) {
+				return
+			}
+			for inner, innerID := range c.submodulesAt(ctx, sub, all, id) {
+				if !yield(inner, innerID) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// squashStands reports whether the target, at tip, still holds the last squash, and head builds on
+// what went into it without having merged it. side has head. A check that fails says no.
+func (c *Checkout) squashStands(ctx context.Context, h *git.Host, tip string, side git.Repo, head string) bool {
+	if c.Squashed == "" {
+		return false
+	}
+	stands, _ := h.IsAncestor(ctx, c.Landed, tip)
+	builds, _ := side.IsAncestor(ctx, c.Squashed, head)
+	merged, _ := side.IsAncestor(ctx, c.Landed, head)
+	return stands && builds && !merged
+}
+
+// BaseStamp differs from its last value whenever ReviseBase may have work. It runs no git.
+func (c *Checkout) BaseStamp() string {
+	return stamp(append(c.refFiles(),
+		filepath.Join(c.CommonDir, git.Heads, c.Target), filepath.Join(c.CommonDir, "packed-refs"), filepath.Join(c.CommonDir, "reftable/tables.list")))
+}
+
+// ReviseBase follows what the user did with plain git. The base goes back if a
+// merge was undone, and forward if a worktree and its target have met.
+func (c *Checkout) ReviseBase(ctx context.Context) error {
+	i := slices.IndexFunc(c.Repos, func(r Repo) bool { return r.CommonDir == c.CommonDir && r.Base != "" })
+	if i < 0 || c.Target == "" || c.Target == c.Branch || c.Landed == "" && !c.is(protocol.CheckoutWorktree) {
+		return nil
+	}
+	// With no target, or none in common, the base stays.
+	h, tip, err := c.branchTip(ctx, c.Target)
+	if err != nil {
+		return ctx.Err()
+	}
+	base := c.Repos[i].Base
+	if c.Landed != "" {
+		if stands, err := h.IsAncestor(ctx, c.Landed, tip); err == nil && !stands && !holdsWork(ctx, h, tip, base) {
+			if fork, err := h.ID(ctx, "merge-base", tip, base); err == nil {
+				base, c.Landed, c.Squashed = fork, "", ""
+			}
+		}
+	}
+	if c.is(protocol.CheckoutWorktree) {
+		if fork, err := h.ID(ctx, "merge-base", tip, c.synced(i)); err == nil && fork != base {
+			if later, _ := h.IsAncestor(ctx, base, fork); later {
+				base = fork
+			}
+		}
+	}
+	if base == c.Repos[i].Base || ctx.Err() != nil {
+		return ctx.Err()
+	}
+	c.Repos = slices.Clone(c.Repos)
+	c.Repos[i].Base = base
+	return c.Save(c.State)
+}
