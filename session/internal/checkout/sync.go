@@ -139,7 +139,7 @@ func (s syncing) run(ctx context.Context, asked bool) (note string, err error) {
 
 func (s syncing) moveHost(ctx context.Context, from, to string, asked bool) (string, error) {
 	if busy := checkMovable(s.host, s.Branch); busy != nil && !s.repo.Submodule {
-		return busy.Error() + ", so the commits of " + s.Name + " wait", nil //nolint:nilerr // it is for the user to end
+		return busy.Error() + ", so the commits of " + s.Name + " wait", nil
 	}
 	differences, err := s.host.Differences(ctx, from, to)
 	if err != nil {
