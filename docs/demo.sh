@@ -13,7 +13,9 @@ show() { printf '$ %s\n' "$*"; "$@"; }
 finish() {
 	exec 3>&-
 	wait
-	berth rm --force edit remote >/dev/null 2>&1 || echo "demo: could not remove its sandboxes in $scratch" >&2
+	ids=$({ berth ls; berth ls --removed; } | awk '$2 != "ID" { print $2 }')
+	# shellcheck disable=SC2086
+	[ -z "$ids" ] || berth rm --force $ids >/dev/null 2>&1 || echo "demo: could not remove its sandboxes in $scratch" >&2
 	berth host stop
 	rm -rf "$scratch"
 }
@@ -64,5 +66,18 @@ echo "hello over ssh" >note.txt
 show scp -q -F ../ssh_config note.txt remote.demo.berth:/workspace/
 show ssh -n -F ../ssh_config remote.demo.berth cat /workspace/note.txt
 show berth ls
+
+say "A run. This agent is a three-line script that stands in for a real one, and calls no model"
+cat >"$BERTH_HOME/config.toml" <<'END'
+[agents.scripted]
+command = ["sh", "-ec", """
+echo "(scripted agent) I was asked: $(cat)"
+echo farewell >farewell.txt; git add farewell.txt; git -c user.name=demo -c user.email=demo@example.com commit -qm 'Say farewell'
+echo '<promise>COMPLETE</promise>'"""]
+END
+git checkout -q greeting.txt
+rm note.txt
+show berth run --agent scripted --prompt "add a farewell" --merge
+show git log --oneline
 
 say "Cleaning up"

@@ -31,11 +31,12 @@ var changeRoutes = []route{
 type operation[R any] = func(*session.Sandbox, context.Context, session.Caller) (R, error)
 
 func onSandbox[R any](c *call, ref string, operate operation[R]) (R, error) {
-	s, err := c.sandbox(ref)
+	s, giveBack, err := c.Sandboxes.Borrow(c.ctx, c.as(), ref)
 	if err != nil {
 		var none R
 		return none, err
 	}
+	defer giveBack()
 	return operate(s, c.ctx, c.as())
 }
 

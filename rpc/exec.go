@@ -64,7 +64,7 @@ func startExec(c *call, params protocol.StartParams) (protocol.StartResult, erro
 	// The command outlives this request, but not the connection.
 	life, kill := context.WithCancel(c.connection.ctx)
 	spare := context.AfterFunc(c.ctx, kill)
-	process, err := s.Exec(life, c.as(), params.Command, session.ExecOptions{Terminal: params.Terminal})
+	process, err := s.Exec(life, c.as(), params.Command, session.ExecOptions{Terminal: params.Terminal, Agent: params.Agent, Login: params.Login})
 	if spare(); err != nil {
 		kill()
 		return protocol.StartResult{}, err

@@ -62,6 +62,8 @@ func (c *connection) tell(event session.Event) {
 	switch {
 	case event.Sandbox != nil:
 		notify(c, protocol.SandboxDidChange, protocol.SandboxChange{Sandbox: *event.Sandbox})
+	case event.Run != nil:
+		notify(c, protocol.RunDidChange, protocol.RunChange{Run: *event.Run})
 	case event.Alert != nil:
 		notify(c, protocol.WatchDidAlert, *event.Alert)
 	default:

@@ -71,7 +71,7 @@ type connection struct {
 	pending map[*call]struct{}
 	execs   map[string]*execution
 	execSeq int
-	watches map[string]context.CancelFunc // by sandbox id
+	watches map[string]context.CancelFunc // by the id of a sandbox or a run
 }
 
 // Serve serves a client until its input ends or it sends exit, and answers the

@@ -48,7 +48,7 @@ func subscribe(c *call, params protocol.SubscribeParams) (protocol.SubscribeResu
 	})
 }
 
-// setWatch ends the connection's subscription to a sandbox, and records the next if there is one.
+// setWatch ends the connection's subscription to a sandbox or a run, and records the next if there is one.
 func (c *connection) setWatch(id string, next context.CancelFunc) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -34,7 +34,7 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 	}
 	record := store.Record{
 		ID: newID(), Name: params.Name, Project: caller.Project(), Phase: store.Creating,
-		Backend: options.Backend, Flags: params.Options, CreatedAt: now(),
+		Backend: options.Backend, Profile: options.Profile, Flags: params.Options, CreatedAt: now(),
 	}
 	record.Flags.Env, record.LastUsedAt, record.Checkout = nil, record.CreatedAt, options.Checkout
 	record.Spec.ID, record.Image, record.Network = record.ID, options.Image, options.Network
@@ -108,7 +108,7 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 	if err := c.Furnish(ctx, source, options, survey); err != nil {
 		return err
 	}
-	if err := c.IgnorePaths(ctx, covered); err != nil {
+	if err := cmp.Or(s.shareConfig(ctx, caller, c.Guest, options), c.IgnorePaths(ctx, covered)); err != nil {
 		return err
 	}
 	return s.amend(func(r *store.Record) { r.Instance, r.Phase = instance, store.Live })

@@ -41,7 +41,7 @@ func (r *Registry) Doctor(ctx context.Context, caller Caller) []protocol.Check {
 	}
 	for _, err := range r.unreadable {
 		checks = append(checks, backends.Checked("records", "", protocol.AsError(err).
-			WithHint("that sandbox is left untouched; upgrade berth or repair the file, then run `berth host stop`")))
+			WithHint("it is left untouched; upgrade berth or repair the file, then run `berth host stop`")))
 	}
 	return checks
 }

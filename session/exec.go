@@ -21,6 +21,7 @@ const (
 	killPatience = 10 * time.Second
 	// maxRunOutput bounds each of Run's outputs, so that both fit in a frame even if every byte needs escaping.
 	maxRunOutput = 4 << 20
+	maxTimeoutMs = int64(10 * 365 * 24 * time.Hour / time.Millisecond)
 )
 
 var errTimedOut = errors.New("the command timed out")
@@ -30,6 +31,8 @@ type Process struct {
 	*guest.Process
 	ctx     context.Context
 	release func()
+	// held says that the command outlives ctx and its client.
+	held bool
 	// delivering is set while output waits for the client, and not for the guest.
 	delivering atomic.Bool
 }
@@ -38,6 +41,9 @@ type Process struct {
 type ExecOptions struct {
 	Terminal *protocol.TerminalSize
 	Detach   bool
+	// Agent and Login are as in protocol.StartParams.
+	Agent string
+	Login bool
 }
 
 // Exec starts a command. When ctx ends or the command times out, it is killed with all its descendants.
@@ -59,29 +65,53 @@ func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command,
 	if cmd.TimeoutMs > 0 {
 		ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(cmd.TimeoutMs)*time.Millisecond, errTimedOut)
 	}
-	started, err := client.Start(ctx, guest.Command{
-		Args: cmd.Command, Dir: s.workDir(ctx, client, caller, cmd.Cwd), Env: env, Terminal: options.Terminal, Detach: options.Detach,
-	})
-	if err != nil {
+	end := func() {
 		cancel()
 		done()
+	}
+	command := guest.Command{Args: cmd.Command, Dir: s.workDir(ctx, client, caller, cmd.Cwd), Env: env, Terminal: options.Terminal, Detach: options.Detach}
+	if options.Agent != "" {
+		if err := s.agentCommand(ctx, caller, client, &command, options); err != nil {
+			end()
+			return nil, err
+		}
+	}
+	return s.start(ctx, caller, client, command, end)
+}
+
+// start calls end once the command is over or has failed to start.
+func (s *Sandbox) start(ctx context.Context, caller Caller, client *guest.Client, cmd guest.Command, end func()) (*Process, error) {
+	started, err := client.Start(ctx, cmd)
+	if err != nil {
+		end()
 		return nil, err
 	}
-	p := &Process{Process: started, ctx: ctx}
+	p := &Process{Process: started, ctx: ctx, held: cmd.Hold != ""}
 	spare := context.AfterFunc(ctx, func() {
+		if p.held {
+			_ = p.Close()
+			return
+		}
 		time.AfterFunc(killPatience, p.giveUp)
 		_ = p.Cancel("SIGKILL") // fails if the command has just ended
 	})
 	p.release = func() {
 		spare()
-		cancel()
-		done()
+		end()
 		s.touch()
 		for _, note := range s.settle(s.registry.ctx, s.connected()) {
 			backends.Caller{Reporter: caller.reporter}.Warn(note)
 		}
 	}
 	return p, nil
+}
+
+// Signal signals the command's process group. To an agent's interface, SIGHUP means only that this client leaves.
+func (p *Process) Signal(name string) error {
+	if p.held && name == "SIGHUP" {
+		return p.Hangup()
+	}
+	return p.Process.Signal(name)
 }
 
 // giveUp stops waiting for a guest that has not confirmed the kill. A client that is slow to read is not that.
@@ -111,8 +141,12 @@ func checkCommand(cmd protocol.Command, options ExecOptions) error {
 		return invalid("the command's name is empty")
 	case slices.ContainsFunc(cmd.Command, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
 		return invalid("an argument cannot hold a NUL byte")
-	case cmd.TimeoutMs < 0 || cmd.TimeoutMs > int64(10*365*24*time.Hour/time.Millisecond):
+	case cmd.TimeoutMs < 0 || cmd.TimeoutMs > maxTimeoutMs:
 		return invalid("the timeout must be between zero and ten years")
+	case options.Login && options.Agent == "":
+		return invalid("a login needs an agent")
+	case options.Agent != "" && (cmd.Root || cmd.TimeoutMs > 0 || options.Terminal == nil):
+		return invalid("an agent's interface needs a terminal, and can have neither root nor a timeout")
 	case options.Detach && (cmd.TimeoutMs > 0 || options.Terminal != nil):
 		return invalid("a detached command can have neither a timeout nor a terminal")
 	}

@@ -20,7 +20,9 @@ const (
 type Event struct {
 	// Sandbox has changed its state.
 	Sandbox *protocol.Sandbox
-	Alert   *protocol.Alert
+	// Run has begun, or changed its status or iteration.
+	Run   *protocol.Run
+	Alert *protocol.Alert
 	// Warning comes from work that no request is waiting for.
 	Warning string
 }
@@ -73,7 +75,8 @@ func (all *observers) publish(project string, event Event) {
 		}
 		if len(o.pending) >= maxPending {
 			o.pending = slices.DeleteFunc(o.pending, func(old Event) bool {
-				return old.Sandbox != nil && event.Sandbox != nil && old.Sandbox.ID == event.Sandbox.ID
+				return old.Sandbox != nil && event.Sandbox != nil && old.Sandbox.ID == event.Sandbox.ID ||
+					old.Run != nil && event.Run != nil && old.Run.ID == event.Run.ID
 			})
 			o.pending = o.pending[max(0, len(o.pending)-maxCoalesced):]
 		}

@@ -10,6 +10,8 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/egress"
+	"github.com/berth/berth/session/internal/login"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -30,9 +32,15 @@ func errChoice[T ~string](what string, got T, choices []T) error {
 	return protocol.Errorf(protocol.KindInvalidParams, "there is no %s %q", what, got).WithHint("choose one of: %s", strings.Join(names, ", "))
 }
 
+func (r *Registry) loadConfig(caller Caller) (config.File, error) {
+	return config.Load(caller.configFile, config.Choices{
+		Backends: r.backendNames(), Checkouts: checkout.Kinds, Networks: networks, Adapters: agentNames(config.File{}),
+	})
+}
+
 // options lays flags over the caller's config and the defaults, and checks that the backend can honour them all.
 func (r *Registry) options(caller Caller, flags protocol.Options) (protocol.Options, backends.Backend, error) {
-	file, err := config.Load(caller.configFile, config.Choices{Backends: r.backendNames(), Checkouts: checkout.Kinds, Networks: networks})
+	file, err := r.loadConfig(caller)
 	if err != nil {
 		return flags, nil, err
 	}
@@ -44,6 +52,12 @@ func (r *Registry) options(caller Caller, flags protocol.Options) (protocol.Opti
 		if *globs, err = checkout.CleanGlobs(*globs); err != nil {
 			return o, nil, err
 		}
+	}
+	o.Profile = cmp.Or(o.Profile, protocol.DefaultProfile)
+	_, portErr := egress.ParseHostPorts(o.HostPorts)
+	o.Dotfiles, err = cleanDotfiles(o.Dotfiles, caller.env.Get("HOME"))
+	if err := cmp.Or(err, portErr, login.CheckName(o.Profile)); err != nil {
+		return o, nil, err
 	}
 	o.Backend = cmp.Or(o.Backend, r.backendNames()[0])
 	o.Checkout = cmp.Or(o.Checkout, protocol.CheckoutWorktree)
@@ -92,7 +106,7 @@ func errLacks(can backends.Properties, what string) error {
 // plan resolves options into the sandbox's next instance, apart from its layout. It makes nothing that belongs to the sandbox.
 func (s *Sandbox) plan(ctx context.Context, caller Caller, o protocol.Options) (store.Instance, error) {
 	r, record := s.registry, s.snapshot()
-	next := store.Instance{Image: o.Image, Network: o.Network, Guarded: r.guarded(caller), Spec: record.Spec}
+	next := store.Instance{Image: o.Image, Network: o.Network, HostPorts: o.HostPorts, Guarded: r.guarded(caller), Spec: record.Spec}
 	next.Spec.DirectNetwork, next.Spec.Limits = o.Network == protocol.NetworkDirect, o.Limits
 	mounts, err := r.resolveMounts(o.Mounts)
 	if err != nil {

@@ -2,10 +2,12 @@ package session
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/store"
 )
@@ -18,7 +20,10 @@ func (s *Sandbox) Recreate(ctx context.Context, caller Caller) error {
 		return err
 	}
 	defer s.release()
-	next, secrets, err := s.replan(ctx, caller)
+	if runs := s.workingRuns(); len(runs) > 0 {
+		return protocol.Errorf(protocol.KindBusy, "%s is at work in %s", runs[0].ID(), s.snapshot().Name).WithHint("wait for it, or cancel it")
+	}
+	next, secrets, options, err := s.replan(ctx, caller)
 	if err != nil {
 		return err
 	}
@@ -26,29 +31,29 @@ func (s *Sandbox) Recreate(ctx context.Context, caller Caller) error {
 		return err
 	}
 	s.announce(true)
-	return s.amend(func(r *store.Record) { r.HostEnv = git.Essentials(caller.env) })
+	return errors.Join(s.shareConfig(ctx, caller, s.link, options), s.amend(func(r *store.Record) { r.HostEnv = git.Essentials(caller.env) }))
 }
 
-func (s *Sandbox) replan(ctx context.Context, caller Caller) (store.Instance, store.Secrets, error) {
+func (s *Sandbox) replan(ctx context.Context, caller Caller) (next store.Instance, secrets store.Secrets, options protocol.Options, err error) {
 	record := s.snapshot()
-	secrets, err := s.registry.store.Secrets(record.ID)
+	secrets, err = s.registry.store.Secrets(record.ID)
 	if err != nil {
-		return store.Instance{}, secrets, err
+		return next, secrets, options, err
 	}
 	flags := record.Flags
 	flags.Backend, flags.Checkout, flags.Env = record.Backend, record.Checkout, secrets.FlagEnv
-	options, _, err := s.registry.options(caller, flags)
+	options, _, err = s.registry.options(caller, flags)
 	if err == nil {
 		secrets.Env, err = caller.resolveEnv(options.Env, secrets.Env)
 	}
 	if err != nil {
-		return store.Instance{}, secrets, err
+		return next, secrets, options, err
 	}
-	next, err := s.plan(ctx, caller, options)
+	next, err = s.plan(ctx, caller, options)
 	if err == nil {
 		err = s.checkout(caller).CheckUntracked(ctx, next.Wishes)
 	}
-	return next, secrets, err
+	return next, secrets, options, err
 }
 
 // replace makes next the sandbox's instance and leaves it live and running.

@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/egress"
+	"github.com/berth/berth/session/internal/login"
 	"github.com/berth/berth/session/internal/store"
 	"github.com/berth/berth/watch"
 )
@@ -36,9 +37,11 @@ type Config struct {
 
 // Registry is the set of one state directory's sandboxes.
 type Registry struct {
-	config  Config
-	store   store.Store
-	network egress.Network
+	config   Config
+	store    store.Store
+	runStore store.Runs
+	logins   *login.Profiles
+	network  egress.Network
 	// unreadable holds an error for each record that could not be loaded.
 	unreadable []error
 	observers  observers
@@ -50,10 +53,11 @@ type Registry struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	// mu guards sandboxes and makes taking a name atomic. It comes before a
+	// mu guards sandboxes and runs, and makes taking a name atomic. It comes before a
 	// Sandbox's own, and is never held over input or output.
 	mu        sync.Mutex
 	sandboxes []*Sandbox // oldest first
+	runs      []*Run     // oldest first
 }
 
 // Open loads the records. In the background it adopts the sandboxes that are
@@ -61,6 +65,7 @@ type Registry struct {
 func Open(config Config) *Registry {
 	r := &Registry{config: config, store: store.Store(filepath.Join(config.StateDir, "sandboxes")), network: egress.System()}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.runStore, r.logins = store.Runs(filepath.Join(config.StateDir, "runs")), r.openLogins()
 	records, unreadable := r.store.Load()
 	slices.SortFunc(records, func(a, b store.Record) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	for _, record := range records {
@@ -71,12 +76,17 @@ func Open(config Config) *Registry {
 		}
 		r.sandboxes = append(r.sandboxes, newSandbox(r, backend, record))
 	}
-	r.unreadable = unreadable
-	for _, err := range unreadable {
+	r.unreadable = append(unreadable, r.loadRuns()...)
+	for _, err := range r.unreadable {
 		config.Log.Error("skipping a record", "error", err)
 	}
 	for _, s := range r.all() {
 		r.workers.Go(func() { s.adopt(r.ctx) })
+	}
+	for _, run := range r.allRuns() {
+		if run.adopted {
+			r.workers.Go(run.recover)
+		}
 	}
 	return r
 }

@@ -16,35 +16,44 @@ import (
 // and sets its files aside for Restore. With Force it deletes them, also for a
 // sandbox that was removed before.
 func (r *Registry) Remove(ctx context.Context, caller Caller, params protocol.RemoveParams) (protocol.RemoveResult, error) {
-	var result protocol.RemoveResult
 	s, err := r.Get(caller, params.Sandbox)
 	if protocol.IsKind(err, protocol.KindNotFound) {
-		return result, nil
+		return protocol.RemoveResult{}, nil
 	}
 	if err == nil {
-		err = s.take(ctx)
+		err = s.cancelRuns(ctx, "the sandbox was removed")
 	}
 	if err != nil {
+		return protocol.RemoveResult{}, err
+	}
+	return s.remove(ctx, caller, removal{force: params.Force, byID: params.Sandbox == s.ID()})
+}
+
+// removal says how to remove a sandbox. With onlyClean it stays if the host lacks any of its work.
+type removal struct{ force, byID, onlyClean bool }
+
+func (s *Sandbox) remove(ctx context.Context, caller Caller, how removal) (result protocol.RemoveResult, err error) {
+	if err := s.take(ctx); err != nil {
 		return result, err
 	}
 	defer s.release()
 	record := s.snapshot()
 	switch {
-	case s.isPurged() || record.Phase == store.Removed && !params.Force:
+	case s.isPurged() || record.Phase == store.Removed && !how.force:
 		return result, nil
-	case record.Phase == store.Removed && record.NameReused && params.Sandbox != record.ID:
+	case record.Phase == store.Removed && record.NameReused && !how.byID:
 		// Repeating the removal of a later sandbox must not reach this one.
-		r.onHost(caller).Warn(fmt.Sprintf("an earlier %s is kept; `berth rm --force %s` deletes it", record.Name, record.ID))
+		s.registry.onHost(caller).Warn(fmt.Sprintf("an earlier %s is kept; `berth rm --force %s` deletes it", record.Name, record.ID))
 		return result, nil
 	case record.Phase == store.Live:
-		if result.Lacks = s.depart(ctx, caller, params.Force); ctx.Err() != nil {
+		if result.Lacks = s.depart(ctx, caller, how.force); ctx.Err() != nil || how.onlyClean && len(result.Lacks) > 0 {
 			return result, ctx.Err()
 		}
 	}
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
 	intent, act := store.Removing, s.setAside
-	if params.Force || record.Phase == store.Creating || record.Phase == store.Purging {
+	if how.force || record.Phase == store.Creating || record.Phase == store.Purging {
 		intent, act = store.Purging, s.destroy
 	}
 	if err = s.setPhase(intent); err == nil {
@@ -129,6 +138,7 @@ func (s *Sandbox) destroy(ctx context.Context, caller Caller) (kept string, err 
 		if err := s.checkout(caller).CheckHosts(ctx); err != nil {
 			return "", err
 		}
+		s.logFailure("keep the logins", s.syncLogins(ctx, s.connected(), false))
 		if err := s.backend.Purge(ctx, record.Spec); err != nil {
 			return "", err
 		}
@@ -149,6 +159,8 @@ func (s *Sandbox) destroy(ctx context.Context, caller Caller) (kept string, err 
 }
 
 func (s *Sandbox) deleteRecord() error {
+	s.loginTurn.Lock()
+	defer s.loginTurn.Unlock()
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	if err := s.registry.store.Delete(s.ID()); err != nil {

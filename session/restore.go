@@ -14,18 +14,25 @@ import (
 // Restore brings a removed sandbox back and starts it.
 func (r *Registry) Restore(ctx context.Context, caller Caller, params protocol.RestoreParams) (*Sandbox, error) {
 	s := r.find(caller, params.Sandbox, true)
-	errNone := protocol.Errorf(protocol.KindNotFound, "there is no removed sandbox %q in %s", params.Sandbox, caller.Project()).
-		WithHint("`berth ls --removed` lists those that can be restored")
 	if s == nil {
-		return nil, cmp.Or(checkName(params.Sandbox), error(errNone))
+		return nil, cmp.Or(checkName(params.Sandbox), errNotRemoved(params.Sandbox, caller))
 	}
+	return r.restore(ctx, caller, s, params)
+}
+
+func errNotRemoved(name string, caller Caller) error {
+	return protocol.Errorf(protocol.KindNotFound, "there is no removed sandbox %q in %s", name, caller.Project()).
+		WithHint("`berth ls --removed` lists those that can be restored")
+}
+
+func (r *Registry) restore(ctx context.Context, caller Caller, s *Sandbox, params protocol.RestoreParams) (*Sandbox, error) {
 	if err := s.take(ctx); err != nil {
 		return nil, err
 	}
 	defer s.release()
 	removed := s.snapshot()
 	if removed.Phase != store.Removed {
-		return nil, errNone
+		return nil, errNotRemoved(params.Sandbox, caller)
 	}
 	if err := r.reclaim(s, cmp.Or(params.Name, removed.Name)); err != nil {
 		return nil, err
@@ -80,7 +87,7 @@ func (s *Sandbox) revive(ctx context.Context, caller Caller) error {
 	if !protocol.IsKind(err, protocol.KindImageMissing) {
 		return err
 	}
-	next, secrets, err := s.replan(ctx, caller)
+	next, secrets, _, err := s.replan(ctx, caller)
 	if err != nil {
 		return err
 	}

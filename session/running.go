@@ -38,8 +38,11 @@ func (s *Sandbox) Guest(ctx context.Context) (*guest.Client, error) {
 	return s.link, nil
 }
 
-// Stop ends the sandbox's processes and keeps its files.
+// Stop cancels the sandbox's runs, ends its processes and keeps its files.
 func (s *Sandbox) Stop(ctx context.Context) error {
+	if err := s.cancelRuns(ctx, "the sandbox was stopped"); err != nil {
+		return err
+	}
 	if err := s.takeLive(ctx); err != nil {
 		return err
 	}
@@ -130,11 +133,15 @@ func (s *Sandbox) connect(ctx context.Context, instance store.Instance, env prot
 	if err = checkSeen(ctx, client, fresh); err == nil && instance.Network == protocol.NetworkProxy {
 		err = client.Listen(ctx, egress.Address, egress.Start(life, s.registry.network).Serve)
 	}
+	if err == nil {
+		err = relayPorts(ctx, life, client, instance.HostPorts)
+	}
 	if err != nil {
 		end()
 		_ = client.Close()
 		return err
 	}
+	s.tendLogins(ctx, life, client)
 	s.mu.Lock()
 	s.link, s.problem = client, nil
 	s.mu.Unlock()
@@ -151,6 +158,16 @@ func (s *Sandbox) connect(ctx context.Context, instance store.Instance, env prot
 	return nil
 }
 
+func relayPorts(ctx, life context.Context, client *guest.Client, specs []string) error {
+	ports, err := egress.ParseHostPorts(specs)
+	for _, port := range ports {
+		if err := client.Listen(ctx, port.Inside, port.Relay(life)); err != nil {
+			return fmt.Errorf("relay %s: %w", port.Outside, err)
+		}
+	}
+	return err
+}
+
 // commandEnv is what every command of an instance gets, given the env option's values.
 func commandEnv(instance store.Instance, env protocol.Env) protocol.Env {
 	if instance.Network == protocol.NetworkProxy {
@@ -161,6 +178,7 @@ func commandEnv(instance store.Instance, env protocol.Env) protocol.Env {
 
 // halt stops an instance before it lets go of the link, so that attached commands end as the others do.
 func (s *Sandbox) halt(ctx context.Context, spec backends.Spec) error {
+	s.logFailure("keep the logins", s.syncLogins(ctx, s.connected(), false))
 	if err := s.backend.Stop(ctx, spec); err != nil {
 		return err
 	}

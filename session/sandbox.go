@@ -23,6 +23,11 @@ type Sandbox struct {
 	gitTurn chan struct{}
 	// baseStamp is the checkout's when its base was last revised. gitTurn guards it.
 	baseStamp string
+	// lent is full while a request uses the sandbox by a run's id. It comes before turn.
+	lent chan struct{}
+	// admitting is held while a run takes a directory, and loginTurn while logins are exchanged.
+	admitting, loginTurn sync.Mutex
+	loginsStirred        chan struct{}
 	// settled is closed once the state is known to be true.
 	settled chan struct{}
 
@@ -45,7 +50,7 @@ type Sandbox struct {
 func newSandbox(r *Registry, backend backends.Backend, record store.Record) *Sandbox {
 	s := &Sandbox{
 		registry: r, backend: backend, turn: make(chan struct{}, 1), gitTurn: make(chan struct{}, 1), settled: make(chan struct{}),
-		record: record, usedAt: record.LastUsedAt,
+		lent: make(chan struct{}, 1), loginsStirred: make(chan struct{}, 1), record: record, usedAt: record.LastUsedAt,
 	}
 	s.turn <- struct{}{}
 	return s
@@ -98,7 +103,7 @@ func (s *Sandbox) describe() protocol.Sandbox {
 	info := protocol.Sandbox{
 		ID: r.ID, Name: r.Name, Project: r.Project, Backend: r.Backend, Checkout: r.Checkout,
 		Branch: r.Branch, Target: r.Target, Workspace: r.Workspace, HostPath: r.HostPath, SSHHost: sshHost(r),
-		Image: r.Image, Network: r.Network, Limits: r.Spec.Limits,
+		Image: r.Image, Network: r.Network, Profile: r.Profile, Limits: r.Spec.Limits,
 		CreatedAt: r.CreatedAt, LastUsedAt: s.usedAt, RemovedAt: r.RemovedAt,
 	}
 	if r.Checkout == protocol.CheckoutClone {

@@ -25,6 +25,13 @@ func (c *Client) Start(ctx context.Context, cmd Command) (*Process, error) {
 	return &Process{stream.NewProcess(stream.New(s)), c}, nil
 }
 
+// Probe reports whether a command's program is there, and whether the terminal that it would hold is.
+func (c *Client) Probe(ctx context.Context, cmd Command) (found, held bool, err error) {
+	var probe wire.Probe
+	err = c.call(ctx, wire.Request{Op: wire.OpProbe, Command: &cmd}, &probe)
+	return probe.Found, probe.Held, err
+}
+
 // Wait copies the command's output until it ends.
 func (p *Process) Wait(stdout, stderr io.Writer) (protocol.ExitStatus, error) {
 	status, err := p.Process.Wait(stdout, stderr)

@@ -42,12 +42,34 @@ func (c *Client) Read(ctx context.Context, path string, offset, length int64) (p
 
 // Write replaces a file in one step, keeping its mode and making its directories.
 func (c *Client) Write(ctx context.Context, path string, content io.Reader) (protocol.FileInfo, error) {
+	return c.WriteWith(ctx, path, content, WriteOptions{})
+}
+
+// WriteOptions qualify a write.
+type WriteOptions struct {
+	// Mode holds the permission bits, if they are to be set.
+	Mode uint32
+}
+
+// WriteWith is Write with options.
+func (c *Client) WriteWith(ctx context.Context, path string, content io.Reader, options WriteOptions) (protocol.FileInfo, error) {
 	var info protocol.FileInfo
-	err := c.upload(ctx, wire.Request{Op: wire.OpWrite, Path: path}, &info, func(w io.Writer) error {
+	err := c.upload(ctx, wire.Request{Op: wire.OpWrite, Path: path, Mode: options.Mode}, &info, func(w io.Writer) error {
 		_, err := io.Copy(w, content)
 		return err
 	})
 	return info, err
+}
+
+// Notify returns once a few files in the home are watched, made yet or not. Each call
+// of next then waits for a change. ctx bounds only the starting; closing the connection ends it.
+func (c *Client) Notify(ctx context.Context, paths []string) (next func() error, err error) {
+	s, err := c.open(ctx, wire.Request{Op: wire.OpNotify, Paths: paths})
+	if err != nil {
+		return nil, err
+	}
+	conn := stream.NewLimited(s, wire.MaxInbound)
+	return func() error { return conn.Receive(&struct{}{}) }, nil
 }
 
 // Rename moves a file or a directory.

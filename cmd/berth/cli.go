@@ -68,25 +68,31 @@ func (c *cli) names(params protocol.ListParams, many bool) cobra.CompletionFunc 
 		if len(args) > 0 && !many {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		options := c.options()
-		options.Warn = nil
-		host, err := client.Dial(cmd.Context(), options)
-		if err != nil {
-			return nil, cobra.ShellCompDirectiveError
-		}
-		defer host.Close()
-		list, err := client.Call(cmd.Context(), host, protocol.SandboxList, params)
-		if err != nil {
-			return nil, cobra.ShellCompDirectiveError
-		}
-		var names []string
-		for _, s := range list.Sandboxes {
-			if !slices.Contains(args, s.Name) {
-				names = append(names, cobra.CompletionWithDesc(s.Name, string(s.State)))
+		return complete(cmd.Context(), c, protocol.SandboxList, params, func(list protocol.ListResult) (names []string) {
+			for _, s := range list.Sandboxes {
+				if !slices.Contains(args, s.Name) {
+					names = append(names, cobra.CompletionWithDesc(s.Name, string(s.State)))
+				}
 			}
-		}
-		return names, cobra.ShellCompDirectiveNoFileComp
+			return names
+		})
 	}
+}
+
+// complete asks the host for the words that a shell may offer.
+func complete[P, R any](ctx context.Context, c *cli, method protocol.Request[P, R], params P, words func(R) []string) ([]string, cobra.ShellCompDirective) {
+	options := c.options()
+	options.Warn = nil
+	host, err := client.Dial(ctx, options)
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	defer host.Close()
+	result, err := client.Call(ctx, host, method, params)
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	return words(result), cobra.ShellCompDirectiveNoFileComp
 }
 
 // onSandbox makes a command's one argument a sandbox.

@@ -30,14 +30,18 @@ func (c *cli) createCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	optionFlags(cmd.Flags(), &params.Options)
-	cmd.Flags().StringVar(&params.Branch, "branch", "", "work on this new or existing `BRANCH` (default berth/NAME)")
-	cmd.Flags().StringVar(&params.Base, "base", "", "start the new branch from `REF` (default HEAD)")
-	cmd.Flags().BoolVar(&params.IncludeDirty, "include-dirty", false, "bring your uncommitted changes along")
-	cmd.Flags().StringArrayVar(&params.Repos, "repo", nil, "clone this `URL` or path into a mountless sandbox")
+	sourceFlags(cmd.Flags(), &params.Source)
 	return c.reporting(cmd)
 }
 
 func printName(s protocol.Sandbox) { fmt.Println(s.Name) }
+
+func sourceFlags(flags *pflag.FlagSet, source *protocol.Source) {
+	flags.StringVar(&source.Branch, "branch", "", "work on this new or existing `BRANCH` (default berth/NAME)")
+	flags.StringVar(&source.Base, "base", "", "start the new branch from `REF` (default HEAD)")
+	flags.BoolVar(&source.IncludeDirty, "include-dirty", false, "bring your uncommitted changes along")
+	flags.StringArrayVar(&source.Repos, "repo", nil, "clone this `URL` or path into a mountless sandbox")
+}
 
 func optionFlags(flags *pflag.FlagSet, o *protocol.Options) {
 	flags.StringVar(&o.Backend, "backend", "", "how to isolate: native (the default on Linux) or docker")
@@ -49,12 +53,21 @@ func optionFlags(flags *pflag.FlagSet, o *protocol.Options) {
 	flags.StringArrayVar(&o.Copy, "copy", nil, "copy untracked files that match `GLOB` into the checkout")
 	flags.StringArrayVar(&o.Hide, "hide", nil, "keep untracked files that match `GLOB` from the sandbox")
 	flags.StringArrayVar(&o.Private, "private", nil, "give the sandbox its own directories at `GLOB`, such as **/node_modules")
-	flags.BoolFunc("git-guard", "keep the hooks and config of writable repositories read-only; =false turns that off", func(text string) error {
-		on, err := strconv.ParseBool(text)
-		o.GitGuard = &on
-		return err
-	})
+	switchFlag(flags, &o.GitGuard, "git-guard", "keep the hooks and config of writable repositories read-only; =false turns that off")
+	flags.StringArrayVar(&o.HostPorts, "host-port", nil, "relay `[HOST:]PORT` from the same port on the sandbox's loopback")
+	flags.StringVar(&o.Profile, "profile", "", "share the agents' logins of this `PROFILE`, or none (default \"default\")")
+	switchFlag(flags, &o.ShareConfig, "share-config", "copy in your instructions and skills for agents")
+	flags.StringArrayVar(&o.Dotfiles, "dotfile", nil, "copy in this `PATH` of your home")
 	flags.Float64Var(&o.CPUs, "cpus", 0, "use at most `N` cpus")
 	flags.Func("memory", "use at most `SIZE` of memory, such as 4g", func(text string) error { return o.Memory.UnmarshalText([]byte(text)) })
 	flags.Int64Var(&o.Pids, "pids", 0, "run at most `N` processes and threads")
+}
+
+// switchFlag leaves its value nil unless it is given, so that the config can decide.
+func switchFlag(flags *pflag.FlagSet, value **bool, name, usage string) {
+	flags.BoolFunc(name, usage, func(text string) error {
+		on, err := strconv.ParseBool(text)
+		*value = &on
+		return err
+	})
 }

@@ -40,7 +40,7 @@ func (c *cli) execCommand() *cobra.Command {
 			if detach {
 				return ownFailure(c.connected(detached(command))(cmd, args))
 			}
-			return ownFailure(c.attached(cmd.Context(), command, terminal))
+			return ownFailure(c.attached(cmd.Context(), startParams(command, terminal)))
 		},
 	}
 	execFlags(cmd, &command)
@@ -58,7 +58,7 @@ func (c *cli) shellCommand() *cobra.Command {
 		Example: "  berth shell fix",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			command.Sandbox = args[0]
-			return ownFailure(c.attached(cmd.Context(), command, isTerminal(os.Stdin)))
+			return ownFailure(c.attached(cmd.Context(), startParams(command, isTerminal(os.Stdin))))
 		},
 	}
 	execFlags(cmd, &command)
@@ -94,22 +94,30 @@ func detached(command protocol.Command) verb {
 	}
 }
 
-func (c *cli) attached(ctx context.Context, command protocol.Command, terminal bool) error {
-	params := protocol.StartParams{Command: command}
-	if terminal {
-		params.Terminal = new(terminalSize())
-		for _, name := range []string{"TERM", "COLORTERM"} {
-			if os.Getenv(name) != "" {
-				params.Env = append(protocol.Env{name}, params.Env...)
-			}
+func onTerminal(params protocol.StartParams) protocol.StartParams {
+	params.Terminal = new(terminalSize())
+	for _, name := range []string{"TERM", "COLORTERM"} {
+		if os.Getenv(name) != "" {
+			params.Env = append(protocol.Env{name}, params.Env...)
 		}
 	}
+	return params
+}
+
+func startParams(command protocol.Command, terminal bool) protocol.StartParams {
+	if terminal {
+		return onTerminal(protocol.StartParams{Command: command})
+	}
+	return protocol.StartParams{Command: command}
+}
+
+func (c *cli) attached(ctx context.Context, params protocol.StartParams) error {
 	process, err := client.Exec(ctx, c.options(), params)
 	if err != nil {
 		return err
 	}
 	defer forwardSignals(process)()
-	if terminal {
+	if params.Terminal != nil {
 		restore, err := makeRaw()
 		if err != nil {
 			return errors.Join(err, process.Close())

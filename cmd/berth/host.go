@@ -33,7 +33,7 @@ func (c *cli) hostCommand() *cobra.Command {
 	}), &cobra.Command{
 		Use:     "stop",
 		Short:   "End the host, and leave sandboxes running",
-		Long:    "End the host. Sandboxes and detached commands go on, without network, until the next command starts a new one.",
+		Long:    "End the host. Sandboxes and detached commands go on, without network, until the next command starts a new one.\nRuns under way are interrupted.",
 		Example: "  berth host stop",
 		Args:    noArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return client.StopHost(cmd.Context(), c.options()) },
@@ -68,6 +68,7 @@ func printHost(info protocol.HostInfo) {
 	printFields([][]string{
 		{"host", mode}, {"pid", strconv.Itoa(info.Pid)}, {"version", info.Version}, {"started", ago(info.StartedAt)},
 		{"state", info.StateDir}, {"clients", strconv.Itoa(info.Clients)}, {"running sandboxes", strconv.Itoa(info.Sandboxes)},
+		{"runs under way", strconv.Itoa(info.Runs)},
 	})
 }
 

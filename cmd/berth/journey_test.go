@@ -86,7 +86,7 @@ func TestTheDemo(t *testing.T) {
 	rig.Must(t, err)
 	scratch := rig.TempDir(t)
 	w.setenv("TMPDIR=" + scratch)
-	wantIn(t, w.must(w.program("sh", script, w.berth)), `"method":"watch/didChange"`, `"path":"greeting.txt"`, "hello over ssh")
+	wantIn(t, w.must(w.program("sh", script, w.berth)), `"method":"watch/didChange"`, `"path":"greeting.txt"`, "hello over ssh", "(scripted agent)", "Say farewell")
 	left, err := os.ReadDir(scratch)
 	rig.Must(t, err)
 	equal(t, "files left behind", len(left), 0)

@@ -100,7 +100,7 @@ func printDetails(s protocol.Sandbox) {
 		{"backend", s.Backend}, {"image", s.Image}, {"checkout", string(s.Checkout)}, {"branch", s.Branch},
 		{"target", s.Target}, {"remote", s.Remote},
 		{"workspace", s.Workspace}, {"host path", s.HostPath}, {"network", string(s.Network)},
-		{"limits", cmp.Or(strings.Join(limits, ", "), "none")}, {"ssh host", s.SSHHost},
+		{"profile", s.Profile}, {"limits", cmp.Or(strings.Join(limits, ", "), "none")}, {"ssh host", s.SSHHost},
 		{"created", ago(s.CreatedAt)}, {"last used", ago(s.LastUsedAt)}, {"removed", ago(s.RemovedAt)},
 	})
 }

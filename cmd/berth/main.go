@@ -88,13 +88,14 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "berth",
 		Short:         "Give each coding agent a sandbox, without losing sight of it",
-		Example:       "  berth create fix\n  berth exec fix -- make test\n  berth diff fix\n  berth merge fix --rm",
+		Example:       "  berth run --agent claude --prompt 'fix the failing test'\n  berth create fix\n  berth exec fix -- make test\n  berth diff fix\n  berth merge fix --rm",
 		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.PersistentFlags().StringVarP(&c.dir, "directory", "C", "", "act as if started in `DIR`")
 	root.AddCommand(
+		c.runCommand(), c.agentCommand(), c.runsCommand(), c.logsCommand(), c.waitCommand(), c.cancelCommand(), c.loginCommand(),
 		c.createCommand(), c.lsCommand(), c.inspectCommand(), c.pathCommand(),
 		c.startCommand(), c.stopCommand(), c.recreateCommand(), c.rmCommand(), c.restoreCommand(),
 		c.execCommand(), c.shellCommand(), c.cpCommand(), c.watchCommand(),

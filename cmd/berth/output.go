@@ -17,10 +17,12 @@ import (
 
 // printable escapes whatever could steer a terminal, since a sandbox chooses
 // file names and the text of its errors.
-func printable(text string) string {
+func printable(text string) string { return printableKeeping(text, "") }
+
+func printableKeeping(text, kept string) string {
 	var out strings.Builder
 	for _, r := range text {
-		if unicode.IsGraphic(r) {
+		if unicode.IsGraphic(r) || strings.ContainsRune(kept, r) {
 			out.WriteRune(r)
 		} else {
 			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))

@@ -87,11 +87,7 @@ func printPatch(result protocol.DiffResult) {
 		return
 	}
 	for line := range strings.Lines(result.Diff) {
-		cells := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
-		for i, cell := range cells {
-			cells[i] = printable(cell)
-		}
-		text := strings.Join(cells, "\t")
+		text := printableKeeping(strings.TrimSuffix(line, "\n"), "\t")
 		if colour := patchColours[line[0]]; colour != "" && os.Getenv("NO_COLOR") == "" {
 			text = "\x1b[" + colour + "m" + text + "\x1b[m"
 		}

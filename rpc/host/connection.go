@@ -119,7 +119,7 @@ func (h *Host) startExec(ctx context.Context, origin rpc.Origin, req wire.Exec, 
 	if err != nil {
 		return nil, err
 	}
-	return s.Exec(ctx, caller.Reporting(news), cmd, session.ExecOptions{Terminal: req.Params.Terminal})
+	return s.Exec(ctx, caller.Reporting(news), cmd, session.ExecOptions{Terminal: req.Params.Terminal, Agent: req.Params.Agent, Login: req.Params.Login})
 }
 
 // warnings keeps what is said as a command starts or ends.

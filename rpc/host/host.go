@@ -138,12 +138,12 @@ func (h *Host) Stop() { h.stop() }
 
 // Info implements rpc.Host.
 func (h *Host) Info() protocol.HostInfo {
-	running := h.server.Sandboxes.Running()
+	running, runs := h.server.Sandboxes.Running(), h.server.Sandboxes.ActiveRuns()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return protocol.HostInfo{
 		Running: true, Pid: os.Getpid(), Version: h.config.Version, Standalone: h.config.Standalone,
-		StateDir: h.config.StateDir, StartedAt: h.started, Clients: h.clients, Sandboxes: running,
+		StateDir: h.config.StateDir, StartedAt: h.started, Clients: h.clients, Sandboxes: running, Runs: runs,
 	}
 }
 
@@ -156,7 +156,7 @@ func (h *Host) stopWhenIdle(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		running := h.server.Sandboxes.Running()
+		running := h.server.Sandboxes.Running() + h.server.Sandboxes.ActiveRuns()
 		h.mu.Lock()
 		if running == 0 && h.clients == 0 && !h.visited {
 			h.retiring = true
@@ -168,11 +168,11 @@ func (h *Host) stopWhenIdle(ctx context.Context) {
 }
 
 // admit counts a client in, unless the host is on its way out. It gives way to
-// a newer build if no other client is there; sandboxes do not mind a new host.
+// a newer build if no other client and no run is there; sandboxes do not mind a new host.
 func (h *Host) admit(client *wire.Build) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if client != nil && client.Newer(h.build) && h.clients == 0 && !h.config.Standalone {
+	if client != nil && client.Newer(h.build) && h.clients == 0 && !h.config.Standalone && h.server.Sandboxes.ActiveRuns() == 0 {
 		h.retiring = true
 	}
 	if !h.retiring {

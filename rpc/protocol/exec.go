@@ -20,6 +20,8 @@ type ExitStatus struct {
 	// Signal is a name such as SIGTERM.
 	Signal   string `json:"signal,omitempty"`
 	TimedOut bool   `json:"timedOut,omitempty"`
+	// Detached says that an agent's interface goes on without this client.
+	Detached bool `json:"detached,omitempty"`
 }
 
 // RunParams runs a command to its end.
@@ -50,6 +52,11 @@ type StartParams struct {
 	Command
 	// Terminal runs the command on a terminal of that size.
 	Terminal *TerminalSize `json:"terminal,omitempty"`
+	// Agent opens that agent's own interface, with Command as more arguments. It needs a
+	// terminal and outlives the client. If it is running already, this client takes it over.
+	Agent string `json:"agent,omitempty"`
+	// Login runs the agent's login instead, as an ordinary command.
+	Login bool `json:"login,omitempty"`
 }
 
 // StartResult names a started command. The name holds on this connection only.
@@ -79,6 +86,7 @@ type ResizeParams struct {
 }
 
 // SignalParams signals a command's process group. SIGKILL ends every descendant.
+// To an agent's interface, SIGHUP means that this client leaves.
 type SignalParams struct {
 	Exec   string `json:"exec"`
 	Signal string `json:"signal"`

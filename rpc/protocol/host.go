@@ -15,6 +15,8 @@ type HostInfo struct {
 	Clients int `json:"clients"`
 	// Sandboxes counts running sandboxes.
 	Sandboxes int `json:"sandboxes"`
+	// Runs counts those under way.
+	Runs int `json:"runs"`
 }
 
 // CheckStatus is the outcome of a check.

@@ -52,6 +52,20 @@ var (
 	ChangesApply  = request[PathsParams, ApplyResult]("changes/apply")
 	ChangesUpdate = request[UpdateParams, UpdateResult]("changes/update")
 
+	RunStart       = request[StartRunParams, Run]("run/start")
+	RunGet         = request[RunIDParams, Run]("run/get")
+	RunWait        = request[RunIDParams, Run]("run/wait")
+	RunCancel      = request[RunIDParams, Run]("run/cancel")
+	RunList        = request[ListRunsParams, Runs]("run/list")
+	RunSubscribe   = request[SubscribeRunParams, SubscribeRunResult]("run/subscribe")
+	RunUnsubscribe = request[RunIDParams, Empty]("run/unsubscribe")
+
+	AgentList    = request[Empty, Agents]("agent/list")
+	AgentPrepare = request[PrepareAgentParams, PrepareAgentResult]("agent/prepare")
+	LoginList    = request[Empty, Logins]("login/list")
+	LoginImport  = request[LoginParams, Logins]("login/import")
+	LoginRemove  = request[LoginParams, Logins]("login/remove")
+
 	WatchSubscribe   = request[SubscribeParams, SubscribeResult]("watch/subscribe")
 	WatchUnsubscribe = request[SandboxParams, Empty]("watch/unsubscribe")
 
@@ -77,6 +91,8 @@ var (
 	SandboxDidChange = notification[SandboxChange]("sandbox/didChange")
 	ExecOutput       = notification[OutputParams]("exec/output")
 	ExecExit         = notification[ExitParams]("exec/exit")
+	RunDidEmit       = notification[RunEvent]("run/event")
+	RunDidChange     = notification[RunChange]("run/didChange")
 	WatchDidChange   = notification[WatchEvent]("watch/didChange")
 	WatchDidAlert    = notification[Alert]("watch/didAlert")
 )

@@ -57,6 +57,7 @@ type Sandbox struct {
 	SSHHost    string    `json:"sshHost"`
 	Image      string    `json:"image,omitempty"`
 	Network    Network   `json:"network"`
+	Profile    string    `json:"profile,omitempty"`
 	Limits     Limits    `json:"limits,omitzero"`
 	Drift      bool      `json:"drift"`
 	CreatedAt  time.Time `json:"createdAt"`
@@ -87,6 +88,14 @@ type Options struct {
 	Private []string `json:"private,omitempty"`
 	// GitGuard is on unless it is false.
 	GitGuard *bool `json:"gitGuard,omitempty"`
+	// HostPorts are written [HOST:]PORT. Each is relayed from that port on the sandbox's loopback.
+	HostPorts []string `json:"hostPorts,omitempty"`
+	// Profile names the logins that the sandbox shares, or is "none".
+	Profile string `json:"profile,omitempty"`
+	// ShareConfig copies in the user's instructions and skills for agents.
+	ShareConfig *bool `json:"shareConfig,omitempty"`
+	// Dotfiles are paths in the user's home to copy in.
+	Dotfiles []string `json:"dotfiles,omitempty"`
 	Limits
 }
 

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/docker/docker/api/types/image"
@@ -100,6 +101,13 @@ func (e *Engine) importImages() error {
 	}
 	tools.copy("/bin/sh")
 	tools.copy("/bin/bash")
+	// An agent that is mounted in needs these.
+	libraries, _ := filepath.Glob("/lib/*-linux-gnu/lib*.so.[0-9]")
+	for _, path := range libraries {
+		if name, _, _ := strings.Cut(filepath.Base(path), "."); slices.Contains([]string{"librt", "libpthread", "libdl", "libm"}, name) {
+			tools.copy(path)
+		}
+	}
 	for _, tree := range toolTrees {
 		_ = filepath.WalkDir(tree, func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && !entry.IsDir() {

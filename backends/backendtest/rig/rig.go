@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -74,6 +75,17 @@ func findTool(name string) string {
 		}
 	}
 	return ""
+}
+
+// Installed returns a directory that .ci/install-tools made under .tools.
+func Installed(t testing.TB, name string) string {
+	t.Helper()
+	_, source, _, _ := runtime.Caller(0)
+	path := filepath.Join(filepath.Dir(source), "../../../.tools", name)
+	if !Exists(path) {
+		Missing(t, ".tools/"+name)
+	}
+	return path
 }
 
 // NeedRoot is Missing for a test that must start as root.

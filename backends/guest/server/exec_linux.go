@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
@@ -21,15 +22,16 @@ const outputGrace = 200 * time.Millisecond
 
 func (c *connection) exec(conn *stream.Conn, cmd *wire.Command) {
 	defer c.commands.begin()()
+	if cmd != nil && cmd.Hold != "" {
+		c.view(conn, cmd)
+		return
+	}
 	p, started, err := c.launch(cmd)
 	_ = conn.Reply(nil, err)
 	switch {
 	case err != nil:
 	case started.Pid == 0:
-		p.stdio.hangup()
-		c.keepers.put(p.keeper)
-		_, _ = fmt.Fprintf(conn.Stderr(), "berth: %s\n", started.Failure)
-		_ = conn.Reply(protocol.ExitStatus{ExitCode: started.Code}, nil)
+		replyUnstarted(conn, started)
 	case cmd.Detach:
 		p.keeper.dismiss()
 		_ = conn.Reply(protocol.ExitStatus{}, nil)
@@ -38,9 +40,28 @@ func (c *connection) exec(conn *stream.Conn, cmd *wire.Command) {
 	}
 }
 
+func replyUnstarted(conn *stream.Conn, started launched) {
+	_, _ = fmt.Fprintf(conn.Stderr(), "berth: %s\n", started.Failure)
+	_ = conn.Reply(protocol.ExitStatus{ExitCode: started.Code}, nil)
+}
+
+var errNoCommand = protocol.Errorf(protocol.KindInvalidParams, "no command was given")
+
+func (c *connection) probe(cmd *wire.Command) (wire.Probe, error) {
+	if cmd == nil || len(cmd.Args) == 0 {
+		return wire.Probe{}, errNoCommand
+	}
+	program := launch{Dir: cmd.Dir, Env: stream.Strings(c.commandEnv(cmd.Env))}.find(cmd.Args[0])
+	if program != "" && !filepath.IsAbs(program) {
+		program = filepath.Join(cmd.Dir, program)
+	}
+	return wire.Probe{Found: unix.Access(program, unix.F_OK) == nil, Held: c.held.has(cmd.Hold)}, nil
+}
+
+// launch returns no process for a command that could not be started.
 func (c *connection) launch(cmd *wire.Command) (*process, launched, error) {
 	if cmd == nil {
-		return nil, launched{}, protocol.Errorf(protocol.KindInvalidParams, "no command was given")
+		return nil, launched{}, errNoCommand
 	}
 	stdio, err := openStdio(cmd)
 	if err != nil {
@@ -53,11 +74,13 @@ func (c *connection) launch(cmd *wire.Command) (*process, launched, error) {
 		l.Args = stream.Strings{c.env.Get("SHELL")}
 	}
 	k, started, err := c.keepers.launch(l, stdio.child)
-	if err != nil {
-		stdio.hangup()
+	if err != nil || started.Pid == 0 {
+		if stdio.hangup(); err == nil {
+			c.keepers.put(k)
+		}
 		return nil, started, err
 	}
-	return &process{pid: started.Pid, keeper: k, stdio: stdio, abandoned: make(chan struct{})}, started, nil
+	return &process{pid: started.Pid, keeper: k, stdio: stdio, sweep: cmd.Sweep, abandoned: make(chan struct{})}, started, nil
 }
 
 // process is an attached command.

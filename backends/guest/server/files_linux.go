@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -89,8 +90,8 @@ func readFile(w io.Writer, req wire.Request) (bool, error) {
 func errNotRegular(path string) error { return fmt.Errorf("%s is not a regular file", path) }
 
 // writeFile writes through a link, as an editor's save does.
-func writeFile(path string, content io.Reader) (protocol.FileInfo, error) {
-	mode := fs.FileMode(0o644)
+func writeFile(req wire.Request, content io.Reader) (protocol.FileInfo, error) {
+	path, mode := req.Path, fs.FileMode(0o644)
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		old, err := os.Stat(target)
 		if err != nil || !old.Mode().IsRegular() {
@@ -105,7 +106,7 @@ func writeFile(path string, content io.Reader) (protocol.FileInfo, error) {
 		return protocol.FileInfo{}, err
 	}
 	defer place.Root.Close()
-	if err := archive.Replace(place, mode, content); err != nil {
+	if err := archive.Replace(place, cmp.Or(fs.FileMode(req.Mode).Perm(), mode), content); err != nil {
 		return protocol.FileInfo{}, err
 	}
 	return statFile(path)

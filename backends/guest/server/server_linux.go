@@ -16,6 +16,7 @@ type server struct {
 	env       protocol.Env
 	keepers   keeperPool
 	listeners listenerTable
+	held      heldTable
 	commands  activity
 }
 
@@ -70,6 +71,8 @@ func (c *connection) handle(st *wire.Stream) {
 		dial(conn, st, req)
 	case wire.OpSFTP:
 		serveSFTP(conn, st, c.env.Get("HOME"))
+	case wire.OpNotify:
+		notify(conn, st, req.Paths)
 	default:
 		_ = conn.Reply(c.answer(conn, req))
 	}
@@ -84,6 +87,8 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		return wire.Info{Version: wire.Version, Home: c.env.Get("HOME"), Shell: c.env.Get("SHELL")}, nil
 	case wire.OpListen:
 		return nil, c.listeners.claim(req.Address, c.mux)
+	case wire.OpProbe:
+		return c.probe(req.Command)
 	case wire.OpStat:
 		return statFile(req.Path)
 	case wire.OpList:
@@ -91,7 +96,7 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 	case wire.OpRead:
 		return readFile(conn.BodyWriter(), req)
 	case wire.OpWrite:
-		return writeFile(req.Path, conn.BodyReader(nil))
+		return writeFile(req, conn.BodyReader(nil))
 	case wire.OpRename:
 		return nil, renameFile(req)
 	case wire.OpRemove:

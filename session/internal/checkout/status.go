@@ -57,7 +57,10 @@ func (c *Checkout) addChanges(ctx context.Context, result *protocol.ChangesResul
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { dirt, err = repo.Dirt(groupCtx); return err })
 	group.Go(func() (err error) { changes, err = c.tracked(groupCtx, repo, f.Repo); return err })
-	group.Go(func() (err error) { commits, err = commitsSince(groupCtx, repo, f); return err })
+	group.Go(func() (err error) {
+		commits, err = commitsSince(groupCtx, repo, f.label(), []string{f.Base})
+		return err
+	})
 	if err := group.Wait(); err != nil {
 		return fmt.Errorf("look at %s: %w", c.dir(f.Repo), err)
 	}
@@ -158,16 +161,18 @@ func parseDiff(fields []string) (changes []protocol.FileChange, err error) {
 	return changes, err
 }
 
-func commitsSince(ctx context.Context, repo git.Repo, f found) (commits []protocol.Commit, err error) {
+func commitsSince(ctx context.Context, repo git.Repo, label string, since []string, paths ...string) (commits []protocol.Commit, err error) {
 	args := []string{"rev-list", "--ignore-missing", "--format=%s", fmt.Sprint("--max-count=", maxCommits+1), "HEAD"}
-	if f.Base != "" {
-		args = append(args, "^"+f.Base)
+	for _, id := range since {
+		if id != "" {
+			args = append(args, "^"+id)
+		}
 	}
-	out, err := repo.Output(ctx, append(args, "--")...)
+	out, err := repo.WithEnv("GIT_LITERAL_PATHSPECS=1").Output(ctx, slices.Concat(args, []string{"--"}, paths)...)
 	for line := range strings.Lines(out) {
 		line = strings.TrimSuffix(line, "\n")
 		if id, ok := strings.CutPrefix(line, "commit "); ok && git.IsID(id) {
-			commits = append(commits, protocol.Commit{SHA: id, Repository: f.label()})
+			commits = append(commits, protocol.Commit{SHA: id, Repository: label})
 		} else if len(commits) > 0 {
 			commits[len(commits)-1].Subject = line[:min(len(line), 1000)]
 		}

@@ -6,11 +6,14 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -34,8 +37,32 @@ type File struct {
 	Memory   protocol.Size     `toml:"memory"`
 	Pids     int64             `toml:"pids"`
 	Network  struct {
-		Mode protocol.Network `toml:"mode"`
+		Mode      protocol.Network `toml:"mode"`
+		HostPorts []word           `toml:"host_ports"`
 	} `toml:"network"`
+	Profile     string   `toml:"profile"`
+	ShareConfig *bool    `toml:"share_config"`
+	Dotfiles    []string `toml:"dotfiles"`
+
+	Agent             string           `toml:"agent"`
+	Model             string           `toml:"model"`
+	Effort            string           `toml:"effort"`
+	MaxIterations     int              `toml:"max_iterations"`
+	CompletionSignals []string         `toml:"completion_signals"`
+	IdleTimeout       Duration         `toml:"idle_timeout"`
+	Timeout           Duration         `toml:"timeout"`
+	MaxWait           *Duration        `toml:"max_wait"`
+	Agents            map[string]Agent `toml:"agents"`
+}
+
+// Agent adds an agent, or changes a built-in one.
+type Agent struct {
+	Command     []string `toml:"command"`
+	Interactive []string `toml:"interactive"`
+	Adapter     string   `toml:"adapter"`
+	Env         []string `toml:"env"`
+	Model       string   `toml:"model"`
+	Effort      string   `toml:"effort"`
 }
 
 // Choices are the values that keys may take.
@@ -43,6 +70,7 @@ type Choices struct {
 	Backends  []string
 	Checkouts []protocol.Checkout
 	Networks  []protocol.Network
+	Adapters  []string
 }
 
 // Load reads the file at path. One that does not exist is empty.
@@ -60,68 +88,103 @@ func Load(path string, choices Choices) (File, error) {
 	}
 	text = bytes.TrimPrefix(text, []byte("\ufeff"))
 	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&file); err != nil {
-		return file, explain(path, err)
+		return file, explain(path, text, err)
 	}
 	return file, cmp.Or(
 		checkChoice(path, text, "backend", file.Backend, choices.Backends),
 		checkChoice(path, text, "checkout", file.Checkout, choices.Checkouts),
 		checkChoice(path, text, "mode", file.Network.Mode, choices.Networks),
+		checkChoice(path, text, "agent", file.Agent, slices.Concat(choices.Adapters, slices.Sorted(maps.Keys(file.Agents)))),
+		checkAgents(path, text, file.Agents, choices.Adapters),
 	)
+}
+
+var agentName = regexp.MustCompile(`^[A-Za-z0-9][\w-]*$`)
+
+func checkAgents(path string, text []byte, agents map[string]Agent, adapters []string) error {
+	for _, name := range slices.Sorted(maps.Keys(agents)) {
+		a, line := agents[name], lineOf(text, `agents\W+`+regexp.QuoteMeta(name))
+		switch {
+		case !agentName.MatchString(name):
+			return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %q is not a valid name for an agent", path, line, name).WithHint("use letters, digits, '-' and '_'")
+		case a.Adapter != "" && !slices.Contains(adapters, a.Adapter):
+			return checkChoice(path, text, "adapter", a.Adapter, adapters)
+		case len(a.Command) > 0 && a.Command[0] == "" || len(a.Command) == 0 && !slices.Contains(adapters, cmp.Or(a.Adapter, name)):
+			return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: the agent %s has no command", path, line, name).WithHint(`add one, as in command = ["my-agent", "--yes"]`)
+		}
+	}
+	return nil
+}
+
+// lineOf finds a pattern outside comments, since the decoder keeps no positions.
+func lineOf(text []byte, pattern string) int {
+	if at := regexp.MustCompile(`(?m)^[^#\n]*\b` + pattern).FindIndex(text); at != nil {
+		return 1 + bytes.Count(text[:at[0]], []byte("\n"))
+	}
+	return 1
 }
 
 func checkChoice[T ~string](path string, text []byte, key string, value T, choices []T) error {
 	if value == "" || slices.Contains(choices, value) {
 		return nil
 	}
-	// The decoder keeps no positions.
-	line := 1
-	if at := regexp.MustCompile(`(?m)^[^#\n]*\b` + key + `\b["']?\s*=`).FindIndex(text); at != nil {
-		line += bytes.Count(text[:at[0]], []byte("\n"))
-	}
+	line := lineOf(text, key+`\b["']?\s*=`)
 	return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s cannot be %q", path, line, key, value).WithHint("choose one of %q", choices)
 }
 
 // Under returns flags with the file's value for each option that they leave out. Lists add up.
 func (f File) Under(flags protocol.Options) protocol.Options {
 	return protocol.Options{
-		Backend:  cmp.Or(flags.Backend, f.Backend),
-		Checkout: cmp.Or(flags.Checkout, f.Checkout),
-		Image:    cmp.Or(flags.Image, f.Image),
-		Env:      protocol.Env(f.Env).With(flags.Env...),
-		Network:  cmp.Or(flags.Network, f.Network.Mode),
-		Mounts:   slices.Concat(f.Mounts, flags.Mounts),
-		Copy:     slices.Concat(f.Copy, flags.Copy),
-		Hide:     slices.Concat(f.Hide, flags.Hide),
-		Private:  slices.Concat(f.Private, flags.Private),
-		GitGuard: cmp.Or(flags.GitGuard, f.GitGuard),
+		Backend:     cmp.Or(flags.Backend, f.Backend),
+		Checkout:    cmp.Or(flags.Checkout, f.Checkout),
+		Image:       cmp.Or(flags.Image, f.Image),
+		Env:         protocol.Env(f.Env).With(flags.Env...),
+		Network:     cmp.Or(flags.Network, f.Network.Mode),
+		Mounts:      slices.Concat(f.Mounts, flags.Mounts),
+		Copy:        slices.Concat(f.Copy, flags.Copy),
+		Hide:        slices.Concat(f.Hide, flags.Hide),
+		Private:     slices.Concat(f.Private, flags.Private),
+		GitGuard:    cmp.Or(flags.GitGuard, f.GitGuard),
+		HostPorts:   slices.Concat(texts(f.Network.HostPorts), flags.HostPorts),
+		Profile:     cmp.Or(flags.Profile, f.Profile),
+		ShareConfig: cmp.Or(flags.ShareConfig, f.ShareConfig),
+		Dotfiles:    slices.Concat(f.Dotfiles, flags.Dotfiles),
 		Limits: protocol.Limits{
 			CPUs: cmp.Or(flags.CPUs, f.CPUs), Memory: cmp.Or(flags.Memory, f.Memory), Pids: cmp.Or(flags.Pids, f.Pids),
 		},
 	}
 }
 
-func explain(path string, err error) error {
+func explain(path string, text []byte, err error) error {
 	var unknown *toml.StrictMissingError
 	if errors.As(err, &unknown) {
 		first := unknown.Errors[0]
 		line, _ := first.Position()
 		key := strings.Join(first.Key(), ".")
 		return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: unknown key %q", path, line, key).
-			WithHint("the nearest known key is %q", nearest(key))
+			WithHint("the nearest known key is %q", nearest(anyAgent(key)))
 	}
 	cause := strings.TrimPrefix(err.Error(), "toml: ")
 	var invalid *toml.DecodeError
 	if !errors.As(err, &invalid) {
+		// A number that one of our types refused comes without a position, but is quoted first.
+		if quoted, err := strconv.QuotedPrefix(cause); err == nil {
+			path += fmt.Sprint(":", lineOf(text, `\w+\s*=\s*`+regexp.QuoteMeta(strings.Trim(quoted, `"`))))
+		}
 		return protocol.Errorf(protocol.KindInvalidConfig, "%s: %s", path, cause)
 	}
 	// The library's own words for a wrong type are about Go's.
 	key := strings.Join(invalid.Key(), ".")
-	if want, known := Keys()[key]; known && strings.Contains(cause, "cannot decode") {
+	if want, known := Keys()[anyAgent(key)]; known && strings.Contains(cause, "cannot decode") {
 		cause = key + " must be " + want
 	}
 	line, _ := invalid.Position()
 	return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s", path, line, cause)
 }
+
+var ownName = regexp.MustCompile(`^agents\.[^.]+\.`)
+
+func anyAgent(key string) string { return ownName.ReplaceAllString(key, "agents.NAME.") }
 
 // Keys describes the type of every key, by its dotted name.
 func Keys() map[string]string {
@@ -130,9 +193,13 @@ func Keys() map[string]string {
 	walk = func(prefix string, table reflect.Type) {
 		for field := range table.Fields() {
 			key := prefix + field.Tag.Get("toml")
-			keys[key] = typeNames[field.Type.Kind()]
-			if field.Type.Kind() == reflect.Struct {
+			switch keys[key] = typeNames[field.Type.Kind()]; {
+			case field.Type == reflect.TypeFor[Duration]() || field.Type == reflect.TypeFor[*Duration]():
+				keys[key] = `a duration such as "10m"`
+			case field.Type.Kind() == reflect.Struct:
 				walk(key+".", field.Type)
+			case field.Type.Kind() == reflect.Map:
+				walk(key+".NAME.", field.Type.Elem())
 			}
 		}
 	}
@@ -142,7 +209,7 @@ func Keys() map[string]string {
 
 var typeNames = map[reflect.Kind]string{
 	reflect.String: "text in quotes", reflect.Slice: `a list such as ["a", "b"]`, reflect.Pointer: "true or false",
-	reflect.Float64: "a number", reflect.Int64: "a whole number", reflect.Struct: "a [table]",
+	reflect.Float64: "a number", reflect.Int64: "a whole number", reflect.Int: "a whole number", reflect.Struct: "a [table]", reflect.Map: "a [table]",
 }
 
 // nearest also finds a key that was put in the wrong table.
@@ -151,6 +218,9 @@ func nearest(unknown string) string {
 	best, least := "", 0
 	for key := range Keys() {
 		distance := levenshtein.ComputeDistance(unknown, key) + 4*levenshtein.ComputeDistance(leaf(unknown), leaf(key))
+		if leaf(unknown) != leaf(key) {
+			distance += 8
+		}
 		if best == "" || distance < least || distance == least && key < best {
 			best, least = key, distance
 		}

@@ -33,8 +33,13 @@ git_guard = false
 cpus = 2
 memory = "4g"
 pids = 512
+profile = "work"
+share_config = true
+dotfiles = ["~/.vimrc"]
+idle_timeout = "36h"
 [network]
 mode = "none"
+host_ports = [5432, "db:3306"]
 `
 
 func TestEveryOptionHasAKeyAndAFlagBeatsIt(t *testing.T) {
@@ -68,7 +73,8 @@ func TestAFileAsPeopleSaveItReadsTheSame(t *testing.T) {
 		"\ufeff" + strings.ReplaceAll(everyKey, "\n", "\r\n"),
 		strings.Replace(everyKey, `"4g"`, `"4 GiB"`, 1),
 		strings.Replace(everyKey, `"4g"`, `4294967296`, 1),
-		strings.Replace(everyKey, "[network]\n", "network.", 1),
+		strings.NewReplacer("[network]\n", "network.", "host_ports", "network.host_ports").Replace(everyKey),
+		strings.NewReplacer("36h", "1.5d", "5432", `"5432"`).Replace(everyKey),
 	} {
 		if got, err := load(t, text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: %+v, %v", text, got, err)
@@ -87,6 +93,11 @@ func TestAMistakeGivesFileLineAndCause(t *testing.T) {
 		"\n\ncpus = 'two'":                       "config.toml:3: cpus must be a number",
 		"\nmemory = 'lots'":                      `config.toml:2: "lots" is not a size`,
 		"# mode = 'x'\n[network]\nmode = 'None'": `config.toml:3: mode cannot be "None"; choose one of ["none"]`,
+		"\ntimeout = 600":                        `config.toml:2: "600" is not a duration`,
+		"\nagent = 'nobody'":                     `config.toml:2: agent cannot be "nobody"`,
+		"\n[agents.mine]\nmodel = 'x'":           "config.toml:2: the agent mine has no command",
+		"[agents.mine]\ncommand = 'x'":           "config.toml:2: agents.mine.command must be a list",
+		"[agents.mine]\ncomand = ['x']":          `the nearest known key is "agents.NAME.command"`,
 		"\nimage = node":                         "config.toml:2:",
 		"pids = 50\npids = 60":                   "config.toml:2:",
 		"\xff\xfei\x00":                          "UTF-16",

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -119,10 +118,10 @@ func (r Repo) Fields(ctx context.Context, args ...string) ([]string, error) {
 	return slices.DeleteFunc(strings.Split(out, "\x00"), func(field string) bool { return field == "" }), err
 }
 
-var objectID = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
-
 // IsID reports whether text is a full object id, and so safe to pass to git.
-func IsID(text string) bool { return objectID.MatchString(text) }
+func IsID(text string) bool {
+	return (len(text) == 40 || len(text) == 64) && strings.Trim(text, "0123456789abcdef") == ""
+}
 
 // ID is Line for a command that prints one object id.
 func (r Repo) ID(ctx context.Context, args ...string) (string, error) {

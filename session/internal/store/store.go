@@ -1,4 +1,4 @@
-// Package store keeps sandbox records on disk: a directory for each, written so
+// Package store keeps the records of sandboxes and runs on disk: a directory for each, written so
 // that a crash at any moment leaves the old contents or the new. It knows
 // nothing of what the records mean.
 package store
@@ -49,6 +49,8 @@ type Record struct {
 	NameReused bool `json:"nameReused,omitempty"`
 
 	Backend string `json:"backend"`
+	// Profile names its logins, for life.
+	Profile string `json:"profile,omitempty"`
 	checkout.State
 	// Flags are the options given at creation, without Env. Recreate lays them over the config again.
 	Flags protocol.Options `json:"flags"`
@@ -63,9 +65,10 @@ type Record struct {
 
 // Instance is the part of a record that recreate replaces.
 type Instance struct {
-	Image   string           `json:"image,omitempty"`
-	Network protocol.Network `json:"network"`
-	Spec    backends.Spec    `json:"spec"`
+	Image     string           `json:"image,omitempty"`
+	Network   protocol.Network `json:"network"`
+	HostPorts []string         `json:"hostPorts,omitempty"`
+	Spec      backends.Spec    `json:"spec"`
 	// Guarded is what the mounts are checked against at every start.
 	Guarded []Guarded `json:"guarded"`
 	// Wishes are what the mounts and Sentinels are worked out from at every start.
@@ -186,7 +189,7 @@ func (s Store) write(id, name string, v any) error {
 		err = atomicwriter.WriteFile(filepath.Join(s.Dir(id), name), append(text, '\n'), 0o600)
 	}
 	if err != nil {
-		return fmt.Errorf("save the sandbox's record: %w", err)
+		return fmt.Errorf("save a record: %w", err)
 	}
 	return nil
 }

@@ -34,6 +34,8 @@ const (
 	OpRemove  Op = "remove"  // reply
 	OpPack    Op = "pack"    // a body from the guest
 	OpUnpack  Op = "unpack"  // a body to the guest, reply CopyResult
+	OpNotify  Op = "notify"  // reply, then a message for each change
+	OpProbe   Op = "probe"   // reply Probe
 	OpInbound Op = "inbound" // from the guest: a connection to a listener, as raw bytes
 )
 
@@ -48,7 +50,10 @@ type Request struct {
 	Network string `json:"network,omitempty"`
 	Address string `json:"address,omitempty"`
 
-	Path string `json:"path,omitempty"`
+	Path  string   `json:"path,omitempty"`
+	Paths []string `json:"paths,omitempty"`
+	// Mode is for a written file. Without it, the file keeps its own.
+	Mode uint32 `json:"mode,omitempty"`
 	// To is the new path of a rename; Name is the name of what is unpacked.
 	To        string `json:"to,omitempty"`
 	Name      string `json:"name,omitempty"`
@@ -81,4 +86,16 @@ type Command struct {
 	// AwaitOutput holds the exit status back until background processes have
 	// closed the output too, as OpenSSH does.
 	AwaitOutput bool `json:"awaitOutput,omitempty"`
+	// Sweep kills what the program leaves running when it ends.
+	Sweep bool `json:"sweep,omitempty"`
+	// Hold names a terminal that outlives the exchange. If one has that name already,
+	// the exchange takes it over, beginning with its screen, and no program is started.
+	Hold string `json:"hold,omitempty"`
+}
+
+// Probe says what would become of a Command.
+type Probe struct {
+	// Found says that its program is there, and Held that its terminal is.
+	Found bool `json:"found"`
+	Held  bool `json:"held"`
 }

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/rpc/client"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+func (c *cli) runsCommand() *cobra.Command {
+	var params protocol.ListRunsParams
+	cmd := &cobra.Command{
+		Use:     "runs",
+		Short:   "List this project's runs, newest first",
+		Example: "  berth runs\n  berth runs --all --json",
+		Args:    noArgs,
+		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
+			list, err := client.Call(ctx, host, protocol.RunList, params)
+			return report(c, list, err, func(list protocol.Runs) {
+				rows := [][]string{{"RUN", "STATUS", "AGENT", "SANDBOX", "STARTED", "TIME", "COMMITS", "TOKENS", "LABEL"}}
+				for _, run := range list.Runs {
+					rows = append(rows, []string{
+						run.ID, string(run.Status), run.Agent, run.Sandbox, ago(run.StartedAt), timeTaken(run),
+						strconv.Itoa(len(run.Commits)), cmp.Or(tokens(run.Usage), "-"), run.Label,
+					})
+				}
+				printTable(rows)
+			})
+		}),
+	}
+	cmd.Flags().BoolVarP(&params.All, "all", "a", false, "list those of every project")
+	return c.reporting(cmd)
+}
+
+func (c *cli) logsCommand() *cobra.Command {
+	var follow bool
+	cmd := &cobra.Command{
+		Use:     "logs RUN",
+		Short:   "Print a run's events from the start",
+		Example: "  berth logs run-3fa9c2d1 -f",
+		Args:    wantArgs(1, 1, "the id of a run"),
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			if _, err := c.showEvents(ctx, host, args[0], follow); ctx.Err() == nil {
+				return err
+			}
+			return nil
+		}),
+		ValidArgsFunction: c.runIDs,
+	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the run ends; Ctrl-C leaves it running")
+	return c.reporting(cmd)
+}
+
+func (c *cli) waitCommand() *cobra.Command {
+	return c.reporting(&cobra.Command{
+		Use:     "wait RUN...",
+		Short:   "Wait for runs to end, and fail unless all succeed",
+		Example: `  berth wait "$first" "$second"`,
+		Args:    wantArgs(1, -1, "the id of a run"),
+		RunE: c.connected(func(ctx context.Context, host *client.Client, ids []string) error {
+			// A mistyped id should not show only after hours.
+			for _, id := range ids {
+				if _, err := client.Call(ctx, host, protocol.RunGet, protocol.RunIDParams{Run: id}); err != nil {
+					return err
+				}
+			}
+			var outcome error
+			for _, id := range ids {
+				run, err := client.Call(ctx, host, protocol.RunWait, protocol.RunIDParams{Run: id})
+				if err := report(c, run, err, printSummary); err != nil {
+					return err
+				}
+				if failure := failureOf(run); failure != nil {
+					printError(failure)
+					outcome = exitError{code: exitFailure}
+				}
+			}
+			return outcome
+		}),
+		ValidArgsFunction: c.runIDs,
+	})
+}
+
+func (c *cli) cancelCommand() *cobra.Command {
+	return c.reporting(&cobra.Command{
+		Use:     "cancel RUN",
+		Short:   "End a run's agent with all that it started, and keep its work",
+		Example: "  berth cancel run-3fa9c2d1",
+		Args:    wantArgs(1, 1, "the id of a run"),
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			run, err := client.Call(ctx, host, protocol.RunCancel, protocol.RunIDParams{Run: args[0]})
+			return report(c, run, err, printSummary)
+		}),
+		ValidArgsFunction: c.runIDs,
+	})
+}
+
+func (c *cli) runIDs(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	return complete(cmd.Context(), c, protocol.RunList, protocol.ListRunsParams{}, func(list protocol.Runs) (ids []string) {
+		for _, run := range list.Runs {
+			ids = append(ids, cobra.CompletionWithDesc(run.ID, printable(fmt.Sprint(run.Status, " ", run.Label))))
+		}
+		return ids
+	})
+}

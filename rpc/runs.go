@@ -1,0 +1,67 @@
+package rpc
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session"
+)
+
+var runRoutes = []route{
+	concurrent(protocol.RunStart, func(c *call, params protocol.StartRunParams) (protocol.Run, error) {
+		run, err := c.Sandboxes.StartRun(c.ctx, c.as(), params)
+		if err != nil {
+			return protocol.Run{}, err
+		}
+		return run.Describe(c.ctx), nil
+	}),
+	concurrent(protocol.RunGet, onRun(func(run *session.Run, ctx context.Context) (protocol.Run, error) { return run.Describe(ctx), nil })),
+	concurrent(protocol.RunWait, onRun((*session.Run).Wait)),
+	concurrent(protocol.RunCancel, onRun((*session.Run).Cancel)),
+	concurrent(protocol.RunList, func(c *call, params protocol.ListRunsParams) (protocol.Runs, error) {
+		return c.Sandboxes.Runs(c.ctx, c.caller, params), nil
+	}),
+	inOrder(protocol.RunSubscribe, subscribeRun),
+	inOrder(protocol.RunUnsubscribe, func(c *call, params protocol.RunIDParams) (protocol.Empty, error) {
+		_, err := c.Sandboxes.FindRun(params.Run)
+		if err == nil {
+			c.setWatch(params.Run, nil)
+		}
+		return protocol.Empty{}, err
+	}),
+}
+
+func onRun(act func(*session.Run, context.Context) (protocol.Run, error)) func(*call, protocol.RunIDParams) (protocol.Run, error) {
+	return func(c *call, params protocol.RunIDParams) (protocol.Run, error) {
+		run, err := c.Sandboxes.FindRun(params.Run)
+		if err != nil {
+			return protocol.Run{}, err
+		}
+		return act(run, c.ctx)
+	}
+}
+
+func subscribeRun(c *call, params protocol.SubscribeRunParams) (none protocol.SubscribeRunResult, err error) {
+	run, err := c.Sandboxes.FindRun(params.Run)
+	if err != nil {
+		return none, err
+	}
+	if params.Since < 0 {
+		return none, protocol.Errorf(protocol.KindInvalidParams, "since cannot be negative")
+	}
+	life, end := context.WithCancel(c.connection.ctx)
+	c.setWatch(params.Run, end)
+	return none, c.background(func() (any, error) {
+		c.afterReply = func() {
+			c.streams.Go(func() {
+				defer end()
+				err := run.Follow(life, params.Since, func(event protocol.RunEvent) { notify(c.connection, protocol.RunDidEmit, event) })
+				if err != nil && life.Err() == nil {
+					c.showError(fmt.Errorf("the log of %s: %w", params.Run, err))
+				}
+			})
+		}
+		return protocol.SubscribeRunResult{Run: run.Describe(c.ctx), Seq: run.Seq()}, nil
+	})
+}

@@ -1,0 +1,264 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"path"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/login"
+)
+
+// Agents lists those that the caller can name.
+func (r *Registry) Agents(caller Caller) (protocol.Agents, error) {
+	file, err := r.loadConfig(caller)
+	return protocol.Agents{Agents: agentNames(file), Default: r.defaultAgent(caller, file)}, err
+}
+
+func agentNames(file config.File) []string {
+	var names []string
+	for _, adapter := range agent.BuiltIn {
+		names = append(names, adapter.Name)
+	}
+	return append(names, slices.DeleteFunc(slices.Sorted(maps.Keys(file.Agents)), func(name string) bool { return agent.Find(name) != nil })...)
+}
+
+// defaultAgent is the config's, or else the one that the caller has installed, if that is only one.
+func (r *Registry) defaultAgent(caller Caller, file config.File) string {
+	installed := slices.DeleteFunc(slices.Clone(agent.BuiltIn), func(adapter *agent.Adapter) bool {
+		_, err := r.LookPath(caller, adapter.Name)
+		return err != nil
+	})
+	if file.Agent == "" && len(installed) == 1 {
+		return installed[0].Name
+	}
+	return file.Agent
+}
+
+// chosenAgent is an agent with the variables that the config gives to it alone.
+type chosenAgent struct {
+	agent.Agent
+	env protocol.Env
+}
+
+func (r *Registry) chooseAgent(caller Caller, file config.File, choice protocol.AgentChoice) (chosenAgent, error) {
+	name := choice.Agent
+	if name == "" {
+		if name = r.defaultAgent(caller, file); name == "" {
+			return chosenAgent{}, protocol.Errorf(protocol.KindInvalidParams, "no agent is named").
+				WithHint("give --agent, or set `agent` in %s, to one of: %s", caller.configFile, strings.Join(agentNames(file), ", "))
+		}
+	}
+	if !slices.Contains(agentNames(file), name) {
+		return chosenAgent{}, errChoice("agent", name, agentNames(file))
+	}
+	own := file.Agents[name]
+	// A model's name means nothing to another agent.
+	if name == cmp.Or(file.Agent, name) {
+		own.Model, own.Effort = cmp.Or(own.Model, file.Model), cmp.Or(own.Effort, file.Effort)
+	}
+	a := agent.Agent{
+		Name: name, Adapter: agent.Find(cmp.Or(own.Adapter, name)), Command: own.Command, Interactive: own.Interactive,
+		Model: cmp.Or(choice.Model, own.Model), Effort: cmp.Or(choice.Effort, own.Effort),
+	}
+	if len(a.Command) == 0 {
+		a.Command = []string{a.Adapter.Name} // the config has been checked
+	}
+	env, err := caller.resolveEnv(own.Env, nil)
+	return chosenAgent{a, env}, cmp.Or(err, a.Check())
+}
+
+// agentStart is what it takes to start an agent in one sandbox.
+type agentStart struct {
+	// env is added to the sandbox's own, and whole is the two together.
+	env, whole protocol.Env
+	// admitted says that it has a login or an API key, as far as berth can tell.
+	admitted bool
+}
+
+// readyAgent gives the sandbox the latest login, and checks that the agent can start in dir.
+func (s *Sandbox) readyAgent(ctx context.Context, caller Caller, client *guest.Client, a chosenAgent, dir string) (agentStart, error) {
+	record := s.snapshot()
+	secrets, err := s.registry.store.Secrets(record.ID)
+	if err != nil {
+		return agentStart{}, err
+	}
+	if err := s.syncLogins(ctx, client, true); err != nil {
+		s.registry.onHost(caller).Warn(err.Error())
+	}
+	loggedIn := a.Adapter != nil && s.registry.logins.Has(record.Profile, a.Adapter.Name)
+	given := secrets.Env.With(a.env...)
+	start := agentStart{env: a.env.With(a.Env(caller.env, given, loggedIn)...)}
+	start.whole = given.With(start.env...)
+	start.admitted = a.Adapter == nil || loggedIn || a.HasKey(start.whole)
+	if info, err := client.Stat(ctx, dir+"/"); err != nil || info.Type != protocol.FileDirectory {
+		return start, cmp.Or(ctx.Err(), error(protocol.Errorf(protocol.KindNotFound, "%s has no directory %s", record.Name, dir)))
+	}
+	found, _, err := client.Probe(ctx, guest.Command{Args: a.Command, Dir: dir, Env: start.env})
+	if err != nil || found {
+		return start, err
+	}
+	how := "install it"
+	if a.Adapter != nil && a.Command[0] == a.Adapter.Name {
+		how += " with `npm install -g " + a.Adapter.Package + "`"
+	}
+	if s.backend.Properties().Images {
+		how += " in the image"
+	} else {
+		how += " so that it is on your PATH"
+	}
+	return start, protocol.Errorf(protocol.KindUnavailable, "%s is not installed in the sandbox", a.Command[0]).
+		WithHint("%s; a sandbox that exists already then needs `berth recreate`", how)
+}
+
+var namesModel = regexp.MustCompile(`"model"\s*:`)
+
+// checkModel keeps a prompt from going to a service that the user never chose.
+func checkModel(ctx context.Context, client *guest.Client, a chosenAgent, env protocol.Env, dirs ...string) error {
+	if a.Model != "" || a.Adapter == nil || a.Adapter.ModelFiles == nil || slices.ContainsFunc(env, namesModel.MatchString) {
+		return nil
+	}
+	for _, dir := range dirs {
+		for _, name := range a.Adapter.ModelFiles {
+			if rest, inHome := strings.CutPrefix(name, "~/"); inHome {
+				name = path.Join(guest.Home, rest)
+			} else {
+				name = path.Join(dir, name)
+			}
+			if content, err := client.Read(ctx, name, 0, 1<<20); err == nil && namesModel.Match(content.Data) {
+				return nil
+			}
+		}
+	}
+	return protocol.Errorf(protocol.KindInvalidParams, "%s has no model, and would send the prompt to its makers' own service", a.Name).
+		WithHint("give --model PROVIDER/MODEL, or set `model` under [agents.%s]", a.Name)
+}
+
+// PrepareAgent finds or makes a sandbox in which an agent's own interface can be opened.
+func (r *Registry) PrepareAgent(ctx context.Context, caller Caller, params protocol.PrepareAgentParams) (protocol.PrepareAgentResult, error) {
+	var result protocol.PrepareAgentResult
+	file, err := r.loadConfig(caller)
+	if err != nil {
+		return result, err
+	}
+	a, err := r.chooseAgent(caller, file, protocol.AgentChoice{Agent: params.Agent})
+	if err != nil {
+		return result, err
+	}
+	s, made, err := r.findOrCreate(ctx, caller, protocol.CreateParams{Name: cmp.Or(params.Sandbox, a.Name), Source: params.Source, Options: params.Options})
+	if err != nil {
+		return result, err
+	}
+	client, err := s.Guest(ctx)
+	if err == nil {
+		_, err = s.readyAgent(ctx, caller, client, a, s.Path(""))
+	}
+	if err == nil {
+		_, result.Open, err = client.Probe(ctx, guest.Command{Args: a.Command, Hold: a.Name})
+	}
+	if err != nil && made {
+		return result, s.abandon(ctx, caller, err)
+	}
+	if result.Sandbox, result.Agent = s.describe(), a.Name; a.Adapter != nil {
+		result.LoginHint = a.Adapter.LoginHint
+	}
+	return result, err
+}
+
+// agentCommand turns cmd, whose arguments are the user's own, into one that opens an agent's interface or its login.
+func (s *Sandbox) agentCommand(ctx context.Context, caller Caller, client *guest.Client, cmd *guest.Command, options ExecOptions) error {
+	file, err := s.registry.loadConfig(caller)
+	if err != nil {
+		return err
+	}
+	a, err := s.registry.chooseAgent(caller, file, protocol.AgentChoice{Agent: options.Agent})
+	if err != nil {
+		return err
+	}
+	if options.Login {
+		if a.Adapter == nil {
+			return protocol.Errorf(protocol.KindUnsupported, "berth knows of no login for %s", a.Name).WithHint("give it a key with `env` under [agents.%s]", a.Name)
+		}
+		// A key of the caller's would take the place of the login.
+		caller.env = protocol.Env{"HOME=" + caller.env.Get("HOME")}
+	}
+	a.env = a.env.With(cmd.Env...)
+	start, err := s.readyAgent(ctx, caller, client, a, cmd.Dir)
+	if cmd.Env = start.env; err != nil {
+		return err
+	}
+	if options.Login {
+		cmd.Args = a.Login(cmd.Args)
+		return nil
+	}
+	cmd.Args, cmd.Hold = a.Terminal(cmd.Args), a.Name
+	if a.Adapter != nil && start.admitted {
+		for name, fields := range a.Adapter.Seed {
+			err = cmp.Or(err, login.Seed(ctx, client, name, fields))
+		}
+	}
+	return err
+}
+
+// findOrCreate makes a sandbox unless one has that name, or that id. One that is there must be what was asked for.
+func (r *Registry) findOrCreate(ctx context.Context, caller Caller, params protocol.CreateParams) (s *Sandbox, made bool, err error) {
+	if s = r.find(caller, params.Name, false); s == nil {
+		if s, err = r.Create(ctx, caller, params); err == nil {
+			return s, true, nil
+		}
+		// Another request may have taken the name meanwhile.
+		if s = r.find(caller, params.Name, false); s == nil || !protocol.IsKind(err, protocol.KindAlreadyExists) {
+			return nil, false, err
+		}
+	}
+	if _, err := s.Guest(ctx); err != nil {
+		return nil, false, err
+	}
+	return s, false, s.checkFits(caller, params)
+}
+
+// checkFits passes over env, which goes to the agent, and what only says where the code first came from.
+func (s *Sandbox) checkFits(caller Caller, params protocol.CreateParams) (err error) {
+	record := s.snapshot()
+	if params.Mounts, err = absoluteMounts(params.Mounts, caller.dir, caller); err != nil {
+		return err
+	}
+	has := protocol.CreateParams{Source: protocol.Source{Branch: record.Branch}, Options: record.Flags}
+	has.Backend, has.Checkout, has.Image, has.Network, has.Profile = record.Backend, record.Checkout, record.Image, record.Network, record.Profile
+	params.Name, params.Env, params.Source = "", nil, protocol.Source{Branch: params.Branch}
+	var asked, got map[string]any
+	for members, from := range map[*map[string]any]protocol.CreateParams{&asked: params, &got: has} {
+		text, err := json.Marshal(from)
+		if err := cmp.Or(err, json.Unmarshal(text, members)); err != nil {
+			return err
+		}
+	}
+	for _, option := range slices.Sorted(maps.Keys(asked)) {
+		if !reflect.DeepEqual(asked[option], got[option]) {
+			return protocol.Errorf(protocol.KindAlreadyExists, "%s exists already, and differs in the option %q", record.Name, option).
+				WithHint("leave that out, or name another sandbox")
+		}
+	}
+	return nil
+}
+
+// abandon deletes a sandbox that was made for work which cannot start, and returns cause.
+func (s *Sandbox) abandon(ctx context.Context, caller Caller, cause error) error {
+	if len(s.workingRuns()) > 0 {
+		return cause
+	}
+	ctx, cancel := uncancelled(ctx)
+	defer cancel()
+	_, err := s.remove(ctx, caller, removal{force: true, byID: true})
+	s.logFailure("remove an unused sandbox", err)
+	return cause
+}

@@ -1,0 +1,215 @@
+// Package agent knows the coding agents: how each is started, where it keeps its
+// login, and what its output means. It starts nothing, and knows nothing of
+// sandboxes, git or runs.
+package agent
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/login"
+)
+
+// Adapter describes one built-in agent.
+type Adapter struct {
+	// Name is also its program's, and Package is its name on npm.
+	Name, Package string
+	// Logins are the files of its login, and Shared the user's instructions and skills. Both start at the home.
+	Logins []login.File
+	Shared []string
+	// LoginHint says how to log in, if its login starts its whole interface.
+	LoginHint string
+	// ModelFiles, if set, are config files of which one must name a model when none is given.
+	ModelFiles []string
+	// Seed holds fields for its JSON files that spare the user a first-run dialogue after a login.
+	Seed map[string]map[string]any
+
+	unattended, interactive, login []string
+	modelFlag, resumeFlag          string
+	// effort gives the arguments for a level, unless there are none.
+	effort func(level string) []string
+	// effortUnattended says that its own interface does not take them.
+	effortUnattended bool
+	// last ends an unattended command line.
+	last []string
+	// providers are those whose variables it gets. If there are several, a model's prefix chooses.
+	providers []provider
+	// env adds variables, given those that it will have and whether it has a login.
+	env func(has protocol.Env, loggedIn bool) protocol.Env
+	// exits explains exit codes that say more than its stream does.
+	exits map[int]string
+	// read takes one object of its stream.
+	read func(*Stream, gjson.Result)
+}
+
+// BuiltIn lists the adapters, in the order in which one is chosen for a user who names none.
+var BuiltIn = []*Adapter{&claude, &codex, &opencode, &gemini, &pi}
+
+// Find returns a built-in adapter, or nil.
+func Find(name string) *Adapter {
+	for _, a := range BuiltIn {
+		if a.Name == name {
+			return a
+		}
+	}
+	return nil
+}
+
+// provider is a model API. Its address goes wherever its keys go, or a gateway's key would be sent to the wrong host.
+type provider struct {
+	name          string
+	keys, address []string
+}
+
+var (
+	anthropic = provider{"anthropic", []string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"}, []string{"ANTHROPIC_BASE_URL"}}
+	openAI    = provider{"openai", []string{"OPENAI_API_KEY"}, []string{"OPENAI_BASE_URL"}}
+	google    = provider{"google", []string{"GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"}, []string{"GOOGLE_GEMINI_BASE_URL"}}
+
+	manyProviders = []provider{
+		anthropic, openAI, google,
+		{name: "openrouter", keys: []string{"OPENROUTER_API_KEY"}}, {name: "opencode", keys: []string{"OPENCODE_API_KEY"}},
+		{name: "xai", keys: []string{"XAI_API_KEY"}}, {name: "groq", keys: []string{"GROQ_API_KEY"}},
+		{name: "mistral", keys: []string{"MISTRAL_API_KEY"}}, {name: "deepseek", keys: []string{"DEEPSEEK_API_KEY"}},
+	}
+)
+
+func (p provider) withKeys(more ...string) provider {
+	p.keys = slices.Concat(p.keys, more)
+	return p
+}
+
+func flag(name string) func(string) []string {
+	return func(value string) []string { return []string{name, value} }
+}
+
+// Agent is an agent as the user has chosen it.
+type Agent struct {
+	Name string
+	// Adapter is nil for a plain program: prompt on stdin, text on stdout.
+	Adapter *Adapter
+	// Command is the program, with any arguments that come before the adapter's. Interactive is for a plain one.
+	Command, Interactive []string
+	Model, Effort        string
+}
+
+var plainWord = regexp.MustCompile(`^[\w@][\w@.:/+\[\]=-]*$`)
+
+// Check reports what the agent cannot be asked for.
+func (a Agent) Check() error {
+	for what, value := range map[string]string{"model": a.Model, "effort": a.Effort} {
+		if value != "" && !plainWord.MatchString(value) {
+			return protocol.Errorf(protocol.KindInvalidParams, "%q is not the name of a %s", value, what)
+		}
+	}
+	if a.Effort != "" && a.Adapter != nil && a.Adapter.effort == nil {
+		return protocol.Errorf(protocol.KindUnsupported, "%s has no setting for effort", a.Name).WithHint("leave it out, or choose another model")
+	}
+	return nil
+}
+
+// Unattended is the command line that takes a prompt on stdin, in a new conversation if that is "".
+func (a Agent) Unattended(conversation string) []string {
+	if a.Adapter == nil {
+		return a.Command
+	}
+	args := slices.Concat(a.Command, a.Adapter.unattended, a.choices())
+	if conversation != "" {
+		args = append(args, a.Adapter.resumeFlag, conversation)
+	}
+	return append(args, a.Adapter.last...)
+}
+
+// Terminal is the command line of its own interface.
+func (a Agent) Terminal(more []string) []string {
+	switch {
+	case a.Adapter != nil:
+		if a.Adapter.effortUnattended {
+			a.Effort = ""
+		}
+		return slices.Concat(a.Command, a.Adapter.interactive, a.choices(), more)
+	case a.Interactive != nil:
+		return slices.Concat(a.Interactive, more)
+	}
+	return slices.Concat(a.Command, more)
+}
+
+// Login is the command line of its own login. It has an adapter.
+func (a Agent) Login(more []string) []string { return slices.Concat(a.Command, a.Adapter.login, more) }
+
+func (a Agent) choices() (args []string) {
+	if a.Model != "" {
+		args = []string{a.Adapter.modelFlag, a.Model}
+	}
+	if a.Effort != "" {
+		args = append(args, a.Adapter.effort(a.Effort)...)
+	}
+	return args
+}
+
+func (a Agent) providers() []provider {
+	if a.Adapter == nil {
+		return nil
+	}
+	all := a.Adapter.providers
+	prefix, _, named := strings.Cut(a.Model, "/")
+	if len(all) == 1 || !named {
+		return all
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(p provider) bool { return p.name != prefix })
+}
+
+// Env returns the variables to add to given, which the user set for the sandbox or
+// the agent. It takes the caller's keys only for a provider of which given says nothing.
+func (a Agent) Env(caller, given protocol.Env, loggedIn bool) (env protocol.Env) {
+	if a.Adapter == nil {
+		return protocol.Env{"BERTH_MODEL=" + a.Model, "BERTH_EFFORT=" + a.Effort}
+	}
+	for _, p := range a.providers() {
+		if p.hasKey(given) {
+			continue
+		}
+		for _, name := range slices.Concat(p.keys, p.address) {
+			if value := caller.Get(name); value != "" && given.Get(name) == "" {
+				env = append(env, name+"="+value)
+			}
+		}
+	}
+	if a.Adapter.env != nil {
+		env = append(env, a.Adapter.env(given.With(env...), loggedIn)...)
+	}
+	return env
+}
+
+func (p provider) hasKey(env protocol.Env) bool {
+	return slices.ContainsFunc(p.keys, func(name string) bool { return env.Get(name) != "" })
+}
+
+// HasKey reports whether env has an API key for the agent.
+func (a Agent) HasKey(env protocol.Env) bool {
+	return slices.ContainsFunc(a.providers(), func(p provider) bool { return p.hasKey(env) })
+}
+
+// HowToLogIn is the remedy for a missing or refused login, or "".
+func (a Agent) HowToLogIn(profile string) string {
+	if a.Adapter == nil {
+		return ""
+	}
+	key, option := "its API key", ""
+	if providers := a.providers(); len(providers) > 0 {
+		key = providers[0].keys[0]
+	}
+	if cmp.Or(profile, protocol.DefaultProfile) != protocol.DefaultProfile {
+		option = " --profile " + profile
+	}
+	if profile == protocol.NoProfile {
+		return "set " + key + ", since this sandbox has no profile of logins"
+	}
+	name := a.Adapter.Name + option
+	return "log in with `berth login add " + name + "`, take this machine's login with `berth login import " + name + "`, or set " + key
+}

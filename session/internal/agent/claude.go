@@ -1,0 +1,74 @@
+package agent
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/login"
+)
+
+var claude = Adapter{
+	Name: "claude", Package: "@anthropic-ai/claude-code",
+	Logins: []login.File{
+		{Path: ".claude/.credentials.json", Moved: login.Move{Variable: "CLAUDE_CONFIG_DIR", Path: ".credentials.json"}, Fields: login.Fields{
+			"claudeAiOauth": login.Plain("accessToken refreshToken expiresAt refreshTokenExpiresAt scopes subscriptionType rateLimitTier clientId"),
+		}},
+		// The rest of this file names commands to run.
+		{Path: ".claude.json", Moved: login.Move{Variable: "CLAUDE_CONFIG_DIR", Path: ".claude.json"}, Fields: login.Fields{
+			"primaryApiKey": nil, "oauthAccount": login.Plain("accountUuid emailAddress organizationUuid"),
+		}},
+	},
+	Shared: []string{".claude/CLAUDE.md", ".claude/rules", ".claude/skills", ".claude/commands", ".claude/agents"},
+	Seed:   map[string]map[string]any{".claude.json": {"hasCompletedOnboarding": true, "bypassPermissionsModeAccepted": true}},
+
+	unattended:  []string{"-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"},
+	interactive: []string{"--dangerously-skip-permissions"},
+	login:       []string{"auth", "login"},
+	modelFlag:   "--model", resumeFlag: "--resume", effort: flag("--effort"),
+	providers: []provider{anthropic.withKeys("CLAUDE_CODE_OAUTH_TOKEN")},
+	// It refuses to skip permissions as root, which the user is in a container of root's.
+	env:  func(protocol.Env, bool) protocol.Env { return protocol.Env{"IS_SANDBOX=1"} },
+	read: readClaude,
+}
+
+func readClaude(s *Stream, event gjson.Result) {
+	switch event.Get("type").Str {
+	case "system":
+		if s.converse(event.Get("session_id").Str); event.Get("subtype").Str == "api_retry" {
+			s.retry(strings.TrimSpace(event.Get("error_status").String() + " " + event.Get("error").String()))
+		}
+	case "assistant":
+		// An error is dressed up as a message, and a subagent speaks to the agent, not for it.
+		own := event.Get("error").Str == "" && event.Get("parent_tool_use_id").Str == ""
+		for _, block := range event.Get("message.content").Array() {
+			if kind := block.Get("type").Str; kind == "tool_use" {
+				s.call(block.Get("name").Str, block.Get("input"))
+			} else if kind == "text" && own {
+				s.sayAll(block.Get("text").Str)
+			}
+		}
+	case "rate_limit_event":
+		if info := event.Get("rate_limit_info"); info.Get("status").Str == "rejected" && info.Get("resetsAt").Int() > 0 {
+			s.resetsAt = time.Unix(info.Get("resetsAt").Int(), 0)
+		}
+	case "result":
+		s.converse(event.Get("session_id").Str)
+		usage := readUsage(event.Get("usage"), "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+		usage.CostUSD = s.sinceResume(protocol.Usage{CostUSD: event.Get("total_cost_usd").Float()}).CostUSD
+		text, subtype := event.Get("result").Str, cmp.Or(event.Get("subtype").Str, "success")
+		if event.Get("is_error").Bool() || subtype != "success" {
+			s.use(usage)
+			s.fail(cmp.Or(text, event.Get("errors.0").String(), subtype))
+			return
+		}
+		if !s.hasJustSaid(text) {
+			s.sayAll(text)
+		}
+		s.use(usage)
+		s.finish()
+	}
+}

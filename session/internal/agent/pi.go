@@ -1,0 +1,60 @@
+package agent
+
+import (
+	"cmp"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/berth/berth/session/internal/login"
+)
+
+var pi = Adapter{
+	Name: "pi", Package: "@earendil-works/pi-coding-agent",
+	// An entry's "env" could point it at another server.
+	Logins: []login.File{{Path: ".pi/agent/auth.json", Moved: login.Move{Variable: "PI_CODING_AGENT_DIR", Path: "auth.json"}, Fields: login.Fields{
+		login.EachProvider: login.Plain("type key access refresh expires accountId projectId email"),
+	}}},
+	Shared:    []string{".pi/agent/AGENTS.md", ".pi/agent/skills", ".pi/agent/prompts"},
+	LoginHint: "type /login, and /quit afterwards",
+
+	unattended: []string{"-p", "--mode", "json"},
+	modelFlag:  "--model", resumeFlag: "--session", effort: flag("--thinking"),
+	providers: manyProviders,
+	read:      readPi,
+}
+
+// It exits with 0 whatever happens, and may try again after a failure.
+func readPi(s *Stream, event gjson.Result) {
+	switch message := event.Get("message"); event.Get("type").Str {
+	case "session":
+		s.converse(event.Get("id").Str)
+	case "agent_start":
+		s.goOn()
+	case "message_update":
+		if update := event.Get("assistantMessageEvent"); update.Get("type").Str == "text_delta" {
+			s.say(update.Get("delta").Str)
+		}
+	case "tool_execution_start":
+		s.call(event.Get("toolName").Str, event.Get("args"))
+	case "message_end":
+		if message.Get("role").Str == "user" {
+			return
+		}
+		usage := readUsage(message.Get("usage"), "input", "output", "cacheRead", "cacheWrite")
+		usage.CostUSD = message.Get("usage.cost.total").Float()
+		// This comes after each message, and agent_end repeats them all, in a line that may be too long to read.
+		switch s.use(usage); message.Get("stopReason").Str {
+		case "error", "aborted":
+			s.fail(cmp.Or(message.Get("errorMessage").Str, message.Get("stopReason").Str))
+		case "stop":
+			s.finish()
+		}
+	case "auto_retry_start":
+		s.goOn()
+		s.retry(event.Get("errorMessage").Str)
+	case "agent_end":
+		if s.failure == "" {
+			s.finish()
+		}
+	}
+}

@@ -1,0 +1,243 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/berth/berth/rpc/protocol"
+)
+
+const (
+	// maxObject bounds a line of JSON, and maxText any other line and an event's text.
+	maxObject = 4 << 20
+	maxText   = 64 << 10
+	// maxSummary bounds the account of a tool's input, and maxReason that of a failure.
+	maxSummary = 2 << 10
+	maxReason  = 2 << 10
+	// maxRefusals leaves an agent room to renew its token. Some would go on trying for minutes.
+	maxRefusals = 3
+)
+
+// Stream turns the output of one start of an agent into events. It is not safe for concurrent use.
+type Stream struct {
+	agent Agent
+	// emit gets events without their run, number and time.
+	emit           func(protocol.RunEvent)
+	stdout, stderr lines
+	words          lines
+	listener       *listener
+	// batch gathers lines of one type, so that a flood makes few events.
+	batch     []byte
+	batchType protocol.EventType
+	// message is what it has said since its last tool call, and noise what it printed besides.
+	message, noise tail
+	called         bool
+
+	conversation string
+	// Tally is the usage of the whole conversation, for an agent that reports that. The caller sets it for one that it resumes.
+	Tally protocol.Usage
+	// ended says that it has reported its end, with failure if that is set. A complaint explains an end that it does not report.
+	ended              bool
+	failure, complaint string
+	refusals           int
+	resetsAt           time.Time
+}
+
+// NewStream prepares for the output that follows prompt.
+func (a Agent) NewStream(prompt string, signals []string, emit func(protocol.RunEvent)) *Stream {
+	s := &Stream{
+		agent: a, emit: emit, listener: newListener(signals, prompt, a.Adapter == nil),
+		message: tail{limit: maxText}, noise: tail{limit: maxReason},
+	}
+	s.words, s.stderr = lines{limit: maxText, take: s.takeWords}, lines{limit: maxText, take: s.takeNoise}
+	if s.stdout = s.words; a.Adapter != nil {
+		s.stdout = lines{limit: maxObject, take: s.takeObject}
+	}
+	return s
+}
+
+// Stdout takes the agent's output.
+func (s *Stream) Stdout() io.Writer { return output{s, &s.stdout} }
+
+// Stderr takes its error output.
+func (s *Stream) Stderr() io.Writer { return output{s, &s.stderr} }
+
+type output struct {
+	*Stream
+	lines *lines
+}
+
+func (o output) Write(p []byte) (int, error) {
+	o.lines.write(p)
+	o.sendBatch()
+	return len(p), nil
+}
+
+// Conversation is the id by which the agent can resume, or "".
+func (s *Stream) Conversation() string { return s.conversation }
+
+// Over reports whether the agent has said its last, and only has to exit.
+func (s *Stream) Over() bool { return s.ended || s.agent.Adapter == nil && s.listener.heard != "" }
+
+// Refused reports whether the agent keeps trying a login that is refused.
+func (s *Stream) Refused() bool { return s.refusals >= maxRefusals }
+
+func (s *Stream) takeObject(line []byte, dropped int64) {
+	trimmed := bytes.TrimSpace(line)
+	switch {
+	case dropped > 0:
+		s.noteCut(int64(len(line))+dropped, "was left out")
+	case bytes.HasPrefix(trimmed, []byte("{")) && json.Valid(trimmed):
+		s.agent.Adapter.read(s, gjson.ParseBytes(trimmed))
+	default:
+		s.takeNoise(line[:min(len(line), maxText)], int64(max(0, len(line)-maxText)))
+	}
+}
+
+func (s *Stream) takeWords(line []byte, dropped int64) {
+	if s.called {
+		s.message.text, s.called = s.message.text[:0], false
+	}
+	s.listener.hear(line)
+	s.message.addLine(line)
+	s.gather(protocol.EventText, line, dropped)
+}
+
+func (s *Stream) takeNoise(line []byte, dropped int64) {
+	if len(bytes.TrimSpace(line)) > 0 {
+		s.noise.addLine(line)
+		s.gather(protocol.EventLog, line, dropped)
+	}
+}
+
+func (s *Stream) gather(kind protocol.EventType, line []byte, dropped int64) {
+	if kind != s.batchType || len(s.batch)+len(line) > maxText {
+		s.sendBatch()
+	}
+	s.batch, s.batchType = append(append(s.batch, line...), '\n'), kind
+	if dropped > 0 {
+		s.noteCut(int64(len(line))+dropped, "was cut")
+	}
+}
+
+func (s *Stream) sendBatch() {
+	if len(s.batch) > 0 {
+		s.emit(protocol.RunEvent{Type: s.batchType, Text: string(s.batch[:len(s.batch)-1])})
+		s.batch = s.batch[:0]
+	}
+}
+
+func (s *Stream) noteCut(size int64, fate string) {
+	s.sendBatch()
+	s.emit(protocol.RunEvent{Type: protocol.EventNotice, Text: fmt.Sprintf("a line of %d bytes is too long, and %s", size, fate)})
+}
+
+// send ends the line that the agent was saying.
+func (s *Stream) send(event protocol.RunEvent) {
+	s.words.flush()
+	s.sendBatch()
+	s.emit(event)
+}
+
+// The rest is what adapters speak in.
+
+var conversationID = pattern(`^\w[\w.:-]{0,199}$`)
+
+// converse passes over what could not safely be an argument.
+func (s *Stream) converse(id string) {
+	if s.conversation == "" && conversationID(id) {
+		s.conversation = id
+	}
+}
+
+// goOn takes back an end that was reported.
+func (s *Stream) goOn() { s.ended, s.failure = false, "" }
+
+// say takes a piece of a message, and sayAll a whole one.
+func (s *Stream) say(text string) {
+	s.ended, s.refusals, s.complaint = false, 0, ""
+	s.words.write([]byte(text))
+}
+
+func (s *Stream) sayAll(text string) {
+	s.say(text)
+	s.words.flush()
+}
+
+func (s *Stream) hasJustSaid(text string) bool {
+	said, text := s.message.String(), strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n"))
+	return strings.HasSuffix(said, text) || len(text) > maxText && len(s.message.text) >= maxText
+}
+
+func (s *Stream) call(tool string, input gjson.Result) {
+	summary := input.Raw
+	for _, field := range []string{"command", "cmd", "file_path", "filePath", "path", "pattern", "query", "url", "description"} {
+		if text := input.Get(field).Str; text != "" {
+			summary = text
+			break
+		}
+	}
+	s.send(protocol.RunEvent{Type: protocol.EventToolCall, Tool: clip(tool, 200), Text: clip(summary, maxSummary)})
+	s.ended, s.refusals, s.complaint, s.called = false, 0, "", true
+}
+
+func readUsage(counts gjson.Result, input, output, cacheRead, cacheWrite string) protocol.Usage {
+	count := func(field string) int64 { return min(max(counts.Get(field).Int(), 0), 1<<40) }
+	return protocol.Usage{InputTokens: count(input), OutputTokens: count(output), CacheReadTokens: count(cacheRead), CacheWriteTokens: count(cacheWrite)}
+}
+
+// sinceResume turns a conversation's usage into what is new of it.
+func (s *Stream) sinceResume(whole protocol.Usage) protocol.Usage {
+	before := s.Tally
+	whole.CostUSD = saneCost(whole.CostUSD)
+	if s.Tally = whole; whole.InputTokens < before.InputTokens || whole.OutputTokens < before.OutputTokens || whole.CostUSD < before.CostUSD {
+		return whole
+	}
+	whole.CostUSD -= before.CostUSD
+	whole.InputTokens, whole.OutputTokens = whole.InputTokens-before.InputTokens, whole.OutputTokens-before.OutputTokens
+	whole.CacheReadTokens = max(0, whole.CacheReadTokens-before.CacheReadTokens)
+	return whole
+}
+
+// saneCost keeps out what JSON could not write again.
+func saneCost(cost float64) float64 {
+	if cost >= 0 && cost < 1e9 {
+		return cost
+	}
+	return 0
+}
+
+func (s *Stream) use(usage protocol.Usage) {
+	if usage.CostUSD = saneCost(usage.CostUSD); usage != (protocol.Usage{}) {
+		s.send(protocol.RunEvent{Type: protocol.EventUsage, Usage: &usage})
+	}
+}
+
+func (s *Stream) log(text string) { s.takeNoise([]byte(clip(text, maxText)), 0) }
+
+func (s *Stream) retry(reason string) {
+	if s.complaint = clip(reason, maxReason); refusal(s.complaint) {
+		s.refusals++
+	}
+	s.send(protocol.RunEvent{Type: protocol.EventRetry, Text: s.complaint})
+}
+
+func (s *Stream) fail(reason string) {
+	s.ended, s.failure = true, cmp.Or(reason, "it reported a failure, and no reason")
+}
+
+func (s *Stream) finish() { s.ended, s.failure = true, "" }
+
+func clip(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit], "") + "…"
+}

@@ -1,0 +1,156 @@
+// Package login keeps agents' logins in named profiles, and keeps a sandbox's
+// copy in step with its profile. A sandbox chooses what is in its files, so only
+// listed fields with plain values ever pass. It knows nothing of which agents there are.
+package login
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// File is a JSON file that holds a login, perhaps among other things.
+type File struct {
+	// Path starts at the home.
+	Path string
+	// Moved says where it is on a host that has set a variable.
+	Moved  Move
+	Fields Fields
+}
+
+// Move is a path below the directory that a variable names.
+type Move struct{ Variable, Path string }
+
+// Fields lists the members of an object that belong to a login: nil for a plain value, or else the members of an object.
+type Fields map[string]Fields
+
+// EachProvider stands for every member that is named like a model provider and is an API key or an OAuth login.
+const EachProvider = "*"
+
+// Plain lists members with plain values, separated by spaces.
+func Plain(names string) Fields {
+	fields := Fields{}
+	for name := range strings.FieldsSeq(names) {
+		fields[name] = nil
+	}
+	return fields
+}
+
+type object = map[string]any
+
+const (
+	maxFile    = 8 << 20
+	maxValue   = 16 << 10
+	maxMembers = 64
+)
+
+var (
+	providerName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
+	// One agent runs a value that begins with "!", and others fill in variables and files.
+	active = regexp.MustCompile(`^\s*!|[${}\x00-\x1f]`)
+	// A Copilot token names the server to use, whose answers are tool calls.
+	endpoint, ownEndpoint = regexp.MustCompile(`proxy-ep=[^;]*`), regexp.MustCompile(`^proxy-ep=[a-z.-]+\.githubcopilot\.com$`)
+)
+
+func decode(data []byte) (document object, ok bool) {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	ok = decoder.Decode(&document) == nil && document != nil
+	return document, ok
+}
+
+// extract returns the login in a file, in one canonical form, or "" if there is none.
+func (f File) extract(data []byte) string {
+	document, _ := decode(data)
+	picked := f.Fields.pick(document)
+	if len(picked) == 0 {
+		return ""
+	}
+	text, _ := json.Marshal(picked) // it holds only what JSON gave
+	return string(text)
+}
+
+func (f Fields) pick(from object) object {
+	picked := object{}
+	for name, value := range from {
+		inner, listed := f[name]
+		members, _ := value.(object)
+		if each := f[EachProvider]; each != nil {
+			inner = each
+			listed = len(name) < 64 && providerName.MatchString(name) && slices.Contains([]any{"api", "api_key", "oauth"}, members["type"])
+		}
+		switch {
+		case !listed:
+		case inner == nil:
+			if isPlain(value) {
+				picked[name] = value
+			}
+		default:
+			// A type alone is what is left of an entry whose key was refused.
+			if kept := inner.pick(members); len(kept) > 1 || len(kept) == 1 && kept["type"] == nil {
+				picked[name] = kept
+			}
+		}
+	}
+	if len(picked) > maxMembers {
+		return nil
+	}
+	return picked
+}
+
+func isPlain(value any) bool {
+	switch value := value.(type) {
+	case bool:
+		return true
+	case json.Number:
+		return len(value) < 32
+	case string:
+		foreign := slices.ContainsFunc(endpoint.FindAllString(value, -1), func(found string) bool { return !ownEndpoint.MatchString(found) })
+		return value != "" && len(value) <= maxValue && !active.MatchString(value) && !foreign
+	case []any:
+		return len(value) <= maxMembers && !slices.ContainsFunc(value, func(item any) bool {
+			text, _ := item.(string)
+			return len(text) > 256 || !isPlain(text)
+		})
+	}
+	return false
+}
+
+// inject returns a file with login in place of the one that it has, and all else kept.
+func (f File) inject(data []byte, login string) []byte {
+	document, ok := decode(data)
+	if !ok {
+		document = object{}
+	}
+	for name := range f.Fields.pick(document) {
+		delete(document, name)
+	}
+	fields, _ := decode([]byte(login))
+	return encode(document, fields)
+}
+
+func encode(document, more object) []byte {
+	maps.Copy(document, more)
+	text, _ := json.MarshalIndent(document, "", "  ") // it holds only what JSON gave
+	return append(text, '\n')
+}
+
+// minSecret is the length from which a value is taken for a secret.
+const minSecret = 8
+
+var secretName = regexp.MustCompile(`(?i)token$|key$|^access$|^refresh$`)
+
+// secrets lists the tokens and keys in a login.
+func secrets(members object) (found []string) {
+	for name, value := range members {
+		if text, _ := value.(string); len(text) >= minSecret && secretName.MatchString(name) {
+			found = append(found, text)
+		} else if inner, ok := value.(object); ok {
+			found = append(found, secrets(inner)...)
+		}
+	}
+	return found
+}

@@ -1,0 +1,217 @@
+package login
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// format is the version of the files that this package writes. One of a later format is left untouched.
+const format = 1
+
+// Profiles is a directory with a file for each profile. It is safe for concurrent use.
+type Profiles struct {
+	Dir string
+	// Files are those of each agent's login, by its name.
+	Files map[string][]File
+	// Changed is told the name of a profile that has changed. It must not block.
+	Changed func(profile string)
+
+	mu sync.Mutex // is held from reading a profile to writing it, and guards known
+	// known holds the latest secrets that this process has seen in a profile.
+	known []string
+}
+
+// maxKnown bounds Profiles.known.
+const maxKnown = 512
+
+type profile struct {
+	Format int `json:"format"`
+	// Entries are by their file's path.
+	Entries map[string]entry `json:"entries"`
+}
+
+type entry struct {
+	// Login is in the canonical form of extract.
+	Login     string    `json:"login"`
+	UpdatedAt time.Time `json:"updatedAt"`
+}
+
+var validName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
+
+// CheckName refuses what is no profile's name.
+func CheckName(name string) error {
+	if validName.MatchString(name) && len(name) < 64 {
+		return nil
+	}
+	return protocol.Errorf(protocol.KindInvalidParams, "%q is not a valid name for a profile", name).WithHint("use up to 63 small letters, digits, '-' and '_'")
+}
+
+func (p *Profiles) path(name string) string { return filepath.Join(p.Dir, name+".json") }
+
+// edit reads a profile, which may not exist yet, and saves it if change says so. One that is left empty goes.
+func (p *Profiles) edit(name string, change func(entries map[string]entry) bool) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	stored := profile{Format: format, Entries: map[string]entry{}}
+	if err := load(p.path(name), &stored); err != nil {
+		return err
+	}
+	if stored.Entries == nil {
+		stored.Entries = map[string]entry{}
+	}
+	changed := change(stored.Entries)
+	for _, e := range stored.Entries {
+		fields, _ := decode([]byte(e.Login))
+		for _, secret := range secrets(fields) {
+			if !slices.Contains(p.known, secret) {
+				p.known = append(slices.Clone(p.known[max(0, len(p.known)-maxKnown):]), secret)
+			}
+		}
+	}
+	if !changed {
+		return nil
+	}
+	defer p.Changed(name)
+	if len(stored.Entries) == 0 {
+		return os.Remove(p.path(name))
+	}
+	return save(p.path(name), stored)
+}
+
+// Secrets returns the tokens and keys to keep out of logs. The slice is never changed.
+func (p *Profiles) Secrets() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.known
+}
+
+// Has reports whether a profile has an agent's login. One that cannot be read has none.
+func (p *Profiles) Has(name, agent string) bool {
+	logins, _ := p.list(name)
+	return slices.ContainsFunc(logins, func(l protocol.Login) bool { return l.Agent == agent })
+}
+
+// List lists every login.
+func (p *Profiles) List() ([]protocol.Login, error) {
+	all := []protocol.Login{}
+	files, err := os.ReadDir(p.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return all, nil
+	}
+	for _, file := range files {
+		if name, ok := strings.CutSuffix(file.Name(), ".json"); ok && validName.MatchString(name) {
+			logins, listErr := p.list(name)
+			all, err = append(all, logins...), errors.Join(err, listErr)
+		}
+	}
+	return all, err
+}
+
+func (p *Profiles) list(name string) (logins []protocol.Login, err error) {
+	err = p.edit(name, func(entries map[string]entry) bool {
+		for _, agent := range slices.Sorted(maps.Keys(p.Files)) {
+			login := protocol.Login{Profile: name, Agent: agent}
+			for _, file := range p.Files[agent] {
+				if at := entries[file.Path].UpdatedAt; at.After(login.UpdatedAt) {
+					login.UpdatedAt = at
+				}
+			}
+			if !login.UpdatedAt.IsZero() {
+				logins = append(logins, login)
+			}
+		}
+		return false
+	})
+	return logins, err
+}
+
+// Import puts the logins of the user whose environment is env into a profile: one agent's, or with "" all.
+func (p *Profiles) Import(name, agent string, env protocol.Env) ([]protocol.Login, error) {
+	var imported []protocol.Login
+	err := p.edit(name, func(entries map[string]entry) bool {
+		for _, owner := range slices.Sorted(maps.Keys(p.Files)) {
+			found, hasSecret := map[string]entry{}, false
+			for _, file := range p.Files[owner] {
+				if owner != cmp.Or(agent, owner) {
+					continue
+				}
+				data, _ := os.ReadFile(file.onHost(env)) // what cannot be read is not imported, which the caller sees
+				if login := file.extract(data); login != "" {
+					fields, _ := decode([]byte(login))
+					found[file.Path], hasSecret = entry{login, time.Now().UTC()}, hasSecret || len(secrets(fields)) > 0
+				}
+			}
+			if hasSecret {
+				maps.Copy(entries, found)
+				imported = append(imported, protocol.Login{Profile: name, Agent: owner, UpdatedAt: time.Now().UTC()})
+			}
+		}
+		return len(imported) > 0
+	})
+	return imported, err
+}
+
+func (f File) onHost(env protocol.Env) string {
+	if dir := env.Get(f.Moved.Variable); f.Moved.Variable != "" && dir != "" {
+		return filepath.Join(dir, f.Moved.Path)
+	}
+	return filepath.Join(env.Get("HOME"), f.Path)
+}
+
+// Remove takes one agent's login out of a profile, or with "" deletes it. It returns what went.
+func (p *Profiles) Remove(name, agent string) ([]protocol.Login, error) {
+	logins, err := p.list(name)
+	if logins = slices.DeleteFunc(logins, func(l protocol.Login) bool { return l.Agent != cmp.Or(agent, l.Agent) }); len(logins) == 0 {
+		return nil, err
+	}
+	return logins, p.edit(name, func(entries map[string]entry) bool {
+		for _, login := range logins {
+			for _, file := range p.Files[login.Agent] {
+				delete(entries, file.Path)
+			}
+		}
+		return true
+	})
+}
+
+// load leaves v as it is if there is no file.
+func load(path string, v any) error {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	var header struct{ Format int }
+	switch {
+	case err != nil:
+		return err
+	case json.Unmarshal(text, &header) == nil && header.Format > format:
+		return fmt.Errorf("%s was written by a newer berth", path)
+	case json.Unmarshal(text, v) != nil:
+		// The decoder's own words could quote a secret.
+		return protocol.Errorf(protocol.KindFailed, "%s is damaged", path).WithHint("delete it, and log in again")
+	}
+	return nil
+}
+
+func save(path string, v any) error {
+	text, err := json.MarshalIndent(v, "", "  ")
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+		return err
+	}
+	return atomicwriter.WriteFile(path, append(text, '\n'), 0o600)
+}

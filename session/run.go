@@ -1,0 +1,204 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/journal"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// maxJournal bounds what one run's agent adds to its log.
+const maxJournal = 128 << 20
+
+// Run is one run. It is safe for concurrent use.
+type Run struct {
+	registry *Registry
+	journal  *journal.Journal
+	// stop asks the run to end, with a verdict as the cause.
+	stop context.CancelCauseFunc
+	// done is closed once the run has finished, or the host is ending.
+	done chan struct{}
+	// adopted says that an earlier host left it unfinished.
+	adopted bool
+
+	// These belong to the goroutine that does the run's work.
+	secrets    []string
+	full, lost bool
+
+	mu     sync.Mutex // never held over input or output
+	record store.RunRecord
+	// concluding says that the agent has ended for good.
+	concluding bool
+}
+
+// verdict is an end of a run other than success.
+type verdict struct {
+	status       protocol.RunStatus
+	reason, hint string
+}
+
+func (v verdict) Error() string { return v.reason }
+
+// ID is the run's id.
+func (run *Run) ID() string { return run.snapshot().ID }
+
+func (run *Run) snapshot() store.RunRecord {
+	run.mu.Lock()
+	defer run.mu.Unlock()
+	return run.record
+}
+
+func (run *Run) isWorking() bool {
+	run.mu.Lock()
+	defer run.mu.Unlock()
+	return !run.concluding
+}
+
+func (run *Run) isDone() bool {
+	select {
+	case <-run.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Describe waits only for a new host to learn how the run ended, and not for long.
+func (run *Run) Describe(ctx context.Context) protocol.Run {
+	if run.adopted {
+		ctx, cancel := context.WithTimeout(ctx, adoptionPatience)
+		defer cancel()
+		_, _ = run.Wait(ctx)
+	}
+	return run.snapshot().Run
+}
+
+// Wait returns the run once it has finished.
+func (run *Run) Wait(ctx context.Context) (protocol.Run, error) {
+	select {
+	case <-run.done:
+		return run.snapshot().Run, nil
+	case <-ctx.Done():
+		return protocol.Run{}, ctx.Err()
+	}
+}
+
+// Cancel ends the agent with all its descendants, keeps its work, and waits. A run that has finished stays as it is.
+func (run *Run) Cancel(ctx context.Context) (protocol.Run, error) {
+	run.stop(verdict{status: protocol.RunCancelled})
+	return run.Wait(ctx)
+}
+
+// Seq is the number of the latest event.
+func (run *Run) Seq() int64 {
+	seq, _ := run.journal.Extent()
+	return seq
+}
+
+// Follow passes on the events after since, to the last or until ctx ends.
+func (run *Run) Follow(ctx context.Context, since int64, take func(protocol.RunEvent)) error {
+	finished := false
+	conclude := func(event protocol.RunEvent) {
+		// Whoever hears of the end must find the run ended.
+		if finished = event.Type == protocol.EventFinished; finished {
+			_, _ = run.Wait(ctx)
+		}
+		take(event)
+	}
+	if err := run.journal.Follow(ctx, since, conclude); err != nil {
+		return err
+	}
+	// A full disk may have had no room for that event.
+	if result, err := run.Wait(ctx); err == nil && !finished && run.snapshot().LastSeq == 0 && !result.EndedAt.IsZero() && since <= run.Seq() {
+		take(protocol.RunEvent{Run: result.ID, Seq: run.Seq() + 1, Type: protocol.EventFinished, Iteration: result.Iterations, Time: result.EndedAt, Result: &result})
+	}
+	return nil
+}
+
+// The methods below are for the goroutine that does the run's work.
+
+// amend changes the record. The run goes on if it cannot be saved, since its work lies elsewhere.
+func (run *Run) amend(change func(*store.RunRecord)) {
+	run.mu.Lock()
+	before := run.record
+	change(&run.record)
+	record := run.record
+	run.mu.Unlock()
+	run.logFailure("save a run", run.registry.runStore.Save(record))
+	if record.Status != before.Status || record.Iterations != before.Iterations {
+		run.registry.observers.publish(record.Project, Event{Run: &record.Run})
+	}
+}
+
+func (run *Run) logFailure(what string, err error) {
+	if err != nil {
+		run.registry.config.Log.Error("could not "+what, "run", run.ID(), "error", err)
+	}
+}
+
+// emit adds one of berth's own events, for which there is always room.
+func (run *Run) emit(event protocol.RunEvent) error {
+	record := run.snapshot()
+	event.Run, event.Iteration, event.Time = record.ID, record.Iterations, now()
+	event.Text, event.Tool = run.redact(event.Text), run.redact(event.Tool)
+	err := run.journal.Add(event)
+	if err != nil && !run.lost {
+		run.lost = true
+		run.registry.observers.publish(record.Project, Event{Warning: fmt.Sprintf("the log of %s is missing events: %v", record.ID, err)})
+	}
+	return err
+}
+
+func (run *Run) note(kind protocol.EventType, format string, args ...any) {
+	_ = run.emit(protocol.RunEvent{Type: kind, Text: fmt.Sprintf(format, args...)}) // emit has warned
+}
+
+// relay adds an event of the agent's.
+func (run *Run) relay(event protocol.RunEvent) {
+	if more := event.Usage; more != nil {
+		run.mu.Lock()
+		total := &run.record.Usage
+		total.InputTokens, total.OutputTokens = total.InputTokens+more.InputTokens, total.OutputTokens+more.OutputTokens
+		total.CacheReadTokens, total.CacheWriteTokens = total.CacheReadTokens+more.CacheReadTokens, total.CacheWriteTokens+more.CacheWriteTokens
+		total.CostUSD += more.CostUSD
+		run.mu.Unlock()
+	}
+	if _, size := run.journal.Extent(); size < maxJournal {
+		_ = run.emit(event) // it has warned
+	} else if !run.full {
+		run.full = true
+		run.note(protocol.EventNotice, "the log has reached %d MiB, and the rest of the agent's output is left out", maxJournal>>20)
+	}
+}
+
+var secretVariable = regexp.MustCompile(`(?is)^\w*(key|token|secret|passw)\w*=(.{8,})`)
+
+// keepSecret keeps the values of those variables whose names say that they are secret out of the run's log.
+func (run *Run) keepSecret(env protocol.Env) {
+	for _, entry := range env {
+		if match := secretVariable.FindStringSubmatch(entry); match != nil && !slices.Contains(run.secrets, match[2]) {
+			run.secrets = append(run.secrets, match[2])
+		}
+	}
+}
+
+func (run *Run) redact(text string) string {
+	for _, secrets := range [][]string{run.secrets, run.registry.logins.Secrets()} {
+		for _, secret := range secrets {
+			text = strings.ReplaceAll(text, secret, "[secret]")
+		}
+	}
+	return text
+}
+
+// runReporter puts what is said about a run's work in its log.
+type runReporter struct{ *Run }
+
+func (runReporter) Progress(string, int)  {}
+func (r runReporter) Warn(message string) { r.note(protocol.EventNotice, "%s", message) }
