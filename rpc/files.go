@@ -28,21 +28,30 @@ var fileRoutes = []route{
 			params.Length = maxRead
 		}
 		return onFile(c, params.PathParams, func(f file) (protocol.ReadResult, error) {
-			return f.guest.Read(c.ctx, f.path, params.Offset, params.Length)
+			if params.Base {
+				return f.sandbox.ReadBase(c.ctx, c.as(), params)
+			}
+			return f.guest.ReadHashed(c.ctx, f.path, params.Offset, params.Length)
 		})
 	}),
 	concurrent(protocol.FSWrite, func(c *call, params protocol.WriteParams) (protocol.FileInfo, error) {
-		return onFile(c, params.PathParams, func(f file) (protocol.FileInfo, error) {
-			return f.guest.Write(c.ctx, f.path, bytes.NewReader(params.Data))
+		if params.IfHash != "" && params.IfAbsent {
+			return protocol.FileInfo{}, protocol.Errorf(protocol.KindInvalidParams, "a write can have ifHash or ifAbsent, not both")
+		}
+		return editing(c, params.PathParams, func(f file) (protocol.FileInfo, error) {
+			return f.guest.WriteWith(c.ctx, f.path, bytes.NewReader(params.Data), guest.WriteOptions{IfHash: params.IfHash, IfAbsent: params.IfAbsent})
 		})
 	}),
+	concurrent(protocol.FSMkdir, func(c *call, params protocol.PathParams) (protocol.Empty, error) {
+		return onFile(c, params, func(f file) (protocol.Empty, error) { return protocol.Empty{}, f.guest.Mkdir(c.ctx, f.path) })
+	}),
 	concurrent(protocol.FSRename, func(c *call, params protocol.RenameParams) (protocol.Empty, error) {
-		return onFile(c, params.PathParams, func(f file) (protocol.Empty, error) {
+		return editing(c, params.PathParams, func(f file) (protocol.Empty, error) {
 			return protocol.Empty{}, f.guest.Rename(c.ctx, f.path, f.sandbox.Path(params.To), params.Overwrite)
 		})
 	}),
 	concurrent(protocol.FSRemove, func(c *call, params protocol.RemovePathParams) (protocol.Empty, error) {
-		return onFile(c, params.PathParams, func(f file) (protocol.Empty, error) {
+		return editing(c, params.PathParams, func(f file) (protocol.Empty, error) {
 			return protocol.Empty{}, f.remove(c, params.Recursive)
 		})
 	}),
@@ -51,6 +60,7 @@ var fileRoutes = []route{
 		if err != nil {
 			return protocol.CopyResult{}, err
 		}
+		defer s.Edited()
 		return s.Copy(c.ctx, c.as(), params)
 	}),
 }
@@ -73,6 +83,14 @@ func onFile[R any](c *call, params protocol.PathParams, act func(file) (R, error
 		return none, err
 	}
 	return act(file{s, client, s.Path(params.Path)})
+}
+
+// editing is onFile for a change.
+func editing[R any](c *call, params protocol.PathParams, act func(file) (R, error)) (R, error) {
+	return onFile(c, params, func(f file) (R, error) {
+		defer f.sandbox.Edited()
+		return act(f)
+	})
 }
 
 // remove refuses what an empty or mistaken path would otherwise wipe.

@@ -66,6 +66,8 @@ func (c *connection) tell(event session.Event) {
 		notify(c, protocol.RunDidChange, protocol.RunChange{Run: *event.Run})
 	case event.Alert != nil:
 		notify(c, protocol.WatchDidAlert, *event.Alert)
+	case event.Overlap != nil:
+		notify(c, protocol.WatchDidOverlap, *event.Overlap)
 	default:
 		notify(c, protocol.ShowMessage, protocol.MessageParams{Type: protocol.MessageWarning, Message: event.Warning})
 	}

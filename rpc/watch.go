@@ -2,9 +2,9 @@ package rpc
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session"
 )
 
 var watchRoutes = []route{
@@ -34,8 +34,9 @@ func subscribe(c *call, params protocol.SubscribeParams) (protocol.SubscribeResu
 		c.afterReply = func() {
 			c.streams.Go(func() {
 				for edits := range batches {
-					if edits.Err != nil {
-						c.showError(fmt.Errorf("some edits in %s will go unreported: %w", params.Sandbox, edits.Err))
+					if edits.Notice != "" {
+						c.tell(session.Event{Warning: params.Sandbox + ": " + edits.Notice})
+						continue
 					}
 					notify(c.connection, protocol.WatchDidChange, protocol.WatchEvent{
 						Sandbox: params.Sandbox, Seq: edits.Seq, Resync: edits.Resync,

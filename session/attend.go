@@ -99,18 +99,13 @@ func (s *Sandbox) catchUp(ctx context.Context, client *guest.Client) {
 			defer close(done)
 			s.sync(s.registry.ctx, client)
 		})
-		select {
-		case <-done:
-		case <-ctx.Done():
-		case <-time.After(catchUpPatience):
-		}
+		await(ctx, catchUpPatience, done)
 	}
 }
 
 // inStep returns the checkout's stamp, and whether that is the one of the last sync.
 func (s *Sandbox) inStep() (string, bool) {
-	record := s.snapshot()
-	stamp := (&checkout.Checkout{State: record.State, Dir: s.registry.store.Dir(record.ID)}).Stamp()
+	stamp := s.layout().Stamp()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return stamp, stamp == s.syncStamp
@@ -153,23 +148,5 @@ func (s *Sandbox) noteSynced(stamp string, notes []string) {
 		if !slices.Contains(old, note) {
 			s.registry.observers.publish(project, Event{Warning: note})
 		}
-	}
-}
-
-// alert tells the project's clients, once for each start of the sandbox.
-func (s *Sandbox) alert(sentinel checkout.Sentinel) {
-	s.mu.Lock()
-	record := s.record
-	alert := protocol.Alert{Sandbox: record.Name, Path: sentinel.Path, Reason: sentinel.Reason}
-	if record.HostPath != "" {
-		alert.Path = strings.TrimPrefix(alert.Path, record.HostPath+"/")
-	}
-	known := slices.Contains(s.alerts, alert)
-	if !known {
-		s.alerts = append(s.alerts, alert)
-	}
-	s.mu.Unlock()
-	if !known {
-		s.registry.observers.publish(record.Project, Event{Alert: &alert})
 	}
 }

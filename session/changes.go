@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"path"
 	"path/filepath"
 	"slices"
 
@@ -12,17 +13,24 @@ import (
 	"github.com/berth/berth/session/internal/store"
 )
 
+// layout returns the sandbox's checkout for saying where things are, which runs nothing.
+func (s *Sandbox) layout() *checkout.Checkout {
+	record := s.snapshot()
+	return &checkout.Checkout{
+		State: record.State, ID: record.ID, Name: record.Name, Dir: s.registry.store.Dir(record.ID), Unguarded: !record.Wishes.GitGuard,
+	}
+}
+
 // checkout returns the sandbox's checkout for one operation on the host alone.
 func (s *Sandbox) checkout(caller Caller) *checkout.Checkout {
 	r, record := s.registry, s.snapshot()
-	c := &checkout.Checkout{
-		State: record.State, ID: record.ID, Name: record.Name, Dir: r.store.Dir(record.ID), Caller: r.onHost(caller),
-		Unmade: record.Phase == store.Creating,
-		Save:   func(state checkout.State) error { return s.amend(func(r *store.Record) { r.State = state }) },
-		Others: checkout.Others{
-			Worktrees: filepath.Join(r.config.StateDir, "worktrees"), UploadPack: r.config.UploadPack, Sharing: r.sharing,
-		},
+	c := s.layout()
+	c.Caller, c.Unmade = r.onHost(caller), record.Phase == store.Creating
+	c.Save = func(state checkout.State) error {
+		defer s.stir() // the base may have moved
+		return s.amend(func(r *store.Record) { r.State = state })
 	}
+	c.Others = checkout.Others{Worktrees: filepath.Join(r.config.StateDir, "worktrees"), UploadPack: r.config.UploadPack, Sharing: r.sharing}
 	for _, other := range r.all() {
 		if o := other.snapshot(); other != s && holdsName(o) && o.Checkout == protocol.CheckoutWorktree && o.CommonDir == record.CommonDir {
 			c.Branches = append(c.Branches, git.Heads+o.Branch)
@@ -68,28 +76,53 @@ func onCheckout[R any](ctx context.Context, s *Sandbox, caller Caller, operate f
 	s.settle(ctx, client)
 	defer s.settle(ctx, client)
 	err = s.withGit(ctx, caller, client, func(c *checkout.Checkout) (err error) {
-		if stamp := c.BaseStamp(); stamp != s.baseStamp {
-			if err := c.ReviseBase(ctx); err != nil {
-				return err
-			}
-			s.baseStamp = stamp
+		if err = s.reviseBase(ctx, c); err == nil {
+			result, err = operate(c)
 		}
-		result, err = operate(c)
 		return err
 	})
 	return result, err
 }
 
+// reviseBase is for the holder of gitTurn.
+func (s *Sandbox) reviseBase(ctx context.Context, c *checkout.Checkout) error {
+	if stamp := c.BaseStamp(); stamp != s.baseStamp {
+		if err := c.ReviseBase(ctx); err != nil {
+			return err
+		}
+		s.baseStamp = stamp
+	}
+	return nil
+}
+
 // Changes lists the sandbox's work since its base.
 func (s *Sandbox) Changes(ctx context.Context, caller Caller) (protocol.ChangesResult, error) {
-	result, err := onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.ChangesResult, error) { return c.Changes(ctx) })
+	others, _ := s.registry.recountOthers(s.snapshot().Project, s)
+	result, err := onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.ChangesResult, error) {
+		s.tally.stale.Store(false)
+		s.noteCounted()
+		work, err := c.Changes(ctx)
+		if err != nil {
+			return protocol.ChangesResult{}, err
+		}
+		if err := s.setTouched(ctx, c, work.Touched); err != nil {
+			work.Notes = append(work.Notes, "could not compare with your own tree: "+err.Error())
+		}
+		return work.ChangesResult, nil
+	})
+	await(ctx, statusPatience, others)
+	result.Alerts = s.withLostGuards(result.Alerts)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	result.Notes = slices.Concat(result.Notes, s.syncNotes)
-	for _, alert := range s.alerts {
-		result.Notes = append(result.Notes, alert.Path+": "+alert.Reason)
-	}
+	result.Notes, result.Overlaps = slices.Concat(result.Notes, s.syncNotes), s.tally.overlaps
 	return result, err
+}
+
+// ReadBase reads part of a file as it was at the base.
+func (s *Sandbox) ReadBase(ctx context.Context, caller Caller, params protocol.ReadParams) (protocol.ReadResult, error) {
+	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.ReadResult, error) {
+		return c.ReadBase(ctx, path.Clean(s.Path(params.Path)), params.Offset, params.Length)
+	})
 }
 
 // Diff returns that work as a patch.
@@ -105,7 +138,9 @@ func (s *Sandbox) Fetch(ctx context.Context, caller Caller) (protocol.FetchResul
 // Apply puts the sandbox's work in the caller's tree, uncommitted.
 func (s *Sandbox) Apply(ctx context.Context, caller Caller, params protocol.PathsParams) (protocol.ApplyResult, error) {
 	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.ApplyResult, error) {
-		return c.Apply(ctx, caller.location, params.Paths)
+		result, err := c.Apply(ctx, caller.location, params.Paths)
+		result.Alerts = s.withLostGuards(result.Alerts)
+		return result, err
 	})
 }
 
@@ -119,7 +154,7 @@ func (s *Sandbox) Merge(ctx context.Context, caller Caller, params protocol.Merg
 	result, err := onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.MergeResult, error) {
 		return c.Merge(ctx, params)
 	})
-	if err != nil || !params.Remove {
+	if result.Alerts = s.withLostGuards(result.Alerts); err != nil || !params.Remove {
 		return result, err
 	}
 	removal, err := s.registry.Remove(ctx, caller, protocol.RemoveParams{Sandbox: s.ID()})

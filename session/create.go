@@ -111,7 +111,11 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 	if err := cmp.Or(s.shareConfig(ctx, caller, c.Guest, options), c.IgnorePaths(ctx, covered)); err != nil {
 		return err
 	}
-	return s.amend(func(r *store.Record) { r.Instance, r.Phase = instance, store.Live })
+	if err := s.amend(func(r *store.Record) { r.State, r.Instance, r.Phase = c.State, instance, store.Live }); err != nil {
+		return err
+	}
+	s.postSentry(ctx, c.Guest)
+	return nil
 }
 
 // prepare settles the checkout and the instance, and makes nothing.

@@ -99,6 +99,7 @@ func (s *Sandbox) start(ctx context.Context, caller Caller, client *guest.Client
 		spare()
 		end()
 		s.touch()
+		s.stir()
 		for _, note := range s.settle(s.registry.ctx, s.connected()) {
 			backends.Caller{Reporter: caller.reporter}.Warn(note)
 		}

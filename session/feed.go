@@ -1,19 +1,21 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"iter"
-	"path"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/watch"
 )
 
-// maxBacklog is how many batches a subscriber may fall behind before it gets a resync in their place.
-const maxBacklog = 64
+// A feed remembers this many batches and changes, for a subscriber that is slow or comes back.
+const (
+	maxRemembered        = 1024
+	maxRememberedChanges = 32_000
+)
 
 // Edits is a numbered batch of a sandbox's changes.
 type Edits struct {
@@ -21,20 +23,28 @@ type Edits struct {
 	watch.Batch
 }
 
-// feeds holds one watcher for each host directory that has subscribers.
+// feeds holds one feed for each tree that has subscribers.
 type feeds struct {
-	mu    sync.Mutex // guards everything in the feeds and their subscribers
-	byDir map[string]*feed
+	mu sync.Mutex // guards everything in the feeds and their subscribers
+	// byTree is by host directory, or by the id of a sandbox whose files are inside.
+	byTree map[string]*feed
+	// highest is above the numbers of every feed so far.
+	highest int64
 }
 
 type feed struct {
-	dir string
-	// ready is closed once watcher or err is set.
-	ready   chan struct{}
-	watcher *watch.Watcher
-	err     error
+	tree string
+	// ready is closed once the tree is watched or err is set, and stop ends the watching.
+	ready chan struct{}
+	err   error
+	stop  context.CancelFunc
 
-	seq         int64
+	seq int64
+	// history ends at seq, and holds weight changes.
+	history []Edits
+	weight  int
+	// notice is the last, which still holds for those who come later.
+	notice      string
 	subscribers []*subscriber
 }
 
@@ -42,123 +52,160 @@ type subscriber struct {
 	sandbox *Sandbox
 	cancel  context.CancelFunc
 	wake    chan struct{}
-	backlog []Edits
+	// heard is the number of the last batch that it was given, and told the last notice.
+	heard int64
+	told  string
 }
 
-// Watch returns once the sandbox's workspace is watched, with the present
-// sequence number and the edits from then on. They end with ctx or when the
-// sandbox is removed. If since is set and is not that number, a resync comes first.
+// Watch returns once the sandbox's workspace is watched, with a sequence number and the
+// edits after it. That is since, if all edits from then on are known; if they are not, a
+// resync comes first. They end with ctx or when the sandbox is removed.
 func (s *Sandbox) Watch(ctx context.Context, since int64) (int64, iter.Seq[Edits], error) {
-	record := s.snapshot()
-	if record.HostPath == "" {
-		return 0, nil, protocol.Errorf(protocol.KindUnsupported, "this berth cannot watch a %s checkout", record.Checkout).
-			WithHint("use a sandbox with --checkout worktree or shared")
+	if err := s.readyToWatch(ctx); err != nil {
+		return 0, nil, err
 	}
-	s.touch()
-	all := &s.registry.feeds
+	r, all := s.registry, &s.registry.feeds
 	ctx, cancel := context.WithCancel(ctx)
 	sub := &subscriber{sandbox: s, cancel: cancel, wake: make(chan struct{}, 1)}
-	f, seq := all.join(record.HostPath, sub, since)
-	s.registry.workers.Go(func() {
-		select {
-		case <-ctx.Done():
-		case <-s.registry.ctx.Done():
-		}
-		s.logFailure("stop watching", all.leave(f, sub))
+	life, stop := context.WithCancel(r.ctx)
+	f, first := all.join(cmp.Or(s.snapshot().HostPath, s.ID()), sub, since, stop)
+	if first {
+		r.workers.Go(func() { s.supply(life, f) })
+	} else {
+		stop()
+	}
+	context.AfterFunc(ctx, func() {
+		all.leave(f, sub)
+		nudge(s.tally.stirred)
 	})
-	if <-f.ready; f.err != nil {
+	select {
+	case <-f.ready:
+	case <-ctx.Done():
+		return 0, nil, ctx.Err()
+	}
+	if f.err != nil {
 		cancel()
 		return 0, nil, f.err
 	}
-	return seq, func(yield func(Edits) bool) {
-		for range sub.wake {
-			all.mu.Lock()
-			backlog := sub.backlog
-			sub.backlog = nil
-			all.mu.Unlock()
-			for _, edits := range backlog {
-				if ctx.Err() != nil || !yield(edits) {
-					return
-				}
+	s.stir()
+	return sub.heard, func(yield func(Edits) bool) {
+		defer cancel()
+		for ctx.Err() == nil {
+			if edits, ok := all.next(f, sub); !ok {
+				<-sub.wake
+			} else if !yield(edits) || edits.Ended {
+				return
 			}
 		}
 	}, nil
 }
 
-// join adds a subscriber. The first of a directory starts its watcher.
-func (all *feeds) join(dir string, sub *subscriber, since int64) (*feed, int64) {
+// join adds a subscriber. The first of a tree must supply the feed until stop is called.
+func (all *feeds) join(tree string, sub *subscriber, since int64, stop context.CancelFunc) (f *feed, first bool) {
 	all.mu.Lock()
-	f, first := all.byDir[dir], all.byDir[dir] == nil
-	if first {
-		// Starting from the clock keeps a number from an earlier watcher from ever being current.
-		f = &feed{dir: dir, ready: make(chan struct{}), seq: time.Now().UnixMicro()}
-		if all.byDir == nil {
-			all.byDir = map[string]*feed{}
+	defer all.mu.Unlock()
+	if f = all.byTree[tree]; f == nil {
+		// Starting from the clock keeps a number of an earlier host's from being taken for one of these.
+		all.highest = max(all.highest+2, time.Now().UnixMilli())
+		f, first = &feed{tree: tree, ready: make(chan struct{}), stop: stop, seq: all.highest}, true
+		if all.byTree == nil {
+			all.byTree = map[string]*feed{}
 		}
-		all.byDir[dir] = f
+		all.byTree[tree] = f
 	}
 	f.subscribers = append(f.subscribers, sub)
-	seq := f.seq
-	if since != 0 && since != seq {
-		f.seq++
-		sub.offer(Edits{f.seq, watch.Batch{Resync: true}})
+	if sub.heard = cmp.Or(since, f.seq); sub.heard < f.oldest() || sub.heard > f.seq {
+		sub.heard = f.oldest() - 1
 	}
-	all.mu.Unlock()
-	if first {
-		f.watcher, f.err = watch.Start(dir, isGitDir, func(batch watch.Batch) { all.publish(f, batch) })
-		close(f.ready)
-	}
-	return f, seq
+	return f, first
 }
 
-func isGitDir(name string) bool { return path.Base(name) == ".git" }
+// oldest is the lowest number after which all is remembered.
+func (f *feed) oldest() int64 { return f.seq - int64(len(f.history)) }
 
-func (all *feeds) publish(f *feed, batch watch.Batch) {
+// next returns what a subscriber should hear now, if anything. Edits that hold only a notice have no number.
+func (all *feeds) next(f *feed, sub *subscriber) (edits Edits, ok bool) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	switch {
+	case sub.told != f.notice:
+		sub.told, edits.Notice = f.notice, f.notice
+		return edits, true
+	case sub.heard == f.seq:
+		return edits, false
+	case sub.heard < f.oldest():
+		edits = Edits{f.seq, watch.Batch{Resync: true, Ended: all.byTree[f.tree] != f}}
+	default:
+		edits = f.history[sub.heard-f.oldest()]
+	}
+	sub.heard = edits.Seq
+	return edits, true
+}
+
+// publish returns the sandboxes that have subscribers.
+func (all *feeds) publish(f *feed, batch watch.Batch) (sandboxes []*Sandbox) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	// The next subscriber gets a new watcher, which works or says why not.
-	if batch.Err != nil && all.byDir[f.dir] == f {
-		delete(all.byDir, f.dir)
+	if batch.Ended && all.byTree[f.tree] == f {
+		delete(all.byTree, f.tree)
 	}
-	f.seq++
+	if f.notice = cmp.Or(batch.Notice, f.notice); len(batch.Changes) > 0 || batch.Resync {
+		f.seq++
+		all.highest = max(all.highest, f.seq)
+		f.history = append(f.history, Edits{f.seq, watch.Batch{Changes: batch.Changes, Resync: batch.Resync, Ended: batch.Ended}})
+		f.weight += weigh(batch)
+	}
+	for len(f.history) > maxRemembered || f.weight > maxRememberedChanges {
+		f.weight -= weigh(f.history[0].Batch)
+		f.history[0], f.history = Edits{}, f.history[1:]
+	}
 	for _, sub := range f.subscribers {
-		sub.offer(Edits{f.seq, batch})
+		if nudge(sub.wake); !slices.Contains(sandboxes, sub.sandbox) {
+			sandboxes = append(sandboxes, sub.sandbox)
+		}
 	}
+	return sandboxes
 }
 
-func (sub *subscriber) offer(edits Edits) {
-	if len(sub.backlog) == maxBacklog {
-		sub.backlog, edits.Batch = nil, watch.Batch{Resync: true, Err: edits.Err}
+// weigh counts a change with a long path as several.
+func weigh(batch watch.Batch) (weight int) {
+	for _, change := range batch.Changes {
+		weight += 1 + len(change.Path)/256
 	}
-	sub.backlog = append(sub.backlog, edits)
-	nudge(sub.wake)
+	return weight
 }
 
-// leave removes a subscriber. The last of a directory closes its watcher.
-func (all *feeds) leave(f *feed, sub *subscriber) error {
+// leave removes a subscriber. The last of a tree stops its watcher.
+func (all *feeds) leave(f *feed, sub *subscriber) {
 	all.mu.Lock()
+	defer all.mu.Unlock()
 	f.subscribers = slices.DeleteFunc(f.subscribers, func(other *subscriber) bool { return other == sub })
-	close(sub.wake)
-	last := len(f.subscribers) == 0
-	if last && all.byDir[f.dir] == f {
-		delete(all.byDir, f.dir)
+	if nudge(sub.wake); len(f.subscribers) > 0 {
+		return
 	}
-	all.mu.Unlock()
-	if <-f.ready; last && f.err == nil {
-		return f.watcher.Close()
+	if f.stop(); all.byTree[f.tree] == f {
+		delete(all.byTree, f.tree)
 	}
-	return nil
+}
+
+// of returns the subscribers of a sandbox.
+func (all *feeds) of(s *Sandbox) (subscribers []*subscriber) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, f := range all.byTree {
+		for _, sub := range f.subscribers {
+			if sub.sandbox == s {
+				subscribers = append(subscribers, sub)
+			}
+		}
+	}
+	return subscribers
 }
 
 // end ends every subscription to a sandbox.
 func (all *feeds) end(s *Sandbox) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	for _, f := range all.byDir {
-		for _, sub := range f.subscribers {
-			if sub.sandbox == s {
-				sub.cancel()
-			}
-		}
+	for _, sub := range all.of(s) {
+		sub.cancel()
 	}
 }

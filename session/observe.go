@@ -18,11 +18,12 @@ const (
 
 // Event is news of a project. One of its fields is set.
 type Event struct {
-	// Sandbox has changed its state.
+	// Sandbox has changed its state, its HEAD or its overlaps.
 	Sandbox *protocol.Sandbox
 	// Run has begun, or changed its status or iteration.
-	Run   *protocol.Run
-	Alert *protocol.Alert
+	Run     *protocol.Run
+	Alert   *protocol.Alert
+	Overlap *protocol.Overlap
 	// Warning comes from work that no request is waiting for.
 	Warning string
 }
@@ -64,6 +65,12 @@ func (r *Registry) Observe(ctx context.Context, project string) iter.Seq[Event] 
 			}
 		}
 	}
+}
+
+func (all *observers) any(project string) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return slices.ContainsFunc(all.list, func(o *observer) bool { return o.project == project })
 }
 
 func (all *observers) publish(project string, event Event) {

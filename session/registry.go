@@ -47,6 +47,8 @@ type Registry struct {
 	observers  observers
 	feeds      feeds
 	dirs       watch.Dirs
+	// overlapping is held while overlaps are worked out. It comes before mu.
+	overlapping sync.Mutex
 
 	// ctx ends at Close, and with it the goroutines that workers counts.
 	ctx     context.Context
@@ -143,6 +145,9 @@ const adoptionPatience = 3 * time.Second
 func (r *Registry) List(ctx context.Context, caller Caller, params protocol.ListParams) []protocol.Sandbox {
 	ctx, cancel := context.WithTimeout(ctx, adoptionPatience)
 	defer cancel()
+	if !params.Removed {
+		r.recountFor(ctx, caller, params.All)
+	}
 	listed := []protocol.Sandbox{}
 	for _, s := range r.all() {
 		if !params.All && s.snapshot().Project != caller.Project() {

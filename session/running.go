@@ -49,7 +49,10 @@ func (s *Sandbox) Stop(ctx context.Context) error {
 	defer s.release()
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
-	s.catchUp(ctx, s.connected())
+	if s.catchUp(ctx, s.connected()); s.connected() != nil {
+		s.tally.stale.Store(true)
+		await(ctx, listPatience, s.recount())
+	}
 	if err := s.halt(ctx, s.snapshot().Spec); err != nil {
 		return err
 	}
@@ -144,8 +147,14 @@ func (s *Sandbox) connect(ctx context.Context, instance store.Instance, env prot
 	s.tendLogins(ctx, life, client)
 	s.mu.Lock()
 	s.link, s.problem = client, nil
+	close(s.linked)
+	s.linked = make(chan struct{})
 	s.mu.Unlock()
 	s.attend(life, client, instance.Sentinels)
+	// A new sandbox gets its sentry once its files are there.
+	if s.snapshot().Phase != store.Creating {
+		s.postSentry(ctx, client)
+	}
 	s.registry.workers.Go(func() {
 		select {
 		case <-client.Done():

@@ -28,6 +28,8 @@ type Sandbox struct {
 	// admitting is held while a run takes a directory, and loginTurn while logins are exchanged.
 	admitting, loginTurn sync.Mutex
 	loginsStirred        chan struct{}
+	// announcing keeps an older description from being told after a newer.
+	announcing sync.Mutex
 	// settled is closed once the state is known to be true.
 	settled chan struct{}
 
@@ -42,8 +44,14 @@ type Sandbox struct {
 	// syncStamp is the checkout's stamp at the last sync, and syncNotes what that left for the user.
 	syncStamp string
 	syncNotes []string
-	// alerts are those raised since the sandbox started.
-	alerts []protocol.Alert
+	// alerts are the guards lost since the sandbox started, and alerted says when a risky path was last told of.
+	alerts  []protocol.Alert
+	alerted map[string]time.Time
+	// linked is closed, and replaced, when link is set.
+	linked chan struct{}
+	// branch and head are where the running sandbox's HEAD stands.
+	branch, head string
+	tally        tally
 }
 
 // newSandbox returns a sandbox whose turn is taken and that is not yet settled.
@@ -51,7 +59,9 @@ func newSandbox(r *Registry, backend backends.Backend, record store.Record) *San
 	s := &Sandbox{
 		registry: r, backend: backend, turn: make(chan struct{}, 1), gitTurn: make(chan struct{}, 1), settled: make(chan struct{}),
 		lent: make(chan struct{}, 1), loginsStirred: make(chan struct{}, 1), record: record, usedAt: record.LastUsedAt,
+		alerted: map[string]time.Time{}, linked: make(chan struct{}),
 	}
+	s.tally.stirred = make(chan struct{}, 1)
 	s.turn <- struct{}{}
 	return s
 }
@@ -109,6 +119,14 @@ func (s *Sandbox) describe() protocol.Sandbox {
 	if r.Checkout == protocol.CheckoutClone {
 		info.Remote = r.Remote
 	}
+	if info.Head = s.head; s.link == nil {
+		info.Head = ""
+	} else if s.branch+s.head != "" && (s.branch != r.InsideBranch || s.branch == "") {
+		info.Branch = s.branch
+	}
+	if r.Phase == store.Live && !s.purged {
+		info.Overlaps = s.tally.overlaps[:min(len(s.tally.overlaps), maxDescribed)]
+	}
 	switch {
 	case s.purged || r.Phase == store.Removed:
 		info.State = protocol.StateRemoved
@@ -164,13 +182,18 @@ func (s *Sandbox) release() {
 }
 
 func (s *Sandbox) announce(always bool) {
+	s.announcing.Lock()
 	info := s.describe()
 	s.mu.Lock()
-	changed := s.announced != info.State
+	before, overlapped := s.announced, len(s.tally.overlaps) > 0
 	s.announced = info.State
 	s.mu.Unlock()
-	if changed || always {
+	if before != info.State || always {
 		s.registry.observers.publish(info.Project, Event{Sandbox: &info})
+	}
+	s.announcing.Unlock()
+	if overlapped && !always && info.State == protocol.StateRemoved {
+		s.registry.reviseOverlaps(info.Project)
 	}
 }
 

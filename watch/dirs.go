@@ -2,9 +2,11 @@ package watch
 
 import (
 	"errors"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/fsnotify/fsnotify"
 )
@@ -18,35 +20,51 @@ type Dirs struct {
 	done     chan struct{}
 
 	mu        sync.Mutex
-	listeners map[string][]*func(name string)
+	listeners map[string][]*listener
+}
+
+type listener struct {
+	ops   fsnotify.Op
+	heard func(name string)
 }
 
 // Listen calls heard with the name of each entry that is made, replaced or
 // removed in dir, or with "" if events were lost. heard must not block.
 func (d *Dirs) Listen(dir string, heard func(name string)) (stop func(), err error) {
+	l := &listener{replaced, heard}
+	if err := d.add(dir, l); err != nil {
+		return nil, err
+	}
+	return func() { d.remove(dir, l) }, nil
+}
+
+// add can be repeated, for a directory that may have been replaced.
+func (d *Dirs) add(dir string, l *listener) (err error) {
 	d.changing.Lock()
 	defer d.changing.Unlock()
 	if d.notify == nil {
 		if d.notify, err = fsnotify.NewWatcher(); err != nil {
-			return nil, explainLimit(err)
+			return explainLimit(err)
 		}
-		d.done, d.listeners = make(chan struct{}), map[string][]*func(string){}
+		d.done, d.listeners = make(chan struct{}), map[string][]*listener{}
 		go d.dispatch()
 	}
 	if err := d.notify.Add(dir); err != nil {
-		return nil, explainLimit(err)
+		return explainLimit(err)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.listeners[dir] = append(d.listeners[dir], &heard)
-	return func() { d.remove(dir, &heard) }, nil
+	if !slices.Contains(d.listeners[dir], l) {
+		d.listeners[dir] = append(d.listeners[dir], l)
+	}
+	return nil
 }
 
-func (d *Dirs) remove(dir string, heard *func(string)) {
+func (d *Dirs) remove(dir string, l *listener) {
 	d.changing.Lock()
 	defer d.changing.Unlock()
 	d.mu.Lock()
-	left := slices.DeleteFunc(d.listeners[dir], func(other *func(string)) bool { return other == heard })
+	left := slices.DeleteFunc(d.listeners[dir], func(other *listener) bool { return other == l })
 	if d.listeners[dir] = left; len(left) == 0 {
 		delete(d.listeners, dir)
 	}
@@ -64,19 +82,17 @@ func (d *Dirs) dispatch() {
 			if !ok {
 				return
 			}
-			if event.Op&replaced != 0 {
-				d.tell(filepath.Dir(event.Name), filepath.Base(event.Name))
-			}
+			d.tell(filepath.Dir(event.Name), filepath.Base(event.Name), event.Op)
 		case err := <-d.notify.Errors:
 			if errors.Is(err, fsnotify.ErrEventOverflow) {
-				d.tell("", "")
+				d.tell("", "", replaced)
 			}
 		}
 	}
 }
 
 // tell tells one directory's listeners, or for "" everyone's.
-func (d *Dirs) tell(dir, name string) {
+func (d *Dirs) tell(dir, name string, op fsnotify.Op) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	listeners := d.listeners[dir]
@@ -85,8 +101,10 @@ func (d *Dirs) tell(dir, name string) {
 			listeners = append(listeners, more...)
 		}
 	}
-	for _, heard := range listeners {
-		(*heard)(name)
+	for _, l := range listeners {
+		if l.ops&op != 0 {
+			l.heard(name)
+		}
 	}
 }
 
@@ -101,3 +119,37 @@ func (d *Dirs) Close() error {
 	<-d.done
 	return err
 }
+
+// Bell returns a bell that is not safe for concurrent use. Two sweeps in a row release it.
+func (d *Dirs) Bell() Bell {
+	b := &dirsBell{dirs: d, rung: make(chan struct{}, 1), named: map[string]bool{}}
+	b.listener = listener{replaced | fsnotify.Write | fsnotify.Chmod, func(string) { ring(b.rung) }}
+	return b
+}
+
+type dirsBell struct {
+	listener
+	dirs *Dirs
+	rung chan struct{}
+	// named holds what is listened to, and whether it has been named since the last sweep.
+	named map[string]bool
+}
+
+func (b *dirsBell) Listen(dir string) bool {
+	err := b.dirs.add(dir, &b.listener)
+	if err == nil {
+		b.named[dir] = true
+	}
+	return err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+func (b *dirsBell) Sweep() {
+	for dir, named := range b.named {
+		if b.named[dir] = false; !named {
+			delete(b.named, dir)
+			b.dirs.remove(dir, &b.listener)
+		}
+	}
+}
+
+func (b *dirsBell) Rung() <-chan struct{} { return b.rung }

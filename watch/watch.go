@@ -1,7 +1,8 @@
-// Package watch reports the changes in a directory tree. An event from the
-// system only says where to look: what is reported is the difference between
-// the disk and what was reported before. It knows nothing of git or sandboxes,
-// and follows no link.
+// Package watch reports the changes in a directory tree, and the files in it that
+// a host would run. An event from the system only says where to look: what is
+// reported is the difference between the disk and what was reported before. It
+// reads git's ignore rules and index but never runs git, knows nothing of
+// sandboxes, and follows no link.
 package watch
 
 import (
@@ -9,7 +10,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -20,151 +21,262 @@ import (
 )
 
 const (
-	// Changes are reported after a quiet spell, so that a save in several steps
-	// is one change, but no later than maxDelay, so that constant writes show.
-	quietSpell = 10 * time.Millisecond
+	// Changes are reported after a quiet spell, so that a save in several steps is one change, but no
+	// later than maxDelay, so that constant writes show. A save that is seen to be halfway gets maxSave.
+	quietSpell = 8 * time.Millisecond
 	maxDelay   = 50 * time.Millisecond
+	maxSave    = 300 * time.Millisecond
+	// Polling takes at most a tenth of a core.
+	pollInterval, pollShare = 400 * time.Millisecond, 10
 
-	maxBatch = 1000
+	// MaxBatch bounds the changes in a batch, and maxBatchBytes their paths.
+	MaxBatch      = 1000
+	maxBatchBytes = 256 << 10
 	// maxDirty bounds the paths that wait to be looked at. Past it, all are.
 	maxDirty = 100_000
 )
 
+// Spec says what to watch.
+type Spec struct {
+	// Root has no links in it.
+	Root string `json:"root"`
+	// OnHost says that the tree is on the host and a sandbox writes it, so nothing in it may lead elsewhere.
+	OnHost bool `json:"onHost,omitempty"`
+	// GitDirs are those of the work trees that are known, by their path from Root. The first of each has its HEAD.
+	GitDirs map[string][]string `json:"gitDirs,omitempty"`
+	// IgnoreFile holds the user's own ignore rules.
+	IgnoreFile string `json:"ignoreFile,omitempty"`
+	// HooksDir is where the host's git looks for hooks, if that is in the tree.
+	HooksDir string `json:"hooksDir,omitempty"`
+	// Exposed are absolute paths of git's hooks and config that nothing guards.
+	Exposed []string `json:"exposed,omitempty"`
+	// Since limits a Scan to what has changed from then on, by a time that no program can set back.
+	Since time.Time `json:"since,omitzero"`
+}
+
 // Batch is a run of changes, in an order in which they can be applied.
 type Batch struct {
-	Changes []protocol.Change
+	Changes []protocol.Change `json:"changes,omitempty"`
 	// Resync says that changes may have been missed.
-	Resync bool
-	// Err says why part of the tree is no longer watched.
-	Err error
+	Resync bool `json:"resync,omitempty"`
+	// Risks are those that have appeared or changed, ignored or not.
+	Risks []Risk `json:"risks,omitempty"`
+	// Notice says that watching is now slower, or leaves something out. With Ended, nothing more will come.
+	Notice string `json:"notice,omitempty"`
+	Ended  bool   `json:"ended,omitempty"`
 }
 
 // Watcher watches one tree.
 type Watcher struct {
-	notify  *fsnotify.Watcher
 	tree    *tree
+	report  func(Batch)
 	stirred chan struct{}
-	// closing is closed by collect, when fsnotify has been closed.
 	closing chan struct{}
 	workers sync.WaitGroup
+	// notice is the last that was given.
+	notice string
 
 	mu    sync.Mutex
 	dirty map[string]fsnotify.Op // by path in the tree
-	lost  bool
+	// lost says that events were, and rules that the files which decide what is ignored had some.
+	lost, rules bool
 }
 
-// Start returns once the whole tree is watched. dir has no links in it. Paths
-// for which skip is true are left out with all below them. report is called from
-// one goroutine, and never after Close has returned.
-func Start(dir string, skip func(path string) bool, report func(Batch)) (*Watcher, error) {
-	root, err := os.OpenRoot(dir)
+// Start returns once the whole tree is watched. report is called from one
+// goroutine, and never after Close has returned.
+func Start(spec Spec, report func(Batch)) (*Watcher, error) {
+	root, err := os.OpenRoot(spec.Root)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("watch the files: %w", err)
 	}
-	notify, err := fsnotify.NewWatcher()
-	if err != nil {
-		return nil, errors.Join(explainLimit(err), root.Close())
+	w := &Watcher{report: report, stirred: make(chan struct{}, 1), closing: make(chan struct{}), dirty: map[string]fsnotify.Op{}}
+	w.tree = newTree(spec, root, w.mark)
+	t := w.tree
+	if kind := silentFileSystem(spec.Root); kind != "" && spec.OnHost {
+		t.exhausted = fmt.Errorf("%s does not tell of every edit", kind)
+	} else if notify, err := fsnotify.NewWatcher(); err != nil {
+		t.exhausted = explainLimit(err)
+	} else {
+		t.notify = notify
+		w.workers.Go(func() { w.collect(notify) })
 	}
-	w := &Watcher{
-		notify: notify, stirred: make(chan struct{}, 1), closing: make(chan struct{}),
-		dirty: map[string]fsnotify.Op{},
-	}
-	w.tree = newTree(root, notify, skip, w.mark)
-	w.workers.Go(w.collect)
-	err = w.tree.load()
-	if err != nil && !errors.Is(err, syscall.ENAMETOOLONG) {
-		return nil, errors.Join(fmt.Errorf("watch %s: %w", dir, err), w.Close())
-	}
-	w.workers.Go(func() {
-		if err != nil {
-			report(Batch{Resync: true, Err: err})
-		}
-		w.settle(report)
-	})
+	t.update(map[string]fsnotify.Op{".": 0}, true)
+	w.workers.Go(w.run)
 	return w, nil
 }
 
 // Close stops watching.
 func (w *Watcher) Close() error {
-	err := w.notify.Close()
+	close(w.closing)
 	w.workers.Wait()
-	return errors.Join(err, w.tree.root.Close())
+	return w.tree.root.Close()
 }
 
-// collect keeps fsnotify's channels drained, whatever else is going on.
-func (w *Watcher) collect() {
-	defer close(w.closing)
+// collect keeps fsnotify's channels drained, whatever else is going on, until they are closed.
+func (w *Watcher) collect(notify *fsnotify.Watcher) {
+	spec := w.tree.spec
 	for {
 		select {
-		case event, ok := <-w.notify.Events:
+		case event, ok := <-notify.Events:
 			if !ok {
 				return
 			}
-			if path, err := filepath.Rel(w.tree.root.Name(), event.Name); err == nil {
-				w.mark(path, event.Op)
+			name, err := filepath.Rel(spec.Root, event.Name)
+			if err == nil && filepath.IsLocal(name) && !inGitDir(name) {
+				w.mark(name, event.Op)
+			} else if spec.decidesRules(filepath.Base(event.Name)) {
+				w.stir(func() { w.rules = true })
 			}
-		case err, ok := <-w.notify.Errors:
+		case err, ok := <-notify.Errors:
 			if !ok {
 				return
 			}
 			// Its other errors are about dropping a watch that the kernel dropped first.
 			if errors.Is(err, fsnotify.ErrEventOverflow) {
-				w.mark("", 0)
+				w.stir(func() { w.lost = true })
 			}
 		}
 	}
 }
 
-// mark notes a path to look at. The empty path means that events were lost.
-func (w *Watcher) mark(path string, op fsnotify.Op) {
+// mark notes a path to look at.
+func (w *Watcher) mark(name string, op fsnotify.Op) {
+	w.stir(func() {
+		if w.lost = w.lost || len(w.dirty) >= maxDirty; !w.lost {
+			w.dirty[name] |= op
+		}
+	})
+}
+
+func (w *Watcher) stir(note func()) {
 	w.mu.Lock()
-	if path == "" || len(w.dirty) >= maxDirty {
-		w.lost = true
-	} else {
-		w.dirty[path] |= op
-	}
+	note()
 	w.mu.Unlock()
+	ring(w.stirred)
+}
+
+func ring(bell chan<- struct{}) {
 	select {
-	case w.stirred <- struct{}{}:
+	case bell <- struct{}{}:
 	default:
 	}
 }
 
-func (w *Watcher) settle(report func(Batch)) {
-	for w.awaitQuiet() {
+func (w *Watcher) run() {
+	t := w.tree
+	for lost := false; w.deliver(lost) && t.exhausted == nil; {
+		dirty := map[string]fsnotify.Op{}
+		rules, open := false, w.gather(dirty)
+		if !open {
+			break
+		}
 		w.mu.Lock()
-		dirty, lost := w.dirty, w.lost
-		w.dirty, w.lost = map[string]fsnotify.Op{}, false
+		lost, rules, w.lost, w.rules = w.lost, w.rules, false, false
 		w.mu.Unlock()
 		if lost {
 			dirty["."] |= fsnotify.Create
 		}
-		changes, err := w.tree.update(dirty)
-		for batch := range slices.Chunk(changes, maxBatch) {
-			report(Batch{Changes: batch})
+		t.update(dirty, rules || lost)
+	}
+	// Its watches are of more use to other programs now.
+	if t.notify != nil {
+		_ = t.notify.Close() // there is nothing to do about a failure
+		t.notify = nil
+	}
+	if t.exhausted != nil && !errors.Is(t.err, errRootLost) {
+		w.poll()
+	}
+}
+
+// gather fills dirty until it is time to look. It reports false once the watcher is closed.
+func (w *Watcher) gather(dirty map[string]fsnotify.Op) bool {
+	var began time.Time
+	var quiet, latest <-chan time.Time
+	for {
+		isQuiet := false
+		select {
+		case <-w.stirred:
+			if quiet = time.After(quietSpell); latest == nil {
+				began, latest = time.Now(), time.After(maxDelay)
+			}
+			continue
+		case <-quiet:
+			isQuiet = true
+		case <-latest:
+		case <-w.closing:
+			return false
 		}
-		if lost || err != nil {
-			report(Batch{Resync: true, Err: err})
+		w.mu.Lock()
+		for name, op := range w.dirty {
+			dirty[name] |= op
+		}
+		w.dirty = map[string]fsnotify.Op{}
+		w.mu.Unlock()
+		if time.Since(began) >= maxSave || !w.tree.midSave(dirty, isQuiet) {
+			return true
+		}
+		latest = time.After(maxDelay)
+	}
+}
+
+func (w *Watcher) poll() {
+	t := w.tree
+	why := protocol.AsError(t.exhausted)
+	w.report(Batch{Notice: strings.TrimSuffix(why.Message+", so berth polls for edits, which is slower; "+why.Hint, "; ")})
+	for pause := time.Duration(0); ; {
+		select {
+		case <-time.After(pause):
+		case <-w.closing:
+			return
+		}
+		began := time.Now()
+		t.unlist(t.dirs["."])
+		t.update(map[string]fsnotify.Op{".": 0}, true)
+		if pause = max(pollInterval, pollShare*time.Since(began)); !w.deliver(false) {
+			return
 		}
 	}
 }
 
-// awaitQuiet reports false once the watcher is closed.
-func (w *Watcher) awaitQuiet() bool {
-	var quiet, latest <-chan time.Time
-	for {
-		select {
-		case <-w.stirred:
-			quiet = time.After(quietSpell)
-			if latest == nil {
-				latest = time.After(maxDelay)
-			}
-		case <-quiet:
-			return true
-		case <-latest:
-			return true
-		case <-w.closing:
-			return false
+// deliver reports the outcome of an update, and false if there can be no other.
+func (w *Watcher) deliver(lost bool) bool {
+	t := w.tree
+	batch, size := Batch{Risks: t.risks}, 0
+	var buf []byte
+	if len(t.changes) > 0 {
+		buf = make([]byte, 32<<10)
+	}
+	for _, change := range t.changes {
+		if change.Kind != protocol.Deleted && !change.IsDir {
+			change.Hash = hashFile(t.root, change.Path, buf)
+		}
+		if batch.Changes, size = append(batch.Changes, change), size+len(change.Path); len(batch.Changes) == MaxBatch || size > maxBatchBytes {
+			w.report(batch)
+			batch, size = Batch{}, 0
 		}
 	}
+	if t.changes = nil; len(batch.Changes)+len(batch.Risks) > 0 {
+		w.report(batch)
+	}
+	last := Batch{Resync: lost || t.dropped, Ended: errors.Is(t.err, errRootLost)}
+	if t.err != nil && t.err.Error() != w.notice {
+		w.notice = t.err.Error()
+		last.Resync, last.Notice = true, "some edits will go unreported: "+w.notice
+	}
+	if last.Resync {
+		w.report(last)
+	}
+	return !last.Ended
+}
+
+// explainLimit names the setting behind the misleading errors of inotify's limits.
+func explainLimit(err error) error {
+	setting := "fs.inotify.max_user_watches=1048576"
+	if errors.Is(err, syscall.EMFILE) {
+		setting = "fs.inotify.max_user_instances=1024"
+	} else if !errors.Is(err, syscall.ENOSPC) {
+		return err
+	}
+	return protocol.Errorf(protocol.KindUnavailable, "the system's limit on file watches is reached").
+		WithHint("on Linux, raise it with: sudo sysctl %s", setting)
 }

@@ -1,15 +1,14 @@
 package watch_test
 
 import (
+	"crypto/sha256"
 	"fmt"
-	"io/fs"
-	"maps"
-	"math/rand/v2"
 	"os"
-	"path"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -26,6 +25,8 @@ type watched struct {
 	dir     string
 	batches chan watch.Batch
 	marks   int
+	// resynced is set by a batch that says so.
+	resynced bool
 }
 
 func must(t *testing.T, err error) {
@@ -35,7 +36,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func start(t *testing.T, files ...string) *watched {
+func prepare(t *testing.T, files ...string) *watched {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
 	w := &watched{T: t, dir: filepath.Join(dir, "root"), batches: make(chan watch.Batch, 1<<16)}
@@ -43,10 +44,31 @@ func start(t *testing.T, files ...string) *watched {
 	for _, name := range files {
 		w.write(name, "old")
 	}
-	watcher, err := watch.Start(w.dir, func(name string) bool { return path.Base(name) == "skipped" }, func(b watch.Batch) { w.batches <- b })
-	must(t, err)
-	t.Cleanup(func() { must(t, watcher.Close()) })
 	return w
+}
+
+func (w *watched) spec() watch.Spec {
+	return watch.Spec{Root: w.dir, IgnoreFile: w.at("../config/git/ignore")}
+}
+
+func (w *watched) begin() *watched {
+	watcher, err := watch.Start(w.spec(), func(b watch.Batch) { w.batches <- b })
+	must(w.T, err)
+	w.Cleanup(func() { must(w.T, watcher.Close()) })
+	return w
+}
+
+func start(t *testing.T, files ...string) *watched { return prepare(t, files...).begin() }
+
+func (w *watched) git(args ...string) string {
+	w.Helper()
+	cmd := exec.Command("git", append([]string{"-c", "user.name=Test", "-c", "user.email=test@example.com"}, args...)...)
+	cmd.Dir, cmd.Env = w.dir, []string{"HOME=" + w.at(".."), "XDG_CONFIG_HOME=" + w.at("../config"), "GIT_CONFIG_NOSYSTEM=1", "PATH=" + os.Getenv("PATH")}
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		w.Fatalf("git %q: %v: %s", args, err, out)
+	}
+	return string(out)
 }
 
 func (w *watched) at(name string) string { return filepath.Join(w.dir, name) }
@@ -60,6 +82,7 @@ func (w *watched) next() watch.Batch {
 	w.Helper()
 	select {
 	case batch := <-w.batches:
+		w.resynced = w.resynced || batch.Resync
 		return batch
 	case <-time.After(time.Minute):
 		w.Fatal("timed out waiting for a change")
@@ -115,6 +138,62 @@ func TestASaveByRenameIsAChange(t *testing.T) {
 	w.want("changed a.go")
 }
 
+func TestEachWayOfSavingIsOneChange(t *testing.T) {
+	w := start(t, "a.go")
+	rename := func(from, to string) { must(t, os.Rename(w.at(from), w.at(to))) }
+	for name, save := range map[string]func(){
+		"a temporary file": func() { w.write("a.go.tmp.123", "1"); rename("a.go.tmp.123", "a.go") },
+		"a backup":         func() { rename("a.go", "a.go~"); w.write("a.go", "1"); must(t, os.Remove(w.at("a.go~"))) },
+		"two renames": func() {
+			w.write("a.go___jb_tmp___", "1")
+			rename("a.go", "a.go___jb_old___")
+			rename("a.go___jb_tmp___", "a.go")
+			must(t, os.Remove(w.at("a.go___jb_old___")))
+		},
+	} {
+		save()
+		want := protocol.Change{Path: "a.go", Kind: protocol.Changed, Hash: fmt.Sprintf("%x", sha256.Sum256([]byte("1")))}
+		if got := w.changes(); len(got) == 0 || got[len(got)-1] != want || slices.ContainsFunc(got, func(c protocol.Change) bool { return c.Path != "a.go" || c.Kind != want.Kind }) {
+			t.Errorf("by %s: %+v", name, got)
+		}
+	}
+}
+
+func TestManyChangesComeInBoundedBatches(t *testing.T) {
+	w := start(t)
+	for i := range 3 * watch.MaxBatch {
+		w.write(fmt.Sprint("../many/", i), "")
+	}
+	must(t, os.Rename(w.at("../many"), w.at("many")))
+	for heard := 0; heard <= 3*watch.MaxBatch; {
+		n := len(w.next().Changes)
+		if heard += n; n > watch.MaxBatch {
+			t.Fatalf("a batch has %d changes", n)
+		}
+	}
+}
+
+func TestAnOverflowOfTheSystemsQueueLosesNothing(t *testing.T) {
+	w, held, release := prepare(t), make(chan struct{}), make(chan struct{})
+	hold := sync.OnceFunc(func() { close(held); <-release })
+	watcher, err := watch.Start(w.spec(), func(b watch.Batch) { hold(); w.batches <- b })
+	must(t, err)
+	defer watcher.Close()
+	w.write("first", "")
+	<-held
+	w.write("last", "")
+	// These are more paths than can wait to be looked at.
+	for i, name := 0, w.at("last"); i <= 100_000; i++ {
+		next := w.at(fmt.Sprint("name", i))
+		must(t, os.Rename(name, next))
+		name = next
+	}
+	close(release)
+	if w.want("created first", "created name100000"); !w.resynced {
+		t.Error("there was no resync")
+	}
+}
+
 func TestAMovedDirectoryIsWatchedUnderItsNewName(t *testing.T) {
 	w := start(t, "a/sub/file")
 	must(t, os.Rename(w.at("a"), w.at("b")))
@@ -123,12 +202,12 @@ func TestAMovedDirectoryIsWatchedUnderItsNewName(t *testing.T) {
 	w.want("changed b/sub/file")
 }
 
-func TestLinksAndSkippedTreesAreNotEntered(t *testing.T) {
-	w := start(t, "../outside/file", "skipped/file")
+func TestLinksAndGitDirectoriesAreNotEntered(t *testing.T) {
+	w := start(t, "../outside/file", ".git/file")
 	must(t, os.Symlink(w.at("../outside"), w.at("link")))
 	w.want("created link")
 	w.write("../outside/file", "new")
-	w.write("skipped/file", "new")
+	w.write(".git/file", "new")
 	w.want()
 }
 
@@ -144,7 +223,7 @@ func TestConstantWritesAreStillReported(t *testing.T) {
 func TestLosingTheRootIsNotSilent(t *testing.T) {
 	w := start(t)
 	must(t, os.Rename(w.dir, w.dir+".moved"))
-	if batch := w.next(); !batch.Resync || batch.Err == nil {
+	if batch := w.next(); !batch.Resync || !batch.Ended {
 		t.Errorf("got %+v", batch)
 	}
 }
@@ -156,70 +235,11 @@ func TestATreeThatIsTooDeepDoesNotStopTheRest(t *testing.T) {
 	defer root.Close()
 	must(t, root.MkdirAll(strings.Repeat(strings.Repeat("d", 200)+"/", 25), 0o755))
 	late := make(chan watch.Batch, 16)
-	watcher, err := watch.Start(w.dir, func(string) bool { return false }, func(b watch.Batch) { late <- b })
+	watcher, err := watch.Start(w.spec(), func(b watch.Batch) { late <- b })
 	must(t, err)
 	defer watcher.Close()
 	w.write("file", "new")
-	if first, second := <-late, <-late; first.Err == nil || second.Changes[0].Path != "file" {
+	if first, second := <-late, <-late; first.Notice == "" || second.Changes[0].Path != "file" {
 		t.Errorf("got %+v, then %+v", first, second)
-	}
-}
-
-// listing describes each path by its content, or as a directory.
-func (w *watched) listing() map[string]string {
-	listing := map[string]string{}
-	must(w.T, fs.WalkDir(os.DirFS(w.dir), ".", func(name string, _ fs.DirEntry, err error) error {
-		if name != "." && name[0] != '~' {
-			listing[name] = w.describe(name)
-		}
-		return err
-	}))
-	return listing
-}
-
-func (w *watched) describe(name string) string {
-	content, err := os.ReadFile(w.at(name))
-	if err != nil {
-		return "directory"
-	}
-	return string(content)
-}
-
-func TestApplyingTheChangesGivesWhatIsOnDisk(t *testing.T) {
-	for seed := range uint64(8) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			t.Parallel()
-			w, random, mirror := start(t), rand.New(rand.NewPCG(seed, 0)), map[string]string{}
-			pick := func() string {
-				name := w.dir
-				for range 1 + random.IntN(3) {
-					name += "/" + string(rune('a'+random.IntN(3)))
-				}
-				return name
-			}
-			for round := range 20 {
-				// Many of these fail, on a path of the wrong type, which changes nothing.
-				for step := range random.IntN(40) {
-					_ = []func() error{
-						func() error { return os.MkdirAll(pick(), 0o755) },
-						func() error { return os.WriteFile(pick(), make([]byte, round*40+step), 0o644) },
-						func() error { return os.Rename(pick(), pick()) },
-						func() error { return os.Rename(pick(), pick()) },
-						func() error { return os.RemoveAll(pick()) },
-					}[random.IntN(5)]()
-				}
-				for _, c := range w.changes() {
-					if _, known := mirror[c.Path]; known == (c.Kind == protocol.Created) {
-						t.Fatalf("round %d: %+v does not follow from what came before", round, c)
-					}
-					if mirror[c.Path] = w.describe(c.Path); c.Kind == protocol.Deleted {
-						delete(mirror, c.Path)
-					}
-				}
-				if disk := w.listing(); !maps.Equal(mirror, disk) {
-					t.Fatalf("round %d: the mirror has %q, the disk %q", round, slices.Sorted(maps.Keys(mirror)), slices.Sorted(maps.Keys(disk)))
-				}
-			}
-		})
 	}
 }

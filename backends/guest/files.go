@@ -28,11 +28,20 @@ func (c *Client) List(ctx context.Context, path string) (protocol.DirListing, er
 
 // Read reads up to length bytes of a regular file, from offset.
 func (c *Client) Read(ctx context.Context, path string, offset, length int64) (protocol.ReadResult, error) {
-	var result protocol.ReadResult
-	req := wire.Request{Op: wire.OpRead, Path: path, Offset: offset, Length: length}
+	return c.read(ctx, wire.Request{Op: wire.OpRead, Path: path, Offset: offset, Length: length})
+}
+
+// ReadHashed is Read that also gives the whole file's hash, if offset is zero.
+func (c *Client) ReadHashed(ctx context.Context, path string, offset, length int64) (protocol.ReadResult, error) {
+	return c.read(ctx, wire.Request{Op: wire.OpRead, Path: path, Offset: offset, Length: length, Hash: offset == 0})
+}
+
+func (c *Client) read(ctx context.Context, req wire.Request) (protocol.ReadResult, error) {
+	var result, end protocol.ReadResult
 	err := c.finish(ctx, req, func(conn *stream.Conn) (err error) {
-		result.Data, err = io.ReadAll(io.LimitReader(conn.BodyReader(&result.EOF), length+1))
-		if int64(len(result.Data)) > length {
+		result.Data, err = io.ReadAll(io.LimitReader(conn.BodyReader(&end), req.Length+1))
+		result.EOF, result.Hash = end.EOF, end.Hash
+		if int64(len(result.Data)) > req.Length {
 			return errors.New("the sandbox sent more of the file than was asked for")
 		}
 		return err
@@ -49,27 +58,24 @@ func (c *Client) Write(ctx context.Context, path string, content io.Reader) (pro
 type WriteOptions struct {
 	// Mode holds the permission bits, if they are to be set.
 	Mode uint32
+	// IfHash and IfAbsent are as in protocol.WriteParams.
+	IfHash   string
+	IfAbsent bool
 }
 
 // WriteWith is Write with options.
 func (c *Client) WriteWith(ctx context.Context, path string, content io.Reader, options WriteOptions) (protocol.FileInfo, error) {
 	var info protocol.FileInfo
-	err := c.upload(ctx, wire.Request{Op: wire.OpWrite, Path: path, Mode: options.Mode}, &info, func(w io.Writer) error {
+	err := c.upload(ctx, wire.Request{Op: wire.OpWrite, Path: path, Mode: options.Mode, IfHash: options.IfHash, IfAbsent: options.IfAbsent}, &info, func(w io.Writer) error {
 		_, err := io.Copy(w, content)
 		return err
 	})
 	return info, err
 }
 
-// Notify returns once a few files in the home are watched, made yet or not. Each call
-// of next then waits for a change. ctx bounds only the starting; closing the connection ends it.
-func (c *Client) Notify(ctx context.Context, paths []string) (next func() error, err error) {
-	s, err := c.open(ctx, wire.Request{Op: wire.OpNotify, Paths: paths})
-	if err != nil {
-		return nil, err
-	}
-	conn := stream.NewLimited(s, wire.MaxInbound)
-	return func() error { return conn.Receive(&struct{}{}) }, nil
+// Mkdir makes a directory and those above it.
+func (c *Client) Mkdir(ctx context.Context, path string) error {
+	return c.call(ctx, wire.Request{Op: wire.OpMkdir, Path: path}, nil)
 }
 
 // Rename moves a file or a directory.

@@ -207,7 +207,9 @@ func (e *editor) awaitOutput(text string) string {
 func (e *editor) awaitChange(want protocol.Change) {
 	e.Helper()
 	for {
-		if slices.Contains(notified(e, protocol.WatchDidChange).Changes, want) {
+		if slices.ContainsFunc(notified(e, protocol.WatchDidChange).Changes, func(c protocol.Change) bool {
+			return c.Path == want.Path && c.Kind == want.Kind && c.IsDir == want.IsDir && (want.Hash == "" || c.Hash == want.Hash)
+		}) {
 			return
 		}
 	}

@@ -49,7 +49,7 @@ func (c *cli) mergeCommand() *cobra.Command {
 			result, err := client.Call(ctx, host, protocol.ChangesMerge, params)
 			return report(c, result, err, func(result protocol.MergeResult) {
 				fmt.Printf("%s %s %.12s\n", printable(result.Into), mergeWords[result.Outcome], result.SHA)
-				if result.Removal != nil {
+				if printAlerts(result.Alerts...); result.Removal != nil {
 					printNote("%s is removed", args[0])
 					printLeftBehind(args[0], *result.Removal)
 				}
@@ -78,7 +78,7 @@ func (c *cli) applyCommand() *cobra.Command {
 				for _, path := range result.Paths {
 					fmt.Println(printable(path))
 				}
-				if len(result.Paths) == 0 {
+				if printAlerts(result.Alerts...); len(result.Paths) == 0 {
 					printNote("your tree has it all already")
 				}
 			})

@@ -35,16 +35,36 @@ func (c *cli) lsCommand() *cobra.Command {
 }
 
 func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
-	rows := [][]string{{"NAME", "ID", "STATE", "BACKEND", "CHECKOUT", "BRANCH", "LAST USED", "PROJECT"}}
+	rows := [][]string{{"NAME", "ID", "STATE", "BACKEND", "CHECKOUT", "BRANCH", "LAST USED", "OVERLAP", "PROJECT"}}
 	for _, s := range sandboxes {
-		rows = append(rows, []string{s.Name, s.ID, string(s.State), s.Backend, string(s.Checkout), cmp.Or(s.Branch, "-"), ago(s.LastUsedAt), s.Project})
+		project := ""
+		if params.All {
+			project = s.Project
+		}
+		rows = append(rows, []string{
+			s.Name, s.ID, string(s.State), s.Backend, string(s.Checkout), cmp.Or(s.Branch, "-"), ago(s.LastUsedAt), overlapping(s), project,
+		})
 	}
-	if !params.All {
+	// The last columns show only where they have something to say.
+	for column, last := len(rows[0])-1, slices.Index(rows[0], "LAST USED"); column > last; column-- {
+		empty := !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" })
 		for i, row := range rows {
-			rows[i] = row[:len(row)-1]
+			if row[column] = cmp.Or(row[column], "-"); empty {
+				rows[i] = slices.Delete(row, column, column+1)
+			}
 		}
 	}
 	printTable(rows)
+}
+
+func overlapping(s protocol.Sandbox) string {
+	switch len(s.Overlaps) {
+	case 0:
+		return ""
+	case 1:
+		return s.Overlaps[0].Path
+	}
+	return s.Overlaps[0].Path + " and more"
 }
 
 func ago(t time.Time) string {

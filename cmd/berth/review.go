@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -53,8 +54,26 @@ func printChanges(result protocol.ChangesResult) {
 	if result.Truncated {
 		printWarning("there is more than is listed")
 	}
+	for _, overlap := range result.Overlaps {
+		fmt.Println("overlap", describeOverlap(overlap))
+	}
+	printAlerts(result.Alerts...)
 	for _, note := range result.Notes {
 		printWarning(note)
+	}
+}
+
+func describeOverlap(overlap protocol.Overlap) string {
+	places := overlap.Sandboxes
+	if overlap.UserTree {
+		places = append(slices.Clone(places), "your own tree")
+	}
+	return printable(overlap.Path + " (changed in " + strings.Join(places, ", ") + ")")
+}
+
+func printAlerts(alerts ...protocol.Alert) {
+	for _, alert := range alerts {
+		printWarning(alert.Path + ": " + alert.Reason)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -31,13 +32,24 @@ func (c *cli) watchCommand() *cobra.Command {
 			})
 			client.On(host, protocol.WatchDidAlert, func(alert protocol.Alert) {
 				if alert.Sandbox == sandbox.Name {
-					_ = report(c, alert, nil, func(a protocol.Alert) { printWarning(a.Path + ": " + a.Reason) }) // the next edit fails the same way
+					_ = report(c, alert, nil, func(a protocol.Alert) { printAlerts(a) }) // the next edit fails the same way
 				}
 			})
+			client.On(host, protocol.WatchDidOverlap, func(overlap protocol.Overlap) {
+				if slices.Contains(overlap.Sandboxes, sandbox.Name) {
+					_ = report(c, overlap, nil, func(o protocol.Overlap) { fmt.Println(clock(), "overlap", describeOverlap(o)) }) // as above
+				}
+			})
+			head := sandbox.Branch + " " + sandbox.Head
 			client.On(host, protocol.SandboxDidChange, func(change protocol.SandboxChange) {
-				if change.Sandbox.ID == sandbox.ID && change.Sandbox.State == protocol.StateRemoved {
+				switch now := change.Sandbox; {
+				case now.ID != sandbox.ID:
+				case now.State == protocol.StateRemoved:
 					printNote("%s was removed", sandbox.Name)
 					end(nil)
+				case now.Head != "" && now.Branch+" "+now.Head != head && !c.json:
+					head = now.Branch + " " + now.Head
+					fmt.Printf("%s head    %.12s %s\n", clock(), printable(now.Head), printable(now.Branch))
 				}
 			})
 			if _, err := client.Call(ctx, host, protocol.WatchSubscribe, protocol.SubscribeParams{Sandbox: args[0]}); err != nil {
@@ -57,15 +69,16 @@ func (c *cli) watchCommand() *cobra.Command {
 	}))
 }
 
+func clock() string { return time.Now().Format(time.TimeOnly) }
+
 func printEdits(event protocol.WatchEvent) {
-	clock := time.Now().Format(time.TimeOnly)
 	if event.Resync {
-		fmt.Println(clock, "resync  (some edits were missed)")
+		fmt.Println(clock(), "resync  (some edits were missed)")
 	}
 	for _, change := range event.Changes {
 		if change.IsDir {
 			change.Path += "/"
 		}
-		fmt.Println(clock, change.Kind, printable(change.Path))
+		fmt.Println(clock(), change.Kind, printable(change.Path))
 	}
 }

@@ -7,7 +7,10 @@ type ChangesResult struct {
 	Commits []Commit `json:"commits"`
 	// Truncated says that there is more than is listed.
 	Truncated bool `json:"truncated,omitempty"`
-	// Notes say what needs the user's attention.
+	// Alerts are the files that the host would run and that are new or changed, and the guards that are lost.
+	Alerts   []Alert   `json:"alerts,omitempty"`
+	Overlaps []Overlap `json:"overlaps,omitempty"`
+	// Notes say what else needs the user's attention.
 	Notes []string `json:"notes,omitempty"`
 }
 
@@ -73,6 +76,8 @@ type MergeParams struct {
 	LeaveUncommitted bool `json:"leaveUncommitted,omitempty"`
 	// Message is for each commit that the merge makes.
 	Message string `json:"message,omitempty"`
+	// Unattended refuses the merge if there would be alerts.
+	Unattended bool `json:"unattended,omitempty"`
 	// Remove removes the sandbox afterwards, as sandbox/remove does.
 	Remove bool `json:"remove,omitempty"`
 }
@@ -94,11 +99,13 @@ type MergeResult struct {
 	SHA     string        `json:"sha"`
 	Outcome MergeOutcome  `json:"outcome"`
 	Removal *RemoveResult `json:"removal,omitempty"`
+	Alerts  []Alert       `json:"alerts,omitempty"`
 }
 
 // ApplyResult lists the paths that changed in the user's tree.
 type ApplyResult struct {
-	Paths []string `json:"paths"`
+	Paths  []string `json:"paths"`
+	Alerts []Alert  `json:"alerts,omitempty"`
 }
 
 // UpdateParams brings the target branch's new commits into the sandbox, by merge or by rebase.
@@ -114,7 +121,7 @@ type UpdateResult struct {
 	Conflicts []string `json:"conflicts"`
 }
 
-// Alert says that a guard of a sandbox no longer holds.
+// Alert points out a file that the host would run, or a guard that no longer holds.
 type Alert struct {
 	// Sandbox is its name.
 	Sandbox string `json:"sandbox"`

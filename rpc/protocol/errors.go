@@ -28,6 +28,7 @@ const (
 	KindRefused          Kind = "refused"
 	KindConflict         Kind = "conflict"
 	KindUncommitted      Kind = "uncommitted"
+	KindRisky            Kind = "risky"
 	KindBroken           Kind = "broken"
 	KindBusy             Kind = "busy"
 	KindFailed           Kind = "failed"

@@ -27,8 +27,11 @@ type FileInfo struct {
 	// Mode holds the permission bits.
 	Mode    uint32    `json:"mode"`
 	ModTime time.Time `json:"modTime"`
-	// Target is what a link points to.
-	Target string `json:"target,omitempty"`
+	// Target is what a link points to, and TargetType what it leads to, if anything.
+	Target     string   `json:"target,omitempty"`
+	TargetType FileType `json:"targetType,omitempty"`
+	// Hash is the SHA-256 of what fs/write wrote, in hex.
+	Hash string `json:"hash,omitempty"`
 }
 
 // DirListing holds a directory's entries, sorted by name.
@@ -42,18 +45,25 @@ type ReadParams struct {
 	PathParams
 	Offset int64 `json:"offset,omitempty"`
 	Length int64 `json:"length,omitempty"`
+	// Base reads the file as it was at the base.
+	Base bool `json:"base,omitempty"`
 }
 
 // ReadResult is part of a file. EOF says that nothing follows it.
 type ReadResult struct {
 	Data []byte `json:"data"`
 	EOF  bool   `json:"eof"`
+	// Hash is the SHA-256 of the whole file, in hex. It comes with the part at offset zero.
+	Hash string `json:"hash,omitempty"`
 }
 
 // WriteParams replaces a file in one step, making its directories if need be.
 type WriteParams struct {
 	PathParams
 	Data []byte `json:"data"`
+	// IfHash makes it a conflict unless the file still has that hash, and IfAbsent unless there is no file.
+	IfHash   string `json:"ifHash,omitempty"`
+	IfAbsent bool   `json:"ifAbsent,omitempty"`
 }
 
 // RenameParams moves Path to To, which must not exist unless Overwrite is set.

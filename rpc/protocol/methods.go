@@ -41,6 +41,7 @@ var (
 	FSList   = request[PathParams, DirListing]("fs/list")
 	FSRead   = request[ReadParams, ReadResult]("fs/read")
 	FSWrite  = request[WriteParams, FileInfo]("fs/write")
+	FSMkdir  = request[PathParams, Empty]("fs/mkdir")
 	FSRename = request[RenameParams, Empty]("fs/rename")
 	FSRemove = request[RemovePathParams, Empty]("fs/remove")
 	FSCopy   = request[CopyParams, CopyResult]("fs/copy")
@@ -94,6 +95,7 @@ var (
 	RunDidEmit       = notification[RunEvent]("run/event")
 	RunDidChange     = notification[RunChange]("run/didChange")
 	WatchDidChange   = notification[WatchEvent]("watch/didChange")
+	WatchDidOverlap  = notification[Overlap]("watch/didOverlap")
 	WatchDidAlert    = notification[Alert]("watch/didAlert")
 )
 

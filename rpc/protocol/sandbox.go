@@ -45,7 +45,11 @@ type Sandbox struct {
 	State    State    `json:"state"`
 	// Problem says why the state is broken.
 	Problem string `json:"problem,omitempty"`
-	Branch  string `json:"branch,omitempty"`
+	// Branch is the one that it was made on or, while it runs, the one checked out in it. Head is then that commit.
+	Branch string `json:"branch,omitempty"`
+	Head   string `json:"head,omitempty"`
+	// Overlaps are the first few, as last worked out. changes/list has all.
+	Overlaps []Overlap `json:"overlaps,omitempty"`
 	// Target is the branch that merge and update use.
 	Target string `json:"target,omitempty"`
 	// Remote is the host repository's remote that reaches a clone.
@@ -158,7 +162,7 @@ type RestoreParams struct {
 	Name    string `json:"name,omitempty"`
 }
 
-// SandboxChange carries a sandbox whose state has changed.
+// SandboxChange carries a sandbox whose state, HEAD or overlaps have changed.
 type SandboxChange struct {
 	Sandbox Sandbox `json:"sandbox"`
 }

@@ -6,7 +6,7 @@ type SubscribeParams struct {
 	Since   int64  `json:"since,omitempty"`
 }
 
-// SubscribeResult says that the watch is live. Later events have a greater seq.
+// SubscribeResult says that the watch is live. The events that follow have a greater seq.
 type SubscribeResult struct {
 	Seq int64 `json:"seq"`
 }
@@ -38,4 +38,16 @@ type Change struct {
 	Path  string     `json:"path"`
 	Kind  ChangeKind `json:"kind"`
 	IsDir bool       `json:"isDir,omitempty"`
+	// Hash is the SHA-256 of a regular file of up to 8 MiB, in hex.
+	Hash string `json:"hash,omitempty"`
+}
+
+// Overlap is a file of the project that has changed in more than one place.
+type Overlap struct {
+	// Path starts at the top of the project.
+	Path string `json:"path"`
+	// Sandboxes are the names of those that have changed it since their base.
+	Sandboxes []string `json:"sandboxes"`
+	// UserTree says that the user's own tree has changed it too, in another way.
+	UserTree bool `json:"userTree,omitempty"`
 }

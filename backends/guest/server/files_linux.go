@@ -2,6 +2,8 @@ package server
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -26,19 +29,21 @@ func statFile(path string) (protocol.FileInfo, error) {
 		return protocol.FileInfo{}, err
 	}
 	described := protocol.FileInfo{
-		Name: info.Name(), Type: protocol.FileOther, Size: info.Size(),
+		Name: info.Name(), Type: typeOf(info), Size: info.Size(),
 		Mode: uint32(info.Mode().Perm()), ModTime: info.ModTime(),
 	}
-	switch info.Mode().Type() {
-	case 0:
-		described.Type = protocol.FileRegular
-	case fs.ModeDir:
-		described.Type = protocol.FileDirectory
-	case fs.ModeSymlink:
-		described.Type = protocol.FileSymlink
+	if described.Type == protocol.FileSymlink {
+		if target, err := os.Stat(path); err == nil {
+			described.TargetType = typeOf(target)
+		}
 		described.Target, err = os.Readlink(path)
 	}
 	return described, err
+}
+
+func typeOf(info fs.FileInfo) protocol.FileType {
+	types := map[fs.FileMode]protocol.FileType{0: protocol.FileRegular, fs.ModeDir: protocol.FileDirectory, fs.ModeSymlink: protocol.FileSymlink}
+	return cmp.Or(types[info.Mode().Type()], protocol.FileOther)
 }
 
 func listDir(path string) (protocol.DirListing, error) {
@@ -69,22 +74,66 @@ func listDir(path string) (protocol.DirListing, error) {
 	return listing, nil
 }
 
-// readFile writes the range that req names, and reports whether the file ends there.
-func readFile(w io.Writer, req wire.Request) (bool, error) {
+// readFile writes the range that req names, and returns the rest of the result.
+func readFile(w io.Writer, req wire.Request) (result protocol.ReadResult, err error) {
 	file, err := os.OpenFile(req.Path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return false, err
+		return result, err
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return false, errors.Join(err, errNotRegular(req.Path))
+		return result, errors.Join(err, errNotRegular(req.Path))
+	}
+	// The hash is of the very bytes that are sent.
+	hash := sha256.New()
+	if req.Hash {
+		w = io.MultiWriter(w, hash)
 	}
 	n, err := io.Copy(w, io.NewSectionReader(file, req.Offset, req.Length))
 	if err != nil {
-		return false, err
+		return result, err
 	}
 	more, _ := file.ReadAt(make([]byte, 1), req.Offset+n)
-	return more == 0, nil
+	if result.EOF = more == 0; req.Hash {
+		if !result.EOF {
+			_, err = io.Copy(hash, io.NewSectionReader(file, n, 1<<62))
+		}
+		result.Hash = hex.EncodeToString(hash.Sum(nil))
+	}
+	return result, err
+}
+
+// committing is held from the check of a write's condition to its rename.
+var committing sync.Mutex
+
+// conditional is a write's content. At its end it checks the write's condition, and takes committing.
+type conditional struct {
+	io.Reader
+	req    wire.Request
+	locked bool
+}
+
+func (c *conditional) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	if !errors.Is(err, io.EOF) || c.locked || c.req.IfHash == "" && !c.req.IfAbsent {
+		return n, err
+	}
+	committing.Lock()
+	c.locked = true
+	if _, statErr := os.Lstat(c.req.Path); c.req.IfAbsent {
+		if statErr == nil {
+			err = protocol.Errorf(protocol.KindConflict, "%s exists already, and was not written", c.req.Path)
+		}
+	} else if now, _ := readFile(io.Discard, wire.Request{Path: c.req.Path, Hash: true}); now.Hash != c.req.IfHash {
+		err = protocol.Errorf(protocol.KindConflict, "%s has changed since it was read, and was not written", c.req.Path).WithHint("read it again")
+	}
+	return n, err
+}
+
+func (c *conditional) release() {
+	if c.locked {
+		committing.Unlock()
+	}
 }
 
 func errNotRegular(path string) error { return fmt.Errorf("%s is not a regular file", path) }
@@ -106,10 +155,15 @@ func writeFile(req wire.Request, content io.Reader) (protocol.FileInfo, error) {
 		return protocol.FileInfo{}, err
 	}
 	defer place.Root.Close()
-	if err := archive.Replace(place, cmp.Or(fs.FileMode(req.Mode).Perm(), mode), content); err != nil {
+	hash := sha256.New()
+	checked := &conditional{Reader: io.TeeReader(content, hash), req: req}
+	defer checked.release()
+	if err := archive.Replace(place, cmp.Or(fs.FileMode(req.Mode).Perm(), mode), checked); err != nil {
 		return protocol.FileInfo{}, err
 	}
-	return statFile(path)
+	info, err := statFile(path)
+	info.Hash = hex.EncodeToString(hash.Sum(nil))
+	return info, err
 }
 
 func renameFile(req wire.Request) error {

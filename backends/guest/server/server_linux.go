@@ -2,6 +2,7 @@ package server
 
 import (
 	"io"
+	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -9,6 +10,7 @@ import (
 	"github.com/berth/berth/backends/guest/internal/wire"
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/watch"
 )
 
 // server is what outlasts a connection.
@@ -72,7 +74,11 @@ func (c *connection) handle(st *wire.Stream) {
 	case wire.OpSFTP:
 		serveSFTP(conn, st, c.env.Get("HOME"))
 	case wire.OpNotify:
-		notify(conn, st, req.Paths)
+		notify(untilClosed(st), conn, req.Paths)
+	case wire.OpWatch:
+		watchTree(untilClosed(st), conn, req.Watch)
+	case wire.OpSentry:
+		guardTree(untilClosed(st), conn, req.Watch)
 	default:
 		_ = conn.Reply(c.answer(conn, req))
 	}
@@ -97,6 +103,11 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		return readFile(conn.BodyWriter(), req)
 	case wire.OpWrite:
 		return writeFile(req, conn.BodyReader(nil))
+	case wire.OpMkdir:
+		return nil, os.MkdirAll(req.Path, 0o777)
+	case wire.OpScan:
+		risks, whole, err := watch.Scan(req.Watch)
+		return wire.Scan{Risks: risks, Whole: whole}, err
 	case wire.OpRename:
 		return nil, renameFile(req)
 	case wire.OpRemove:

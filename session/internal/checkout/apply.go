@@ -24,6 +24,9 @@ import (
 func (c *Checkout) Apply(ctx context.Context, at project.Location, paths []string) (protocol.ApplyResult, error) {
 	result := protocol.ApplyResult{Paths: []string{}}
 	main, all, err := c.main(ctx)
+	if err == nil {
+		result.Alerts, err = c.Alerts(ctx)
+	}
 	if err != nil || c.is(protocol.CheckoutShared) {
 		return result, err
 	}
@@ -53,7 +56,7 @@ func (c *Checkout) Apply(ctx context.Context, at project.Location, paths []strin
 		if result.Paths = append(result.Paths, written...); err != nil {
 			return result, err
 		}
-		if a.index >= 0 && len(a.differences) > 0 {
+		if result.Alerts = tidy(append(result.Alerts, c.alertsAmong(a.differences, a.found)...)); a.index >= 0 && len(a.differences) > 0 {
 			c.Repos[a.index].Applied = a.record
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
@@ -39,6 +40,12 @@ type State struct {
 	CommonDir string `json:"commonDir,omitempty"`
 	// HostEnv is for host git when no caller is there.
 	HostEnv protocol.Env `json:"hostEnv,omitempty"`
+
+	// IgnoreFile holds the user's own ignore rules, and HooksDir is where in the tree their git looks for hooks.
+	IgnoreFile string `json:"ignoreFile,omitempty"`
+	HooksDir   string `json:"hooksDir,omitempty"`
+	// Furnished is the time from which on a file's changes may be the sandbox's.
+	Furnished time.Time `json:"furnished,omitzero"`
 
 	// Branch is the name on the host. InsideBranch differs if that name was taken at a restore.
 	Branch       string `json:"branch,omitempty"`
@@ -87,6 +94,8 @@ type Checkout struct {
 	Guest *guest.Client
 	// Unmade says that the sandbox's creation never finished.
 	Unmade bool
+	// Unguarded says that the git guard is off.
+	Unguarded bool
 	// Save records a change to State.
 	Save func(State) error
 	Others

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
@@ -67,6 +68,7 @@ func (c *Checkout) Furnish(ctx context.Context, source protocol.Source, o protoc
 	if c.is(protocol.CheckoutShared) {
 		return nil
 	}
+	c.Furnished = time.Now().Add(-clockTick)
 	dirt, err := survey()
 	switch {
 	case source.IncludeDirty:
@@ -115,6 +117,7 @@ func (c *Checkout) settleIn(ctx context.Context) error {
 	if named := h.Config.Get("core.excludesfile"); named != "" && !strings.Contains(strings.ToLower(project.Read(filepath.Join(h.Dir, "config"))), "excludesfile") {
 		rules = strings.Replace(named, "~/", home+"/", 1)
 	}
+	c.IgnoreFile, c.HooksDir = rules, c.hooksDir(h)
 	return c.ignore(ctx, slices.Collect(strings.Lines(project.Read(rules))))
 }
 
@@ -193,8 +196,16 @@ func (c *Checkout) bringCopies(ctx context.Context, o protocol.Options) error {
 		return err
 	}
 	defer root.Close()
-	if err := c.Guest.CopySome(ctx, root, names, c.Workspace); err != nil || c.is(protocol.CheckoutMountless) {
+	if err := c.Guest.CopySome(ctx, root, names, c.Workspace); err != nil {
 		return err
+	}
+	// What is copied must not be taken for the sandbox's work, nor the reverse.
+	if spec := c.WatchSpec(); slices.ContainsFunc(names, func(name string) bool { return spec.Reason(name, false) != "" }) {
+		c.Furnished = time.Now()
+		time.Sleep(clockTick)
+	}
+	if c.is(protocol.CheckoutMountless) {
+		return nil
 	}
 	dirt, err := c.inside(c.Repos[0]).Dirt(ctx)
 	if errors.Is(err, git.ErrNotInside) {

@@ -41,7 +41,10 @@ func (c *Checkout) Merge(ctx context.Context, params protocol.MergeParams) (prot
 		err = c.take(ctx, h, f.Repo, []string{head}, []string{old})
 	}
 	if err == nil {
-		result.SHA, result.Outcome, err = c.mergeInto(ctx, result.Into, head, params)
+		result.Alerts, err = c.Alerts(ctx)
+	}
+	if err == nil {
+		err = c.mergeInto(ctx, &result, f, head, params)
 	}
 	if err == nil {
 		err = c.keepSubmodules(ctx, f, all, head)
@@ -57,17 +60,23 @@ func (c *Checkout) Merge(ctx context.Context, params protocol.MergeParams) (prot
 	return result, c.moveBase(ctx, f, all, head)
 }
 
-func (c *Checkout) mergeInto(ctx context.Context, branch, head string, params protocol.MergeParams) (string, protocol.MergeOutcome, error) {
+func (c *Checkout) mergeInto(ctx context.Context, result *protocol.MergeResult, f found, head string, params protocol.MergeParams) error {
 	defer land(c.CommonDir)()
-	h, old, err := c.branchTip(ctx, branch)
+	h, old, err := c.branchTip(ctx, result.Into)
 	if err != nil {
-		return "", "", err
+		return err
 	}
-	merged, outcome, err := c.combine(ctx, h, branch, old, head, params)
-	if err == nil && merged != old {
-		err = c.advance(ctx, h, branch, old, merged)
+	if result.SHA, result.Outcome, err = c.combine(ctx, h, result.Into, old, head, params); err != nil || result.SHA == old {
+		return err
 	}
-	return merged, outcome, err
+	differences, err := h.Differences(ctx, old, result.SHA)
+	if err != nil {
+		return err
+	}
+	if result.Alerts = tidy(append(result.Alerts, c.alertsAmong(differences, f)...)); params.Unattended && len(result.Alerts) > 0 {
+		return c.errRisky(result.Alerts)
+	}
+	return c.advance(ctx, h, result.Into, old, result.SHA)
 }
 
 func (c *Checkout) branchTip(ctx context.Context, branch string) (*git.Host, string, error) {

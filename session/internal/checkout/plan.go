@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
@@ -21,7 +22,7 @@ import (
 func (c *Checkout) Place(kind protocol.Checkout, at project.Location, source protocol.Source) error {
 	c.State = State{
 		Checkout: kind, Workspace: insideWorkspace, Tree: at.Tree, CommonDir: at.CommonDir,
-		HostEnv: git.Essentials(c.Caller.Env), Remote: "berth-" + c.Name,
+		HostEnv: git.Essentials(c.Caller.Env), Remote: "berth-" + c.Name, Furnished: time.Now(),
 	}
 	copiesRepo := c.is(protocol.CheckoutWorktree) || c.is(protocol.CheckoutClone)
 	switch {

@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/watch"
 )
 
 const (
@@ -28,43 +29,69 @@ const (
 	maxCountedSize = 8 << 20
 )
 
-// Changes lists the work since the base.
-func (c *Checkout) Changes(ctx context.Context) (protocol.ChangesResult, error) {
-	result := protocol.ChangesResult{Changes: []protocol.FileChange{}, Commits: []protocol.Commit{}}
+// Work is what a sandbox has done since its base.
+type Work struct {
+	protocol.ChangesResult
+	Touched Touched
+
+	repositories []found
+}
+
+// Changes lists the work since the base, with its alerts.
+func (c *Checkout) Changes(ctx context.Context) (Work, error) {
+	var written []watch.Risk
+	scanned := inBackground(func() (err error) {
+		written, err = c.scan(ctx)
+		return err
+	})
+	work, err := c.work(ctx, false)
+	if err := cmp.Or(err, scanned()); err != nil {
+		return work, err
+	}
+	work.Alerts = c.sift(ctx, written, work)
+	work.Truncated = len(work.Changes) > maxChanges || len(work.Commits) > maxCommits
+	work.Changes, work.Commits = work.Changes[:min(len(work.Changes), maxChanges)], work.Commits[:min(len(work.Commits), maxCommits)]
+	return work, nil
+}
+
+// work leaves out commits and line counts if it is to be brief.
+func (c *Checkout) work(ctx context.Context, brief bool) (Work, error) {
 	all, err := c.repositories(ctx)
+	result := Work{protocol.ChangesResult{Changes: []protocol.FileChange{}, Commits: []protocol.Commit{}}, Touched{}, all}
 	for _, f := range all {
 		if err == nil {
-			err = c.addChanges(ctx, &result, f, all)
+			err = c.addChanges(ctx, &result, f, brief)
 		}
 	}
 	if len(all) == 0 {
 		result.Notes = []string{"there is no git repository in " + c.Name}
 	}
 	slices.SortFunc(result.Changes, func(a, b protocol.FileChange) int { return cmp.Compare(a.Path, b.Path) })
-	result.Truncated = len(result.Changes) > maxChanges || len(result.Commits) > maxCommits
-	result.Changes, result.Commits = result.Changes[:min(len(result.Changes), maxChanges)], result.Commits[:min(len(result.Commits), maxCommits)]
 	return result, err
 }
 
-func (c *Checkout) addChanges(ctx context.Context, result *protocol.ChangesResult, f found, all []found) error {
+func (c *Checkout) addChanges(ctx context.Context, result *Work, f found, brief bool) error {
 	repo, _, err := c.look(ctx, f.Repo)
 	if err != nil {
 		return err
 	}
 	var dirt git.Dirt
 	var changes []protocol.FileChange
+	var bases map[string]string
 	var commits []protocol.Commit
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { dirt, err = repo.Dirt(groupCtx); return err })
-	group.Go(func() (err error) { changes, err = c.tracked(groupCtx, repo, f.Repo); return err })
-	group.Go(func() (err error) {
-		commits, err = commitsSince(groupCtx, repo, f.label(), []string{f.Base})
-		return err
-	})
+	group.Go(func() (err error) { changes, bases, err = c.tracked(groupCtx, repo, f.Repo, brief); return err })
+	if !brief {
+		group.Go(func() (err error) {
+			commits, err = commitsSince(groupCtx, repo, f.label(), []string{f.Base})
+			return err
+		})
+	}
 	if err := group.Wait(); err != nil {
 		return fmt.Errorf("look at %s: %w", c.dir(f.Repo), err)
 	}
-	dirt = withoutRepos(dirt, f, all)
+	dirt = withoutRepos(dirt, f, result.repositories)
 	position := map[string]int{}
 	for i, change := range changes {
 		position[change.Path] = i
@@ -76,7 +103,7 @@ func (c *Checkout) addChanges(ctx context.Context, result *protocol.ChangesResul
 	}
 	for n, name := range dirt.Untracked {
 		change := protocol.FileChange{Path: name, Kind: protocol.Created, Uncommitted: true}
-		if n < maxCounted {
+		if n < maxCounted && !brief {
 			change.Added, change.Binary = c.countLines(ctx, path.Join(c.dir(f.Repo), name))
 		}
 		// A file that was only taken out of the index is still there.
@@ -88,6 +115,11 @@ func (c *Checkout) addChanges(ctx context.Context, result *protocol.ChangesResul
 		}
 	}
 	for _, change := range changes {
+		for _, name := range []string{change.Path, change.From} {
+			if name != "" && bases[name] != git.ModeGitlink {
+				c.addTouch(result.Touched, f, name, bases[name])
+			}
+		}
 		if change.Path = f.shown(change.Path); change.From != "" {
 			change.From = f.shown(change.From)
 		}
@@ -97,11 +129,14 @@ func (c *Checkout) addChanges(ctx context.Context, result *protocol.ChangesResul
 	return ctx.Err()
 }
 
-// tracked compares the files that git knows with the base.
-func (c *Checkout) tracked(ctx context.Context, repo git.Repo, r Repo) ([]protocol.FileChange, error) {
+// tracked compares the files that git knows with the base. It also returns what parseDiff does.
+func (c *Checkout) tracked(ctx context.Context, repo git.Repo, r Repo, brief bool) ([]protocol.FileChange, map[string]string, error) {
 	diff := func(against ...string) ([]string, error) {
+		if !brief {
+			against = append([]string{"--numstat"}, against...)
+		}
 		return repo.Fields(ctx, slices.Concat([]string{
-			"-c", "diff.autoRefreshIndex=true", "diff", "--raw", "--numstat", "-z", "-M", "--no-ext-diff", "--no-textconv", "--no-relative",
+			"-c", "diff.autoRefreshIndex=true", "diff", "--raw", "--no-abbrev", "-z", "-M", "--no-ext-diff", "--no-textconv", "--no-relative",
 			"--ignore-submodules=dirty",
 		}, against, []string{"--"})...)
 	}
@@ -114,13 +149,15 @@ func (c *Checkout) tracked(ctx context.Context, repo git.Repo, r Repo) ([]protoc
 		}
 	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	return parseDiff(fields)
 }
 
 // parseDiff reads the raw entries of `git diff -z`, and then as many counts in the same order.
-func parseDiff(fields []string) (changes []protocol.FileChange, err error) {
+// bases gives each path's old blob, or the mode of a gitlink.
+func parseDiff(fields []string) (changes []protocol.FileChange, bases map[string]string, err error) {
+	bases = map[string]string{}
 	next := func() (field string) {
 		if len(fields) == 0 {
 			err = errors.New("git diff stopped in the middle of an entry")
@@ -132,6 +169,11 @@ func parseDiff(fields []string) (changes []protocol.FileChange, err error) {
 	for len(fields) > 0 && fields[0][0] == ':' {
 		raw := next()
 		change := protocol.FileChange{Path: next(), Kind: protocol.Changed}
+		if parts := strings.Fields(raw); len(parts) == 5 {
+			if bases[change.Path] = parts[2]; parts[0] == ":"+git.ModeGitlink || parts[1] == git.ModeGitlink {
+				bases[change.Path] = git.ModeGitlink
+			}
+		}
 		switch status := raw[strings.LastIndex(raw, " ")+1:]; {
 		case status == "A":
 			change.Kind = protocol.Created
@@ -158,7 +200,7 @@ func parseDiff(fields []string) (changes []protocol.FileChange, err error) {
 			changes[i].Binary = added == "-"
 		}
 	}
-	return changes, err
+	return changes, bases, err
 }
 
 func commitsSince(ctx context.Context, repo git.Repo, label string, since []string, paths ...string) (commits []protocol.Commit, err error) {

@@ -42,6 +42,13 @@ func (c Config) Get(key string) string {
 	return ""
 }
 
+// Own is Get for a key that berth overrides: the value that holds for the user's own git.
+func (c Config) Own(key string) string {
+	return slices.DeleteFunc(slices.Clone(c), func(setting [2]string) bool {
+		return strings.EqualFold(setting[0], "core.hooksPath") && setting[1] == os.DevNull
+	}).Get(key)
+}
+
 // Bool reads a key as git does.
 func (c Config) Bool(key string) bool {
 	return slices.Contains([]string{"true", "yes", "on", "1"}, strings.ToLower(c.Get(key)))

@@ -5,6 +5,7 @@ package wire
 import (
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/watch"
 )
 
 // Version numbers the guest protocol. A running sandbox keeps the guest that it
@@ -35,6 +36,10 @@ const (
 	OpPack    Op = "pack"    // a body from the guest
 	OpUnpack  Op = "unpack"  // a body to the guest, reply CopyResult
 	OpNotify  Op = "notify"  // reply, then a message for each change
+	OpMkdir   Op = "mkdir"   // reply
+	OpWatch   Op = "watch"   // reply, then a message for each watch.Batch
+	OpSentry  Op = "sentry"  // reply watch.Sighting, then a message for each later one
+	OpScan    Op = "scan"    // reply Scan
 	OpProbe   Op = "probe"   // reply Probe
 	OpInbound Op = "inbound" // from the guest: a connection to a listener, as raw bytes
 )
@@ -54,6 +59,11 @@ type Request struct {
 	Paths []string `json:"paths,omitempty"`
 	// Mode is for a written file. Without it, the file keeps its own.
 	Mode uint32 `json:"mode,omitempty"`
+	// Hash asks a read for one. IfHash and IfAbsent are as in protocol.WriteParams.
+	Hash     bool       `json:"hash,omitempty"`
+	IfHash   string     `json:"ifHash,omitempty"`
+	IfAbsent bool       `json:"ifAbsent,omitempty"`
+	Watch    watch.Spec `json:"watch,omitzero"`
 	// To is the new path of a rename; Name is the name of what is unpacked.
 	To        string `json:"to,omitempty"`
 	Name      string `json:"name,omitempty"`
@@ -91,6 +101,12 @@ type Command struct {
 	// Hold names a terminal that outlives the exchange. If one has that name already,
 	// the exchange takes it over, beginning with its screen, and no program is started.
 	Hold string `json:"hold,omitempty"`
+}
+
+// Scan is the outcome of watch.Scan.
+type Scan struct {
+	Risks []watch.Risk `json:"risks"`
+	Whole bool         `json:"whole"`
 }
 
 // Probe says what would become of a Command.

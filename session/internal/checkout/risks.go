@@ -1,0 +1,143 @@
+package checkout
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/watch"
+)
+
+const (
+	maxAlerts = 1000
+	// clockTick is how far the time of a file may lag behind the clock.
+	clockTick = 10 * time.Millisecond
+)
+
+// WatchSpec says where the checkout's files are, and what decides which of them count.
+func (c *Checkout) WatchSpec() watch.Spec {
+	spec := watch.Spec{Root: c.Workspace, HooksDir: c.HooksDir, GitDirs: map[string][]string{}}
+	if c.HostPath == "" {
+		spec.IgnoreFile = path.Join(guest.Home, ignoreFile)
+		return spec
+	}
+	spec.Root, spec.OnHost, spec.IgnoreFile = c.HostPath, true, c.IgnoreFile
+	for i, r := range c.Repos {
+		dirs := slices.Compact([]string{r.GitDir, r.CommonDir})
+		if c.is(protocol.CheckoutWorktree) {
+			dirs = slices.Insert(dirs, 0, c.own("git", i))
+		} else if c.Unguarded {
+			spec.Exposed = append(spec.Exposed, filepath.Join(r.CommonDir, "hooks"), filepath.Join(r.CommonDir, "config"),
+				filepath.Join(r.CommonDir, "commondir"), filepath.Join(r.GitDir, "config.worktree"))
+		}
+		spec.GitDirs[r.Path] = dirs
+	}
+	return spec
+}
+
+// hooksDir returns where the user's git looks for hooks, if that is in the work tree.
+func (c *Checkout) hooksDir(h *git.Host) string {
+	dir := strings.TrimPrefix(filepath.Clean(h.Config.Own("core.hookspath")), c.Tree+"/")
+	if dir == "." || !filepath.IsLocal(dir) || backends.Within(dir, ".git") {
+		return ""
+	}
+	return dir
+}
+
+// scan returns the risky files, ignored or not, that have been written since the checkout was furnished.
+func (c *Checkout) scan(ctx context.Context) (risks []watch.Risk, err error) {
+	spec, whole := c.WatchSpec(), false
+	if spec.Since = c.Furnished; spec.OnHost {
+		risks, whole, err = watch.Scan(spec)
+	} else {
+		risks, whole, err = c.Guest.Scan(ctx, spec)
+	}
+	if err == nil && !whole {
+		risks = append(risks, watch.Risk{Path: ".", Reason: "there is more here than berth scans for files that the host would run"})
+	}
+	return risks, err
+}
+
+// Alerts returns the risky files that are not as they were at the base.
+func (c *Checkout) Alerts(ctx context.Context) ([]protocol.Alert, error) {
+	written, err := c.scan(ctx)
+	if err != nil || len(written) == 0 {
+		return nil, err
+	}
+	work, err := c.work(ctx, true)
+	return c.sift(ctx, written, work), err
+}
+
+// sift adds the risks among the changes, and takes out those that git tracks and that have not changed.
+func (c *Checkout) sift(ctx context.Context, written []watch.Risk, work Work) []protocol.Alert {
+	tracked := map[string]bool{}
+	for _, f := range work.repositories {
+		var names []string
+		for _, risk := range written {
+			if chosen, _ := f.choose([]string{risk.Path}); filepath.IsLocal(risk.Path) && len(names) < maxAlerts {
+				names = append(names, chosen...)
+			}
+		}
+		if len(names) == 0 {
+			continue
+		}
+		// Any other letter means that git was told not to look at the file. If git fails, all count.
+		entries, _ := c.inside(f.Repo).WithEnv("GIT_LITERAL_PATHSPECS=1").Fields(ctx, append([]string{"ls-files", "-v", "-z", "--"}, names...)...)
+		for _, entry := range entries {
+			if name, ok := strings.CutPrefix(entry, "H "); ok {
+				tracked[f.shown(name)] = true
+			}
+		}
+	}
+	var alerts []protocol.Alert
+	for _, risk := range written {
+		if !tracked[risk.Path] {
+			alerts = append(alerts, protocol.Alert{Sandbox: c.Name, Path: risk.Path, Reason: risk.Reason})
+		}
+	}
+	spec := c.WatchSpec()
+	for _, change := range work.Changes {
+		if reason := spec.Reason(change.Path, strings.HasSuffix(change.Path, "/")); reason != "" && change.Kind != protocol.Deleted {
+			alerts = append(alerts, protocol.Alert{Sandbox: c.Name, Path: change.Path, Reason: reason})
+		}
+	}
+	return tidy(alerts)
+}
+
+// alertsAmong judges what is to land on the host by the host's own account of it.
+func (c *Checkout) alertsAmong(differences []git.Difference, f found) (alerts []protocol.Alert) {
+	spec := c.WatchSpec()
+	for _, d := range differences {
+		reason := spec.Reason(d.Path, false)
+		if d.New.Mode == git.ModeGitlink && d.Old.Mode != git.ModeGitlink {
+			reason = watch.NestedRepository
+		}
+		if reason != "" && d.New.Mode != git.ModeAbsent {
+			alerts = append(alerts, protocol.Alert{Sandbox: c.Name, Path: f.shown(d.Path), Reason: reason})
+		}
+	}
+	return alerts
+}
+
+func tidy(alerts []protocol.Alert) []protocol.Alert {
+	slices.SortStableFunc(alerts, func(a, b protocol.Alert) int { return cmp.Compare(a.Path, b.Path) })
+	alerts = slices.CompactFunc(alerts, func(a, b protocol.Alert) bool { return a.Path == b.Path })
+	return alerts[:min(len(alerts), maxAlerts)]
+}
+
+func (c *Checkout) errRisky(alerts []protocol.Alert) error {
+	var paths []string
+	for _, alert := range alerts {
+		paths = append(paths, alert.Path)
+	}
+	return aboutPaths(protocol.KindRisky, paths, "%s has written files that the host would run, and nothing was merged: %s", c.Name).
+		WithHint("look at them with `berth status %s`, then `berth merge %[1]s`", c.Name)
+}

@@ -1,0 +1,205 @@
+package checkout
+
+import (
+	"context"
+	"crypto/sha1" //nolint:gosec // git names its objects with it
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+)
+
+const (
+	// maxTouched bounds the files of one sandbox that are compared with others'.
+	maxTouched  = 5000
+	touchedFile = "touched.json"
+)
+
+// Touched holds the project's files that a sandbox has changed since its base, by their path in the user's tree.
+type Touched map[string]Touch
+
+// Touch is one such file.
+type Touch struct {
+	// Inside is its path there, and Base its blob at the base, or "".
+	Inside string `json:"inside"`
+	Base   string `json:"base,omitempty"`
+	// Contested says that the user's file is neither as at the base nor as in the sandbox.
+	Contested bool `json:"contested,omitempty"`
+	// Stamp is that of the user's file, and Own its SHA-256 if it differs from the base.
+	Stamp string `json:"stamp,omitempty"`
+	Own   string `json:"own,omitempty"`
+}
+
+// addTouch leaves out a repository that is not the project's.
+func (c *Checkout) addTouch(touched Touched, f found, name, base string) {
+	below, err := filepath.Rel(c.Tree, f.Tree)
+	if err != nil || !filepath.IsLocal(below) || !fs.ValidPath(name) || len(name) > 1024 || len(touched) == maxTouched {
+		return
+	}
+	if !git.IsID(base) || strings.Trim(base, "0") == "" {
+		base = ""
+	}
+	if _, known := touched[path.Join(below, name)]; !known {
+		touched[path.Join(below, name)] = Touch{Inside: path.Join(c.dir(f.Repo), name), Base: base}
+	}
+}
+
+// Touched is that part of Changes, at less cost.
+func (c *Checkout) Touched(ctx context.Context) (Touched, error) {
+	work, err := c.work(ctx, true)
+	return work.Touched, err
+}
+
+// LoadTouched returns what was last saved. That is a cache, so a damaged one is none.
+func (c *Checkout) LoadTouched() Touched {
+	var touched Touched
+	if text, err := os.ReadFile(filepath.Join(c.Dir, touchedFile)); err != nil || json.Unmarshal(text, &touched) != nil || touched == nil {
+		return Touched{}
+	}
+	return touched
+}
+
+// SaveTouched keeps the files for when the sandbox is stopped.
+func (c *Checkout) SaveTouched(touched Touched) error {
+	text, err := json.Marshal(touched)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(c.Dir, touchedFile), text, 0o600)
+}
+
+// Contest compares the files with the user's own. What earlier knows of one that has not changed is reused.
+func (c *Checkout) Contest(ctx context.Context, touched, earlier Touched) (Touched, error) {
+	if len(touched) == 0 || c.HostPath == c.Tree || c.Tree == c.CommonDir {
+		return touched, nil
+	}
+	root, err := os.OpenRoot(c.Tree)
+	if err != nil {
+		return touched, err
+	}
+	defer root.Close()
+	touched = maps.Clone(touched)
+	var unsure []string
+	for name, t := range touched {
+		old := earlier[name]
+		if t.Stamp, t.Own, t.Contested = stampIn(root, name), old.Own, old.Contested; t.Stamp != old.Stamp || t.Base != old.Base {
+			var regular bool
+			if t.Own, regular = ownVersion(root, name, t.Base); t.Own != "" && t.Base != "" && regular {
+				unsure = append(unsure, name)
+			}
+			t.Contested = true
+		}
+		touched[name] = t
+	}
+	err = c.dropFiltered(ctx, touched, unsure)
+	for name, t := range touched {
+		if t.Contested = t.Contested && t.Own != ""; t.Own != "" && c.Guest != nil {
+			t.Contested = t.Own != c.insideVersion(ctx, t.Inside)
+		}
+		touched[name] = t
+	}
+	return touched, err
+}
+
+// absent stands for the hash of a file that is not there.
+const absent = "absent"
+
+func stampIn(root *os.Root, name string) string {
+	info, err := root.Lstat(name)
+	if err != nil {
+		return absent
+	}
+	return fmt.Sprint(info.Sys().(*syscall.Stat_t).Ino, info.Size(), info.ModTime().UnixNano())
+}
+
+// ownVersion returns the SHA-256 of the user's file or link, or "" if its bytes are those of the blob base.
+func ownVersion(root *os.Root, name, base string) (hash string, regular bool) {
+	var content io.Reader
+	info, err := root.Lstat(name)
+	if err == nil && info.Mode().IsRegular() {
+		if file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
+			defer file.Close()
+			content, regular = io.LimitReader(file, info.Size()), true
+		}
+	} else if target, linkErr := root.Readlink(name); err == nil && linkErr == nil {
+		content = strings.NewReader(target)
+	}
+	if content == nil {
+		if base == "" {
+			return "", false
+		}
+		return absent, false
+	}
+	plain, blob := sha256.New(), sha256.New()
+	if len(base) == 2*sha1.Size {
+		blob = sha1.New() //nolint:gosec // see the import
+	}
+	fmt.Fprintf(blob, "blob %d\x00", info.Size())
+	if _, err := io.Copy(io.MultiWriter(plain, blob), content); err == nil && hex.EncodeToString(blob.Sum(nil)) == base {
+		return "", regular
+	}
+	return hex.EncodeToString(plain.Sum(nil)), regular
+}
+
+func (c *Checkout) insideVersion(ctx context.Context, file string) string {
+	info, err := c.Guest.Stat(ctx, file)
+	switch {
+	case err != nil || info.Type == protocol.FileDirectory:
+		return absent
+	case info.Type == protocol.FileSymlink:
+		return fmt.Sprintf("%x", sha256.Sum256([]byte(info.Target)))
+	}
+	content, _ := c.Guest.ReadHashed(ctx, file, 0, 0) // what cannot be read counts as different
+	return content.Hash
+}
+
+// dropFiltered clears Own where the user's file differs from the base only by line endings or git-lfs.
+func (c *Checkout) dropFiltered(ctx context.Context, touched Touched, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	h, err := c.host(ctx, c.CommonDir)
+	if err != nil {
+		return err
+	}
+	tree, _, err := c.userTree(ctx, h, c.Tree)
+	if err != nil {
+		return err
+	}
+	var list strings.Builder
+	for _, name := range names {
+		list.WriteString(quoteForGit(name) + "\n")
+	}
+	out, err := tree.WithInput(list.String()).Output(ctx, "hash-object", "--stdin-paths")
+	for i, id := range strings.Fields(out) {
+		if i < len(names) && touched[names[i]].Base == id {
+			t := touched[names[i]]
+			touched[names[i]] = Touch{Inside: t.Inside, Base: t.Base, Stamp: t.Stamp}
+		}
+	}
+	return err
+}
+
+// quoteForGit writes a path as git reads one on a line.
+func quoteForGit(name string) string {
+	quoted := []byte{'"'}
+	for _, b := range []byte(name) {
+		if b < ' ' || b == '"' || b == '\\' {
+			quoted = append(quoted, '\\', '0'+b>>6, '0'+b>>3&7, '0'+b&7)
+		} else {
+			quoted = append(quoted, b)
+		}
+	}
+	return string(quoted) + `"`
+}
