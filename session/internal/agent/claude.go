@@ -44,13 +44,15 @@ func readClaude(s *Stream, event gjson.Result) {
 	case "assistant":
 		// An error is dressed up as a message, and a subagent speaks to the agent, not for it.
 		own := event.Get("error").Str == "" && event.Get("parent_tool_use_id").Str == ""
-		for _, block := range event.Get("message.content").Array() {
+		// A list of the blocks could take forty times the size of the line.
+		event.Get("message.content").ForEach(func(_, block gjson.Result) bool {
 			if kind := block.Get("type").Str; kind == "tool_use" {
 				s.call(block.Get("name").Str, block.Get("input"))
 			} else if kind == "text" && own {
 				s.sayAll(block.Get("text").Str)
 			}
-		}
+			return true
+		})
 	case "rate_limit_event":
 		if info := event.Get("rate_limit_info"); info.Get("status").Str == "rejected" && info.Get("resetsAt").Int() > 0 {
 			s.resetsAt = time.Unix(info.Get("resetsAt").Int(), 0)

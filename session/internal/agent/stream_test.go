@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -85,6 +86,27 @@ func TestAnAgentGetsOnlyItsOwnProvidersVariables(t *testing.T) {
 	} {
 		if got := fmt.Sprint(agent.Agent{Adapter: agent.Find(c.name), Model: c.model}.Env(caller, c.given, false)); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func TestALineOfManySmallValuesCostsLittleMoreThanItsSize(t *testing.T) {
+	many := "[" + strings.Repeat("1,", 1<<20) + "1]"
+	for name, line := range map[string]string{
+		"claude":   `{"type":"assistant","message":{"content":@}}`,
+		"codex":    `{"type":"item.completed","item":{"type":"file_change","changes":@}}`,
+		"opencode": `{"type":"tool_use","part":{"state":{"input":@}}}`,
+		"gemini":   `{"type":"tool_use","parameters":@}`,
+		"pi":       `{"type":"tool_execution_start","args":@}`,
+	} {
+		s := agent.Agent{Adapter: agent.Find(name)}.NewStream("", nil, func(protocol.RunEvent) {})
+		data := []byte(strings.Replace(line, "@", many, 1) + "\n")
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, _ = s.Stdout().Write(data)
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; used > uint64(5*len(data)) {
+			t.Errorf("%s: %d bytes took %d", name, len(data), used)
 		}
 	}
 }
