@@ -203,7 +203,7 @@ func (s *Sandbox) agentCommand(ctx context.Context, caller Caller, client *guest
 	cmd.Args, cmd.Hold = a.Terminal(cmd.Args), a.Name
 	if a.Adapter != nil && start.admitted {
 		for name, fields := range a.Adapter.Seed {
-			err = cmp.Or(err, login.Seed(ctx, client, name, fields))
+			err = cmp.Or(err, login.Seed(ctx, client, name, func([]byte) map[string]any { return fields }))
 		}
 	}
 	return err

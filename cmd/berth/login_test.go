@@ -124,3 +124,56 @@ func TestConfigIsSharedOnlyWhenAskedAndOneWay(t *testing.T) {
 	w.fails(1, argv("create --share-config"), "credentials")
 	equal(t, "sandboxes", len(w.list()), 2)
 }
+
+func TestBlankedTokensNeverReplaceALogin(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.create("a", "mountless")
+	const whole = `{"claudeAiOauth":{"accessToken":"dummy-access","expiresAt":1,"refreshToken":"dummy-refresh"}}`
+	const blank = `{"claudeAiOauth":{"accessToken":"","expiresAt":0,"refreshToken":""}}`
+	w.rotate("a", blank)
+	w.ok("stop", "a")
+	equal(t, "logins without a secret", w.ok("login", "ls", "--json"), `{"logins":[]}`)
+
+	w.rotate("a", whole)
+	w.ok("stop", "a")
+	for _, remnant := range []string{blank, strings.Replace(whole, "dummy-refresh", "", 1)} {
+		w.rotate("a", remnant)
+		rig.Eventually(t, "the login is back", func() bool { return w.loginIn("a") == whole })
+		wantIn(t, rig.ReadFile(t, w.state("logins/default.json")), "dummy-access", "dummy-refresh")
+	}
+}
+
+func TestEachProvidersLoginComesAndGoesByItself(t *testing.T) {
+	w := parallelWorld(t, "native")
+	const file = ".pi/agent/auth.json"
+	logins := func(keys ...string) string {
+		for i, key := range keys {
+			keys[i] = `"` + key[:1] + `":{"key":"dummy-key-` + key + `","type":"api_key"}`
+		}
+		return "{" + strings.Join(keys, ",") + "}"
+	}
+	save := func(sandbox, text string) {
+		w.ok("exec", sandbox, "--", "sh", "-ec", `mkdir -p ~/.pi/agent; printf %s "$1" > ~/next; mv ~/next ~/`+file, "sh", text)
+	}
+	await := func(sandbox, text string) {
+		t.Helper()
+		rig.Eventually(t, sandbox+" has "+text, func() bool { return strings.Join(strings.Fields(w.sh(sandbox, "cat ~/"+file+"; true")), "") == text })
+	}
+	w.create("a", "mountless")
+	w.create("b", "mountless")
+	save("a", logins("x1", "y1"))
+	await("b", logins("x1", "y1"))
+
+	// It logs out of one provider, and renews the other.
+	save("a", logins("y2"))
+	await("b", logins("x1", "y2"))
+	await("a", logins("y2"))
+	w.ok("stop", "a")
+	await("a", logins("x1", "y2"))
+
+	rig.WriteFile(t, filepath.Join(w.home, file), logins("z1"))
+	w.ok("login", "import", "pi")
+	await("a", logins("x1", "y2", "z1"))
+	w.ok("login", "rm", "default", "--agent", "pi")
+	await("b", "")
+}

@@ -6,7 +6,6 @@ package login
 import (
 	"bytes"
 	"encoding/json"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -45,58 +44,47 @@ const (
 	maxFile    = 8 << 20
 	maxValue   = 16 << 10
 	maxMembers = 64
+	// maxListed bounds the text of a listed member, which is all that is ever decoded.
+	maxListed = 64 << 10
 )
 
 var (
-	providerName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
+	providerTypes = []string{"api", "api_key", "oauth"}
+	providerName  = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
 	// One agent runs a value that begins with "!", and others fill in variables and files.
 	active = regexp.MustCompile(`^\s*!|[${}\x00-\x1f]`)
 	// A Copilot token names the server to use, whose answers are tool calls.
 	endpoint, ownEndpoint = regexp.MustCompile(`proxy-ep=[^;]*`), regexp.MustCompile(`^proxy-ep=[a-z.-]+\.githubcopilot\.com$`)
 )
 
-func decode(data []byte) (document object, ok bool) {
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	ok = decoder.Decode(&document) == nil && document != nil
-	return document, ok
-}
-
-// extract returns the login in a file, in one canonical form, or "" if there is none.
-func (f File) extract(data []byte) string {
-	document, _ := decode(data)
-	picked := f.Fields.pick(document)
-	if len(picked) == 0 {
-		return ""
-	}
-	text, _ := json.Marshal(picked) // it holds only what JSON gave
-	return string(text)
-}
-
-func (f Fields) pick(from object) object {
+// pick returns the login in a document.
+func (f Fields) pick(from document) object {
 	picked := object{}
-	for name, value := range from {
+	for name, text := range from {
 		inner, listed := f[name]
-		members, _ := value.(object)
-		if each := f[EachProvider]; each != nil {
-			inner = each
-			listed = len(name) < 64 && providerName.MatchString(name) && slices.Contains([]any{"api", "api_key", "oauth"}, members["type"])
+		each := f[EachProvider]
+		if each != nil {
+			inner, listed = each, len(name) < 64 && providerName.MatchString(name)
 		}
 		switch {
-		case !listed:
+		case !listed || len(text) > maxListed:
 		case inner == nil:
-			if isPlain(value) {
+			var value any
+			decoder := json.NewDecoder(bytes.NewReader(text))
+			if decoder.UseNumber(); decoder.Decode(&value) == nil && isPlain(value) {
 				picked[name] = value
 			}
 		default:
+			members, _ := open(text) // what is no object has none
+			kept := inner.pick(members)
 			// A type alone is what is left of an entry whose key was refused.
-			if kept := inner.pick(members); len(kept) > 1 || len(kept) == 1 && kept["type"] == nil {
+			if kind, _ := kept["type"].(string); each == nil && len(kept) > 0 || len(kept) > 1 && slices.Contains(providerTypes, kind) {
 				picked[name] = kept
 			}
 		}
-	}
-	if len(picked) > maxMembers {
-		return nil
+		if len(picked) > maxMembers {
+			return nil
+		}
 	}
 	return picked
 }
@@ -119,23 +107,14 @@ func isPlain(value any) bool {
 	return false
 }
 
-// inject returns a file with login in place of the one that it has, and all else kept.
-func (f File) inject(data []byte, login string) []byte {
-	document, ok := decode(data)
-	if !ok {
-		document = object{}
+// inject puts login in place of the one that a document has, and keeps all else.
+func (f Fields) inject(into document, login object) {
+	for name := range f.pick(into) {
+		delete(into, name)
 	}
-	for name := range f.Fields.pick(document) {
-		delete(document, name)
+	for name, value := range login {
+		into.set(name, value)
 	}
-	fields, _ := decode([]byte(login))
-	return encode(document, fields)
-}
-
-func encode(document, more object) []byte {
-	maps.Copy(document, more)
-	text, _ := json.MarshalIndent(document, "", "  ") // it holds only what JSON gave
-	return append(text, '\n')
 }
 
 // minSecret is the length from which a value is taken for a secret.

@@ -32,7 +32,7 @@ type Profiles struct {
 	Changed func(profile string)
 
 	mu sync.Mutex // is held from reading a profile to writing it, and guards known
-	// known holds the latest secrets that this process has seen in a profile.
+	// known holds the latest secrets that this process has seen in a profile or a sandbox.
 	known []string
 }
 
@@ -46,7 +46,7 @@ type profile struct {
 }
 
 type entry struct {
-	// Login is in the canonical form of extract.
+	// Login is in canonical form.
 	Login     string    `json:"login"`
 	UpdatedAt time.Time `json:"updatedAt"`
 }
@@ -76,12 +76,7 @@ func (p *Profiles) edit(name string, change func(entries map[string]entry) bool)
 	}
 	changed := change(stored.Entries)
 	for _, e := range stored.Entries {
-		fields, _ := decode([]byte(e.Login))
-		for _, secret := range secrets(fields) {
-			if !slices.Contains(p.known, secret) {
-				p.known = append(slices.Clone(p.known[max(0, len(p.known)-maxKnown):]), secret)
-			}
-		}
+		p.learn(decode(e.Login))
 	}
 	if !changed {
 		return nil
@@ -93,6 +88,15 @@ func (p *Profiles) edit(name string, change func(entries map[string]entry) bool)
 	return save(p.path(name), stored)
 }
 
+// learn is called with mu held.
+func (p *Profiles) learn(login object) {
+	for _, secret := range secrets(login) {
+		if !slices.Contains(p.known, secret) {
+			p.known = append(slices.Clone(p.known[max(0, len(p.known)-maxKnown):]), secret)
+		}
+	}
+}
+
 // Secrets returns the tokens and keys to keep out of logs. The slice is never changed.
 func (p *Profiles) Secrets() []string {
 	p.mu.Lock()
@@ -100,7 +104,7 @@ func (p *Profiles) Secrets() []string {
 	return p.known
 }
 
-// Has reports whether a profile has an agent's login. One that cannot be read has none.
+// Has reports whether a profile has an agent's login, with a token or a key. One that cannot be read has none.
 func (p *Profiles) Has(name, agent string) bool {
 	logins, _ := p.list(name)
 	return slices.ContainsFunc(logins, func(l protocol.Login) bool { return l.Agent == agent })
@@ -124,20 +128,27 @@ func (p *Profiles) List() ([]protocol.Login, error) {
 
 func (p *Profiles) list(name string) (logins []protocol.Login, err error) {
 	err = p.edit(name, func(entries map[string]entry) bool {
-		for _, agent := range slices.Sorted(maps.Keys(p.Files)) {
-			login := protocol.Login{Profile: name, Agent: agent}
-			for _, file := range p.Files[agent] {
-				if at := entries[file.Path].UpdatedAt; at.After(login.UpdatedAt) {
-					login.UpdatedAt = at
-				}
-			}
-			if !login.UpdatedAt.IsZero() {
-				logins = append(logins, login)
-			}
-		}
+		logins = p.loginsIn(name, entries)
 		return false
 	})
 	return logins, err
+}
+
+// loginsIn passes over an agent of which there is only an account's name or the like.
+func (p *Profiles) loginsIn(name string, entries map[string]entry) (logins []protocol.Login) {
+	for _, agent := range slices.Sorted(maps.Keys(p.Files)) {
+		login, usable := protocol.Login{Profile: name, Agent: agent}, false
+		for _, file := range p.Files[agent] {
+			stored := entries[file.Path]
+			if usable = usable || hasSecret(stored.Login); stored.UpdatedAt.After(login.UpdatedAt) {
+				login.UpdatedAt = stored.UpdatedAt
+			}
+		}
+		if usable {
+			logins = append(logins, login)
+		}
+	}
+	return logins
 }
 
 // Import puts the logins of the user whose environment is env into a profile: one agent's, or with "" all.
@@ -145,18 +156,21 @@ func (p *Profiles) Import(name, agent string, env protocol.Env) ([]protocol.Logi
 	var imported []protocol.Login
 	err := p.edit(name, func(entries map[string]entry) bool {
 		for _, owner := range slices.Sorted(maps.Keys(p.Files)) {
-			found, hasSecret := map[string]entry{}, false
+			found, usable := map[string]entry{}, false
 			for _, file := range p.Files[owner] {
 				if owner != cmp.Or(agent, owner) {
 					continue
 				}
 				data, _ := os.ReadFile(file.onHost(env)) // what cannot be read is not imported, which the caller sees
-				if login := file.extract(data); login != "" {
-					fields, _ := decode([]byte(login))
-					found[file.Path], hasSecret = entry{login, time.Now().UTC()}, hasSecret || len(secrets(fields)) > 0
+				members, _ := open(data)
+				stored := file.split(decode(entries[file.Path].Login))
+				for part, login := range file.split(file.Fields.pick(members)) {
+					if stored.put(part, login) {
+						found[file.Path], usable = entry{canonical(stored.join()), time.Now().UTC()}, usable || hasSecret(login)
+					}
 				}
 			}
-			if hasSecret {
+			if usable {
 				maps.Copy(entries, found)
 				imported = append(imported, protocol.Login{Profile: name, Agent: owner, UpdatedAt: time.Now().UTC()})
 			}
@@ -174,19 +188,20 @@ func (f File) onHost(env protocol.Env) string {
 }
 
 // Remove takes one agent's login out of a profile, or with "" deletes it. It returns what went.
-func (p *Profiles) Remove(name, agent string) ([]protocol.Login, error) {
-	logins, err := p.list(name)
-	if logins = slices.DeleteFunc(logins, func(l protocol.Login) bool { return l.Agent != cmp.Or(agent, l.Agent) }); len(logins) == 0 {
-		return nil, err
-	}
-	return logins, p.edit(name, func(entries map[string]entry) bool {
-		for _, login := range logins {
-			for _, file := range p.Files[login.Agent] {
-				delete(entries, file.Path)
+func (p *Profiles) Remove(name, agent string) (logins []protocol.Login, err error) {
+	err = p.edit(name, func(entries map[string]entry) bool {
+		logins = slices.DeleteFunc(p.loginsIn(name, entries), func(l protocol.Login) bool { return l.Agent != cmp.Or(agent, l.Agent) })
+		before := len(entries)
+		for owner, files := range p.Files {
+			for _, file := range files {
+				if owner == cmp.Or(agent, owner) {
+					delete(entries, file.Path)
+				}
 			}
 		}
-		return true
+		return len(entries) < before
 	})
+	return logins, err
 }
 
 // load leaves v as it is if there is no file.

@@ -8,16 +8,29 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// ledger holds, for one sandbox, a hash of the login that each file had when it last agreed with the profile.
+// ledger holds, for one sandbox, a hash of each login as it was when it last agreed with the profile.
 type ledger struct {
-	Format int               `json:"format"`
+	Format int `json:"format"`
+	// Agreed is by a file's path, followed by "#" and the provider if the file has several.
 	Agreed map[string]string `json:"agreed"`
+}
+
+// of returns the hashes of one file's parts.
+func (l ledger) of(file File) map[string]string {
+	agreed := map[string]string{}
+	for key, sum := range l.Agreed {
+		if owner, part, _ := strings.Cut(key, "#"); owner == file.Path {
+			agreed[part] = sum
+		}
+	}
+	return agreed
 }
 
 func hash(login string) string {
@@ -41,84 +54,108 @@ func (f File) inside() string { return path.Join(guest.Home, f.Path) }
 
 // Sync gives a profile the logins that are new in a sandbox, and the sandbox the
 // rest. A login that has gone from the sandbox never leaves the profile, and comes
-// back only with refill, so that logging out works. ledgerFile is the sandbox's own.
-// Calls for one sandbox must not overlap.
+// back only with refill, so that logging out works. One that has only lost its secrets
+// comes back at once. ledgerFile is the sandbox's own. Calls for one sandbox must not overlap.
 func (p *Profiles) Sync(ctx context.Context, client *guest.Client, name, ledgerFile string, refill bool) error {
-	book := ledger{Format: format}
-	if err := load(ledgerFile, &book); err != nil {
+	var before ledger
+	if err := load(ledgerFile, &before); err != nil {
 		return err
 	}
-	before := book.Agreed
-	book.Agreed = map[string]string{}
-	maps.Copy(book.Agreed, before)
+	book := ledger{Format: format, Agreed: map[string]string{}}
 	var errs []error
 	for _, files := range p.Files {
 		for _, file := range files {
-			agreed, err := p.syncFile(ctx, client, name, file, before[file.Path], refill)
-			if errs = append(errs, err); err == nil && agreed == "" {
-				delete(book.Agreed, file.Path)
-			} else if err == nil {
-				book.Agreed[file.Path] = agreed
+			agreed, err := p.syncFile(ctx, client, name, file, before.of(file), refill)
+			if err != nil {
+				agreed, errs = before.of(file), append(errs, err)
+			}
+			for part, sum := range agreed {
+				book.Agreed[strings.TrimSuffix(file.Path+"#"+part, "#")] = sum
 			}
 		}
 	}
-	if !maps.Equal(book.Agreed, before) {
+	if !maps.Equal(book.Agreed, before.Agreed) {
 		errs = append(errs, save(ledgerFile, book))
 	}
 	return errors.Join(errs...)
 }
 
-func (p *Profiles) syncFile(ctx context.Context, client *guest.Client, name string, file File, agreed string, refill bool) (string, error) {
+// syncFile returns what is agreed afterwards.
+func (p *Profiles) syncFile(ctx context.Context, client *guest.Client, name string, file File, agreed map[string]string, refill bool) (map[string]string, error) {
 	data, err := read(ctx, client, file.inside())
 	if err != nil {
-		return "", err
+		return nil, err
+	}
+	members, err := open(data)
+	if errors.Is(err, errCrowded) {
+		return nil, fmt.Errorf("read %s: %w", file.inside(), err)
 	}
 	// A file that is being written in place is looked at again when that ends.
-	if _, whole := decode(data); !whole && data != nil && !refill {
+	if err != nil && data != nil && !refill {
 		return agreed, nil
 	}
-	inside, wanted := file.extract(data), ""
-	fresh := inside != "" && hash(inside) != agreed
+	inside := file.split(file.Fields.pick(members))
+	fresh := maps.Clone(inside)
+	maps.DeleteFunc(fresh, func(part, login string) bool { return hash(login) == agreed[part] })
 	var written time.Time
-	if fresh {
+	if len(fresh) > 0 {
 		info, _ := client.Stat(ctx, file.inside()) // without a time, the profile's is the newer
 		written = info.ModTime
 	}
-	err = p.edit(name, func(entries map[string]entry) bool {
-		stored := entries[file.Path]
-		// If both have changed, the later one counts.
-		if wanted = stored.Login; !fresh || wanted == inside || hash(wanted) != agreed && written.Before(stored.UpdatedAt) {
-			return false
-		}
-		wanted, entries[file.Path] = inside, entry{inside, time.Now().UTC()}
-		return true
-	})
-	if err != nil || wanted == inside {
-		return hash(inside), err
+	wanted, err := p.offer(name, file, fresh, agreed, written)
+	if err != nil {
+		return nil, err
 	}
-	if inside == "" && hash(wanted) == agreed && !refill {
-		return agreed, nil
+	after := map[string]string{}
+	for part, login := range wanted {
+		if after[part] = hash(login); inside[part] == "" && after[part] == agreed[part] && !refill {
+			delete(wanted, part)
+		}
+	}
+	if maps.Equal(wanted, inside) {
+		return after, nil
 	}
 	// Some agents take the file's being there for a login.
-	if data = file.inject(data, wanted); bytes.HasPrefix(data, []byte("{}")) {
-		return "", client.Remove(ctx, file.inside(), false)
+	if file.Fields.inject(members, wanted.join()); len(members) == 0 {
+		return after, client.Remove(ctx, file.inside(), false)
 	}
-	return hash(wanted), write(ctx, client, file.inside(), data)
+	return after, write(ctx, client, file.inside(), members)
 }
 
-// Seed adds fields to a JSON file in the home, where it lacks them.
-func Seed(ctx context.Context, client *guest.Client, name string, fields map[string]any) error {
+// offer gives a profile the logins that have changed in a sandbox's file, and returns all that it then has for that file.
+func (p *Profiles) offer(name string, file File, fresh parts, agreed map[string]string, written time.Time) (stored parts, err error) {
+	err = p.edit(name, func(entries map[string]entry) (changed bool) {
+		p.learn(fresh.join())
+		stored = file.split(decode(entries[file.Path].Login))
+		for part, login := range fresh {
+			// If both have changed, the later one counts.
+			overtaken := stored[part] != "" && hash(stored[part]) != agreed[part] && written.Before(entries[file.Path].UpdatedAt)
+			if login != stored[part] && (!overtaken || isRemnant(stored[part], login)) && stored.put(part, login) {
+				changed = true
+			}
+		}
+		if changed {
+			entries[file.Path] = entry{canonical(stored.join()), time.Now().UTC()}
+		}
+		return changed
+	})
+	return stored, err
+}
+
+// Seed sets fields in a JSON file in the home, and keeps all else. fields is given the file as it is. A broken one is left alone.
+func Seed(ctx context.Context, client *guest.Client, name string, fields func(current []byte) map[string]any) error {
 	name = path.Join(guest.Home, name)
 	data, err := read(ctx, client, name)
-	document, ok := decode(data)
-	if err != nil || !ok && data != nil {
+	members, broken := open(data)
+	if err != nil || broken != nil && data != nil {
 		return err
 	}
-	seeded := maps.Clone(fields)
-	if text := encode(seeded, document); len(seeded) > len(document) {
-		return write(ctx, client, name, text)
+	if changed, err := members.merge(fields(data)); err != nil {
+		return fmt.Errorf("read %s: %w", name, err)
+	} else if !changed {
+		return nil
 	}
-	return nil
+	return write(ctx, client, name, members)
 }
 
 // read returns nil for a file that is not there.
@@ -133,7 +170,7 @@ func read(ctx context.Context, client *guest.Client, name string) ([]byte, error
 	return append([]byte{}, content.Data...), err
 }
 
-func write(ctx context.Context, client *guest.Client, name string, data []byte) error {
-	_, err := client.WriteWith(ctx, name, bytes.NewReader(data), guest.WriteOptions{Mode: 0o600})
+func write(ctx context.Context, client *guest.Client, name string, members document) error {
+	_, err := client.WriteWith(ctx, name, bytes.NewReader(append(members.text(), '\n')), guest.WriteOptions{Mode: 0o600})
 	return err
 }
