@@ -25,7 +25,8 @@ var replayedModes = []int{1, 7, 1000, 1002, 1003, 1004, 1006, 2004, 2031}
 // screen is what a terminal would show, kept so that another can be made to show it.
 type screen struct {
 	*vt.Emulator
-	modes map[int]bool
+	strings stringFilter
+	modes   map[int]bool
 	// keyboard is the stack of the kitty keyboard protocol, and otherKeys xterm's modifyOtherKeys.
 	keyboard  []int
 	otherKeys int
@@ -65,7 +66,7 @@ func newScreen(size protocol.TerminalSize) *screen {
 
 func (s *screen) draw(output []byte) {
 	defer func() { _ = recover() }()
-	_, _ = s.Write(output) // fails only once closed
+	_, _ = s.Write(s.strings.filter(output)) // fails only once closed
 }
 
 func (s *screen) resize(size protocol.TerminalSize) {
