@@ -292,7 +292,7 @@ func TestAnAgentThatMisbehaves(t *testing.T) {
 			protocol.RunSucceeded, []string{"70000000 bytes is too long", `"log"`, "not json", `"text":"the result"`}},
 		"prints a long line":       {"sh", `head -c 70000000 /dev/zero | tr '\0' x; echo; printf 'the result'`, protocol.RunSucceeded, []string{"was cut", `"text":"the result"`}},
 		"hangs after its result":   {"as-claude", claudeResult + "; echo; sleep 972", protocol.RunSucceeded, []string{"did not exit"}},
-		"hangs after the signal":   {"sh", "echo '<promise>'COMPLETE'</promise>'; sleep 972", protocol.RunSucceeded, []string{"did not exit"}},
+		"hangs after the signal":   {"sh", "echo '<promise>'COMPLETE'</promise>'; sleep 972", protocol.RunFailed, []string{"idle for 15s"}},
 		"hangs after a failure":    {"as-claude", `echo '{"type":"result","subtype":"success","is_error":true,"result":"no good"}'; sleep 972`, protocol.RunFailed, []string{"no good"}},
 		"leaves a child":           {"as-claude", "sleep 972 & " + claudeResult, protocol.RunSucceeded, nil},
 		"reports nothing":          {"as-claude", "true", protocol.RunFailed, []string{"without reporting a result"}},
@@ -300,7 +300,7 @@ func TestAnAgentThatMisbehaves(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := scriptedWorld(t)
-			run := w.agentRun("fix", "--agent", c.agent, "-p", c.script)
+			run := w.agentRun("fix", "--agent", c.agent, "--idle-timeout", "15s", "-p", c.script)
 			run.want(c.status)
 			wantIn(t, run.stdout, c.shown...)
 			equal(t, "survivors, and a log of bounded size", fmt.Sprint(w.sleepers("fix", "972"), len(run.stdout) < 1<<20), "0 true")

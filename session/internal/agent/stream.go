@@ -83,8 +83,8 @@ func (o output) Write(p []byte) (int, error) {
 // Conversation is the id by which the agent can resume, or "".
 func (s *Stream) Conversation() string { return s.conversation }
 
-// Over reports whether the agent has said its last, and only has to exit.
-func (s *Stream) Over() bool { return s.ended || s.agent.Adapter == nil && s.listener.heard != "" }
+// Over reports whether the agent has reported its result, and only has to exit. A plain program's result is its exit.
+func (s *Stream) Over() bool { return s.ended }
 
 // Refused reports whether the agent keeps trying a login that is refused.
 func (s *Stream) Refused() bool { return s.refusals >= maxRefusals }
