@@ -15,12 +15,15 @@ import (
 // countPatience bounds the last look at a run's commits, for a sandbox that hangs.
 const countPatience = 30 * time.Second
 
-// countCommits leaves the last count standing if the sandbox cannot be asked.
+// countCommits also reads the branch, which the agent may have switched. It leaves the last answers standing if the sandbox cannot be asked.
 func (run *Run) countCommits(ctx context.Context, s *Sandbox, caller Caller) {
 	ctx, cancel := context.WithTimeout(ctx, countPatience)
 	defer cancel()
 	record := run.snapshot()
 	commits, err := onCheckout(ctx, s, caller, func(c *checkout.Checkout) ([]protocol.Commit, error) {
+		if branch, err := c.BranchAt(ctx, record.Dir); err == nil {
+			record.Branch = branch
+		}
 		return c.CommitsSince(ctx, record.Dir, record.Marks, record.Accompanied)
 	})
 	if err != nil {
@@ -32,7 +35,7 @@ func (run *Run) countCommits(ctx context.Context, s *Sandbox, caller Caller) {
 	for i := range commits {
 		commits[i].Subject = run.redact(commits[i].Subject)
 	}
-	run.amend(func(r *store.RunRecord) { r.Commits = commits })
+	run.amend(func(r *store.RunRecord) { r.Commits, r.Branch = commits, record.Branch })
 }
 
 // conclude brings the work home, sees to the sandbox, and finishes the run. s is nil if it is gone.

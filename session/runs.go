@@ -117,7 +117,7 @@ func (r *Registry) borrow(ctx context.Context, caller Caller, run store.RunRecor
 	if s == nil {
 		gone := protocol.Errorf(protocol.KindNotFound, "the sandbox of %s has been deleted", run.ID)
 		if run.Branch != "" {
-			gone = gone.WithHint("commits that were not merged are on the branch %s", run.Branch)
+			gone = gone.WithHint("the run ended on the branch %s", run.Branch)
 		}
 		return loan{}, gone
 	}

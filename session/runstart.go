@@ -256,9 +256,6 @@ func (s *Sandbox) beginRun(ctx context.Context, t task, params protocol.StartRun
 	}); err != nil {
 		return nil, err
 	}
-	if record.Branch == sandbox.InsideBranch {
-		record.Branch = sandbox.Branch
-	}
 	life, stop := context.WithCancelCause(r.ctx)
 	run := &Run{registry: r, record: record, stop: stop, done: make(chan struct{})}
 	if err := s.admitRun(run); err != nil {

@@ -37,8 +37,17 @@ func (c *Checkout) Mark(ctx context.Context, dir string) (marks map[string]strin
 		// One that git cannot read has no commits to tell apart.
 		marks[tree], _ = git.Inside(c.Guest, tree).Commit(ctx, "HEAD")
 	}
-	branch, _ = git.Inside(c.Guest, dir).Branch(ctx) // none outside a repository
+	branch, _ = c.BranchAt(ctx, dir) // none outside a repository
 	return marks, branch, ctx.Err()
+}
+
+// BranchAt returns the branch of the work tree that holds dir, or "" if it is on none.
+func (c *Checkout) BranchAt(ctx context.Context, dir string) (string, error) {
+	branch, err := git.Inside(c.Guest, dir).Branch(ctx)
+	if branch == c.InsideBranch && branch != "" {
+		branch = c.Branch
+	}
+	return branch, err
 }
 
 // CommitsSince lists the commits that the work trees at dir have gained, oldest
