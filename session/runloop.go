@@ -115,7 +115,7 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 		return outcome, false, err
 	}
 	text, err := w.template.Fill(record.Branch, w.sandbox.snapshot().Target, func(script string, env protocol.Env, shown string) (string, error) {
-		return w.expand(ctx, client, guest.Command{Args: []string{"sh", "-c", script}, Dir: record.Dir, Env: w.env.With(env...)}, shown)
+		return w.expand(ctx, client, guest.Command{Args: []string{"sh", "-c", script}, Dir: record.Dir, Env: w.env.With(env...), Sweep: true}, shown)
 	})
 	if err != nil {
 		return outcome, false, err
