@@ -26,6 +26,7 @@ type worker struct {
 }
 
 func (w *worker) work(life context.Context) {
+	w.registry.pruneRuns()
 	ctx := life
 	if w.timeout > 0 {
 		var cancel context.CancelFunc

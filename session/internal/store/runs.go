@@ -68,3 +68,20 @@ func (r Runs) Save(record RunRecord) error {
 	record.Format = Format
 	return Store(r).write(record.ID, runFile, record)
 }
+
+// LogSize is the size of a run's events, and zero without any.
+func (r Runs) LogSize(id string) int64 {
+	info, err := os.Stat(r.Events(id))
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+// Delete deletes a run, its record last, so that a crash leaves no log that nothing names.
+func (r Runs) Delete(id string) error {
+	if err := os.Remove(r.Events(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(r.Dir(id))
+}
