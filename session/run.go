@@ -3,10 +3,8 @@ package session
 import (
 	"context"
 	"fmt"
-	"regexp"
-	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/journal"
@@ -27,9 +25,10 @@ type Run struct {
 	// adopted says that an earlier host left it unfinished.
 	adopted bool
 
-	// These belong to the goroutine that does the run's work.
-	secrets    []string
-	full, lost bool
+	// secrets changes only between starts of the agent, and full belongs to the gate of each.
+	secrets []string
+	full    bool
+	lost    atomic.Bool
 
 	mu     sync.Mutex // never held over input or output
 	record store.RunRecord
@@ -121,7 +120,7 @@ func (run *Run) Follow(ctx context.Context, since int64, take func(protocol.RunE
 	return nil
 }
 
-// The methods below are for the goroutine that does the run's work.
+// The methods below are for the goroutine that does the run's work, and for its tokenGate.
 
 // amend changes the record. The run goes on if it cannot be saved, since its work lies elsewhere.
 func (run *Run) amend(change func(*store.RunRecord)) {
@@ -148,8 +147,7 @@ func (run *Run) emit(event protocol.RunEvent) error {
 	event.Run, event.Iteration, event.Time = record.ID, record.Iterations, now()
 	event.Text, event.Tool = run.redact(event.Text), run.redact(event.Tool)
 	err := run.journal.Add(event)
-	if err != nil && !run.lost {
-		run.lost = true
+	if err != nil && !run.lost.Swap(true) {
 		run.registry.observers.publish(record.Project, Event{Warning: fmt.Sprintf("the log of %s is missing events: %v", record.ID, err)})
 	}
 	return err
@@ -175,26 +173,6 @@ func (run *Run) relay(event protocol.RunEvent) {
 		run.full = true
 		run.note(protocol.EventNotice, "the log has reached %d MiB, and the rest of the agent's output is left out", maxJournal>>20)
 	}
-}
-
-var secretVariable = regexp.MustCompile(`(?is)^\w*(key|token|secret|passw)\w*=(.{8,})`)
-
-// keepSecret keeps the values of those variables whose names say that they are secret out of the run's log.
-func (run *Run) keepSecret(env protocol.Env) {
-	for _, entry := range env {
-		if match := secretVariable.FindStringSubmatch(entry); match != nil && !slices.Contains(run.secrets, match[2]) {
-			run.secrets = append(run.secrets, match[2])
-		}
-	}
-}
-
-func (run *Run) redact(text string) string {
-	for _, secrets := range [][]string{run.secrets, run.registry.logins.Secrets()} {
-		for _, secret := range secrets {
-			text = strings.ReplaceAll(text, secret, "[secret]")
-		}
-	}
-	return text
 }
 
 // runReporter puts what is said about a run's work in its log.

@@ -115,22 +115,27 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 	if w.keepSecret(start.whole); err != nil {
 		return outcome, false, err
 	}
+	gate := &tokenGate{run: w.Run, learn: func() error { return w.sandbox.syncLogins(w.registry.ctx, w.sandbox.connected(), false) }}
 	text, err := w.template.Fill(record.Branch, w.sandbox.snapshot().Target, func(script string, env protocol.Env, shown string) (string, error) {
 		return w.expand(ctx, client, guest.Command{Args: []string{"sh", "-c", script}, Dir: record.Dir, Env: w.env.With(env...), Sweep: true}, shown)
 	})
 	if err != nil {
+		// The reason quotes the command's output.
+		w.logFailure("read the logins", gate.learn())
 		return outcome, false, err
 	}
-	output := w.agent.NewStream(text, w.signals, w.relay)
+	output := w.agent.NewStream(text, w.signals, gate.pass)
 	if conversation != "" {
 		output.Tally = w.earlier.Tally
 	}
 	status, err := w.supervise(ctx, client, guest.Command{Args: w.agent.Unattended(conversation), Dir: record.Dir, Env: start.env, Sweep: true}, text, output)
 	// A token that the agent renewed must be known before it is quoted.
-	if err := w.sandbox.syncLogins(w.registry.ctx, w.sandbox.connected(), false); err != nil {
-		w.note(protocol.EventNotice, "%v", err)
-	}
+	unread := gate.learn()
 	outcome = output.End(status)
+	if gate.flush(); unread != nil {
+		w.note(protocol.EventNotice, "%v", unread)
+	}
+	outcome.Text, outcome.Failure = gate.screen(outcome.Text, unread), gate.screen(outcome.Failure, unread)
 	said := w.redact(strings.ToValidUTF8(outcome.Text, "\uFFFD"))
 	w.amend(func(r *store.RunRecord) { r.Text, r.Tally = cmp.Or(said, r.Text), output.Tally })
 	w.noteConversation(output)
