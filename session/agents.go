@@ -79,8 +79,9 @@ func (r *Registry) chooseAgent(caller Caller, file config.File, choice protocol.
 
 // agentStart is what it takes to start an agent in one sandbox.
 type agentStart struct {
-	// env is added to the sandbox's own, and whole is the two together.
-	env, whole protocol.Env
+	// env is added to the sandbox's own, and place has the two together.
+	env   protocol.Env
+	place agent.Place
 	// admitted says that it has a login or an API key, as far as berth can tell.
 	admitted bool
 }
@@ -98,10 +99,14 @@ func (s *Sandbox) readyAgent(ctx context.Context, caller Caller, client *guest.C
 	loggedIn := a.Adapter != nil && s.registry.logins.Has(record.Profile, a.Adapter.Name)
 	given := secrets.Env.With(a.env...)
 	start := agentStart{env: a.env.With(a.Env(caller.env, given, loggedIn)...)}
-	start.whole = given.With(start.env...)
-	start.admitted = a.Adapter == nil || loggedIn || a.HasKey(start.whole)
+	start.place = placeOf(ctx, client, dir, given.With(start.env...))
+	start.admitted = a.Adapter == nil || loggedIn || a.HasKey(start.place.Env)
 	if info, err := client.Stat(ctx, dir+"/"); err != nil || info.Type != protocol.FileDirectory {
 		return start, cmp.Or(ctx.Err(), error(protocol.Errorf(protocol.KindNotFound, "%s has no directory %s", record.Name, dir)))
+	}
+	// What it cannot be started with is an error before anything starts.
+	if _, err := a.At(start.place); err != nil {
+		return start, err
 	}
 	found, _, err := client.Probe(ctx, guest.Command{Args: a.Command, Dir: dir, Env: start.env})
 	if err != nil || found {
@@ -120,6 +125,21 @@ func (s *Sandbox) readyAgent(ctx context.Context, caller Caller, client *guest.C
 		WithHint("%s; a sandbox that exists already then needs `berth recreate`", how)
 }
 
+// maxAgentConfig bounds what is read of an agent's own config file.
+const maxAgentConfig = 1 << 20
+
+func placeOf(ctx context.Context, client *guest.Client, dir string, env protocol.Env) agent.Place {
+	return agent.Place{Dir: dir, Env: env, Read: func(name string) []byte {
+		if rest, inHome := strings.CutPrefix(name, "~/"); inHome {
+			name = path.Join(guest.Home, rest)
+		} else if !path.IsAbs(name) {
+			name = path.Join(dir, name)
+		}
+		content, _ := client.Read(ctx, name, 0, maxAgentConfig) // the agent could not read it either
+		return content.Data
+	}}
+}
+
 var namesModel = regexp.MustCompile(`"model"\s*:`)
 
 // checkModel keeps a prompt from going to a service that the user never chose.
@@ -129,12 +149,7 @@ func checkModel(ctx context.Context, client *guest.Client, a chosenAgent, env pr
 	}
 	for _, dir := range dirs {
 		for _, name := range a.Adapter.ModelFiles {
-			if rest, inHome := strings.CutPrefix(name, "~/"); inHome {
-				name = path.Join(guest.Home, rest)
-			} else {
-				name = path.Join(dir, name)
-			}
-			if content, err := client.Read(ctx, name, 0, 1<<20); err == nil && namesModel.Match(content.Data) {
+			if namesModel.Match(placeOf(ctx, client, dir, env).Read(name)) {
 				return nil
 			}
 		}
@@ -200,10 +215,12 @@ func (s *Sandbox) agentCommand(ctx context.Context, caller Caller, client *guest
 		cmd.Args = a.Login(cmd.Args)
 		return nil
 	}
-	cmd.Args, cmd.Hold = a.Terminal(cmd.Args), a.Name
+	start.place.Interface, start.place.Args = true, cmd.Args
+	placed, err := a.At(start.place)
+	cmd.Args, cmd.Hold = placed.Terminal(cmd.Args), a.Name
 	if a.Adapter != nil && start.admitted {
 		for name, fields := range a.Adapter.Seed {
-			err = cmp.Or(err, login.Seed(ctx, client, name, func([]byte) map[string]any { return fields }))
+			err = cmp.Or(err, login.Seed(ctx, client, name, func(current []byte) map[string]any { return fields(start.place, current) }))
 		}
 	}
 	return err

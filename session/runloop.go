@@ -112,7 +112,11 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 	}
 	record := w.snapshot()
 	start, err := w.sandbox.readyAgent(ctx, w.caller, client, w.agent, record.Dir)
-	if w.keepSecret(start.whole); err != nil {
+	if w.keepSecret(start.place.Env); err != nil {
+		return outcome, false, err
+	}
+	placed, err := w.agent.At(start.place)
+	if err != nil {
 		return outcome, false, err
 	}
 	gate := &tokenGate{run: w.Run, learn: func() error { return w.sandbox.syncLogins(w.registry.ctx, w.sandbox.connected(), false) }}
@@ -128,7 +132,7 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 	if conversation != "" {
 		output.Tally = w.earlier.Tally
 	}
-	status, err := w.supervise(ctx, client, guest.Command{Args: w.agent.Unattended(conversation), Dir: record.Dir, Env: start.env, Sweep: true}, text, output)
+	status, err := w.supervise(ctx, client, guest.Command{Args: placed.Unattended(conversation), Dir: record.Dir, Env: start.env, Sweep: true}, text, output)
 	// A token that the agent renewed must be known before it is quoted.
 	unread := gate.learn()
 	outcome = output.End(status)

@@ -235,7 +235,7 @@ func (s *Sandbox) beginRun(ctx context.Context, t task, params protocol.StartRun
 	}
 	start, err := s.readyAgent(ctx, t.caller, client, t.agent, dir)
 	if err == nil {
-		err = checkModel(ctx, client, t.agent, start.whole, dir, sandbox.Workspace)
+		err = checkModel(ctx, client, t.agent, start.place.Env, dir, sandbox.Workspace)
 	}
 	if err != nil {
 		return nil, err

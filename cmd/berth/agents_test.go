@@ -152,3 +152,49 @@ func TestARealAgentsInterfaceComesBackWithItsScreen(t *testing.T) {
 	second.send("\x04")
 	equal(t, "the exit code", second.exit(), 0)
 }
+
+// useCodexsOwnProvider leaves OPENAI_BASE_URL as all that names the scripted model.
+func (w *world) useCodexsOwnProvider() {
+	settings := filepath.Join(w.home, realAgents["codex"].file)
+	_, rest, _ := strings.Cut(rig.ReadFile(w, settings), "base_url = '")
+	address, _, _ := strings.Cut(rest, "'")
+	w.setenv("OPENAI_BASE_URL=" + address)
+	rig.WriteFile(w, settings, "check_for_update_on_startup = false\n[analytics]\nenabled = false\n")
+}
+
+func TestRealCodexGoesToItsBaseURL(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.useAgent("codex")
+	w.useCodexsOwnProvider()
+	first := w.agentRun("--prompt", firstTask, "--timeout", "1m")
+	first.want(protocol.RunSucceeded)
+	equal(t, "the commit", first.subjects(), "Do the work")
+	wantIn(t, w.agentRun("--resume", first.ID, "--prompt", secondTask, "--effort", "low", "--timeout", "1m").Text, "first task: true", "Effort: true")
+
+	w.setenv("OPENAI_BASE_URL=http://me:dummy-password@127.0.0.1:1/v1")
+	w.fails(2, argv("run -p x"), "OPENAI_BASE_URL", "no password")
+}
+
+func TestRealAgentsInterfacesOpenReady(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ name, agent, ready string }{
+		{"claude", "claude", "bypass permissions on"},
+		{"codex with a key", "codex", "scripted-model"},
+		{"codex with the user's provider", "codex", "scripted-model"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			w := parallelWorld(t, "native")
+			if w.useAgent(c.agent); c.name == "codex with a key" {
+				w.useCodexsOwnProvider()
+			}
+			opened := w.openTerminal("agent")
+			opened.await(c.ready)
+			opened.send("\x1b[200~" + firstTask + "\x1b[201~")
+			opened.await("FIRST-TASK")
+			opened.send("\r")
+			opened.await("All done.")
+			opened.hangUp()
+			w.openTerminal("agent").await("All done.")
+		})
+	}
+}

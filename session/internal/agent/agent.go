@@ -26,8 +26,8 @@ type Adapter struct {
 	LoginHint string
 	// ModelFiles, if set, are config files of which one must name a model when none is given.
 	ModelFiles []string
-	// Seed holds fields for its JSON files that spare the user a first-run dialogue after a login.
-	Seed map[string]map[string]any
+	// Seed gives, for each of its JSON files, the fields that spare the user its first-run dialogues.
+	Seed map[string]func(at Place, current []byte) map[string]any
 
 	unattended, interactive, login []string
 	modelFlag, resumeFlag          string
@@ -41,6 +41,8 @@ type Adapter struct {
 	providers []provider
 	// env adds variables, given those that it will have and whether it has a login.
 	env func(has protocol.Env, loggedIn bool) protocol.Env
+	// options gives the arguments that depend on where it starts.
+	options func(Place) ([]string, error)
 	// exits explains exit codes that say more than its stream does.
 	exits map[int]string
 	// read takes one object of its stream.
@@ -96,6 +98,29 @@ type Agent struct {
 	// Command is the program, with any arguments that come before the adapter's. Interactive is for a plain one.
 	Command, Interactive []string
 	Model, Effort        string
+	// options are those of At.
+	options []string
+}
+
+// Place is where and how an agent starts.
+type Place struct {
+	Dir string
+	// Env is all that the user or berth has set for it.
+	Env protocol.Env
+	// Interface says that its own interface opens, with the user's Args.
+	Interface bool
+	Args      []string
+	// Read returns a file there, or nil. A path may begin with "~/".
+	Read func(name string) []byte
+}
+
+// At returns the agent with the arguments that it needs in a place.
+func (a Agent) At(place Place) (_ Agent, err error) {
+	if a.Adapter != nil && a.Adapter.options != nil {
+		place.Args = slices.Concat(a.Command, place.Args)
+		a.options, err = a.Adapter.options(place)
+	}
+	return a, err
 }
 
 var plainWord = regexp.MustCompile(`^[\w@][\w@.:/+\[\]=-]*$`)
@@ -149,7 +174,7 @@ func (a Agent) choices() (args []string) {
 	if a.Effort != "" {
 		args = append(args, a.Adapter.effort(a.Effort)...)
 	}
-	return args
+	return append(args, a.options...)
 }
 
 func (a Agent) providers() []provider {

@@ -23,7 +23,7 @@ var claude = Adapter{
 		}},
 	},
 	Shared: []string{".claude/CLAUDE.md", ".claude/rules", ".claude/skills", ".claude/commands", ".claude/agents"},
-	Seed:   map[string]map[string]any{".claude.json": {"hasCompletedOnboarding": true, "bypassPermissionsModeAccepted": true}},
+	Seed:   map[string]func(Place, []byte) map[string]any{".claude.json": seedClaude},
 
 	unattended:  []string{"-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"},
 	interactive: []string{"--dangerously-skip-permissions"},
@@ -33,6 +33,22 @@ var claude = Adapter{
 	// It refuses to skip permissions as root, which the user is in a container of root's.
 	env:  func(protocol.Env, bool) protocol.Env { return protocol.Env{"IS_SANDBOX=1"} },
 	read: readClaude,
+}
+
+// keySuffix is how much of an API key it remembers the user's answer by.
+const keySuffix = 20
+
+func seedClaude(at Place, current []byte) map[string]any {
+	fields := map[string]any{
+		"hasCompletedOnboarding": true, "bypassPermissionsModeAccepted": true,
+		"projects": map[string]any{at.Dir: map[string]any{"hasTrustDialogAccepted": true}},
+	}
+	key := strings.TrimSpace(at.Env.Get("ANTHROPIC_API_KEY"))
+	// The user may have turned the key off since.
+	if key = key[max(0, len(key)-keySuffix):]; key != "" && !strings.Contains(gjson.GetBytes(current, "customApiKeyResponses").Raw, `"`+key+`"`) {
+		fields["customApiKeyResponses"] = map[string]any{"approved": []string{key}}
+	}
+	return fields
 }
 
 func readClaude(s *Stream, event gjson.Result) {

@@ -1,6 +1,11 @@
 package agent
 
 import (
+	"cmp"
+	"encoding/json"
+	"net/url"
+	"path"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -30,7 +35,47 @@ var codex = Adapter{
 		}
 		return nil
 	},
-	read: readCodex,
+	options: codexOptions,
+	read:    readCodex,
+}
+
+// codexOptions says in settings what codex does not take from its environment.
+func codexOptions(at Place) (args []string, err error) {
+	set := func(setting string) { args = append(args, "-c", setting) }
+	address, provider := at.Env.Get("OPENAI_BASE_URL"), `name="OpenAI",env_key="CODEX_API_KEY"`
+	if address != "" {
+		// Anyone on the machine can read a command line.
+		if parsed, err := url.Parse(address); err != nil || parsed.Host == "" || parsed.User != nil || parsed.RawQuery != "" {
+			return nil, protocol.Errorf(protocol.KindInvalidParams, "codex needs an OPENAI_BASE_URL like https://HOST/v1, with no password or query").
+				WithHint("or unset it, and name a provider in a ~/.codex/config.toml that `dotfiles` copies")
+		}
+		set("openai_base_url=" + tomlString(address))
+		provider += ",base_url=" + tomlString(address)
+	}
+	if !at.Interface {
+		return args, nil
+	}
+	set("projects={" + tomlString(at.Dir) + `={trust_level="trusted"}}`)
+	// With its own provider, its interface asks for a login whatever key is set.
+	if at.Env.Get("CODEX_API_KEY") != "" && !choosesProvider(at) {
+		set("model_providers.berth={" + provider + "}")
+		set(`model_provider="berth"`)
+	}
+	return args, nil
+}
+
+var namesProvider = pattern(`(?m)^[^#\n]*(model_provider|openai_base_url|profile)\b["']?\s*=|^(-p|--profile|--oss)`)
+
+// choosesProvider reports whether the user may have said where the key goes, which berth must not change.
+func choosesProvider(at Place) bool {
+	files := []string{path.Join(cmp.Or(at.Env.Get("CODEX_HOME"), "~/.codex"), "config.toml"), ".codex/config.toml", "/etc/codex/config.toml"}
+	return slices.ContainsFunc(at.Args, namesProvider) || slices.ContainsFunc(files, func(name string) bool { return namesProvider(string(at.Read(name))) })
+}
+
+// tomlString relies on TOML having every escape that this writes.
+func tomlString(text string) string {
+	quoted, _ := json.Marshal(text)
+	return strings.ReplaceAll(string(quoted), "\x7f", `\u007f`)
 }
 
 func readCodex(s *Stream, event gjson.Result) {

@@ -1,0 +1,44 @@
+package agent_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
+)
+
+func TestCodexKeepsAProviderThatTheUserChose(t *testing.T) {
+	for _, c := range []struct {
+		config string
+		args   []string
+		kept   bool
+	}{
+		{"model = 'x'\n# model_provider = 'mine'", []string{"--search"}, false},
+		{"model = 'x'\nmodel_provider = 'mine'", nil, true},
+		{`"openai_base_url"="http://gateway"`, nil, true},
+		{"", []string{"-c", "model_provider=mine"}, true},
+		{"", []string{"--profile", "work"}, true},
+		{"", []string{"--oss"}, true},
+	} {
+		a, err := agent.Agent{Adapter: agent.Find("codex")}.At(agent.Place{
+			Interface: true, Args: c.args, Env: protocol.Env{"CODEX_API_KEY=dummy"}, Read: func(string) []byte { return []byte(c.config) },
+		})
+		if got := a.Terminal(nil); err != nil || slices.Contains(got, `model_provider="berth"`) == c.kept {
+			t.Errorf("%+v: got %q, %v", c, got, err)
+		}
+	}
+}
+
+func TestClaudeKeepsTheUsersAnswerAboutAKey(t *testing.T) {
+	place := agent.Place{Env: protocol.Env{"ANTHROPIC_API_KEY=dummy-01234567890123456789"}}
+	for current, want := range map[string]string{
+		"": "map[approved:[01234567890123456789]]",
+		`{"customApiKeyResponses":{"rejected":["01234567890123456789"]}}`: "<nil>",
+	} {
+		if got := fmt.Sprint(agent.Find("claude").Seed[".claude.json"](place, []byte(current))["customApiKeyResponses"]); got != want {
+			t.Errorf("%q: got %s", current, got)
+		}
+	}
+}
