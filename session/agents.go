@@ -112,6 +112,10 @@ func (s *Sandbox) readyAgent(ctx context.Context, caller Caller, client *guest.C
 	if err != nil || found {
 		return start, err
 	}
+	if words := strings.Fields(a.Command[0]); len(words) > 1 && !strings.Contains(words[0], "/") {
+		return start, protocol.Errorf(protocol.KindUnavailable, "the sandbox has no program %q", a.Command[0]).
+			WithHint("make each word an item of `command`, as in [%q, %q]", words[0], words[1])
+	}
 	how := "install it"
 	if a.Adapter != nil && a.Command[0] == a.Adapter.Name {
 		how += " with `npm install -g " + a.Adapter.Package + "`"

@@ -214,6 +214,8 @@ func TestWhatCannotRunIsRefusedAndLeavesNothing(t *testing.T) {
 	rig.WriteFile(t, filepath.Join(w.home, "bin", "opencode"), "#!/bin/sh\n")
 	w.setenv("PATH=" + w.home + "/bin:/usr/bin:/bin")
 	w.fails(1, argv("run --agent claude -p x"), "claude is not installed", "npm install -g @anthropic-ai/claude-code")
+	w.addConfig("[agents.joined]\ncommand = ['cat -u']\n")
+	w.fails(1, argv("run --agent joined -p x"), `["cat", "-u"]`)
 	w.fails(1, argv("agent --agent codex"), "codex is not installed")
 	w.fails(2, argv("run --agent opencode -p x"), "no model", "--model")
 	w.fails(1, argv("run --agent gemini --effort high -p x"), "no setting for effort")

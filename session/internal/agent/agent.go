@@ -158,7 +158,7 @@ func (a Agent) Terminal(more []string) []string {
 			a.Effort = ""
 		}
 		return slices.Concat(a.Command, a.Adapter.interactive, a.choices(), more)
-	case a.Interactive != nil:
+	case len(a.Interactive) > 0:
 		return slices.Concat(a.Interactive, more)
 	}
 	return slices.Concat(a.Command, more)

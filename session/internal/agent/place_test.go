@@ -42,3 +42,9 @@ func TestClaudeKeepsTheUsersAnswerAboutAKey(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEmptyInteractiveCommandIsNone(t *testing.T) {
+	if got := (agent.Agent{Command: []string{"mine"}, Interactive: []string{}}).Terminal(nil); !slices.Equal(got, []string{"mine"}) {
+		t.Errorf("got %q", got)
+	}
+}

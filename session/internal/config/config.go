@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/pelletier/go-toml/v2"
@@ -109,6 +110,8 @@ func checkAgents(path string, text []byte, agents map[string]Agent, adapters []s
 			return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %q is not a valid name for an agent", path, line, name).WithHint("use letters, digits, '-' and '_'")
 		case a.Adapter != "" && !slices.Contains(adapters, a.Adapter):
 			return checkChoice(path, text, "adapter", a.Adapter, adapters)
+		case len(a.Interactive) > 0 && a.Interactive[0] == "":
+			return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: the interactive command of %s names no program", path, line, name).WithHint("name one, or leave the key out")
 		case len(a.Command) > 0 && a.Command[0] == "" || len(a.Command) == 0 && !slices.Contains(adapters, cmp.Or(a.Adapter, name)):
 			return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: the agent %s has no command", path, line, name).WithHint(`add one, as in command = ["my-agent", "--yes"]`)
 		}
@@ -161,8 +164,11 @@ func explain(path string, text []byte, err error) error {
 		first := unknown.Errors[0]
 		line, _ := first.Position()
 		key := strings.Join(first.Key(), ".")
-		return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: unknown key %q", path, line, key).
-			WithHint("the nearest known key is %q", nearest(anyAgent(key)))
+		known, where := nearest(anyAgent(key)), ""
+		if strings.HasSuffix(key, "."+known) {
+			where = ", which goes above the first [table]"
+		}
+		return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: unknown key %q", path, line, key).WithHint("the nearest known key is %q%s", known, where)
 	}
 	cause := strings.TrimPrefix(err.Error(), "toml: ")
 	var invalid *toml.DecodeError
@@ -178,7 +184,16 @@ func explain(path string, text []byte, err error) error {
 	if want, known := Keys()[anyAgent(key)]; known && strings.Contains(cause, "cannot decode") {
 		cause = key + " must be " + want
 	}
-	line, _ := invalid.Position()
+	if strings.Contains(cause, "array table") {
+		cause = "a table is written with single brackets, as in [agents.NAME]"
+	}
+	line, column := invalid.Position()
+	// It names the first byte of a character, as Â for a no-break space.
+	if lines := bytes.Split(text, []byte("\n")); strings.Contains(cause, "U+") && line <= len(lines) && column <= len(lines[line-1]) {
+		if r, size := utf8.DecodeRune(lines[line-1][column-1:]); size > 1 {
+			cause = fmt.Sprintf("%#U is not allowed here; use plain spaces and quotes", r)
+		}
+	}
 	return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s", path, line, cause)
 }
 

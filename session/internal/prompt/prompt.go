@@ -54,7 +54,7 @@ func Decode(name string, data []byte) (string, error) {
 
 var (
 	keyName    = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-	keyPattern = regexp.MustCompile(`\\?\{\{[ \t]*([A-Za-z_]\w*)[ \t]*\}\}`)
+	keyPattern = regexp.MustCompile(`\\?\{\{[\pZ\t]*([A-Za-z_]\w*)[\pZ\t]*\}\}`)
 )
 
 // Parse checks a template against arguments that are written KEY=VALUE.

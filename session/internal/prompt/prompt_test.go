@@ -27,6 +27,7 @@ func fill(t *testing.T, shell, text string, args ...string) (string, error) {
 func TestWhatIsFilledInAndWhatIsLeft(t *testing.T) {
 	for text, want := range map[string]string{
 		"{{A}}, {{ A }} and `{{A}}`":               "1, 1 and `1`",
+		"{{\u00a0A\u00a0}}":                        "1",
 		"{{SOURCE_BRANCH}}..{{TARGET_BRANCH}}":     "work..main",
 		`\{{B}} ${{ github.ref }} {{}} {{a b}}`:    "{{B}} ${{ github.ref }} {{}} {{a b}}",
 		"a!`echo b`c !`echo; echo d; echo`":        "abc \nd",
