@@ -85,7 +85,7 @@ func (run *Run) release() {
 }
 
 func (run *Run) merge(ctx context.Context, s *Sandbox, caller Caller) error {
-	result, err := s.Merge(ctx, caller, protocol.MergeParams{})
+	result, err := s.Merge(ctx, caller, protocol.MergeParams{Unattended: true})
 	if err != nil {
 		flat := protocol.AsError(err)
 		if flat.Kind == protocol.KindUncommitted {

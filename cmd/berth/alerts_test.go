@@ -58,6 +58,14 @@ func TestFilesThatTheHostWouldRunArePointedOut(t *testing.T) {
 	})
 }
 
+func TestARunDoesNotMergeWhatTheHostWouldRun(t *testing.T) {
+	w := scriptedWorld(t)
+	run := w.agentRun("--merge", "-p", commits(".envrc"))
+	run.want(protocol.RunFailed, "not merged", ".envrc")
+	equal(t, "it landed", rig.Exists(w.file(".envrc")), false)
+	equal(t, "merged by the user", w.alerts("merge", run.ID), ".envrc")
+}
+
 func TestTheUsersOwnSettingsRaiseNoAlertUntilTheyChange(t *testing.T) {
 	w := parallelWorld(t, "native")
 	w.commit(".vscode/settings.json", "{}")
