@@ -30,6 +30,15 @@ var changeRoutes = []route{
 
 type operation[R any] = func(*session.Sandbox, context.Context, session.Caller) (R, error)
 
+// named acts on a sandbox. onSandbox also takes the id of a run.
+func named[R any](c *call, ref string, operate operation[R]) (result R, err error) {
+	s, err := c.sandbox(ref)
+	if err != nil {
+		return result, err
+	}
+	return operate(s, c.ctx, c.as())
+}
+
 func onSandbox[R any](c *call, ref string, operate operation[R]) (R, error) {
 	s, giveBack, err := c.Sandboxes.Borrow(c.ctx, c.as(), ref)
 	if err != nil {

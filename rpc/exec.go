@@ -25,6 +25,12 @@ const (
 var errExecEnded = protocol.Errorf(protocol.KindNotFound, "no such command is running on this connection")
 
 var execRoutes = []route{
+	concurrent(protocol.ExecLogs, func(c *call, params protocol.DetachedParams) (protocol.LogsResult, error) {
+		return named(c, params.Sandbox, given(params, (*session.Sandbox).Logs))
+	}),
+	concurrent(protocol.ExecKill, func(c *call, params protocol.DetachedParams) (protocol.Empty, error) {
+		return named(c, params.Sandbox, given(params, (*session.Sandbox).Kill))
+	}),
 	concurrent(protocol.ExecRun, func(c *call, params protocol.RunParams) (protocol.RunResult, error) {
 		s, err := c.sandbox(params.Sandbox)
 		if err != nil {

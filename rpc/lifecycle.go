@@ -68,6 +68,8 @@ func (c *connection) tell(event session.Event) {
 		notify(c, protocol.WatchDidAlert, *event.Alert)
 	case event.Overlap != nil:
 		notify(c, protocol.WatchDidOverlap, *event.Overlap)
+	case event.Listening != nil:
+		notify(c, protocol.PortDidListen, *event.Listening)
 	default:
 		notify(c, protocol.ShowMessage, protocol.MessageParams{Type: protocol.MessageWarning, Message: event.Warning})
 	}

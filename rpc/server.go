@@ -22,8 +22,7 @@ import (
 type Server struct {
 	Sandboxes *session.Registry
 	Host      Host
-	// SSHConfig writes the OpenSSH client config that reaches the gateway.
-	SSHConfig func() (protocol.SSHConfigResult, error)
+	Gateway   Gateway
 	Log       *slog.Logger
 }
 

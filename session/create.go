@@ -111,6 +111,9 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 	if err := cmp.Or(s.shareConfig(ctx, caller, c.Guest, options), c.IgnorePaths(ctx, covered)); err != nil {
 		return err
 	}
+	if err := s.configurePorts(options.Ports); err != nil {
+		return err
+	}
 	if err := s.amend(func(r *store.Record) { r.State, r.Instance, r.Phase = c.State, instance, store.Live }); err != nil {
 		return err
 	}

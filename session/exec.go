@@ -41,6 +41,8 @@ type Process struct {
 type ExecOptions struct {
 	Terminal *protocol.TerminalSize
 	Detach   bool
+	// log is where a detached command's output goes.
+	log string
 	// Agent and Login are as in protocol.StartParams.
 	Agent string
 	Login bool
@@ -59,6 +61,7 @@ func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command,
 	if err != nil {
 		return nil, err
 	}
+	s.followAgent(caller)
 	// A commit that builds on a stale tip would part the two sides.
 	s.catchUp(ctx, s.connected())
 	cancel := context.CancelFunc(func() {})
@@ -69,7 +72,7 @@ func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command,
 		cancel()
 		done()
 	}
-	command := guest.Command{Args: cmd.Command, Dir: s.workDir(ctx, client, caller, cmd.Cwd), Env: env, Terminal: options.Terminal, Detach: options.Detach}
+	command := guest.Command{Args: cmd.Command, Dir: s.workDir(ctx, client, caller, cmd.Cwd), Env: env, Terminal: options.Terminal, Detach: options.Detach, Log: options.log}
 	if options.Agent != "" {
 		if err := s.agentCommand(ctx, caller, client, &command, options); err != nil {
 			end()
@@ -211,7 +214,14 @@ func (s *Sandbox) Run(ctx context.Context, caller Caller, params protocol.RunPar
 	if len(params.Command.Command) == 0 {
 		return protocol.RunResult{}, protocol.Errorf(protocol.KindInvalidParams, "the command is empty")
 	}
-	p, err := s.Exec(ctx, caller, params.Command, ExecOptions{Detach: params.Detach})
+	if params.Detach {
+		return s.detach(ctx, caller, params.Command)
+	}
+	return s.run(ctx, caller, params, ExecOptions{})
+}
+
+func (s *Sandbox) run(ctx context.Context, caller Caller, params protocol.RunParams, options ExecOptions) (protocol.RunResult, error) {
+	p, err := s.Exec(ctx, caller, params.Command, options)
 	if err != nil {
 		return protocol.RunResult{}, err
 	}

@@ -97,6 +97,14 @@ func (r *Registry) find(caller Caller, ref string, removed bool) *Sandbox {
 // holdsName is false from the moment that a sandbox has been removed.
 func holdsName(record store.Record) bool { return record.RemovedAt.IsZero() }
 
+// withdrawName ends what others know the sandbox by: their subscriptions, and its SSH key.
+func (s *Sandbox) withdrawName() {
+	s.registry.feeds.end(s)
+	if record := s.snapshot(); s.registry.config.Released != nil {
+		s.registry.config.Released(sshHost(record), record.ID)
+	}
+}
+
 func errRemoved(name string) error {
 	return protocol.Errorf(protocol.KindNotFound, "the sandbox %q was removed", name).WithHint("`berth restore %s` brings it back", name)
 }

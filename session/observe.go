@@ -21,9 +21,10 @@ type Event struct {
 	// Sandbox has changed its state, its HEAD or its overlaps.
 	Sandbox *protocol.Sandbox
 	// Run has begun, or changed its status or iteration.
-	Run     *protocol.Run
-	Alert   *protocol.Alert
-	Overlap *protocol.Overlap
+	Run       *protocol.Run
+	Alert     *protocol.Alert
+	Overlap   *protocol.Overlap
+	Listening *protocol.Listening
 	// Warning comes from work that no request is waiting for.
 	Warning string
 }

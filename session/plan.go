@@ -55,8 +55,9 @@ func (r *Registry) options(caller Caller, flags protocol.Options) (protocol.Opti
 	}
 	o.Profile = cmp.Or(o.Profile, protocol.DefaultProfile)
 	_, portErr := egress.ParseHostPorts(o.HostPorts)
+	_, publishErr := parsePorts(o.Ports)
 	o.Dotfiles, err = cleanDotfiles(o.Dotfiles, caller.env.Get("HOME"))
-	if err := cmp.Or(err, portErr, login.CheckName(o.Profile)); err != nil {
+	if err := cmp.Or(err, portErr, publishErr, login.CheckName(o.Profile)); err != nil {
 		return o, nil, err
 	}
 	o.Backend = cmp.Or(o.Backend, r.backendNames()[0])
@@ -108,6 +109,12 @@ func (s *Sandbox) plan(ctx context.Context, caller Caller, o protocol.Options) (
 	r, record := s.registry, s.snapshot()
 	next := store.Instance{Image: o.Image, Network: o.Network, HostPorts: o.HostPorts, Guarded: r.guarded(caller), Spec: record.Spec}
 	next.Spec.DirectNetwork, next.Spec.Limits = o.Network == protocol.NetworkDirect, o.Limits
+	if o.SSHAgent != nil && *o.SSHAgent {
+		if next.SSHAgent = cmp.Or(caller.env.Get(agentVariable), record.SSHAgent); next.SSHAgent == "" {
+			return next, protocol.Errorf(protocol.KindUnavailable, "there is no SSH agent to lend, since %s is not set", agentVariable).
+				WithHint("start one with `eval $(ssh-agent)`, or use --ssh-agent=false")
+		}
+	}
 	mounts, err := r.resolveMounts(o.Mounts)
 	if err != nil {
 		return next, err

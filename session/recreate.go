@@ -30,8 +30,8 @@ func (s *Sandbox) Recreate(ctx context.Context, caller Caller) error {
 	if err := s.replace(ctx, caller, next, secrets); err != nil {
 		return err
 	}
-	s.announce(true)
-	return errors.Join(s.shareConfig(ctx, caller, s.link, options), s.amend(func(r *store.Record) { r.HostEnv = git.Essentials(caller.env) }))
+	defer s.announce(true)
+	return errors.Join(s.configurePorts(options.Ports), s.shareConfig(ctx, caller, s.link, options), s.amend(func(r *store.Record) { r.HostEnv = git.Essentials(caller.env) }))
 }
 
 func (s *Sandbox) replan(ctx context.Context, caller Caller) (next store.Instance, secrets store.Secrets, options protocol.Options, err error) {

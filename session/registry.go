@@ -33,6 +33,8 @@ type Config struct {
 	// UploadPack is a berth command line that, given a sandbox's id and a path to
 	// ignore, runs `git upload-pack` on its workspace.
 	UploadPack []string
+	// Released is called when a sandbox gives up its SSH host name. It may be nil.
+	Released func(sshHost, id string)
 }
 
 // Registry is the set of one state directory's sandboxes.
@@ -47,6 +49,8 @@ type Registry struct {
 	observers  observers
 	feeds      feeds
 	dirs       watch.Dirs
+	// publishing is held while a port of the host is chosen.
+	publishing sync.Mutex
 	// overlapping is held while overlaps are worked out. It comes before mu.
 	overlapping sync.Mutex
 

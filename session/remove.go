@@ -121,7 +121,7 @@ func (s *Sandbox) setAside(ctx context.Context, caller Caller) (kept string, err
 	if err := errors.Join(s.backend.Discard(ctx, spec), s.discardLeftovers(ctx)); err != nil {
 		return "", err
 	}
-	s.registry.feeds.end(s)
+	s.withdrawName()
 	if err := s.withGit(ctx, caller, nil, func(c *checkout.Checkout) (err error) {
 		kept, err = c.Detach(ctx)
 		return err
@@ -150,7 +150,7 @@ func (s *Sandbox) destroy(ctx context.Context, caller Caller) (kept string, err 
 			return "", err
 		}
 	}
-	s.registry.feeds.end(s)
+	s.withdrawName()
 	if err := s.deleteRecord(); err != nil {
 		return "", err
 	}

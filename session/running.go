@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 
@@ -139,6 +140,9 @@ func (s *Sandbox) connect(ctx context.Context, instance store.Instance, env prot
 	if err == nil {
 		err = relayPorts(ctx, life, client, instance.HostPorts)
 	}
+	if err == nil && instance.SSHAgent != "" {
+		err = client.Listen(ctx, agentSocket, func(conn net.Conn) { egress.RelayAgent(life, conn, s.snapshot().SSHAgent) })
+	}
 	if err != nil {
 		end()
 		_ = client.Close()
@@ -151,6 +155,7 @@ func (s *Sandbox) connect(ctx context.Context, instance store.Instance, env prot
 	s.linked = make(chan struct{})
 	s.mu.Unlock()
 	s.attend(life, client, instance.Sentinels)
+	s.openPorts(life, client)
 	// A new sandbox gets its sentry once its files are there.
 	if s.snapshot().Phase != store.Creating {
 		s.postSentry(ctx, client)
@@ -179,6 +184,9 @@ func relayPorts(ctx, life context.Context, client *guest.Client, specs []string)
 
 // commandEnv is what every command of an instance gets, given the env option's values.
 func commandEnv(instance store.Instance, env protocol.Env) protocol.Env {
+	if instance.SSHAgent != "" {
+		env = env.With(agentVariable + "=" + agentSocket)
+	}
 	if instance.Network == protocol.NetworkProxy {
 		return egress.Env().With(env...)
 	}
@@ -196,6 +204,7 @@ func (s *Sandbox) halt(ctx context.Context, spec backends.Spec) error {
 }
 
 func (s *Sandbox) disconnect() {
+	s.closePorts()
 	s.mu.Lock()
 	client := s.link
 	s.link = nil

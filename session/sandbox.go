@@ -52,6 +52,7 @@ type Sandbox struct {
 	// branch and head are where the running sandbox's HEAD stands.
 	branch, head string
 	tally        tally
+	ports        ports
 }
 
 // newSandbox returns a sandbox whose turn is taken and that is not yet settled.
@@ -125,6 +126,7 @@ func (s *Sandbox) describe() protocol.Sandbox {
 		info.Branch = s.branch
 	}
 	if r.Phase == store.Live && !s.purged {
+		info.Ports, info.Listening, info.Detached = s.describePorts(), s.ports.listening, r.Detached
 		info.Overlaps = s.tally.overlaps[:min(len(s.tally.overlaps), maxDescribed)]
 	}
 	switch {

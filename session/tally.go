@@ -42,8 +42,11 @@ func (s *Sandbox) stir() {
 	nudge(s.tally.stirred)
 }
 
-// Edited tells of a change that a client has made to the sandbox's files.
-func (s *Sandbox) Edited() { s.stir() }
+// Edited tells that a client has used the sandbox, and may have changed its files.
+func (s *Sandbox) Edited() {
+	s.touch()
+	s.stir()
+}
 
 func (s *Sandbox) touched() checkout.Touched {
 	s.mu.Lock()

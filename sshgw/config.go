@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/moby/sys/atomicwriter"
@@ -15,21 +14,27 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// hostKeyAlias is the one name under which the gateway's key is pinned for every sandbox.
-const hostKeyAlias = "berth"
+const (
+	configFile = "config"
+	// hostKeyAlias is the one name under which the gateway's key is pinned for every sandbox.
+	hostKeyAlias = "berth"
+)
 
 // clientConfig serves every sandbox, present and future. A host name with a
 // quote in it is left out, because it goes through a shell.
 const clientConfig = `# Written by berth, which overwrites any change.
 Host *.berth "!*'*"
+  HostName %%h
   User %s
   ProxyCommand %s '%%h'
   IdentityFile %s
   IdentitiesOnly yes
-  IdentityAgent none
+  AddKeysToAgent no
+  PubkeyAuthentication yes
   PreferredAuthentications publickey
   HostKeyAlias %s
   UserKnownHostsFile %s
+  GlobalKnownHostsFile /dev/null
   StrictHostKeyChecking yes
   CheckHostIP no
   UpdateHostKeys no
@@ -39,7 +44,7 @@ Host *.berth "!*'*"
 
 // ClientConfig writes the OpenSSH client config that reaches every sandbox, with the files that it names.
 func (g *Gateway) ClientConfig() (protocol.SSHConfigResult, error) {
-	keys, err := g.loadKeys()
+	hostKey, err := g.hostKey()
 	if err != nil {
 		return protocol.SSHConfigResult{}, err
 	}
@@ -52,18 +57,41 @@ func (g *Gateway) ClientConfig() (protocol.SSHConfigResult, error) {
 		return protocol.SSHConfigResult{}, protocol.Errorf(protocol.KindUnsupported, "berth's paths cannot be written in an SSH config").
 			WithHint("keep line breaks and ${ out of the paths of berth and its state")
 	}
-	file := func(name string) string { return filepath.Join(g.config.Dir, name) }
 	result := protocol.SSHConfigResult{
-		ConfigFile: file("config"),
+		ConfigFile: g.file(configFile),
 		Text: fmt.Sprintf(clientConfig, guest.UserName, strings.Join(proxy, " "),
-			quotePath(file(clientKeyFile)), hostKeyAlias, quotePath(file("known_hosts"))),
+			strings.TrimSuffix(quotePath(g.file(keysDir)), `"`)+`/%h"`, hostKeyAlias, quotePath(g.file("known_hosts"))),
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	// A client with its own reader of this file, such as open-remote-ssh, may not fill in the name of a key.
+	named, _ := os.ReadDir(g.file(keysDir)) // there may be none yet
+	text := result.Text
+	for _, entry := range named {
+		if strings.HasSuffix(entry.Name(), ".berth") {
+			text += fmt.Sprintf("Host %s\n  IdentityFile %s\n", entry.Name(), quotePath(g.file(keysDir, entry.Name())))
+		}
+	}
 	return result, errors.Join(
-		update(file("known_hosts"), hostKeyAlias+" "+string(gossh.MarshalAuthorizedKey(keys.host.PublicKey()))),
-		update(result.ConfigFile, result.Text),
+		update(g.file("known_hosts"), hostKeyAlias+" "+string(gossh.MarshalAuthorizedKey(hostKey.PublicKey()))),
+		update(result.ConfigFile, text),
 	)
+}
+
+// Target writes all that a client needs to reach one sandbox. home is the user's.
+func (g *Gateway) Target(host, home string) (protocol.SSHTargetResult, error) {
+	sandbox, err := g.config.Locate(host)
+	if err == nil {
+		err = g.authorize(sandbox)
+	}
+	if err != nil {
+		return protocol.SSHTargetResult{}, err
+	}
+	config, err := g.ClientConfig()
+	return protocol.SSHTargetResult{
+		Host: sandbox.SSHHost(), ConfigFile: config.ConfigFile, Workspace: sandbox.Path(""),
+		IdentityFile: g.file(keysDir, sandbox.SSHHost()), Installed: g.isIncluded(home),
+	}, err
 }
 
 func escapeTokens(text string) string { return strings.ReplaceAll(text, "%", "%%") }

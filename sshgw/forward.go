@@ -1,7 +1,7 @@
 package sshgw
 
 import (
-	"context"
+	"errors"
 	"net"
 	"strconv"
 
@@ -11,7 +11,7 @@ import (
 )
 
 // forwardTCP serves `ssh -L` and `-D` (RFC 4254, section 7.2).
-func (t Target) forwardTCP(ctx context.Context, request gossh.NewChannel) {
+func (c *connection) forwardTCP(request opening) {
 	var to struct {
 		Host       string
 		Port       uint32
@@ -19,34 +19,33 @@ func (t Target) forwardTCP(ctx context.Context, request gossh.NewChannel) {
 		OriginPort uint32
 	}
 	if decode(request, &to) {
-		t.forward(ctx, request, "tcp", net.JoinHostPort(to.Host, strconv.FormatUint(uint64(to.Port), 10)))
+		c.forward(request, "tcp", net.JoinHostPort(to.Host, strconv.FormatUint(uint64(to.Port), 10)))
 	}
 }
 
 // forwardUnix serves `ssh -L` to a socket (OpenSSH's PROTOCOL, section 2.4).
-func (t Target) forwardUnix(ctx context.Context, request gossh.NewChannel) {
+func (c *connection) forwardUnix(request opening) {
 	var to struct {
 		Path     string
 		Reserved []byte `ssh:"rest"`
 	}
 	if decode(request, &to) {
-		t.forward(ctx, request, "unix", to.Path)
+		c.forward(request, "unix", to.Path)
 	}
 }
 
-// A rejection, here and below, fails only if the client has gone.
 func decode(request gossh.NewChannel, payload any) bool {
 	err := gossh.Unmarshal(request.ExtraData(), payload)
 	if err != nil {
-		_ = request.Reject(gossh.ConnectionFailed, "malformed request")
+		reject(request, errors.New("malformed request"))
 	}
 	return err == nil
 }
 
-func (t Target) forward(ctx context.Context, request gossh.NewChannel, network, address string) {
-	inside, err := t.Guest.Dial(ctx, network, address)
+func (c *connection) forward(request opening, network, address string) {
+	inside, err := request.guest.Dial(c.ctx, network, address)
 	if err != nil {
-		_ = request.Reject(gossh.ConnectionFailed, strconv.QuoteToASCII(err.Error()))
+		reject(request, err)
 		return
 	}
 	channel, requests, err := request.Accept()
@@ -54,6 +53,10 @@ func (t Target) forward(ctx context.Context, request gossh.NewChannel, network, 
 		_ = inside.Close()
 		return
 	}
+	join(channel, requests, inside)
+}
+
+func join(channel gossh.Channel, requests <-chan *gossh.Request, inside stream.Duplex) {
 	closed := make(chan struct{})
 	go func() {
 		gossh.DiscardRequests(requests)

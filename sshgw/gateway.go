@@ -5,23 +5,35 @@ package sshgw
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net"
+	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
-	"github.com/gliderlabs/ssh"
 	gossh "golang.org/x/crypto/ssh"
 
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
 )
 
-const handshakeTimeout = 30 * time.Second
+// maxHandshakes bounds the connections to a listener that have not logged in.
+const maxHandshakes = 128
 
-// Target is a running sandbox.
-type Target struct {
-	// Guest is shared with others, and is not closed here.
-	Guest     *guest.Client
-	Workspace string
+// Sandbox is what the gateway needs of one.
+type Sandbox interface {
+	ID() string
+	SSHHost() string
+	// Guest starts the sandbox. The client is shared with others, and is not closed here.
+	Guest(context.Context) (*guest.Client, error)
+	// Path makes a path inside absolute, from the workspace.
+	Path(name string) string
+	// LendsAgent says that it may use the user's SSH agent.
+	LendsAgent() bool
+	// Edited is called after each session.
+	Edited()
 }
 
 // Config is what a Gateway is made from.
@@ -31,11 +43,13 @@ type Config struct {
 	// Proxy is the command that, given an SSH host name as one more argument,
 	// joins its standard streams to a connection that reaches Open.
 	Proxy []string
-	// Locate starts the sandbox that an SSH host name stands for.
-	Locate func(ctx context.Context, host string) (Target, error)
+	// Locate finds the sandbox that an SSH host name stands for.
+	Locate func(host string) (Sandbox, error)
+	// HandshakeTimeout is how long a client has to log in. The default is 30 seconds.
+	HandshakeTimeout time.Duration
 }
 
-// Gateway serves SSH connections that are handed to it. It opens no port.
+// Gateway serves SSH connections that are handed to it. It opens a port only when asked to.
 type Gateway struct {
 	config Config
 	mu     sync.Mutex // guards the files in config.Dir
@@ -46,60 +60,50 @@ func New(config Config) *Gateway { return &Gateway{config: config} }
 
 // Open starts a sandbox, and returns what serves one connection to it and closes that.
 func (g *Gateway) Open(ctx context.Context, host string) (func(net.Conn), error) {
-	keys, err := g.loadKeys()
+	sandbox, err := g.config.Locate(host)
 	if err != nil {
 		return nil, err
 	}
-	target, err := g.config.Locate(ctx, host)
-	if err != nil {
+	// ssh reads its key only when the gateway has answered.
+	hostKey, hostErr := g.hostKey()
+	if err := errors.Join(hostErr, g.authorize(sandbox)); err != nil {
 		return nil, err
 	}
-	return func(conn net.Conn) { serve(conn, keys, target) }, nil
-}
-
-// serve replaces all of the library's channel handlers: its own would dial from
-// the host and rewrite terminal output.
-func serve(conn net.Conn, keys keys, target Target) {
-	served := make(chan struct{})
-	defer close(served)
-	server := &ssh.Server{
-		Version:     "berth",
-		HostSigners: []ssh.Signer{keys.host},
-		PublicKeyHandler: func(_ ssh.Context, offered ssh.PublicKey) bool {
-			return ssh.KeysEqual(offered, keys.client.PublicKey())
-		},
-		ConnCallback: func(ctx ssh.Context, conn net.Conn) net.Conn {
-			go police(ctx, conn, target, served)
-			return conn
-		},
-		ChannelHandlers: map[string]ssh.ChannelHandler{
-			"session":                        channel(target.serveSession),
-			"direct-tcpip":                   channel(target.forwardTCP),
-			"direct-streamlocal@openssh.com": channel(target.forwardUnix),
-		},
+	if _, err := sandbox.Guest(ctx); err != nil {
+		return nil, err
 	}
-	server.HandleConn(conn)
+	return func(conn net.Conn) {
+		g.serve(ctx, conn, hostKey, func(string) (Sandbox, error) { return sandbox, nil }, func() {})
+	}, nil
 }
 
-// police cuts a connection that does not log in, or whose sandbox stops.
-func police(ctx ssh.Context, conn net.Conn, target Target, served <-chan struct{}) {
-	defer conn.Close()
-	for timeout := time.After(handshakeTimeout); ; {
-		select {
-		case <-timeout:
-			if ctx.Value(ssh.ContextKeyConn) == nil {
-				return
+// Listen serves on a port of the loopback until ctx ends. There the user name is the sandbox's SSH host name.
+func (g *Gateway) Listen(ctx context.Context, port uint16) (protocol.SSHListenResult, error) {
+	hostKey, err := g.hostKey()
+	if err != nil {
+		return protocol.SSHListenResult{}, err
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(int(port)))
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return protocol.SSHListenResult{}, protocol.Errorf(protocol.KindBusy, "the port %d is in use", port).WithHint("name another, or none for a free one")
+	} else if err != nil {
+		return protocol.SSHListenResult{}, fmt.Errorf("open the gateway: %w", err)
+	}
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	go func() {
+		for handshakes := make(chan struct{}, maxHandshakes); ctx.Err() == nil; {
+			conn, err := listener.Accept()
+			if err != nil {
+				time.Sleep(50 * time.Millisecond) // descriptors may have run out
+				continue
 			}
-		case <-target.Guest.Done():
-			return
-		case <-served:
-			return
+			select {
+			case handshakes <- struct{}{}:
+				go g.serve(ctx, conn, hostKey, g.config.Locate, func() { <-handshakes })
+			default:
+				_ = conn.Close()
+			}
 		}
-	}
-}
-
-func channel(serve func(context.Context, gossh.NewChannel)) ssh.ChannelHandler {
-	return func(_ *ssh.Server, _ *gossh.ServerConn, request gossh.NewChannel, ctx ssh.Context) {
-		serve(ctx, request)
-	}
+	}()
+	return protocol.SSHListenResult{Port: uint16(listener.Addr().(*net.TCPAddr).Port), Fingerprint: gossh.FingerprintSHA256(hostKey.PublicKey())}, nil
 }

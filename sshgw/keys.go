@@ -9,33 +9,26 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/gliderlabs/ssh"
 	"github.com/moby/sys/atomicwriter"
 	gossh "golang.org/x/crypto/ssh"
 )
 
-const (
-	hostKeyFile   = "host_key"
-	clientKeyFile = "client_key"
-)
+// Each sandbox has a key of its own, under its SSH host name. The comment of the
+// public half is the sandbox's id, so that a later one of that name gets another key.
+const keysDir = "keys"
 
-// keys are the gateway's own, and the only one that it lets in.
-type keys struct{ host, client gossh.Signer }
-
-func (g *Gateway) loadKeys() (keys, error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if err := os.MkdirAll(g.config.Dir, 0o700); err != nil {
-		return keys{}, err
-	}
-	host, hostErr := loadKey(filepath.Join(g.config.Dir, hostKeyFile))
-	client, clientErr := loadKey(filepath.Join(g.config.Dir, clientKeyFile))
-	return keys{host, client}, errors.Join(hostErr, clientErr)
+func (g *Gateway) file(name ...string) string {
+	return filepath.Join(append([]string{g.config.Dir}, name...)...)
 }
 
-func loadKey(path string) (gossh.Signer, error) {
+func (g *Gateway) hostKey() (gossh.Signer, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	path := g.file("host_key")
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		text, err = makeKey(path)
+		return makeKey(path)
 	}
 	if err != nil {
 		return nil, err
@@ -47,7 +40,7 @@ func loadKey(path string) (gossh.Signer, error) {
 	return signer, nil
 }
 
-func makeKey(path string) ([]byte, error) {
+func makeKey(path string) (gossh.Signer, error) {
 	_, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return nil, err
@@ -56,6 +49,54 @@ func makeKey(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	text := pem.EncodeToMemory(block)
-	return text, atomicwriter.WriteFile(path, text, 0o600)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	if err := atomicwriter.WriteFile(path, pem.EncodeToMemory(block), 0o600); err != nil {
+		return nil, err
+	}
+	return gossh.NewSignerFromKey(private)
+}
+
+// authorized returns the key that opens a sandbox, or nil.
+func (g *Gateway) authorized(host, id string) gossh.PublicKey {
+	text, _ := os.ReadFile(g.file(keysDir, host+".pub")) // what cannot be read opens nothing
+	if key, comment, _, _, err := gossh.ParseAuthorizedKey(text); err == nil && comment == id {
+		return key
+	}
+	return nil
+}
+
+func (g *Gateway) opens(offered gossh.PublicKey, sandbox Sandbox) bool {
+	return ssh.KeysEqual(offered, g.authorized(sandbox.SSHHost(), sandbox.ID()))
+}
+
+// authorize makes a sandbox's key unless it has one.
+func (g *Gateway) authorize(sandbox Sandbox) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	path := g.file(keysDir, sandbox.SSHHost())
+	if _, err := os.Stat(path); err == nil && g.authorized(sandbox.SSHHost(), sandbox.ID()) != nil {
+		return nil
+	}
+	// A crash must not leave halves of two keys.
+	if err := os.RemoveAll(path + ".pub"); err != nil {
+		return err
+	}
+	key, err := makeKey(path)
+	if err != nil {
+		return err
+	}
+	line := gossh.MarshalAuthorizedKey(key.PublicKey())
+	return update(path+".pub", fmt.Sprintf("%s %s\n", line[:len(line)-1], sandbox.ID()))
+}
+
+// Revoke deletes the key of a sandbox that is giving up its name.
+func (g *Gateway) Revoke(host, id string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.authorized(host, id) != nil {
+		// A key that is left opens no other sandbox.
+		_, _ = os.Remove(g.file(keysDir, host)), os.Remove(g.file(keysDir, host+".pub"))
+	}
 }

@@ -1,7 +1,6 @@
 package sshgw
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"math"
@@ -22,8 +21,8 @@ const maxEnv = 128
 // session is one session channel (RFC 4254, section 6). Its fields belong to the
 // goroutine that reads the channel's requests.
 type session struct {
-	ctx     context.Context
-	target  Target
+	*connection
+	opening opening
 	channel gossh.Channel
 
 	command guest.Command
@@ -34,13 +33,15 @@ type session struct {
 	hangup  func()
 }
 
-func (t Target) serveSession(ctx context.Context, request gossh.NewChannel) {
+func (c *connection) serveSession(request opening) {
 	channel, requests, err := request.Accept()
 	if err != nil {
 		return
 	}
-	s := &session{ctx: ctx, target: t, channel: channel, hangup: func() {}}
-	// There is no TCP connection, but shells and tools look at these to tell that they are remote.
+	s := &session{connection: c, opening: request, channel: channel, hangup: func() {}}
+	defer c.sandbox.Edited()
+	s.command.TerminalVariable = "SSH_TTY"
+	// Shells and tools look at these to tell that they are remote.
 	s.command.Env = protocol.Env{"SSH_CLIENT=127.0.0.1 0 22", "SSH_CONNECTION=127.0.0.1 0 127.0.0.1 22"}
 	for req := range requests {
 		_ = req.Reply(s.handle(req), nil) // fails only if the client has gone
@@ -61,18 +62,23 @@ func (s *session) handle(req *gossh.Request) bool {
 		return s.resize(req.Payload)
 	case req.Type == "signal":
 		return hasText && s.process != nil && s.process.Signal("SIG"+text.Value) == nil
+	case req.Type == "eow@openssh.com":
+		return s.process != nil && s.process.CloseOutput() == nil
 	case s.started:
 		return false
 	case req.Type == "env":
 		return s.setEnv(req.Payload)
+	case req.Type == "auth-agent-req@openssh.com" && s.forwardAgent(s.opening) != "":
+		s.command.Env = s.command.Env.With("SSH_AUTH_SOCK=" + s.agent)
+		return true
 	case req.Type == "pty-req":
 		return s.requestTerminal(req.Payload)
 	case req.Type == "shell":
 		s.command.Login = true
-		return s.start()
+		return s.startCommand()
 	case req.Type == "exec" && hasText:
-		s.command.Args = []string{s.target.Guest.Shell(), "-c", text.Value}
-		return s.start()
+		s.command.Args = []string{s.opening.guest.Shell(), "-c", text.Value}
+		return s.startCommand()
 	case req.Type == "subsystem" && text.Value == "sftp":
 		return s.startSFTP()
 	default:
@@ -88,7 +94,7 @@ func (s *session) setEnv(payload []byte) bool {
 	}
 	switch {
 	case v.Name == WorkspaceVariable:
-		s.command.Dir = s.target.Workspace
+		s.command.Dir = s.sandbox.Path("")
 	case strings.HasPrefix(v.Name, "LC_") || v.Name == "LANG" || v.Name == "COLORTERM" || v.Name == "NO_COLOR" || v.Name == "GIT_PROTOCOL":
 		s.command.Env = s.command.Env.With(v.Name + "=" + v.Value)
 	default:
@@ -107,10 +113,12 @@ func (s *session) requestTerminal(payload []byte) bool {
 		Cols, Rows, Width, Height uint32
 		Modes                     string
 	}
-	if gossh.Unmarshal(payload, &pty) != nil {
+	if gossh.Unmarshal(payload, &pty) != nil || strings.ContainsRune(pty.Term, 0) {
 		return false
 	}
-	s.command.Terminal, s.command.Env = terminalSize(pty.Rows, pty.Cols), s.command.Env.With("TERM="+pty.Term)
+	if s.command.Terminal, s.command.Modes = terminalSize(pty.Rows, pty.Cols), []byte(pty.Modes); pty.Term != "" {
+		s.command.Env = s.command.Env.With("TERM=" + pty.Term)
+	}
 	return true
 }
 
@@ -125,9 +133,9 @@ func (s *session) resize(payload []byte) bool {
 
 // Errors in writing to the channel are dropped below: they mean that the client has gone.
 
-func (s *session) start() bool {
+func (s *session) startCommand() bool {
 	s.command.AwaitOutput = true
-	process, err := s.target.Guest.Start(s.ctx, s.command)
+	process, err := s.opening.guest.Start(s.ctx, s.command)
 	if err != nil {
 		return s.refuse(err)
 	}
@@ -159,7 +167,7 @@ func (w lossy) Write(p []byte) (int, error) {
 }
 
 func (s *session) startSFTP() bool {
-	files, err := s.target.Guest.SFTP(s.ctx)
+	files, err := s.opening.guest.SFTP(s.ctx)
 	if err != nil {
 		return s.refuse(err)
 	}

@@ -182,14 +182,14 @@ func TestAnOverflowOfTheSystemsQueueLosesNothing(t *testing.T) {
 	w.write("first", "")
 	<-held
 	w.write("last", "")
-	// These are more paths than can wait to be looked at.
-	for i, name := 0, w.at("last"); i <= 100_000; i++ {
+	// These are more paths than can wait to be looked at, in the system's queue and the watcher's.
+	for i, name := 0, w.at("last"); i <= 120_000; i++ {
 		next := w.at(fmt.Sprint("name", i))
 		must(t, os.Rename(name, next))
 		name = next
 	}
 	close(release)
-	if w.want("created first", "created name100000"); !w.resynced {
+	if w.want("created first", "created name120000"); !w.resynced {
 		t.Error("there was no resync")
 	}
 }

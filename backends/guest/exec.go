@@ -32,6 +32,23 @@ func (c *Client) Probe(ctx context.Context, cmd Command) (found, held bool, err 
 	return probe.Found, probe.Held, err
 }
 
+// Log is part of a detached command's output.
+type Log = wire.Log
+
+// maxLogPart bounds one.
+const maxLogPart = 256 << 10
+
+// ReadLog reads on from offset in the Log of a Command.
+func (c *Client) ReadLog(ctx context.Context, path string, offset int64) (part Log, err error) {
+	err = c.call(ctx, wire.Request{Op: wire.OpLog, Path: path, Offset: offset, Length: maxLogPart}, &part)
+	return part, err
+}
+
+// KillLogged ends the Command with that Log, and all that it started.
+func (c *Client) KillLogged(ctx context.Context, path string) error {
+	return c.call(ctx, wire.Request{Op: wire.OpLog, Path: path, Kill: true}, nil)
+}
+
 // Wait copies the command's output until it ends.
 func (p *Process) Wait(stdout, stderr io.Writer) (protocol.ExitStatus, error) {
 	status, err := p.Process.Wait(stdout, stderr)

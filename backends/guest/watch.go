@@ -41,7 +41,7 @@ func subscribe[M any](ctx context.Context, c *Client, req wire.Request, reply an
 	}, nil
 }
 
-var errMalformed = errors.New("the sandbox told of something that cannot be in its tree")
+var errMalformed = errors.New("the sandbox told of something that cannot be there")
 
 // Watch returns once a tree inside is watched. Each call of next then waits for a batch. It ends with ctx.
 func (c *Client) Watch(ctx context.Context, spec watch.Spec) (next func() (watch.Batch, error), err error) {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -101,6 +102,19 @@ func (c *cli) onSandbox(cmd *cobra.Command) *cobra.Command {
 		cmd.Args = wantArgs(1, 1, "the name of a sandbox")
 	}
 	cmd.ValidArgsFunction = c.names(protocol.ListParams{}, false)
+	return cmd
+}
+
+// group makes a command that only holds others.
+func group(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	var names []string
+	for _, child := range children {
+		names = append(names, child.Name())
+	}
+	cmd.AddCommand(children...)
+	cmd.Args, cmd.RunE = noArgs, func(*cobra.Command, []string) error {
+		return usageError("%s needs %s or %s", cmd.Name(), strings.Join(names[:len(names)-1], ", "), names[len(names)-1])
+	}
 	return cmd
 }
 

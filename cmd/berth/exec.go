@@ -46,7 +46,7 @@ func (c *cli) execCommand() *cobra.Command {
 	execFlags(cmd, &command)
 	cmd.Flags().BoolVarP(&terminal, "tty", "t", false, "give the command a terminal")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "kill the command and its descendants after this `DURATION`, such as 90s")
-	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "return once it has started, and discard its output")
+	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "print an id for logs and cancel, and leave it running")
 	return c.onSandbox(cmd)
 }
 
@@ -89,7 +89,9 @@ func detached(command protocol.Command) verb {
 		if err != nil {
 			return err
 		}
-		fmt.Fprint(os.Stderr, result.Stderr)
+		if fmt.Fprint(os.Stderr, result.Stderr); result.Exec != "" {
+			fmt.Println(result.Exec)
+		}
 		return passOn(result.ExitStatus)
 	}
 }

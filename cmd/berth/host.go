@@ -14,14 +14,11 @@ import (
 )
 
 func (c *cli) hostCommand() *cobra.Command {
-	cmd := &cobra.Command{
+	return group(&cobra.Command{
 		Use:     "host",
 		Short:   "Look at or stop the per-user host",
 		Example: "  berth host status",
-		Args:    noArgs,
-		RunE:    func(*cobra.Command, []string) error { return usageError("host needs status or stop") },
-	}
-	cmd.AddCommand(c.reporting(&cobra.Command{
+	}, c.reporting(&cobra.Command{
 		Use:     "status",
 		Short:   "Describe the host, without starting one",
 		Example: "  berth host status --json",
@@ -38,7 +35,6 @@ func (c *cli) hostCommand() *cobra.Command {
 		Args:    noArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return client.StopHost(cmd.Context(), c.options()) },
 	})
-	return cmd
 }
 
 func (c *cli) hostStatus(ctx context.Context) (protocol.HostInfo, error) {

@@ -35,7 +35,12 @@ type terminal struct {
 
 func (w *world) openTerminal(args ...string) *terminal {
 	w.Helper()
-	t := &terminal{world: w, cmd: w.command(args...), screen: vt.NewEmulator(100, 30)}
+	return w.terminalOf(w.command(args...))
+}
+
+func (w *world) terminalOf(cmd *exec.Cmd) *terminal {
+	w.Helper()
+	t := &terminal{world: w, cmd: cmd, screen: vt.NewEmulator(100, 30)}
 	t.cmd.Env = w.env.With("TERM=xterm-256color")
 	opened, err := pty.StartWithSize(t.cmd, &pty.Winsize{Rows: 30, Cols: 100})
 	rig.Must(w, err)

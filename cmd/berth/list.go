@@ -35,14 +35,14 @@ func (c *cli) lsCommand() *cobra.Command {
 }
 
 func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
-	rows := [][]string{{"NAME", "ID", "STATE", "BACKEND", "CHECKOUT", "BRANCH", "LAST USED", "OVERLAP", "PROJECT"}}
+	rows := [][]string{{"NAME", "ID", "STATE", "BACKEND", "CHECKOUT", "BRANCH", "LAST USED", "PORTS", "OVERLAP", "PROJECT"}}
 	for _, s := range sandboxes {
 		project := ""
 		if params.All {
 			project = s.Project
 		}
 		rows = append(rows, []string{
-			s.Name, s.ID, string(s.State), s.Backend, string(s.Checkout), cmp.Or(s.Branch, "-"), ago(s.LastUsedAt), overlapping(s), project,
+			s.Name, s.ID, string(s.State), s.Backend, string(s.Checkout), cmp.Or(s.Branch, "-"), ago(s.LastUsedAt), describePorts(s.Ports), overlapping(s), project,
 		})
 	}
 	// The last columns show only where they have something to say.
@@ -105,7 +105,10 @@ func (c *cli) describing(cmd *cobra.Command, method protocol.Request[protocol.Sa
 }
 
 func printDetails(s protocol.Sandbox) {
-	var limits []string
+	var limits, detached []string
+	for _, command := range s.Detached {
+		detached = append(detached, command.Exec+" ("+command.Program+")")
+	}
 	if s.Limits.CPUs > 0 {
 		limits = append(limits, strconv.FormatFloat(s.Limits.CPUs, 'f', -1, 64)+" cpus")
 	}
@@ -120,8 +123,8 @@ func printDetails(s protocol.Sandbox) {
 		{"backend", s.Backend}, {"image", s.Image}, {"checkout", string(s.Checkout)}, {"branch", s.Branch},
 		{"target", s.Target}, {"remote", s.Remote},
 		{"workspace", s.Workspace}, {"host path", s.HostPath}, {"network", string(s.Network)},
-		{"profile", s.Profile}, {"limits", cmp.Or(strings.Join(limits, ", "), "none")}, {"ssh host", s.SSHHost},
-		{"created", ago(s.CreatedAt)}, {"last used", ago(s.LastUsedAt)}, {"removed", ago(s.RemovedAt)},
+		{"profile", s.Profile}, {"limits", cmp.Or(strings.Join(limits, ", "), "none")}, {"ssh host", s.SSHHost}, {"ports", describePorts(s.Ports)},
+		{"detached", strings.Join(detached, ", ")}, {"created", ago(s.CreatedAt)}, {"last used", ago(s.LastUsedAt)}, {"removed", ago(s.RemovedAt)},
 	})
 }
 

@@ -17,14 +17,11 @@ import (
 )
 
 func (c *cli) loginCommand() *cobra.Command {
-	cmd := &cobra.Command{
+	return group(&cobra.Command{
 		Use:     "login",
 		Short:   "Keep agents' logins in profiles that sandboxes share",
 		Example: "  berth login add claude",
-		Args:    noArgs,
-		RunE:    func(*cobra.Command, []string) error { return usageError("login needs add, import, ls or rm") },
-	}
-	cmd.AddCommand(c.loginAddCommand(), c.loginImportCommand(), c.loginRemoveCommand(), c.reporting(&cobra.Command{
+	}, c.loginAddCommand(), c.loginImportCommand(), c.loginRemoveCommand(), c.reporting(&cobra.Command{
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the logins of every profile",
@@ -35,7 +32,6 @@ func (c *cli) loginCommand() *cobra.Command {
 			return report(c, list, err, printLogins)
 		}),
 	}))
-	return cmd
 }
 
 func printLogins(list protocol.Logins) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -41,11 +42,18 @@ func (c *cli) logsCommand() *cobra.Command {
 	var follow bool
 	cmd := &cobra.Command{
 		Use:     "logs RUN",
-		Short:   "Print a run's events from the start",
-		Example: "  berth logs run-3fa9c2d1 -f",
-		Args:    wantArgs(1, 1, "the id of a run"),
+		Short:   "Print a run's events, or a detached command's output",
+		Long:    "Print a run's events from the start. For the id of a detached command print its output, and for a sandbox that of all of them.",
+		Example: "  berth logs run-3fa9c2d1 -f\n  berth logs fix -f",
+		Args:    wantArgs(1, 1, "the id of a run or a detached command"),
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
-			if _, err := c.showEvents(ctx, host, args[0], follow); ctx.Err() == nil {
+			commands, err := detachedCommands(ctx, host, args[0])
+			if len(commands) > 0 {
+				err = c.showOutput(ctx, host, commands, follow)
+			} else if err == nil {
+				_, err = c.showEvents(ctx, host, args[0], follow)
+			}
+			if ctx.Err() == nil {
 				return err
 			}
 			return nil
@@ -89,10 +97,13 @@ func (c *cli) waitCommand() *cobra.Command {
 func (c *cli) cancelCommand() *cobra.Command {
 	return c.reporting(&cobra.Command{
 		Use:     "cancel RUN",
-		Short:   "End a run's agent with all that it started, and keep its work",
+		Short:   "End a run's agent, or a detached command, with all that it started",
 		Example: "  berth cancel run-3fa9c2d1",
 		Args:    wantArgs(1, 1, "the id of a run"),
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			if strings.HasPrefix(args[0], detachedPrefix) {
+				return c.killDetached(ctx, host, args[0])
+			}
 			run, err := client.Call(ctx, host, protocol.RunCancel, protocol.RunIDParams{Run: args[0]})
 			return report(c, run, err, printSummary)
 		}),

@@ -39,16 +39,71 @@ func (c *cli) sshCommand() *cobra.Command {
 }
 
 func (c *cli) sshConfigCommand() *cobra.Command {
-	return c.reporting(&cobra.Command{
+	var install, uninstall bool
+	cmd := &cobra.Command{
 		Use:     "ssh-config",
-		Short:   "Print an SSH config that reaches every sandbox",
-		Example: "  berth ssh-config > berth.conf\n  scp -F berth.conf notes.md fix.myproject.berth:",
+		Short:   "Print an SSH config that reaches every sandbox, or include it in yours",
+		Example: "  berth ssh-config --install\n  scp notes.md fix.myproject.berth:\n  berth ssh-config > berth.conf",
 		Args:    noArgs,
 		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
-			config, err := client.Call(ctx, host, protocol.SSHConfig, protocol.Empty{})
-			return report(c, config, err, func(config protocol.SSHConfigResult) { fmt.Print(config.Text) })
+			method := protocol.SSHInstall
+			switch {
+			case install && uninstall:
+				return usageError("ssh-config takes --install or --uninstall, not both")
+			case uninstall:
+				method = protocol.SSHUninstall
+			case !install:
+				config, err := client.Call(ctx, host, protocol.SSHConfig, protocol.Empty{})
+				return report(c, config, err, func(config protocol.SSHConfigResult) { fmt.Print(config.Text) })
+			}
+			result, err := client.Call(ctx, host, method, protocol.Empty{})
+			return report(c, result, err, func(result protocol.SSHInstallResult) {
+				if !result.Changed {
+					printNote("%s needs no change", result.File)
+				} else if install {
+					printNote("added to %s: %s", result.File, result.Line)
+				} else {
+					printNote("removed from %s: %s", result.File, result.Line)
+				}
+			})
 		}),
-	})
+	}
+	cmd.Flags().BoolVar(&install, "install", false, "add one Include line to ~/.ssh/config")
+	cmd.Flags().BoolVar(&uninstall, "uninstall", false, "remove that line")
+	return c.reporting(cmd)
+}
+
+func (c *cli) sshListenCommand() *cobra.Command {
+	var params protocol.SSHListenParams
+	cmd := &cobra.Command{
+		Use:     "ssh-listen NAME",
+		Short:   "Open the SSH gateway on a loopback port, for a client that has no ProxyCommand",
+		Long:    "Open the SSH gateway on a loopback port until Ctrl-C, and print what a client needs to reach a sandbox there.",
+		Example: "  berth ssh-listen fix --port 2222",
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			target, err := client.Call(ctx, host, protocol.SSHTarget, protocol.SandboxParams{Sandbox: args[0]})
+			if err != nil {
+				return err
+			}
+			listener, err := client.Call(ctx, host, protocol.SSHListen, params)
+			if err := report(c, listener, err, func(listener protocol.SSHListenResult) {
+				printFields([][]string{
+					{"host", "127.0.0.1"}, {"port", fmt.Sprint(listener.Port)}, {"user", target.Host},
+					{"key", target.IdentityFile}, {"host key", listener.Fingerprint}, {"directory", target.Workspace},
+				})
+			}); err != nil {
+				return err
+			}
+			select {
+			case <-host.Done():
+				return client.ErrHostGone
+			case <-ctx.Done():
+				return nil
+			}
+		}),
+	}
+	cmd.Flags().Uint16Var(&params.Port, "port", 0, "listen on this `PORT` (default a free one)")
+	return c.reporting(c.onSandbox(cmd))
 }
 
 // sshProxyCommand is ssh's ProxyCommand. It is told the state directory, because

@@ -3,8 +3,6 @@
 package main
 
 import (
-	"context"
-	"crypto/ed25519"
 	"fmt"
 	"io"
 	"net"
@@ -16,10 +14,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	gossh "golang.org/x/crypto/ssh"
-
 	"github.com/berth/berth/backends/backendtest/rig"
-	"github.com/berth/berth/rpc/client"
 )
 
 // sshConfig saves what `berth ssh-config` prints, and returns what runs an OpenSSH program with it.
@@ -83,46 +78,4 @@ func TestLocalForwardingEndsInsideTheSandbox(t *testing.T) {
 		w.ok("stop", "fix")
 		equal(w, "ssh ends with the sandbox", tunnel.Wait() != nil, true)
 	})
-}
-
-func TestTheGatewayNeedsItsKeyAndSurvivesMalformedRequests(t *testing.T) {
-	w := parallelWorld(t, "native")
-	host := w.create("fix", "mountless").SSHHost
-	login := func(auth ...gossh.AuthMethod) (*gossh.Client, error) {
-		conn, err := client.SSH(context.Background(), client.Options{Env: w.env, NoStart: true}, host)
-		rig.Must(t, err)
-		hostKey, err := gossh.ParsePrivateKey([]byte(rig.ReadFile(t, w.state("ssh/host_key"))))
-		rig.Must(t, err)
-		c, channels, requests, err := gossh.NewClientConn(conn, host, &gossh.ClientConfig{Auth: auth, HostKeyCallback: gossh.FixedHostKey(hostKey.PublicKey())})
-		if err != nil {
-			return nil, err
-		}
-		return gossh.NewClient(c, channels, requests), nil
-	}
-	stranger, err := gossh.NewSignerFromKey(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)))
-	rig.Must(t, err)
-	for _, auth := range [][]gossh.AuthMethod{nil, {gossh.Password("")}, {gossh.PublicKeys(stranger)}} {
-		if _, err := login(auth...); err == nil || !strings.Contains(err.Error(), "unable to authenticate") {
-			t.Errorf("logging in without the key: %v", err)
-		}
-	}
-	own, err := gossh.ParsePrivateKey([]byte(rig.ReadFile(t, w.state("ssh/client_key"))))
-	rig.Must(t, err)
-	c, err := login(gossh.PublicKeys(own))
-	rig.Must(t, err)
-	defer c.Close()
-	session, err := c.NewSession()
-	rig.Must(t, err)
-	for _, request := range []string{"pty-req", "exec", "env", "window-change", "signal", "subsystem"} {
-		if ok, err := session.SendRequest(request, true, []byte{0xff, 0xff, 0xff, 0xff, 1}); ok || err != nil {
-			t.Errorf("a malformed %s: %v, %v", request, ok, err)
-		}
-	}
-	if _, _, err := c.OpenChannel("direct-tcpip", []byte{0xff}); err == nil {
-		t.Error("a malformed forward was accepted")
-	}
-	equal(t, "LD_PRELOAD is accepted", session.Setenv("LD_PRELOAD", "x") == nil, false)
-	output, err := session.Output("echo still here")
-	rig.Must(t, err)
-	equal(t, "the output", string(output), "still here\n")
 }

@@ -52,21 +52,15 @@ func runHost(ctx context.Context, h *host.Host, executable string) error {
 	state := h.StateDir()
 	guests := guest.NewBinaries(filepath.Join(state, "guests"), executable)
 	owner := sha256.Sum256([]byte(state))
-	sandboxes := session.Open(session.Config{
-		StateDir: state, Guests: guests, Log: h.Log(), UploadPack: []string{executable, uploadPackVerb, state},
-		Backends: append(platformBackends(state, guests), docker.New(fmt.Sprintf("%x", owner[:8]))),
-	})
+	var sandboxes *session.Registry
 	gateway := sshgw.New(sshgw.Config{
-		Dir:   filepath.Join(state, "ssh"),
-		Proxy: []string{executable, sshProxyVerb, state},
-		Locate: func(ctx context.Context, name string) (sshgw.Target, error) {
-			s, err := sandboxes.FindSSHHost(name)
-			if err != nil {
-				return sshgw.Target{}, err
-			}
-			client, err := s.Guest(ctx)
-			return sshgw.Target{Guest: client, Workspace: s.Path("")}, err
-		},
+		Dir:    filepath.Join(state, "ssh"),
+		Proxy:  []string{executable, sshProxyVerb, state},
+		Locate: func(name string) (sshgw.Sandbox, error) { return sandboxes.FindSSHHost(name) },
+	})
+	sandboxes = session.Open(session.Config{
+		StateDir: state, Guests: guests, Log: h.Log(), UploadPack: []string{executable, uploadPackVerb, state}, Released: gateway.Revoke,
+		Backends: append(platformBackends(state, guests), docker.New(fmt.Sprintf("%x", owner[:8]))),
 	})
 	return h.Serve(ctx, sandboxes, gateway)
 }

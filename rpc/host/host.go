@@ -52,8 +52,7 @@ type Config struct {
 type Gateway interface {
 	// Open starts the sandbox that an SSH host name stands for, and returns what serves one connection to it.
 	Open(ctx context.Context, host string) (serve func(net.Conn), err error)
-	// ClientConfig writes the OpenSSH client config that reaches every sandbox.
-	ClientConfig() (protocol.SSHConfigResult, error)
+	rpc.Gateway
 }
 
 // Host holds the lock and the socket of a state directory.
@@ -114,7 +113,7 @@ func (h *Host) Log() *slog.Logger { return h.log }
 func (h *Host) Serve(ctx context.Context, sandboxes *session.Registry, gateway Gateway) error {
 	ctx, h.stop = context.WithCancel(ctx)
 	h.gateway = gateway
-	h.server = &rpc.Server{Sandboxes: sandboxes, Host: h, SSHConfig: gateway.ClientConfig, Log: h.log}
+	h.server = &rpc.Server{Sandboxes: sandboxes, Host: h, Gateway: gateway, Log: h.log}
 	clients, dropClients := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
 	workers.Go(func() { h.stopWhenIdle(ctx) })

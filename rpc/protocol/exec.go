@@ -1,5 +1,7 @@
 package protocol
 
+import "time"
+
 // Command is a program to run in a sandbox, which is started if need be.
 type Command struct {
 	Sandbox string `json:"sandbox"`
@@ -38,6 +40,33 @@ type RunResult struct {
 	Stdout    string `json:"stdout"`
 	Stderr    string `json:"stderr"`
 	Truncated bool   `json:"truncated,omitempty"`
+	// Exec names a detached command.
+	Exec string `json:"exec,omitempty"`
+}
+
+// Detached is a command that was left running.
+type Detached struct {
+	Exec      string    `json:"exec"`
+	Program   string    `json:"program"`
+	Root      bool      `json:"root,omitempty"`
+	StartedAt time.Time `json:"startedAt"`
+}
+
+// DetachedParams names one. Offset is where to read its output from.
+type DetachedParams struct {
+	Sandbox string `json:"sandbox"`
+	Exec    string `json:"exec"`
+	Offset  int64  `json:"offset,omitempty"`
+}
+
+// LogsResult is part of a detached command's output, both streams as one.
+type LogsResult struct {
+	Exec string `json:"exec"`
+	// Offset is past the one that was asked for if the output in between is no longer kept.
+	Offset int64  `json:"offset"`
+	Data   []byte `json:"data"`
+	// More says that more may follow.
+	More bool `json:"more"`
 }
 
 // TerminalSize is a terminal's size in characters.

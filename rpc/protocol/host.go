@@ -41,19 +41,3 @@ type Check struct {
 type DoctorResult struct {
 	Checks []Check `json:"checks"`
 }
-
-// SSHTargetResult is all that `ssh -F ConfigFile Host` needs to open a sandbox.
-type SSHTargetResult struct {
-	Host       string `json:"host"`
-	ConfigFile string `json:"configFile"`
-	Workspace  string `json:"workspace"`
-	// Client is the ssh program on the caller's PATH, outside every directory
-	// that a sandbox can write. It is absent if there is none.
-	Client string `json:"client,omitempty"`
-}
-
-// SSHConfigResult is an OpenSSH client config that reaches every sandbox.
-type SSHConfigResult struct {
-	ConfigFile string `json:"configFile"`
-	Text       string `json:"text"`
-}

@@ -36,6 +36,8 @@ var (
 	ExecAck    = request[AckParams, Empty]("exec/ack")
 	ExecResize = request[ResizeParams, Empty]("exec/resize")
 	ExecSignal = request[SignalParams, Empty]("exec/signal")
+	ExecLogs   = request[DetachedParams, LogsResult]("exec/logs")
+	ExecKill   = request[DetachedParams, Empty]("exec/kill")
 
 	FSStat   = request[PathParams, FileInfo]("fs/stat")
 	FSList   = request[PathParams, DirListing]("fs/list")
@@ -70,8 +72,16 @@ var (
 	WatchSubscribe   = request[SubscribeParams, SubscribeResult]("watch/subscribe")
 	WatchUnsubscribe = request[SandboxParams, Empty]("watch/unsubscribe")
 
-	SSHTarget = request[SandboxParams, SSHTargetResult]("ssh/target")
-	SSHConfig = request[Empty, SSHConfigResult]("ssh/config")
+	SSHTarget     = request[SandboxParams, SSHTargetResult]("ssh/target")
+	SSHConfig     = request[Empty, SSHConfigResult]("ssh/config")
+	SSHInstall    = request[Empty, SSHInstallResult]("ssh/install")
+	SSHUninstall  = request[Empty, SSHInstallResult]("ssh/uninstall")
+	SSHListen     = request[SSHListenParams, SSHListenResult]("ssh/listen")
+	EditorCommand = request[EditorParams, EditorResult]("editor/command")
+
+	PortPublish   = request[PortParams, Port]("port/publish")
+	PortList      = request[SandboxParams, PortListing]("port/list")
+	PortUnpublish = request[PortParams, Empty]("port/unpublish")
 
 	HostStatus = request[Empty, HostInfo]("host/status")
 	HostStop   = request[Empty, Empty]("host/stop")
@@ -96,6 +106,7 @@ var (
 	RunDidChange     = notification[RunChange]("run/didChange")
 	WatchDidChange   = notification[WatchEvent]("watch/didChange")
 	WatchDidOverlap  = notification[Overlap]("watch/didOverlap")
+	PortDidListen    = notification[Listening]("port/didListen")
 	WatchDidAlert    = notification[Alert]("watch/didAlert")
 )
 

@@ -50,6 +50,11 @@ type Sandbox struct {
 	Head   string `json:"head,omitempty"`
 	// Overlaps are the first few, as last worked out. changes/list has all.
 	Overlaps []Overlap `json:"overlaps,omitempty"`
+	// Ports are published on the host. Listening are those inside that accept TCP connections.
+	Ports     []Port   `json:"ports,omitempty"`
+	Listening []uint16 `json:"listening,omitempty"`
+	// Detached are the commands whose output is kept, oldest first.
+	Detached []Detached `json:"detached,omitempty"`
 	// Target is the branch that merge and update use.
 	Target string `json:"target,omitempty"`
 	// Remote is the host repository's remote that reaches a clone.
@@ -93,7 +98,11 @@ type Options struct {
 	// GitGuard is on unless it is false.
 	GitGuard *bool `json:"gitGuard,omitempty"`
 	// HostPorts are written [HOST:]PORT. Each is relayed from that port on the sandbox's loopback.
-	HostPorts []string `json:"hostPorts,omitempty"`
+	HostPorts Ports `json:"hostPorts,omitempty"`
+	// Ports are published, and written [HOSTPORT:]PORT.
+	Ports Ports `json:"ports,omitempty"`
+	// SSHAgent lets the sandbox sign with the keys in the user's SSH agent.
+	SSHAgent *bool `json:"sshAgent,omitempty"`
 	// Profile names the logins that the sandbox shares, or is "none".
 	Profile string `json:"profile,omitempty"`
 	// ShareConfig copies in the user's instructions and skills for agents.
@@ -162,7 +171,7 @@ type RestoreParams struct {
 	Name    string `json:"name,omitempty"`
 }
 
-// SandboxChange carries a sandbox whose state, HEAD or overlaps have changed.
+// SandboxChange carries a sandbox whose state, HEAD, ports or overlaps have changed.
 type SandboxChange struct {
 	Sandbox Sandbox `json:"sandbox"`
 }

@@ -77,6 +77,7 @@ var special = map[reflect.Type]obj{
 	reflect.TypeFor[json.RawMessage](): {},
 	reflect.TypeFor[*protocol.Empty](): {"type": "null"},
 	reflect.TypeFor[protocol.Size]():   {"type": []string{"integer", "string"}},
+	reflect.TypeFor[protocol.Ports]():  {"type": "array", "items": obj{"type": []string{"integer", "string"}}},
 	reflect.TypeFor[protocol.Env](): {
 		"type": []string{"array", "object"}, "items": obj{"type": "string"}, "additionalProperties": obj{"type": "string"},
 	},

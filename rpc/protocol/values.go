@@ -33,6 +33,24 @@ func (s *Size) UnmarshalJSON(data []byte) error {
 	return s.UnmarshalText([]byte(strings.Trim(string(data), `"`)))
 }
 
+// Ports lists ports, each perhaps with more before a colon. In JSON a bare one may also be a number.
+type Ports []string
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (p *Ports) UnmarshalJSON(data []byte) error {
+	var items []json.RawMessage
+	if json.Unmarshal(data, &items) != nil {
+		return errors.New("ports must be a list")
+	}
+	*p = make(Ports, len(items))
+	for i, item := range items {
+		if json.Unmarshal(item, &(*p)[i]) != nil {
+			(*p)[i] = string(item)
+		}
+	}
+	return nil
+}
+
 // Env lists variables as NAME=VALUE; a bare NAME stands for the caller's value.
 // In JSON it may also be an object of strings.
 type Env []string

@@ -31,13 +31,13 @@ const (
 var (
 	toolNames = strings.Fields(`sh bash cat chmod cp cut date dd diff dirname basename env false find grep head hostname id ln ls
 		mkdir mkfifo mktemp mv nohup printf readlink rm rmdir sed seq setsid sha256sum sleep sort stat stty tail tar tee test touch tr
-		true tty uname wc xargs yes git git-upload-pack git-receive-pack git-lfs scp expr
+		true tty uname wc xargs yes git git-upload-pack git-receive-pack git-lfs scp expr rsync socat gzip gunzip base64 ssh-add
 		apt-get dpkg dpkg-deb dpkg-split ldconfig start-stop-daemon`)
 	toolTrees = []string{
 		"/usr/lib/git-core", "/usr/libexec/git-core", "/usr/share/git-core", "/usr/share/dpkg",
 		"/usr/lib/apt/methods/copy", "/usr/lib/apt/methods/file", "/usr/lib/apt/methods/store",
 	}
-	toolDirs = strings.Fields(`tmp root etc/apt/apt.conf.d etc/apt/preferences.d var/lib/apt/lists/partial var/log/apt
+	toolDirs = strings.Fields(`tmp root etc/profile.d etc/apt/apt.conf.d etc/apt/preferences.d var/lib/apt/lists/partial var/log/apt
 		var/cache/apt/archives/partial var/lib/dpkg/info var/lib/dpkg/updates`)
 	library = regexp.MustCompile(`(/\S+) \(0x`)
 )
@@ -122,6 +122,7 @@ func (e *Engine) importImages() error {
 	for name, content := range map[string]string{
 		"etc/passwd": "root:x:0:0:root:/root:/bin/bash\n_apt:x:42:65534::/nonexistent:/bin/false\n",
 		"etc/group":  "root:x:0:\nnogroup:x:65534:\n", "var/lib/dpkg/status": "",
+		"etc/profile": "PATH=/usr/bin:/bin\nfor script in /etc/profile.d/*.sh; do . $script; done\n",
 	} {
 		tools.add(tar.Header{Name: name, Mode: 0o644}, []byte(content))
 	}
@@ -134,7 +135,7 @@ func (e *Engine) importImages() error {
 		busybox.link("bin/"+name, "busybox")
 	}
 	return errors.Join(err, listErr,
-		e.importImage(ToolsImage, tools, "ENV FROM_IMAGE=yes", `ENTRYPOINT ["false"]`), e.importImage(BusyboxImage, busybox, "VOLUME /home/agent/cache"))
+		e.importImage(ToolsImage, tools, "ENV FROM_IMAGE=yes PATH=/from/image:/usr/sbin:/usr/bin:/sbin:/bin", `ENTRYPOINT ["false"]`), e.importImage(BusyboxImage, busybox, "VOLUME /home/agent/cache"))
 }
 
 func (e *Engine) importImage(name string, files *rootfs, changes ...string) error {

@@ -11,6 +11,13 @@ import (
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+// Most images' /etc/profile sets PATH anew, which would hide their own tools from a login shell.
+const (
+	pathVariable  = "BERTH_PATH"
+	profileScript = "/etc/profile.d/00-berth.sh"
+	restorePath   = `[ -z "$` + pathVariable + `" ] || export PATH="$` + pathVariable + "\"\n"
+)
+
 // userEnv is the environment that the backend or image gave the guest, with
 // what a login adds from the user's passwd entry.
 func userEnv() protocol.Env {
@@ -22,8 +29,11 @@ func userEnv() protocol.Env {
 			break
 		}
 	}
-	return protocol.Env{"PATH=" + defaultPath}.With(os.Environ()...).
-		With("USER="+name, "LOGNAME="+name, "SHELL="+cmp.Or(shell, findShell()))
+	env := protocol.Env{"PATH=" + defaultPath}.With(os.Environ()...)
+	if _, err := os.Stat(profileScript); err == nil {
+		env = env.With(pathVariable + "=" + env.Get("PATH"))
+	}
+	return env.With("USER="+name, "LOGNAME="+name, "SHELL="+cmp.Or(shell, findShell()))
 }
 
 func findShell() string {

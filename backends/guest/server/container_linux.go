@@ -47,6 +47,10 @@ func prepareImage(setup guest.ContainerSetup) error {
 			return err
 		}
 	}
+	// Without the directory, the image has no profile that would read it.
+	if err := os.WriteFile(profileScript, []byte(restorePath), 0o644); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	uid, gid := strconv.Itoa(setup.UID), strconv.Itoa(setup.GID)
 	return errors.Join(
 		editTable("/etc/passwd", []string{"root", "x", "0", "0", "root", "/root", "/bin/sh"}, uid, func(name string) []string {

@@ -33,7 +33,11 @@ func (c *connection) exec(conn *stream.Conn, cmd *wire.Command) {
 	case started.Pid == 0:
 		replyUnstarted(conn, started)
 	case cmd.Detach:
-		p.keeper.dismiss()
+		if cmd.Log == "" {
+			p.keeper.dismiss()
+		} else {
+			p.keeper.release()
+		}
 		_ = conn.Reply(protocol.ExitStatus{}, nil)
 	default:
 		p.attend(conn, &c.keepers, cmd.AwaitOutput)
@@ -68,15 +72,28 @@ func (c *connection) launch(cmd *wire.Command) (*process, launched, error) {
 		return nil, launched{}, err
 	}
 	defer stdio.closeChild()
-	l := launch{Args: cmd.Args, Dir: cmp.Or(cmd.Dir, c.env.Get("HOME")), Login: cmd.Login, Terminal: stdio.terminal}
-	l.Env = stream.Strings(c.commandEnv(cmd.Env).With("PWD=" + l.Dir))
+	l := launch{Args: cmd.Args, Dir: cmp.Or(cmd.Dir, c.env.Get("HOME")), Login: cmd.Login, Terminal: stdio.terminal, Log: cmd.Log}
+	env := c.commandEnv(cmd.Env).With("PWD=" + l.Dir)
+	if stdio.terminal && cmd.TerminalVariable != "" {
+		env = env.With(cmd.TerminalVariable + "=" + stdio.child[0].Name())
+	}
+	if env.Get(pathVariable) != "" {
+		env = env.With(pathVariable + "=" + env.Get("PATH"))
+	}
+	l.Env = stream.Strings(env)
+	select {
+	case c.launched <- struct{}{}:
+	default:
+	}
 	if len(l.Args) == 0 {
 		l.Args = stream.Strings{c.env.Get("SHELL")}
 	}
 	k, started, err := c.keepers.launch(l, stdio.child)
 	if err != nil || started.Pid == 0 {
-		if stdio.hangup(); err == nil {
+		if stdio.hangup(); err == nil && l.Log == "" {
 			c.keepers.put(k)
+		} else if err == nil {
+			k.dismiss()
 		}
 		return nil, started, err
 	}
@@ -190,6 +207,14 @@ func (p *process) signal(name string, sweep bool) error {
 		_ = p.keeper.process.Signal(unix.SIGCONT)
 	}
 	return unix.Kill(-p.pid, sig)
+}
+
+// CloseOutput implements stream.OutputCloser.
+func (p *process) CloseOutput() error {
+	if p.stdio.terminal {
+		return nil
+	}
+	return p.stdio.outputs[0].Close()
 }
 
 func (p *process) Hangup() error {

@@ -26,6 +26,8 @@ type launch struct {
 	Dir      string
 	Login    bool
 	Terminal bool
+	// Log makes this the keeper's last command.
+	Log string
 }
 
 type launched struct {
@@ -61,6 +63,9 @@ func runKeeper() error {
 		var l launch
 		if err := conn.Receive(&l); err != nil {
 			return err
+		}
+		if l.Log != "" {
+			return l.keepLog(stdio[0], func(started launched) error { return conn.Send(started) })
 		}
 		started := l.start(stdio)
 		for _, fd := range stdio {

@@ -86,6 +86,11 @@ var errKeeperGone = errors.New("the keeper process has ended")
 // dismiss ends the keeper. What lives below it passes to process 1.
 func (k *keeper) dismiss() {
 	_ = k.process.Kill() // it may have ended already
+	k.release()
+}
+
+// release leaves the keeper to end by itself.
+func (k *keeper) release() {
 	_ = k.process.Release()
 	_ = k.socket.Close()
 }

@@ -20,11 +20,13 @@ type server struct {
 	listeners listenerTable
 	held      heldTable
 	commands  activity
+	// launched is nudged by each command.
+	launched chan struct{}
 }
 
 func newServer() *server {
 	unix.Umask(0o022)
-	return &server{env: userEnv()}
+	return &server{env: userEnv(), launched: make(chan struct{}, 1)}
 }
 
 // connection is one connection from the host.
@@ -73,6 +75,10 @@ func (c *connection) handle(st *wire.Stream) {
 		dial(conn, st, req)
 	case wire.OpSFTP:
 		serveSFTP(conn, st, c.env.Get("HOME"))
+	case wire.OpBind:
+		c.bind(untilClosed(st), conn, req)
+	case wire.OpPorts:
+		c.watchPorts(untilClosed(st), conn)
 	case wire.OpNotify:
 		notify(untilClosed(st), conn, req.Paths)
 	case wire.OpWatch:
@@ -95,6 +101,8 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		return nil, c.listeners.claim(req.Address, c.mux)
 	case wire.OpProbe:
 		return c.probe(req.Command)
+	case wire.OpLog:
+		return readLog(req)
 	case wire.OpStat:
 		return statFile(req.Path)
 	case wire.OpList:

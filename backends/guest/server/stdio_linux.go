@@ -35,7 +35,7 @@ func openStdio(cmd *wire.Command) (*stdio, error) {
 		s.child[0], err = os.OpenFile(os.DevNull, os.O_RDWR, 0)
 		s.child[1], s.child[2] = s.child[0], s.child[0]
 	case cmd.Terminal != nil:
-		err = s.openTerminal(*cmd.Terminal)
+		err = s.openTerminal(*cmd.Terminal, cmd.Modes)
 	default:
 		s.outputs = make([]*os.File, 2)
 		var errs [3]error
@@ -54,7 +54,7 @@ func openStdio(cmd *wire.Command) (*stdio, error) {
 
 // openTerminal keeps the master in non-blocking mode, so that deadlines and
 // Close wake a read. The pty libraries do not.
-func (s *stdio) openTerminal(size protocol.TerminalSize) error {
+func (s *stdio) openTerminal(size protocol.TerminalSize, modes []byte) error {
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func (s *stdio) openTerminal(size protocol.TerminalSize) error {
 	var number uint32
 	if err := control(master, func(fd int) (err error) {
 		number, err = unix.IoctlGetUint32(fd, unix.TIOCGPTN)
-		return errors.Join(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
+		return errors.Join(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0), setModes(fd, modes))
 	}); err != nil {
 		return err
 	}

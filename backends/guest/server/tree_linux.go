@@ -16,14 +16,23 @@ const killPatience = 5 * time.Second
 // whatever was forked meanwhile, and returns when all of it is dead.
 func killDescendants(root int) {
 	for deadline := time.Now().Add(killPatience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if killRound(root) == 0 {
+		if killRound(root, unix.SIGKILL) == 0 {
 			return
 		}
 	}
 }
 
+// endDescendants is killDescendants after a chance to end in good order.
+func endDescendants(root int) {
+	killRound(root, unix.SIGTERM)
+	for deadline := time.Now().Add(stopGrace); killRound(root, 0) > 0 && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+	killDescendants(root)
+}
+
 // killRound returns how many descendants were alive.
-func killRound(root int) (alive int) {
+func killRound(root int, signal unix.Signal) (alive int) {
 	children := map[int][]processStat{}
 	// Not every kernel has /proc/PID/task/TID/children.
 	for _, stat := range listProcesses() {
@@ -33,10 +42,10 @@ func killRound(root int) (alive int) {
 		stat := queue[0]
 		// A group dies as one, so a process that keeps forking cannot stay ahead.
 		// Every group here is the command's own, because it began a session.
-		if stat.group > 1 && stat.group != root {
+		if stat.group > 1 && stat.group != root && signal == unix.SIGKILL {
 			_ = unix.Kill(-stat.group, unix.SIGKILL)
 		}
-		_ = unix.Kill(stat.pid, unix.SIGKILL)
+		_ = unix.Kill(stat.pid, signal)
 		if stat.alive {
 			alive++
 		}

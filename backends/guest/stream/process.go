@@ -25,12 +25,16 @@ type Controls interface {
 	Hangup() error
 }
 
+// OutputCloser is Controls that can also close a process's standard output, as a reader that leaves does.
+type OutputCloser interface{ CloseOutput() error }
+
 type control struct {
-	EOF    bool                   `json:"eof,omitempty"`
-	Resize *protocol.TerminalSize `json:"resize,omitempty"`
-	Signal string                 `json:"signal,omitempty"`
-	Cancel string                 `json:"cancel,omitempty"`
-	Hangup bool                   `json:"hangup,omitempty"`
+	CloseOutput bool                   `json:"closeOutput,omitempty"`
+	EOF         bool                   `json:"eof,omitempty"`
+	Resize      *protocol.TerminalSize `json:"resize,omitempty"`
+	Signal      string                 `json:"signal,omitempty"`
+	Cancel      string                 `json:"cancel,omitempty"`
+	Hangup      bool                   `json:"hangup,omitempty"`
 }
 
 // Process is the caller's end of a running process. Closing the stream before
@@ -74,6 +78,11 @@ func (p *Process) Cancel(name string) error {
 
 // Hangup implements Controls.
 func (p *Process) Hangup() error { return p.conn.sendJSON(kindControl, control{Hangup: true}) }
+
+// CloseOutput implements OutputCloser.
+func (p *Process) CloseOutput() error {
+	return p.conn.sendJSON(kindControl, control{CloseOutput: true})
+}
 
 // Close closes the stream, which makes Wait return.
 func (p *Process) Close() error {

@@ -57,6 +57,10 @@ func apply(payload []byte, queue *inputQueue, controls Controls) error {
 		_ = controls.Cancel(ctl.Cancel)
 	case ctl.Hangup:
 		_ = controls.Hangup()
+	case ctl.CloseOutput:
+		if closer, ok := controls.(OutputCloser); ok {
+			_ = closer.CloseOutput()
+		}
 	}
 	return nil
 }

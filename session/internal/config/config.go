@@ -41,6 +41,9 @@ type File struct {
 		Mode      protocol.Network `toml:"mode"`
 		HostPorts []word           `toml:"host_ports"`
 	} `toml:"network"`
+	Ports       []word   `toml:"ports"`
+	SSHAgent    *bool    `toml:"ssh_agent"`
+	Editor      string   `toml:"editor"`
 	Profile     string   `toml:"profile"`
 	ShareConfig *bool    `toml:"share_config"`
 	Dotfiles    []string `toml:"dotfiles"`
@@ -149,6 +152,8 @@ func (f File) Under(flags protocol.Options) protocol.Options {
 		Private:     slices.Concat(f.Private, flags.Private),
 		GitGuard:    cmp.Or(flags.GitGuard, f.GitGuard),
 		HostPorts:   slices.Concat(texts(f.Network.HostPorts), flags.HostPorts),
+		Ports:       slices.Concat(texts(f.Ports), flags.Ports),
+		SSHAgent:    cmp.Or(flags.SSHAgent, f.SSHAgent),
 		Profile:     cmp.Or(flags.Profile, f.Profile),
 		ShareConfig: cmp.Or(flags.ShareConfig, f.ShareConfig),
 		Dotfiles:    slices.Concat(f.Dotfiles, flags.Dotfiles),

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/berth/berth/rpc/protocol"
 )
 
 // Duration is written as in 90s, 10m, 2h30m or 7d.
@@ -35,7 +37,7 @@ func (w *word) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func texts(words []word) (all []string) {
+func texts(words []word) (all protocol.Ports) {
 	for _, w := range words {
 		all = append(all, w.text)
 	}

@@ -57,6 +57,9 @@ type Record struct {
 	Instance
 	// Leftovers are instances, half-made or replaced, that are still to be discarded.
 	Leftovers []backends.Spec `json:"leftovers,omitempty"`
+	// Published are its ports on the host, and Detached the commands whose output is kept.
+	Published []Published         `json:"published,omitempty"`
+	Detached  []protocol.Detached `json:"detached,omitempty"`
 
 	CreatedAt  time.Time `json:"createdAt"`
 	LastUsedAt time.Time `json:"lastUsedAt"`
@@ -68,12 +71,23 @@ type Instance struct {
 	Image     string           `json:"image,omitempty"`
 	Network   protocol.Network `json:"network"`
 	HostPorts []string         `json:"hostPorts,omitempty"`
-	Spec      backends.Spec    `json:"spec"`
+	// SSHAgent is the socket of the user's agent as last seen, if it is lent.
+	SSHAgent string        `json:"sshAgent,omitempty"`
+	Spec     backends.Spec `json:"spec"`
 	// Guarded is what the mounts are checked against at every start.
 	Guarded []Guarded `json:"guarded"`
 	// Wishes are what the mounts and Sentinels are worked out from at every start.
 	Wishes    checkout.Wishes     `json:"wishes"`
 	Sentinels []checkout.Sentinel `json:"sentinels,omitempty"`
+}
+
+// Published is a port inside that a port on the host leads to.
+type Published struct {
+	Port     uint16 `json:"port"`
+	HostPort uint16 `json:"hostPort"`
+	// Fixed says that the user chose HostPort, and Configured that the port is one of the options.
+	Fixed      bool `json:"fixed,omitempty"`
+	Configured bool `json:"configured,omitempty"`
 }
 
 // Guarded is a host path that no mount may contain.

@@ -17,6 +17,9 @@ const Version = 1
 // open many without being asked.
 const MaxInbound = 4 << 10
 
+// MaxListening bounds the ports that a guest tells of.
+const MaxListening = 1000
+
 // Op names what a stream is for. Each stream opens with one Request.
 type Op string
 
@@ -41,6 +44,9 @@ const (
 	OpSentry  Op = "sentry"  // reply watch.Sighting, then a message for each later one
 	OpScan    Op = "scan"    // reply Scan
 	OpProbe   Op = "probe"   // reply Probe
+	OpBind    Op = "bind"    // reply the address, which is listened on until the stream ends
+	OpPorts   Op = "ports"   // reply the ports that are listened on, then a message for each change
+	OpLog     Op = "log"     // reply Log
 	OpInbound Op = "inbound" // from the guest: a connection to a listener, as raw bytes
 )
 
@@ -64,13 +70,15 @@ type Request struct {
 	IfHash   string     `json:"ifHash,omitempty"`
 	IfAbsent bool       `json:"ifAbsent,omitempty"`
 	Watch    watch.Spec `json:"watch,omitzero"`
-	// To is the new path of a rename; Name is the name of what is unpacked.
+	// To is the new path of a rename; Name is that of what is unpacked or bound, or an inbound connection's origin.
 	To        string `json:"to,omitempty"`
 	Name      string `json:"name,omitempty"`
 	Offset    int64  `json:"offset,omitempty"`
 	Length    int64  `json:"length,omitempty"`
 	Overwrite bool   `json:"overwrite,omitempty"`
 	Recursive bool   `json:"recursive,omitempty"`
+	// Kill ends the command that writes a log.
+	Kill bool `json:"kill,omitempty"`
 }
 
 // Info is a guest's account of itself.
@@ -91,8 +99,12 @@ type Command struct {
 	Env protocol.Env `json:"env,omitempty"`
 	// Terminal gives the program a terminal of that size instead of pipes.
 	Terminal *protocol.TerminalSize `json:"terminal,omitempty"`
-	// Detach ends the exchange once the program has started, and discards its output.
-	Detach bool `json:"detach,omitempty"`
+	// Modes set the terminal up, and are encoded as in RFC 4254, section 8. TerminalVariable gets its path.
+	Modes            []byte `json:"modes,omitempty"`
+	TerminalVariable string `json:"terminalVariable,omitempty"`
+	// Detach ends the exchange once the program has started. Its output goes to the new file Log, if that is named.
+	Detach bool   `json:"detach,omitempty"`
+	Log    string `json:"log,omitempty"`
 	// AwaitOutput holds the exit status back until background processes have
 	// closed the output too, as OpenSSH does.
 	AwaitOutput bool `json:"awaitOutput,omitempty"`
@@ -101,6 +113,15 @@ type Command struct {
 	// Hold names a terminal that outlives the exchange. If one has that name already,
 	// the exchange takes it over, beginning with its screen, and no program is started.
 	Hold string `json:"hold,omitempty"`
+}
+
+// Log is part of a detached command's output.
+type Log struct {
+	// Offset is past the one that was asked for if the output in between is no longer kept.
+	Offset int64  `json:"offset"`
+	Data   []byte `json:"data"`
+	// Running says that more may follow.
+	Running bool `json:"running"`
 }
 
 // Scan is the outcome of watch.Scan.

@@ -1,0 +1,126 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/berth/berth/backends/guest/internal/wire"
+	"github.com/berth/berth/backends/guest/stream"
+)
+
+// handOver passes a connection to the host, for the handler of that name.
+func handOver(mux *wire.Mux, name string, conn net.Conn) {
+	defer conn.Close()
+	st, err := mux.Open(context.Background())
+	if err != nil {
+		return
+	}
+	defer st.Close()
+	if stream.New(st).Send(wire.Request{Op: wire.OpInbound, Address: name, Name: conn.RemoteAddr().String()}) == nil {
+		stream.Splice(st, conn.(stream.Duplex))
+	}
+}
+
+// listenUnix makes a socket for the sandbox's user alone.
+func listenUnix(path string) (net.Listener, error) {
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(path, 0o600); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+// listenerTable keeps ports open between connections, so that nothing in the
+// sandbox can take one while the host is away.
+type listenerTable struct {
+	mu     sync.Mutex
+	owners map[string]*wire.Mux // by address: who claimed it last
+}
+
+func (t *listenerTable) claim(address string, owner *wire.Mux) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.owners[address] == nil {
+		listen := listenTCP
+		if filepath.IsAbs(address) {
+			listen, _ = listenUnix, os.Remove(address) // an earlier start may have left it
+		}
+		listener, err := listen(address)
+		if err != nil {
+			return err
+		}
+		go acceptAll(listener, func(conn net.Conn) {
+			t.mu.Lock()
+			owner := t.owners[address]
+			t.mu.Unlock()
+			handOver(owner, address, conn)
+		})
+	}
+	if t.owners == nil {
+		t.owners = map[string]*wire.Mux{}
+	}
+	t.owners[address] = owner
+	return nil
+}
+
+// bind listens until ctx ends, and replies with the address that it got.
+func (c *connection) bind(ctx context.Context, conn *stream.Conn, req wire.Request) {
+	var listeners []net.Listener
+	var err error
+	if req.Network == "tcp" {
+		listeners, err = listenOnLoopback(req.Address)
+	} else {
+		if req.Address == "" {
+			req.Address, err = os.MkdirTemp("/tmp", "ssh-")
+			defer os.Remove(req.Address)
+			req.Address += "/agent"
+		} else if !filepath.IsAbs(req.Address) {
+			req.Address = filepath.Join(c.env.Get("HOME"), req.Address)
+		}
+		if listeners = make([]net.Listener, 1); err == nil {
+			listeners[0], err = listenUnix(req.Address)
+		}
+	}
+	if err != nil {
+		_ = conn.Reply(nil, err)
+		return
+	}
+	for _, listener := range listeners {
+		defer listener.Close()
+		go acceptAll(listener, func(conn net.Conn) { handOver(c.mux, req.Name, conn) })
+	}
+	_ = conn.Reply(listeners[0].Addr().String(), nil)
+	<-ctx.Done()
+}
+
+// listenOnLoopback does as sshd does without GatewayPorts: any name but a loopback address means both of them.
+func listenOnLoopback(address string) (listeners []net.Listener, err error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	hosts := []string{"127.0.0.1", "::1"}
+	if strings.HasPrefix(host, "127.") && net.ParseIP(host) != nil || host == "::1" {
+		hosts = []string{host}
+	}
+	for _, host := range hosts {
+		listener, err := listenTCP(net.JoinHostPort(host, port))
+		if err != nil && listeners == nil {
+			return nil, err
+		}
+		// The sandbox may have no IPv6.
+		if err == nil {
+			listeners, port = append(listeners, listener), strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+		}
+	}
+	return listeners, nil
+}

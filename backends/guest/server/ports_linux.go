@@ -1,0 +1,143 @@
+package server
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"encoding/hex"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/backends/guest/internal/wire"
+	"github.com/berth/berth/backends/guest/stream"
+)
+
+// The kernel has no event for a new listener. Looking is put off while no command has run lately.
+const busyPortPoll, idlePortPoll = 300 * time.Millisecond, 10 * time.Second
+
+// ownPorts holds each address that the guest itself listens on.
+var ownPorts sync.Map
+
+// listenTCP is for the guest's own listeners, which are no news.
+func listenTCP(address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	ownPorts.Store(listener.Addr().String(), nil)
+	return ownListener{listener}, nil
+}
+
+type ownListener struct{ net.Listener }
+
+func (l ownListener) Close() error {
+	defer ownPorts.Delete(l.Addr().String())
+	return l.Listener.Close()
+}
+
+// listening returns the addresses on which something accepts TCP connections.
+func listening() (all []netip.AddrPort) {
+	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
+		file, err := os.Open(table)
+		if err != nil {
+			continue
+		}
+		for lines := bufio.NewScanner(file); lines.Scan() && len(all) < wire.MaxListening; {
+			const listen = "0A"
+			if fields := strings.Fields(lines.Text()); len(fields) > 3 && fields[3] == listen {
+				all = append(all, parseSocketAddress(fields[1]))
+			}
+		}
+		_ = file.Close()
+	}
+	return all
+}
+
+// parseSocketAddress reads hex in which each 32 bits of the address are in the machine's byte order.
+func parseSocketAddress(text string) netip.AddrPort {
+	host, port, _ := strings.Cut(text, ":")
+	raw, _ := hex.DecodeString(host)
+	for i := 0; i+4 <= len(raw); i += 4 {
+		binary.NativeEndian.PutUint32(raw[i:], binary.BigEndian.Uint32(raw[i:]))
+	}
+	addr, _ := netip.AddrFromSlice(raw)
+	number, _ := strconv.ParseUint(port, 16, 16)
+	return netip.AddrPortFrom(addr.Unmap(), uint16(number))
+}
+
+// dialPort reaches a server on whichever address it has bound.
+func dialPort(port string) (net.Conn, error) {
+	conn, err := net.DialTimeout("tcp", "127.0.0.1:"+port, dialTimeout)
+	if err == nil {
+		return conn, nil
+	}
+	for _, bound := range listening() {
+		if strconv.Itoa(int(bound.Port())) != port {
+			continue
+		}
+		if bound.Addr().IsUnspecified() {
+			bound = netip.AddrPortFrom(netip.IPv6Loopback(), bound.Port())
+		}
+		if conn, err := net.DialTimeout("tcp", bound.String(), dialTimeout); err == nil {
+			return conn, nil
+		}
+	}
+	return nil, err
+}
+
+// watchPorts replies with the ports that others listen on, and sends them again whenever they change.
+func (s *server) watchPorts(ctx context.Context, conn *stream.Conn) {
+	last, lastCount := othersPorts(), ""
+	_ = conn.Reply(last, nil)
+	for round := 1; ; round++ {
+		if !hasChildren() {
+			select {
+			case <-s.launched:
+			case <-time.After(idlePortPoll):
+			case <-ctx.Done():
+			}
+		}
+		select {
+		case <-time.After(busyPortPoll):
+		case <-ctx.Done():
+			return
+		}
+		// Reading the table takes the kernel a while, and the count of sockets seldom hides a change.
+		count := socketCount()
+		if count == lastCount && count != "" && round%10 != 0 {
+			continue
+		}
+		if lastCount = count; !slices.Equal(othersPorts(), last) {
+			last = othersPorts()
+			_ = conn.Send(last)
+		}
+	}
+}
+
+func socketCount() (count string) {
+	for _, name := range []string{"/proc/net/sockstat", "/proc/net/sockstat6"} {
+		text, _ := os.ReadFile(name) // without it, the table is read each time
+		_, rest, _ := strings.Cut(string(text), "TCP")
+		if fields := strings.Fields(rest); len(fields) > 2 {
+			count += fields[2] + " "
+		}
+	}
+	return count
+}
+
+func othersPorts() []uint16 {
+	ports := []uint16{}
+	for _, bound := range listening() {
+		if _, own := ownPorts.Load(bound.String()); !own {
+			ports = append(ports, bound.Port())
+		}
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
+}

@@ -1,0 +1,80 @@
+package session
+
+import (
+	"context"
+	"path"
+	"slices"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// maxDetached bounds the commands of a sandbox whose output is kept.
+const maxDetached = 100
+
+// logOf is in a sticky directory, so that a command of root's can write there safely.
+func logOf(exec string) string { return "/tmp/.berth-" + exec + ".log" }
+
+// detach starts a command that outlives its caller and the host.
+func (s *Sandbox) detach(ctx context.Context, caller Caller, cmd protocol.Command) (protocol.RunResult, error) {
+	entry := protocol.Detached{Exec: "exec-" + newID()[:8], Program: path.Base(cmd.Command[0]), Root: cmd.Root, StartedAt: now()}
+	result, err := s.run(ctx, caller, protocol.RunParams{Command: cmd}, ExecOptions{Detach: true, log: logOf(entry.Exec)})
+	if err != nil || result.ExitCode != 0 {
+		return result, err
+	}
+	var dropped []protocol.Detached
+	result.Exec, err = entry.Exec, s.amend(func(r *store.Record) {
+		excess := max(0, len(r.Detached)+1-maxDetached)
+		dropped, r.Detached = r.Detached[:excess], append(slices.Clone(r.Detached[excess:]), entry)
+	})
+	for _, old := range dropped {
+		if client := s.connected(); client != nil {
+			_ = client.Remove(ctx, logOf(old.Exec), false) // it may be gone, or root's
+		}
+	}
+	s.announce(true)
+	return result, err
+}
+
+func (s *Sandbox) findDetached(exec string) (protocol.Detached, error) {
+	record := s.snapshot()
+	i := slices.IndexFunc(record.Detached, func(d protocol.Detached) bool { return d.Exec == exec })
+	if i < 0 {
+		return protocol.Detached{}, protocol.Errorf(protocol.KindNotFound, "%s has no detached command %q", record.Name, exec)
+	}
+	return record.Detached[i], nil
+}
+
+// Logs reads part of a detached command's output.
+func (s *Sandbox) Logs(ctx context.Context, _ Caller, params protocol.DetachedParams) (protocol.LogsResult, error) {
+	if _, err := s.findDetached(params.Exec); err != nil {
+		return protocol.LogsResult{}, err
+	}
+	// One who is following the output must not start a sandbox that has just been stopped.
+	if params.Offset > 0 && s.connected() == nil {
+		return protocol.LogsResult{Exec: params.Exec, Offset: params.Offset, Data: []byte{}}, nil
+	}
+	client, err := s.Guest(ctx)
+	if err != nil {
+		return protocol.LogsResult{}, err
+	}
+	part, err := client.ReadLog(ctx, logOf(params.Exec), max(0, params.Offset))
+	if protocol.IsKind(err, protocol.KindNotFound) {
+		err = protocol.Errorf(protocol.KindNotFound, "the output of %s has been deleted from the sandbox's /tmp", params.Exec)
+	}
+	return protocol.LogsResult{Exec: params.Exec, Offset: part.Offset, Data: append([]byte{}, part.Data...), More: part.Running}, err
+}
+
+// Kill ends a detached command and all that it started, after three seconds' grace.
+func (s *Sandbox) Kill(ctx context.Context, _ Caller, params protocol.DetachedParams) (protocol.Empty, error) {
+	entry, err := s.findDetached(params.Exec)
+	if err != nil || s.connected() == nil {
+		return protocol.Empty{}, err
+	}
+	client, done, err := s.guestFor(ctx, entry.Root)
+	if err != nil {
+		return protocol.Empty{}, err
+	}
+	defer done()
+	return protocol.Empty{}, client.KillLogged(ctx, logOf(entry.Exec))
+}
