@@ -89,7 +89,7 @@ func (g *Gateway) serve(ctx context.Context, conn net.Conn, hostKey gossh.Signer
 			"cancel-streamlocal-forward@openssh.com": c.cancelForward,
 		},
 	}
-	server.HandleConn(conn)
+	server.HandleConn(newBatched(conn))
 }
 
 // start ties the connection to the sandbox's running.

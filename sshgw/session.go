@@ -147,7 +147,7 @@ func (s *session) startCommand() bool {
 	onTerminal := s.command.Terminal != nil
 	s.run = func() {
 		go func() {
-			if _, _ = io.Copy(process.Stdin(), s.channel); !onTerminal {
+			if _, _ = io.CopyBuffer(process.Stdin(), &gathered{Reader: s.channel}, make([]byte, batchSize-32)); !onTerminal {
 				_ = process.Stdin().Close()
 			}
 		}()

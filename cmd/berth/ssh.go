@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"syscall"
 
@@ -123,10 +122,10 @@ func (c *cli) sshProxyCommand() *cobra.Command {
 			}
 			// SSH has its own way to report a connection that is cut.
 			go func() {
-				_, _ = io.Copy(conn, os.Stdin)
+				pourPipe(conn, os.Stdin)
 				_ = conn.CloseWrite()
 			}()
-			_, _ = io.Copy(os.Stdout, conn)
+			pourPipe(os.Stdout, conn)
 			return nil
 		},
 	}

@@ -25,6 +25,7 @@ type stdio struct {
 	terminal bool
 	// midLine says that the input so far does not end in a newline.
 	midLine bool
+	fed     widening
 }
 
 func openStdio(cmd *wire.Command) (*stdio, error) {
@@ -97,7 +98,8 @@ func (s *stdio) resize(size protocol.TerminalSize) error {
 // Write writes to the command's input.
 func (s *stdio) Write(p []byte) (int, error) {
 	s.midLine = !bytes.HasSuffix(p, []byte("\n"))
-	return s.input.Write(p)
+	s.fed.file = s.input
+	return s.fed.Write(p)
 }
 
 // Close ends the command's input. A terminal has no half-close, so it gets
@@ -129,7 +131,7 @@ func (s *stdio) hangup() {
 	}
 }
 
-var outputBuffers = sync.Pool{New: func() any { return new([64<<10 - 32]byte) }}
+var outputBuffers = sync.Pool{New: func() any { return new([256<<10 - 32]byte) }}
 
 // maxBuffered is the most that a pipe holds unless its size was raised by root.
 const maxBuffered = 1 << 20
@@ -139,10 +141,10 @@ const maxBuffered = 1 << 20
 // src open, pump goes on discarding, so that the process is spared a SIGPIPE.
 func pump(dst io.Writer, src *os.File, flushed func()) {
 	defer src.Close()
-	array := outputBuffers.Get().(*[64<<10 - 32]byte)
+	array := outputBuffers.Get().(*[256<<10 - 32]byte)
 	defer outputBuffers.Put(array)
 	buf := array[:]
-	_, err := io.CopyBuffer(dst, struct{ io.Reader }{src}, buf)
+	_, err := io.CopyBuffer(dst, &widening{file: src}, buf)
 	if !errors.Is(err, os.ErrDeadlineExceeded) || src.SetReadDeadline(time.Time{}) != nil {
 		flushed()
 		return
@@ -150,6 +152,31 @@ func pump(dst io.Writer, src *os.File, flushed func()) {
 	_, _ = io.CopyBuffer(dst, io.LimitReader(readyBytes{src}, maxBuffered), buf)
 	flushed()
 	_, _ = io.Copy(io.Discard, struct{ io.Reader }{src})
+}
+
+// bulk is how much must pass through a pipe before it is widened, since a user's pipes share a budget.
+const bulk = 4 << 20
+
+// widening is one end of a pipe, which grows once it carries bulk. That lets both sides run for longer.
+type widening struct {
+	file   *os.File
+	passed int
+}
+
+func (w *widening) Read(p []byte) (int, error)  { return w.count(w.file.Read(p)) }
+func (w *widening) Write(p []byte) (int, error) { return w.count(w.file.Write(p)) }
+
+func (w *widening) count(n int, err error) (int, error) {
+	if w.passed < bulk {
+		if w.passed += n; w.passed >= bulk {
+			// This fails for a terminal, and when the budget is spent.
+			_ = control(w.file, func(fd int) error {
+				_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, maxBuffered)
+				return err
+			})
+		}
+	}
+	return n, err
 }
 
 // readyBytes reads a non-blocking file, and ends when nothing is ready.

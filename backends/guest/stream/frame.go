@@ -32,8 +32,8 @@ const (
 	headerSize = 5
 	// maxPayload has room for the kernel's largest argv and environment.
 	maxPayload = 8 << 20
-	// chunkSize lets a data frame and the multiplexer's header fit in 64 KiB.
-	chunkSize = 64<<10 - 32
+	// chunkSize lets a data frame and the multiplexer's header fit in 256 KiB.
+	chunkSize = 256<<10 - 32
 )
 
 // Conn carries frames. Sending is safe from many goroutines, receiving from

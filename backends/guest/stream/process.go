@@ -9,7 +9,7 @@ import (
 
 // inputWindow bounds the input that a process has not read yet. The serving end
 // can always take that much, so a signal never waits behind unread input.
-const inputWindow = 512 << 10
+const inputWindow = 1 << 20
 
 // Controls is what a caller can do to a running process besides writing to it.
 // Signals are named as in SIGTERM.

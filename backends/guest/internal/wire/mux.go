@@ -29,7 +29,11 @@ func NewMux(conn io.ReadWriteCloser, host bool) (*Mux, error) {
 	config.EnableKeepAlive = false
 	config.MeasureRTTInterval = 24 * time.Hour
 	config.MaxIncomingStreams = maxStreams
-	config.MaxStreamWindowSize = streamWindow
+	config.InitialStreamWindowSize, config.MaxStreamWindowSize = streamWindow, streamWindow
+	config.MaxMessageSize = streamWindow / 4
+	if socket, ok := conn.(*net.UnixConn); ok {
+		_ = socket.SetWriteBuffer(streamWindow) // it works with less
+	}
 	start := yamux.Server
 	if host {
 		start = yamux.Client

@@ -1,0 +1,125 @@
+package sshgw
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"sync"
+	"time"
+	"weak"
+)
+
+// batchSize is how much is read from, or gathered for, a client at once.
+const batchSize = 256 << 10
+
+// batched spares the SSH library a system call for each packet, which has at most 32 KiB.
+// What is written while a write is under way goes out together, so nothing waits for more.
+type batched struct {
+	net.Conn
+	in *bufio.Reader
+	// These belong to the reader.
+	received int
+	ballast  *ballast
+
+	mu      sync.Mutex
+	changed sync.Cond
+	pending []byte
+	// flushing says that a goroutine is writing pending out.
+	flushing bool
+	spare    []byte
+	err      error
+}
+
+func newBatched(conn net.Conn) *batched {
+	b := &batched{Conn: conn, in: bufio.NewReaderSize(conn, batchSize)}
+	b.changed.L = &b.mu
+	if socket, ok := conn.(*net.UnixConn); ok {
+		_ = socket.SetWriteBuffer(4 * batchSize) // it works with less
+	}
+	return b
+}
+
+func (b *batched) Read(p []byte) (int, error) {
+	n, err := b.in.Read(p)
+	if b.received += n; b.received > len(ballast{}) && b.ballast == nil {
+		b.ballast = holdBallast()
+	}
+	return n, err
+}
+
+// The library allocates every packet that it reads, so with the host's small heap an upload would
+// spend a fifth of its time collecting. ballast spaces the collections out, and is never touched.
+type ballast [24 << 20]byte
+
+var shared struct {
+	sync.Mutex
+	ballast weak.Pointer[ballast]
+}
+
+// holdBallast returns the one that all uploads hold, for as long as any does.
+func holdBallast() *ballast {
+	shared.Lock()
+	defer shared.Unlock()
+	held := shared.ballast.Value()
+	if held == nil {
+		held = new(ballast)
+		shared.ballast = weak.Make(held)
+	}
+	return held
+}
+
+// gathered reads a channel in larger pieces while it carries bulk, by giving more packets time to arrive.
+type gathered struct {
+	io.Reader
+	last int
+}
+
+func (g *gathered) Read(p []byte) (n int, err error) {
+	if g.last >= 16<<10 && g.last < len(p) {
+		time.Sleep(200 * time.Microsecond)
+	}
+	g.last, err = g.Reader.Read(p)
+	return g.last, err
+}
+
+func (b *batched) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for len(b.pending) >= batchSize && b.err == nil {
+		b.changed.Wait()
+	}
+	if b.err != nil {
+		return 0, b.err
+	}
+	if b.pending = append(b.pending, p...); !b.flushing {
+		b.flushing = true
+		go b.flush()
+	}
+	return len(p), nil
+}
+
+func (b *batched) flush() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for len(b.pending) > 0 && b.err == nil {
+		b.pending, b.spare = b.spare[:0], b.pending
+		b.changed.Broadcast()
+		b.mu.Unlock()
+		_, err := b.Conn.Write(b.spare)
+		b.mu.Lock()
+		b.err = err
+	}
+	b.flushing = false
+	b.changed.Broadcast()
+}
+
+// Close gives the last packets, which may say why, a moment to go out.
+func (b *batched) Close() error {
+	_ = b.SetWriteDeadline(time.Now().Add(time.Second)) // it may be closed already
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.flushing {
+		b.changed.Wait()
+	}
+	return b.Conn.Close()
+}
