@@ -57,11 +57,12 @@ func (c *cli) sshConfigCommand() *cobra.Command {
 			}
 			result, err := client.Call(ctx, host, method, protocol.Empty{})
 			return report(c, result, err, func(result protocol.SSHInstallResult) {
-				if !result.Changed {
+				switch {
+				case !result.Changed:
 					printNote("%s needs no change", result.File)
-				} else if install {
+				case install:
 					printNote("added to %s: %s", result.File, result.Line)
-				} else {
+				default:
 					printNote("removed from %s: %s", result.File, result.Line)
 				}
 			})
