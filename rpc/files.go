@@ -18,7 +18,7 @@ var fileRoutes = []route{
 		return onFile(c, params, func(f file) (protocol.FileInfo, error) { return f.guest.Stat(c.ctx, f.path) })
 	}),
 	concurrent(protocol.FSList, func(c *call, params protocol.PathParams) (protocol.DirListing, error) {
-		return onFile(c, params, func(f file) (protocol.DirListing, error) { return f.guest.List(c.ctx, f.path) })
+		return onFile(c, params, func(f file) (protocol.DirListing, error) { return f.sandbox.List(c.ctx, f.guest, f.path) })
 	}),
 	concurrent(protocol.FSRead, func(c *call, params protocol.ReadParams) (protocol.ReadResult, error) {
 		if params.Offset < 0 || params.Length < 0 {

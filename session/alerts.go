@@ -13,10 +13,10 @@ import (
 	"github.com/berth/berth/watch"
 )
 
-// Within alertPause a path is alerted on once, and a sandbox on at most maxAlerted paths.
+// Within alertPause a path is alerted on once. Past maxAlike paths for one reason, one alert stands for the rest.
 const (
-	alertPause = 2 * time.Second
-	maxAlerted = 200
+	alertPause           = 2 * time.Second
+	maxAlike, maxAlerted = 20, 400
 )
 
 // postSentry watches the refs and the risky paths of a running sandbox, from its return until the link ends.
@@ -43,6 +43,7 @@ func (s *Sandbox) postSentry(ctx context.Context, client *guest.Client) {
 	if spec.OnHost {
 		sentry, first := watch.NewSentry(spec, r.dirs.Bell())
 		s.sight(first)
+		s.sentry.Store(sentry)
 		r.workers.Go(func() { sentry.Run(life, report) })
 		return
 	}
@@ -96,12 +97,19 @@ func (s *Sandbox) alertRisks(risks []watch.Risk) {
 	var alerts []protocol.Alert
 	s.mu.Lock()
 	record := s.record
-	maps.DeleteFunc(s.alerted, func(_ string, at time.Time) bool { return time.Since(at) > alertPause })
+	maps.DeleteFunc(s.alerted, func(_ watch.Risk, at time.Time) bool { return time.Since(at) > alertPause })
+	alike := map[string]int{}
+	for risk := range s.alerted {
+		alike[risk.Reason]++
+	}
 	for _, risk := range risks {
-		if _, recent := s.alerted[risk.Path]; !recent && len(s.alerted) < maxAlerted {
-			s.alerted[risk.Path] = time.Now()
-			alerts = append(alerts, protocol.Alert{Sandbox: record.Name, Path: risk.Path, Reason: risk.Reason})
+		if _, recent := s.alerted[risk]; recent || alike[risk.Reason] > maxAlike || len(s.alerted) == maxAlerted {
+			continue
 		}
+		if s.alerted[risk], alike[risk.Reason] = time.Now(), alike[risk.Reason]+1; alike[risk.Reason] > maxAlike {
+			risk.Reason += "; `berth status " + record.Name + "` lists any more like it"
+		}
+		alerts = append(alerts, protocol.Alert{Sandbox: record.Name, Path: risk.Path, Reason: risk.Reason})
 	}
 	s.mu.Unlock()
 	for _, alert := range alerts {

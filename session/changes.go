@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"path/filepath"
@@ -87,7 +88,7 @@ func onCheckout[R any](ctx context.Context, s *Sandbox, caller Caller, operate f
 // reviseBase is for the holder of gitTurn.
 func (s *Sandbox) reviseBase(ctx context.Context, c *checkout.Checkout) error {
 	if stamp := c.BaseStamp(); stamp != s.baseStamp {
-		if err := c.ReviseBase(ctx); err != nil {
+		if err := cmp.Or(c.ReviseBase(ctx), c.ReviseHooks(ctx)); err != nil {
 			return err
 		}
 		s.baseStamp = stamp
@@ -139,7 +140,9 @@ func (s *Sandbox) Fetch(ctx context.Context, caller Caller) (protocol.FetchResul
 func (s *Sandbox) Apply(ctx context.Context, caller Caller, params protocol.PathsParams) (protocol.ApplyResult, error) {
 	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.ApplyResult, error) {
 		result, err := c.Apply(ctx, caller.location, params.Paths)
-		result.Alerts = s.withLostGuards(result.Alerts)
+		if result.Alerts = s.withLostGuards(result.Alerts); len(result.Paths) > 0 {
+			s.logFailure("note which files the two sides agree on", s.count(ctx, c))
+		}
 		return result, err
 	})
 }

@@ -117,7 +117,11 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 	if err := s.amend(func(r *store.Record) { r.State, r.Instance, r.Phase = c.State, instance, store.Live }); err != nil {
 		return err
 	}
-	s.postSentry(ctx, c.Guest)
+	// The two sides agree on the files that were brought along, until one of them changes.
+	if s.postSentry(ctx, c.Guest); source.IncludeDirty {
+		s.tally.stale.Store(true)
+		<-s.recount()
+	}
 	return nil
 }
 

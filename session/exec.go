@@ -101,8 +101,7 @@ func (s *Sandbox) start(ctx context.Context, caller Caller, client *guest.Client
 	p.release = func() {
 		spare()
 		end()
-		s.touch()
-		s.stir()
+		s.Edited()
 		for _, note := range s.settle(s.registry.ctx, s.connected()) {
 			backends.Caller{Reporter: caller.reporter}.Warn(note)
 		}

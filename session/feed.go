@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/watch"
 )
 
@@ -50,6 +51,7 @@ type feed struct {
 
 type subscriber struct {
 	sandbox *Sandbox
+	feed    *feed
 	cancel  context.CancelFunc
 	wake    chan struct{}
 	// heard is the number of the last batch that it was given, and told the last notice.
@@ -113,7 +115,7 @@ func (all *feeds) join(tree string, sub *subscriber, since int64, stop context.C
 		}
 		all.byTree[tree] = f
 	}
-	f.subscribers = append(f.subscribers, sub)
+	f.subscribers, sub.feed = append(f.subscribers, sub), f
 	if sub.heard = cmp.Or(since, f.seq); sub.heard < f.oldest() || sub.heard > f.seq {
 		sub.heard = f.oldest() - 1
 	}
@@ -166,6 +168,20 @@ func (all *feeds) publish(f *feed, batch watch.Batch) (sandboxes []*Sandbox) {
 		}
 	}
 	return sandboxes
+}
+
+// toldLast reports whether a change is the last that is remembered of its path.
+func (all *feeds) toldLast(f *feed, change protocol.Change) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, edits := range slices.Backward(f.history) {
+		for _, told := range slices.Backward(edits.Changes) {
+			if told.Path == change.Path {
+				return told == change
+			}
+		}
+	}
+	return false
 }
 
 // weigh counts a change with a long path as several.

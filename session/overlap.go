@@ -134,14 +134,27 @@ func (r *Registry) reviseOverlaps(project string) {
 	}
 }
 
-// overlapAt reports false if the file has changed in one place only, as it has for sandboxes that share a directory.
+// overlapAt reports false if the file has changed in one place only. A shared directory is one place
+// for all that share it, and a file that is the same there and in a sandbox has changed there.
 func overlapAt(name string, touchers []*Sandbox) (protocol.Overlap, bool) {
 	overlap, places := protocol.Overlap{Path: name}, map[string]bool{}
+	// Another sandbox knows better whether its user's tree has changed since its own base.
+	judged := map[string]bool{}
 	for _, s := range touchers {
-		record := s.snapshot()
-		overlap.Sandboxes, places[cmp.Or(record.HostPath, record.ID)] = append(overlap.Sandboxes, record.Name), true
-		if s.touched()[name].Contested {
-			overlap.UserTree, places[record.Tree] = true, true
+		record, touch := s.snapshot(), s.touched()[name]
+		if overlap.Sandboxes = append(overlap.Sandboxes, record.Name); record.Checkout == protocol.CheckoutShared {
+			continue
+		}
+		if judged[record.Tree] = true; touch.Same || touch.Contested() {
+			places[record.Tree] = true
+		}
+		if overlap.UserTree = overlap.UserTree || touch.Contested(); !touch.Same {
+			places[record.ID] = true
+		}
+	}
+	for _, s := range touchers {
+		if record := s.snapshot(); record.Checkout == protocol.CheckoutShared && !judged[record.Tree] {
+			places[record.Tree] = true
 		}
 	}
 	slices.Sort(overlap.Sandboxes)

@@ -249,6 +249,7 @@ func (s *Sandbox) beginRun(ctx context.Context, t task, params protocol.StartRun
 		ID: id, Sandbox: sandbox.Name, SandboxID: sandbox.ID, Project: sandbox.Project, Agent: t.agent.Name, Model: t.agent.Model, Label: params.Label,
 		Status: protocol.RunRunning, MaxIterations: t.iterations, Commits: []protocol.Commit{}, LogPath: r.runStore.Events(id), StartedAt: now(),
 	}}
+	s.followAgent(t.caller)
 	s.catchUp(ctx, client)
 	if err := s.withGit(ctx, t.caller, client, func(c *checkout.Checkout) (err error) {
 		record.Marks, record.Branch, err = c.Mark(ctx, dir)

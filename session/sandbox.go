@@ -3,12 +3,14 @@ package session
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/store"
+	"github.com/berth/berth/watch"
 )
 
 // Sandbox is one sandbox. It is safe for concurrent use.
@@ -28,6 +30,8 @@ type Sandbox struct {
 	// admitting is held while a run takes a directory, and loginTurn while logins are exchanged.
 	admitting, loginTurn sync.Mutex
 	loginsStirred        chan struct{}
+	// sentry is the latest of those on the host.
+	sentry atomic.Pointer[watch.Sentry]
 	// announcing keeps an older description from being told after a newer.
 	announcing sync.Mutex
 	// settled is closed once the state is known to be true.
@@ -46,7 +50,7 @@ type Sandbox struct {
 	syncNotes []string
 	// alerts are the guards lost since the sandbox started, and alerted says when a risky path was last told of.
 	alerts  []protocol.Alert
-	alerted map[string]time.Time
+	alerted map[watch.Risk]time.Time
 	// linked is closed, and replaced, when link is set.
 	linked chan struct{}
 	// branch and head are where the running sandbox's HEAD stands.
@@ -60,7 +64,7 @@ func newSandbox(r *Registry, backend backends.Backend, record store.Record) *San
 	s := &Sandbox{
 		registry: r, backend: backend, turn: make(chan struct{}, 1), gitTurn: make(chan struct{}, 1), settled: make(chan struct{}),
 		lent: make(chan struct{}, 1), loginsStirred: make(chan struct{}, 1), record: record, usedAt: record.LastUsedAt,
-		alerted: map[string]time.Time{}, linked: make(chan struct{}),
+		alerted: map[watch.Risk]time.Time{}, linked: make(chan struct{}),
 	}
 	s.tally.stirred = make(chan struct{}, 1)
 	s.turn <- struct{}{}

@@ -2,9 +2,13 @@ package session
 
 import (
 	"context"
+	"path"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/store"
 	"github.com/berth/berth/watch"
 )
@@ -92,4 +96,41 @@ func (s *Sandbox) awaitLink(ctx context.Context) *guest.Client {
 			return nil
 		}
 	}
+}
+
+// fleeting is longer than a file can exist and go again without a watcher's telling of it.
+const fleeting = 600 * time.Millisecond
+
+// List lists a directory. A file that is new in it may be gone before the watcher looks,
+// so subscribers, who may have built on this listing, are then told of that.
+func (s *Sandbox) List(ctx context.Context, client *guest.Client, dir string) (protocol.DirListing, error) {
+	listing, err := client.List(ctx, dir)
+	r, record := s.registry, s.snapshot()
+	var fresh []protocol.Change
+	for _, entry := range listing.Entries {
+		name, inTree := strings.CutPrefix(path.Join(dir, entry.Name), record.Workspace+"/")
+		if inTree && time.Since(entry.ModTime).Abs() < 2*fleeting && len(fresh) < watch.MaxBatch {
+			fresh = append(fresh, protocol.Change{Path: name, Kind: protocol.Deleted, IsDir: entry.Type == protocol.FileDirectory})
+		}
+	}
+	subscribers := r.feeds.of(s)
+	if len(fresh) == 0 || len(subscribers) == 0 {
+		return listing, err
+	}
+	r.workers.Go(func() {
+		await(r.ctx, fleeting, nil)
+		ctx, cancel := context.WithTimeout(r.ctx, connectTimeout)
+		defer cancel()
+		exists := func(change protocol.Change) bool {
+			_, err := client.Stat(ctx, s.Path(change.Path))
+			return !protocol.IsKind(err, protocol.KindNotFound)
+		}
+		f := subscribers[0].feed
+		gone := slices.DeleteFunc(fresh, func(change protocol.Change) bool { return exists(change) || r.feeds.toldLast(f, change) })
+		// One that has come back meanwhile may have been told of before this.
+		if r.feeds.publish(f, watch.Batch{Changes: gone}); slices.ContainsFunc(gone, exists) {
+			r.feeds.publish(f, watch.Batch{Resync: ctx.Err() == nil})
+		}
+	})
+	return listing, err
 }

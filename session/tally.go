@@ -46,6 +46,9 @@ func (s *Sandbox) stir() {
 func (s *Sandbox) Edited() {
 	s.touch()
 	s.stir()
+	if sentry := s.sentry.Load(); sentry != nil {
+		sentry.Poke()
+	}
 }
 
 func (s *Sandbox) touched() checkout.Touched {
@@ -129,18 +132,23 @@ func (s *Sandbox) recount() <-chan struct{} {
 			if c.Guest == nil || !s.tally.stale.Swap(false) {
 				return s.setTouched(ctx, c, s.touched())
 			}
-			s.noteCounted()
-			if err := s.reviseBase(ctx, c); err != nil {
-				return err
-			}
-			touched, err := c.Touched(ctx)
-			if err != nil {
-				return err
-			}
-			return s.setTouched(ctx, c, touched)
+			return s.count(ctx, c)
 		})
 	})
 	return done
+}
+
+// count is for the holder of gitTurn.
+func (s *Sandbox) count(ctx context.Context, c *checkout.Checkout) error {
+	s.noteCounted()
+	if err := s.reviseBase(ctx, c); err != nil {
+		return err
+	}
+	touched, err := c.Touched(ctx)
+	if err != nil {
+		return err
+	}
+	return s.setTouched(ctx, c, touched)
 }
 
 func (s *Sandbox) noteCounted() {
@@ -159,6 +167,12 @@ func (s *Sandbox) setTouched(ctx context.Context, c *checkout.Checkout, touched 
 	s.mu.Lock()
 	s.tally.touched = touched
 	s.mu.Unlock()
-	s.registry.reviseOverlaps(s.snapshot().Project)
+	record := s.snapshot()
+	for _, other := range s.registry.liveIn(record.Project) {
+		if other != s && other.snapshot().Tree == record.HostPath {
+			nudge(other.tally.stirred)
+		}
+	}
+	s.registry.reviseOverlaps(record.Project)
 	return errors.Join(err, c.SaveTouched(touched))
 }

@@ -40,6 +40,9 @@ func (d *Dirs) Listen(dir string, heard func(name string)) (stop func(), err err
 
 // add can be repeated, for a directory that may have been replaced.
 func (d *Dirs) add(dir string, l *listener) (err error) {
+	if hasLinks(dir) {
+		return &fs.PathError{Op: "watch", Path: dir, Err: syscall.ENOTDIR}
+	}
 	d.changing.Lock()
 	defer d.changing.Unlock()
 	if d.notify == nil {
@@ -58,6 +61,12 @@ func (d *Dirs) add(dir string, l *listener) (err error) {
 		d.listeners[dir] = append(d.listeners[dir], l)
 	}
 	return nil
+}
+
+// hasLinks is true of a path that a sandbox may have led elsewhere. fsnotify would follow it.
+func hasLinks(dir string) bool {
+	resolved, err := filepath.EvalSymlinks(dir)
+	return err == nil && resolved != dir
 }
 
 func (d *Dirs) remove(dir string, l *listener) {

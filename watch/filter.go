@@ -80,8 +80,11 @@ const maxRepos = 1000
 
 func (t *tree) watchGitDirs(r *repo) {
 	for _, dir := range r.gitDirs {
-		t.add(dir)
-		t.add(filepath.Join(dir, "info"))
+		for _, dir := range []string{dir, filepath.Join(dir, "info")} {
+			if !hasLinks(dir) {
+				t.add(dir)
+			}
+		}
 	}
 }
 

@@ -1,16 +1,10 @@
 package watch
 
 import (
-	"io/fs"
-	"os"
+	"cmp"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
-	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // maxRisks bounds those that are reported at once.
@@ -79,6 +73,11 @@ func (s Spec) within(name string) string {
 	if s.HooksDir != "" && strings.HasPrefix(name+"/", s.HooksDir+"/") {
 		return byGit
 	}
+	for _, linked := range s.Linked {
+		if strings.HasPrefix(name+"/", linked.Path+"/") {
+			return linked.Reason
+		}
+	}
 	if name[0] != '.' && !strings.Contains(name, "/.") {
 		return ""
 	}
@@ -92,75 +91,12 @@ func (s Spec) within(name string) string {
 }
 
 // dependencies are full of other projects' settings, which nobody opens.
-var dependencies = []string{"node_modules", ".venv", "venv", "site-packages", ".terraform", "__pycache__"}
+var dependencies = []string{"node_modules", ".venv", "venv", "site-packages", ".terraform", "__pycache__", "_deps"}
 
-// Scan finds the risks in a tree, ignored or not. It reports false if there was more than it looks at.
-func Scan(spec Spec) (risks []Risk, whole bool, err error) {
-	root, err := os.OpenRoot(spec.Root)
-	if err != nil {
-		return nil, false, err
-	}
-	defer root.Close()
-	note := func(name, reason string) {
-		file := name
-		if !filepath.IsAbs(name) {
-			file = filepath.Join(spec.Root, name)
-		}
-		var info unix.Stat_t
-		if unix.Lstat(file, &info) == nil && !time.Unix(0, info.Ctim.Nano()).Before(spec.Since) {
-			risks = append(risks, Risk{name, reason})
-		}
-	}
-	for _, file := range spec.exposedFiles(func(string) {}) {
-		note(strings.TrimPrefix(file, spec.Root+"/"), byConfig)
-	}
-	left := maxEntries
-	for queue := []string{""}; len(queue) > 0; queue = queue[1:] {
-		for _, entry := range readDir(root, queue[0]+".", left+1) {
-			name := queue[0] + entry.Name()
-			if left--; left < 0 || len(risks) == 10*maxRisks {
-				return risks, false, nil
-			}
-			if reason := spec.Reason(name, entry.IsDir()); reason != "" {
-				note(name, reason)
-			} else if entry.IsDir() && entry.Name() != ".git" && !slices.Contains(dependencies, entry.Name()) && len(name) < 1024 {
-				queue = append(queue, name+"/")
-			}
-		}
-	}
-	return risks, true, nil
-}
-
-// exposedFiles lists the Exposed files, and those in the Exposed directories. It names each directory before it looks there.
-func (s Spec) exposedFiles(entering func(dir string)) (files []string) {
-	for _, exposed := range s.Exposed {
-		entering(filepath.Dir(exposed))
-		if info, err := os.Lstat(exposed); err != nil || !info.IsDir() {
-			files = append(files, exposed)
-			continue
-		}
-		entering(exposed)
-		entries, _ := os.ReadDir(exposed)
-		for _, entry := range entries[:min(len(entries), maxRisks)] {
-			files = append(files, filepath.Join(exposed, entry.Name()))
-		}
-	}
-	return files
-}
-
-// readDir is empty for what cannot be read. It takes the types from the directory itself, which a File of a Root does not.
-func readDir(root *os.Root, name string, limit int) []fs.DirEntry {
-	opened, err := root.OpenFile(name, os.O_RDONLY|syscall.O_DIRECTORY, 0)
-	if err != nil {
-		return nil
-	}
-	defer opened.Close()
-	fd, err := unix.FcntlInt(opened.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	dir := os.NewFile(uintptr(fd), opened.Name())
-	defer dir.Close()
-	entries, _ := dir.ReadDir(limit)
-	return entries
+// nearestFirst keeps those nearest the top of the tree, so that a flood in one folder hides no other risk.
+func nearestFirst(risks []Risk) []Risk {
+	slices.SortFunc(risks, func(a, b Risk) int {
+		return cmp.Or(strings.Count(a.Path, "/")-strings.Count(b.Path, "/"), strings.Compare(a.Path, b.Path))
+	})
+	return risks[:min(len(risks), maxRisks)]
 }

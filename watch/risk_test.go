@@ -25,25 +25,25 @@ func pathsOf(risks []watch.Risk) (paths []string) {
 
 func TestScanFindsWhatAHostWouldRun(t *testing.T) {
 	risky := strings.Fields(".VSCode/Tasks.json .berth/config.toml .claude/settings.local.json .envrc .husky/pre-commit a/b/.envrc my.code-workspace tools/hooks/pre-push")
-	w := prepare(t, append(strings.Fields(".git/config .claude/notes.md node_modules/dep/.vscode/settings.json tools/hooks.md envrc nested/.git/config"), risky...)...)
-	must(t, os.Symlink("a", w.at(".zed")))
+	w := prepare(t, append(strings.Fields(".git/config .claude/notes.md node_modules/dep/.vscode/settings.json tools/hooks.md envrc linked/tasks.json nested/.git/config"), risky...)...)
+	must(t, os.Symlink("linked", w.at(".zed")))
 	spec := w.hostSpec()
-	found, whole, err := watch.Scan(spec)
+	found, err := watch.Scan(spec)
 	must(t, err)
-	if want := slices.Sorted(slices.Values(append(risky, "nested/.git", ".zed"))); !whole || !slices.Equal(pathsOf(found), want) {
-		t.Errorf("got %q, want %q", pathsOf(found), want)
+	if want := slices.Sorted(slices.Values(append(risky, "nested/.git", ".zed", "linked/tasks.json"))); found.Partial || !slices.Equal(pathsOf(found.Risks), want) {
+		t.Errorf("got %q, want %q", pathsOf(found.Risks), want)
 	}
 
 	spec.Since = time.Now()
-	for found = nil; len(found) == 0; {
+	for found.Risks = nil; len(found.Risks) == 0; {
 		w.write(".envrc", "new")
 		must(t, os.Chtimes(w.at(".envrc"), time.Unix(1, 0), time.Unix(1, 0)))
-		if found, _, err = watch.Scan(spec); err != nil || time.Since(spec.Since) > time.Minute {
+		if found, err = watch.Scan(spec); err != nil || time.Since(spec.Since) > time.Minute {
 			t.Fatal("a file that was dated back is not found: ", err)
 		}
 	}
-	if !slices.Equal(pathsOf(found), []string{".envrc"}) {
-		t.Errorf("the recent ones are %q", pathsOf(found))
+	if !slices.Equal(pathsOf(found.Risks), []string{".envrc"}) {
+		t.Errorf("the recent ones are %q", pathsOf(found.Risks))
 	}
 }
 

@@ -33,9 +33,10 @@ type Sighting struct {
 
 // Sentry watches, at little cost, only git's refs and the risks at the top of a tree's repositories.
 type Sentry struct {
-	spec Spec
-	bell Bell
-	last survey
+	spec  Spec
+	bell  Bell
+	poked chan struct{}
+	last  survey
 }
 
 type survey struct {
@@ -57,10 +58,13 @@ const (
 
 // NewSentry takes the tree as it is now for granted, and says where its HEAD stands. The caller must call Run.
 func NewSentry(spec Spec, bell Bell) (*Sentry, Sighting) {
-	s := &Sentry{spec: spec, bell: bell}
+	s := &Sentry{spec: spec, bell: bell, poked: make(chan struct{}, 1)}
 	s.last = s.survey()
 	return s, s.last.Sighting
 }
+
+// Poke asks for another look, for what the bell cannot tell.
+func (s *Sentry) Poke() { ring(s.poked) }
 
 // Run reports until ctx ends.
 func (s *Sentry) Run(ctx context.Context, report func(Sighting)) {
@@ -77,6 +81,7 @@ func (s *Sentry) Run(ctx context.Context, report func(Sighting)) {
 		select {
 		case <-s.bell.Rung():
 			time.Sleep(quietSpell)
+		case <-s.poked:
 		case <-timer:
 			again = again[min(1, len(again)):]
 		case <-ctx.Done():
@@ -86,14 +91,14 @@ func (s *Sentry) Run(ctx context.Context, report func(Sighting)) {
 		now := s.survey()
 		pause := max(surveyPause, surveyShare*time.Since(began))
 		for risk, stamp := range now.stamps {
-			if s.last.stamps[risk] != stamp && len(now.Risks) < maxRisks {
+			if s.last.stamps[risk] != stamp && stamp != "" {
 				now.Risks = append(now.Risks, risk)
 			}
 		}
 		if now.subdirs != s.last.subdirs {
 			again = []time.Duration{50 * time.Millisecond, 250 * time.Millisecond, 2 * time.Second}
 		}
-		slices.SortFunc(now.Risks, func(a, b Risk) int { return strings.Compare(a.Path, b.Path) })
+		now.Risks = nearestFirst(now.Risks)
 		if now.Moved, s.last = now.refs != s.last.refs, now; now.Moved || len(now.Risks) > 0 {
 			report(now.Sighting)
 		}
@@ -121,7 +126,7 @@ func (s *Sentry) survey() survey {
 			continue
 		}
 		if reason := s.spec.Reason(dir+"/.git", true); reason != "" {
-			v.stamps[Risk{Path: dir + "/.git", Reason: reason}] = "there"
+			s.stamp(&v, root, Risk{dir + "/.git", reason})
 		} else {
 			trees = append(trees, dir)
 		}
@@ -153,11 +158,7 @@ func (s *Sentry) enter(v *survey, root *os.Root, dir string) (others []string) {
 		v.left--
 		switch name := path.Join(dir, entry.Name()); {
 		case s.spec.Reason(name, entry.IsDir()) != "":
-			stamp := "there"
-			if entry.Name() != ".git" {
-				stamp = stampFile(filepath.Join(s.spec.Root, name))
-			}
-			v.stamps[Risk{Path: name, Reason: s.spec.Reason(name, entry.IsDir())}] = stamp
+			s.stamp(v, root, Risk{name, s.spec.Reason(name, entry.IsDir())})
 		case !entry.IsDir() || entry.Name() == ".git" || slices.Contains(dependencies, entry.Name()):
 		case s.spec.within(name) != "" || strings.HasPrefix(s.spec.HooksDir, name+"/"):
 			s.enter(v, root, name)
@@ -167,6 +168,34 @@ func (s *Sentry) enter(v *survey, root *os.Root, dir string) (others []string) {
 	}
 	slices.Sort(others)
 	return others
+}
+
+// stamp follows a risk to the files that matter: those of a nested repository, or where a link leads.
+func (s *Sentry) stamp(v *survey, root *os.Root, risk Risk) {
+	if _, done := v.stamps[risk]; done || v.left <= 0 {
+		return
+	}
+	file := filepath.Join(s.spec.Root, risk.Path)
+	info, err := root.Lstat(risk.Path)
+	v.stamps[risk], v.left = "", v.left-1
+	switch {
+	case err != nil:
+	case !info.IsDir():
+		v.stamps[risk] = stampFile(file)
+	case path.Base(file) == ".git":
+		for _, obeyed := range obeyedIn(file, func(dir string) { s.listen(v, dir) }) {
+			v.stamps[risk] += strings.TrimSuffix(stampFile(obeyed), ";")
+		}
+	default:
+		s.listen(v, file)
+		for _, entry := range readDir(root, risk.Path, v.left) {
+			s.stamp(v, root, Risk{path.Join(risk.Path, entry.Name()), risk.Reason})
+		}
+	}
+	for _, target := range s.spec.targets(risk) {
+		s.listen(v, filepath.Join(s.spec.Root, path.Dir(target.Path)))
+		s.stamp(v, root, target)
+	}
 }
 
 // readHead adds where a work tree's HEAD stands in each of its git directories.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -106,8 +107,11 @@ func (t *tree) update(dirty map[string]fsnotify.Op, rules bool) {
 			dirty[d.path] |= 0
 		}
 	}
-	if _, ok := dirty["."]; ok {
-		t.lookAtRoot()
+	if dirty["."].Has(fsnotify.Chmod) {
+		t.unlist(t.dirs["."])
+	}
+	if t.lookAtRoot(); t.err == errRootLost { //nolint:errorlint // it is set right there
+		return
 	}
 	for _, name := range slices.Sorted(maps.Keys(dirty)) {
 		if parent := t.dirs[path.Dir(name)]; parent != nil && name != "." {
@@ -122,6 +126,10 @@ func (t *tree) lookAtRoot() {
 		t.err = errRootLost
 		return
 	}
+	// While the root is held open, only its parent hears of its deletion. Elsewhere that watch would cost too much.
+	if t.round == 1 && runtime.GOOS == "linux" {
+		t.add(filepath.Dir(t.root.Name()))
+	}
 	t.scan(t.dirs["."], held.Sys().(*syscall.Stat_t).Ino)
 }
 
@@ -133,7 +141,10 @@ func (t *tree) lookAt(parent *directory, name string, op fsnotify.Op) {
 	if err == nil {
 		err = errors.Join(unix.Fstatat(int(dir.Fd()), path.Base(name), &info, unix.AT_SYMLINK_NOFOLLOW), dir.Close())
 	}
-	if err != nil {
+	// What cannot be seen has not gone. Its directory is listed again when its mode changes.
+	if errors.Is(err, fs.ErrPermission) {
+		return
+	} else if err != nil {
 		info = unix.Stat_t{}
 	}
 	t.look(parent, name, stampOf(&info), op)
@@ -186,7 +197,7 @@ func (t *tree) look(parent *directory, name string, now stamp, op fsnotify.Op) {
 		t.dirs[name] = &directory{path: name, parent: parent, born: t.round, entries: map[string]stamp{}}
 	}
 	d := t.dirs[name]
-	if d.ignored != ignored {
+	if d.ignored != ignored || known && old.mode != now.mode {
 		d.ignored = ignored
 		t.unlist(d)
 	}
@@ -216,7 +227,10 @@ func (t *tree) scan(d *directory, inode uint64) {
 			t.watched[inode] = d.path
 		}
 	}
-	found := t.list(d.path)
+	found, err := t.list(d.path)
+	if errors.Is(err, fs.ErrPermission) {
+		return
+	}
 	_, hasRules := found[ignoreFile]
 	_, hasGit := found[".git"]
 	t.readRules(d, hasRules, hasGit)
@@ -252,22 +266,23 @@ func (t *tree) isAt(name string, inode uint64) bool {
 	return err == nil && info.Sys().(*syscall.Stat_t).Ino == inode
 }
 
-// list is empty for a directory that has gone or cannot be read.
-func (t *tree) list(name string) map[string]stamp {
+func (t *tree) list(name string) (map[string]stamp, error) {
 	dir, err := t.root.OpenFile(name, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	defer dir.Close()
 	names, _ := dir.Readdirnames(maxEntries)
 	found, fd := make(map[string]stamp, len(names)), int(dir.Fd())
 	for _, name := range names {
 		var info unix.Stat_t
-		if unix.Fstatat(fd, name, &info, unix.AT_SYMLINK_NOFOLLOW) == nil {
+		if err := unix.Fstatat(fd, name, &info, unix.AT_SYMLINK_NOFOLLOW); err == nil {
 			found[name] = stampOf(&info)
+		} else if errors.Is(err, fs.ErrPermission) {
+			return nil, err
 		}
 	}
-	return found
+	return found, nil
 }
 
 // each visits a directory and all below it.
@@ -320,7 +335,7 @@ func (t *tree) report(name string, kind protocol.ChangeKind, isDir bool) {
 }
 
 func (t *tree) noteRisk(name string, isDir bool) {
-	if t.round == 1 || len(t.risks) == maxRisks {
+	if t.round == 1 || len(t.risks) == maxDirty {
 		return
 	}
 	if reason := t.spec.Reason(name, isDir); reason != "" {

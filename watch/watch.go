@@ -50,6 +50,8 @@ type Spec struct {
 	HooksDir string `json:"hooksDir,omitempty"`
 	// Exposed are absolute paths of git's hooks and config that nothing guards.
 	Exposed []string `json:"exposed,omitempty"`
+	// Linked are more risky paths, from a Scan.
+	Linked []Risk `json:"linked,omitempty"`
 	// Since limits a Scan to what has changed from then on, by a time that no program can set back.
 	Since time.Time `json:"since,omitzero"`
 }
@@ -241,7 +243,7 @@ func (w *Watcher) poll() {
 // deliver reports the outcome of an update, and false if there can be no other.
 func (w *Watcher) deliver(lost bool) bool {
 	t := w.tree
-	batch, size := Batch{Risks: t.risks}, 0
+	batch, size := Batch{Risks: nearestFirst(t.risks)}, 0
 	var buf []byte
 	if len(t.changes) > 0 {
 		buf = make([]byte, 32<<10)

@@ -221,10 +221,19 @@ func TestConstantWritesAreStillReported(t *testing.T) {
 }
 
 func TestLosingTheRootIsNotSilent(t *testing.T) {
-	w := start(t)
-	must(t, os.Rename(w.dir, w.dir+".moved"))
-	if batch := w.next(); !batch.Resync || !batch.Ended {
-		t.Errorf("got %+v", batch)
+	for name, lose := range map[string]func(w *watched){
+		"moved":   func(w *watched) { must(t, os.Rename(w.dir, w.dir+".moved")) },
+		"deleted": func(w *watched) { must(t, os.Remove(w.dir)) },
+		"its parent moved": func(w *watched) {
+			must(t, os.Rename(w.at(".."), w.at("../../moved")))
+			w.write("../../moved/root/file", "")
+		},
+	} {
+		w := start(t)
+		lose(w)
+		if batch := w.next(); !batch.Resync || !batch.Ended {
+			t.Errorf("%s: got %+v", name, batch)
+		}
 	}
 }
 

@@ -63,12 +63,12 @@ func (c *Client) Sentry(ctx context.Context, spec watch.Spec) (first watch.Sight
 }
 
 // Scan is watch.Scan, inside.
-func (c *Client) Scan(ctx context.Context, spec watch.Spec) (risks []watch.Risk, whole bool, err error) {
-	var scan wire.Scan
-	if err = c.call(ctx, wire.Request{Op: wire.OpScan, Watch: spec}, &scan); err == nil && !validRisks(scan.Risks) {
-		err = errMalformed
+func (c *Client) Scan(ctx context.Context, spec watch.Spec) (found watch.Findings, err error) {
+	err = c.call(ctx, wire.Request{Op: wire.OpScan, Watch: spec}, &found)
+	if err == nil && (!validRisks(found.Risks) || !validRisks(found.Linked) || len(found.Linked) > 1000) {
+		return watch.Findings{}, errMalformed
 	}
-	return scan.Risks, scan.Whole, err
+	return found, err
 }
 
 // maxText is more than a path can have.

@@ -96,6 +96,36 @@ func TestNestedRepositoriesAndUnguardedHooksRaiseAlerts(t *testing.T) {
 	equal(t, "by status", w.alerts("status", "fix"), ".git/config, .git/hooks/post-checkout, src/.git, vendor/.git")
 }
 
+func TestARiskIsFollowedThroughLinksMovesAndNestedRepositories(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.commit("scripts/env.sh", "")
+	w.commit("config/zed/tasks.json", "{}")
+	w.commit("template/tasks.json", "{}")
+	w.commit("tools/pre-commit", "")
+	w.commit(".gitignore", ".vscode\nnested\n")
+	w.must(w.program("sh", "-ec", "ln -s scripts/env.sh .envrc; ln -s config/zed .zed; git add .; git commit -qm Links; git init -q nested"))
+	l := w.live("worktree")
+	l.do("echo more >> .zed/tasks.json")
+	l.awaitAlert("config/zed/tasks.json")
+	l.do("echo more >> .envrc; git commit -qam Edit")
+	l.awaitAlert("scripts/env.sh")
+	l.wantError(l.request("changes/merge", obj{"sandbox": "fix", "unattended": true}), -32803, protocol.KindRisky)
+	w.git("config", "core.hooksPath", "tools")
+	l.do("mv template .vscode; echo more >> tools/pre-commit")
+	equal(t, "by status", w.alerts("status", "fix"), ".vscode/tasks.json, config/zed/tasks.json, scripts/env.sh, tools/pre-commit")
+
+	w.ok("rm", "--force", "fix")
+	l = w.live("shared")
+	w.git("-C", "nested", "commit", "-q", "--allow-empty", "-m", "Mine")
+	equal(t, "after the user's own commit", w.alerts("status", "fix"), "")
+	l.do("touch nested/.git/hooks/post-checkout")
+	l.awaitAlert("nested/.git")
+	equal(t, "after a hook", w.alerts("status", "fix"), "nested/.git")
+
+	l.do("mkdir -p .claude/skills; cd .claude/skills; touch $(seq 500); sleep 0.3; touch ../../.nvim.lua")
+	l.awaitAlert(".nvim.lua")
+}
+
 func (w *world) overlaps(name string) string {
 	w.Helper()
 	var all []string
@@ -149,6 +179,14 @@ func TestOverlapWithTheUsersOwnTree(t *testing.T) {
 	wantOverlaps("at first", "")
 	w.ok("apply", "fix")
 	wantOverlaps("after apply", "")
+	w.sh("fix", "echo again >> README.md")
+	wantOverlaps("after more work", "")
+	for _, name := range argv("dirty dirtier") {
+		w.create(name, "clone", "--include-dirty")
+	}
+	w.ok("status", "dirty")
+	equal(t, "between two that brought the same changes", w.overlaps("dirty"), "README.md (changed in dirtier, dirty, fix)")
+	w.ok("rm", "--force", "dirty", "dirtier")
 	w.git("stash", "-qu")
 	w.commit("README.md", "mine")
 	rig.WriteFile(t, w.file("new"), "mine")
@@ -160,4 +198,11 @@ func TestOverlapWithTheUsersOwnTree(t *testing.T) {
 	w.create("two", "shared")
 	w.ok("status", "one")
 	equal(t, "between sandboxes that share it", w.overlaps("two"), "")
+	w.commit("README.md", "mine again")
+	w.create("fix", "worktree")
+	w.sh("fix", "echo agent >> README.md")
+	wantOverlaps("over a commit that is in its base", "")
+	e := w.editor()
+	w.sh("one", "echo shared >> README.md")
+	wantIn(t, describeOverlap(notified(e, protocol.WatchDidOverlap)), "README.md (changed in fix, one")
 }

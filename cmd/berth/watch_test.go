@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -267,7 +268,8 @@ func TestAnEditorReadsAndSavesAnyFileSafely(t *testing.T) {
 		l.call("fs/write", at("README.md", obj{"data": []byte(binary), "ifHash": part.Hash}))
 		l.wantError(l.request("fs/write", at("README.md", obj{"data": []byte("late"), "ifHash": part.Hash})), -32803, protocol.KindConflict)
 		l.wantError(l.request("fs/write", at("README.md", obj{"data": []byte("late"), "ifAbsent": true})), -32803, protocol.KindConflict)
-		l.wantError(l.request("fs/write", at("gone", obj{"data": []byte("late"), "ifHash": part.Hash})), -32803, protocol.KindConflict)
+		l.wantError(l.request("fs/write", at("gone/file", obj{"data": []byte("late"), "ifHash": part.Hash})), -32803, protocol.KindConflict)
+		l.do("[ ! -e gone ]")
 		equal(l, "the file", string(read("README.md", obj{}).Data), binary)
 		l.call("fs/mkdir", at("new/dir", obj{}))
 		l.call("fs/write", at("new/dir/file", obj{"data": []byte{}, "ifAbsent": true}))
@@ -280,4 +282,22 @@ func TestAnEditorReadsAndSavesAnyFileSafely(t *testing.T) {
 			l.wantError(l.request("fs/read", at(name, obj{"base": true})), -32803, protocol.KindNotFound)
 		}
 	})
+}
+
+func TestADirectoryThatCannotBeReadForAWhileLosesNoFile(t *testing.T) {
+	l := parallelWorld(t, "native").live("clone")
+	l.call("watch/subscribe", obj{"sandbox": "fix"})
+	l.do("echo more >> src/main.go; chmod 644 src; mkdir first")
+	seen := l.editsUntil("first")
+	l.do("chmod 755 src; mkdir zz")
+	equal(t, "the edits", fmt.Sprint(slices.Compact(append(seen, l.editsUntil("zz")...))), "[changed src/main.go]")
+}
+
+func TestAFileThatOnlyAListingSawIsDeleted(t *testing.T) {
+	l := parallelWorld(t, "native").live("worktree")
+	l.call("watch/subscribe", obj{"sandbox": "fix"})
+	rig.WriteFile(t, l.box.HostPath+"/README.md.tmp", "new")
+	wantIn(t, l.call("fs/list", obj{"sandbox": "fix", "path": "."}), "README.md.tmp")
+	rig.Must(t, os.Rename(l.box.HostPath+"/README.md.tmp", l.box.HostPath+"/README.md"))
+	l.awaitChange(protocol.Change{Path: "README.md.tmp", Kind: protocol.Deleted})
 }

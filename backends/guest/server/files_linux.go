@@ -147,6 +147,8 @@ func writeFile(req wire.Request, content io.Reader) (protocol.FileInfo, error) {
 			return protocol.FileInfo{}, errors.Join(err, errNotRegular(path))
 		}
 		path, mode = target, old.Mode().Perm()
+	} else if req.IfHash != "" {
+		return protocol.FileInfo{}, protocol.Errorf(protocol.KindConflict, "%s has gone since it was read, and was not written", path)
 	} else if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return protocol.FileInfo{}, err
 	}

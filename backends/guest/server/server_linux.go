@@ -114,8 +114,7 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 	case wire.OpMkdir:
 		return nil, os.MkdirAll(req.Path, 0o777)
 	case wire.OpScan:
-		risks, whole, err := watch.Scan(req.Watch)
-		return wire.Scan{Risks: risks, Whole: whole}, err
+		return watch.Scan(req.Watch)
 	case wire.OpRename:
 		return nil, renameFile(req)
 	case wire.OpRemove:

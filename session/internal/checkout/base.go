@@ -63,9 +63,9 @@ func (c *Checkout) squashStands(ctx context.Context, h *git.Host, tip string, si
 	return stands && builds && !merged
 }
 
-// BaseStamp differs from its last value whenever ReviseBase may have work. It runs no git.
+// BaseStamp differs from its last value whenever ReviseBase or ReviseHooks may have work. It runs no git.
 func (c *Checkout) BaseStamp() string {
-	return stamp(append(c.refFiles(),
+	return stamp(append(c.refFiles(), filepath.Join(c.CommonDir, "config"),
 		filepath.Join(c.CommonDir, git.Heads, c.Target), filepath.Join(c.CommonDir, "packed-refs"), filepath.Join(c.CommonDir, "reftable/tables.list")))
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/project"
+	"github.com/berth/berth/watch"
 )
 
 // Kinds lists the checkouts, the default first.
@@ -101,6 +102,8 @@ type Checkout struct {
 	Others
 
 	hosts map[string]*git.Host
+	// linked is what the last scan found risky links to lead to.
+	linked []watch.Risk
 }
 
 // Others is what a checkout needs to know of the rest of berth.

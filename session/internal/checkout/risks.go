@@ -24,7 +24,7 @@ const (
 
 // WatchSpec says where the checkout's files are, and what decides which of them count.
 func (c *Checkout) WatchSpec() watch.Spec {
-	spec := watch.Spec{Root: c.Workspace, HooksDir: c.HooksDir, GitDirs: map[string][]string{}}
+	spec := watch.Spec{Root: c.Workspace, HooksDir: c.HooksDir, Linked: c.linked, GitDirs: map[string][]string{}}
 	if c.HostPath == "" {
 		spec.IgnoreFile = path.Join(guest.Home, ignoreFile)
 		return spec
@@ -52,28 +52,37 @@ func (c *Checkout) hooksDir(h *git.Host) string {
 	return dir
 }
 
-// scan returns the risky files, ignored or not, that have been written since the checkout was furnished.
-func (c *Checkout) scan(ctx context.Context) (risks []watch.Risk, err error) {
-	spec, whole := c.WatchSpec(), false
+// ReviseHooks follows a change of the user's config. Where their git cannot be asked, the last answer stands.
+func (c *Checkout) ReviseHooks(ctx context.Context) error {
+	if h, err := c.host(ctx, c.CommonDir); err == nil && c.hooksDir(h) != c.HooksDir {
+		c.HooksDir = c.hooksDir(h)
+		return c.Save(c.State)
+	}
+	return nil
+}
+
+// scan finds the risky files, ignored or not, that have been written since the checkout was furnished.
+func (c *Checkout) scan(ctx context.Context) (found watch.Findings, err error) {
+	spec := c.WatchSpec()
 	if spec.Since = c.Furnished; spec.OnHost {
-		risks, whole, err = watch.Scan(spec)
+		found, err = watch.Scan(spec)
 	} else {
-		risks, whole, err = c.Guest.Scan(ctx, spec)
+		found, err = c.Guest.Scan(ctx, spec)
 	}
-	if err == nil && !whole {
-		risks = append(risks, watch.Risk{Path: ".", Reason: "there is more here than berth scans for files that the host would run"})
+	if found.Partial {
+		found.Risks = append(found.Risks, watch.Risk{Path: ".", Reason: "there is more here than berth scans for files that the host would run"})
 	}
-	return risks, err
+	return found, err
 }
 
 // Alerts returns the risky files that are not as they were at the base.
 func (c *Checkout) Alerts(ctx context.Context) ([]protocol.Alert, error) {
-	written, err := c.scan(ctx)
-	if err != nil || len(written) == 0 {
+	found, err := c.scan(ctx)
+	if c.linked = found.Linked; err != nil || len(found.Risks) == 0 {
 		return nil, err
 	}
 	work, err := c.work(ctx, true)
-	return c.sift(ctx, written, work), err
+	return c.sift(ctx, found.Risks, work), err
 }
 
 // sift adds the risks among the changes, and takes out those that git tracks and that have not changed.

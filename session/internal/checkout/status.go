@@ -39,7 +39,7 @@ type Work struct {
 
 // Changes lists the work since the base, with its alerts.
 func (c *Checkout) Changes(ctx context.Context) (Work, error) {
-	var written []watch.Risk
+	var written watch.Findings
 	scanned := inBackground(func() (err error) {
 		written, err = c.scan(ctx)
 		return err
@@ -48,7 +48,8 @@ func (c *Checkout) Changes(ctx context.Context) (Work, error) {
 	if err := cmp.Or(err, scanned()); err != nil {
 		return work, err
 	}
-	work.Alerts = c.sift(ctx, written, work)
+	c.linked = written.Linked
+	work.Alerts = c.sift(ctx, written.Risks, work)
 	work.Truncated = len(work.Changes) > maxChanges || len(work.Commits) > maxCommits
 	work.Changes, work.Commits = work.Changes[:min(len(work.Changes), maxChanges)], work.Commits[:min(len(work.Commits), maxCommits)]
 	return work, nil

@@ -34,12 +34,16 @@ type Touch struct {
 	// Inside is its path there, and Base its blob at the base, or "".
 	Inside string `json:"inside"`
 	Base   string `json:"base,omitempty"`
-	// Contested says that the user's file is neither as at the base nor as in the sandbox.
-	Contested bool `json:"contested,omitempty"`
+	// Same says that the user's file is as in the sandbox, and Agreed is Own when it last was, as after an apply.
+	Same   bool   `json:"same,omitempty"`
+	Agreed string `json:"agreed,omitempty"`
 	// Stamp is that of the user's file, and Own its SHA-256 if it differs from the base.
 	Stamp string `json:"stamp,omitempty"`
 	Own   string `json:"own,omitempty"`
 }
+
+// Contested reports whether the user has changed the file too, in a way that the sandbox has not had.
+func (t Touch) Contested() bool { return t.Own != "" && t.Own != t.Agreed }
 
 // addTouch leaves out a repository that is not the project's.
 func (c *Checkout) addTouch(touched Touched, f found, name, base string) {
@@ -93,19 +97,21 @@ func (c *Checkout) Contest(ctx context.Context, touched, earlier Touched) (Touch
 	var unsure []string
 	for name, t := range touched {
 		old := earlier[name]
-		if t.Stamp, t.Own, t.Contested = stampIn(root, name), old.Own, old.Contested; t.Stamp != old.Stamp || t.Base != old.Base {
+		if t.Stamp, t.Own, t.Agreed = stampIn(root, name), old.Own, old.Agreed; t.Stamp != old.Stamp || t.Base != old.Base {
 			var regular bool
 			if t.Own, regular = ownVersion(root, name, t.Base); t.Own != "" && t.Base != "" && regular {
 				unsure = append(unsure, name)
 			}
-			t.Contested = true
 		}
 		touched[name] = t
 	}
 	err = c.dropFiltered(ctx, touched, unsure)
 	for name, t := range touched {
-		if t.Contested = t.Contested && t.Own != ""; t.Own != "" && c.Guest != nil {
-			t.Contested = t.Own != c.insideVersion(ctx, t.Inside)
+		if t.Same = t.Same && t.Own == t.Agreed; c.Guest != nil {
+			t.Same = t.Own != "" && t.Own == c.insideVersion(ctx, t.Inside)
+		}
+		if t.Same {
+			t.Agreed = t.Own
 		}
 		touched[name] = t
 	}

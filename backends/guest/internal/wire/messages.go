@@ -42,7 +42,7 @@ const (
 	OpMkdir   Op = "mkdir"   // reply
 	OpWatch   Op = "watch"   // reply, then a message for each watch.Batch
 	OpSentry  Op = "sentry"  // reply watch.Sighting, then a message for each later one
-	OpScan    Op = "scan"    // reply Scan
+	OpScan    Op = "scan"    // reply watch.Findings
 	OpProbe   Op = "probe"   // reply Probe
 	OpBind    Op = "bind"    // reply the address, which is listened on until the stream ends
 	OpPorts   Op = "ports"   // reply the ports that are listened on, then a message for each change
@@ -122,12 +122,6 @@ type Log struct {
 	Data   []byte `json:"data"`
 	// Running says that more may follow.
 	Running bool `json:"running"`
-}
-
-// Scan is the outcome of watch.Scan.
-type Scan struct {
-	Risks []watch.Risk `json:"risks"`
-	Whole bool         `json:"whole"`
 }
 
 // Probe says what would become of a Command.
