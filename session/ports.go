@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,15 +40,18 @@ func withoutPort(all []store.Published, port uint16) []store.Published {
 // configurePorts publishes those of the options, and no longer those that were among them. It is for the holder of the turn.
 func (s *Sandbox) configurePorts(specs protocol.Ports) error {
 	wanted, err := parsePorts(specs)
+	if err != nil {
+		return err
+	}
 	for _, old := range s.snapshot().Published {
-		if old.Configured && !slices.ContainsFunc(wanted, func(p store.Published) bool { return p.Port == old.Port }) {
+		stays := slices.ContainsFunc(wanted, func(p store.Published) bool { return p.Port == old.Port })
+		inTheWay := slices.ContainsFunc(wanted, func(p store.Published) bool { return p.Port != old.Port && p.HostPort == old.HostPort })
+		if old.Configured && (!stays || inTheWay) {
 			err = errors.Join(err, s.unpublish(old.Port))
 		}
 	}
 	for _, p := range wanted {
-		if err == nil {
-			err = s.publish(p)
-		}
+		err = errors.Join(err, s.publish(p))
 	}
 	return err
 }
@@ -119,12 +123,15 @@ func (s *Sandbox) publish(p store.Published) error {
 		return protocol.Errorf(protocol.KindBusy, "a sandbox can publish %d ports", maxPublished)
 	}
 	if i >= 0 && !p.Fixed {
-		p.HostPort, p.Fixed = all[i].HostPort, all[i].Fixed && all[i].Configured == p.Configured
+		// What the user has published by hand is not the options' to loosen or to withdraw.
+		if p.HostPort = all[i].HostPort; !all[i].Configured || !p.Configured {
+			p.Fixed, p.Configured = all[i].Fixed, false
+		}
 	}
 	var listener net.Listener
 	if i < 0 || all[i].HostPort != p.HostPort || !s.isOpen(p.Port) {
 		var err error
-		if listener, err = s.claimPort(&p); err != nil {
+		if listener, err = s.claimPort(&p, i >= 0 && p.Fixed && all[i].HostPort == p.HostPort); err != nil {
 			return err
 		}
 	}
@@ -154,7 +161,8 @@ func (s *Sandbox) unpublish(port uint16) error {
 }
 
 // claimPort listens on p's host port. Unless that is fixed, it may choose another, by the sandbox's name.
-func (s *Sandbox) claimPort(p *store.Published) (net.Listener, error) {
+// again says that p is fixed there already. After a restore another sandbox may be too, and then the first to listen has it.
+func (s *Sandbox) claimPort(p *store.Published, again bool) (net.Listener, error) {
 	holders := map[uint16]string{}
 	for _, other := range s.registry.all() {
 		record := other.snapshot()
@@ -171,13 +179,11 @@ func (s *Sandbox) claimPort(p *store.Published) (net.Listener, error) {
 			p.HostPort = uint16(firstFreePort + (start+attempt)%freePorts)
 		}
 		listener, err := net.Listen("tcp", loopback(p.HostPort))
-		if holder := holders[p.HostPort]; holder != "" {
+		if holder := holders[p.HostPort]; holder != "" && !again || errors.Is(err, syscall.EADDRINUSE) {
 			if err == nil {
 				_ = listener.Close()
 			}
-			err = errPortInUse(p.HostPort, holder)
-		} else if errors.Is(err, syscall.EADDRINUSE) {
-			err = errPortInUse(p.HostPort, "another program")
+			err = errPortInUse(*p, cmp.Or(holder, "another program"), again)
 		} else if err != nil {
 			return nil, fmt.Errorf("publish on the host's port %d: %w", p.HostPort, errors.Unwrap(err))
 		}
@@ -188,7 +194,10 @@ func (s *Sandbox) claimPort(p *store.Published) (net.Listener, error) {
 	return nil, protocol.Errorf(protocol.KindBusy, "the host has no free port from %d on", firstFreePort)
 }
 
-func errPortInUse(port uint16, by string) error {
-	return protocol.Errorf(protocol.KindBusy, "the host's port %d is in use by %s", port, by).
-		WithHint("name another, or none for a free one")
+func errPortInUse(p store.Published, by string, again bool) error {
+	err := protocol.Errorf(protocol.KindBusy, "the host's port %d is in use by %s", p.HostPort, by)
+	if again {
+		return err.WithHint("publish %d again once that is free, name another, or unpublish it first to get a free one", p.Port)
+	}
+	return err.WithHint("name another, or none for a free one")
 }

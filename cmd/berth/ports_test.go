@@ -107,6 +107,39 @@ func TestPortsFromTheConfigAreStableForEachSandbox(t *testing.T) {
 	equal(t, "after a change of the config", fmt.Sprint(len(ports), ports[0].Port, ports[1].Port), "2 4000 5000")
 }
 
+func TestARestoredSandboxWhoseHostPortHasGoneToAnother(t *testing.T) {
+	w := parallelWorld(t, "native")
+	fixed := rig.FreePort(t)
+	w.create("fix", "mountless", "--port", fixed+":3000")
+	w.ok("rm", "fix")
+	url := w.create("other", "mountless", "--port", fixed+":3000").Ports[0].URL
+	w.ok("restore", "fix")
+	w.fails(1, argv("port publish fix 3000"), "in use by the port 3000 of other", "unpublish")
+	for _, name := range argv("other fix") {
+		w.ok("stop", "fix")
+		w.ok("stop", "other")
+		w.serve(name, "TCP-LISTEN:3000")
+		equal(t, "the problem of "+name+" when it runs alone", w.inspect(name).Ports[0].Problem, "")
+		w.wantAnswer("from "+name, url)
+	}
+}
+
+func TestARecreateFollowsTheConfigsHostPorts(t *testing.T) {
+	w := parallelWorld(t, "native")
+	a, b, taken := rig.FreePort(t), rig.FreePort(t), portOf(shoutOnHost(t, "tcp", "127.0.0.1:0"))
+	w.configure(fmt.Sprintf("ports = ['%s:1000', '%s:2000']", a, b))
+	w.create("fix", "mountless")
+	byHand := w.ok("port", "publish", "fix", "3000")
+	w.configure(fmt.Sprintf("ports = ['%s:1000', '%s:2000', 3000]", b, a))
+	w.ok("recreate", "fix")
+	ports := w.inspect("fix").Ports
+	equal(t, "after a swap", fmt.Sprint(ports[0].HostPort, ports[1].HostPort), b+" "+a)
+
+	w.configure(fmt.Sprintf("ports = ['%s:1000', 4000]", taken))
+	w.fails(1, argv("recreate fix"), taken, "in use")
+	wantIn(t, w.ok("port", "ls", "fix"), byHand, "\n4000 ")
+}
+
 func TestADetachedCommandKeepsItsOutput(t *testing.T) {
 	onEachBackend(t, func(w *world) {
 		w.create("fix", "mountless")
