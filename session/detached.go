@@ -9,31 +9,60 @@ import (
 	"github.com/berth/berth/session/internal/store"
 )
 
-// maxDetached bounds the commands of a sandbox whose output is kept.
-const maxDetached = 100
+const (
+	// maxDetached bounds the commands of a sandbox whose output is kept.
+	maxDetached = 100
+	// pastAnyLog is an offset at which a read tells only whether the command runs.
+	pastAnyLog = 1 << 53
+)
 
 // logOf is in a sticky directory, so that a command of root's can write there safely.
 func logOf(exec string) string { return "/tmp/.berth-" + exec + ".log" }
 
 // detach starts a command that outlives its caller and the host.
 func (s *Sandbox) detach(ctx context.Context, caller Caller, cmd protocol.Command) (protocol.RunResult, error) {
+	if err := s.makeRoomToDetach(ctx); err != nil {
+		return protocol.RunResult{}, err
+	}
 	entry := protocol.Detached{Exec: "exec-" + newID()[:8], Program: path.Base(cmd.Command[0]), Root: cmd.Root, StartedAt: now()}
 	result, err := s.run(ctx, caller, protocol.RunParams{Command: cmd}, ExecOptions{Detach: true, log: logOf(entry.Exec)})
 	if err != nil || result.ExitCode != 0 {
 		return result, err
 	}
-	var dropped []protocol.Detached
-	result.Exec, err = entry.Exec, s.amend(func(r *store.Record) {
-		excess := max(0, len(r.Detached)+1-maxDetached)
-		dropped, r.Detached = r.Detached[:excess], append(slices.Clone(r.Detached[excess:]), entry)
-	})
-	for _, old := range dropped {
-		if client := s.connected(); client != nil {
-			_ = client.Remove(ctx, logOf(old.Exec), false) // it may be gone, or root's
-		}
-	}
+	result.Exec, err = entry.Exec, s.amend(func(r *store.Record) { r.Detached = append(slices.Clone(r.Detached), entry) })
 	s.announce(true)
 	return result, err
+}
+
+// makeRoomToDetach forgets the oldest commands that have ended. One that runs keeps its id, which is the way to end it.
+func (s *Sandbox) makeRoomToDetach(ctx context.Context) error {
+	for _, old := range s.snapshot().Detached {
+		if len(s.snapshot().Detached) < maxDetached {
+			break
+		}
+		client, err := s.Guest(ctx)
+		if err != nil {
+			return err
+		}
+		// A log that cannot be read is no way to end its command either.
+		if part, err := client.ReadLog(ctx, logOf(old.Exec), pastAnyLog); err == nil && part.Running {
+			continue
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := s.amend(func(r *store.Record) {
+			r.Detached = slices.DeleteFunc(slices.Clone(r.Detached), func(d protocol.Detached) bool { return d.Exec == old.Exec })
+		}); err != nil {
+			return err
+		}
+		_ = client.Remove(ctx, logOf(old.Exec), false) // it may be gone, or root's
+	}
+	if record := s.snapshot(); len(record.Detached) >= maxDetached {
+		return protocol.Errorf(protocol.KindBusy, "%s has %d detached commands running", record.Name, len(record.Detached)).
+			WithHint("`berth inspect %s` lists them, and `berth cancel ID` ends one", record.Name)
+	}
+	return nil
 }
 
 func (s *Sandbox) findDetached(exec string) (protocol.Detached, error) {

@@ -103,6 +103,7 @@ func (s *Sandbox) swapIn(ctx context.Context, next store.Instance, secrets store
 	return s.amend(func(r *store.Record) {
 		others := slices.DeleteFunc(slices.Clone(r.Leftovers), func(spec backends.Spec) bool { return spec.Instance == next.Spec.Instance })
 		r.Instance, r.Leftovers, r.Phase = next, append(others, r.Spec), store.Live
+		r.Detached = nil // their output was in the old instance
 	})
 }
 

@@ -88,6 +88,8 @@ func (c *cli) showOutput(ctx context.Context, host *client.Client, commands []pr
 			}
 			if err != nil && (!several || !protocol.IsKind(err, protocol.KindNotFound)) {
 				return err
+			} else if err != nil {
+				printWarning(protocol.AsError(err).Message)
 			}
 			if part.More && follow {
 				running = append(running, command)

@@ -169,3 +169,27 @@ func TestADetachedCommandKeepsItsOutput(t *testing.T) {
 		}
 	})
 }
+
+func TestWhichDetachedCommandsAreKept(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.create("fix", "mountless")
+	server := w.ok("exec", "fix", "-d", "--", "sleep", "1003")
+	failed := w.ok("exec", "fix", "-d", "--", "sh", "-c", "printf half; exit 2")
+	equal(t, "after half a line", w.ok("logs", "-f", failed), "half\nberth: sh exited with 2")
+	w.sh("fix", "rm /tmp/.berth-"+failed+".log")
+	wantIn(t, w.run("logs", "fix").stderr, failed+" has been deleted")
+
+	e := w.editor()
+	for range 99 {
+		e.call("exec/run", obj{"sandbox": "fix", "command": argv("sleep 1004"), "detach": true})
+	}
+	w.fails(1, argv("logs "+failed), "no detached command")
+	w.fails(125, argv("exec fix -d -- true"), "100 detached commands running", "berth cancel")
+	w.ok("cancel", server)
+	equal(t, "survivors of the oldest", w.sleepers("fix", "1003"), 0)
+	w.ok("exec", "fix", "-d", "--", "true")
+	equal(t, "how many are kept", len(w.inspect("fix").Detached), 100)
+
+	w.ok("recreate", "fix")
+	w.fails(1, argv("logs fix"), "no detached command")
+}

@@ -33,10 +33,10 @@ func (l launch) keepLog(stdin uintptr, started func(launched) error) error {
 		return errors.Join(os.Remove(l.Log), started(command))
 	}
 	_ = started(command) // the command goes on without the guest
-	copied := make(chan struct{})
+	copied, kept := make(chan struct{}), &tail{file: log}
 	go func() {
 		defer close(copied)
-		_, _ = io.Copy(&tail{file: log}, output)
+		_, _ = io.Copy(kept, output)
 	}()
 	status := awaitCommand(command.Pid).Status
 	for err = nil; !errors.Is(err, unix.ECHILD); {
@@ -44,21 +44,33 @@ func (l launch) keepLog(stdin uintptr, started func(launched) error) error {
 	}
 	<-copied
 	if status.Signaled() {
-		_, err = fmt.Fprintf(log, "berth: %s was ended by %s\n", l.Args[0], unix.SignalName(status.Signal()))
-	} else if err = nil; status.ExitStatus() != 0 {
-		_, err = fmt.Fprintf(log, "berth: %s exited with %d\n", l.Args[0], status.ExitStatus())
+		kept.note(fmt.Sprintf("%s was ended by %s", l.Args[0], unix.SignalName(status.Signal())))
+	} else if status.ExitStatus() != 0 {
+		kept.note(fmt.Sprintf("%s exited with %d", l.Args[0], status.ExitStatus()))
 	}
-	return err
+	return nil
 }
 
 // tail never fails, so that a full disk does not end the command.
 type tail struct {
 	file           *os.File
 	written, freed int64
+	midLine        bool
+}
+
+// note adds a line of berth's own.
+func (t *tail) note(text string) {
+	if t.midLine {
+		_, _ = io.WriteString(t, "\n")
+	}
+	_, _ = io.WriteString(t, "berth: "+text+"\n")
 }
 
 func (t *tail) Write(p []byte) (int, error) {
 	n, _ := t.file.Write(p)
+	if n > 0 {
+		t.midLine = p[n-1] != '\n'
+	}
 	if t.written += int64(n); t.written-t.freed > 2*keptOutput {
 		t.freed = t.written - keptOutput
 		if unix.Fallocate(int(t.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, t.freed) != nil {
