@@ -25,6 +25,9 @@ func (s *Sandbox) SSHHost() string { return sshHost(s.snapshot()) }
 // LendsAgent reports whether the sandbox may use the user's SSH agent.
 func (s *Sandbox) LendsAgent() bool { return s.snapshot().SSHAgent != "" }
 
+// CatchUp brings in the commits made in the host's worktree. One that built on a stale tip would part the two sides.
+func (s *Sandbox) CatchUp(ctx context.Context) { s.catchUp(ctx, s.connected()) }
+
 // followAgent takes the caller's agent in place of one that has gone, as it does at a logout.
 func (s *Sandbox) followAgent(caller Caller) {
 	old, now := s.snapshot().SSHAgent, caller.env.Get(agentVariable)

@@ -32,6 +32,8 @@ type Sandbox interface {
 	Path(name string) string
 	// LendsAgent says that it may use the user's SSH agent.
 	LendsAgent() bool
+	// CatchUp is called before each session, which must see the commits made on the host.
+	CatchUp(context.Context)
 	// Edited is called after each session.
 	Edited()
 }

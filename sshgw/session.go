@@ -34,6 +34,7 @@ type session struct {
 }
 
 func (c *connection) serveSession(request opening) {
+	c.sandbox.CatchUp(c.ctx)
 	channel, requests, err := request.Accept()
 	if err != nil {
 		return

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/backendtest/rig"
 )
 
@@ -78,4 +79,15 @@ func TestLocalForwardingEndsInsideTheSandbox(t *testing.T) {
 		w.ok("stop", "fix")
 		equal(w, "ssh ends with the sandbox", tunnel.Wait() != nil, true)
 	})
+}
+
+func TestAnSSHSessionSeesACommitJustMadeOnTheHost(t *testing.T) {
+	w := parallelWorld(t, "native")
+	sandbox := w.create("fix", "worktree")
+	shared, end := w.remoteOf(sandbox.SSHHost, w.ok("ssh-config")).master()
+	defer end()
+	for _, subject := range argv("one two three four five") {
+		w.in(sandbox.HostPath).git("commit", "-q", "--allow-empty", "-m", subject)
+		equal(t, "the last commit", shared.must(shared.ssh("git -C "+backends.ShellQuote(sandbox.Workspace)+" log -1 --format=%s")), subject)
+	}
 }
