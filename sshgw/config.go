@@ -27,11 +27,14 @@ Host *.berth "!*'*"
   HostName %%h
   User %s
   ProxyCommand %s '%%h'
+  ProxyUseFdpass no
   IdentityFile %s
   IdentitiesOnly yes
   AddKeysToAgent no
   PubkeyAuthentication yes
   PreferredAuthentications publickey
+  PubkeyAcceptedKeyTypes ssh-ed25519
+  HostKeyAlgorithms ssh-ed25519
   HostKeyAlias %s
   UserKnownHostsFile %s
   GlobalKnownHostsFile /dev/null
@@ -76,6 +79,15 @@ func (g *Gateway) ClientConfig() (protocol.SSHConfigResult, error) {
 		update(g.file("known_hosts"), hostKeyAlias+" "+string(gossh.MarshalAuthorizedKey(hostKey.PublicKey()))),
 		update(result.ConfigFile, text),
 	)
+}
+
+// Refresh rewrites the client config if there is one. It names berth's program, which may have moved.
+func (g *Gateway) Refresh() error {
+	if _, err := os.Stat(g.file(configFile)); errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	_, err := g.ClientConfig()
+	return err
 }
 
 // Target writes all that a client needs to reach one sandbox. home is the user's.

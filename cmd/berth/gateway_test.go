@@ -169,6 +169,7 @@ func TestInstallingTheSSHConfig(t *testing.T) {
 	rig.WriteFile(t, w.home+"/more", "Host other\n Port 2200\n")
 	for _, text := range []string{
 		"", "Host *\n User me\n ProxyJump elsewhere\n ForwardAgent yes\n StrictHostKeyChecking no", "Match user me\r\n Port 23\r\n", "Include " + w.home + "/more\nCompression yes\n",
+		"Host *\n ProxyUseFdpass yes\n HostKeyAlgorithms rsa-sha2-512\n PubkeyAcceptedAlgorithms rsa-sha2-512\n",
 	} {
 		rig.WriteFile(t, file, text)
 		before := w.must(w.program("ssh", "-F", file, "-G", "other"))
@@ -192,6 +193,20 @@ func TestInstallingTheSSHConfig(t *testing.T) {
 	w.ok("ssh-config", "--uninstall")
 	w.ok("ssh-config", "--install")
 	equal(t, "a new config", w.must(w.program("stat", "-c", "%a", w.home+"/.ssh", file)), "700\n600")
+}
+
+func TestAnInstalledSSHConfigFollowsTheProgram(t *testing.T) {
+	w := parallelWorld(t, "native")
+	host, old := w.create("fix", "mountless").SSHHost, w.home+"/old berth"
+	w.must(w.program("cp", w.berth, old))
+	w.ok("host", "stop")
+	w.must(w.program(old, "ssh-config", "--install"))
+	hostname := func() string { return w.must(w.program("ssh", "-F", w.home+"/.ssh/config", host, "hostname")) }
+	equal(t, "with a space in its path", hostname(), "fix")
+	w.must(w.program(old, "host", "stop"))
+	rig.Must(t, os.Remove(old))
+	w.ok("ls")
+	equal(t, "after it has moved", hostname(), "fix")
 }
 
 func TestOpenStartsTheEditorOnTheWorkspace(t *testing.T) {

@@ -58,6 +58,9 @@ func runHost(ctx context.Context, h *host.Host, executable string) error {
 		Proxy:  []string{executable, sshProxyVerb, state},
 		Locate: func(name string) (sshgw.Sandbox, error) { return sandboxes.FindSSHHost(name) },
 	})
+	if err := gateway.Refresh(); err != nil {
+		h.Log().Error("could not bring the SSH config up to date", "error", err)
+	}
 	sandboxes = session.Open(session.Config{
 		StateDir: state, Guests: guests, Log: h.Log(), UploadPack: []string{executable, uploadPackVerb, state}, Released: gateway.Revoke,
 		Backends: append(platformBackends(state, guests), docker.New(fmt.Sprintf("%x", owner[:8]))),
