@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 
 	"github.com/moby/sys/atomicwriter"
 
@@ -21,27 +22,75 @@ func (g *Gateway) includeLine() string {
 	return `Include "` + special.ReplaceAllString(g.file(configFile), "?") + `"`
 }
 
-var blockStart = regexp.MustCompile(`(?i)^\s*(host|match)[\s=]`)
+var (
+	blockStart  = regexp.MustCompile(`(?i)^\s*(host|match)[\s=]`)
+	includeWord = regexp.MustCompile(`(?i)^\s*include\s*[\s=]`)
+	argument    = regexp.MustCompile(`"[^"]*"|'[^']*'|(\\.|\S)+`)
+)
 
-// withoutInclude also reports whether the line stood where it holds for every host.
-func (g *Gateway) withoutInclude(text string) (rest string, effective bool) {
-	inBlock := false
+// included returns the patterns of an Include line as absolute ones, and none for another line.
+func included(line, home string) (patterns []string) {
+	word := includeWord.FindString(line)
+	if word == "" {
+		return nil
+	}
+	for _, pattern := range argument.FindAllString(line[len(word):], -1) {
+		if pattern[0] == '#' {
+			break
+		}
+		pattern = strings.Trim(pattern, `"'`)
+		if rest, ok := strings.CutPrefix(pattern, "~/"); ok {
+			pattern = filepath.Join(home, rest)
+		} else if !filepath.IsAbs(pattern) {
+			pattern = filepath.Join(home, ".ssh", pattern)
+		}
+		patterns = append(patterns, pattern)
+	}
+	return patterns
+}
+
+func (g *Gateway) isConfig(path string) bool {
+	ours, ourErr := os.Stat(g.file(configFile))
+	info, err := os.Stat(path)
+	return ourErr == nil && err == nil && os.SameFile(ours, info)
+}
+
+// withoutInclude drops the lines that include berth's config and nothing else, however they are spelled.
+func (g *Gateway) withoutInclude(text, home string) (rest string) {
 	for line := range strings.Lines(text) {
-		if inBlock = inBlock || blockStart.MatchString(line); strings.TrimSpace(line) == g.includeLine() {
-			effective = effective || !inBlock
-		} else {
+		if patterns := included(line, home); strings.TrimSpace(line) != g.includeLine() && (len(patterns) != 1 || !g.isConfig(patterns[0])) {
 			rest += line
 		}
 	}
-	return rest, effective
+	return rest
 }
 
 func userConfig(home string) string { return filepath.Join(home, ".ssh", "config") }
 
+// isIncluded reports whether the user's config reads berth's for every host. One that is generated,
+// or kept with dotfiles, does that in its own words or by way of other files.
 func (g *Gateway) isIncluded(home string) bool {
-	text, _ := os.ReadFile(userConfig(home)) // what cannot be read includes nothing
-	_, effective := g.withoutInclude(string(text))
-	return effective
+	for queue, seen := []string{userConfig(home)}, map[string]bool{}; len(queue) > 0; queue = queue[1:] {
+		path := queue[0]
+		if g.isConfig(path) {
+			return true
+		}
+		if info, err := os.Stat(path); seen[path] || err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		seen[path] = true
+		text, _ := os.ReadFile(path) // what cannot be read includes nothing
+		for line := range strings.Lines(string(text)) {
+			if blockStart.MatchString(line) {
+				break
+			}
+			for _, pattern := range included(line, home) {
+				matches, _ := filepath.Glob(pattern) // nor does a malformed pattern
+				queue = append(queue, matches...)
+			}
+		}
+	}
+	return false
 }
 
 // Include adds the line that reads berth's config to the user's own, or takes it out. It goes
@@ -58,7 +107,7 @@ func (g *Gateway) Include(home string, wanted bool) (protocol.SSHInstallResult, 
 	defer g.mu.Unlock()
 	old, err := os.ReadFile(result.File)
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		text, effective := g.withoutInclude(string(old))
+		text, effective := g.withoutInclude(string(old), home), g.isIncluded(home)
 		if wanted {
 			text = result.Line + "\n" + text
 		}
@@ -77,7 +126,7 @@ func (g *Gateway) Include(home string, wanted bool) (protocol.SSHInstallResult, 
 	return result, protocol.Errorf(protocol.KindPermissionDenied, "cannot change %s: %v", result.File, err).WithHint(hint, result.Line)
 }
 
-// rewrite keeps a file's mode, and a link to it.
+// rewrite keeps a file's mode, and a symbolic link to it. It refuses where a new file would not do for the old.
 func rewrite(path, text string) error {
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), atomicwriter.WriteFile(path, []byte(text), 0o600))
@@ -87,11 +136,18 @@ func rewrite(path, text string) error {
 		return err
 	}
 	info, err := os.Stat(target)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	switch stat := info.Sys().(*syscall.Stat_t); {
 	case info.Mode()&0o200 == 0:
 		return errors.New("it is read-only")
+	case !info.Mode().IsRegular():
+		return errors.New("it is not a regular file")
+	case int(stat.Uid) != os.Geteuid():
+		return errors.New("it belongs to another user")
+	case stat.Nlink > 1:
+		return errors.New("it has other hard links")
 	}
 	return atomicwriter.WriteFile(target, []byte(text), info.Mode().Perm())
 }

@@ -189,10 +189,40 @@ func TestInstallingTheSSHConfig(t *testing.T) {
 	w.ok("ssh-config", "--install")
 	equal(t, "the link and its file", w.must(w.program("sh", "-c", "cd; readlink .ssh/config; stat -c %a dotfile; grep -c ssh/config dotfile")), "../dotfile\n640\n1")
 
+	rig.Must(t, os.Link(w.home+"/dotfile", w.home+"/hard"))
+	w.fails(1, argv("ssh-config --uninstall"), "hard links", "Include \"")
+
 	rig.Must(t, os.RemoveAll(w.home+"/.ssh"))
 	w.ok("ssh-config", "--uninstall")
 	w.ok("ssh-config", "--install")
 	equal(t, "a new config", w.must(w.program("stat", "-c", "%a", w.home+"/.ssh", file)), "700\n600")
+}
+
+func TestAnIncludeThatTheUserWroteCounts(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.create("fix", "mountless")
+	e, file := w.editor(), w.home+"/.ssh/config"
+	target := func() protocol.SSHTargetResult {
+		return decode[protocol.SSHTargetResult](t, e.call("ssh/target", obj{"sandbox": "fix"}))
+	}
+	rig.Must(t, os.Symlink(filepath.Dir(target().ConfigFile), w.home+"/berth ssh"))
+	rig.WriteFile(t, w.home+"/.ssh/conf.d/a", "Include config\nHost a\n Port 23\n")
+	rig.WriteFile(t, w.home+"/.ssh/conf.d/b", "Include '~/berth ssh/config'\n")
+	for text, want := range map[string]bool{
+		`include = "~/berth ssh/config" # sandboxes`: true,
+		`Include missing ../berth\ ssh/config`:       true,
+		"Include conf.d/*\r\nHost *\r\n":             true,
+		"Include conf.d/a # conf.d/b":                false,
+		"# Include conf.d/b":                         false,
+		"Host a\n Include conf.d/b":                  false,
+	} {
+		rig.WriteFile(t, file, text)
+		equal(t, "installed by "+text, target().Installed, want)
+		equal(t, "an install changes "+text, decode[protocol.SSHInstallResult](t, w.ok("ssh-config", "--install", "--json")).Changed, !want)
+	}
+	rig.WriteFile(t, file, "Include \"~/berth ssh/config\"\nInclude ~/*/config\n")
+	w.ok("ssh-config", "--uninstall")
+	equal(t, "after uninstalling", rig.ReadFile(t, file), "Include ~/*/config\n")
 }
 
 func TestAnInstalledSSHConfigFollowsTheProgram(t *testing.T) {
