@@ -58,6 +58,8 @@ func (s *Sandbox) EditorCommand(_ context.Context, caller Caller, params protoco
 		return nil, protocol.Errorf(protocol.KindUnsupported, "%s has no files on the host", record.Name).WithHint("open it without --local")
 	case !params.Local && slices.Contains([]string{"jetbrains", "gateway"}, strings.ToLower(editor)):
 		return nil, nil
+	case !params.Local && editor != "" && !slices.Contains(slices.Concat(codeEditors, zedEditors), filepath.Base(editor)):
+		return nil, errChoice("remote editor", editor, slices.Concat(codeEditors, zedEditors, []string{"jetbrains"}))
 	}
 	program, err := s.registry.findEditor(caller, editor)
 	switch {
@@ -67,19 +69,18 @@ func (s *Sandbox) EditorCommand(_ context.Context, caller Caller, params protoco
 		return []string{program, record.HostPath}, nil
 	case slices.Contains(zedEditors, filepath.Base(program)):
 		return []string{program, (&url.URL{Scheme: "ssh", Host: sshHost(record), Path: record.Workspace}).String()}, nil
-	case slices.Contains(codeEditors, filepath.Base(program)):
+	default:
 		// Unlike --remote, this does not take a folder with a dot in its name for a file.
 		return []string{program, "--folder-uri", (&url.URL{Scheme: "vscode-remote", Host: "ssh-remote+" + sshHost(record), Path: record.Workspace}).String()}, nil
 	}
-	return nil, errChoice("remote editor", editor, slices.Concat(codeEditors, zedEditors, []string{"jetbrains"}))
 }
 
 func (r *Registry) findEditor(caller Caller, named string) (string, error) {
-	if filepath.IsAbs(named) {
-		caller.env = caller.env.With("PATH=" + filepath.Dir(named))
+	if strings.Contains(named, "/") {
+		return r.editorAt(caller, named)
 	}
 	if named != "" {
-		return r.LookPath(caller, filepath.Base(named))
+		return r.LookPath(caller, named)
 	}
 	editors := slices.Concat(codeEditors, zedEditors)
 	if caller.env.Get("TERM_PROGRAM") == "zed" {
@@ -92,4 +93,20 @@ func (r *Registry) findEditor(caller Caller, named string) (string, error) {
 	}
 	return "", protocol.Errorf(protocol.KindUnavailable, "neither VS Code, a fork of it, nor Zed is on the PATH").
 		WithHint("name its program with --editor, or use --editor jetbrains")
+}
+
+// editorAt checks a path as LookPath checks what it finds.
+func (r *Registry) editorAt(caller Caller, path string) (string, error) {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		path = filepath.Join(caller.env.Get("HOME"), rest)
+	} else if !filepath.IsAbs(path) {
+		path = filepath.Join(caller.dir, path)
+	}
+	caller.env = caller.env.With("PATH=" + filepath.Dir(path))
+	program, err := r.LookPath(caller, filepath.Base(path))
+	if err != nil {
+		return "", protocol.Errorf(protocol.KindUnavailable, "%s is not a program, or a sandbox can write it", path).
+			WithHint("name one outside the directories that sandboxes can write")
+	}
+	return program, nil
 }

@@ -261,6 +261,12 @@ func TestOpenStartsTheEditorOnTheWorkspace(t *testing.T) {
 	equal(t, "by the config", w.ok("open", "fix"), "zed ssh://"+host+path)
 	wantIn(t, w.ok("open", "fix", "--editor", "jetbrains"), "Gateway", host, w.project)
 	w.fails(2, argv("open fix --editor vim"), "remote editor")
+	w.fails(2, argv("open fix --editor vscode"), "remote editor", "code")
+	rig.WriteFile(t, w.home+"/apps/cursor", "#!/bin/sh\necho the other")
+	for _, path := range []string{w.home + "/apps/cursor", "../apps/cursor", "~/apps/cursor"} {
+		equal(t, "the editor at "+path, w.ok("open", "fix", "--editor", path), "the other")
+	}
+	w.fails(1, argv("open fix --editor bin/code"), w.file("bin/code"), "a sandbox can write")
 	w.sh("fix", "touch .exrc")
 	equal(t, "locally", w.run("open", "fix", "--local", "--editor", "vim"), outcome{0, "vim " + w.project + "\n", "berth: warning: .exrc: an editor may run what this names\n"})
 	w.create("inside", "clone")
