@@ -46,7 +46,7 @@ func (c Caller) Warn(message string) {
 func (c Caller) LookPath(name string) (string, error) {
 	for _, dir := range filepath.SplitList(c.SafePath()) {
 		path := filepath.Join(dir, name)
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 && c.trusts(path) {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 && c.Trusts(path) {
 			return path, nil
 		}
 	}
@@ -58,12 +58,13 @@ func (c Caller) LookPath(name string) (string, error) {
 // for host programs that start others.
 func (c Caller) SafePath() string {
 	dirs := slices.DeleteFunc(filepath.SplitList(c.Env.Get("PATH")), func(dir string) bool {
-		return !filepath.IsAbs(dir) || !c.trusts(dir)
+		return !filepath.IsAbs(dir) || !c.Trusts(dir)
 	})
 	return strings.Join(dirs, string(filepath.ListSeparator))
 }
 
-func (c Caller) trusts(path string) bool {
+// Trusts reports whether a path exists, and neither lies in nor leads through a place that a sandbox can write.
+func (c Caller) Trusts(path string) bool {
 	resolved, links, err := Trace(path)
 	return err == nil && !WithinAny(resolved, c.Untrusted) &&
 		!slices.ContainsFunc(links, func(link Link) bool { return WithinAny(link.Path, c.Untrusted) })

@@ -70,6 +70,8 @@ func (c *connection) tell(event session.Event) {
 		notify(c, protocol.WatchDidOverlap, *event.Overlap)
 	case event.Listening != nil:
 		notify(c, protocol.PortDidListen, *event.Listening)
+	case event.Refusal != nil:
+		notify(c, protocol.NetDidRefuse, *event.Refusal)
 	default:
 		notify(c, protocol.ShowMessage, protocol.MessageParams{Type: protocol.MessageWarning, Message: event.Warning})
 	}

@@ -46,7 +46,7 @@ func (s *Sandbox) rejoin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.connect(ctx, instance, secrets.Env, nil)
+	return s.connect(ctx, instance, secrets, nil)
 }
 
 const (

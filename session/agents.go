@@ -48,6 +48,8 @@ func (r *Registry) defaultAgent(caller Caller, file config.File) string {
 type chosenAgent struct {
 	agent.Agent
 	env protocol.Env
+	// loggingIn says that it must get no key, which would take the place of the login.
+	loggingIn bool
 }
 
 func (r *Registry) chooseAgent(caller Caller, file config.File, choice protocol.AgentChoice) (chosenAgent, error) {
@@ -74,7 +76,7 @@ func (r *Registry) chooseAgent(caller Caller, file config.File, choice protocol.
 		a.Command = []string{a.Adapter.Name} // the config has been checked
 	}
 	env, err := caller.resolveEnv(own.Env, nil)
-	return chosenAgent{a, env}, cmp.Or(err, a.Check())
+	return chosenAgent{Agent: a, env: env}, cmp.Or(err, a.Check())
 }
 
 // agentStart is what it takes to start an agent in one sandbox.
@@ -84,6 +86,8 @@ type agentStart struct {
 	place agent.Place
 	// admitted says that it has a login or an API key, as far as berth can tell.
 	admitted bool
+	// loans are to be ended with the agent, also after an error.
+	loans loans
 }
 
 // readyAgent gives the sandbox the latest login, and checks that the agent can start in dir.
@@ -97,9 +101,23 @@ func (s *Sandbox) readyAgent(ctx context.Context, caller Caller, client *guest.C
 		s.registry.onHost(caller).Warn(err.Error())
 	}
 	loggedIn := a.Adapter != nil && s.registry.logins.Has(record.Profile, a.Adapter.Name)
-	given := secrets.Env.With(a.env...)
-	start := agentStart{env: a.env.With(a.Env(caller.env, given, loggedIn)...)}
+	given := serviceEnv(record.Instance, secrets).With(secrets.Env...).With(a.env...)
+	start := agentStart{loans: loans{sandbox: s, salt: secrets.Salt, stored: !a.loggingIn}}
+	own, err := a.Env(caller.env, given, loggedIn, &start.loans)
+	if err != nil {
+		return start, err
+	}
+	pointing := a.Point(placeOf(ctx, client, dir, given.With(own...)))
+	for name, text := range pointing.Files {
+		if _, err := client.Write(ctx, name, strings.NewReader(text)); err != nil {
+			return start, err
+		}
+	}
+	start.env = a.env.With(own...).With(pointing.Env...)
 	start.place = placeOf(ctx, client, dir, given.With(start.env...))
+	if err := s.admitHosts(a.Hosts(start.place.Env)); err != nil {
+		return start, err
+	}
 	start.admitted = a.Adapter == nil || loggedIn || a.HasKey(start.place.Env)
 	if info, err := client.Stat(ctx, dir+"/"); err != nil || info.Type != protocol.FileDirectory {
 		return start, cmp.Or(ctx.Err(), error(protocol.Errorf(protocol.KindNotFound, "%s has no directory %s", record.Name, dir)))
@@ -179,7 +197,9 @@ func (r *Registry) PrepareAgent(ctx context.Context, caller Caller, params proto
 	}
 	client, err := s.Guest(ctx)
 	if err == nil {
-		_, err = s.readyAgent(ctx, caller, client, a, s.Path(""))
+		var start agentStart
+		start, err = s.readyAgent(ctx, caller, client, a, s.Path(""))
+		start.loans.end()
 	}
 	if err == nil {
 		_, result.Open, err = client.Probe(ctx, guest.Command{Args: a.Command, Hold: a.Name})
@@ -207,12 +227,13 @@ func (s *Sandbox) agentCommand(ctx context.Context, caller Caller, client *guest
 		if a.Adapter == nil {
 			return protocol.Errorf(protocol.KindUnsupported, "berth knows of no login for %s", a.Name).WithHint("give it a key with `env` under [agents.%s]", a.Name)
 		}
-		// A key of the caller's would take the place of the login.
-		caller.env = protocol.Env{"HOME=" + caller.env.Get("HOME")}
+		caller.env, a.loggingIn = protocol.Env{"HOME=" + caller.env.Get("HOME")}, true
 	}
 	a.env = a.env.With(cmd.Env...)
 	start, err := s.readyAgent(ctx, caller, client, a, cmd.Dir)
+	// An interface outlives its client, so its loans last as long as the sandbox runs.
 	if cmd.Env = start.env; err != nil {
+		start.loans.end()
 		return err
 	}
 	if options.Login {

@@ -24,11 +24,11 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 		return nil, err
 	}
 	params.Repos = absoluteRepos(params.Repos, caller)
-	options, backend, err := r.options(caller, params.Options)
+	options, err := r.options(caller, params.Options)
 	if err != nil {
 		return nil, err
 	}
-	env, err := caller.resolveEnv(options.Env, nil)
+	secrets, err := r.gatherSecrets(caller, options, store.Secrets{FlagEnv: params.Env})
 	if err != nil {
 		return nil, err
 	}
@@ -38,12 +38,12 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 	}
 	record.Flags.Env, record.LastUsedAt, record.Checkout = nil, record.CreatedAt, options.Checkout
 	record.Spec.ID, record.Image, record.Network = record.ID, options.Image, options.Network
-	s, err := r.admit(backend, record)
+	s, err := r.admit(options.backend, record)
 	if err != nil {
 		return nil, err
 	}
 	defer s.release()
-	if err := s.build(ctx, caller, params.Source, options, store.Secrets{FlagEnv: params.Env, Env: env}); err != nil {
+	if err := s.build(ctx, caller, params.Source, options, secrets); err != nil {
 		return nil, s.undoCreate(ctx, err)
 	}
 	return s, nil
@@ -66,7 +66,7 @@ func (r *Registry) admit(backend backends.Backend, record store.Record) (*Sandbo
 	return s, nil
 }
 
-func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Source, options protocol.Options, secrets store.Secrets) error {
+func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Source, options settings, secrets store.Secrets) error {
 	c, instance, err := s.prepare(ctx, caller, source, options)
 	if err != nil {
 		return err
@@ -96,7 +96,7 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 		err = s.createInstance(ctx, caller, instance)
 	}
 	if err == nil {
-		err = s.boot(ctx, instance, secrets.Env)
+		err = s.boot(ctx, instance, secrets)
 	}
 	if err == nil {
 		err = written()
@@ -105,10 +105,10 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 		return err
 	}
 	c.Guest = s.link // only the holder of the turn sets it
-	if err := c.Furnish(ctx, source, options, survey); err != nil {
+	if err := c.Furnish(ctx, source, options.Options, survey); err != nil {
 		return err
 	}
-	if err := cmp.Or(s.shareConfig(ctx, caller, c.Guest, options), c.IgnorePaths(ctx, covered)); err != nil {
+	if err := cmp.Or(s.shareConfig(ctx, caller, c.Guest, options.Options), c.IgnorePaths(ctx, covered)); err != nil {
 		return err
 	}
 	if err := s.configurePorts(options.Ports); err != nil {
@@ -126,7 +126,7 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 }
 
 // prepare settles the checkout and the instance, and makes nothing.
-func (s *Sandbox) prepare(ctx context.Context, caller Caller, source protocol.Source, options protocol.Options) (*checkout.Checkout, store.Instance, error) {
+func (s *Sandbox) prepare(ctx context.Context, caller Caller, source protocol.Source, options settings) (*checkout.Checkout, store.Instance, error) {
 	c := s.checkout(caller)
 	show := func() {
 		s.mu.Lock()

@@ -20,7 +20,7 @@ func (r *Registry) Doctor(ctx context.Context, caller Caller) []protocol.Check {
 		}
 		return check
 	}
-	options, _, err := r.options(caller, protocol.Options{})
+	options, err := r.options(caller, protocol.Options{})
 	checks := []protocol.Check{backends.Checked("config", caller.configFile, err)}
 	host := r.onHost(caller)
 	for _, backend := range r.config.Backends {

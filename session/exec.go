@@ -170,8 +170,11 @@ func (s *Sandbox) guestFor(ctx context.Context, root bool) (*guest.Client, func(
 		return nil, nil, err
 	}
 	instance := s.snapshot().Instance
-	if client, err = s.backend.ConnectRoot(ctx, instance.Spec, commandEnv(instance, secrets.Env)); err != nil {
+	if client, err = s.backend.ConnectRoot(ctx, instance.Spec, commandEnv(instance, secrets, rootBundle)); err != nil {
 		return nil, nil, err
+	}
+	if err := installCertificates(ctx, client, secrets, rootBundle); err != nil {
+		return nil, nil, errors.Join(err, client.Close())
 	}
 	return client, func() { _ = client.Close() }, nil
 }

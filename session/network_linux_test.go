@@ -3,106 +3,49 @@ package session
 import (
 	"bufio"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/http"
-	"net/http/cgi"
-	"net/http/httptest"
-	"net/netip"
 	"net/url"
-	"os/exec"
-	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"go.uber.org/goleak"
 
-	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/backendtest/rig"
 	"github.com/berth/berth/backends/guest"
-	"github.com/berth/berth/backends/native"
+	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
-	"github.com/berth/berth/session/internal/egress"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-// internet makes example.com public, and sends its ports to servers on loopback.
-func internet(ports map[uint16]net.Addr) egress.Network {
-	public := netip.MustParseAddr("93.184.215.14")
-	return egress.Network{
-		Resolve: func(_ context.Context, host string) ([]netip.Addr, error) {
-			if host == "example.com" {
-				return []netip.Addr{public}, nil
-			}
-			return []netip.Addr{netip.MustParseAddr("10.0.0.1")}, nil
-		},
-		Dial: func(_ context.Context, to netip.AddrPort) (net.Conn, error) {
-			if to.Addr() != public || ports[to.Port()] == nil {
-				return nil, fmt.Errorf("nothing is at %s", to)
-			}
-			return net.Dial("tcp", ports[to.Port()].String())
-		},
-		Own: func() ([]netip.Addr, error) { return nil, nil },
-	}
-}
-
-func openRegistry(t *testing.T, state string, network egress.Network) *Registry {
-	guests := guest.NewBinaries(state+"/guests", rig.Guest(t))
-	r := Open(Config{StateDir: state, Guests: guests, Log: slog.New(slog.DiscardHandler), Backends: []backends.Backend{native.New(state+"/native", guests)}})
-	r.network = network
-	return r
-}
-
-// serveRepo serves /app.git with git's own HTTP server.
-func serveRepo(t *testing.T) *httptest.Server {
-	dir, git := rig.TempDir(t), rig.Tool(t, "git")
-	setUp := exec.Command("sh", "-ec", "git init -q app.git; cd app.git; touch file; git add .; git -c user.name=A -c user.email=a@example.com commit -qm A")
-	setUp.Dir, setUp.Env = dir, []string{"PATH=" + filepath.Dir(git) + ":/bin"}
-	rig.Must(t, setUp.Run())
-	return httptest.NewServer(&cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1"}})
-}
-
 func TestTheProxyCarriesHTTPAndConnect(t *testing.T) {
 	rig.Guest(t)
-	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	before := goleak.IgnoreCurrent()
+	t.Cleanup(func() { goleak.VerifyNone(t, before) })
 	echo := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		fmt.Fprintf(w, "%s %s %s", r.Host, r.RequestURI, body)
 	})
-	plain, secure, repos := httptest.NewServer(echo), httptest.NewTLSServer(echo), serveRepo(t)
-	defer repos.Close()
-	defer plain.Close()
-	defer secure.Close()
-	ctx := t.Context()
-	r := openRegistry(t, rig.TempDir(t), internet(map[uint16]net.Addr{80: plain.Listener.Addr(), 443: secure.Listener.Addr(), 8080: repos.Listener.Addr()}))
-	defer func() { rig.Must(t, r.Close()) }()
-	caller, err := NewCaller(rig.TempDir(t), protocol.Env{"PATH=/usr/bin:/bin"}, "/no/config.toml")
-	rig.Must(t, err)
-	create := func(network protocol.Network) (*Sandbox, *guest.Client) {
-		s, err := r.Create(ctx, caller, protocol.CreateParams{Options: protocol.Options{Checkout: protocol.CheckoutMountless, Network: network}})
-		rig.Must(t, err)
-		client, err := s.Guest(ctx)
-		rig.Must(t, err)
-		return s, client
-	}
-	defer func() {
-		for _, s := range r.all() {
-			_, err := r.Remove(ctx, caller, protocol.RemoveParams{Sandbox: s.ID(), Force: true})
-			rig.Must(t, err)
-		}
-	}()
-
-	s, inside := create("")
+	plain, secure := serve(t, echo), serveTLS(t, echo)
+	repos := serve(t, gitServer(t, newRepos(t)))
+	l := newLab(t, "native", map[uint16]string{80: addressOf(plain), 443: addressOf(secure), 8080: addressOf(repos)})
+	ctx, r, caller := t.Context(), l.registry, l.caller()
+	s := l.create(protocol.Options{})
+	inside := s.guest()
 	got, err := s.Run(ctx, caller, protocol.RunParams{Command: protocol.Command{Command: []string{"git", "ls-remote", "http://intranet.example/repo"}}})
-	if err != nil || !strings.Contains(got.Stderr, "only public addresses") {
+	if err != nil || !strings.Contains(got.Stderr, "a private address") {
 		t.Errorf("git, as it is, should find the proxy and show its reason: %+v, %v", got, err)
 	}
 
 	transport := secure.Client().Transport.(*http.Transport)
-	transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: egress.Address})
+	transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: guest.ProxyAddress})
 	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := inside.Dial(ctx, network, address)
 		if err != nil {
@@ -114,7 +57,7 @@ func TestTheProxyCarriesHTTPAndConnect(t *testing.T) {
 		"http://example.com/a%2Fb?x=1;y": "200 example.com /a%2Fb?x=1;y body",
 		"https://example.com/tls":        "200 example.com /tls body",
 		"http://example.com:81/":         "502 berth: nothing is at",
-		"https://intranet.example/":      "Forbidden",
+		"https://intranet.example/":      "intranet.example is at 10.0.0.1, a private address",
 	} {
 		reply, err := secure.Client().Post(target, "text/plain", strings.NewReader("body"))
 		got := fmt.Sprint(err)
@@ -129,7 +72,7 @@ func TestTheProxyCarriesHTTPAndConnect(t *testing.T) {
 	}
 
 	// A client may send through the tunnel, and close its half, before the proxy has answered.
-	conn, err := inside.Dial(ctx, "tcp", egress.Address)
+	conn, err := inside.Dial(ctx, "tcp", guest.ProxyAddress)
 	rig.Must(t, err)
 	defer conn.Close()
 	fmt.Fprint(conn, "CONNECT example.com:80 HTTP/1.1\r\nHost: example.com:80\r\n\r\nGET /early HTTP/1.0\r\n\r\n")
@@ -149,8 +92,110 @@ func TestTheProxyCarriesHTTPAndConnect(t *testing.T) {
 		t.Errorf("in a repository that was cloned through the proxy: %+v, %v", changes, err)
 	}
 
-	_, closed := create(protocol.NetworkNone)
-	if _, err := closed.Dial(ctx, "tcp", egress.Address); err == nil {
+	closed := l.create(protocol.Options{Network: protocol.NetworkNone}).guest()
+	if _, err := closed.Dial(ctx, "tcp", guest.ProxyAddress); err == nil {
 		t.Error("a sandbox with no network has a proxy")
 	}
+}
+
+func TestFiveHundredConnectionsAtOnce(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, backend string) {
+		const count = 500
+		var arrived atomic.Int32
+		all := make(chan struct{})
+		server := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if arrived.Add(1) == count {
+				close(all)
+			}
+			select {
+			case <-all:
+				fmt.Fprintln(w, r.URL.Path)
+			case <-r.Context().Done():
+			}
+		}))
+		s := newLab(t, backend, map[uint16]string{80: addressOf(server)}).create(protocol.Options{})
+		got := s.sh(`get() { curl -sS -Z --parallel-immediate --parallel-max 250 "$@"; }
+			get 'http://example.com/[1-250]' >plain & get --proxytunnel 'http://example.com/[251-500]' >tunnelled; wait
+			sort -u plain tunnelled | wc -l`)
+		wantIn(t, got, fmt.Sprint(count))
+	})
+}
+
+func TestAnAllowListOpensWhatItNamesAndLooksUpNothingElse(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, backend string) {
+		server := addressOf(serve(t, hello))
+		l := newLab(t, backend, map[uint16]string{80: server, 8080: server})
+		s := l.create(protocol.Options{Allow: []string{"*.example.com:80"}, Deny: []string{"bad.example.com"}})
+		wantIn(t, s.sh("curl -sS http://good.example.com"), "hello")
+		wantIn(t, s.sh("curl -sS -x socks5h://127.0.0.1:13128 http://good.example.com"), "hello")
+		wantIn(t, s.fails("curl -sS -x socks5h://127.0.0.1:13128 http://example.com"), "SOCKS5")
+		wantIn(t, s.sh("curl -sS http://bad.example.com"), "denied by the rule bad.example.com")
+		wantIn(t, s.sh("curl -sS http://good.example.com:8080"), "not on the sandbox's allow list", "berth net allow", "good.example.com:8080")
+		wantIn(t, s.fails("ssh example.com true"), "example.com:22 is not on the sandbox's allow list")
+		l.lookedUp.Range(func(name, _ any) bool {
+			if name != "good.example.com" {
+				t.Errorf("%s was looked up", name)
+			}
+			return true
+		})
+
+		_, err := s.Allow(t.Context(), l.caller(), "good.example.com:8080")
+		rig.Must(t, err)
+		wantIn(t, s.sh("curl -sS http://good.example.com:8080 http://other.example.com"), "hello\nhello")
+	})
+}
+
+// corporateProxy wants a password, and tells where it was asked to go.
+func corporateProxy(t *testing.T, password string, ports map[uint16]string) (address string, asked *sync.Map) {
+	asked = new(sync.Map)
+	return addressOf(serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Proxy-Authorization") != "Basic "+base64.StdEncoding.EncodeToString([]byte("user:"+password)) {
+			http.Error(w, "wrong: "+r.Header.Get("Proxy-Authorization"), http.StatusProxyAuthRequired)
+			return
+		}
+		if asked.Store(r.Method+" "+r.Host, true); r.Method != http.MethodConnect {
+			fmt.Fprint(w, "from the proxy")
+			return
+		}
+		outside, err := net.Dial("tcp", ports[443])
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		inside, _, _ := http.NewResponseController(w).Hijack()
+		fmt.Fprint(inside, "HTTP/1.1 200 OK\r\n\r\n")
+		stream.Splice(inside.(stream.Duplex), outside.(stream.Duplex))
+	}))), asked
+}
+
+func TestTheUsersOwnProxyAndAuthority(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, backend string) {
+		const password = "dummy/pass@word"
+		secure := serveTLS(t, hello)
+		ports := map[uint16]string{443: addressOf(secure)}
+		proxy, asked := corporateProxy(t, password, ports)
+		l := newLab(t, backend, ports, proxy)
+		l.env = l.env.With("https_proxy=http://user:"+url.QueryEscape(password)+"@"+proxy, "no_proxy=near.example.com")
+		wantIn(t, l.create(protocol.Options{}).fails("curl -sS https://near.example.com"), "certificate")
+
+		l.trust(secure)
+		l.configure("[services.api]\nurl = 'https://api.example.com'\n")
+		l.env = l.env.With("API_API_KEY=dummy-key")
+		s := l.create(protocol.Options{})
+		wantIn(t, s.sh("curl -sS https://far.example.com https://near.example.com $API_BASE_URL"), "hello\nhello\nhello")
+		wantIn(t, s.fails("curl -sSv https://intranet.example"), "a private address")
+		var all []string
+		asked.Range(func(what, _ any) bool { all = append(all, what.(string)); return true })
+		if slices.Sort(all); fmt.Sprint(all) != "[CONNECT api.example.com:443 CONNECT far.example.com:443]" {
+			t.Errorf("the proxy was asked for %q", all)
+		}
+		s.lacks("pass@word", "pass%40word")
+
+		l.env = l.env.With("https_proxy=", "HTTP_PROXY=user:"+url.QueryEscape(password)+"@"+proxy, "HTTPS_PROXY=user:wrong@"+proxy)
+		s = l.create(protocol.Options{})
+		wantIn(t, s.sh("curl -sS http://far.example.com"), "from the proxy")
+		if got := s.fails("curl -sSv https://far.example.com"); !strings.Contains(got, "407") || strings.Contains(got, "wrong") {
+			t.Errorf("with a wrong password: %s", got)
+		}
+	})
 }

@@ -25,6 +25,7 @@ type Event struct {
 	Alert     *protocol.Alert
 	Overlap   *protocol.Overlap
 	Listening *protocol.Listening
+	Refusal   *protocol.NetRefusal
 	// Warning comes from work that no request is waiting for.
 	Warning string
 }

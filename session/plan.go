@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/egress"
@@ -33,45 +34,69 @@ func errChoice[T ~string](what string, got T, choices []T) error {
 }
 
 func (r *Registry) loadConfig(caller Caller) (config.File, error) {
-	return config.Load(caller.configFile, config.Choices{
-		Backends: r.backendNames(), Checkouts: checkout.Kinds, Networks: networks, Adapters: agentNames(config.File{}),
-	})
+	choices := config.Choices{Backends: r.backendNames(), Checkouts: checkout.Kinds, Networks: networks, Adapters: agentNames(config.File{})}
+	for _, service := range agent.Services(nil) {
+		choices.Services = append(choices.Services, service.Name)
+	}
+	return config.Load(caller.configFile, choices)
+}
+
+// settings are all the choices that an instance is made from.
+type settings struct {
+	protocol.Options
+	file     config.File
+	backend  backends.Backend
+	services []agent.Service
 }
 
 // options lays flags over the caller's config and the defaults, and checks that the backend can honour them all.
-func (r *Registry) options(caller Caller, flags protocol.Options) (protocol.Options, backends.Backend, error) {
-	file, err := r.loadConfig(caller)
-	if err != nil {
-		return flags, nil, err
+func (r *Registry) options(caller Caller, flags protocol.Options) (o settings, err error) {
+	if o.file, err = r.loadConfig(caller); err != nil {
+		return o, err
 	}
-	if file.Mounts, err = absoluteMounts(file.Mounts, caller.location.Tree, caller); err != nil {
-		return flags, nil, err
+	if o.file.Mounts, err = absoluteMounts(o.file.Mounts, caller.location.Tree, caller); err != nil {
+		return o, err
 	}
-	o := file.Under(flags)
+	o.Options = o.file.Under(flags)
 	for _, globs := range []*[]string{&o.Copy, &o.Hide, &o.Private} {
 		if *globs, err = checkout.CleanGlobs(*globs); err != nil {
-			return o, nil, err
+			return o, err
 		}
 	}
 	o.Profile = cmp.Or(o.Profile, protocol.DefaultProfile)
-	_, portErr := egress.ParseHostPorts(o.HostPorts)
-	_, publishErr := parsePorts(o.Ports)
-	o.Dotfiles, err = cleanDotfiles(o.Dotfiles, caller.env.Get("HOME"))
-	if err := cmp.Or(err, portErr, publishErr, login.CheckName(o.Profile)); err != nil {
-		return o, nil, err
-	}
 	o.Backend = cmp.Or(o.Backend, r.backendNames()[0])
 	o.Checkout = cmp.Or(o.Checkout, protocol.CheckoutWorktree)
 	o.Network = cmp.Or(o.Network, protocol.NetworkProxy)
-	backend, err := r.backend(o.Backend)
-	if err != nil {
-		return o, nil, err
+	_, publishErr := parsePorts(o.Ports)
+	o.Dotfiles, err = cleanDotfiles(o.Dotfiles, caller.env.Get("HOME"))
+	if err := cmp.Or(err, o.settleNetwork(caller, flags), publishErr, login.CheckName(o.Profile)); err != nil {
+		return o, err
+	}
+	if o.backend, err = r.backend(o.Backend); err != nil {
+		return o, err
 	}
 	// An image in the config is for whichever backend has use for one.
-	if !backend.Properties().Images && flags.Image == "" {
+	if !o.backend.Properties().Images && flags.Image == "" {
 		o.Image = ""
 	}
-	return o, backend, checkOptions(o, backend.Properties())
+	return o, checkOptions(o.Options, o.backend.Properties())
+}
+
+func (o *settings) settleNetwork(caller Caller, flags protocol.Options) error {
+	// Rules in the config need not stand in the way of a sandbox that reaches less than they allow.
+	if o.Network == protocol.NetworkDirect && (o.Allow != nil || len(o.Deny) > 0) || o.Network == protocol.NetworkNone && len(flags.Allow) > 0 {
+		return errNoRules(o.Network)
+	}
+	var reach []string
+	var errs [5]error
+	_, errs[0] = egress.ParseHostPorts(o.HostPorts)
+	o.GitCredentials, reach, errs[1] = cleanCredentialHosts(o.GitCredentials)
+	if o.Allow != nil {
+		o.Allow, errs[2] = cleanRules(append(o.Allow, reach...))
+	}
+	o.Deny, errs[3] = cleanRules(o.Deny)
+	o.services, errs[4] = configuredServices(o.file, caller.env)
+	return cmp.Or(errs[:]...)
 }
 
 func checkOptions(o protocol.Options, can backends.Properties) error {
@@ -105,9 +130,14 @@ func errLacks(can backends.Properties, what string) error {
 }
 
 // plan resolves options into the sandbox's next instance, apart from its layout. It makes nothing that belongs to the sandbox.
-func (s *Sandbox) plan(ctx context.Context, caller Caller, o protocol.Options) (store.Instance, error) {
+func (s *Sandbox) plan(ctx context.Context, caller Caller, o settings) (store.Instance, error) {
 	r, record := s.registry, s.snapshot()
 	next := store.Instance{Image: o.Image, Network: o.Network, HostPorts: o.HostPorts, Guarded: r.guarded(caller), Spec: record.Spec}
+	next.Listed, next.Rules, next.Services, next.GitCredentials = o.Allow != nil, store.Rules{Allow: o.Allow, Deny: o.Deny}, o.services, o.GitCredentials
+	if next.Listed && o.file.Agent != "" {
+		chosen, _ := r.chooseAgent(caller.Reporting(nil), o.file, protocol.AgentChoice{}) // a fault shows when it is started
+		next.Rules.Allow = union(next.Rules.Allow, chosen.Hosts(nil))
+	}
 	next.Spec.DirectNetwork, next.Spec.Limits = o.Network == protocol.NetworkDirect, o.Limits
 	if o.SSHAgent != nil && *o.SSHAgent {
 		if next.SSHAgent = cmp.Or(caller.env.Get(agentVariable), record.SSHAgent); next.SSHAgent == "" {

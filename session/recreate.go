@@ -31,10 +31,10 @@ func (s *Sandbox) Recreate(ctx context.Context, caller Caller) error {
 		return err
 	}
 	defer s.announce(true)
-	return errors.Join(s.configurePorts(options.Ports), s.shareConfig(ctx, caller, s.link, options), s.amend(func(r *store.Record) { r.HostEnv = git.Essentials(caller.env) }))
+	return errors.Join(s.configurePorts(options.Ports), s.shareConfig(ctx, caller, s.link, options.Options), s.amend(func(r *store.Record) { r.HostEnv = git.Essentials(caller.env) }))
 }
 
-func (s *Sandbox) replan(ctx context.Context, caller Caller) (next store.Instance, secrets store.Secrets, options protocol.Options, err error) {
+func (s *Sandbox) replan(ctx context.Context, caller Caller) (next store.Instance, secrets store.Secrets, options settings, err error) {
 	record := s.snapshot()
 	secrets, err = s.registry.store.Secrets(record.ID)
 	if err != nil {
@@ -42,9 +42,9 @@ func (s *Sandbox) replan(ctx context.Context, caller Caller) (next store.Instanc
 	}
 	flags := record.Flags
 	flags.Backend, flags.Checkout, flags.Env = record.Backend, record.Checkout, secrets.FlagEnv
-	options, _, err = s.registry.options(caller, flags)
+	options, err = s.registry.options(caller, flags)
 	if err == nil {
-		secrets.Env, err = caller.resolveEnv(options.Env, secrets.Env)
+		secrets, err = s.registry.gatherSecrets(caller, options, secrets)
 	}
 	if err != nil {
 		return next, secrets, options, err
@@ -89,7 +89,7 @@ func (s *Sandbox) replace(ctx context.Context, caller Caller, next store.Instanc
 }
 
 func (s *Sandbox) swapIn(ctx context.Context, next store.Instance, secrets store.Secrets, covered []string) error {
-	if err := s.boot(ctx, next, secrets.Env); err != nil {
+	if err := s.boot(ctx, next, secrets); err != nil {
 		return err
 	}
 	c := s.checkout(s.unattended())

@@ -19,6 +19,7 @@ import (
 	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/login"
 	"github.com/berth/berth/session/internal/store"
+	"github.com/berth/berth/session/internal/vault"
 	"github.com/berth/berth/watch"
 )
 
@@ -44,6 +45,8 @@ type Registry struct {
 	runStore store.Runs
 	logins   *login.Profiles
 	network  egress.Network
+	vault    *vault.Vault
+	lent     lentTokens
 	// unreadable holds an error for each record that could not be loaded.
 	unreadable []error
 	observers  observers
@@ -72,6 +75,9 @@ func Open(config Config) *Registry {
 	r := &Registry{config: config, store: store.Store(filepath.Join(config.StateDir, "sandboxes")), network: egress.System()}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.runStore, r.logins = store.Runs(filepath.Join(config.StateDir, "runs")), r.openLogins()
+	r.vault = &vault.Vault{Dir: filepath.Join(config.StateDir, "secrets"), Run: func(ctx context.Context, command []string, env protocol.Env) (string, error) {
+		return r.askProgram(ctx, command, env, "")
+	}}
 	records, unreadable := r.store.Load()
 	slices.SortFunc(records, func(a, b store.Record) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	for _, record := range records {

@@ -22,6 +22,8 @@ type Run struct {
 	stop context.CancelCauseFunc
 	// done is closed once the run has finished, or the host is ending.
 	done chan struct{}
+	// refusals has those of its sandbox, to be told of while the agent runs.
+	refusals chan protocol.NetRefusal
 	// adopted says that an earlier host left it unfinished.
 	adopted bool
 

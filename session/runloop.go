@@ -23,6 +23,8 @@ type worker struct {
 	*Run
 	task
 	sandbox *Sandbox
+	// told has the refusals that are in the log.
+	told map[string]bool
 }
 
 func (w *worker) work(life context.Context) {
@@ -67,17 +69,17 @@ func (w *worker) loop(ctx context.Context) error {
 func (w *worker) persist(ctx context.Context, conversation string) (agent.Outcome, error) {
 	left := w.maxWait
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
-		outcome, admitted, err := w.attempt(ctx, conversation)
+		outcome, start, err := w.attempt(ctx, conversation)
 		if err != nil || outcome.Failure == "" {
 			return outcome, err
 		}
 		failure := verdict{status: protocol.RunFailed, reason: outcome.Failure}
-		if outcome.Refused || !admitted {
-			failure.hint = w.agent.HowToLogIn(w.sandbox.snapshot().Profile)
+		if outcome.Refused || !start.admitted {
+			failure.hint = w.agent.HowToLogIn(w.sandbox.snapshot().Profile, start.place.Env)
 		}
 		wait := max(min(pause, left), time.Until(outcome.ResetsAt))
 		if !outcome.Passing || left <= 0 || wait > left {
-			if outcome.Passing && (w.maxWait > 0 || admitted) {
+			if outcome.Passing && (w.maxWait > 0 || start.admitted) {
 				failure.hint = fmt.Sprintf("that did not pass within %v; --max-wait allows more", w.maxWait)
 			}
 			return outcome, failure
@@ -104,20 +106,21 @@ func (w *worker) wait(ctx context.Context, length time.Duration, reason string) 
 	return true
 }
 
-// attempt starts the agent once. It also reports whether that had a login or a key.
-func (w *worker) attempt(ctx context.Context, conversation string) (outcome agent.Outcome, admitted bool, err error) {
+// attempt starts the agent once.
+func (w *worker) attempt(ctx context.Context, conversation string) (outcome agent.Outcome, start agentStart, err error) {
 	client, err := w.sandbox.Guest(ctx)
 	if err != nil {
-		return outcome, false, err
+		return outcome, start, err
 	}
 	record := w.snapshot()
-	start, err := w.sandbox.readyAgent(ctx, w.caller, client, w.agent, record.Dir)
+	start, err = w.sandbox.readyAgent(ctx, w.caller, client, w.agent, record.Dir)
+	defer start.loans.end()
 	if w.keepSecret(start.place.Env); err != nil {
-		return outcome, false, err
+		return outcome, start, err
 	}
 	placed, err := w.agent.At(start.place)
 	if err != nil {
-		return outcome, false, err
+		return outcome, start, err
 	}
 	gate := &tokenGate{run: w.Run, learn: func() error { return w.sandbox.syncLogins(w.registry.ctx, w.sandbox.connected(), false) }}
 	text, err := w.template.Fill(record.Branch, w.sandbox.snapshot().Target, func(script string, env protocol.Env, shown string) (string, error) {
@@ -126,7 +129,7 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 	if err != nil {
 		// The reason quotes the command's output.
 		w.logFailure("read the logins", gate.learn())
-		return outcome, false, err
+		return outcome, start, err
 	}
 	output := w.agent.NewStream(text, w.signals, gate.pass)
 	if conversation != "" {
@@ -143,7 +146,7 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 	said := w.redact(strings.ToValidUTF8(outcome.Text, "\uFFFD"))
 	w.amend(func(r *store.RunRecord) { r.Text, r.Tally = cmp.Or(said, r.Text), output.Tally })
 	w.noteConversation(output)
-	return outcome, start.admitted, err
+	return outcome, start, err
 }
 
 func (w *worker) noteConversation(output *agent.Stream) {

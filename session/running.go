@@ -3,14 +3,11 @@ package session
 import (
 	"context"
 	"fmt"
-	"net"
 	"slices"
 	"time"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
-	"github.com/berth/berth/rpc/protocol"
-	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -90,7 +87,7 @@ func (s *Sandbox) resume(ctx context.Context) error {
 	case status == backends.Missing:
 		return backends.ErrMissing
 	case status == backends.Running:
-		return s.connect(ctx, record.Instance, secrets.Env, nil)
+		return s.connect(ctx, record.Instance, secrets, nil)
 	}
 	next, _, err := s.layOut(s.checkout(s.unattended()), record.Instance)
 	if err != nil {
@@ -99,11 +96,11 @@ func (s *Sandbox) resume(ctx context.Context) error {
 	if !slices.Equal(next.Spec.Mounts, record.Spec.Mounts) || !slices.Equal(next.Spec.Volumes, record.Spec.Volumes) {
 		return s.replace(ctx, s.unattended(), numbered(next, record), secrets)
 	}
-	return s.boot(ctx, record.Instance, secrets.Env)
+	return s.boot(ctx, record.Instance, secrets)
 }
 
 // boot starts a stopped instance and connects to it. On failure it is stopped again.
-func (s *Sandbox) boot(ctx context.Context, instance store.Instance, env protocol.Env) error {
+func (s *Sandbox) boot(ctx context.Context, instance store.Instance, secrets store.Secrets) error {
 	step, cancel := uncancelled(ctx)
 	defer cancel()
 	if err := ctx.Err(); err != nil {
@@ -115,7 +112,7 @@ func (s *Sandbox) boot(ctx context.Context, instance store.Instance, env protoco
 	if err := s.backend.Start(step, instance.Spec); err != nil {
 		return err
 	}
-	if err := s.connect(ctx, instance, env, instance.Spec.Mounts); err != nil {
+	if err := s.connect(ctx, instance, secrets, instance.Spec.Mounts); err != nil {
 		s.logFailure("stop an instance that failed to start", s.backend.Stop(step, instance.Spec))
 		return err
 	}
@@ -126,22 +123,16 @@ func (s *Sandbox) boot(ctx context.Context, instance store.Instance, env protoco
 const connectTimeout = 30 * time.Second
 
 // connect makes the sandbox's link, after checking that the guest sees fresh.
-func (s *Sandbox) connect(ctx context.Context, instance store.Instance, env protocol.Env, fresh []backends.Mount) error {
+func (s *Sandbox) connect(ctx context.Context, instance store.Instance, secrets store.Secrets, fresh []backends.Mount) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	client, err := s.backend.Connect(ctx, instance.Spec, commandEnv(instance, env))
+	client, err := s.backend.Connect(ctx, instance.Spec, commandEnv(instance, secrets, userBundle))
 	if err != nil {
 		return err
 	}
 	life, end := context.WithCancel(s.registry.ctx)
-	if err = checkSeen(ctx, client, fresh); err == nil && instance.Network == protocol.NetworkProxy {
-		err = client.Listen(ctx, egress.Address, egress.Start(life, s.registry.network).Serve)
-	}
-	if err == nil {
-		err = relayPorts(ctx, life, client, instance.HostPorts)
-	}
-	if err == nil && instance.SSHAgent != "" {
-		err = client.Listen(ctx, agentSocket, func(conn net.Conn) { egress.RelayAgent(life, conn, s.snapshot().SSHAgent) })
+	if err = checkSeen(ctx, client, fresh); err == nil {
+		err = s.openWay(ctx, life, client, instance, secrets)
 	}
 	if err != nil {
 		end()
@@ -167,30 +158,10 @@ func (s *Sandbox) connect(ctx context.Context, instance store.Instance, env prot
 		}
 		end()
 		_ = client.Close()
+		s.saveNetLog()
 		s.linkLost(client)
 	})
 	return nil
-}
-
-func relayPorts(ctx, life context.Context, client *guest.Client, specs []string) error {
-	ports, err := egress.ParseHostPorts(specs)
-	for _, port := range ports {
-		if err := client.Listen(ctx, port.Inside, port.Relay(life)); err != nil {
-			return fmt.Errorf("relay %s: %w", port.Outside, err)
-		}
-	}
-	return err
-}
-
-// commandEnv is what every command of an instance gets, given the env option's values.
-func commandEnv(instance store.Instance, env protocol.Env) protocol.Env {
-	if instance.SSHAgent != "" {
-		env = env.With(agentVariable + "=" + agentSocket)
-	}
-	if instance.Network == protocol.NetworkProxy {
-		return egress.Env().With(env...)
-	}
-	return env
 }
 
 // halt stops an instance before it lets go of the link, so that attached commands end as the others do.

@@ -21,8 +21,29 @@ func (run *Run) keepSecret(env protocol.Env) {
 	}
 }
 
+// lentTokens are the latest git credentials that sandboxes were lent, which an agent may print.
+type lentTokens struct {
+	mu     sync.Mutex
+	tokens []string // never changed in place
+}
+
+func (l *lentTokens) add(token string) {
+	const minLength, maxKept = 8, 100
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(token) >= minLength {
+		l.tokens = union(l.tokens[max(0, len(l.tokens)-maxKept):], []string{token})
+	}
+}
+
+func (l *lentTokens) all() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.tokens
+}
+
 func (run *Run) redact(text string) string {
-	for _, secrets := range [][]string{run.secrets, run.registry.logins.Secrets()} {
+	for _, secrets := range [][]string{run.secrets, run.registry.logins.Secrets(), run.registry.lent.all()} {
 		for _, secret := range secrets {
 			text = strings.ReplaceAll(text, secret, "[secret]")
 		}

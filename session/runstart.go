@@ -234,7 +234,7 @@ func (s *Sandbox) beginRun(ctx context.Context, t task, params protocol.StartRun
 			WithHint("leave out --merge, and use `berth merge --into` afterwards")
 	}
 	start, err := s.readyAgent(ctx, t.caller, client, t.agent, dir)
-	if err == nil {
+	if start.loans.end(); err == nil {
 		err = checkModel(ctx, client, t.agent, start.place.Env, dir, sandbox.Workspace)
 	}
 	if err != nil {
@@ -258,14 +258,14 @@ func (s *Sandbox) beginRun(ctx context.Context, t task, params protocol.StartRun
 		return nil, err
 	}
 	life, stop := context.WithCancelCause(r.ctx)
-	run := &Run{registry: r, record: record, stop: stop, done: make(chan struct{})}
+	run := &Run{registry: r, record: record, stop: stop, done: make(chan struct{}), refusals: make(chan protocol.NetRefusal, maxRefusalNews)}
 	if err := s.admitRun(run); err != nil {
 		stop(err)
 		return nil, err
 	}
 	t.caller = t.caller.Reporting(runReporter{run})
 	r.observers.publish(record.Project, Event{Run: &record.Run})
-	r.workers.Go(func() { (&worker{Run: run, task: t, sandbox: s}).work(life) })
+	r.workers.Go(func() { (&worker{Run: run, task: t, sandbox: s, told: map[string]bool{}}).work(life) })
 	return run, nil
 }
 

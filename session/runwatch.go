@@ -51,6 +51,7 @@ func (w *worker) supervise(ctx context.Context, client *guest.Client, cmd guest.
 			end(errIdle)
 		}
 	}()
+	defer w.tellOfRefusals()()
 	after := func() {
 		w.noteConversation(output)
 		guard.heard(output)
@@ -69,6 +70,38 @@ func (w *worker) supervise(ctx context.Context, client *guest.Client, cmd guest.
 		return nil, verdict{protocol.RunFailed, fmt.Sprintf("%s was idle for %v", w.agent.Name, w.idle), "--idle-timeout allows more"}
 	default:
 		return nil, cause
+	}
+}
+
+// tellOfRefusals puts the sandbox's in the run's log, until the function that it returns has returned.
+func (w *worker) tellOfRefusals() (stop func()) {
+	stopping, stopped := make(chan struct{}), make(chan struct{})
+	tell := func(refusal protocol.NetRefusal) {
+		if w.told[refusal.Reason] || len(w.told) >= 5*maxRefusalNews {
+			return
+		}
+		if w.told[refusal.Reason] = true; refusal.Rule != "" {
+			refusal.Reason += fmt.Sprintf("; `berth net allow %s %s` allows it", refusal.Sandbox, refusal.Rule)
+		}
+		w.note(protocol.EventNotice, "%s", refusal.Reason)
+	}
+	go func() {
+		defer close(stopped)
+		for {
+			select {
+			case refusal := <-w.refusals:
+				tell(refusal)
+			case <-stopping:
+				for range len(w.refusals) {
+					tell(<-w.refusals)
+				}
+				return
+			}
+		}
+	}()
+	return func() {
+		close(stopping)
+		<-stopped
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/store"
 	"github.com/berth/berth/watch"
 )
@@ -32,6 +33,11 @@ type Sandbox struct {
 	loginsStirred        chan struct{}
 	// sentry is the latest of those on the host.
 	sentry atomic.Pointer[watch.Sentry]
+	// way is that of the latest link. ruling is held from a change of the rules until they hold, and comes before saving.
+	way           atomic.Pointer[way]
+	ruling        sync.Mutex
+	traffic       traffic
+	failedProgram atomic.Pointer[programError]
 	// announcing keeps an older description from being told after a newer.
 	announcing sync.Mutex
 	// settled is closed once the state is known to be true.
@@ -67,6 +73,7 @@ func newSandbox(r *Registry, backend backends.Backend, record store.Record) *San
 		alerted: map[watch.Risk]time.Time{}, linked: make(chan struct{}),
 	}
 	s.tally.stirred = make(chan struct{}, 1)
+	s.traffic.told = map[egress.Target]time.Time{}
 	s.turn <- struct{}{}
 	return s
 }

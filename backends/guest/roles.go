@@ -7,6 +7,8 @@ const (
 	// Home is the home of the sandbox's user, and UserName that user's name unless the image has its own.
 	Home     = "/home/" + UserName
 	UserName = "agent"
+	// OwnDir has the files that berth writes for the user's programs.
+	OwnDir = Home + "/.config/berth"
 )
 
 // Verb is the first argument that makes a berth program act as a guest. The second is a role.

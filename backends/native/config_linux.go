@@ -22,11 +22,12 @@ func jailConfig(spec backends.Spec, host *view, scratch string) jail.Config {
 		Files: map[string]string{
 			"/etc/passwd": fmt.Sprintf("root:x:0:0:root:/root:/bin/sh\n%s:x:%d:%[2]d::%s:%s\nnobody:x:65534:65534::/:/bin/false\n",
 				guest.UserName, jail.ID, guest.Home, shell),
-			"/etc/group":         fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:65534:\n", guest.UserName, jail.ID),
-			"/etc/hostname":      spec.Hostname + "\n",
-			"/etc/hosts":         "127.0.0.1 localhost " + spec.Hostname + "\n::1 localhost\n",
-			"/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-			"/etc/resolv.conf":   "",
+			"/etc/group":          fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:65534:\n", guest.UserName, jail.ID),
+			"/etc/hostname":       spec.Hostname + "\n",
+			"/etc/hosts":          "127.0.0.1 localhost " + spec.Hostname + "\n::1 localhost\n",
+			"/etc/nsswitch.conf":  "passwd: files\ngroup: files\nhosts: files\n",
+			"/etc/resolv.conf":    "",
+			"/etc/ssh/ssh_config": guest.SSHConfig,
 			// The host's own would reset PATH, and may export secrets.
 			"/etc/profile":     `[ -z "$BASH_VERSION" ] || [ -z "$PS1" ] || ` + prompt,
 			"/etc/bash.bashrc": `[ -z "$PS1" ] || ` + prompt,

@@ -19,7 +19,11 @@ type realAgent struct {
 	// callers is in the user's environment, and own is given by the config.
 	callers, own []string
 	file, text   string
+	// ownAddress is a text for that file which names the model itself.
+	ownAddress string
 }
+
+const quietCodex = "check_for_update_on_startup = false\n[analytics]\nenabled = false\n"
 
 var realAgents = map[string]realAgent{
 	"claude": {
@@ -27,25 +31,27 @@ var realAgents = map[string]realAgent{
 		own: []string{"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1"},
 	},
 	"codex": {
-		key: "OPENAI_API_KEY", model: "scripted-model", file: ".codex/config.toml",
-		text: "model_provider = 'mock'\ncheck_for_update_on_startup = false\n[analytics]\nenabled = false\n" +
+		key: "OPENAI_API_KEY", model: "scripted-model", callers: []string{"OPENAI_BASE_URL=@/v1"}, file: ".codex/config.toml", text: quietCodex,
+		ownAddress: "model_provider = 'mock'\n" + quietCodex +
 			"[model_providers.mock]\nname = 'mock'\nbase_url = '@/v1'\nenv_key = 'OPENAI_API_KEY'\nwire_api = 'responses'\n",
 	},
 	"opencode": {
 		key: "ANTHROPIC_API_KEY", model: "anthropic/claude-sonnet-4-6", own: []string{"OPENCODE_DISABLE_AUTOUPDATE=1", "OPENCODE_DISABLE_MODELS_FETCH=1"},
-		file: ".config/opencode/opencode.json", text: `{"share": "disabled", "provider": {"anthropic": {"options": {"baseURL": "@/v1"}}}}`,
+		callers: []string{"ANTHROPIC_BASE_URL=@"}, file: ".config/opencode/opencode.json", text: `{"share": "disabled"}`,
+		ownAddress: `{"share": "disabled", "provider": {"anthropic": {"options": {"baseURL": "@/v1"}}}}`,
 	},
 	"gemini": {
 		key: "GEMINI_API_KEY", model: "scripted-model", callers: []string{"GOOGLE_GEMINI_BASE_URL=@"}, file: ".gemini/settings.json",
-		text: `{"security": {"auth": {"selectedType": "gemini-api-key"}}, "privacy": {"usageStatisticsEnabled": false}, "general": {"enableAutoUpdate": false}}`,
+		text: `{"privacy": {"usageStatisticsEnabled": false}, "general": {"enableAutoUpdate": false}}`,
 	},
 	"pi": {
 		key: "ANTHROPIC_API_KEY", model: "anthropic/claude-sonnet-4-6", own: []string{"PI_OFFLINE=1", "PI_TELEMETRY=0"},
-		file: ".pi/agent/models.json", text: `{"providers": {"anthropic": {"baseUrl": "@"}}}`,
+		callers: []string{"ANTHROPIC_BASE_URL=@"}, file: ".pi/agent/models.json", text: `{"providers": {}}`,
+		ownAddress: `{"providers": {"anthropic": {"baseUrl": "@"}}}`,
 	},
 }
 
-// useAgent sets a real agent up in sandboxes whose only way out leads to the scripted model.
+// useAgent sets a real agent up in sandboxes that can reach the scripted model alone.
 func (w *world) useAgent(name string) realAgent {
 	a, agents := realAgents[name], rig.Installed(w, "agents")
 	address, port := scriptedModel(w)
@@ -58,18 +64,27 @@ func (w *world) useAgent(name string) realAgent {
 	for _, entry := range a.callers {
 		w.setenv(strings.Replace(entry, "@", address, 1))
 	}
-	config := fmt.Sprintf("agent = %q\nmodel = %q\nnetwork.mode = 'none'\nnetwork.host_ports = [%s]\n", name, a.model, port)
+	config := fmt.Sprintf("agent = %q\nmodel = %q\nnetwork.deny = ['*:1-1023']\nnetwork.allow = []\nnetwork.host_ports = [%s]\n", name, a.model, port)
 	if a.file != "" {
-		rig.WriteFile(w, filepath.Join(w.home, a.file), strings.Replace(a.text, "@", address, 1))
+		rig.WriteFile(w, filepath.Join(w.home, a.file), a.text)
 		config += fmt.Sprintf("dotfiles = ['~/%s']\n", a.file)
 	}
 	if w.usesDocker() {
 		program, err := filepath.EvalSymlinks(filepath.Join(agents, "bin", name))
 		rig.Must(w, err)
-		config += fmt.Sprintf("mounts = ['%s:/usr/local/bin/%s:ro']\n", program, name)
+		config += fmt.Sprintf("mounts = ['%s:/usr/bin/%s:ro']\n", program, name)
 	}
 	w.addConfig(config + fmt.Sprintf("[agents.%s]\nenv = ['%s']\n", name, strings.Join(append(a.own, "NO_COLOR=1"), "', '")))
+	a.ownAddress = strings.Replace(a.ownAddress, "@", address, 1)
 	return a
+}
+
+// useOwnAddress leaves the agent's own settings as all that names the scripted model.
+func (w *world) useOwnAddress(a realAgent) {
+	if variable, _, _ := strings.Cut(a.callers[0], "="); a.ownAddress != "" {
+		w.setenv(variable + "=")
+		rig.WriteFile(w, filepath.Join(w.home, a.file), a.ownAddress)
+	}
 }
 
 func TestRealAgentsCommitResumeAndReportARefusedKey(t *testing.T) {
@@ -121,6 +136,7 @@ func TestRealAgentsWorkWithAnImportedLogin(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := parallelWorld(t, "native")
 			a := w.useAgent(name)
+			w.useOwnAddress(a)
 			if w.setenv(a.key + "="); name == "codex" {
 				settings := filepath.Join(w.home, a.file)
 				rig.WriteFile(t, settings, strings.Replace(rig.ReadFile(t, settings), "env_key = 'OPENAI_API_KEY'", "requires_openai_auth = true", 1))
@@ -153,24 +169,45 @@ func TestARealAgentsInterfaceComesBackWithItsScreen(t *testing.T) {
 	equal(t, "the exit code", second.exit(), 0)
 }
 
-// useCodexsOwnProvider leaves OPENAI_BASE_URL as all that names the scripted model.
-func (w *world) useCodexsOwnProvider() {
-	settings := filepath.Join(w.home, realAgents["codex"].file)
-	_, rest, _ := strings.Cut(rig.ReadFile(w, settings), "base_url = '")
-	address, _, _ := strings.Cut(rest, "'")
-	w.setenv("OPENAI_BASE_URL=" + address)
-	rig.WriteFile(w, settings, "check_for_update_on_startup = false\n[analytics]\nenabled = false\n")
+func TestAnAgentsOwnAddressStandsAndGetsNoKey(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"codex", "opencode", "pi"} {
+		t.Run(name, func(t *testing.T) {
+			w := parallelWorld(t, "native")
+			a := w.useAgent(name)
+			w.useOwnAddress(a)
+			refused := w.agentRun("--prompt", firstTask, "--timeout", "1m")
+			refused.want(protocol.RunFailed)
+			wantIn(t, refused.stderr, "401", "placeholder")
+			w.agentRun("--prompt", firstTask, "--env", a.key).want(protocol.RunSucceeded)
+		})
+	}
 }
 
-func TestRealCodexGoesToItsBaseURL(t *testing.T) {
+func TestRealAgentsWorkThroughTheProxy(t *testing.T) {
+	t.Parallel()
+	for name := range realAgents {
+		t.Run(name, func(t *testing.T) {
+			w := parallelWorld(t, "native")
+			a, address := w.useAgent(name), serveBehindProxy(w, serveModel)
+			variable, value, _ := strings.Cut(a.callers[0], "=")
+			flags := []string{"box", "--prompt", firstTask, "--allow", address, "--env", a.key, "--env", variable + "=" + strings.Replace(value, "@", "http://"+address, 1)}
+			if settings := realAgents[name].ownAddress; settings != "" {
+				rig.WriteFile(t, filepath.Join(w.home, a.file), strings.Replace(settings, "@", "http://"+address, 1))
+			} else if name == "gemini" {
+				rig.WriteFile(t, filepath.Join(w.home, a.file), `{"security": {"auth": {"selectedType": "gemini-api-key"}}, `+a.text[1:])
+			}
+			run := w.agentRun(flags...)
+			run.want(protocol.RunSucceeded)
+			equal(t, "Node's warning is in the log", strings.Contains(run.all(protocol.EventLog), "UNDICI"), false)
+			wantIn(t, w.netLog("box", address), "allowed")
+		})
+	}
+}
+
+func TestABaseURLWithAPasswordIsAnError(t *testing.T) {
 	w := parallelWorld(t, "native")
 	w.useAgent("codex")
-	w.useCodexsOwnProvider()
-	first := w.agentRun("--prompt", firstTask, "--timeout", "1m")
-	first.want(protocol.RunSucceeded)
-	equal(t, "the commit", first.subjects(), "Do the work")
-	wantIn(t, w.agentRun("--resume", first.ID, "--prompt", secondTask, "--effort", "low", "--timeout", "1m").Text, "first task: true", "Effort: true")
-
 	w.setenv("OPENAI_BASE_URL=http://me:dummy-password@127.0.0.1:1/v1")
 	w.fails(2, argv("run -p x"), "OPENAI_BASE_URL", "no password")
 }
@@ -184,10 +221,12 @@ func TestRealAgentsInterfacesOpenReady(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			w := parallelWorld(t, "native")
-			if w.useAgent(c.agent); c.name == "codex with a key" {
-				w.useCodexsOwnProvider()
+			open := argv("agent")
+			if a := w.useAgent(c.agent); c.name == "codex with the user's provider" {
+				w.useOwnAddress(a)
+				open = append(open, "--env", a.key)
 			}
-			opened := w.openTerminal("agent")
+			opened := w.openTerminal(open...)
 			opened.await(c.ready)
 			opened.send("\x1b[200~" + firstTask + "\x1b[201~")
 			opened.await("FIRST-TASK")

@@ -100,7 +100,7 @@ func newRoot() *cobra.Command {
 		c.startCommand(), c.stopCommand(), c.recreateCommand(), c.rmCommand(), c.restoreCommand(),
 		c.execCommand(), c.shellCommand(), c.cpCommand(), c.watchCommand(),
 		c.statusCommand(), c.diffCommand(), c.fetchCommand(), c.mergeCommand(), c.applyCommand(), c.updateCommand(), c.uploadPackCommand(),
-		c.sshCommand(), c.sshConfigCommand(), c.sshListenCommand(), c.openCommand(), c.portCommand(), c.sshProxyCommand(),
+		c.sshCommand(), c.sshConfigCommand(), c.sshListenCommand(), c.openCommand(), c.portCommand(), c.netCommand(), c.secretCommand(), c.sshProxyCommand(),
 		c.serveCommand(), c.hostCommand(), hostProcessCommand(), c.doctorCommand(), c.versionCommand(),
 	)
 	return root

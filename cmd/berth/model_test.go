@@ -18,7 +18,8 @@ const (
 	dummyKey   = "dummy-key-for-the-scripted-model"
 	firstTask  = "Do the FIRST-TASK. When it is done, say <promise>COMPLETE</promise>."
 	secondTask = "Now the SECOND-TASK."
-	modelsWork = "echo work > work.txt && git add work.txt && git commit -qm 'Do the work'"
+	// modelsWork also keeps what the sandbox's processes show while the agent is at work.
+	modelsWork = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline > /tmp/seen 2>&1; echo work > work.txt && git add work.txt && git commit -qm 'Do the work'"
 )
 
 // scriptedModel speaks the three APIs that the agents use, on loopback. It has a

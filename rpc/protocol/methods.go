@@ -83,6 +83,14 @@ var (
 	PortList      = request[SandboxParams, PortListing]("port/list")
 	PortUnpublish = request[PortParams, Empty]("port/unpublish")
 
+	NetLog   = request[NetParams, NetEntries]("net/log")
+	NetAllow = request[NetParams, NetRules]("net/allow")
+	NetDeny  = request[NetParams, NetRules]("net/deny")
+
+	SecretSet    = request[SetSecretParams, Secrets]("secret/set")
+	SecretList   = request[Empty, Secrets]("secret/list")
+	SecretRemove = request[SecretParams, Secrets]("secret/remove")
+
 	HostStatus = request[Empty, HostInfo]("host/status")
 	HostStop   = request[Empty, Empty]("host/stop")
 	HostDoctor = request[Empty, DoctorResult]("host/doctor")
@@ -107,6 +115,7 @@ var (
 	WatchDidChange   = notification[WatchEvent]("watch/didChange")
 	WatchDidOverlap  = notification[Overlap]("watch/didOverlap")
 	PortDidListen    = notification[Listening]("port/didListen")
+	NetDidRefuse     = notification[NetRefusal]("net/didRefuse")
 	WatchDidAlert    = notification[Alert]("watch/didAlert")
 )
 

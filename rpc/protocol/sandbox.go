@@ -97,6 +97,11 @@ type Options struct {
 	Private []string `json:"private,omitempty"`
 	// GitGuard is on unless it is false.
 	GitGuard *bool `json:"gitGuard,omitempty"`
+	// Allow, if it is there, closes all hosts that its rules do not match. Deny beats it.
+	Allow []string `json:"allow,omitzero"`
+	Deny  []string `json:"deny,omitempty"`
+	// GitCredentials are the hosts for which the user's git credential is lent.
+	GitCredentials []string `json:"gitCredentials,omitempty"`
 	// HostPorts are written [HOST:]PORT. Each is relayed from that port on the sandbox's loopback.
 	HostPorts Ports `json:"hostPorts,omitempty"`
 	// Ports are published, and written [HOSTPORT:]PORT.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strconv"
@@ -51,6 +52,7 @@ func prepareImage(setup guest.ContainerSetup) error {
 	if err := os.WriteFile(profileScript, []byte(restorePath), 0o644); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	_ = configureSSH() // an image with something else in that place can still do without ssh
 	uid, gid := strconv.Itoa(setup.UID), strconv.Itoa(setup.GID)
 	return errors.Join(
 		editTable("/etc/passwd", []string{"root", "x", "0", "0", "root", "/root", "/bin/sh"}, uid, func(name string) []string {
@@ -96,4 +98,19 @@ func parseTable(text []byte) [][]string {
 		rows = append(rows, strings.Split(strings.TrimSuffix(line, "\n"), ":"))
 	}
 	return rows
+}
+
+// configureSSH changes the main file only if an installed ssh would not look further, since the package that owns it would stop to ask.
+func configureSSH() error {
+	const main, more = "/etc/ssh/ssh_config", "/etc/ssh/ssh_config.d"
+	if err := os.MkdirAll(more, 0o755); err != nil {
+		return err
+	}
+	text, _ := os.ReadFile(main) // there may be none
+	if _, missing := exec.LookPath("ssh"); missing == nil && !strings.Contains(string(text), more) && !strings.Contains(string(text), guest.SSHConfig) {
+		if err := os.WriteFile(main, append(text, "\n"+guest.SSHConfig...), 0o644); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(more+"/berth.conf", []byte(guest.SSHConfig), 0o644)
 }

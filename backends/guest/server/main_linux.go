@@ -54,6 +54,12 @@ func Main(args []string) error {
 		return runRelay()
 	case guest.RoleOnce:
 		return runOnce()
+	case guest.RoleConnect:
+		return runConnect(args[1:])
+	case guest.RoleCredential:
+		return runCredential(args[1:])
+	case guest.RoleGH:
+		return runGH(args[1:])
 	case roleKeeper:
 		return runKeeper()
 	default:

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/internal/wire"
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
@@ -132,7 +133,15 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 func (c *connection) commandEnv(own protocol.Env) protocol.Env {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.env.With(c.hostEnv...).With(own...)
+	env := c.env.With(c.hostEnv...).With(own...)
+	if tools := env.Get(guest.ToolsVariable); tools != "" {
+		for _, name := range []string{"PATH", pathVariable} {
+			if dirs, set := env.Lookup(name); set {
+				env = env.With(name + "=" + tools + ":" + dirs)
+			}
+		}
+	}
+	return env
 }
 
 // activity counts work under way. Unlike a sync.WaitGroup, it may be awaited while work begins.

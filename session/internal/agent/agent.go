@@ -4,10 +4,8 @@
 package agent
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -41,6 +39,10 @@ type Adapter struct {
 	providers []provider
 	// env adds variables, given those that it will have and whether it has a login.
 	env func(has protocol.Env, loggedIn bool) protocol.Env
+	// yields is the variable of a key that its login goes before.
+	yields string
+	// point sends it to berth's base URLs, but never away from an address in its own settings, which the key may be for.
+	point func(Place) Pointing
 	// options gives the arguments that depend on where it starts.
 	options func(Place) ([]string, error)
 	// exits explains exit codes that say more than its stream does.
@@ -60,30 +62,6 @@ func Find(name string) *Adapter {
 		}
 	}
 	return nil
-}
-
-// provider is a model API. Its address goes wherever its keys go, or a gateway's key would be sent to the wrong host.
-type provider struct {
-	name          string
-	keys, address []string
-}
-
-var (
-	anthropic = provider{"anthropic", []string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"}, []string{"ANTHROPIC_BASE_URL"}}
-	openAI    = provider{"openai", []string{"OPENAI_API_KEY"}, []string{"OPENAI_BASE_URL"}}
-	google    = provider{"google", []string{"GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"}, []string{"GOOGLE_GEMINI_BASE_URL"}}
-
-	manyProviders = []provider{
-		anthropic, openAI, google,
-		{name: "openrouter", keys: []string{"OPENROUTER_API_KEY"}}, {name: "opencode", keys: []string{"OPENCODE_API_KEY"}},
-		{name: "xai", keys: []string{"XAI_API_KEY"}}, {name: "groq", keys: []string{"GROQ_API_KEY"}},
-		{name: "mistral", keys: []string{"MISTRAL_API_KEY"}}, {name: "deepseek", keys: []string{"DEEPSEEK_API_KEY"}},
-	}
-)
-
-func (p provider) withKeys(more ...string) provider {
-	p.keys = slices.Concat(p.keys, more)
-	return p
 }
 
 func flag(name string) func(string) []string {
@@ -175,66 +153,4 @@ func (a Agent) choices() (args []string) {
 		args = append(args, a.Adapter.effort(a.Effort)...)
 	}
 	return append(args, a.options...)
-}
-
-func (a Agent) providers() []provider {
-	if a.Adapter == nil {
-		return nil
-	}
-	all := a.Adapter.providers
-	prefix, _, named := strings.Cut(a.Model, "/")
-	if len(all) == 1 || !named {
-		return all
-	}
-	return slices.DeleteFunc(slices.Clone(all), func(p provider) bool { return p.name != prefix })
-}
-
-// Env returns the variables to add to given, which the user set for the sandbox or
-// the agent. It takes the caller's keys only for a provider of which given says nothing.
-func (a Agent) Env(caller, given protocol.Env, loggedIn bool) (env protocol.Env) {
-	if a.Adapter == nil {
-		return protocol.Env{"BERTH_MODEL=" + a.Model, "BERTH_EFFORT=" + a.Effort}
-	}
-	for _, p := range a.providers() {
-		if p.hasKey(given) {
-			continue
-		}
-		for _, name := range slices.Concat(p.keys, p.address) {
-			if value := caller.Get(name); value != "" && given.Get(name) == "" {
-				env = append(env, name+"="+value)
-			}
-		}
-	}
-	if a.Adapter.env != nil {
-		env = append(env, a.Adapter.env(given.With(env...), loggedIn)...)
-	}
-	return env
-}
-
-func (p provider) hasKey(env protocol.Env) bool {
-	return slices.ContainsFunc(p.keys, func(name string) bool { return env.Get(name) != "" })
-}
-
-// HasKey reports whether env has an API key for the agent.
-func (a Agent) HasKey(env protocol.Env) bool {
-	return slices.ContainsFunc(a.providers(), func(p provider) bool { return p.hasKey(env) })
-}
-
-// HowToLogIn is the remedy for a missing or refused login, or "".
-func (a Agent) HowToLogIn(profile string) string {
-	if a.Adapter == nil {
-		return ""
-	}
-	key, option := "its API key", ""
-	if providers := a.providers(); len(providers) > 0 {
-		key = providers[0].keys[0]
-	}
-	if cmp.Or(profile, protocol.DefaultProfile) != protocol.DefaultProfile {
-		option = " --profile " + profile
-	}
-	if profile == protocol.NoProfile {
-		return "set " + key + ", since this sandbox has no profile of logins"
-	}
-	name := a.Adapter.Name + option
-	return "log in with `berth login add " + name + "`, take this machine's login with `berth login import " + name + "`, or set " + key
 }

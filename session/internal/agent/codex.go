@@ -28,6 +28,7 @@ var codex = Adapter{
 	modelFlag: "--model", resumeFlag: "resume", last: []string{"-"},
 	effort:    func(level string) []string { return []string{"-c", `model_reasoning_effort="` + level + `"`} },
 	providers: []provider{openAI.withKeys("CODEX_API_KEY")},
+	yields:    "OPENAI_API_KEY",
 	// Its own provider reads only this name, which would beat a login.
 	env: func(has protocol.Env, loggedIn bool) protocol.Env {
 		if key := has.Get("OPENAI_API_KEY"); key != "" && !loggedIn && has.Get("CODEX_API_KEY") == "" {
@@ -43,7 +44,7 @@ var codex = Adapter{
 func codexOptions(at Place) (args []string, err error) {
 	set := func(setting string) { args = append(args, "-c", setting) }
 	address, provider := at.Env.Get("OPENAI_BASE_URL"), `name="OpenAI",env_key="CODEX_API_KEY"`
-	if address != "" {
+	if address != "" && (openAI.lentAt(at.Env) == "" || !codexSays(at, namesAddress)) {
 		// Anyone on the machine can read a command line.
 		if parsed, err := url.Parse(address); err != nil || parsed.Host == "" || parsed.User != nil || parsed.RawQuery != "" {
 			return nil, protocol.Errorf(protocol.KindInvalidParams, "codex needs an OPENAI_BASE_URL like https://HOST/v1, with no password or query").
@@ -57,7 +58,7 @@ func codexOptions(at Place) (args []string, err error) {
 	}
 	set("projects={" + tomlString(at.Dir) + `={trust_level="trusted"}}`)
 	// With its own provider, its interface asks for a login whatever key is set.
-	if at.Env.Get("CODEX_API_KEY") != "" && !choosesProvider(at) {
+	if at.Env.Get("CODEX_API_KEY") != "" && !codexSays(at, namesProvider) {
 		set("model_providers.berth={" + provider + "}")
 		set(`model_provider="berth"`)
 	}
@@ -66,10 +67,12 @@ func codexOptions(at Place) (args []string, err error) {
 
 var namesProvider = pattern(`(?m)^[^#\n]*(model_provider|openai_base_url|profile)\b["']?\s*=|^(-p|--profile|--oss)`)
 
-// choosesProvider reports whether the user may have said where the key goes, which berth must not change.
-func choosesProvider(at Place) bool {
+var namesAddress = pattern(`(?m)^[^#\n]*openai_base_url\b["']?\s*=`)
+
+// codexSays looks for where the user may have said that the key goes, which berth must not change.
+func codexSays(at Place, names func(string) bool) bool {
 	files := []string{path.Join(cmp.Or(at.Env.Get("CODEX_HOME"), "~/.codex"), "config.toml"), ".codex/config.toml", "/etc/codex/config.toml"}
-	return slices.ContainsFunc(at.Args, namesProvider) || slices.ContainsFunc(files, func(name string) bool { return namesProvider(string(at.Read(name))) })
+	return slices.ContainsFunc(at.Args, names) || slices.ContainsFunc(files, func(name string) bool { return names(string(at.Read(name))) })
 }
 
 // tomlString relies on TOML having every escape that this writes.

@@ -1,8 +1,15 @@
 package agent
 
 import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"path"
+
+	"github.com/tailscale/hujson"
 	"github.com/tidwall/gjson"
 
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/login"
 )
@@ -29,9 +36,29 @@ var gemini = Adapter{
 		}
 		return protocol.Env{"NO_BROWSER=true"}
 	},
+	point: pointGemini,
 	// It exits with the low byte of an HTTP status.
 	exits: map[int]string{401 % 256: "401", 429 % 256: "429", 500 % 256: "500", 502 % 256: "502", 503 % 256: "503", 504 % 256: "504"},
 	read:  readGemini,
+}
+
+// With a base URL in its environment, it no longer concludes from a key that it should use one, and only
+// its settings can say so. There they name a variable, so that a later start with a login is not affected.
+func pointGemini(at Place) Pointing {
+	const variable = "BERTH_GEMINI_AUTH"
+	name := path.Join(cmp.Or(at.Env.Get("GEMINI_CLI_HOME"), guest.Home), ".gemini/settings.json")
+	pointing := Pointing{Env: protocol.Env{variable + "=gemini-api-key"}}
+	settings, err := hujson.Parse([]byte(cmp.Or(string(bytes.TrimSpace(at.Read(name))), "{}")))
+	if err != nil || settings.Find("/security/auth/selectedType") != nil {
+		return pointing // it reports broken settings itself
+	}
+	for _, step := range [][2]string{{"/security", "{}"}, {"/security/auth", "{}"}, {"/security/auth/selectedType", `"${` + variable + `:-}"`}} {
+		if settings.Find(step[0]) == nil && settings.Patch(fmt.Appendf(nil, `[{"op": "add", "path": %q, "value": %s}]`, step[0], step[1])) != nil {
+			return pointing
+		}
+	}
+	pointing.Files = map[string]string{name: settings.String() + "\n"}
+	return pointing
 }
 
 func readGemini(s *Stream, event gjson.Result) {

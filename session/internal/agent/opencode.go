@@ -2,11 +2,14 @@ package agent
 
 import (
 	"cmp"
+	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/login"
 )
 
@@ -18,14 +21,51 @@ var opencode = Adapter{
 	}}},
 	Shared: []string{".config/opencode/AGENTS.md", ".config/opencode/skills", ".config/opencode/commands", ".config/opencode/agents"},
 	// With no model, it sends the prompt to its makers' own service.
-	ModelFiles: []string{"opencode.json", "opencode.jsonc", "~/.config/opencode/opencode.json", "~/.config/opencode/opencode.jsonc"},
+	ModelFiles: opencodeFiles,
 
 	unattended:  []string{"run", "--format", "json", "--auto"},
 	interactive: []string{"--auto"},
 	login:       []string{"auth", "login"},
 	modelFlag:   "--model", resumeFlag: "--session", effort: flag("--variant"), effortUnattended: true,
 	providers: manyProviders,
-	read:      readOpencode,
+	// It offers Google's models for either variable, and then reads only this one.
+	env: func(has protocol.Env, _ bool) protocol.Env {
+		if key := has.Get("GEMINI_API_KEY"); key != "" && has.Get("GOOGLE_GENERATIVE_AI_API_KEY") == "" {
+			return protocol.Env{"GOOGLE_GENERATIVE_AI_API_KEY=" + key}
+		}
+		return nil
+	},
+	point: pointOpencode,
+	read:  readOpencode,
+}
+
+var opencodeFiles = []string{"opencode.json", "opencode.jsonc", "~/.config/opencode/opencode.json", "~/.config/opencode/opencode.jsonc"}
+
+func pointOpencode(at Place) Pointing {
+	const variable = "OPENCODE_CONFIG_CONTENT"
+	settings, own := map[string]any{}, []string{at.Env.Get(variable)}
+	if own[0] != "" && (json.Unmarshal([]byte(own[0]), &settings) != nil || settings == nil) {
+		return Pointing{}
+	}
+	for _, name := range append([]string{cmp.Or(at.Env.Get("OPENCODE_CONFIG"), ".opencode/opencode.json")}, opencodeFiles...) {
+		own = append(own, string(at.Read(name)))
+	}
+	for _, p := range manyProviders {
+		if address := p.lentAt(at.Env); address != "" && !slices.ContainsFunc(own, func(text string) bool {
+			return gjson.Get(text, "provider."+p.name+".options.baseURL").Exists()
+		}) {
+			member(member(member(settings, "provider"), p.name), "options")["baseURL"] = address + p.version
+		}
+	}
+	text, _ := json.Marshal(settings) // it came from JSON
+	return Pointing{Env: protocol.Env{variable + "=" + string(text)}}
+}
+
+func member(object map[string]any, name string) map[string]any {
+	if _, ok := object[name].(map[string]any); !ok {
+		object[name] = map[string]any{}
+	}
+	return object[name].(map[string]any)
 }
 
 func readOpencode(s *Stream, event gjson.Result) {

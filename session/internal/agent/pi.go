@@ -2,9 +2,13 @@ package agent
 
 import (
 	"cmp"
+	"encoding/json"
+	"path"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/login"
 )
 
@@ -20,7 +24,32 @@ var pi = Adapter{
 	unattended: []string{"-p", "--mode", "json"},
 	modelFlag:  "--model", resumeFlag: "--session", effort: flag("--thinking"),
 	providers: manyProviders,
-	read:      readPi,
+	point:     pointPi,
+	options: func(at Place) ([]string, error) {
+		if at.Env.Get(piAddresses) == "" {
+			return nil, nil
+		}
+		return []string{"--extension", piExtension}, nil
+	},
+	read: readPi,
+}
+
+// It takes a base URL from no variable, so an extension does.
+const piAddresses, piExtension = "BERTH_BASE_URLS", guest.OwnDir + "/berth.js"
+
+func pointPi(at Place) Pointing {
+	addresses, own := map[string]string{}, at.Read(path.Join(cmp.Or(at.Env.Get("PI_CODING_AGENT_DIR"), "~/.pi/agent"), "models.json"))
+	for _, p := range manyProviders {
+		if address := p.lentAt(at.Env); address != "" && !gjson.GetBytes(own, "providers."+p.name+".baseUrl").Exists() {
+			if addresses[p.name] = address; p.name == google.name {
+				addresses[p.name] += p.version
+			}
+		}
+	}
+	text, _ := json.Marshal(addresses) // strings cannot fail
+	return Pointing{Env: protocol.Env{piAddresses + "=" + string(text)}, Files: map[string]string{
+		piExtension: "export default (pi) => {\n  for (const [name, baseUrl] of Object.entries(JSON.parse(process.env." + piAddresses + "))) pi.registerProvider(name, { baseUrl });\n};\n",
+	}}
 }
 
 // It exits with 0 whatever happens, and may try again after a failure.

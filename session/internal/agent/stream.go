@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"time"
 
@@ -110,8 +111,11 @@ func (s *Stream) takeWords(line []byte, dropped int64) {
 	s.gather(protocol.EventText, line, dropped)
 }
 
+// proxyWarning is what Node 22 prints at every start for berth's own NODE_USE_ENV_PROXY.
+var proxyWarning = regexp.MustCompile("^\\((node:\\d+\\) \\[UNDICI-EHPA\\] |Use `node --trace-warnings )")
+
 func (s *Stream) takeNoise(line []byte, dropped int64) {
-	if len(bytes.TrimSpace(line)) > 0 {
+	if len(bytes.TrimSpace(line)) > 0 && !proxyWarning.Match(line) {
 		s.noise.addLine(line)
 		s.gather(protocol.EventLog, line, dropped)
 	}

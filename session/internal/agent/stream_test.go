@@ -1,7 +1,6 @@
 package agent_test
 
 import (
-	"fmt"
 	"runtime"
 	"strings"
 	"testing"
@@ -68,24 +67,6 @@ func TestEachAgentsWayOfFailing(t *testing.T) {
 		kind := map[[3]bool]string{{}: "none", {true}: "lasting", {true, true}: "passing", {true, false, true}: "refused"}[[3]bool{o.Failure != "", o.Passing, o.Refused}]
 		if got := kind + " " + o.Failure; !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s %s: got %q, want %q", c.agent, c.output, got, c.want)
-		}
-	}
-}
-
-func TestAnAgentGetsOnlyItsOwnProvidersVariables(t *testing.T) {
-	caller := protocol.Env{"ANTHROPIC_API_KEY=a", "ANTHROPIC_BASE_URL=gateway", "OPENAI_API_KEY=o", "OTHER=x"}
-	for _, c := range []struct {
-		name, model string
-		given       protocol.Env
-		want        string
-	}{
-		{"pi", "anthropic/x", nil, "[ANTHROPIC_API_KEY=a ANTHROPIC_BASE_URL=gateway]"},
-		{"pi", "local/x", nil, "[]"},
-		{"pi", "x", protocol.Env{"ANTHROPIC_API_KEY=own"}, "[OPENAI_API_KEY=o]"},
-		{"codex", "", nil, "[OPENAI_API_KEY=o CODEX_API_KEY=o]"},
-	} {
-		if got := fmt.Sprint(agent.Agent{Adapter: agent.Find(c.name), Model: c.model}.Env(caller, c.given, false)); got != c.want {
-			t.Errorf("%+v: got %s", c, got)
 		}
 	}
 }

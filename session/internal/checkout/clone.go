@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"path"
 	"path/filepath"
 	"slices"
@@ -149,10 +150,21 @@ func (c *Checkout) cloneURL(ctx context.Context, i int, addresses []string) erro
 	c.Caller.Progress("cloning "+address, 0)
 	err := git.Inside(c.Guest, c.Workspace).Run(ctx, "clone", "--quiet", "--recurse-submodules", "--", address, r.Path)
 	if err != nil {
-		return fmt.Errorf("clone %s: %w", address, err)
+		return cloneError(address, err)
 	}
 	if r.Base, err = c.inside(*r).Commit(ctx, "HEAD"); err != nil {
 		return err
 	}
 	return c.Save(c.State)
+}
+
+func cloneError(address string, err error) error {
+	failure := protocol.Errorf(protocol.KindFailed, "clone %s: %v", address, err)
+	switch parsed, parseErr := url.Parse(address); {
+	case strings.Contains(failure.Error(), "could not read Username") && parseErr == nil && parsed.Scheme == "https":
+		return failure.WithHint("`--git-credential %s` lends your credential", parsed.Host)
+	case strings.Contains(failure.Error(), "Permission denied (publickey"):
+		return failure.WithHint("`--ssh-agent` lends your SSH agent")
+	}
+	return fmt.Errorf("clone %s: %w", address, err)
 }

@@ -21,6 +21,8 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/egress"
+	"github.com/berth/berth/session/internal/vault"
 )
 
 // File is the config file's contents.
@@ -40,13 +42,18 @@ type File struct {
 	Network  struct {
 		Mode      protocol.Network `toml:"mode"`
 		HostPorts []word           `toml:"host_ports"`
+		Allow     []string         `toml:"allow"`
+		Deny      []string         `toml:"deny"`
+		CACerts   []string         `toml:"ca_certs"`
 	} `toml:"network"`
-	Ports       []word   `toml:"ports"`
-	SSHAgent    *bool    `toml:"ssh_agent"`
-	Editor      string   `toml:"editor"`
-	Profile     string   `toml:"profile"`
-	ShareConfig *bool    `toml:"share_config"`
-	Dotfiles    []string `toml:"dotfiles"`
+	Services       map[string]Service `toml:"services"`
+	GitCredentials []string           `toml:"git_credentials"`
+	Ports          []word             `toml:"ports"`
+	SSHAgent       *bool              `toml:"ssh_agent"`
+	Editor         string             `toml:"editor"`
+	Profile        string             `toml:"profile"`
+	ShareConfig    *bool              `toml:"share_config"`
+	Dotfiles       []string           `toml:"dotfiles"`
 
 	Agent             string           `toml:"agent"`
 	Model             string           `toml:"model"`
@@ -69,12 +76,22 @@ type Agent struct {
 	Effort      string   `toml:"effort"`
 }
 
+// Service is an API whose key stays on the host.
+type Service struct {
+	URL    string `toml:"url"`
+	Header string `toml:"header"`
+	KeyEnv string `toml:"key_env"`
+	URLEnv string `toml:"url_env"`
+}
+
 // Choices are the values that keys may take.
 type Choices struct {
 	Backends  []string
 	Checkouts []protocol.Checkout
 	Networks  []protocol.Network
 	Adapters  []string
+	// Services are those that need no url.
+	Services []string
 }
 
 // Load reads the file at path. One that does not exist is empty.
@@ -100,7 +117,44 @@ func Load(path string, choices Choices) (File, error) {
 		checkChoice(path, text, "mode", file.Network.Mode, choices.Networks),
 		checkChoice(path, text, "agent", file.Agent, slices.Concat(choices.Adapters, slices.Sorted(maps.Keys(file.Agents)))),
 		checkAgents(path, text, file.Agents, choices.Adapters),
+		checkServices(path, text, file.Services, choices.Services),
+		checkRules(path, text, slices.Concat(file.Network.Allow, file.Network.Deny)),
 	)
+}
+
+var (
+	keyHeader    = regexp.MustCompile(`^[\w-]+:[ -~]*\{key\}[ -~]*$`)
+	variableName = regexp.MustCompile(`^([A-Za-z_]\w*)?$`)
+)
+
+func checkServices(path string, text []byte, services map[string]Service, builtIn []string) error {
+	for _, name := range slices.Sorted(maps.Keys(services)) {
+		s := services[name]
+		invalid := func(format string, args ...any) *protocol.Error {
+			return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s", path, lineOf(text, `services\W+`+regexp.QuoteMeta(name)), fmt.Sprintf(format, args...))
+		}
+		switch _, err := egress.ParseUpstream("the url of "+name, s.URL); {
+		case !vault.ValidName.MatchString(name):
+			return invalid("%q is not a valid name for a service", name).WithHint("use letters, digits, '-' and '_'")
+		case err != nil && (s.URL != "" || !slices.Contains(builtIn, name)):
+			return invalid("%v", err)
+		case s.Header != "" && !keyHeader.MatchString(s.Header):
+			return invalid("the header of %s must have a name, a colon and {key}", name).WithHint(`write it as in "Authorization: Bearer {key}", and store the key with `+"`berth secret set %s`", name)
+		case !variableName.MatchString(s.KeyEnv) || !variableName.MatchString(s.URLEnv):
+			return invalid("key_env and url_env of %s must be names of variables", name)
+		}
+	}
+	return nil
+}
+
+func checkRules(path string, text []byte, rules []string) error {
+	for _, rule := range rules {
+		if _, err := egress.ParseRule(rule); err != nil {
+			line := 1 + bytes.Count(text[:max(0, bytes.Index(text, []byte(rule)))], []byte("\n"))
+			return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %v", path, line, err).WithHint("%s", protocol.AsError(err).Hint)
+		}
+	}
+	return nil
 }
 
 var agentName = regexp.MustCompile(`^[A-Za-z0-9][\w-]*$`)
@@ -140,23 +194,31 @@ func checkChoice[T ~string](path string, text []byte, key string, value T, choic
 
 // Under returns flags with the file's value for each option that they leave out. Lists add up.
 func (f File) Under(flags protocol.Options) protocol.Options {
+	// An allow list that is there and empty allows nothing.
+	allow := slices.Concat(f.Network.Allow, flags.Allow)
+	if allow == nil && (f.Network.Allow != nil || flags.Allow != nil) {
+		allow = []string{}
+	}
 	return protocol.Options{
-		Backend:     cmp.Or(flags.Backend, f.Backend),
-		Checkout:    cmp.Or(flags.Checkout, f.Checkout),
-		Image:       cmp.Or(flags.Image, f.Image),
-		Env:         protocol.Env(f.Env).With(flags.Env...),
-		Network:     cmp.Or(flags.Network, f.Network.Mode),
-		Mounts:      slices.Concat(f.Mounts, flags.Mounts),
-		Copy:        slices.Concat(f.Copy, flags.Copy),
-		Hide:        slices.Concat(f.Hide, flags.Hide),
-		Private:     slices.Concat(f.Private, flags.Private),
-		GitGuard:    cmp.Or(flags.GitGuard, f.GitGuard),
-		HostPorts:   slices.Concat(texts(f.Network.HostPorts), flags.HostPorts),
-		Ports:       slices.Concat(texts(f.Ports), flags.Ports),
-		SSHAgent:    cmp.Or(flags.SSHAgent, f.SSHAgent),
-		Profile:     cmp.Or(flags.Profile, f.Profile),
-		ShareConfig: cmp.Or(flags.ShareConfig, f.ShareConfig),
-		Dotfiles:    slices.Concat(f.Dotfiles, flags.Dotfiles),
+		Allow:          allow,
+		Deny:           slices.Concat(f.Network.Deny, flags.Deny),
+		GitCredentials: slices.Concat(f.GitCredentials, flags.GitCredentials),
+		Backend:        cmp.Or(flags.Backend, f.Backend),
+		Checkout:       cmp.Or(flags.Checkout, f.Checkout),
+		Image:          cmp.Or(flags.Image, f.Image),
+		Env:            protocol.Env(f.Env).With(flags.Env...),
+		Network:        cmp.Or(flags.Network, f.Network.Mode),
+		Mounts:         slices.Concat(f.Mounts, flags.Mounts),
+		Copy:           slices.Concat(f.Copy, flags.Copy),
+		Hide:           slices.Concat(f.Hide, flags.Hide),
+		Private:        slices.Concat(f.Private, flags.Private),
+		GitGuard:       cmp.Or(flags.GitGuard, f.GitGuard),
+		HostPorts:      slices.Concat(texts(f.Network.HostPorts), flags.HostPorts),
+		Ports:          slices.Concat(texts(f.Ports), flags.Ports),
+		SSHAgent:       cmp.Or(flags.SSHAgent, f.SSHAgent),
+		Profile:        cmp.Or(flags.Profile, f.Profile),
+		ShareConfig:    cmp.Or(flags.ShareConfig, f.ShareConfig),
+		Dotfiles:       slices.Concat(f.Dotfiles, flags.Dotfiles),
 		Limits: protocol.Limits{
 			CPUs: cmp.Or(flags.CPUs, f.CPUs), Memory: cmp.Or(flags.Memory, f.Memory), Pids: cmp.Or(flags.Pids, f.Pids),
 		},
@@ -169,7 +231,7 @@ func explain(path string, text []byte, err error) error {
 		first := unknown.Errors[0]
 		line, _ := first.Position()
 		key := strings.Join(first.Key(), ".")
-		known, where := nearest(anyAgent(key)), ""
+		known, where := nearest(anyName(key)), ""
 		if strings.HasSuffix(key, "."+known) {
 			where = ", which goes above the first [table]"
 		}
@@ -186,7 +248,7 @@ func explain(path string, text []byte, err error) error {
 	}
 	// The library's own words for a wrong type are about Go's.
 	key := strings.Join(invalid.Key(), ".")
-	if want, known := Keys()[anyAgent(key)]; known && strings.Contains(cause, "cannot decode") {
+	if want, known := Keys()[anyName(key)]; known && strings.Contains(cause, "cannot decode") {
 		cause = key + " must be " + want
 	}
 	if strings.Contains(cause, "array table") {
@@ -202,9 +264,9 @@ func explain(path string, text []byte, err error) error {
 	return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s", path, line, cause)
 }
 
-var ownName = regexp.MustCompile(`^agents\.[^.]+\.`)
+var ownName = regexp.MustCompile(`^(agents|services)\.[^.]+\.`)
 
-func anyAgent(key string) string { return ownName.ReplaceAllString(key, "agents.NAME.") }
+func anyName(key string) string { return ownName.ReplaceAllString(key, "$1.NAME.") }
 
 // Keys describes the type of every key, by its dotted name.
 func Keys() map[string]string {

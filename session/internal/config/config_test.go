@@ -39,9 +39,12 @@ profile = "work"
 share_config = true
 dotfiles = ["~/.vimrc"]
 idle_timeout = "36h"
+git_credentials = ["github.com"]
 [network]
 mode = "none"
 host_ports = [5432, "db:3306"]
+allow = ["*.example.com:443"]
+deny = ["10.0.0.0/8"]
 `
 
 func TestEveryOptionHasAKeyAndAFlagBeatsIt(t *testing.T) {
@@ -75,7 +78,7 @@ func TestAFileAsPeopleSaveItReadsTheSame(t *testing.T) {
 		"\ufeff" + strings.ReplaceAll(everyKey, "\n", "\r\n"),
 		strings.Replace(everyKey, `"4g"`, `"4 GiB"`, 1),
 		strings.Replace(everyKey, `"4g"`, `4294967296`, 1),
-		strings.NewReplacer("[network]\n", "network.", "host_ports", "network.host_ports").Replace(everyKey),
+		strings.NewReplacer("[network]\n", "network.", "host_ports", "network.host_ports", "allow", "network.allow", "deny", "network.deny").Replace(everyKey),
 		strings.NewReplacer("36h", "1.5d", "5432", `"5432"`).Replace(everyKey),
 	} {
 		if got, err := load(t, text); err != nil || !reflect.DeepEqual(got, want) {
@@ -100,9 +103,14 @@ func TestAMistakeGivesFileLineAndCause(t *testing.T) {
 		"\n[agents.mine]\nmodel = 'x'":           "config.toml:2: the agent mine has no command",
 		"[agents.mine]\ncommand = 'x'":           "config.toml:2: agents.mine.command must be a list",
 		"[agents.mine]\ncomand = ['x']":          `the nearest known key is "agents.NAME.command"`,
-		"\nimage = node":                         "config.toml:2:",
-		"pids = 50\npids = 60":                   "config.toml:2:",
-		"\xff\xfei\x00":                          "UTF-16",
+		"[network]\nallow = ['a.example',\n'https://b.example']":       `config.toml:3: "https://b.example" is not a network rule; write the host alone`,
+		"\n[services.mine]\nkey_env = 'K'":                             "config.toml:2: the url of mine must be like",
+		"[services.mine]\nurl = 'https://me:pw@a.example'":             "no password",
+		"[services.mine]\nurl = 'https://a.example'\nheader = 'X-Key'": "must have a name, a colon and {key}",
+		"[services.mine]\nulr = 'x'":                                   `the nearest known key is "services.NAME.url"`,
+		"\nimage = node":                                               "config.toml:2:",
+		"pids = 50\npids = 60":                                         "config.toml:2:",
+		"\xff\xfei\x00":                                                "UTF-16",
 	} {
 		_, err := load(t, text)
 		if !protocol.IsKind(err, protocol.KindInvalidConfig) || !strings.Contains(err.Error()+"; "+protocol.AsError(err).Hint, want) {

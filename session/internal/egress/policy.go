@@ -1,135 +1,80 @@
-// Package egress is a sandbox's way out: an HTTP proxy that runs on the host,
-// decides and dials. It knows nothing of how connections reach it.
 package egress
 
 import (
-	"context"
-	"fmt"
-	"net"
 	"net/netip"
+	"regexp"
 	"slices"
-	"strconv"
-	"time"
 )
 
-// Network is the host's view of the network.
-type Network struct {
-	Resolve func(ctx context.Context, host string) ([]netip.Addr, error)
-	Dial    func(ctx context.Context, address netip.AddrPort) (net.Conn, error)
-	// Own lists the host's own addresses, which may well be public ones.
-	Own func() ([]netip.Addr, error)
+// Policy says where a sandbox may go. The zero value allows every public address.
+type Policy struct {
+	// Listed closes the public addresses too, apart from those that Allow matches.
+	Listed      bool
+	Allow, Deny []Rule
 }
 
-// System is the real network.
-func System() Network {
-	return Network{
-		Resolve: func(ctx context.Context, host string) ([]netip.Addr, error) {
-			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-		},
-		Dial: func(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "tcp", address.String())
-		},
-		Own: func() ([]netip.Addr, error) {
-			assigned, err := net.InterfaceAddrs()
-			var own []netip.Addr
-			for _, a := range assigned {
-				if prefix, err := netip.ParsePrefix(a.String()); err == nil {
-					own = append(own, prefix.Addr())
-				}
+// Refusal is the error for a destination that the policy does not allow.
+type Refusal struct {
+	Reason string
+	// Rule would allow it. It is "" if a rule denies it.
+	Rule string
+}
+
+func (r *Refusal) Error() string { return r.Reason }
+
+func denied(t Target, by Rule) *Refusal {
+	return &Refusal{Reason: t.String() + " is denied by the rule " + by.String()}
+}
+
+func unlisted(t Target) *Refusal {
+	return &Refusal{Reason: t.String() + " is not on the sandbox's allow list", Rule: t.String()}
+}
+
+func (p Policy) allowsName(t Target) bool {
+	return !p.Listed || slices.ContainsFunc(p.Allow, func(r Rule) bool { return r.matchesName(t) })
+}
+
+// screen refuses what it can without a look-up, which would itself carry the name out.
+// A trusted target is one that the user named, so only Deny applies to it.
+func (p Policy) screen(t Target, trusted bool) *Refusal {
+	if i := slices.IndexFunc(p.Deny, func(r Rule) bool { return r.matchesName(t) }); i >= 0 {
+		return denied(t, p.Deny[i])
+	}
+	_, isName := netip.ParseAddr(t.Host)
+	if trusted || isName == nil || p.allowsName(t) || slices.ContainsFunc(p.Allow, func(r Rule) bool { return r.addresses.IsValid() && r.hasPort(t.Port) }) {
+		return nil
+	}
+	return unlisted(t)
+}
+
+// localName matches the names that are set aside for private networks, and those with no domain.
+var localName = regexp.MustCompile(`^[^.]*$|\.(local|localhost|localdomain|internal|home\.arpa)$`)
+
+// judge decides on one address of a target. The zero address stands for one that only the upstream proxy can look up.
+func (p Policy) judge(t Target, trusted bool, addr netip.Addr, own []netip.Addr) *Refusal {
+	if i := slices.IndexFunc(p.Deny, func(r Rule) bool { return r.matchesName(t) || r.matchesAddress(addr, t.Port) }); i >= 0 {
+		return denied(t, p.Deny[i])
+	}
+	allowed := func(matches func(Rule) bool) bool { return slices.ContainsFunc(p.Allow, matches) }
+	switch kind := whyClosed(addr, own); {
+	case trusted:
+	case !addr.IsValid():
+		if localName.MatchString(t.Host) && !allowed(func(r Rule) bool { return r.name != "*" && r.matchesName(t) }) {
+			return &Refusal{Reason: t.Host + " is the name of a local machine", Rule: t.String()}
+		}
+		if !p.allowsName(t) {
+			return unlisted(t)
+		}
+	case kind != "":
+		if !allowed(func(r Rule) bool { return r.opens(addr, t.Port) }) {
+			at := Target{plain(addr).String(), t.Port}
+			if at.Host != t.Host {
+				kind = "at " + at.Host + ", " + kind
 			}
-			return own, err
-		},
-	}
-}
-
-var (
-	// globalUnicast is all of IPv6 that is handed out for the internet.
-	globalUnicast = netip.MustParsePrefix("2000::/3")
-	// nat64 holds an IPv4 address in its last four bytes.
-	nat64 = netip.MustParsePrefix("64:ff9b::/96")
-
-	// special lists what IANA's special-purpose registries mark as not globally
-	// reachable, the tunnel ranges that can wrap such an address, and the one
-	// public address that a cloud uses for its metadata service.
-	special = prefixes(
-		"0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12",
-		"192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16", "198.18.0.0/15", "198.51.100.0/24",
-		"203.0.113.0/24", "224.0.0.0/3", "168.63.129.16/32",
-		"2001::/23", "2001:db8::/32", "2002::/16", "3fff::/20",
-	)
-)
-
-func prefixes(texts ...string) []netip.Prefix {
-	parsed := make([]netip.Prefix, len(texts))
-	for i, text := range texts {
-		parsed[i] = netip.MustParsePrefix(text)
-	}
-	return parsed
-}
-
-func isPublic(addr netip.Addr, own []netip.Addr) bool {
-	addr = addr.Unmap().WithZone("")
-	if nat64.Contains(addr) {
-		addr = netip.AddrFrom4([4]byte(addr.AsSlice()[12:]))
-	}
-	return (addr.Is4() || globalUnicast.Contains(addr)) && !slices.Contains(own, addr) &&
-		!slices.ContainsFunc(special, func(p netip.Prefix) bool { return p.Contains(addr) })
-}
-
-// refusal is the error for a destination that the policy does not allow.
-type refusal string
-
-func (r refusal) Error() string {
-	return fmt.Sprintf("%s is the host's own address or a private one, and a sandbox may reach only public addresses", string(r))
-}
-
-const (
-	connectTimeout = 30 * time.Second
-	// attemptTimeout lets the next address have its turn when one is unreachable.
-	attemptTimeout = 5 * time.Second
-)
-
-// connect dials the very address that it checked, so a name that resolves
-// differently a moment later gains nothing.
-func (n Network) connect(ctx context.Context, hostPort string) (net.Conn, error) {
-	host, portText, err := net.SplitHostPort(hostPort)
-	port, portErr := strconv.ParseUint(portText, 10, 16)
-	if err != nil || portErr != nil || host == "" {
-		return nil, fmt.Errorf("%q is not a host and a port", hostPort)
-	}
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	addrs, err := n.allowed(ctx, host)
-	if err != nil {
-		return nil, err
-	}
-	for _, addr := range addrs[:len(addrs)-1] {
-		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
-		conn, err := n.Dial(attempt, netip.AddrPortFrom(addr.Unmap(), uint16(port)))
-		cancel()
-		if err == nil {
-			return conn, nil
+			return &Refusal{Reason: t.Host + " is " + kind + ", which only a rule that names the address opens", Rule: at.String()}
 		}
+	case !p.allowsName(t) && !allowed(func(r Rule) bool { return r.matchesAddress(addr, t.Port) }):
+		return unlisted(t)
 	}
-	return n.Dial(ctx, netip.AddrPortFrom(addrs[len(addrs)-1].Unmap(), uint16(port)))
-}
-
-// allowed returns at least one address, or an error.
-func (n Network) allowed(ctx context.Context, host string) ([]netip.Addr, error) {
-	literal, err := netip.ParseAddr(host)
-	addrs := []netip.Addr{literal}
-	if err != nil {
-		if addrs, err = n.Resolve(ctx, host); err != nil {
-			return nil, err
-		}
-	}
-	own, err := n.Own()
-	if err != nil {
-		return nil, fmt.Errorf("list the host's own addresses: %w", err)
-	}
-	addrs = slices.DeleteFunc(slices.Clone(addrs), func(addr netip.Addr) bool { return !isPublic(addr, own) })
-	if len(addrs) == 0 {
-		return nil, refusal(host)
-	}
-	return addrs, nil
+	return nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/checkout"
 )
 
@@ -55,6 +56,9 @@ type Record struct {
 	// Flags are the options given at creation, without Env. Recreate lays them over the config again.
 	Flags protocol.Options `json:"flags"`
 	Instance
+	// LaterRules were added while it existed, and AgentHosts are those of the agents that were chosen for it.
+	LaterRules Rules    `json:"laterRules,omitzero"`
+	AgentHosts []string `json:"agentHosts,omitempty"`
 	// Leftovers are instances, half-made or replaced, that are still to be discarded.
 	Leftovers []backends.Spec `json:"leftovers,omitempty"`
 	// Published are its ports on the host, and Detached the commands whose output is kept.
@@ -71,6 +75,11 @@ type Instance struct {
 	Image     string           `json:"image,omitempty"`
 	Network   protocol.Network `json:"network"`
 	HostPorts []string         `json:"hostPorts,omitempty"`
+	// Listed says that it has an allow list.
+	Listed         bool            `json:"listed,omitempty"`
+	Rules          Rules           `json:"rules,omitzero"`
+	Services       []agent.Service `json:"services,omitempty"`
+	GitCredentials []string        `json:"gitCredentials,omitempty"`
 	// SSHAgent is the socket of the user's agent as last seen, if it is lent.
 	SSHAgent string        `json:"sshAgent,omitempty"`
 	Spec     backends.Spec `json:"spec"`
@@ -79,6 +88,12 @@ type Instance struct {
 	// Wishes are what the mounts and Sentinels are worked out from at every start.
 	Wishes    checkout.Wishes     `json:"wishes"`
 	Sentinels []checkout.Sentinel `json:"sentinels,omitempty"`
+}
+
+// Rules say where a sandbox may connect.
+type Rules struct {
+	Allow []string `json:"allow,omitempty"`
+	Deny  []string `json:"deny,omitempty"`
 }
 
 // Published is a port inside that a port on the host leads to.
@@ -105,11 +120,20 @@ type Secrets struct {
 	// FlagEnv is the env option as given at creation, and Env what commands get.
 	FlagEnv protocol.Env `json:"flagEnv,omitempty"`
 	Env     protocol.Env `json:"env,omitempty"`
+	// Proxies and Certificates are those of the user's network.
+	Proxies      protocol.Env `json:"proxies,omitempty"`
+	Certificates string       `json:"certificates,omitempty"`
+	// Keys are what the user's environment had for the configured services. Salt is for their placeholders.
+	Keys map[string]string `json:"keys,omitempty"`
+	Salt string            `json:"salt,omitempty"`
+	// HelperEnv is for the user's credential helpers.
+	HelperEnv protocol.Env `json:"helperEnv,omitempty"`
 }
 
 const (
 	recordFile  = "record.json"
 	secretsFile = "secrets.json"
+	netLogFile  = "network.json"
 )
 
 // Store is a directory of records.
@@ -160,6 +184,25 @@ func (s Store) Secrets(id string) (Secrets, error) {
 	var secrets Secrets
 	err := s.read(id, secretsFile, &secrets)
 	return secrets, err
+}
+
+type netLog struct {
+	Format  int                 `json:"format"`
+	Entries []protocol.NetEntry `json:"entries"`
+}
+
+// SaveNetLog writes what a sandbox has tried to reach.
+func (s Store) SaveNetLog(id string, entries []protocol.NetEntry) error {
+	return s.write(id, netLogFile, netLog{Format, entries})
+}
+
+// NetLog reads that.
+func (s Store) NetLog(id string) ([]protocol.NetEntry, error) {
+	var log netLog
+	if err := s.read(id, netLogFile, &log); !errors.Is(err, fs.ErrNotExist) {
+		return log.Entries, err
+	}
+	return nil, nil
 }
 
 // Delete removes a sandbox's directory. The record goes last, so that a crash leaves nothing unaccounted for.

@@ -1,0 +1,118 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/egress"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// toolsDir has what goes before the PATH of the sandbox's user.
+const toolsDir = guest.OwnDir + "/bin"
+
+// credentialTarget reads HOST[:PORT], and spells it as git does.
+func credentialTarget(text string) (target egress.Target, host string, err error) {
+	text = strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(text), "https://"), "/")
+	if target, err = egress.ParseTarget(text); err != nil {
+		target, err = egress.ParseTarget(text + ":443")
+	}
+	if err != nil {
+		// The text is left out of the message, since a URL may hold a password.
+		err = protocol.Errorf(protocol.KindInvalidParams, "a git credential is lent for one host").WithHint("write HOST[:PORT], as in github.com")
+	}
+	return target, strings.TrimSuffix(target.String(), ":443"), err
+}
+
+// cleanCredentialHosts also returns the rules that let the hosts be reached.
+func cleanCredentialHosts(texts []string) (hosts, rules []string, err error) {
+	for _, text := range texts {
+		target, host, err := credentialTarget(text)
+		if err != nil {
+			return nil, nil, err
+		}
+		if hosts, rules = union(hosts, []string{host}), append(rules, target.String()); host == "github.com" {
+			rules = append(rules, "api.github.com:443", "uploads.github.com:443")
+		}
+	}
+	return hosts, rules, nil
+}
+
+// credentialEnv makes berth git's only helper for the lent hosts, so that no other one stores the credential.
+func credentialEnv(instance store.Instance, withTools bool) protocol.Env {
+	var settings []string
+	for _, host := range instance.GitCredentials {
+		for _, setting := range []string{"helper=", "helper=" + guest.Path + " " + guest.Verb + " " + guest.RoleCredential, "useHttpPath=true"} {
+			settings = append(settings, "'credential.https://"+host+"."+setting+"'")
+		}
+	}
+	if settings == nil {
+		return nil
+	}
+	env := protocol.Env{"GIT_CONFIG_PARAMETERS=" + strings.Join(settings, " ")}
+	if withTools {
+		env = append(env, guest.ToolsVariable+"="+toolsDir)
+	}
+	return env
+}
+
+func installTools(ctx context.Context, client *guest.Client, instance store.Instance) error {
+	if len(instance.GitCredentials) == 0 {
+		return nil
+	}
+	script := fmt.Sprintf("#!/bin/sh\nexec %s %s %s '%s' \"$@\"\n", guest.Path, guest.Verb, guest.RoleGH, strings.Join(instance.GitCredentials, ","))
+	if _, err := client.WriteWith(ctx, toolsDir+"/gh", strings.NewReader(script), guest.WriteOptions{Mode: 0o755}); err != nil {
+		return fmt.Errorf("set up gh: %w", err)
+	}
+	return nil
+}
+
+// plainPath matches the paths that a helper on the host may be told. Some keep a credential for each.
+var plainPath = regexp.MustCompile(`^[\w~][\w./~ +-]{0,500}$`)
+
+// credentialLender asks the user's own helpers, one request at a time, and keeps nothing.
+func (s *Sandbox) credentialLender(instance store.Instance, secrets store.Secrets) func(ctx context.Context, host, path string) (guest.Credential, error) {
+	turn := make(chan struct{}, 1)
+	return func(ctx context.Context, asked, path string) (guest.Credential, error) {
+		target, host, err := credentialTarget(asked)
+		if err != nil || !slices.Contains(instance.GitCredentials, host) {
+			return guest.Credential{}, fmt.Errorf("the credential for %.100q is not lent to this sandbox", asked)
+		}
+		select {
+		case turn <- struct{}{}:
+			defer func() { <-turn }()
+		case <-ctx.Done():
+			return guest.Credential{}, ctx.Err()
+		}
+		entry := protocol.NetEntry{Host: target.Host, Port: target.Port, Verdict: protocol.NetLent, Reason: "your git credential"}
+		credential := s.registry.findCredential(ctx, secrets.HelperEnv, host, path)
+		if credential.Password == "" {
+			entry.Verdict, entry.Reason = protocol.NetFailed, "neither git's helpers nor gh on the host have a credential for "+host
+			err = fmt.Errorf("%s; the user can sign in with either", entry.Reason)
+		} else {
+			s.registry.lent.add(credential.Password)
+		}
+		s.noteAttempt(entry)
+		return credential, err
+	}
+}
+
+// findCredential is empty if there is none, which is what a failure of either program means.
+func (r *Registry) findCredential(ctx context.Context, env protocol.Env, host, path string) guest.Credential {
+	question := "protocol=https\nhost=" + host + "\n"
+	if plainPath.MatchString(path) {
+		question += "path=" + path + "\n"
+	}
+	env = env.With("GIT_TERMINAL_PROMPT=0", "GIT_ASKPASS=", "GCM_INTERACTIVE=never")
+	answer, _ := r.askProgram(ctx, []string{"git", "credential", "fill"}, env, question+"\n")
+	if fields := protocol.Env(strings.Split(answer, "\n")); fields.Get("password") != "" {
+		return guest.Credential{Username: fields.Get("username"), Password: fields.Get("password")}
+	}
+	token, _ := r.askProgram(ctx, []string{"gh", "auth", "token", "--hostname=" + host}, env, "")
+	return guest.Credential{Username: "x-access-token", Password: strings.TrimSpace(token)}
+}

@@ -1,0 +1,71 @@
+package agent_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
+)
+
+// lender stores the keys of the services that it lists, and shows in its variables what it was asked to lend.
+type lender []string
+
+func (l lender) Stores(service string) bool { return slices.Contains(l, service) }
+
+func (lender) Lend(s agent.Service, key string) (protocol.Env, error) {
+	return protocol.Env{s.KeyEnv + "=lent:" + key, s.URLEnv + "=for:" + s.URL}, nil
+}
+
+func TestAnAgentGetsOnlyItsOwnProvidersVariables(t *testing.T) {
+	caller := protocol.Env{"ANTHROPIC_API_KEY=a", "ANTHROPIC_BASE_URL=gateway/v1/", "OPENAI_API_KEY=o", "XAI_API_KEY=x", "OTHER=x"}
+	const openAI = "OPENAI_API_KEY=lent:o OPENAI_BASE_URL=for:https://api.openai.com/v1"
+	for _, c := range []struct {
+		name, model string
+		given       protocol.Env
+		stored      lender
+		loggedIn    bool
+		want        string
+	}{
+		{name: "pi", model: "anthropic/x", stored: lender{"anthropic"}, want: "[ANTHROPIC_API_KEY=lent:a ANTHROPIC_BASE_URL=for:gateway]"},
+		{name: "pi", model: "local/x", want: "[]"},
+		{name: "pi", model: "x", given: protocol.Env{"ANTHROPIC_API_KEY=own"}, want: "[" + openAI + " XAI_API_KEY=x]"},
+		{name: "codex", want: "[CODEX_API_KEY=lent:o " + openAI + "]"},
+		{name: "codex", loggedIn: true, want: "[]"},
+		{name: "pi", model: "google/x", want: "[]"},
+		{name: "pi", model: "google/x", stored: lender{"gemini"}, want: "[GEMINI_API_KEY=lent: GOOGLE_GEMINI_BASE_URL=for:https://generativelanguage.googleapis.com]"},
+	} {
+		env, err := agent.Agent{Adapter: agent.Find(c.name), Model: c.model}.Env(caller, c.given, c.loggedIn, c.stored)
+		if got := fmt.Sprint(slices.Sorted(slices.Values(env))); err != nil || got != c.want {
+			t.Errorf("%+v: got %s, %v", c, got, err)
+		}
+	}
+}
+
+func TestAnAgentsHostsNeverNameAnAddress(t *testing.T) {
+	for address, want := range map[string]string{
+		"https://gateway.example:8443/v1": "gateway.example:8443", "http://10.0.0.1": "", "http://localhost:80": "", "http://localhost./": "", "https://*.example": "",
+	} {
+		claude := agent.Agent{Adapter: agent.Find("claude")}
+		if got := claude.Hosts(protocol.Env{"ANTHROPIC_BASE_URL=" + address})[len(claude.Hosts(nil)):]; fmt.Sprint(got) != "["+want+"]" {
+			t.Errorf("%s adds %v", address, got)
+		}
+	}
+}
+
+func TestGeminisSettingsKeepWhatTheUserWrote(t *testing.T) {
+	const added = `"selectedType":"${BERTH_GEMINI_AUTH:-}"`
+	for before, after := range map[string]string{
+		"":                                  `{"security":{"auth":{` + added + `}}}`,
+		"// mine\n{\"security\":{\"a\":1}}": "// mine\n{\"security\":{\"a\":1,\"auth\":{" + added + "}}}",
+		`{"security": {"auth": {"selectedType": "oauth-personal"}}}`: "", `{"security": 1}`: "", "{broken": "",
+	} {
+		files := agent.Agent{Adapter: agent.Find("gemini")}.Point(agent.Place{Env: protocol.Env{"GOOGLE_GEMINI_BASE_URL=http://" + guest.ServiceAddress + "/x"}, Read: func(string) []byte { return []byte(before) }}).Files
+		if got := strings.TrimSpace(files["/home/agent/.gemini/settings.json"]); got != after {
+			t.Errorf("%q became %q, want %q", before, got, after)
+		}
+	}
+}

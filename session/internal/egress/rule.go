@@ -1,0 +1,166 @@
+package egress
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/idna"
+
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Target is where a sandbox asks to go.
+type Target struct {
+	// Host is a name in lower-case ASCII, or an address.
+	Host string
+	Port uint16
+}
+
+func (t Target) String() string { return net.JoinHostPort(t.Host, strconv.Itoa(int(t.Port))) }
+
+// ParseTarget reads HOST:PORT.
+func ParseTarget(text string) (Target, error) {
+	host, port, err := net.SplitHostPort(text)
+	t := Target{cleanHost(host), parsePort(port)}
+	if err != nil || t.Host == "" || t.Port == 0 {
+		return t, fmt.Errorf("%.300q is not a host and a port", text)
+	}
+	return t, nil
+}
+
+var (
+	hostName = regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}$`)
+	// Some resolvers take 127.1 or 0x7f000001 for an address, which no rule would match.
+	endsInNumber = regexp.MustCompile(`(^|\.)(\d+|0x[0-9a-f]*)$`)
+	toASCII      = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false))
+)
+
+// cleanHost gives a host its one spelling, or is "" if it is none.
+func cleanHost(host string) string {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return addr.Unmap().WithZone("").String()
+	}
+	host, err := toASCII.ToASCII(host)
+	if host = strings.TrimSuffix(host, "."); err != nil || len(host) > 253 || !hostName.MatchString(host) || endsInNumber.MatchString(host) {
+		return ""
+	}
+	return host
+}
+
+// parsePort is 0 for what is none.
+func parsePort(text string) uint16 {
+	if port, err := strconv.ParseUint(text, 10, 16); err == nil {
+		return uint16(port)
+	}
+	return 0
+}
+
+// Rule matches destinations by name or by address, and perhaps by port.
+type Rule struct {
+	// name is "*", "*.DOMAIN" or a host, unless addresses is set.
+	name      string
+	addresses netip.Prefix
+	// first and last are 0 for any port.
+	first, last uint16
+}
+
+// ParseRule reads HOST, *.DOMAIN, *, ADDRESS or CIDR, each perhaps with :PORT or :FIRST-LAST.
+func ParseRule(text string) (Rule, error) {
+	var r Rule
+	host, ports, hasPorts := splitRule(strings.TrimSpace(text))
+	if hasPorts {
+		first, last, isRange := strings.Cut(ports, "-")
+		if r.first, r.last = parsePort(first), parsePort(last); !isRange {
+			r.last = r.first
+		}
+		host = cmp.Or(host, "*")
+	}
+	domain, wild := strings.CutPrefix(host, "*.")
+	clean := cleanHost(domain)
+	if addr, err := netip.ParseAddr(clean); err == nil && !wild {
+		r.addresses = netip.PrefixFrom(plain(addr), plain(addr).BitLen())
+	} else if prefix, prefixErr := netip.ParsePrefix(host); prefixErr == nil && !prefix.Addr().Is4In6() {
+		r.addresses = prefix.Masked()
+	} else if host == "*" {
+		r.name = host
+	} else if err != nil && clean != "" {
+		r.name = strings.TrimSuffix(host, domain) + clean
+	}
+	if r.name == "" && !r.addresses.IsValid() || hasPorts && (r.first == 0 || r.last < r.first) {
+		hint := "write HOST, *.DOMAIN, an address or a CIDR range, perhaps with :PORT, as in *.example.com:443"
+		if strings.Contains(text, "://") {
+			hint = "write the host alone, with no scheme or path, as in example.com"
+		}
+		return r, protocol.Errorf(protocol.KindInvalidParams, "%q is not a network rule", text).WithHint("%s", hint)
+	}
+	return r, nil
+}
+
+func splitRule(text string) (host, ports string, hasPorts bool) {
+	if host, ports, err := net.SplitHostPort(text); err == nil {
+		return host, ports, true
+	}
+	if inner, ok := strings.CutPrefix(text, "["); ok && strings.HasSuffix(inner, "]") {
+		return strings.TrimSuffix(inner, "]"), "", false
+	}
+	return text, "", false
+}
+
+// ParseRules is ParseRule for a list.
+func ParseRules(texts []string) (rules []Rule, err error) {
+	for _, text := range texts {
+		rule, err := ParseRule(text)
+		if err != nil {
+			return nil, err
+		}
+		rules = append(rules, rule)
+	}
+	return rules, nil
+}
+
+// String is the rule's one spelling.
+func (r Rule) String() string {
+	host := r.name
+	if r.addresses.IsSingleIP() {
+		host = r.addresses.Addr().String()
+	} else if r.addresses.IsValid() {
+		host = r.addresses.String()
+	}
+	switch r.first {
+	case 0:
+		return host
+	case r.last:
+		return net.JoinHostPort(host, fmt.Sprint(r.first))
+	}
+	return net.JoinHostPort(host, fmt.Sprint(r.first, "-", r.last))
+}
+
+func (r Rule) hasPort(port uint16) bool { return r.first == 0 || r.first <= port && port <= r.last }
+
+func (r Rule) matchesName(t Target) bool {
+	suffix, wild := strings.CutPrefix(r.name, "*")
+	return r.hasPort(t.Port) && (r.name == t.Host || wild && strings.HasSuffix(t.Host, suffix))
+}
+
+func (r Rule) matchesAddress(addr netip.Addr, port uint16) bool {
+	return r.hasPort(port) && (r.addresses.Contains(plain(addr)) || r.name == "localhost" && plain(addr).IsLoopback())
+}
+
+// opens is matchesAddress for an address that is not public. A name opens none, since its owner chooses where it leads.
+func (r Rule) opens(addr netip.Addr, port uint16) bool {
+	return r.matchesAddress(addr, port) && (r.name != "" || r.addresses.IsSingleIP() || isClosedRange(r.addresses))
+}
+
+// Covers reports whether the rule matches all that other does.
+func (r Rule) Covers(other Rule) bool {
+	if r.first != 0 && (other.first < r.first || other.last > r.last) {
+		return false
+	}
+	return r.matchesName(Target{other.name, other.first}) ||
+		other.addresses.IsValid() && r.addresses.Contains(other.addresses.Addr()) && r.addresses.Bits() <= other.addresses.Bits()
+}

@@ -1,0 +1,198 @@
+package egress
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// PlaceholderPrefix begins every placeholder.
+const PlaceholderPrefix = "berth-placeholder-"
+
+// Grant lets a sandbox use a key that it never sees.
+type Grant struct {
+	// Route begins the path inside, and stands for Upstream. None begins another.
+	Route    string
+	Upstream *url.URL
+	// Placeholder is what the sandbox has in place of the key. With Always, a request need not show it.
+	Placeholder string
+	Always      bool
+	// Header is written as in "Authorization: Bearer {key}".
+	Header string
+	Key    func(context.Context) (string, error)
+	// Refused, if set, hears that the upstream did not accept the key.
+	Refused func()
+}
+
+// BaseURL is the upstream's address inside.
+func (g Grant) BaseURL() string { return "http://" + guest.ServiceAddress + "/" + g.Route }
+
+// ParseUpstream reads a service's address. what says where it was written.
+func ParseUpstream(what, text string) (*url.URL, error) {
+	address, err := url.Parse(strings.TrimRight(strings.TrimSpace(text), "/"))
+	if err == nil {
+		_, err = TargetOf(address)
+	}
+	if err != nil || address.Scheme != "http" && address.Scheme != "https" || address.User != nil || address.RawQuery+address.Fragment != "" {
+		return nil, protocol.Errorf(protocol.KindInvalidParams, "%s must be like https://HOST/PATH, with no password or query", what)
+	}
+	return address, nil
+}
+
+// Broker stands between one sandbox and the services whose keys stay on the host.
+type Broker struct {
+	server
+	gate      *Gate
+	transport transport
+	// credential answers git's question about a host and a path.
+	credential func(ctx context.Context, host, path string) (guest.Credential, error)
+
+	mu     sync.Mutex
+	grants []*Grant
+}
+
+// StartBroker starts one that ends with ctx, and its connections with it.
+func StartBroker(ctx context.Context, gate *Gate, credential func(ctx context.Context, host, path string) (guest.Credential, error)) *Broker {
+	b := &Broker{gate: gate, transport: newTransport(ctx, gate, true), credential: credential}
+	b.server = startServer(ctx, b.serveHTTP)
+	return b
+}
+
+// Serve takes over a connection from the sandbox.
+func (b *Broker) Serve(conn net.Conn) { b.serve(conn) }
+
+// Add grants until revoke is called.
+func (b *Broker) Add(g Grant) (revoke func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.grants = append(b.grants, &g)
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.grants = slices.DeleteFunc(b.grants, func(other *Grant) bool { return other == &g })
+	}
+}
+
+func (b *Broker) routed(path string) []*Grant {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(b.grants), func(g *Grant) bool { return !strings.HasPrefix(path+"/", "/"+g.Route+"/") })
+}
+
+// fail answers in the shape that the model APIs share, so that agents show the message.
+func (b *Broker) fail(w http.ResponseWriter, status int, err error) {
+	text, flat := b.gate.explain(err), protocol.AsError(err)
+	if _, ours := errors.AsType[*protocol.Error](err); ours && flat.Hint != "" {
+		text += "; " + flat.Hint
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(map[string]any{"type": "error", "error": map[string]any{"type": "berth", "code": status, "message": text}})
+}
+
+func (b *Broker) serveHTTP(w http.ResponseWriter, r *http.Request) {
+	switch grants := b.routed(r.URL.EscapedPath()); {
+	case r.URL.Path == guest.CredentialPath:
+		credential, err := b.credential(r.Context(), r.URL.Query().Get("host"), r.URL.Query().Get("path"))
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusForbidden)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(credential)
+	case len(grants) == 0:
+		b.fail(w, http.StatusUnauthorized, fmt.Errorf("the sandbox has no service at %.80q; if berth's host has restarted, `berth agent` lends the key again", r.URL.Path))
+	case r.Method == http.MethodTrace || r.Method == http.MethodConnect || climbs(r.URL.Path):
+		b.fail(w, http.StatusBadRequest, errors.New("a service takes no TRACE, CONNECT or path with .. in it"))
+	default:
+		b.forward(w, r, grants)
+	}
+}
+
+// climbs reports whether some server might take a path for one outside the service's own.
+func climbs(path string) bool {
+	return slices.ContainsFunc(strings.FieldsFunc(path, func(r rune) bool { return strings.ContainsRune(`/\;`, r) }), func(part string) bool { return part == ".." })
+}
+
+// misleading are the headers by which a request could ask for another site or path, or for an encoding that the mask cannot read.
+var misleading = []string{"X-Host", "X-Original-Url", "X-Rewrite-Url", "Accept-Encoding"}
+
+// forward passes on as it is a request that shows no placeholder, such as one with an agent's own login.
+func (b *Broker) forward(w http.ResponseWriter, r *http.Request, grants []*Grant) {
+	route, upstream := grants[0].Route, grants[0].Upstream
+	grants = slices.DeleteFunc(grants, func(g *Grant) bool { return !takePlaceholder(r, g.Placeholder) && !g.Always })
+	added, keys := http.Header{}, []string{}
+	for _, g := range grants {
+		key, err := g.Key(r.Context())
+		if err != nil {
+			b.fail(w, http.StatusUnauthorized, err)
+			return
+		}
+		name, value, _ := strings.Cut(g.Header, ":")
+		added.Set(name, strings.ReplaceAll(strings.TrimSpace(value), "{key}", key))
+		keys = append(keys, key)
+	}
+	_ = http.NewResponseController(w).EnableFullDuplex() // a server may answer before it has read all
+	(&httputil.ReverseProxy{
+		Transport: b.transport, FlushInterval: -1, ErrorLog: quiet,
+		Rewrite: func(p *httputil.ProxyRequest) {
+			out := *upstream
+			out.Path += strings.TrimPrefix(p.In.URL.Path, "/"+route)
+			out.RawPath, out.RawQuery = upstream.EscapedPath()+strings.TrimPrefix(p.In.URL.EscapedPath(), "/"+route), p.In.URL.RawQuery
+			p.Out.URL = &out
+			for _, name := range misleading {
+				p.Out.Header.Del(name)
+			}
+			for name, values := range added {
+				p.Out.Header[name] = values
+			}
+		},
+		ModifyResponse: func(reply *http.Response) error {
+			for _, g := range grants {
+				if reply.StatusCode == http.StatusUnauthorized && g.Refused != nil {
+					g.Refused()
+				}
+			}
+			// The client follows a redirect by itself, past the broker and so without the key.
+			if location, err := reply.Location(); err == nil {
+				reply.Header.Set("Location", location.String())
+			}
+			maskReply(reply, keys)
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			b.fail(w, statusOf(err), errors.New(maskText(err.Error(), keys)))
+		},
+	}).ServeHTTP(w, r)
+}
+
+// takePlaceholder removes the headers and the query parameters that hold a placeholder, and reports whether there were any.
+func takePlaceholder(r *http.Request, placeholder string) (found bool) {
+	holds := func(value string) bool {
+		if encoded, ok := strings.CutPrefix(value, "Basic "); ok {
+			decoded, _ := base64.StdEncoding.DecodeString(encoded)
+			value = string(decoded)
+		}
+		held := strings.Contains(value, placeholder)
+		found = found || held
+		return held
+	}
+	for name, values := range r.Header {
+		if slices.ContainsFunc(values, holds) {
+			delete(r.Header, name)
+		}
+	}
+	r.URL.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(r.URL.RawQuery, "&"), holds), "&")
+	return found
+}

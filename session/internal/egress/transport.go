@@ -1,0 +1,101 @@
+package egress
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+)
+
+const (
+	maxHeaderBytes = 64 << 10
+	idleTimeout    = 90 * time.Second
+)
+
+// transport sends HTTP requests through a gate. It follows no redirect.
+type transport struct {
+	gate    *Gate
+	trusted bool
+	// pool is made on first use, since loading certificates takes time and memory.
+	pool func() *http.Transport
+}
+
+type routeKey struct{}
+
+// newTransport returns one whose connections end with ctx.
+func newTransport(ctx context.Context, g *Gate, trusted bool) transport {
+	return transport{g, trusted, sync.OnceValue(func() *http.Transport {
+		pool := &http.Transport{
+			// Many proxies take CONNECT for port 443 alone, so plain HTTP is handed to them as it is.
+			Proxy: func(request *http.Request) (*url.URL, error) {
+				if r := request.Context().Value(routeKey{}).(route); request.URL.Scheme == "http" {
+					return r.via, nil
+				}
+				return nil, nil
+			},
+			DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+				r := ctx.Value(routeKey{}).(route)
+				if r.via != nil && address == r.via.Host {
+					return g.dialProxy(ctx, r.via)
+				}
+				return g.dial(ctx, r)
+			},
+			TLSClientConfig: g.tlsConfig(), TLSHandshakeTimeout: connectTimeout, ForceAttemptHTTP2: trusted, DisableCompression: !trusted,
+			MaxIdleConns: 32, MaxIdleConnsPerHost: 8, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 1 << 20, ReadBufferSize: 32 << 10,
+		}
+		context.AfterFunc(ctx, pool.CloseIdleConnections)
+		return pool
+	})}
+}
+
+// TargetOf returns where an http or https URL leads.
+func TargetOf(address *url.URL) (Target, error) {
+	return ParseTarget(net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), proxyPorts[address.Scheme])))
+}
+
+// RoundTrip decides on every request, also one that will use an open connection. The request's context must come to an end.
+func (t transport) RoundTrip(request *http.Request) (reply *http.Response, err error) {
+	target, err := TargetOf(request.URL)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if request.Context().Err() == nil {
+			t.gate.Report(target, err)
+		}
+	}()
+	r, err := t.gate.decide(request.Context(), target, request.URL.Scheme, t.trusted)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.WithValue(request.Context(), routeKey{}, r))
+	leave, err := t.gate.enter(r, canceller(cancel))
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	context.AfterFunc(ctx, leave)
+	out, address := request.WithContext(ctx), *request.URL
+	// The upstream proxy must get the spelling that was judged.
+	if out.URL, address.Host = &address, target.String(); request.URL.Port() == "" {
+		address.Host = address.Host[:len(address.Host)-len(":"+proxyPorts[address.Scheme])]
+	}
+	out.Host = address.Host
+	reply, err = t.pool().RoundTrip(out)
+	if err == nil && r.via != nil && reply.StatusCode == http.StatusProxyAuthRequired {
+		_ = reply.Body.Close()
+		return nil, errors.New("the user's upstream proxy " + r.via.Host + ": it answered 407 Proxy Authentication Required")
+	}
+	return reply, err
+}
+
+type canceller context.CancelFunc
+
+func (c canceller) Close() error {
+	c()
+	return nil
+}

@@ -1,0 +1,72 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/git"
+)
+
+// programPatience leaves the user time to unlock a key ring.
+const programPatience = 2 * time.Minute
+
+// sessionVariable matches what password managers and credential helpers find their stores and the user's desktop by.
+var sessionVariable = regexp.MustCompile(`^(USER|LOGNAME|LANG|TMPDIR|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|XDG_\w+|` +
+	`GNUPGHOME|SSH_AUTH_SOCK|WSL\w+|PASSWORD_STORE_DIR|GH_CONFIG_DIR|GCM_\w+|OP_ACCOUNT|VAULT_ADDR|AWS_(PROFILE|REGION)|CLOUDSDK_CONFIG|(?i:(https?|all|no)_proxy))=`)
+
+// helperEnv is the part of an environment that is kept for such a program.
+func helperEnv(env protocol.Env) protocol.Env {
+	return git.Essentials(env).With(slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return !sessionVariable.MatchString(entry) })...)
+}
+
+// programError is the failure of a host program that was asked for a secret. Only the user may see what it said.
+type programError struct{ error }
+
+func (e *programError) Unwrap() error { return e.error }
+
+// askProgram runs a program of the user's on the host, in no project and with no terminal, and returns what it prints.
+func (r *Registry) askProgram(ctx context.Context, command []string, env protocol.Env, input string) (string, error) {
+	host := r.onHost(Caller{env: env})
+	program, err := host.LookPath(command[0])
+	if filepath.IsAbs(command[0]) {
+		program, err = command[0], nil
+	}
+	for _, word := range append([]string{program}, command[1:]...) {
+		if _, _, missing := backends.Trace(word); err == nil && filepath.IsAbs(word) && missing == nil && !host.Trusts(word) {
+			err = protocol.Errorf(protocol.KindRefused, "%s lies where a sandbox can write", word).WithHint("move it elsewhere")
+		}
+	}
+	if err != nil {
+		return "", &programError{err}
+	}
+	ctx, cancel := context.WithTimeout(ctx, programPatience)
+	defer cancel()
+	stdout, stderr := stream.NewCapped(64<<10), stream.NewCapped(1<<10)
+	cmd := exec.CommandContext(ctx, program, command[1:]...)
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", env.With("PATH="+host.SafePath()), &syscall.SysProcAttr{Setsid: true}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), stdout, stderr
+	// A daemon that it starts may keep its output open.
+	cmd.Cancel, cmd.WaitDelay = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }, time.Second
+	if err := cmd.Run(); err != nil && (cmd.ProcessState == nil || !cmd.ProcessState.Success()) {
+		return "", &programError{fmt.Errorf("%s: %s", command[0], strings.TrimSuffix(fmt.Sprint(err, ": ", strings.TrimSpace(stderr.String())), ": "))}
+	}
+	return stdout.String(), nil
+}
+
+// warnOfProgram tells the user of each failure once, however many requests it has failed.
+func (s *Sandbox) warnOfProgram(failure *programError) {
+	if s.failedProgram.Swap(failure) != failure {
+		record := s.snapshot()
+		s.registry.observers.publish(record.Project, Event{Warning: fmt.Sprintf("%s needs a key that could not be had: %v", record.Name, failure)})
+	}
+}
