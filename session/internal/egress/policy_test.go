@@ -151,7 +151,7 @@ func TestARefusedNameIsNotLookedUp(t *testing.T) {
 
 func TestARuleHasOneSpelling(t *testing.T) {
 	for text, want := range map[string]string{
-		" Example.COM. ": "example.com", "*.Example.com:443": "*.example.com:443", ":22": "*:22", "10.1.2.3/8": "10.0.0.0/8", "10.1.2.3/32": "10.1.2.3",
+		"  Example.COM.\t": "example.com", "*.Example.com:443": "*.example.com:443", ":22": "*:22", "10.1.2.3/8": "10.0.0.0/8", "10.1.2.3/32": "10.1.2.3",
 		"[::1]": "::1", "[fd00::/8]:1-9": "[fd00::/8]:1-9", "::ffff:10.0.0.1": "10.0.0.1", "a:5-5": "a:5",
 		"": "", "a.*.com": "", "*example.com": "", "a:0": "", "a:9-1": "", "a:70000": "", "a:": "", "https://a": "", "a/b": "", "10.0.0.0/33": "", "*.10.0.0.1": "", "127.1": "",
 	} {
