@@ -81,18 +81,21 @@ func (s *Sandbox) Allow(_ context.Context, caller Caller, text string) (protocol
 		return err
 	})
 	if err == nil && text != "" {
-		s.warnOfClosedAddress(caller, text)
+		s.warnOfClosedAddress(caller, text, rules.Allow)
 	}
 	return rules, err
 }
 
-// warnOfClosedAddress tells a user who allows a name that was refused for where it leads.
-func (s *Sandbox) warnOfClosedAddress(caller Caller, text string) {
-	rule, _ := egress.ParseRule(text) // it has been added
-	for _, entry := range s.traffic.load(s).Entries() {
+// warnOfClosedAddress tells a user whose new rule matches a destination that stays closed for where it leads. It names the latest.
+func (s *Sandbox) warnOfClosedAddress(caller Caller, text string, allowed []string) {
+	// They are all in force.
+	rule, _ := egress.ParseRule(text)
+	all, _ := egress.ParseRules(allowed)
+	for _, entry := range slices.Backward(s.traffic.load(s).Entries()) {
 		needed, err := egress.ParseRule(entry.Rule)
-		if err == nil && rule.Covers(ruleFor(entry)) && !rule.Covers(needed) {
+		if err == nil && rule.Covers(ruleFor(entry)) && !slices.ContainsFunc(all, func(r egress.Rule) bool { return r.Lifts(needed) }) {
 			s.registry.onHost(caller).Warn(fmt.Sprintf("%s; `berth net allow %s %s` does", entry.Reason, s.snapshot().Name, entry.Rule))
+			return
 		}
 	}
 }

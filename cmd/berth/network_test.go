@@ -108,6 +108,20 @@ func TestDenyEndsOpenConnections(t *testing.T) {
 	equal(t, "the reply", w.sh("box", "curl -sS http://"+address), "hello")
 }
 
+func TestARuleForOneAddressLeavesAnotherAlone(t *testing.T) {
+	w := parallelWorld(t, "native")
+	address := serveBehindProxy(w, greet)
+	w.create("box", "shared", "--deny", "127.0.0.9")
+	wantIn(t, w.sh("box", "curl -sS http://"+address), "an address of the host itself")
+	equal(t, "the log of another address", w.netLog("box", "127.0.0.9"), "")
+	wantIn(t, w.run("net", "allow", "box", "*").stderr, "berth net allow box "+address)
+	w.ok("net", "allow", "box", address)
+	equal(t, "the reply", w.sh("box", "curl -sS http://"+address), "hello")
+	equal(t, "the warning once it is open", w.run("net", "allow", "box", "*").stderr, "")
+	w.ok("net", "deny", "box", "localhost")
+	w.fails(1, []string{"net", "allow", "box", address}, "denied by the rule localhost")
+}
+
 func TestMistakesInRules(t *testing.T) {
 	w := parallelWorld(t, "docker")
 	w.fails(2, argv("create --allow https://example.com/x"), "not a network rule", "no scheme")

@@ -161,6 +161,17 @@ func (r Rule) Covers(other Rule) bool {
 	if r.first != 0 && (other.first < r.first || other.last > r.last) {
 		return false
 	}
-	return r.matchesName(Target{other.name, other.first}) ||
-		other.addresses.IsValid() && r.addresses.Contains(other.addresses.Addr()) && r.addresses.Bits() <= other.addresses.Bits()
+	if other.name != "" {
+		return r.matchesName(Target{other.name, other.first})
+	}
+	// A range that is wider than the loopback's begins outside it.
+	return r.name == "*" || r.matchesAddress(other.addresses.Addr(), other.first) && r.addresses.Bits() <= other.addresses.Bits()
+}
+
+// Lifts reports whether allowing the rule does what needed, the rule of a Refusal, would do.
+func (r Rule) Lifts(needed Rule) bool {
+	if addr := needed.addresses.Addr(); addr.IsValid() && whyClosed(addr, nil) != "" {
+		return r.opens(addr, needed.first)
+	}
+	return r.Covers(needed)
 }
