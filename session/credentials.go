@@ -13,9 +13,6 @@ import (
 	"github.com/berth/berth/session/internal/store"
 )
 
-// toolsDir has what goes before the PATH of the sandbox's user.
-const toolsDir = guest.OwnDir + "/bin"
-
 // credentialTarget reads HOST[:PORT], and spells it as git does.
 func credentialTarget(text string) (target egress.Target, host string, err error) {
 	text = strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(text), "https://"), "/")
@@ -56,7 +53,7 @@ func credentialEnv(instance store.Instance, withTools bool) protocol.Env {
 	}
 	env := protocol.Env{"GIT_CONFIG_PARAMETERS=" + strings.Join(settings, " ")}
 	if withTools {
-		env = append(env, guest.ToolsVariable+"="+toolsDir)
+		env = append(env, guest.ToolsVariable+"="+guest.ToolsDir)
 	}
 	return env
 }
@@ -66,7 +63,7 @@ func installTools(ctx context.Context, client *guest.Client, instance store.Inst
 		return nil
 	}
 	script := fmt.Sprintf("#!/bin/sh\nexec %s %s %s '%s' \"$@\"\n", guest.Path, guest.Verb, guest.RoleGH, strings.Join(instance.GitCredentials, ","))
-	if _, err := client.WriteWith(ctx, toolsDir+"/gh", strings.NewReader(script), guest.WriteOptions{Mode: 0o755}); err != nil {
+	if _, err := client.WriteWith(ctx, guest.ToolsDir+"/gh", strings.NewReader(script), guest.WriteOptions{Mode: 0o755}); err != nil {
 		return fmt.Errorf("set up gh: %w", err)
 	}
 	return nil

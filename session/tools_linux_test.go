@@ -159,6 +159,8 @@ func TestGHUsesTheLentCredential(t *testing.T) {
 	s := l.create(options)
 	wantIn(t, s.sh("gh api user"), "the-user")
 	wantIn(t, s.sh("bash -lc 'gh api user'"), "the-user")
+	wantIn(t, s.sh("env -u BERTH_TOOLS gh api user"), "the-user")
+	wantIn(t, s.sh(`mkdir ~/bin; ln -s "$(command -v gh)" ~/bin; PATH=~/bin:$PATH gh api user`), "the-user")
 	s.lacks(dummyToken)
 
 	prepare(t, l.home, "rm .git-credentials")

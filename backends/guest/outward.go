@@ -28,6 +28,9 @@ const (
 // ToolsVariable names a directory that goes before a command's PATH.
 const ToolsVariable = "BERTH_TOOLS"
 
+// ToolsDir is that directory, for the sandbox's user.
+const ToolsDir = OwnDir + "/bin"
+
 // SSHConfig is the system-wide config of a sandbox's ssh, which reads no proxy variables.
 // Nobody may be there to confirm a new host's key.
 const SSHConfig = "Host * !localhost !127.0.0.1 !::1\n" +

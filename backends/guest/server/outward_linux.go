@@ -93,17 +93,25 @@ func runCredential(args []string) error {
 	return err
 }
 
+// findGH passes over the script that starts this role, under whatever name the PATH has it. It is "" if there is no other.
+func findGH() string {
+	script, _ := os.Stat(guest.ToolsDir + "/gh") // if it is missing, no file is the same
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		if found, err := exec.LookPath(filepath.Join(dir, "gh")); err == nil {
+			if info, err := os.Stat(found); err == nil && !os.SameFile(info, script) {
+				return found
+			}
+		}
+	}
+	return ""
+}
+
 // runGH gives the token to gh alone, which asks no credential helper.
 func runGH(args []string) error {
 	if len(args) == 0 {
 		return errors.New("this role needs the lent hosts")
 	}
-	hosts, program := strings.Split(args[0], ","), ""
-	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		if found, err := exec.LookPath(filepath.Join(dir, "gh")); err == nil && program == "" && filepath.Clean(dir) != os.Getenv(guest.ToolsVariable) {
-			program = found
-		}
-	}
+	hosts, program := strings.Split(args[0], ","), findGH()
 	if program == "" {
 		return errors.New("gh is not installed in the sandbox")
 	}
