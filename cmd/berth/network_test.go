@@ -122,6 +122,15 @@ func TestARuleForOneAddressLeavesAnotherAlone(t *testing.T) {
 	w.fails(1, []string{"net", "allow", "box", address}, "denied by the rule localhost")
 }
 
+func TestTheSandboxsOwnAddressesSkipTheProxy(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.create("box", "shared")
+	// berth's port for services is a server that every sandbox has.
+	for _, host := range []string{"localhost", "127.0.0.1", "0.0.0.0"} {
+		wantIn(t, w.sh("box", "curl -sS http://"+host+":13129/"), "the sandbox has no service")
+	}
+}
+
 func TestMistakesInRules(t *testing.T) {
 	w := parallelWorld(t, "docker")
 	w.fails(2, argv("create --allow https://example.com/x"), "not a network rule", "no scheme")

@@ -17,9 +17,10 @@ import (
 
 // Env points programs at the proxy. Some read only lower case, some only upper. all_proxy
 // names it as an HTTP proxy too, since Python's httpx stops at the sight of a SOCKS address.
+// 0.0.0.0 is where many servers say that they listen.
 func Env() (env protocol.Env) {
 	const url = "http://" + guest.ProxyAddress
-	for _, entry := range [][2]string{{"http_proxy", url}, {"https_proxy", url}, {"all_proxy", url}, {"no_proxy", "localhost,127.0.0.1,::1"}} {
+	for _, entry := range [][2]string{{"http_proxy", url}, {"https_proxy", url}, {"all_proxy", url}, {"no_proxy", "localhost,127.0.0.1,::1,0.0.0.0"}} {
 		env = append(env, entry[0]+"="+entry[1], strings.ToUpper(entry[0])+"="+entry[1])
 	}
 	return append(env, "NODE_USE_ENV_PROXY=1")
