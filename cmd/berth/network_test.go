@@ -135,6 +135,9 @@ func TestMistakesInRules(t *testing.T) {
 	w := parallelWorld(t, "docker")
 	w.fails(2, argv("create --allow https://example.com/x"), "not a network rule", "no scheme")
 	w.fails(2, argv("create --deny a.*.com"), "not a network rule")
+	for _, spec := range []string{"5433:5432", "*.example.com:5432", "me@example.com:5432"} {
+		w.fails(2, []string{"create", "--host-port", spec}, "[HOST:]PORT")
+	}
 	w.fails(2, argv("create --git-credential https://me:dummy@example.com"), "HOST[:PORT]")
 	w.fails(1, argv("create --network direct --deny example.com"), "has no rules")
 	w.wantNothingLeft()
