@@ -199,3 +199,20 @@ func TestTheUsersOwnProxyAndAuthority(t *testing.T) {
 		}
 	})
 }
+
+func TestAProxyThatQuotesARequestKeepsItsPassword(t *testing.T) {
+	t.Parallel()
+	proxy := addressOf(serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodTrace {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		fmt.Fprint(w, "you sent ", r.Header.Get("Proxy-Authorization"))
+	})))
+	l := newLab(t, "native", nil, proxy)
+	l.env = l.env.With("http_proxy=http://user:dummy-password@" + proxy)
+	got := l.create(protocol.Options{}).sh("curl -sS http://example.com; curl -sS -X TRACE http://example.com")
+	wantIn(t, got, "you sent Basic ****", "TRACE is not sent")
+	if strings.Contains(got, base64.RawStdEncoding.EncodeToString([]byte("user:dummy-password"))) {
+		t.Errorf("the password is inside: %s", got)
+	}
+}

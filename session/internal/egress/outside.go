@@ -138,11 +138,19 @@ type dialled struct{ conn net.Conn }
 
 func (d dialled) Dial(string, string) (net.Conn, error) { return d.conn, nil }
 
+// basicLogin is a proxy's user and password as a header has them, or "".
+func basicLogin(via *url.URL) string {
+	if via.User == nil {
+		return ""
+	}
+	password, _ := via.User.Password()
+	return base64.StdEncoding.EncodeToString([]byte(via.User.Username() + ":" + password))
+}
+
 func askToConnect(conn net.Conn, via *url.URL, t Target) (net.Conn, error) {
 	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: t.String()}, Host: t.String(), Header: http.Header{}}
-	if via.User != nil {
-		password, _ := via.User.Password()
-		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(via.User.Username()+":"+password)))
+	if login := basicLogin(via); login != "" {
+		request.Header.Set("Proxy-Authorization", "Basic "+login)
 	}
 	if err := request.Write(conn); err != nil {
 		return nil, err

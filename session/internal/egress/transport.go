@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
 )
@@ -72,6 +73,14 @@ func (t transport) RoundTrip(request *http.Request) (reply *http.Response, err e
 	if err != nil {
 		return nil, err
 	}
+	// Plain HTTP is handed to the upstream proxy with its password, in a header that it may quote.
+	var login string
+	if r.via != nil && request.URL.Scheme == "http" {
+		login = basicLogin(r.via)
+	}
+	if login != "" && strings.EqualFold(request.Method, http.MethodTrace) {
+		return nil, errors.New("TRACE is not sent to the user's upstream proxy")
+	}
 	ctx, cancel := context.WithCancel(context.WithValue(request.Context(), routeKey{}, r))
 	leave, err := t.gate.enter(r, canceller(cancel))
 	if err != nil {
@@ -89,6 +98,10 @@ func (t transport) RoundTrip(request *http.Request) (reply *http.Response, err e
 	if err == nil && r.via != nil && reply.StatusCode == http.StatusProxyAuthRequired {
 		_ = reply.Body.Close()
 		return nil, errors.New("the user's upstream proxy " + r.via.Host + ": it answered 407 Proxy Authentication Required")
+	}
+	if err == nil && reply.StatusCode >= http.StatusBadRequest {
+		// An error page may have escaped the padding.
+		maskReply(reply, []string{strings.TrimRight(login, "=")})
 	}
 	return reply, err
 }
