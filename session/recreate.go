@@ -44,6 +44,7 @@ func (s *Sandbox) replan(ctx context.Context, caller Caller) (next store.Instanc
 	flags.Backend, flags.Checkout, flags.Env = record.Backend, record.Checkout, secrets.FlagEnv
 	options, err = s.registry.options(caller, flags)
 	if err == nil {
+		s.dropMovedKeys(caller, options.services, secrets.Keys)
 		secrets, err = s.registry.gatherSecrets(caller, options, secrets)
 	}
 	if err != nil {

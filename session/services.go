@@ -41,6 +41,29 @@ func configuredServices(file config.File, env protocol.Env) (services []agent.Se
 	return services, nil
 }
 
+// dropMovedKeys takes out those of the last instance's keys that would now go to another host, as a gateway's would
+// if the caller lacks the variable for its address.
+func (s *Sandbox) dropMovedKeys(caller Caller, next []agent.Service, keys map[string]string) {
+	origin := func(service agent.Service) string {
+		address, err := egress.ParseUpstream("", service.URL)
+		if err != nil {
+			return service.URL
+		}
+		return address.Scheme + "://" + address.Host
+	}
+	for _, old := range s.snapshot().Services {
+		i := slices.IndexFunc(next, func(service agent.Service) bool { return service.Name == old.Name })
+		if i < 0 || keys[old.Name] == "" || origin(next[i]) == origin(old) {
+			continue
+		}
+		delete(keys, old.Name)
+		if _, set := caller.env.Lookup(next[i].KeyEnv); !set {
+			s.registry.onHost(caller).Warn(fmt.Sprintf("%s is now at %s, so the key that was for %s is dropped; set %s and recreate, or use `berth secret set %[1]s`",
+				old.Name, origin(next[i]), origin(old), next[i].KeyEnv))
+		}
+	}
+}
+
 // grantFor names a grant. Its placeholder is the same each time, so an agent that outlives the host is lent its key again.
 func grantFor(service agent.Service, route, salt, key string) egress.Grant {
 	sum := hmac.New(sha256.New, []byte(salt))

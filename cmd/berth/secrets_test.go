@@ -113,6 +113,23 @@ func TestAConfiguredService(t *testing.T) {
 	})
 }
 
+func TestAKeptKeyDoesNotFollowAServiceToAnotherHost(t *testing.T) {
+	w := parallelWorld(t, "native")
+	gateway, other := serveBehindProxy(w, describe), serveBehindProxy(w, describe)
+	w.addConfig("[services.anthropic]\nheader = 'X-Token: {key}'\n")
+	w.setenv("ANTHROPIC_BASE_URL=http://" + gateway)
+	create := w.command("create", "box", "--checkout", "shared")
+	create.Env = append(create.Env, "ANTHROPIC_API_KEY=dummy-key-1")
+	w.must(create)
+	const get = `curl -sS "$ANTHROPIC_BASE_URL/a"`
+	w.ok("recreate", "box")
+	equal(t, "at the same host", w.sh("box", get), "/a 1-yek-ymmud")
+
+	w.setenv("ANTHROPIC_BASE_URL=http://" + other)
+	wantIn(t, w.run("recreate", "box").stderr, "is dropped", "ANTHROPIC_API_KEY")
+	wantIn(t, w.sh("box", get), "berth secret set anthropic")
+}
+
 func TestMistakesWithSecrets(t *testing.T) {
 	w := parallelWorld(t, "native")
 	w.fails(2, argv("secret set openai"), "the key is empty")
