@@ -43,6 +43,10 @@ func (s *Sandbox) replan(ctx context.Context, caller Caller) (next store.Instanc
 	flags := record.Flags
 	flags.Backend, flags.Checkout, flags.Env = record.Backend, record.Checkout, secrets.FlagEnv
 	options, err = s.registry.options(caller, flags)
+	if denied := record.LaterRules.Deny; err == nil && options.Network == protocol.NetworkDirect && len(denied) > 0 {
+		err = protocol.Errorf(protocol.KindUnsupported, "%s is denied %s, and the network %q has no rules", record.Name, denied[0], options.Network).
+			WithHint("keep the mode proxy in the config, or lift the rule with `berth net allow`")
+	}
 	if err == nil {
 		s.dropMovedKeys(caller, options.services, secrets.Keys)
 		secrets, err = s.registry.gatherSecrets(caller, options, secrets)

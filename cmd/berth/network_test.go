@@ -147,6 +147,10 @@ func TestMistakesInRules(t *testing.T) {
 	w.fails(1, argv("net log nobody"), "nobody")
 	w.create("closed", "shared", "--network", "none")
 	w.fails(1, argv("net allow closed example.com"), "--network proxy")
+	w.create("later", "shared")
+	w.ok("net", "deny", "later", "example.com")
+	w.addConfig("[network]\nmode = 'direct'\n")
+	w.fails(1, argv("recreate later"), "denied example.com", "has no rules")
 }
 
 func TestARunTellsOfARefusal(t *testing.T) {
