@@ -148,7 +148,19 @@ func (s *Sandbox) count(ctx context.Context, c *checkout.Checkout) error {
 	if err != nil {
 		return err
 	}
+	// A file that was changed already may have changed again.
+	defer s.nudgeTreeUsers()
 	return s.setTouched(ctx, c, touched)
+}
+
+// nudgeTreeUsers has the sandboxes whose user's tree this one shares look at that tree again.
+func (s *Sandbox) nudgeTreeUsers() {
+	record := s.snapshot()
+	for _, other := range s.registry.liveIn(record.Project) {
+		if other != s && other.snapshot().Tree == record.HostPath {
+			nudge(other.tally.stirred)
+		}
+	}
 }
 
 func (s *Sandbox) noteCounted() {
@@ -167,12 +179,7 @@ func (s *Sandbox) setTouched(ctx context.Context, c *checkout.Checkout, touched 
 	s.mu.Lock()
 	s.tally.touched = touched
 	s.mu.Unlock()
-	record := s.snapshot()
-	for _, other := range s.registry.liveIn(record.Project) {
-		if other != s && other.snapshot().Tree == record.HostPath {
-			nudge(other.tally.stirred)
-		}
-	}
-	s.registry.reviseOverlaps(record.Project)
+	s.nudgeTreeUsers()
+	s.registry.reviseOverlaps(s.snapshot().Project)
 	return errors.Join(err, c.SaveTouched(touched))
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/berth/berth/backends/backendtest/rig"
 	"github.com/berth/berth/rpc/protocol"
@@ -199,10 +200,13 @@ func TestOverlapWithTheUsersOwnTree(t *testing.T) {
 	w.ok("status", "one")
 	equal(t, "between sandboxes that share it", w.overlaps("two"), "")
 	w.commit("README.md", "mine again")
+	equal(t, "what the shared one has changed already", strings.Contains(w.status("one"), "README.md"), true)
 	w.create("fix", "worktree")
 	w.sh("fix", "echo agent >> README.md")
 	wantOverlaps("over a commit that is in its base", "")
 	e := w.editor()
+	// A recount that is still due would find the edit by chance, and nothing shows that none is.
+	time.Sleep(2 * time.Second)
 	w.sh("one", "echo shared >> README.md")
 	wantIn(t, describeOverlap(notified(e, protocol.WatchDidOverlap)), "README.md (changed in fix, one")
 }
