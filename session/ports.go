@@ -11,7 +11,9 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -117,6 +119,11 @@ func loopback(port uint16) string { return "127.0.0.1:" + strconv.Itoa(int(port)
 func (s *Sandbox) publish(p store.Published) error {
 	s.registry.publishing.Lock()
 	defer s.registry.publishing.Unlock()
+	// Such a port could lead back to itself, or open the sandbox's keys to every user of the machine.
+	relayed, _ := egress.ParseHostPorts(s.snapshot().HostPorts) // they have been checked
+	if inside := loopback(p.Port); relayed[inside].Outside != "" || inside == guest.ProxyAddress || inside == guest.ServiceAddress {
+		return protocol.Errorf(protocol.KindInvalidParams, "the port %d leads out of the sandbox, so no server inside can have it", p.Port)
+	}
 	all := s.snapshot().Published
 	i := slices.IndexFunc(all, func(old store.Published) bool { return old.Port == p.Port })
 	if i < 0 && len(all) == maxPublished {

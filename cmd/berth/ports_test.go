@@ -62,6 +62,9 @@ func TestAHostPortThatIsInUse(t *testing.T) {
 	taken := portOf(shoutOnHost(t, "tcp", "127.0.0.1:0"))
 	w.fails(1, argv("port publish fix "+taken+":3000"), taken, "in use by another program")
 	w.fails(1, argv("create third --checkout mountless --port "+taken+":3000"), "in use")
+	both := rig.FreePort(t)
+	w.fails(2, argv("create third --checkout mountless --host-port "+both+" --port "+both+":"+both), "leads out of the sandbox")
+	w.fails(2, argv("port publish fix 13129"), "leads out of the sandbox")
 	equal(t, "sandboxes", len(w.list()), 2)
 	for _, bad := range argv("0 65536 web 1:2:3 :80 -1") {
 		w.fails(2, []string{"port", "publish", "fix", "--", bad}, "not a port")
