@@ -266,6 +266,6 @@ func TestARepositoryURLIsClonedThroughTheSandboxsNetwork(t *testing.T) {
 	w := parallelWorld(t, "native")
 	server := httptest.NewServer(http.NotFoundHandler())
 	defer server.Close()
-	w.fails(1, []string{"create", "--checkout", "mountless", "--env", "no_proxy=", "--env", "NO_PROXY=", "--repo", server.URL + "/app.git"}, "only public addresses")
+	w.fails(1, []string{"create", "--checkout", "mountless", "--env", "no_proxy=", "--env", "NO_PROXY=", "--repo", server.URL + "/app.git"}, "an address of the host itself", "`--allow "+server.Listener.Addr().String()+"`")
 	w.wantNothingLeft()
 }

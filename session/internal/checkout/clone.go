@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -158,9 +159,15 @@ func (c *Checkout) cloneURL(ctx context.Context, i int, addresses []string) erro
 	return c.Save(c.State)
 }
 
+// allowAdvice is the proxy's, which names a sandbox that a failed create does not leave.
+var allowAdvice = regexp.MustCompile("; the user can allow it with `berth net allow \\S+ (\\S+)`")
+
 func cloneError(address string, err error) error {
 	failure := protocol.Errorf(protocol.KindFailed, "clone %s: %v", address, err)
+	advice := allowAdvice.FindStringSubmatch(err.Error())
 	switch parsed, parseErr := url.Parse(address); {
+	case advice != nil:
+		return protocol.Errorf(protocol.KindFailed, "clone %s: %s", address, strings.Replace(err.Error(), advice[0], ";", 1)).WithHint("`--allow %s` opens it", advice[1])
 	case strings.Contains(failure.Error(), "could not read Username") && parseErr == nil && parsed.Scheme == "https":
 		return failure.WithHint("`--git-credential %s` lends your credential", parsed.Host)
 	case strings.Contains(failure.Error(), "Permission denied (publickey"):
