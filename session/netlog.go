@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -25,7 +26,7 @@ func ruleFor(entry protocol.NetEntry) egress.Rule {
 	return rule
 }
 
-// Within refusalPause a destination is told of once, and no more than maxRefusalNews are.
+// Within refusalPause a refusal is told of once, and no more than maxRefusalNews are.
 const (
 	refusalPause   = 30 * time.Second
 	maxRefusalNews = 20
@@ -38,8 +39,8 @@ type traffic struct {
 	loaded sync.Once
 	log    egress.Log
 
-	mu     sync.Mutex // guards the rest
-	told   map[egress.Target]time.Time
+	mu     sync.Mutex           // guards the rest
+	told   map[string]time.Time // by port and reason
 	saving *time.Timer
 }
 
@@ -59,7 +60,7 @@ func (s *Sandbox) noteAttempt(entry protocol.NetEntry) {
 	if t.saving == nil {
 		t.saving = time.AfterFunc(logSaveDelay, s.saveNetLog)
 	}
-	isNews := entry.Verdict == protocol.NetRefused && t.isNews(egress.Target{Host: entry.Host, Port: entry.Port}, at)
+	isNews := entry.Verdict == protocol.NetRefused && t.isNews(fmt.Sprint(entry.Port, entry.Reason), at)
 	t.mu.Unlock()
 	if !isNews {
 		return
@@ -75,16 +76,16 @@ func (s *Sandbox) noteAttempt(entry protocol.NetEntry) {
 	}
 }
 
-func (t *traffic) isNews(target egress.Target, at time.Time) bool {
+func (t *traffic) isNews(refusal string, at time.Time) bool {
 	for old, when := range t.told {
 		if at.Sub(when) > refusalPause {
 			delete(t.told, old)
 		}
 	}
-	if _, recent := t.told[target]; recent || len(t.told) >= maxRefusalNews {
+	if _, recent := t.told[refusal]; recent || len(t.told) >= maxRefusalNews {
 		return false
 	}
-	t.told[target] = at
+	t.told[refusal] = at
 	return true
 }
 

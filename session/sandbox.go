@@ -9,7 +9,6 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
-	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/store"
 	"github.com/berth/berth/watch"
 )
@@ -73,7 +72,7 @@ func newSandbox(r *Registry, backend backends.Backend, record store.Record) *San
 		alerted: map[watch.Risk]time.Time{}, linked: make(chan struct{}),
 	}
 	s.tally.stirred = make(chan struct{}, 1)
-	s.traffic.told = map[egress.Target]time.Time{}
+	s.traffic.told = map[string]time.Time{}
 	s.turn <- struct{}{}
 	return s
 }

@@ -47,9 +47,10 @@ func TestNativeSystemIsReadOnlyAndTheUserIsNotRoot(t *testing.T) {
 	for _, path := range []string{"/", "/usr", "/usr/bin/env", "/etc", "/etc/passwd", "/dev", "/home", "/proc/sys/kernel/core_pattern", "/proc/irq"} {
 		b.Fails(`test -w "$1"`, path)
 	}
-	for _, path := range []string{"/etc/shadow", "/etc/ssh", "/etc/ssl/private", "/etc/gitconfig", "/etc/sudoers", "/run", "/var/lib", "/root", "/sys/firmware"} {
+	for _, path := range []string{"/etc/shadow", "/etc/ssl/private", "/etc/gitconfig", "/etc/sudoers", "/run", "/var/lib", "/root", "/sys/firmware"} {
 		b.Fails(`test -e "$1"`, path)
 	}
+	b.Want("ls -A /etc/ssh; cat /etc/ssh/ssh_config", "ssh_config\n"+strings.TrimSpace(guest.SSHConfig))
 	b.Want("cat /proc/keys /proc/kpagecount /proc/vmallocinfo 2>/dev/null | wc -c", "0")
 	b.Want("grep -E ' /(dev/null|proc/cpuinfo) ' /proc/self/mounts | cut -d' ' -f4 | cut -d, -f1", "ro\nro")
 	b.Want("cat /proc/sys/user/max_user_namespaces; echo x > /dev/null", "0")

@@ -35,6 +35,9 @@ func (c *cli) netCommand() *cobra.Command {
 func onRule[R any](c *cli, method protocol.Request[protocol.NetParams, R], plain func(R), cmd *cobra.Command) *cobra.Command {
 	cmd.Args = wantArgs(1, 2, "the name of a sandbox")
 	cmd.RunE = c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+		if len(args) == 2 && args[1] == "" {
+			return usageError("the rule is empty")
+		}
 		result, err := client.Call(ctx, host, method, protocol.NetParams{Sandbox: args[0], Rule: strings.Join(args[1:], "")})
 		return report(c, result, err, plain)
 	})

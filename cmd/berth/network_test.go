@@ -82,6 +82,10 @@ func TestARefusalIsToldAndOneCallAllowsIt(t *testing.T) {
 			w.Errorf("the log:\n%s", log)
 		}
 
+		w.ok("net", "deny", "box", other)
+		w.sh("box", "curl -sS http://"+other)
+		equal(w, "two refusals of one destination", notified(e, protocol.NetDidRefuse).Rule+","+notified(e, protocol.NetDidRefuse).Rule, other+",")
+
 		w.ok("recreate", "box")
 		w.ok("host", "stop")
 		equal(w, "the reply later", w.sh("box", "curl -sS http://"+address), "hello")
@@ -144,6 +148,7 @@ func TestMistakesInRules(t *testing.T) {
 	w.create("box", "shared", "--deny", "*.example.com")
 	w.fails(1, argv("net allow box a.example.com"), "deny beats allow")
 	w.fails(2, argv("net deny box example.com:99999"), "not a network rule")
+	w.fails(2, []string{"net", "deny", "box", ""}, "empty")
 	w.fails(1, argv("net log nobody"), "nobody")
 	w.create("closed", "shared", "--network", "none")
 	w.fails(1, argv("net allow closed example.com"), "--network proxy")

@@ -143,3 +143,19 @@ func TestMistakesWithSecrets(t *testing.T) {
 	equal(t, "what is stored", w.ok("secret", "ls", "--json"), `{"secrets":[]}`)
 	wantIn(t, w.run(argv("secret set antropic -- echo dummy-key")...).stderr, "[services.antropic]")
 }
+
+func TestAnOpenAgentIsLentItsKeyAgainByANewHost(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.useAgent("pi")
+	first := w.openTerminal("agent")
+	first.await("claude-sonnet-4-6")
+	w.killHost()
+	first.exit()
+
+	second := w.openTerminal("agent")
+	second.await("claude-sonnet-4-6")
+	second.send(firstTask)
+	second.await("FIRST-TASK")
+	second.send("\r")
+	second.await("All done.")
+}

@@ -72,7 +72,7 @@ func TestLocalForwardingEndsInsideTheSandbox(t *testing.T) {
 			return string(reply)
 		}
 		wantIn(w, get(inside, "/"), "this is a proxy")
-		wantIn(w, get(inside, onHost.URL), "403", "only public addresses")
+		wantIn(w, get(inside, onHost.URL), "403", "an address of the host itself")
 		equal(w, "the reply from the host's port", get(outside, "/"), "")
 		equal(w, "requests that reached the host", hits.Load(), 0)
 
