@@ -3,6 +3,7 @@ package session
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -215,4 +216,50 @@ func TestAProxyThatQuotesARequestKeepsItsPassword(t *testing.T) {
 	if strings.Contains(got, base64.RawStdEncoding.EncodeToString([]byte("user:dummy-password"))) {
 		t.Errorf("the password is inside: %s", got)
 	}
+}
+
+func TestUpstreamProxiesOverTLSAndSOCKS(t *testing.T) {
+	t.Parallel()
+	secure := serveTLS(t, hello)
+	plain, asked := corporateProxy(t, "dummy", map[uint16]string{443: addressOf(secure)})
+	overTLS := listenAndPass(t, func(conn net.Conn) (net.Conn, string) { return tls.Server(conn, secure.TLS), plain })
+	socks := listenAndPass(t, func(conn net.Conn) (net.Conn, string) {
+		for _, step := range [][2]string{
+			{"\x05\x02\x00\x02", "\x05\x02"}, {"\x01\x04user\x05dummy", "\x01\x00"},
+			{"\x05\x01\x00\x03\x0ffar.example.com\x01\xbb", "\x05\x00\x00\x01\x00\x00\x00\x00\x00\x00"},
+		} {
+			got := make([]byte, len(step[0]))
+			if _, err := io.ReadFull(conn, got); string(got) != step[0] {
+				t.Errorf("the SOCKS proxy got %q, %v; want %q", got, err, step[0])
+			}
+			fmt.Fprint(conn, step[1])
+		}
+		return conn, addressOf(secure)
+	})
+	// With no ports, nothing is reached but through a proxy.
+	l := newLab(t, "native", nil, overTLS, socks)
+	l.trust(secure)
+	for _, proxy := range []string{"https://user:dummy@" + overTLS, "socks5://user:dummy@" + socks} {
+		l.env = l.env.With("ALL_PROXY=" + proxy)
+		wantIn(t, l.create(protocol.Options{}).sh("curl -sS https://far.example.com"), "hello")
+	}
+	if _, ok := asked.Load("CONNECT far.example.com:443"); !ok {
+		t.Error("the proxy behind TLS was not asked")
+	}
+}
+
+// listenAndPass joins each connection to the address that greet returns.
+func listenAndPass(t *testing.T, greet func(net.Conn) (net.Conn, string)) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	rig.Must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			inside, address := greet(conn)
+			if outside, err := net.Dial("tcp", address); err == nil {
+				go stream.Splice(inside.(stream.Duplex), outside.(stream.Duplex))
+			}
+		}
+	}()
+	return listener.Addr().String()
 }

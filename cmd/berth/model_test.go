@@ -107,10 +107,17 @@ func sendResponse(send func(string, obj), tool, text string) {
 	item := obj{"type": "message", "id": "msg_1", "role": "assistant", "content": []obj{{"type": "output_text", "text": text}}}
 	if tool != "" {
 		arguments, _ := json.Marshal(obj{"cmd": modelsWork})
+		if tool != "exec_command" {
+			arguments = []byte(shellInput("command"))
+		}
 		item = obj{"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": tool, "arguments": string(arguments)}
 	}
 	send("response.created", obj{"response": obj{"id": "resp_1"}})
-	send("response.output_item.done", obj{"item": item})
+	send("response.output_item.added", obj{"output_index": 0, "item": item})
+	if item["status"] = "completed"; tool == "" {
+		send("response.output_text.delta", obj{"output_index": 0, "item_id": item["id"], "delta": text})
+	}
+	send("response.output_item.done", obj{"output_index": 0, "item": item})
 	send("response.completed", obj{"response": obj{"id": "resp_1", "usage": obj{"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}}})
 }
 

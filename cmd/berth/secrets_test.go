@@ -159,3 +159,23 @@ func TestAnOpenAgentIsLentItsKeyAgainByANewHost(t *testing.T) {
 	second.send("\r")
 	second.await("All done.")
 }
+
+func TestAgentsOfManyProvidersUseEachLentKey(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"opencode", "pi"} {
+		for model, variables := range map[string]string{
+			"openai/gpt-5": "OPENAI_API_KEY OPENAI_BASE_URL=@/v1", "google/gemini-2.5-pro": "GEMINI_API_KEY GOOGLE_GEMINI_BASE_URL=@",
+		} {
+			t.Run(name+" "+model, func(t *testing.T) {
+				w := parallelWorld(t, "native")
+				w.useAgent(name)
+				key, address, _ := strings.Cut(variables, " ")
+				w.setenv(key+"="+dummyKey, strings.Replace(address, "@", w.env.Get("ANTHROPIC_BASE_URL"), 1))
+				run := w.agentRun("box", "--model", model, "--prompt", firstTask, "--timeout", "1m")
+				run.want(protocol.RunSucceeded)
+				equal(t, "the commit", run.subjects(), "Do the work")
+				equal(t, "a process has the key", strings.Contains(w.sh("box", "cat /tmp/seen"), dummyKey), false)
+			})
+		}
+	}
+}
