@@ -49,8 +49,13 @@ type Backend interface {
 	// Discard deletes the instance, running or not, and keeps the volumes. It
 	// succeeds if the instance is missing.
 	Discard(ctx context.Context, spec Spec) error
-	// Purge deletes every instance and volume of the sandbox. It succeeds if there are none.
+	// Purge deletes every instance and volume of the sandbox, but no shared volume. It succeeds if there are none.
 	Purge(ctx context.Context, spec Spec) error
+	// Sizes returns the bytes that each sandbox has in its instances and its own volumes, by id.
+	Sizes(ctx context.Context, specs []Spec) (map[string]int64, error)
+	// Leftovers finds what this state directory has made and no longer knows, instances before
+	// what they use. It removes nothing, and returns what it has found also with an error.
+	Leftovers(ctx context.Context, caller Caller, known Known) ([]Leftover, error)
 	// Close releases what this process holds, and leaves instances running.
 	Close() error
 }
@@ -98,6 +103,27 @@ type Resolved struct {
 	Placement json.RawMessage
 	// Sockets are host paths that control the backend, and so must never be mounted.
 	Sockets []string
+	// ImageID and ImageEnv are those of the image, if there is one.
+	ImageID  string
+	ImageEnv protocol.Env
+}
+
+// Known is what the records account for.
+type Known struct {
+	// Specs are those of the backend's sandboxes, which say where to look.
+	Specs []Spec
+	// Has takes the id of a sandbox or an image, or the name of a shared volume.
+	Has func(key string) bool
+}
+
+// Leftover is something that nothing uses.
+type Leftover struct {
+	What string
+	// Key is what Known.Has was asked.
+	Key string
+	// Precious says that it may hold work.
+	Precious bool
+	Remove   func(context.Context) error
 }
 
 // Spec describes one instance of a sandbox. It is stored, and holds no secret.
@@ -133,6 +159,9 @@ type Volume struct {
 	Target string `json:"target"`
 	// Incidental marks one that a later instance may be the first to have.
 	Incidental bool `json:"incidental,omitempty"`
+	// Shared marks one that all sandboxes with that Name have together, and that holds nothing of value.
+	// Its name differs from those of other state directories.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // VolumeFor returns an incidental volume that is named after its target.

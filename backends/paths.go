@@ -1,6 +1,7 @@
 package backends
 
 import (
+	"context"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -81,3 +82,21 @@ func RemoveTree(dir string) error {
 
 // ShellQuote makes text one word of a POSIX shell, for the few places where only a shell will do.
 func ShellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+
+// TreeSize adds up the regular files in a directory, as far as they can be read.
+func TreeSize(ctx context.Context, dir string) (size int64) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return 0
+	}
+	defer root.Close()
+	_ = fs.WalkDir(root.FS(), ".", func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			if info, err := entry.Info(); err == nil {
+				size += info.Size()
+			}
+		}
+		return ctx.Err()
+	})
+	return size
+}

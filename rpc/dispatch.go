@@ -59,7 +59,7 @@ func withParams[P any](handle func(*call, P) (any, error)) handler {
 
 var routes = func() map[string]handler {
 	table := map[string]handler{}
-	for _, group := range [][]route{lifecycleRoutes, sandboxRoutes, execRoutes, fileRoutes, changeRoutes, runRoutes, agentRoutes, watchRoutes, portRoutes, networkRoutes, sshRoutes, hostRoutes} {
+	for _, group := range [][]route{lifecycleRoutes, sandboxRoutes, execRoutes, fileRoutes, changeRoutes, runRoutes, agentRoutes, watchRoutes, portRoutes, networkRoutes, sshRoutes, projectRoutes, hostRoutes} {
 		for _, r := range group {
 			table[r.method] = r.handle
 		}

@@ -10,17 +10,33 @@ var sandboxRoutes = []route{
 		return c.describe(c.Sandboxes.Create(c.ctx, c.as(), params))
 	}),
 	concurrent(protocol.SandboxGet, func(c *call, params protocol.SandboxParams) (protocol.Sandbox, error) {
-		return c.describe(c.Sandboxes.Get(c.caller, params.Sandbox))
+		s, err := c.Sandboxes.Get(c.caller, params.Sandbox)
+		if err != nil {
+			return protocol.Sandbox{}, err
+		}
+		return s.Inspect(c.ctx, c.caller), nil
 	}),
 	concurrent(protocol.SandboxList, func(c *call, params protocol.ListParams) (protocol.ListResult, error) {
-		return protocol.ListResult{Sandboxes: c.Sandboxes.List(c.ctx, c.caller, params)}, nil
+		return protocol.ListResult{Sandboxes: c.Sandboxes.List(c.ctx, c.as(), params)}, nil
 	}),
 	concurrent(protocol.SandboxStart, changing(func(c *call, s *session.Sandbox) error {
-		_, err := s.Guest(c.ctx)
+		_, err := s.Use(c.ctx, c.as())
 		return err
 	})),
 	concurrent(protocol.SandboxStop, changing(func(c *call, s *session.Sandbox) error { return s.Stop(c.ctx) })),
-	concurrent(protocol.SandboxRecreate, changing(func(c *call, s *session.Sandbox) error { return s.Recreate(c.ctx, c.as()) })),
+	concurrent(protocol.SandboxRecreate, func(c *call, params protocol.RecreateParams) (protocol.RecreateResult, error) {
+		return named(c, params.Sandbox, given(params, (*session.Sandbox).Recreate))
+	}),
+	concurrent(protocol.SandboxPin, func(c *call, params protocol.PinParams) (protocol.Sandbox, error) {
+		s, err := c.Sandboxes.Get(c.caller, params.Sandbox)
+		if err == nil {
+			err = s.Pin(params.Pinned)
+		}
+		return c.describe(s, err)
+	}),
+	concurrent(protocol.SandboxPrune, func(c *call, params protocol.PruneParams) (protocol.PruneResult, error) {
+		return c.Sandboxes.Prune(c.ctx, c.as(), params)
+	}),
 	concurrent(protocol.SandboxRemove, func(c *call, params protocol.RemoveParams) (protocol.RemoveResult, error) {
 		return c.Sandboxes.Remove(c.ctx, c.as(), params)
 	}),

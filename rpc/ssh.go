@@ -46,6 +46,8 @@ func sshTarget(c *call, params protocol.SandboxParams) (protocol.SSHTargetResult
 	if err != nil {
 		return protocol.SSHTargetResult{}, err
 	}
+	// A connection does not say whose config to go by.
+	s.Freshen(c.ctx, c.as())
 	target, err := c.Gateway.Target(s.SSHHost(), c.origin.Env.Get("HOME"))
 	target.Client, _ = c.Sandboxes.LookPath(c.caller, "ssh") // an editor may bring its own
 	return target, err

@@ -20,7 +20,7 @@ import (
 
 // Agents lists those that the caller can name.
 func (r *Registry) Agents(caller Caller) (protocol.Agents, error) {
-	file, err := r.loadConfig(caller)
+	file, _, err := r.loadConfig(caller)
 	return protocol.Agents{Agents: agentNames(file), Default: r.defaultAgent(caller, file)}, err
 }
 
@@ -34,14 +34,17 @@ func agentNames(file config.File) []string {
 
 // defaultAgent is the config's, or else the one that the caller has installed, if that is only one.
 func (r *Registry) defaultAgent(caller Caller, file config.File) string {
-	installed := slices.DeleteFunc(slices.Clone(agent.BuiltIn), func(adapter *agent.Adapter) bool {
-		_, err := r.LookPath(caller, adapter.Name)
-		return err != nil
-	})
-	if file.Agent == "" && len(installed) == 1 {
-		return installed[0].Name
+	if installed := r.installedAgents(caller); file.Agent == "" && len(installed) == 1 {
+		return installed[0]
 	}
 	return file.Agent
+}
+
+func (r *Registry) installedAgents(caller Caller) []string {
+	return slices.DeleteFunc(agentNames(config.File{}), func(name string) bool {
+		_, err := r.LookPath(caller, name)
+		return err != nil
+	})
 }
 
 // chosenAgent is an agent with the variables that the config gives to it alone.
@@ -139,7 +142,7 @@ func (s *Sandbox) readyAgent(ctx context.Context, caller Caller, client *guest.C
 		how += " with `npm install -g " + a.Adapter.Package + "`"
 	}
 	if s.backend.Properties().Images {
-		how += " in the image"
+		how += " in the image, or list it in build.agents for the built-in one"
 	} else {
 		how += " so that it is on your PATH"
 	}
@@ -183,7 +186,7 @@ func checkModel(ctx context.Context, client *guest.Client, a chosenAgent, env pr
 // PrepareAgent finds or makes a sandbox in which an agent's own interface can be opened.
 func (r *Registry) PrepareAgent(ctx context.Context, caller Caller, params protocol.PrepareAgentParams) (protocol.PrepareAgentResult, error) {
 	var result protocol.PrepareAgentResult
-	file, err := r.loadConfig(caller)
+	file, _, err := r.loadConfig(caller, "agents")
 	if err != nil {
 		return result, err
 	}
@@ -191,7 +194,7 @@ func (r *Registry) PrepareAgent(ctx context.Context, caller Caller, params proto
 	if err != nil {
 		return result, err
 	}
-	s, made, err := r.findOrCreate(ctx, caller, protocol.CreateParams{Name: cmp.Or(params.Sandbox, a.Name), Source: params.Source, Options: params.Options})
+	s, made, err := r.findOrCreate(ctx, caller, protocol.CreateParams{Name: cmp.Or(params.Sandbox, a.Name), Source: params.Source, Options: params.Options}, a.Name)
 	if err != nil {
 		return result, err
 	}
@@ -215,7 +218,7 @@ func (r *Registry) PrepareAgent(ctx context.Context, caller Caller, params proto
 
 // agentCommand turns cmd, whose arguments are the user's own, into one that opens an agent's interface or its login.
 func (s *Sandbox) agentCommand(ctx context.Context, caller Caller, client *guest.Client, cmd *guest.Command, options ExecOptions) error {
-	file, err := s.registry.loadConfig(caller)
+	file, _, err := s.registry.loadConfig(caller, "agents")
 	if err != nil {
 		return err
 	}
@@ -252,9 +255,9 @@ func (s *Sandbox) agentCommand(ctx context.Context, caller Caller, client *guest
 }
 
 // findOrCreate makes a sandbox unless one has that name, or that id. One that is there must be what was asked for.
-func (r *Registry) findOrCreate(ctx context.Context, caller Caller, params protocol.CreateParams) (s *Sandbox, made bool, err error) {
+func (r *Registry) findOrCreate(ctx context.Context, caller Caller, params protocol.CreateParams, agent string) (s *Sandbox, made bool, err error) {
 	if s = r.find(caller, params.Name, false); s == nil {
-		if s, err = r.Create(ctx, caller, params); err == nil {
+		if s, err = r.create(ctx, caller, params, agent); err == nil {
 			return s, true, nil
 		}
 		// Another request may have taken the name meanwhile.
@@ -262,7 +265,7 @@ func (r *Registry) findOrCreate(ctx context.Context, caller Caller, params proto
 			return nil, false, err
 		}
 	}
-	if _, err := s.Guest(ctx); err != nil {
+	if _, err := s.Use(ctx, caller); err != nil {
 		return nil, false, err
 	}
 	return s, false, s.checkFits(caller, params)
@@ -271,7 +274,7 @@ func (r *Registry) findOrCreate(ctx context.Context, caller Caller, params proto
 // checkFits passes over env, which goes to the agent, and what only says where the code first came from.
 func (s *Sandbox) checkFits(caller Caller, params protocol.CreateParams) (err error) {
 	record := s.snapshot()
-	if params.Mounts, err = absoluteMounts(params.Mounts, caller.dir, caller); err != nil {
+	if params, err = caller.anchor(params); err != nil {
 		return err
 	}
 	has := protocol.CreateParams{Source: protocol.Source{Branch: record.Branch}, Options: record.Flags}

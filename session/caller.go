@@ -41,6 +41,8 @@ func (c Caller) Reporting(reporter Reporter) Caller {
 	return c
 }
 
+func (c Caller) warn(message string) { backends.Caller{Reporter: c.reporter}.Warn(message) }
+
 // onHost is the caller as backends and host programs must see it.
 func (r *Registry) onHost(c Caller) backends.Caller {
 	return backends.Caller{Env: c.env, Untrusted: r.writableBySandboxes(), Reporter: c.reporter}
@@ -70,17 +72,24 @@ func (c Caller) resolveEnv(entries, previous protocol.Env) (protocol.Env, error)
 	var resolved protocol.Env
 	for _, entry := range entries {
 		name, _, hasValue := strings.Cut(entry, "=")
-		if name == "" || strings.ContainsAny(name, " \t\n") || strings.ContainsRune(entry, 0) {
-			// The value is left out of the message, since it may be a secret.
-			return nil, protocol.Errorf(protocol.KindInvalidParams, "%q cannot be set as a variable", name).WithHint("write NAME=VALUE, or NAME to pass on yours")
+		if err := checkVariable(entry); err != nil {
+			return nil, err
 		}
 		if hasValue {
 			resolved = append(resolved, entry)
 		} else if value, ok := previous.With(c.env...).Lookup(name); ok {
 			resolved = append(resolved, name+"="+value)
 		} else {
-			backends.Caller{Reporter: c.reporter}.Warn(name + " is not set in your environment, so it is not passed")
+			c.warn(name + " is not set in your environment, so it is not passed")
 		}
 	}
 	return resolved, nil
+}
+
+func checkVariable(entry string) error {
+	if name, _, _ := strings.Cut(entry, "="); name == "" || strings.ContainsAny(name, " \t\n") || strings.ContainsRune(entry, 0) {
+		// The value is left out of the message, since it may be a secret.
+		return protocol.Errorf(protocol.KindInvalidParams, "%q cannot be set as a variable", name).WithHint("write NAME=VALUE, or NAME to pass on yours")
+	}
+	return nil
 }

@@ -31,7 +31,7 @@ func (s *Sandbox) checkout(caller Caller) *checkout.Checkout {
 		defer s.stir() // the base may have moved
 		return s.amend(func(r *store.Record) { r.State = state })
 	}
-	c.Others = checkout.Others{Worktrees: filepath.Join(r.config.StateDir, "worktrees"), UploadPack: r.config.UploadPack, Sharing: r.sharing}
+	c.Others = checkout.Others{Worktrees: r.worktrees(), UploadPack: r.config.UploadPack, Sharing: r.sharing}
 	for _, other := range r.all() {
 		if o := other.snapshot(); other != s && holdsName(o) && o.Checkout == protocol.CheckoutWorktree && o.CommonDir == record.CommonDir {
 			c.Branches = append(c.Branches, git.Heads+o.Branch)
@@ -44,7 +44,12 @@ func (s *Sandbox) checkout(caller Caller) *checkout.Checkout {
 }
 
 // unattended stands for the user in work that no request is waiting for.
-func (s *Sandbox) unattended() Caller { return Caller{env: s.snapshot().HostEnv} }
+func (s *Sandbox) unattended() Caller {
+	record := s.snapshot()
+	return Caller{env: record.HostEnv, configFile: record.ConfigFile}
+}
+
+func (r *Registry) worktrees() string { return filepath.Join(r.config.StateDir, "worktrees") }
 
 func (r *Registry) sharing(tree string) *guest.Client {
 	for _, s := range r.all() {
@@ -70,6 +75,8 @@ func (s *Sandbox) withGit(ctx context.Context, caller Caller, client *guest.Clie
 
 // onCheckout is withGit for a request, with the sandbox running and its commits where they belong.
 func onCheckout[R any](ctx context.Context, s *Sandbox, caller Caller, operate func(*checkout.Checkout) (R, error)) (result R, err error) {
+	ctx, done := context.WithCancel(ctx)
+	defer done()
 	client, err := s.Guest(ctx)
 	if err != nil {
 		return result, err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
@@ -14,17 +15,24 @@ import (
 
 // Create makes a sandbox and starts it. If it fails or is cancelled, nothing is left.
 func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.CreateParams) (*Sandbox, error) {
+	return r.create(ctx, caller, params, "")
+}
+
+// create is Create for an agent, which the built-in image then has.
+func (r *Registry) create(ctx context.Context, caller Caller, params protocol.CreateParams, agent string) (*Sandbox, error) {
 	if params.Name != "" {
 		if err := checkName(params.Name); err != nil {
 			return nil, err
 		}
 	}
-	var err error
-	if params.Mounts, err = absoluteMounts(params.Mounts, caller.dir, caller); err != nil {
+	params, err := caller.anchor(params)
+	if err != nil {
 		return nil, err
 	}
-	params.Repos = absoluteRepos(params.Repos, caller)
-	options, err := r.options(caller, params.Options)
+	options, err := r.options(caller, params.Options, func() []string { return append(r.installedAgents(caller), agent) })
+	if err == nil {
+		err = options.adopt(caller)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -35,6 +43,7 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 	record := store.Record{
 		ID: newID(), Name: params.Name, Project: caller.Project(), Phase: store.Creating,
 		Backend: options.Backend, Profile: options.Profile, Flags: params.Options, CreatedAt: now(),
+		ConfigFile: caller.configFile, ImageAgents: options.agents,
 	}
 	record.Flags.Env, record.LastUsedAt, record.Checkout = nil, record.CreatedAt, options.Checkout
 	record.Spec.ID, record.Image, record.Network = record.ID, options.Image, options.Network
@@ -43,10 +52,22 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 		return nil, err
 	}
 	defer s.release()
-	if err := s.build(ctx, caller, params.Source, options, secrets); err != nil {
+	source := options.file.UnderSource(params.Source, options.Checkout)
+	source.Branch = strings.ReplaceAll(source.Branch, "{name}", s.snapshot().Name)
+	if err := s.build(ctx, caller, source, options, secrets); err != nil {
 		return nil, s.undoCreate(ctx, err)
 	}
+	s.touch()
+	nudge(r.upkeepDue)
 	return s, nil
+}
+
+// adopt is for settings that a sandbox is about to get.
+func (o settings) adopt(caller Caller) error {
+	for _, note := range o.file.notes {
+		caller.warn(note)
+	}
+	return o.configs.keepGuards()
 }
 
 // admit takes the record's name, or makes one up. The sandbox's turn is the caller's.
@@ -67,7 +88,8 @@ func (r *Registry) admit(backend backends.Backend, record store.Record) (*Sandbo
 }
 
 func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Source, options settings, secrets store.Secrets) error {
-	c, instance, err := s.prepare(ctx, caller, source, options)
+	ready := planHostHooks("host_ready", options.file.File, options.file.Hooks.HostReady, options.configs.caller)
+	c, instance, err := s.prepare(ctx, caller, source, options, &secrets)
 	if err != nil {
 		return err
 	}
@@ -114,11 +136,20 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 	if err := s.configurePorts(options.Ports); err != nil {
 		return err
 	}
+	if s.startDue = false; !source.SkipHooks {
+		err = s.registry.runHostHooks(ctx, ready, caller.reporter, s.snapshot())
+		if err == nil {
+			err = s.setUp(ctx, caller, instance, secrets)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	if err := s.amend(func(r *store.Record) { r.State, r.Instance, r.Phase = c.State, instance, store.Live }); err != nil {
 		return err
 	}
 	// The two sides agree on the files that were brought along, until one of them changes.
-	if s.postSentry(ctx, c.Guest); source.IncludeDirty {
+	if s.postSentry(ctx, c.Guest); protocol.On(source.IncludeDirty) {
 		s.tally.stale.Store(true)
 		<-s.recount()
 	}
@@ -126,7 +157,7 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 }
 
 // prepare settles the checkout and the instance, and makes nothing.
-func (s *Sandbox) prepare(ctx context.Context, caller Caller, source protocol.Source, options settings) (*checkout.Checkout, store.Instance, error) {
+func (s *Sandbox) prepare(ctx context.Context, caller Caller, source protocol.Source, options settings, secrets *store.Secrets) (*checkout.Checkout, store.Instance, error) {
 	c := s.checkout(caller)
 	show := func() {
 		s.mu.Lock()
@@ -140,7 +171,7 @@ func (s *Sandbox) prepare(ctx context.Context, caller Caller, source protocol.So
 	s.announce(true)
 	planned := make(chan error)
 	go func() { planned <- c.Plan(ctx, caller.location, source) }()
-	instance, err := s.plan(ctx, caller, options)
+	instance, err := s.plan(ctx, caller, options, secrets)
 	if err = cmp.Or(err, <-planned); err == nil {
 		err = errors.Join(c.CheckUntracked(ctx, instance.Wishes), s.registry.noteReuse(s))
 	}

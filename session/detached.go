@@ -95,12 +95,13 @@ func (s *Sandbox) Logs(ctx context.Context, _ Caller, params protocol.DetachedPa
 }
 
 // Kill ends a detached command and all that it started, after three seconds' grace.
-func (s *Sandbox) Kill(ctx context.Context, _ Caller, params protocol.DetachedParams) (protocol.Empty, error) {
+func (s *Sandbox) Kill(ctx context.Context, caller Caller, params protocol.DetachedParams) (protocol.Empty, error) {
 	entry, err := s.findDetached(params.Exec)
 	if err != nil || s.connected() == nil {
 		return protocol.Empty{}, err
 	}
-	client, done, err := s.guestFor(ctx, entry.Root)
+	s.hold(ctx) // it is not to be recreated for this
+	client, done, err := s.guestFor(ctx, caller, entry.Root)
 	if err != nil {
 		return protocol.Empty{}, err
 	}

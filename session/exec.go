@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/store"
 )
 
 const (
@@ -57,8 +58,11 @@ func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command,
 	if options.Terminal != nil {
 		env = protocol.Env{"TERM=xterm-256color"}.With(env...)
 	}
-	client, done, err := s.guestFor(ctx, cmd.Root)
+	// The sandbox is idle again before the client hears of the command's end.
+	using, used := context.WithCancel(ctx)
+	client, done, err := s.guestFor(using, caller, cmd.Root)
 	if err != nil {
+		used()
 		return nil, err
 	}
 	s.followAgent(caller)
@@ -71,6 +75,7 @@ func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command,
 	end := func() {
 		cancel()
 		done()
+		used()
 	}
 	command := guest.Command{Args: cmd.Command, Dir: s.workDir(ctx, client, caller, cmd.Cwd), Env: env, Terminal: options.Terminal, Detach: options.Detach, Log: options.log}
 	if options.Agent != "" {
@@ -84,9 +89,26 @@ func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command,
 
 // start calls end once the command is over or has failed to start.
 func (s *Sandbox) start(ctx context.Context, caller Caller, client *guest.Client, cmd guest.Command, end func()) (*Process, error) {
-	started, err := client.Start(ctx, cmd)
+	p, err := startProcess(ctx, client, cmd)
 	if err != nil {
 		end()
+		return nil, err
+	}
+	spare := p.release
+	p.release = func() {
+		spare()
+		end()
+		s.Edited()
+		for _, note := range s.settle(s.registry.ctx, s.connected()) {
+			caller.warn(note)
+		}
+	}
+	return p, nil
+}
+
+func startProcess(ctx context.Context, client *guest.Client, cmd guest.Command) (*Process, error) {
+	started, err := client.Start(ctx, cmd)
+	if err != nil {
 		return nil, err
 	}
 	p := &Process{Process: started, ctx: ctx, held: cmd.Hold != ""}
@@ -98,14 +120,7 @@ func (s *Sandbox) start(ctx context.Context, caller Caller, client *guest.Client
 		time.AfterFunc(killPatience, p.giveUp)
 		_ = p.Cancel("SIGKILL") // fails if the command has just ended
 	})
-	p.release = func() {
-		spare()
-		end()
-		s.Edited()
-		for _, note := range s.settle(s.registry.ctx, s.connected()) {
-			backends.Caller{Reporter: caller.reporter}.Warn(note)
-		}
-	}
+	p.release = func() { spare() }
 	return p, nil
 }
 
@@ -157,26 +172,36 @@ func checkCommand(cmd protocol.Command, options ExecOptions) error {
 }
 
 // guestFor returns the guest to run a command in, and what to call after the command.
-func (s *Sandbox) guestFor(ctx context.Context, root bool) (*guest.Client, func(), error) {
+func (s *Sandbox) guestFor(ctx context.Context, caller Caller, root bool) (*guest.Client, func(), error) {
 	if can := s.backend.Properties(); root && !can.Root {
 		return nil, nil, errLacks(can, "root user")
 	}
-	client, err := s.Guest(ctx)
+	client, err := s.Use(ctx, caller)
 	if err != nil || !root {
 		return client, func() {}, err
 	}
 	secrets, err := s.registry.store.Secrets(s.ID())
+	if err == nil && !s.snapshot().Rooted {
+		err = s.amend(func(r *store.Record) { r.Rooted = true })
+	}
+	if err == nil {
+		client, err = s.connectRoot(ctx, s.snapshot().Instance, secrets)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
-	instance := s.snapshot().Instance
-	if client, err = s.backend.ConnectRoot(ctx, instance.Spec, commandEnv(instance, secrets, rootBundle)); err != nil {
-		return nil, nil, err
+	return client, func() { _ = client.Close() }, nil
+}
+
+func (s *Sandbox) connectRoot(ctx context.Context, instance store.Instance, secrets store.Secrets) (*guest.Client, error) {
+	client, err := s.backend.ConnectRoot(ctx, instance.Spec, commandEnv(instance, secrets, rootBundle))
+	if err != nil {
+		return nil, err
 	}
 	if err := installCertificates(ctx, client, secrets, rootBundle); err != nil {
-		return nil, nil, errors.Join(err, client.Close())
+		return nil, errors.Join(err, client.Close())
 	}
-	return client, func() { _ = client.Close() }, nil
+	return client, nil
 }
 
 // workDir is by default the sandbox's own copy of the directory that the caller is in.

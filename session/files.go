@@ -5,7 +5,9 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
@@ -63,6 +65,24 @@ func copyName(source string) string {
 		return name
 	}
 	return "."
+}
+
+// openHostFile opens a file that the user has named, and follows no link that a sandbox could have planted to lead out.
+func (r *Registry) openHostFile(name string) (*os.File, error) {
+	place, err := r.reachHostPath(name, true)
+	if err != nil {
+		return nil, err
+	}
+	defer place.Root.Close()
+	const flags = os.O_RDONLY | syscall.O_NONBLOCK
+	file, err := place.Root.OpenFile(place.Path, flags, 0)
+	// The user's own link may lead anywhere.
+	if target, links, traceErr := backends.Trace(name); err != nil && traceErr == nil && !slices.ContainsFunc(links, func(link backends.Link) bool {
+		return backends.WithinAny(link.Path, r.writableBySandboxes())
+	}) {
+		return os.OpenFile(target, flags|syscall.O_NOFOLLOW, 0)
+	}
+	return file, err
 }
 
 // reachHostPath confines a path that enters a directory which a sandbox can

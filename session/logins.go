@@ -62,7 +62,7 @@ func (r *Registry) RemoveLogins(ctx context.Context, caller Caller, params proto
 }
 
 func (r *Registry) changeLogins(ctx context.Context, caller Caller, params protocol.LoginParams, change func(profile string) ([]protocol.Login, error)) (protocol.Logins, error) {
-	file, err := r.loadConfig(caller)
+	file, _, err := r.loadConfig(caller, "profile")
 	profile := cmp.Or(params.Profile, file.Profile, protocol.DefaultProfile)
 	switch err = cmp.Or(err, login.CheckName(profile)); {
 	case err != nil:

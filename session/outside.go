@@ -55,7 +55,7 @@ func (r *Registry) gatherSecrets(caller Caller, o settings, old store.Secrets) (
 func (r *Registry) gatherCertificates(caller Caller, o settings) (string, error) {
 	var files [][]byte
 	for _, name := range o.file.Network.CACerts {
-		text, err := readCertificates(caller.absolute(name, caller.location.Tree))
+		text, err := readCertificates(caller.absolute(name, o.file.tree))
 		if err != nil {
 			return "", protocol.Errorf(protocol.KindInvalidConfig, "read ca_certs: %v", err)
 		}

@@ -52,15 +52,21 @@ func (r *Registry) askProgram(ctx context.Context, command []string, env protoco
 	ctx, cancel := context.WithTimeout(ctx, programPatience)
 	defer cancel()
 	stdout, stderr := stream.NewCapped(64<<10), stream.NewCapped(1<<10)
-	cmd := exec.CommandContext(ctx, program, command[1:]...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", env.With("PATH="+host.SafePath()), &syscall.SysProcAttr{Setsid: true}
+	cmd := hostCommand(ctx, "/", env.With("PATH="+host.SafePath()), program, command[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), stdout, stderr
-	// A daemon that it starts may keep its output open.
-	cmd.Cancel, cmd.WaitDelay = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }, time.Second
 	if err := cmd.Run(); err != nil && (cmd.ProcessState == nil || !cmd.ProcessState.Success()) {
 		return "", &programError{fmt.Errorf("%s: %s", command[0], strings.TrimSuffix(fmt.Sprint(err, ": ", strings.TrimSpace(stderr.String())), ": "))}
 	}
 	return stdout.String(), nil
+}
+
+// hostCommand has no terminal, and is killed with its process group when ctx ends.
+func hostCommand(ctx context.Context, dir string, env protocol.Env, program string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = dir, env, &syscall.SysProcAttr{Setsid: true}
+	// A daemon that it starts may keep its output open.
+	cmd.Cancel, cmd.WaitDelay = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }, time.Second
+	return cmd
 }
 
 // warnOfProgram tells the user of each failure once, however many requests it has failed.

@@ -43,6 +43,8 @@ type Registry struct {
 	config   Config
 	store    store.Store
 	runStore store.Runs
+	projects store.Projects
+	builds   builds
 	logins   *login.Profiles
 	network  egress.Network
 	vault    *vault.Vault
@@ -54,6 +56,10 @@ type Registry struct {
 	dirs       watch.Dirs
 	// publishing is held while a port of the host is chosen.
 	publishing sync.Mutex
+	// trusting is held from reading a project's trust to writing it.
+	trusting sync.Mutex
+	// pruning is full during a prune, and upkeepDue asks for an automatic one.
+	pruning, upkeepDue chan struct{}
 	// overlapping is held while overlaps are worked out. It comes before mu.
 	overlapping sync.Mutex
 
@@ -75,6 +81,7 @@ func Open(config Config) *Registry {
 	r := &Registry{config: config, store: store.Store(filepath.Join(config.StateDir, "sandboxes")), network: egress.System()}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.runStore, r.logins = store.Runs(filepath.Join(config.StateDir, "runs")), r.openLogins()
+	r.projects, r.pruning, r.upkeepDue = store.Projects(filepath.Join(config.StateDir, "projects")), make(chan struct{}, 1), make(chan struct{}, 1)
 	r.vault = &vault.Vault{Dir: filepath.Join(config.StateDir, "secrets"), Run: func(ctx context.Context, command []string, env protocol.Env) (string, error) {
 		return r.askProgram(ctx, command, env, "")
 	}}
@@ -100,6 +107,7 @@ func Open(config Config) *Registry {
 			r.workers.Go(run.recover)
 		}
 	}
+	r.workers.Go(r.upkeep)
 	return r
 }
 
@@ -153,19 +161,23 @@ const adoptionPatience = 3 * time.Second
 
 // List describes sandboxes without waiting for any operation on them.
 func (r *Registry) List(ctx context.Context, caller Caller, params protocol.ListParams) []protocol.Sandbox {
-	ctx, cancel := context.WithTimeout(ctx, adoptionPatience)
+	chosen := slices.DeleteFunc(r.all(), func(s *Sandbox) bool { return !params.All && s.snapshot().Project != caller.Project() })
+	brief, cancel := context.WithTimeout(ctx, adoptionPatience)
 	defer cancel()
 	if !params.Removed {
-		r.recountFor(ctx, caller, params.All)
+		var examined sync.WaitGroup
+		examined.Go(func() { r.examine(brief, caller, chosen) })
+		r.recountFor(brief, caller, params.All)
+		examined.Wait()
 	}
 	listed := []protocol.Sandbox{}
-	for _, s := range r.all() {
-		if !params.All && s.snapshot().Project != caller.Project() {
-			continue
-		}
-		if info := s.Describe(ctx); (info.State == protocol.StateRemoved) == params.Removed && !s.isPurged() {
+	for _, s := range chosen {
+		if info := s.Describe(brief); (info.State == protocol.StateRemoved) == params.Removed && !s.isPurged() {
 			listed = append(listed, info)
 		}
+	}
+	if params.Size {
+		r.measure(ctx, caller, listed)
 	}
 	return listed
 }

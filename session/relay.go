@@ -98,7 +98,9 @@ func (s *Sandbox) relay(ctx context.Context, outside *net.TCPConn, port uint16) 
 	if s.ports.relayed.Add(1) > maxRelayed || client == nil {
 		return
 	}
-	s.touch()
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	s.hold(ctx)
 	inside, err := client.DialPort(ctx, port)
 	if err != nil {
 		return

@@ -32,11 +32,16 @@ func (r *Registry) Remove(ctx context.Context, caller Caller, params protocol.Re
 // removal says how to remove a sandbox. With onlyClean it stays if the host lacks any of its work.
 type removal struct{ force, byID, onlyClean bool }
 
-func (s *Sandbox) remove(ctx context.Context, caller Caller, how removal) (result protocol.RemoveResult, err error) {
+func (s *Sandbox) remove(ctx context.Context, caller Caller, how removal) (protocol.RemoveResult, error) {
 	if err := s.take(ctx); err != nil {
-		return result, err
+		return protocol.RemoveResult{}, err
 	}
 	defer s.release()
+	return s.removeNow(ctx, caller, how)
+}
+
+// removeNow is for the holder of the turn.
+func (s *Sandbox) removeNow(ctx context.Context, caller Caller, how removal) (result protocol.RemoveResult, err error) {
 	record := s.snapshot()
 	switch {
 	case s.isPurged() || record.Phase == store.Removed && !how.force:
@@ -46,9 +51,11 @@ func (s *Sandbox) remove(ctx context.Context, caller Caller, how removal) (resul
 		s.registry.onHost(caller).Warn(fmt.Sprintf("an earlier %s is kept; `berth rm --force %s` deletes it", record.Name, record.ID))
 		return result, nil
 	case record.Phase == store.Live:
+		s.seal()
 		if result.Lacks = s.depart(ctx, caller, how.force); ctx.Err() != nil || how.onlyClean && len(result.Lacks) > 0 {
 			return result, ctx.Err()
 		}
+		record.Departure = &store.Departure{Lacks: result.Lacks}
 	}
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
@@ -56,7 +63,7 @@ func (s *Sandbox) remove(ctx context.Context, caller Caller, how removal) (resul
 	if how.force || record.Phase == store.Creating || record.Phase == store.Purging {
 		intent, act = store.Purging, s.destroy
 	}
-	if err = s.setPhase(intent); err == nil {
+	if err = s.amend(func(r *store.Record) { r.Phase, r.Departure = intent, record.Departure }); err == nil {
 		if result.KeptBranch, err = act(ctx, caller); err != nil {
 			err = errors.Join(err, s.withdraw(ctx, record.Phase))
 		}

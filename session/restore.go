@@ -44,6 +44,8 @@ func (r *Registry) restore(ctx context.Context, caller Caller, s *Sandbox, param
 	if err != nil {
 		return nil, fmt.Errorf("restore %s: %w", removed.Name, errors.Join(err, s.undoRestore(ctx, removed.Name)))
 	}
+	s.finishStart(ctx, caller)
+	s.touch()
 	return s, nil
 }
 
@@ -83,13 +85,13 @@ func (s *Sandbox) revive(ctx context.Context, caller Caller) error {
 	if err := s.checkout(caller).Reattach(ctx); err != nil {
 		return err
 	}
-	err = s.replace(ctx, caller, numbered(record.Instance, record), secrets)
+	err = s.renew(ctx, caller, numbered(record.Instance, record), secrets)
 	if !protocol.IsKind(err, protocol.KindImageMissing) {
 		return err
 	}
-	next, secrets, _, err := s.replan(ctx, caller)
+	next, secrets, _, err := s.replan(ctx, caller, false)
 	if err != nil {
 		return err
 	}
-	return s.replace(ctx, caller, next, secrets)
+	return s.renew(ctx, caller, next, secrets)
 }

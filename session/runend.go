@@ -39,15 +39,15 @@ func (run *Run) countCommits(ctx context.Context, s *Sandbox, caller Caller) {
 }
 
 // conclude brings the work home, sees to the sandbox, and finishes the run. s is nil if it is gone.
-func (run *Run) conclude(s *Sandbox, caller Caller, failure error, merge bool) {
+func (run *Run) conclude(s *Sandbox, t task, failure error) {
 	defer run.release()
 	run.mu.Lock()
 	run.concluding = true
 	run.mu.Unlock()
-	ctx := run.registry.ctx
+	ctx, caller := run.registry.ctx, t.caller
 	if s != nil && ctx.Err() == nil {
 		run.countCommits(ctx, s, caller)
-		if failure == nil && merge {
+		if failure == nil && t.mergeAfter {
 			failure = run.merge(ctx, s, caller)
 		}
 		if run.snapshot().Owned {
@@ -68,6 +68,9 @@ func (run *Run) conclude(s *Sandbox, caller Caller, failure error, merge bool) {
 	run.amend(func(r *store.RunRecord) {
 		r.Status, r.Error, r.Hint, r.EndedAt, r.WaitingUntil = end.status, end.reason, end.hint, now(), time.Time{}
 	})
+	if s != nil {
+		run.runEndHooks(t.atEnd, s.snapshot())
+	}
 	run.finish()
 }
 
@@ -154,5 +157,5 @@ func (run *Run) recover() {
 	if record.Resumable {
 		hint = "`berth run --resume " + record.ID + "` goes on with its conversation"
 	}
-	run.conclude(s, caller, verdict{protocol.RunInterrupted, "the berth host ended during the run", hint}, false)
+	run.conclude(s, task{caller: caller}, verdict{protocol.RunInterrupted, "the berth host ended during the run", hint})
 }

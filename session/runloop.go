@@ -39,7 +39,7 @@ func (w *worker) work(life context.Context) {
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	w.conclude(w.sandbox, w.caller, err, w.mergeAfter)
+	w.conclude(w.sandbox, w.task, err)
 }
 
 func (w *worker) loop(ctx context.Context) error {

@@ -11,11 +11,27 @@ import (
 	"github.com/berth/berth/session/internal/store"
 )
 
-// Guest returns the connection to the sandbox's guest, starting the sandbox if
-// it is stopped. The connection is shared: the caller must not close it.
+// Guest returns the connection to the sandbox's guest, starting the sandbox if it is stopped.
+// The connection is shared: the caller must not close it. The sandbox is in use until ctx ends.
 func (s *Sandbox) Guest(ctx context.Context) (*guest.Client, error) {
+	s.hold(ctx)
+	return s.reach(ctx, Caller{})
+}
+
+// Use is Guest for a caller who is about to work in the sandbox, which is first brought up to date.
+func (s *Sandbox) Use(ctx context.Context, caller Caller) (*guest.Client, error) {
+	s.Freshen(ctx, caller)
+	s.hold(ctx)
+	return s.reach(ctx, caller)
+}
+
+// reach is Guest for what does not mind if the sandbox is recreated or removed.
+func (s *Sandbox) reach(ctx context.Context, caller Caller) (*guest.Client, error) {
 	defer s.touch()
-	if client := s.connected(); client != nil && s.snapshot().Phase == store.Live {
+	s.mu.Lock()
+	open := s.record.Phase == store.Live && !s.sealed && s.lost == nil
+	s.mu.Unlock()
+	if client := s.connected(); client != nil && open {
 		return client, nil
 	}
 	if err := s.takeLive(ctx); err != nil {
@@ -23,6 +39,7 @@ func (s *Sandbox) Guest(ctx context.Context) (*guest.Client, error) {
 	}
 	defer s.release()
 	if s.connected() == nil {
+		s.seal()
 		if err := s.resume(ctx); err != nil {
 			if ctx.Err() == nil {
 				s.setProblem(err)
@@ -30,7 +47,10 @@ func (s *Sandbox) Guest(ctx context.Context) (*guest.Client, error) {
 			return nil, fmt.Errorf("start %s: %w", s.snapshot().Name, err)
 		}
 		s.catchUp(ctx, s.connected())
+	} else if err := lostFiles(s.snapshot()); err != nil {
+		return nil, err
 	}
+	s.finishStart(ctx, caller)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.link, nil
@@ -81,6 +101,9 @@ func (s *Sandbox) resume(ctx context.Context) error {
 		return err
 	}
 	record := s.snapshot()
+	if err := lostFiles(record); err != nil {
+		return err
+	}
 	switch status, err := s.backend.Status(ctx, record.Spec); {
 	case err != nil:
 		return err
@@ -94,7 +117,10 @@ func (s *Sandbox) resume(ctx context.Context) error {
 		return err
 	}
 	if !slices.Equal(next.Spec.Mounts, record.Spec.Mounts) || !slices.Equal(next.Spec.Volumes, record.Spec.Volumes) {
-		return s.replace(ctx, s.unattended(), numbered(next, record), secrets)
+		if record.Rooted {
+			s.tell(Caller{}, record.Name+" needs other mounts than it had, and so loses what root commands have installed or changed")
+		}
+		return s.renew(ctx, s.unattended(), numbered(next, record), secrets)
 	}
 	return s.boot(ctx, record.Instance, secrets)
 }
@@ -107,7 +133,7 @@ func (s *Sandbox) boot(ctx context.Context, instance store.Instance, secrets sto
 		return err
 	}
 	s.mu.Lock()
-	s.alerts = nil
+	s.alerts, s.startDue = nil, true
 	s.mu.Unlock()
 	if err := s.backend.Start(step, instance.Spec); err != nil {
 		return err
@@ -141,7 +167,7 @@ func (s *Sandbox) connect(ctx context.Context, instance store.Instance, secrets 
 	}
 	s.tendLogins(ctx, life, client)
 	s.mu.Lock()
-	s.link, s.problem = client, nil
+	s.link, s.problem, s.lost = client, nil, nil
 	close(s.linked)
 	s.linked = make(chan struct{})
 	s.mu.Unlock()

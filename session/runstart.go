@@ -9,10 +9,8 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
-	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/config"
@@ -40,13 +38,14 @@ type task struct {
 	iterations             int
 	idle, timeout, maxWait time.Duration
 	mergeAfter             bool
+	atEnd                  hostHooks
 	// earlier is the run that this one resumes, or zero.
 	earlier store.RunRecord
 }
 
 // StartRun returns once the run is under way. If it cannot start, nothing is left. The run does not end with ctx.
 func (r *Registry) StartRun(ctx context.Context, caller Caller, params protocol.StartRunParams) (*Run, error) {
-	t, err := r.planTask(caller, params)
+	t, err := r.planTask(caller, &params)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +53,7 @@ func (r *Registry) StartRun(ctx context.Context, caller Caller, params protocol.
 	if params.Resume != "" {
 		return r.resumeRun(ctx, t, params, create)
 	}
-	s, made, err := r.findOrCreate(ctx, caller, create)
+	s, made, err := r.findOrCreate(ctx, caller, create, t.agent.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -82,14 +81,28 @@ func (r *Registry) resumeRun(ctx context.Context, t task, params protocol.StartR
 	return loan.beginRun(ctx, t, params, t.earlier.Owned && params.Sandbox == "")
 }
 
-// planTask checks all that can be checked without a sandbox.
-func (r *Registry) planTask(caller Caller, params protocol.StartRunParams) (t task, err error) {
-	file, err := r.loadConfig(caller)
+// runKeys are those of a run that may need trust. The keys of a sandbox are looked at when one is made.
+var runKeys = []string{"agents", "prompt_file", "merge", "max_iterations", "timeout", "hooks.host_run_end"}
+
+// planTask checks all that can be checked without a sandbox, and gives params the config's values.
+func (r *Registry) planTask(caller Caller, params *protocol.StartRunParams) (t task, err error) {
+	file, home, err := r.loadConfig(caller, runKeys...)
 	if err != nil {
 		return t, err
 	}
-	if t, err = planLoop(file, params); err != nil {
+	if params.Resume == "" {
+		params.Label, params.Cwd = cmp.Or(params.Label, file.Label), cmp.Or(params.Cwd, file.Workdir)
+	}
+	if params.Prompt+params.Template+params.PromptFile == "" {
+		if params.Prompt = file.Prompt; file.PromptFile != "" {
+			params.PromptFile = home.absolute(file.PromptFile, home.dir)
+		}
+	}
+	if t, err = planLoop(file, *params); err != nil {
 		return t, err
+	}
+	if !params.SkipHooks {
+		t.atEnd = planHostHooks("host_run_end", file, file.Hooks.HostRunEnd, home)
 	}
 	choice := params.AgentChoice
 	if params.Resume != "" {
@@ -98,7 +111,7 @@ func (r *Registry) planTask(caller Caller, params protocol.StartRunParams) (t ta
 		}
 		choice = protocol.AgentChoice{Agent: t.earlier.Agent, Model: cmp.Or(choice.Model, t.earlier.Model), Effort: cmp.Or(choice.Effort, t.earlier.Effort)}
 	}
-	if t.template, err = r.readPrompt(caller, params); err != nil {
+	if t.template, err = r.readPrompt(caller, *params, file.Args); err != nil {
 		return t, err
 	}
 	if t.agent, err = r.chooseAgent(caller, file, choice); err != nil {
@@ -111,7 +124,7 @@ func (r *Registry) planTask(caller Caller, params protocol.StartRunParams) (t ta
 }
 
 func planLoop(file config.File, params protocol.StartRunParams) (task, error) {
-	t := task{iterations: cmp.Or(params.MaxIterations, file.MaxIterations, 1), signals: []string{defaultSignal}, mergeAfter: params.Merge}
+	t := task{iterations: cmp.Or(params.MaxIterations, file.MaxIterations, 1), signals: []string{defaultSignal}, mergeAfter: protocol.On(cmp.Or(params.Merge, file.Merge))}
 	for _, signals := range [][]string{file.CompletionSignals, params.CompletionSignals} {
 		if len(signals) > 0 {
 			t.signals = signals
@@ -164,7 +177,7 @@ func (r *Registry) resumable(id, agent string) (store.RunRecord, error) {
 	}
 }
 
-func (r *Registry) readPrompt(caller Caller, params protocol.StartRunParams) (t *prompt.Template, err error) {
+func (r *Registry) readPrompt(caller Caller, params protocol.StartRunParams, configured protocol.Env) (t *prompt.Template, err error) {
 	given := slices.DeleteFunc([]string{params.Prompt, params.Template, params.PromptFile}, func(text string) bool { return text == "" })
 	text := params.Prompt + params.Template
 	if len(given) == 1 && params.PromptFile != "" {
@@ -178,7 +191,7 @@ func (r *Registry) readPrompt(caller Caller, params protocol.StartRunParams) (t 
 	case len(given) > 1:
 		return nil, protocol.Errorf(protocol.KindInvalidParams, "a run takes a prompt or a prompt file, not both")
 	case strings.TrimSpace(text) == "":
-		return nil, protocol.Errorf(protocol.KindInvalidParams, "the prompt is empty").WithHint("give --prompt TEXT or --prompt-file FILE")
+		return nil, protocol.Errorf(protocol.KindInvalidParams, "the prompt is empty").WithHint("give --prompt TEXT or --prompt-file FILE, or set prompt_file in the config")
 	case len(text) > prompt.MaxSize:
 		return nil, protocol.Errorf(protocol.KindInvalidParams, "the prompt is larger than %d MiB", prompt.MaxSize>>20)
 	case params.Prompt != "":
@@ -187,26 +200,18 @@ func (r *Registry) readPrompt(caller Caller, params protocol.StartRunParams) (t 
 		}
 		return prompt.Literal(text), nil
 	}
-	if t, err = prompt.Parse(text, params.Args); err == nil && len(t.Unused) > 0 {
-		r.onHost(caller).Warn("unused arguments, for which the prompt has no key: " + strings.Join(t.Unused, ", "))
+	if t, err = prompt.Parse(text, configured.With(params.Args...)); err != nil {
+		return nil, err
 	}
-	return t, err
+	// The config's are for all prompts.
+	if unused := slices.DeleteFunc(t.Unused, func(key string) bool { _, given := params.Args.Lookup(key); return !given }); len(unused) > 0 {
+		caller.warn("unused arguments, for which the prompt has no key: " + strings.Join(unused, ", "))
+	}
+	return t, nil
 }
 
 func (r *Registry) readPromptFile(name string) (string, error) {
-	place, err := r.reachHostPath(name, true)
-	if err != nil {
-		return "", fmt.Errorf("read the prompt file: %w", err)
-	}
-	defer place.Root.Close()
-	const flags = os.O_RDONLY | syscall.O_NONBLOCK
-	file, err := place.Root.OpenFile(place.Path, flags, 0)
-	// The user's own link may lead anywhere.
-	if target, links, traceErr := backends.Trace(name); err != nil && traceErr == nil && !slices.ContainsFunc(links, func(link backends.Link) bool {
-		return backends.WithinAny(link.Path, r.writableBySandboxes())
-	}) {
-		file, err = os.OpenFile(target, flags|syscall.O_NOFOLLOW, 0)
-	}
+	file, err := r.openHostFile(name)
 	if err != nil {
 		return "", fmt.Errorf("read the prompt file %s: %w", name, cmp.Or(errors.Unwrap(err), err))
 	}

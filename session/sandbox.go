@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,9 @@ type Sandbox struct {
 	backend  backends.Backend
 	// turn is full while an operation changes the sandbox's instance or phase.
 	turn chan struct{}
+	// startDue says that the instance has booted and its start hooks have not run. The turn guards it, and stale.
+	startDue bool
+	stale    staleness
 	// saving is held from reading the record to writing it.
 	saving sync.Mutex
 	// gitTurn is full while an operation works on the checkout. It comes after turn.
@@ -46,7 +50,12 @@ type Sandbox struct {
 	record  store.Record
 	link    *guest.Client // set while the sandbox is running
 	problem error         // why it is broken
+	lost    error         // what the last look found deleted
 	purged  bool
+	drift   drift
+	uses    map[*use]struct{}
+	// sealed makes a use wait for the turn, even if the sandbox runs.
+	sealed bool
 	// usedAt runs ahead of the record, which is saved only now and then.
 	usedAt    time.Time
 	announced protocol.State
@@ -69,7 +78,7 @@ func newSandbox(r *Registry, backend backends.Backend, record store.Record) *San
 	s := &Sandbox{
 		registry: r, backend: backend, turn: make(chan struct{}, 1), gitTurn: make(chan struct{}, 1), settled: make(chan struct{}),
 		lent: make(chan struct{}, 1), loginsStirred: make(chan struct{}, 1), record: record, usedAt: record.LastUsedAt,
-		alerted: map[watch.Risk]time.Time{}, linked: make(chan struct{}),
+		alerted: map[watch.Risk]time.Time{}, linked: make(chan struct{}), uses: map[*use]struct{}{},
 	}
 	s.tally.stirred = make(chan struct{}, 1)
 	s.traffic.told = map[string]time.Time{}
@@ -124,7 +133,7 @@ func (s *Sandbox) describe() protocol.Sandbox {
 	info := protocol.Sandbox{
 		ID: r.ID, Name: r.Name, Project: r.Project, Backend: r.Backend, Checkout: r.Checkout,
 		Branch: r.Branch, Target: r.Target, Workspace: r.Workspace, HostPath: r.HostPath, SSHHost: sshHost(r),
-		Image: r.Image, Network: r.Network, Profile: r.Profile, Limits: r.Spec.Limits,
+		Image: r.Image, Network: r.Network, Profile: r.Profile, Limits: r.Spec.Limits, SpecHash: r.SpecHash, Pinned: r.Pinned,
 		CreatedAt: r.CreatedAt, LastUsedAt: s.usedAt, RemovedAt: r.RemovedAt,
 	}
 	if r.Checkout == protocol.CheckoutClone {
@@ -137,13 +146,14 @@ func (s *Sandbox) describe() protocol.Sandbox {
 	}
 	if r.Phase == store.Live && !s.purged {
 		info.Ports, info.Listening, info.Detached = s.describePorts(), s.ports.listening, r.Detached
+		info.Drift, info.Changed = s.drift.hash != "", s.drift.changes
 		info.Overlaps = s.tally.overlaps[:min(len(s.tally.overlaps), maxDescribed)]
 	}
 	switch {
 	case s.purged || r.Phase == store.Removed:
 		info.State = protocol.StateRemoved
-	case s.problem != nil:
-		info.State, info.Problem = protocol.StateBroken, s.problem.Error()
+	case s.problem != nil || s.lost != nil:
+		info.State, info.Problem = protocol.StateBroken, cmp.Or(s.problem, s.lost).Error()
 	case !s.isSettled():
 		info.State, info.Problem = protocol.StateBroken, "the backend has not answered yet"
 	case r.Phase == store.Creating || r.Phase == store.Restoring:
@@ -189,6 +199,9 @@ func (s *Sandbox) takeLive(ctx context.Context) error {
 
 // release gives up the turn, and tells observers if the state has changed.
 func (s *Sandbox) release() {
+	s.mu.Lock()
+	s.sealed = false
+	s.mu.Unlock()
 	s.announce(false)
 	<-s.turn
 }
@@ -238,19 +251,6 @@ func (s *Sandbox) setProblem(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.problem = err
-}
-
-// useSaveInterval is how far the saved time of last use may lag behind.
-const useSaveInterval = time.Minute
-
-func (s *Sandbox) touch() {
-	s.mu.Lock()
-	s.usedAt = now()
-	stale := s.usedAt.Sub(s.record.LastUsedAt) > useSaveInterval
-	s.mu.Unlock()
-	if stale && s.snapshot().Phase == store.Live {
-		s.logFailure("save the time of last use", s.amend(func(*store.Record) {}))
-	}
 }
 
 // logFailure is for work that no caller waits for.

@@ -196,7 +196,7 @@ func (r *Registry) RemoveSecret(caller Caller, name string) (protocol.Secrets, e
 // serviceNamed also knows a service by the variable of its key.
 func (r *Registry) serviceNamed(caller Caller, name string) (agent.Service, bool) {
 	// A fault in the config shows at the next create.
-	file, _ := r.loadConfig(caller)
+	file, _, _ := r.loadConfig(caller)
 	services, _ := configuredServices(file, caller.env)
 	for _, service := range slices.Concat(services, agent.Services(nil)) {
 		if strings.EqualFold(service.Name, name) || service.KeyEnv == name {

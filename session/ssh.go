@@ -48,7 +48,7 @@ var (
 // EditorCommand returns what opens the workspace in an editor. It is nil for one that must be told by hand.
 func (s *Sandbox) EditorCommand(_ context.Context, caller Caller, params protocol.EditorParams) ([]string, error) {
 	record := s.snapshot()
-	file, err := s.registry.loadConfig(caller)
+	file, _, err := s.registry.loadConfig(caller, "editor")
 	if err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func (s *Sandbox) supply(life context.Context, f *feed) {
 // editor answers it by reading files, which would start the sandbox again.
 func (s *Sandbox) supplyFromGuest(life context.Context, f *feed, spec watch.Spec, report func(watch.Batch)) {
 	var next func() (watch.Batch, error)
-	client, err := s.Guest(life)
+	client, err := s.reach(life, Caller{})
 	if err == nil {
 		next, err = client.Watch(life, spec)
 	}

@@ -67,6 +67,9 @@ func commandEnv(instance store.Instance, secrets store.Secrets, bundle string) (
 	if secrets.Certificates != "" {
 		env = env.With(egress.CertificateEnv(bundle)...)
 	}
+	if bundle == userBundle {
+		env = env.With(cacheEnv(instance)...)
+	}
 	env = env.With(credentialEnv(instance, bundle == userBundle)...).With(serviceEnv(instance, secrets)...).With(secrets.Env...)
 	if instance.SSHAgent != "" {
 		env = env.With(agentVariable + "=" + agentSocket)

@@ -273,9 +273,9 @@ func (w *Watcher) deliver(lost bool) bool {
 
 // explainLimit names the setting behind the misleading errors of inotify's limits.
 func explainLimit(err error) error {
-	setting := "fs.inotify.max_user_watches=1048576"
+	setting := moreWatches
 	if errors.Is(err, syscall.EMFILE) {
-		setting = "fs.inotify.max_user_instances=1024"
+		setting = moreInstances
 	} else if !errors.Is(err, syscall.ENOSPC) {
 		return err
 	}

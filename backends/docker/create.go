@@ -124,10 +124,16 @@ func (e *engine) checkLimits(ctx context.Context, limits protocol.Limits) error 
 }
 
 func volumeName(spec backends.Spec, v backends.Volume) string {
+	if v.Shared {
+		return "berth-" + v.Name
+	}
 	return "berth-" + spec.ID + "-" + v.Name
 }
 
 func (e *engine) ensureVolume(ctx context.Context, caller backends.Caller, spec backends.Spec, v backends.Volume, labels map[string]string) error {
+	if v.Shared {
+		labels = map[string]string{labelOwner: labels[labelOwner], labelShared: v.Name}
+	}
 	_, err := e.VolumeInspect(ctx, volumeName(spec, v))
 	if cerrdefs.IsNotFound(err) {
 		backends.WarnLostVolume(caller, spec, v)

@@ -3,6 +3,7 @@ package docker
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"os/exec"
 
@@ -18,33 +19,30 @@ import (
 // hubKey is the name under which `docker login` files the default registry's credentials.
 const hubKey = "https://index.docker.io/v1/"
 
-// registryAuth returns what `docker login` stored for an image's registry,
-// encoded for the engine, or "" if it stored nothing.
-func registryAuth(ctx context.Context, caller backends.Caller, image string) (string, error) {
-	named, err := reference.ParseNormalizedNamed(image)
-	if err != nil {
-		return "", err
+// registryAuth returns what `docker login` stored for the registry of an image, whose name is well formed.
+// A public image needs none, and a private one then fails with the warning beside it.
+func registryAuth(ctx context.Context, caller backends.Caller, image string) registry.AuthConfig {
+	auth := registry.AuthConfig{ServerAddress: hubKey}
+	if named, err := reference.ParseNormalizedNamed(image); err == nil && reference.Domain(named) != "docker.io" {
+		auth.ServerAddress = reference.Domain(named)
 	}
-	server := reference.Domain(named)
-	if server == "docker.io" {
-		server = hubKey
+	if err := fillAuth(ctx, caller, &auth); err != nil {
+		caller.Warn(fmt.Sprintf("pulling %s without credentials: %v", image, err))
 	}
+	return auth
+}
+
+func fillAuth(ctx context.Context, caller backends.Caller, auth *registry.AuthConfig) error {
 	settings, err := loadSettings(caller)
 	if err != nil {
-		return "", err
+		return err
 	}
-	auth := registry.AuthConfig{ServerAddress: server}
-	if name := cmp.Or(settings.CredentialHelpers[server], settings.CredentialsStore); name != "" {
-		err = askHelper(ctx, caller, name, &auth)
-	} else {
-		stored, fileErr := clicredentials.NewFileStore(settings).Get(server)
-		auth.Username, auth.Password, err = stored.Username, stored.Password, fileErr
-		auth.IdentityToken, auth.RegistryToken = stored.IdentityToken, stored.RegistryToken
+	if name := cmp.Or(settings.CredentialHelpers[auth.ServerAddress], settings.CredentialsStore); name != "" {
+		return askHelper(ctx, caller, name, auth)
 	}
-	if err != nil || auth == (registry.AuthConfig{ServerAddress: server}) {
-		return "", err
-	}
-	return registry.EncodeAuthConfig(auth)
+	stored, err := clicredentials.NewFileStore(settings).Get(auth.ServerAddress)
+	auth.Username, auth.Password, auth.IdentityToken, auth.RegistryToken = stored.Username, stored.Password, stored.IdentityToken, stored.RegistryToken
+	return err
 }
 
 // askHelper runs the helper as the caller would. The Docker CLI's own code would use the host's PATH and environment.

@@ -26,6 +26,11 @@ const (
 	labelPrefix  = "dev.berth."
 	labelOwner   = labelPrefix + "owner"
 	labelSandbox = labelPrefix + "sandbox"
+	// A shared volume has its name in place of a sandbox.
+	labelShared = labelPrefix + "shared"
+	// An image under a tag of berth's choosing has these two, which differ from a container's since it inherits them.
+	labelBuilder = labelPrefix + "builder"
+	labelTag     = labelPrefix + "tag"
 )
 
 // stopSeconds exceeds the grace that the guest gives its processes.
@@ -82,13 +87,7 @@ func (b *Backend) Check(ctx context.Context, caller backends.Caller) protocol.Ch
 
 // Resolve implements backends.Backend.
 func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backends.Request) (backends.Resolved, error) {
-	var e *engine
-	var err error
-	if req.Previous != nil {
-		e, _, err = b.place(ctx, backends.Spec{Placement: req.Previous})
-	} else {
-		e, err = b.callersEngine(ctx, caller)
-	}
+	e, err := b.engineFor(ctx, caller, req.Previous)
 	if err != nil {
 		return backends.Resolved{}, err
 	}
@@ -97,11 +96,11 @@ func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backe
 		return backends.Resolved{}, err
 	}
 	p := placement{Engine: e.address, Image: req.Image, ImageID: image.ID}
+	resolved := backends.Resolved{Arch: image.Architecture, ImageID: image.ID}
 	if image.Config != nil {
-		p.ImageVolumes = slices.Sorted(maps.Keys(image.Config.Volumes))
+		p.ImageVolumes, resolved.ImageEnv = slices.Sorted(maps.Keys(image.Config.Volumes)), image.Config.Env
 	}
-	raw, err := json.Marshal(p)
-	resolved := backends.Resolved{Arch: image.Architecture, Placement: raw}
+	resolved.Placement, err = json.Marshal(p)
 	if socket, ok := strings.CutPrefix(e.address, "unix://"); ok {
 		resolved.Sockets = []string{socket}
 	}
@@ -109,12 +108,28 @@ func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backe
 }
 
 func (b *Backend) place(ctx context.Context, spec backends.Spec) (*engine, placement, error) {
-	var p placement
-	if err := json.Unmarshal(spec.Placement, &p); err != nil {
-		return nil, p, fmt.Errorf("read which engine the sandbox is on: %w", err)
+	p, err := readPlacement(spec.Placement)
+	if err != nil {
+		return nil, p, err
 	}
 	e, err := b.engine(ctx, p.Engine)
 	return e, p, err
+}
+
+func readPlacement(raw json.RawMessage) (p placement, err error) {
+	if err := json.Unmarshal(raw, &p); err != nil {
+		return p, fmt.Errorf("read which engine the sandbox is on: %w", err)
+	}
+	return p, nil
+}
+
+// engineFor is that of a sandbox's placement or, if that is nil, the caller's.
+func (b *Backend) engineFor(ctx context.Context, caller backends.Caller, previous json.RawMessage) (*engine, error) {
+	if previous == nil {
+		return b.callersEngine(ctx, caller)
+	}
+	e, _, err := b.place(ctx, backends.Spec{Placement: previous})
+	return e, err
 }
 
 func containerName(spec backends.Spec) string {

@@ -1,15 +1,16 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/registry"
 	"github.com/docker/docker/client"
 	"github.com/docker/docker/pkg/jsonmessage"
 
@@ -17,21 +18,24 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// ensureImage pulls only an image that the engine lacks, so a local one needs no network.
-func (e *engine) ensureImage(ctx context.Context, caller backends.Caller, name string) (image.InspectResponse, error) {
-	var info image.InspectResponse
-	if name == "" {
-		return info, protocol.Errorf(protocol.KindImageMissing, "the docker backend needs an image").
-			WithHint("name any Linux image with --image, or with `image` in the config")
-	}
+var _ backends.ImageStore = (*Backend)(nil)
+
+func checkImageName(name string) error {
 	if _, err := reference.ParseAnyReference(name); err != nil {
-		return info, protocol.Errorf(protocol.KindInvalidParams, "%q is not an image name: %v", name, err)
+		return protocol.Errorf(protocol.KindInvalidParams, "%q is not an image name: %v", name, err)
 	}
-	info, err := e.ImageInspect(ctx, name)
+	return nil
+}
+
+// ensureImage pulls only an image that the engine lacks, so a local one needs no network.
+func (e *engine) ensureImage(ctx context.Context, caller backends.Caller, name string) (info image.InspectResponse, err error) {
+	if err := checkImageName(name); err != nil {
+		return info, err
+	}
+	info, err = e.ImageInspect(ctx, name)
 	if cerrdefs.IsNotFound(err) {
-		if err = e.pull(ctx, caller, name); err != nil && ctx.Err() == nil && !client.IsErrConnectionFailed(err) {
-			return info, protocol.Errorf(protocol.KindImageMissing, "the image %s is not here and could not be pulled: %s", name, reason(err)).
-				WithHint("check its name, and `docker login` if it is private")
+		if err := e.pull(ctx, caller, name, "is not here and could not be pulled"); err != nil {
+			return info, err
 		}
 		info, err = e.ImageInspect(ctx, name)
 	}
@@ -44,22 +48,71 @@ func (e *engine) ensureImage(ctx context.Context, caller backends.Caller, name s
 	return info, nil
 }
 
-func (e *engine) pull(ctx context.Context, caller backends.Caller, name string) error {
-	auth, err := registryAuth(ctx, caller, name)
-	if err != nil {
-		// A public image needs none, and a private one fails below with this beside it.
-		caller.Warn(fmt.Sprintf("pulling %s without credentials: %v", name, err))
+// FindImage implements backends.ImageStore.
+func (b *Backend) FindImage(ctx context.Context, caller backends.Caller, previous json.RawMessage, name string) (string, error) {
+	e, err := b.engineFor(ctx, caller, previous)
+	if err := cmp.Or(checkImageName(name), err); err != nil {
+		return "", err
 	}
-	step := "pulling " + name
-	caller.Progress(step, 0)
-	body, err := e.ImagePull(ctx, name, image.PullOptions{RegistryAuth: auth})
+	return e.findImage(ctx, name)
+}
+
+func (e *engine) findImage(ctx context.Context, name string) (string, error) {
+	info, err := e.ImageInspect(ctx, name)
+	return info.ID, e.failed("inspect the image "+name, unlessGone(err))
+}
+
+// PullImage implements backends.ImageStore.
+func (b *Backend) PullImage(ctx context.Context, caller backends.Caller, name string) (string, error) {
+	e, err := b.callersEngine(ctx, caller)
+	if err = cmp.Or(checkImageName(name), err); err == nil {
+		err = e.pull(ctx, caller, name, "could not be pulled")
+	}
 	if err != nil {
+		return "", err
+	}
+	return e.findImage(ctx, name)
+}
+
+// RemoveImage implements backends.ImageStore.
+func (b *Backend) RemoveImage(ctx context.Context, caller backends.Caller, name string) error {
+	e, err := b.callersEngine(ctx, caller)
+	if err := cmp.Or(checkImageName(name), err); err != nil {
 		return err
 	}
+	return e.removeImage(ctx, name)
+}
+
+func (e *engine) removeImage(ctx context.Context, name string) error {
+	_, err := e.ImageRemove(ctx, name, image.RemoveOptions{PruneChildren: true})
+	if cerrdefs.IsConflict(err) {
+		return protocol.Errorf(protocol.KindBusy, "the image %s is in use: %s", name, reason(err))
+	}
+	return e.failed("remove the image "+name, unlessGone(err))
+}
+
+// pull puts failing in its error, after the image's name.
+func (e *engine) pull(ctx context.Context, caller backends.Caller, name, failing string) error {
+	var options image.PullOptions
+	if auth := registryAuth(ctx, caller, name); auth != (registry.AuthConfig{ServerAddress: auth.ServerAddress}) {
+		options.RegistryAuth, _ = registry.EncodeAuthConfig(auth) // it is only strings
+	}
+	layers := pullProgress{caller: caller, step: "pulling " + name}
+	caller.Progress(layers.step, 0)
+	body, err := e.ImagePull(ctx, name, options)
+	if err == nil {
+		err = follow(body, layers.update)
+	}
+	if err == nil || ctx.Err() != nil || client.IsErrConnectionFailed(err) {
+		return e.failed("pull "+name, cmp.Or(ctx.Err(), err))
+	}
+	return protocol.Errorf(protocol.KindImageMissing, "the image %s %s: %s", name, failing, reason(err)).
+		WithHint("check its name, and `docker login` if it is private")
+}
+
+// follow reads an engine's stream of progress, and closes it. A failure comes as a message there, after a status of success.
+func follow(body io.ReadCloser, take func(jsonmessage.JSONMessage)) error {
 	defer body.Close()
-	layers := pullProgress{}
-	reported := 0
-	// A failure comes as a message in the body, after a status of success.
 	for messages := json.NewDecoder(body); ; {
 		var m jsonmessage.JSONMessage
 		switch err := messages.Decode(&m); {
@@ -70,33 +123,41 @@ func (e *engine) pull(ctx context.Context, caller backends.Caller, name string) 
 		case m.Error != nil:
 			return m.Error
 		}
-		if percent := layers.update(m); percent > reported {
-			reported = percent
-			caller.Progress(step, percent)
-		}
+		take(m)
 	}
 }
 
-// pullProgress holds how far each layer has come, from 0 to 1. Downloading is
-// the first half of the way, and extracting the second.
-type pullProgress map[string]float64
+// pullProgress reports how far a pull has come.
+type pullProgress struct {
+	caller backends.Caller
+	step   string
+	// layers go from 0 to 1. Downloading is the first half of the way, and extracting the second.
+	layers   map[string]float64
+	reported int
+}
 
-func (p pullProgress) update(m jsonmessage.JSONMessage) (percent int) {
+func (p *pullProgress) update(m jsonmessage.JSONMessage) {
 	part := 0.0
 	if m.Progress != nil && m.Progress.Total > 0 {
 		part = min(1, float64(m.Progress.Current)/float64(m.Progress.Total))
 	}
+	if p.layers == nil {
+		p.layers = map[string]float64{}
+	}
 	switch m.Status {
 	case "Pulling fs layer", "Downloading":
-		p[m.ID] = part / 2
+		p.layers[m.ID] = part / 2
 	case "Extracting":
-		p[m.ID] = 0.5 + part/2
+		p.layers[m.ID] = 0.5 + part/2
 	case "Pull complete":
-		p[m.ID] = 1
+		p.layers[m.ID] = 1
 	}
 	sum := 0.0
-	for _, done := range p {
+	for _, done := range p.layers {
 		sum += done
 	}
-	return int(100 * sum / float64(max(1, len(p))))
+	if percent := int(100 * sum / float64(max(1, len(p.layers)))); percent > p.reported {
+		p.reported = percent
+		p.caller.Progress(p.step, percent)
+	}
 }

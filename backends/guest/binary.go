@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -51,6 +52,21 @@ func (b *Binaries) Install(arch string) (string, error) {
 	}
 	b.installed[arch] = path
 	return path, nil
+}
+
+// Unused lists the guests of earlier versions that used does not name.
+func (b *Binaries) Unused(used []string) (paths []string) {
+	current, err := b.Install(runtime.GOARCH)
+	entries, _ := os.ReadDir(b.dir) // there may be none
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	used = slices.AppendSeq(append(slices.Clone(used), current), maps.Values(b.installed))
+	for _, entry := range entries {
+		if path := filepath.Join(b.dir, entry.Name()); err == nil && !slices.Contains(used, path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // source prefers this executable, but a static companion to a dynamic executable.

@@ -32,6 +32,19 @@ func (c *Client) Probe(ctx context.Context, cmd Command) (found, held bool, err 
 	return probe.Found, probe.Held, err
 }
 
+// HookVariable names the hook that a process comes from.
+const HookVariable = "BERTH_HOOK"
+
+// Processes names the first few programs that run, apart from berth's own and those that have HookVariable.
+func (c *Client) Processes(ctx context.Context) (names []string, err error) {
+	err = c.call(ctx, wire.Request{Op: wire.OpProcesses}, &names)
+	names = names[:min(len(names), 10)]
+	for i, name := range names {
+		names[i] = name[:min(len(name), 64)]
+	}
+	return names, err
+}
+
 // Log is part of a detached command's output.
 type Log = wire.Log
 

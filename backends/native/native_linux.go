@@ -107,7 +107,12 @@ func (b *Backend) ownMounts(spec backends.Spec) []backends.Mount {
 	return mounts
 }
 
+const sharedPrefix = "shared-"
+
 func (b *Backend) volume(spec backends.Spec, volume backends.Volume) string {
+	if volume.Shared {
+		return filepath.Join(b.dir, sharedPrefix+volume.Name)
+	}
 	return filepath.Join(b.dir, spec.ID, "volumes", volume.Name)
 }
 
@@ -169,7 +174,10 @@ func (b *Backend) Stop(_ context.Context, spec backends.Spec) error {
 
 // Discard implements backends.Backend.
 func (b *Backend) Discard(_ context.Context, spec backends.Spec) error {
-	in := b.instance(spec)
+	return b.instance(spec).discard()
+}
+
+func (in instance) discard() error {
 	if err := in.stop(false); err != nil {
 		return err
 	}

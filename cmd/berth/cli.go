@@ -22,7 +22,11 @@ type cli struct {
 
 func (c *cli) options() client.Options {
 	executable, _ := os.Executable() // without it, a host is started from the PATH
-	return client.Options{Dir: c.dir, Executable: executable, Version: version(), Warn: printWarning}
+	options := client.Options{Dir: c.dir, Executable: executable, Version: version(), Warn: printWarning}
+	if showsProgress() {
+		options.Progress = printProgress
+	}
+	return options
 }
 
 // verb is the body of a command that talks JSON-RPC to the host.
@@ -41,7 +45,7 @@ func (c *cli) connected(run verb) func(*cobra.Command, []string) error {
 		}
 		defer host.Close()
 		showNews(host)
-		return run(ctx, host, args)
+		return askingForTrust(ctx, host, func() error { return run(ctx, host, args) })
 	}
 }
 
@@ -96,13 +100,16 @@ func complete[P, R any](ctx context.Context, c *cli, method protocol.Request[P, 
 	return words(result), cobra.ShellCompDirectiveNoFileComp
 }
 
-// onSandbox makes a command's one argument a sandbox.
-func (c *cli) onSandbox(cmd *cobra.Command) *cobra.Command {
+// onSandbox makes a command's first argument a sandbox, which by default is its only one.
+func (c *cli) onSandbox(cmd *cobra.Command) *cobra.Command { return c.onSandboxAnd(0, cmd) }
+
+// onSandboxAnd is onSandbox for a command that needs more arguments.
+func (c *cli) onSandboxAnd(following int, cmd *cobra.Command) *cobra.Command {
 	if cmd.Args == nil {
 		cmd.Args = wantArgs(1, 1, "the name of a sandbox")
 	}
 	cmd.ValidArgsFunction = c.names(protocol.ListParams{}, false)
-	return cmd
+	return c.findingName(cmd, following, protocol.ListParams{})
 }
 
 // group makes a command that only holds others.

@@ -39,14 +39,22 @@ func printName(s protocol.Sandbox) { fmt.Println(s.Name) }
 func sourceFlags(flags *pflag.FlagSet, source *protocol.Source) {
 	flags.StringVar(&source.Branch, "branch", "", "work on this new or existing `BRANCH` (default berth/NAME)")
 	flags.StringVar(&source.Base, "base", "", "start the new branch from `REF` (default HEAD)")
-	flags.BoolVar(&source.IncludeDirty, "include-dirty", false, "bring your uncommitted changes along")
+	switchFlag(flags, &source.IncludeDirty, "include-dirty", "bring your uncommitted changes along")
 	flags.StringArrayVar(&source.Repos, "repo", nil, "clone this `URL` or path into a mountless sandbox")
+	noHooksFlag(flags, &source.SkipHooks)
+}
+
+func noHooksFlag(flags *pflag.FlagSet, skip *bool) {
+	flags.BoolVar(skip, "no-hooks", false, "leave out setup and the other hooks, this once")
 }
 
 func optionFlags(flags *pflag.FlagSet, o *protocol.Options) {
 	flags.StringVar(&o.Backend, "backend", "", "how to isolate: native (the default on Linux) or docker")
 	flags.StringVar((*string)(&o.Checkout), "checkout", "", "where the code lives: worktree (the default), shared, clone or mountless")
-	flags.StringVar(&o.Image, "image", "", "the Linux image, for docker")
+	flags.StringVar(&o.Image, "image", "", "the Linux image, for docker (default the project's, or the built-in one)")
+	flags.StringVar(&o.Dockerfile, "dockerfile", "", "build the image from this `FILE`")
+	flags.StringArrayVar(&o.Setup, "setup", nil, "run this shell `COMMAND` inside after creation")
+	switchFlag(flags, &o.Cache, "cache", "share one package cache with the project's other sandboxes")
 	flags.StringArrayVarP((*[]string)(&o.Env), "env", "e", nil, "set `NAME[=VALUE]` for every command; a bare name passes yours")
 	flags.StringVar((*string)(&o.Network), "network", "", "proxy (the default: public addresses, through the host), none or direct")
 	flags.StringArrayVar(&o.Mounts, "mount", nil, "show a host path inside: `PATH[:TARGET][:ro]`")

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -22,13 +23,28 @@ func (c *cli) stopCommand() *cobra.Command {
 }
 
 func (c *cli) recreateCommand() *cobra.Command {
-	return c.describing(&cobra.Command{
+	var params protocol.RecreateParams
+	cmd := &cobra.Command{
 		Use:   "recreate NAME",
 		Short: "Rebuild a sandbox around its workspace and home",
-		Long: "Rebuild a sandbox from the flags it was created with and your present config, image and tools.\n" +
-			"The workspace and the home are kept. Running processes, /tmp and what root installed are not.",
-		Example: "  berth recreate fix",
-	}, protocol.SandboxRecreate, printName)
+		Long: "Rebuild a sandbox from the flags it was created with and your present config, image and tools, and run setup again.\n" +
+			"The workspace, the home and logins are kept. Running processes, /tmp and what root installed are not.",
+		Example: "  berth recreate fix --dry-run\n  berth recreate fix",
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			params.Sandbox = args[0]
+			result, err := client.Call(ctx, host, protocol.SandboxRecreate, params)
+			return report(c, result, err, func(result protocol.RecreateResult) {
+				if !params.DryRun {
+					printName(result.Sandbox)
+					return
+				}
+				printFields(slices.Concat(labelled("changed", result.Changed), labelled("would lose", append(result.Lost, "/tmp"))))
+			})
+		}),
+	}
+	cmd.Flags().BoolVarP(&params.DryRun, "dry-run", "n", false, "only say what has changed and what would be lost")
+	noHooksFlag(cmd.Flags(), &params.SkipHooks)
+	return c.reporting(c.onSandbox(cmd))
 }
 
 func (c *cli) rmCommand() *cobra.Command {
@@ -59,7 +75,7 @@ func (c *cli) rmCommand() *cobra.Command {
 		ValidArgsFunction: c.names(protocol.ListParams{}, true),
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "delete the files for good, also of a sandbox that was removed before")
-	return c.reporting(cmd)
+	return c.reporting(c.findingName(cmd, 0, protocol.ListParams{}))
 }
 
 func printRemoval(name string, result protocol.RemoveResult) {
@@ -103,5 +119,5 @@ func (c *cli) restoreCommand() *cobra.Command {
 		ValidArgsFunction: c.names(protocol.ListParams{Removed: true}, false),
 	}
 	cmd.Flags().StringVar(&params.Name, "as", "", "restore it under another `NAME`")
-	return c.reporting(cmd)
+	return c.reporting(c.findingName(cmd, 0, protocol.ListParams{Removed: true}))
 }

@@ -31,18 +31,30 @@ func (c *cli) lsCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&params.All, "all", "a", false, "list those of every project")
 	cmd.Flags().BoolVar(&params.Removed, "removed", false, "list those that can be restored")
+	cmd.Flags().BoolVarP(&params.Size, "size", "s", false, "measure their files")
 	return c.reporting(cmd)
 }
 
 func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
-	rows := [][]string{{"NAME", "ID", "STATE", "BACKEND", "CHECKOUT", "BRANCH", "LAST USED", "PORTS", "OVERLAP", "PROJECT"}}
+	rows := [][]string{{"NAME", "ID", "STATE", "BACKEND", "CHECKOUT", "BRANCH", "LAST USED", "SIZE", "NOTE", "PORTS", "OVERLAP", "PROJECT"}}
 	for _, s := range sandboxes {
-		project := ""
+		var project, size string
+		var notes []string
+		if params.Size {
+			size = units.BytesSize(float64(s.Size))
+		}
+		if s.Drift {
+			notes = append(notes, "drift")
+		}
+		if s.Pinned {
+			notes = append(notes, "pinned")
+		}
 		if params.All {
 			project = s.Project
 		}
 		rows = append(rows, []string{
-			s.Name, s.ID, string(s.State), s.Backend, string(s.Checkout), cmp.Or(s.Branch, "-"), ago(s.LastUsedAt), describePorts(s.Ports), overlapping(s), project,
+			s.Name, s.ID, string(s.State), s.Backend, string(s.Checkout), cmp.Or(s.Branch, "-"), ago(s.LastUsedAt),
+			size, strings.Join(notes, ", "), describePorts(s.Ports), overlapping(s), project,
 		})
 	}
 	// The last columns show only where they have something to say.
@@ -118,14 +130,23 @@ func printDetails(s protocol.Sandbox) {
 	if s.Limits.Pids > 0 {
 		limits = append(limits, fmt.Sprint(s.Limits.Pids, " pids"))
 	}
-	printFields([][]string{
+	printFields(append([][]string{
 		{"name", s.Name}, {"id", s.ID}, {"state", string(s.State)}, {"problem", s.Problem}, {"project", s.Project},
 		{"backend", s.Backend}, {"image", s.Image}, {"checkout", string(s.Checkout)}, {"branch", s.Branch},
 		{"target", s.Target}, {"remote", s.Remote},
 		{"workspace", s.Workspace}, {"host path", s.HostPath}, {"network", string(s.Network)},
 		{"profile", s.Profile}, {"limits", cmp.Or(strings.Join(limits, ", "), "none")}, {"ssh host", s.SSHHost}, {"ports", describePorts(s.Ports)},
 		{"detached", strings.Join(detached, ", ")}, {"created", ago(s.CreatedAt)}, {"last used", ago(s.LastUsedAt)}, {"removed", ago(s.RemovedAt)},
-	})
+		{"pinned", map[bool]string{true: "yes"}[s.Pinned]},
+	}, labelled("drift", s.Changed)...))
+}
+
+// labelled makes a field of each value.
+func labelled(name string, values []string) (fields [][]string) {
+	for _, value := range values {
+		fields = append(fields, []string{name, value})
+	}
+	return fields
 }
 
 // printFields prints the pairs of name and value that have a value.

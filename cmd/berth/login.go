@@ -43,7 +43,7 @@ func printLogins(list protocol.Logins) {
 }
 
 func (c *cli) loginAddCommand() *cobra.Command {
-	params := protocol.PrepareAgentParams{Options: protocol.Options{Checkout: protocol.CheckoutMountless}}
+	params := protocol.PrepareAgentParams{Options: protocol.Options{Checkout: protocol.CheckoutMountless}, Source: protocol.Source{SkipHooks: true}}
 	cmd := &cobra.Command{
 		Use:     "add [AGENT] [flags] [-- ARG...]",
 		Short:   "Run an agent's own login in a scratch sandbox, and keep the result",

@@ -98,6 +98,8 @@ func newRoot() *cobra.Command {
 		c.runCommand(), c.agentCommand(), c.runsCommand(), c.logsCommand(), c.waitCommand(), c.cancelCommand(), c.loginCommand(),
 		c.createCommand(), c.lsCommand(), c.inspectCommand(), c.pathCommand(),
 		c.startCommand(), c.stopCommand(), c.recreateCommand(), c.rmCommand(), c.restoreCommand(),
+		c.pruneCommand(), c.pinCommand("pin", "Keep a sandbox from prune and from expiry", true), c.pinCommand("unpin", "Let prune take a sandbox again", false),
+		c.initCommand(), c.trustCommand(), c.configCommand(), c.imageCommand(),
 		c.execCommand(), c.shellCommand(), c.cpCommand(), c.watchCommand(),
 		c.statusCommand(), c.diffCommand(), c.fetchCommand(), c.mergeCommand(), c.applyCommand(), c.updateCommand(), c.uploadPackCommand(),
 		c.sshCommand(), c.sshConfigCommand(), c.sshListenCommand(), c.openCommand(), c.portCommand(), c.netCommand(), c.secretCommand(), c.sshProxyCommand(),

@@ -3,12 +3,14 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode"
 
+	"github.com/charmbracelet/x/ansi"
 	"golang.org/x/term"
 
 	"github.com/berth/berth/rpc/client"
@@ -49,6 +51,9 @@ func printError(err error) {
 		line += "; " + printHint(flat.Hint)
 	}
 	fmt.Fprintf(os.Stderr, "%sberth: %s\n", clearLine(), line)
+	for _, detail := range flat.Details {
+		fmt.Fprintf(os.Stderr, "  | %s\n", printable(detail))
+	}
 }
 
 func printWarning(message string) { printNote("warning: %s", message) }
@@ -60,8 +65,10 @@ func printNote(format string, args ...any) {
 func printJSON(v any) error { return json.NewEncoder(os.Stdout).Encode(v) }
 
 // printTable aligns rows of cells.
-func printTable(rows [][]string) {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+func printTable(rows [][]string) { writeTable(os.Stdout, rows) }
+
+func writeTable(out io.Writer, rows [][]string) {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
 			row[i] = printable(cell)
@@ -89,10 +96,18 @@ func showNews(host *client.Client) {
 		return
 	}
 	client.On(host, protocol.Progress, func(p protocol.ProgressParams) {
-		line := printable(p.Value.Message)
 		if p.Value.Percentage > 0 {
-			line += fmt.Sprintf(" %d%%", p.Value.Percentage)
+			p.Value.Message += fmt.Sprintf(" %d%%", p.Value.Percentage)
 		}
-		fmt.Fprint(os.Stderr, clearLine(), line)
+		printProgress(p.Value.Message)
 	})
+}
+
+// printProgress keeps to one line of the terminal, which the next takes over.
+func printProgress(message string) {
+	width, _, err := term.GetSize(int(os.Stderr.Fd()))
+	if err != nil || width < 2 {
+		width = 80
+	}
+	fmt.Fprint(os.Stderr, clearLine(), ansi.Truncate(printable(message), width-1, ""))
 }

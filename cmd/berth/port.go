@@ -18,7 +18,7 @@ func (c *cli) portCommand() *cobra.Command {
 		Use:     "port",
 		Short:   "Reach a sandbox's servers from your machine",
 		Example: "  berth port publish fix 3000\n  berth port ls fix",
-	}, c.reporting(c.onSandbox(&cobra.Command{
+	}, c.reporting(c.onSandboxAnd(1, &cobra.Command{
 		Use:     "publish NAME [HOSTPORT:]PORT",
 		Short:   "Open a port inside on your loopback, and print its URL",
 		Example: "  berth port publish fix 3000\n  berth port publish fix 8080:3000",
@@ -33,7 +33,7 @@ func (c *cli) portCommand() *cobra.Command {
 			listing, err := client.Call(ctx, host, protocol.PortList, protocol.SandboxParams{Sandbox: args[0]})
 			return report(c, listing, err, printPorts)
 		}),
-	})), c.reporting(c.onSandbox(&cobra.Command{
+	})), c.reporting(c.onSandboxAnd(1, &cobra.Command{
 		Use:     "unpublish NAME PORT",
 		Short:   "Close a published port",
 		Example: "  berth port unpublish fix 3000",

@@ -61,7 +61,7 @@ func (c *cli) runCommand() *cobra.Command {
 	millisecondFlag(flags, "timeout", "fail if the whole run takes longer than this `DURATION`", false, func(ms int64) { params.TimeoutMs = ms })
 	millisecondFlag(flags, "max-wait", "wait up to this `DURATION` for a rate limit or an outage to pass (default 6h in a loop, else 2m)", true,
 		func(ms int64) { params.MaxWaitMs = &ms })
-	flags.BoolVar(&params.Merge, "merge", false, "merge into the target branch if the run succeeds")
+	switchFlag(flags, &params.Merge, "merge", "merge into the target branch if the run succeeds")
 	flags.StringVar(&params.Resume, "resume", "", "go on with the conversation of this `RUN`, in its sandbox")
 	flags.BoolVarP(&detach, "detach", "d", false, "print the run's id, and leave it running")
 	sourceFlags(flags, &params.Source)
@@ -73,9 +73,9 @@ func (c *cli) runCommand() *cobra.Command {
 
 func millisecondFlag(flags *pflag.FlagSet, name, usage string, mayBeZero bool, set func(int64)) {
 	flags.Func(name, usage, func(text string) error {
-		length, err := time.ParseDuration(text)
-		if err != nil || length < 0 || length == 0 && !mayBeZero {
-			return errors.New("it is not a duration such as 90s or 2h")
+		length, err := protocol.ParseDuration(text)
+		if err != nil || length == 0 && !mayBeZero {
+			return errors.New("it is not a duration such as 90s, 2h or 7d")
 		}
 		set((length + time.Millisecond - 1).Milliseconds())
 		return nil
@@ -104,13 +104,16 @@ func takePrompt(flags *pflag.FlagSet, params *protocol.StartRunParams) error {
 	case params.PromptFile != "" || given && params.Prompt != "-":
 		in = nil
 	case !given && isTerminal(os.Stdin):
-		return usageError("run needs --prompt TEXT, --prompt-file FILE, or a prompt on stdin")
+		in = nil // the config may have one
 	}
 	if in != nil {
 		text, err := io.ReadAll(io.LimitReader(in, maxPiped))
 		if *into, params.PromptFile = string(text), ""; err != nil {
 			return fmt.Errorf("read the prompt: %w", err)
 		}
+	}
+	if (flags.Changed("prompt") || flags.Changed("prompt-file")) && params.Prompt+params.Template+params.PromptFile == "" {
+		return usageError("the prompt is empty")
 	}
 	// JSON would replace the other bytes without a word.
 	if text := params.Prompt + params.Template + strings.Join(params.Args, ""); len(text) < maxPiped && !utf8.ValidString(text) {

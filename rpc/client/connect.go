@@ -39,6 +39,8 @@ type Options struct {
 	NoStart bool
 	// Warn, if set, is told when an older host could not be replaced.
 	Warn func(message string)
+	// Progress, if set, is told what the host does before Exec can start a command, and then "".
+	Progress func(message string)
 }
 
 // ErrNoHost is the error of connecting with NoStart when no host is running.

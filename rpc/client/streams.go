@@ -31,7 +31,7 @@ func orHostGone(err error) error {
 
 // Exec starts a command in a sandbox. ctx bounds only the starting.
 func Exec(ctx context.Context, options Options, params protocol.StartParams) (Process, error) {
-	req := &wire.Exec{Params: params, Args: params.Command.Command}
+	req := &wire.Exec{Params: params, Args: params.Command.Command, Progress: options.Progress != nil}
 	req.Params.Command.Command = nil
 	socket, err := options.request(ctx, wire.Hello{Kind: wire.KindExec, Exec: req})
 	if err != nil {
@@ -56,9 +56,19 @@ func SSH(ctx context.Context, options Options, host string) (*net.UnixConn, erro
 
 // request connects, and awaits the outcome of what the hello asked for.
 func (o Options) request(ctx context.Context, hello wire.Hello) (*net.UnixConn, error) {
+	told := false
 	socket, err := o.connect(ctx, hello)
 	if err == nil {
-		err = whileAlive(ctx, socket, func(conn *stream.Conn) error { return conn.Await(nil) })
+		err = whileAlive(ctx, socket, func(conn *stream.Conn) error {
+			return stream.AwaitAfter(conn, nil, func(step string) {
+				if told = o.Progress != nil; told {
+					o.Progress(step)
+				}
+			})
+		})
+	}
+	if told {
+		o.Progress("")
 	}
 	if err != nil {
 		return nil, orHostGone(err)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/berth/berth/backends/guest/stream"
@@ -93,8 +94,15 @@ func (uncontrolled) Cancel(string) error                { return nil }
 func (uncontrolled) Hangup() error                      { return nil }
 
 func (h *Host) serveExec(ctx context.Context, gone context.CancelFunc, conn *stream.Conn, origin rpc.Origin, req wire.Exec) {
-	var news warnings
+	news := execNews{steps: make(chan string, 64)}
+	started := make(chan struct{})
+	var telling sync.WaitGroup
+	if req.Progress {
+		telling.Go(func() { news.tell(conn, started) })
+	}
 	process, err := h.startExec(ctx, origin, req, &news)
+	close(started)
+	telling.Wait()
 	if _ = conn.Reply(nil, err); err != nil {
 		return
 	}
@@ -122,17 +130,37 @@ func (h *Host) startExec(ctx context.Context, origin rpc.Origin, req wire.Exec, 
 	return s.Exec(ctx, caller.Reporting(news), cmd, session.ExecOptions{Terminal: req.Params.Terminal, Agent: req.Params.Agent, Login: req.Params.Login})
 }
 
-// warnings keeps what is said as a command starts or ends.
-type warnings []string
+// execNews keeps the warnings from when a command starts or ends. Progress that the client is too slow for is dropped.
+type execNews struct {
+	warnings []string
+	steps    chan string
+}
 
-func (*warnings) Progress(string, int)  {}
-func (w *warnings) Warn(message string) { *w = append(*w, message) }
+func (n *execNews) Warn(message string) { n.warnings = append(n.warnings, message) }
+
+func (n *execNews) Progress(message string, _ int) {
+	select {
+	case n.steps <- message:
+	default:
+	}
+}
+
+func (n *execNews) tell(conn *stream.Conn, until <-chan struct{}) {
+	for {
+		select {
+		case step := <-n.steps:
+			_ = conn.Send(step)
+		case <-until:
+			return
+		}
+	}
+}
 
 // flush escapes what could steer a terminal, since a warning may name a sandbox's file.
-func (w *warnings) flush(stderr io.Writer) {
-	for _, warning := range *w {
+func (n *execNews) flush(stderr io.Writer) {
+	for _, warning := range n.warnings {
 		quoted := strconv.QuoteToGraphic(warning)
 		_, _ = fmt.Fprintf(stderr, "berth: warning: %s\n", quoted[1:len(quoted)-1])
 	}
-	*w = nil
+	n.warnings = nil
 }

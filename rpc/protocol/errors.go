@@ -22,6 +22,7 @@ const (
 	KindAlreadyExists    Kind = "alreadyExists"
 	KindPermissionDenied Kind = "permissionDenied"
 	KindInvalidConfig    Kind = "invalidConfig"
+	KindUntrusted        Kind = "untrusted"
 	KindUnsupported      Kind = "unsupported"
 	KindUnavailable      Kind = "unavailable"
 	KindImageMissing     Kind = "imageMissing"
@@ -42,13 +43,16 @@ type Error struct {
 	Hint    string `json:"hint"`
 	// Paths are the files that it is about, where there are many.
 	Paths []string `json:"paths,omitempty"`
+	// Details are lines to show below the message, such as the end of a command's output.
+	Details []string `json:"details,omitempty"`
 }
 
 // ErrorData is the data member of every JSON-RPC error.
 type ErrorData struct {
-	Kind  Kind     `json:"kind"`
-	Hint  string   `json:"hint"`
-	Paths []string `json:"paths,omitempty"`
+	Kind    Kind     `json:"kind"`
+	Hint    string   `json:"hint"`
+	Paths   []string `json:"paths,omitempty"`
+	Details []string `json:"details,omitempty"`
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -60,7 +64,9 @@ func Errorf(kind Kind, format string, args ...any) *Error {
 
 // WithHint returns a copy of e that carries a remedy.
 func (e *Error) WithHint(format string, args ...any) *Error {
-	return &Error{Kind: e.Kind, Message: e.Message, Hint: fmt.Sprintf(format, args...), Paths: e.Paths}
+	hinted := *e
+	hinted.Hint = fmt.Sprintf(format, args...)
+	return &hinted
 }
 
 // AsError flattens a non-nil error. The message is that of the whole chain; the
@@ -70,7 +76,7 @@ func AsError(err error) *Error {
 	var inner *Error
 	switch {
 	case errors.As(err, &inner):
-		flat.Kind, flat.Hint, flat.Paths = inner.Kind, inner.Hint, inner.Paths
+		flat.Kind, flat.Hint, flat.Paths, flat.Details = inner.Kind, inner.Hint, inner.Paths, inner.Details
 	case errors.Is(err, context.Canceled):
 		flat.Kind = KindCancelled
 	case errors.Is(err, fs.ErrNotExist):

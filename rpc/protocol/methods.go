@@ -26,9 +26,22 @@ var (
 	SandboxList     = request[ListParams, ListResult]("sandbox/list")
 	SandboxStart    = request[SandboxParams, Sandbox]("sandbox/start")
 	SandboxStop     = request[SandboxParams, Sandbox]("sandbox/stop")
-	SandboxRecreate = request[SandboxParams, Sandbox]("sandbox/recreate")
+	SandboxRecreate = request[RecreateParams, RecreateResult]("sandbox/recreate")
 	SandboxRemove   = request[RemoveParams, RemoveResult]("sandbox/remove")
 	SandboxRestore  = request[RestoreParams, Sandbox]("sandbox/restore")
+	SandboxPin      = request[PinParams, Sandbox]("sandbox/pin")
+	SandboxPrune    = request[PruneParams, PruneResult]("sandbox/prune")
+
+	ConfigShow   = request[Empty, Config]("config/show")
+	ConfigSchema = request[Empty, map[string]any]("config/schema")
+	TrustGet     = request[TrustParams, Trust]("trust/get")
+	TrustGrant   = request[GrantTrustParams, Trust]("trust/grant")
+	TrustRevoke  = request[TrustParams, Trust]("trust/revoke")
+	ProjectInit  = request[InitParams, InitResult]("project/init")
+
+	ImageBuild  = request[BuildImageParams, Image]("image/build")
+	ImagePull   = request[ImageParams, Image]("image/pull")
+	ImageRemove = request[ImageParams, Image]("image/remove")
 
 	ExecRun    = request[RunParams, RunResult]("exec/run")
 	ExecStart  = request[StartParams, StartResult]("exec/start")

@@ -75,7 +75,7 @@ type AgentChoice struct {
 	Effort string `json:"effort,omitempty"`
 }
 
-// StartRunParams starts a run. It takes exactly one of Prompt, Template and PromptFile.
+// StartRunParams starts a run. It takes one of Prompt, Template and PromptFile, or else the config's.
 type StartRunParams struct {
 	// Sandbox is used, or created with that name. Without it the run makes its own.
 	Sandbox string `json:"sandbox,omitempty"`
@@ -97,7 +97,7 @@ type StartRunParams struct {
 	// MaxWaitMs bounds the wait for one rate limit or outage to pass. Zero fails at once.
 	MaxWaitMs *int64 `json:"maxWaitMs,omitempty"`
 	// Merge merges into the target branch if the run succeeds.
-	Merge bool `json:"merge,omitempty"`
+	Merge *bool `json:"merge,omitempty"`
 	// Resume is the id of a run whose conversation and sandbox this one goes on with.
 	Resume string `json:"resume,omitempty"`
 	Source

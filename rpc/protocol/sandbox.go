@@ -62,13 +62,19 @@ type Sandbox struct {
 	// Workspace is the code's path inside the sandbox.
 	Workspace string `json:"workspace"`
 	// HostPath is the same directory on the host, if it is there.
-	HostPath   string    `json:"hostPath,omitempty"`
-	SSHHost    string    `json:"sshHost"`
-	Image      string    `json:"image,omitempty"`
-	Network    Network   `json:"network"`
-	Profile    string    `json:"profile,omitempty"`
-	Limits     Limits    `json:"limits,omitzero"`
-	Drift      bool      `json:"drift"`
+	HostPath string  `json:"hostPath,omitempty"`
+	SSHHost  string  `json:"sshHost"`
+	Image    string  `json:"image,omitempty"`
+	Network  Network `json:"network"`
+	Profile  string  `json:"profile,omitempty"`
+	Limits   Limits  `json:"limits,omitzero"`
+	// SpecHash stands for what it was made from. Drift says that the config now gives another, and Changed how.
+	SpecHash string   `json:"specHash,omitempty"`
+	Drift    bool     `json:"drift"`
+	Changed  []string `json:"changed,omitempty"`
+	Pinned   bool     `json:"pinned,omitempty"`
+	// Size is the bytes of its files, in a listing that asks for them.
+	Size       int64     `json:"size,omitempty"`
 	CreatedAt  time.Time `json:"createdAt"`
 	LastUsedAt time.Time `json:"lastUsedAt"`
 	RemovedAt  time.Time `json:"removedAt,omitzero"`
@@ -87,8 +93,14 @@ type Options struct {
 	Backend  string   `json:"backend,omitempty"`
 	Checkout Checkout `json:"checkout,omitempty"`
 	Image    string   `json:"image,omitempty"`
-	Env      Env      `json:"env,omitempty"`
-	Network  Network  `json:"network,omitempty"`
+	// Dockerfile is a host path, and takes the place of Image.
+	Dockerfile string  `json:"dockerfile,omitempty"`
+	Env        Env     `json:"env,omitempty"`
+	Network    Network `json:"network,omitempty"`
+	// Setup are shell commands to run inside after creation.
+	Setup []string `json:"setup,omitempty"`
+	// Cache gives the project's sandboxes one package cache.
+	Cache *bool `json:"cache,omitempty"`
 	// Mounts are written PATH[:TARGET][:ro].
 	Mounts []string `json:"mounts,omitempty"`
 	// Copy, Hide and Private are globs, from the top of the project.
@@ -124,16 +136,32 @@ type CreateParams struct {
 	Options
 }
 
-// Source says which code a new sandbox starts with.
+// Source says what a new sandbox starts with.
 type Source struct {
 	// Branch is new or existing. The default is berth/NAME.
 	Branch string `json:"branch,omitempty"`
 	// Base is where a new branch starts. The default is HEAD.
 	Base string `json:"base,omitempty"`
 	// IncludeDirty brings the caller's uncommitted changes along.
-	IncludeDirty bool `json:"includeDirty,omitempty"`
+	IncludeDirty *bool `json:"includeDirty,omitempty"`
 	// Repos are cloned into a mountless sandbox.
 	Repos []string `json:"repos,omitempty"`
+	// SkipHooks leaves out setup and the other hooks, this once.
+	SkipHooks bool `json:"skipHooks,omitempty"`
+}
+
+// RecreateParams asks for a new instance of a sandbox.
+type RecreateParams struct {
+	Sandbox string `json:"sandbox"`
+	// DryRun only says what would be lost.
+	DryRun    bool `json:"dryRun,omitempty"`
+	SkipHooks bool `json:"skipHooks,omitempty"`
+}
+
+// RecreateResult is the sandbox, with what went with its old instance besides /tmp.
+type RecreateResult struct {
+	Sandbox
+	Lost []string `json:"lost,omitempty"`
 }
 
 // SandboxParams names a sandbox by its name in the project, or by its id.
@@ -147,6 +175,8 @@ type ListParams struct {
 	All bool `json:"all,omitempty"`
 	// Removed lists those that can be restored instead of the others.
 	Removed bool `json:"removed,omitempty"`
+	// Size measures their files, which takes time.
+	Size bool `json:"size,omitempty"`
 }
 
 // ListResult holds sandboxes, oldest first.

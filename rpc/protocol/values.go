@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/docker/go-units"
 )
@@ -32,6 +35,27 @@ func (s *Size) UnmarshalJSON(data []byte) error {
 	}
 	return s.UnmarshalText([]byte(strings.Trim(string(data), `"`)))
 }
+
+var daysOrWeeks = regexp.MustCompile(`[\d.]+[dw]`)
+
+// ParseDuration reads a length of time that is written as in 90s, 10m, 2h30m, 7d or 2w.
+func ParseDuration(text string) (time.Duration, error) {
+	length, err := time.ParseDuration(daysOrWeeks.ReplaceAllStringFunc(strings.ToLower(strings.ReplaceAll(text, " ", "")), func(part string) string {
+		count, err := strconv.ParseFloat(part[:len(part)-1], 64)
+		if err != nil {
+			return part
+		}
+		return strconv.FormatFloat(count*map[byte]float64{'d': 24, 'w': 7 * 24}[part[len(part)-1]], 'f', -1, 64) + "h"
+	}))
+	// 1M could mean a month.
+	if err != nil || length < 0 || strings.Contains(text, "M") {
+		return 0, fmt.Errorf("%q is not a duration such as 90s, 10m or 7d", text)
+	}
+	return length, nil
+}
+
+// On reports whether a switch that may be left out is there and true.
+func On(value *bool) bool { return value != nil && *value }
 
 // Ports lists ports, each perhaps with more before a colon. In JSON a bare one may also be a number.
 type Ports []string

@@ -102,6 +102,8 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		return nil, c.listeners.claim(req.Address, c.mux)
 	case wire.OpProbe:
 		return c.probe(req.Command)
+	case wire.OpProcesses:
+		return userProcesses(), nil
 	case wire.OpLog:
 		return readLog(req)
 	case wire.OpStat:

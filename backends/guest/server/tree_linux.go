@@ -3,10 +3,14 @@ package server
 import (
 	"bytes"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/backends/guest"
 )
 
 // killPatience bounds the wait for a process that is stuck in the kernel.
@@ -89,4 +93,21 @@ func readStat(name string) (stat processStat, ok bool) {
 	dead := string(fields[0]) == "Z" && string(fields[17]) == "1"
 	leads := string(fields[3]) == name && string(fields[4]) != "0"
 	return processStat{pid: pid, parent: parent, group: group, alive: !dead, leadsTerminal: leads}, true
+}
+
+// userProcesses names the programs that run, apart from berth's own and those that a hook has started.
+func userProcesses() (names []string) {
+	for _, stat := range listProcesses() {
+		read := func(name string) string {
+			text, _ := os.ReadFile("/proc/" + strconv.Itoa(stat.pid) + "/" + name) // root's environment is closed, and so counts
+			return string(text)
+		}
+		own := stat.pid == 1 || strings.HasPrefix(read("cmdline"), guest.Path+"\x00"+guest.Verb+"\x00")
+		if stat.alive && !own && !strings.Contains("\x00"+read("environ"), "\x00"+guest.HookVariable+"=") {
+			if name := strings.TrimSpace(read("comm")); name != "" && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
 }

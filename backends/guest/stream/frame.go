@@ -152,6 +152,22 @@ func (c *Conn) Await(result any) error {
 	return decodeReply(payload, result)
 }
 
+// AwaitAfter is Await for a reply that messages may come before.
+func AwaitAfter[M any](c *Conn, result any, take func(M)) error {
+	for {
+		var message M
+		switch k, payload, err := c.receive(); {
+		case err != nil:
+			return err
+		case k == kindReply:
+			return decodeReply(payload, result)
+		case k != kindMessage || json.Unmarshal(payload, &message) != nil:
+			return errOutOfPlace(k)
+		}
+		take(message)
+	}
+}
+
 func decodeReply(payload []byte, result any) error {
 	r := reply{Result: result}
 	if err := json.Unmarshal(payload, &r); err != nil {

@@ -45,6 +45,8 @@ type Hello struct {
 type Exec struct {
 	Params protocol.StartParams `json:"params"`
 	Args   stream.Strings       `json:"args"`
+	// Progress lets the host send messages of progress, as text, before its reply.
+	Progress bool `json:"progress,omitempty"`
 }
 
 // Welcome answers a Hello.

@@ -62,6 +62,8 @@ type State struct {
 	Squashed string `json:"squashed,omitempty"`
 	// Kept is the branch that the last removal made for a clone's work.
 	Kept git.Ref `json:"kept,omitzero"`
+	// Relied are the commits that the last removal left to the host.
+	Relied []Reliance `json:"relied,omitempty"`
 	// Repos are those that berth put there. A submodule comes after what holds it.
 	Repos []Repo `json:"repos,omitempty"`
 }

@@ -71,7 +71,7 @@ func (c *Checkout) Furnish(ctx context.Context, source protocol.Source, o protoc
 	c.Furnished = time.Now().Add(-clockTick)
 	dirt, err := survey()
 	switch {
-	case source.IncludeDirty:
+	case protocol.On(source.IncludeDirty):
 		err = cmp.Or(err, c.bringDirt(ctx, dirt, o))
 	case err != nil:
 		c.warn("could not look for uncommitted changes in %s: %v", c.Tree, err)

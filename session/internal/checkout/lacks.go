@@ -18,6 +18,7 @@ func (c *Checkout) Depart(ctx context.Context) (lacks []string) {
 	if c.is(protocol.CheckoutShared) {
 		return nil
 	}
+	c.Relied = nil
 	_, err := c.fetch(ctx, false, func(f found) bool { return c.related(ctx, f) })
 	all, findErr := c.repositories(ctx)
 	if findErr != nil {
@@ -33,7 +34,7 @@ func (c *Checkout) Depart(ctx context.Context) (lacks []string) {
 			lacks = append(lacks, "files outside any repository: "+some(loose))
 		}
 	}
-	if err != nil {
+	if err = errors.Join(err, c.Save(c.State)); err != nil {
 		lacks = append(lacks, Unchecked(err))
 	}
 	return lacks
@@ -61,11 +62,14 @@ func (c *Checkout) lacking(ctx context.Context, f found, all []found) (lacks []s
 	tips, _, err := c.tips(ctx, f)
 	h, hostErr := c.destination(ctx, f)
 	for _, tip := range tips {
+		pushed, _ := repo.Refs(ctx, "--count=1", "--contains="+tip.ID, "refs/remotes/") // none, if that cannot be shown
+		if len(pushed) == 0 && hostErr == nil && !c.wasLent(ctx, h, tip.ID) {
+			c.Relied = append(c.Relied, Reliance{h.Dir, tip.ID})
+		}
 		// The sandbox's own branch is kept on the host, unless it has gone another way there.
 		if tip.Name == c.branchOf(f.Repo) && (c.is(protocol.CheckoutClone) || hostErr == nil && c.onHostBranch(ctx, h, tip.ID)) {
 			continue
 		}
-		pushed, _ := repo.Refs(ctx, "--count=1", "--contains="+tip.ID, "refs/remotes/") // none, if that cannot be shown
 		if len(pushed) == 0 && tip.ID != f.Base && (hostErr != nil || !c.onHostBranch(ctx, h, tip.ID) && !c.wasLent(ctx, h, tip.ID)) {
 			name := "the branch " + tip.Name
 			if tip.Name == "detached" {

@@ -26,7 +26,7 @@ func (c *Checkout) Place(kind protocol.Checkout, at project.Location, source pro
 	}
 	copiesRepo := c.is(protocol.CheckoutWorktree) || c.is(protocol.CheckoutClone)
 	switch {
-	case !copiesRepo && (source.Branch != "" || source.Base != "" || source.IncludeDirty):
+	case !copiesRepo && (source.Branch != "" || source.Base != "" || protocol.On(source.IncludeDirty)):
 		return protocol.Errorf(protocol.KindInvalidParams, "a %s checkout has no use for a branch, a base or uncommitted changes", kind).
 			WithHint("those are for --checkout worktree and clone")
 	case !c.is(protocol.CheckoutMountless) && len(source.Repos) > 0:
@@ -73,7 +73,7 @@ func (c *Checkout) Plan(ctx context.Context, at project.Location, source protoco
 	if err != nil {
 		return err
 	}
-	if source.IncludeDirty {
+	if protocol.On(source.IncludeDirty) {
 		if head, err := here.Commit(ctx, "HEAD"); err != nil || head != base || at.IsBare() {
 			return errors.Join(err, protocol.Errorf(protocol.KindInvalidParams, "--include-dirty needs the sandbox to start from the HEAD of your work tree"))
 		}

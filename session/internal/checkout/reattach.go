@@ -36,6 +36,9 @@ func (c *Checkout) Reattach(ctx context.Context) error {
 			return err
 		}
 	}
+	if _, err := c.remake(); err != nil {
+		return err
+	}
 	for i, r := range c.Repos {
 		if err := c.relink(ctx, i, r); err != nil {
 			return protocol.AsError(err).WithHint("the sandbox's files are in %s", c.aside())

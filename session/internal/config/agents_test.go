@@ -1,13 +1,10 @@
 package config_test
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/berth/berth/rpc/protocol"
-	"github.com/berth/berth/session/internal/config"
 )
 
 func TestSlipsInAnAgentsTableAreNamed(t *testing.T) {
@@ -18,11 +15,7 @@ func TestSlipsInAnAgentsTableAreNamed(t *testing.T) {
 		"[agents.a]\ncommand = ['x']\nprofile = 'work'":   "above the first [table]",
 		"[agents.a]\ncommand = ['x']\ninteractive = ['']": "names no program",
 	} {
-		path := filepath.Join(t.TempDir(), "config.toml")
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		_, err := config.Load(path, config.Choices{})
+		_, err := load(t, text)
 		if err == nil || !strings.Contains(err.Error()+protocol.AsError(err).Hint, want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}

@@ -1,9 +1,10 @@
 package config_test
 
 import (
+	"fmt"
 	"os"
-	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,13 +13,23 @@ import (
 )
 
 func load(t *testing.T, text string) (config.File, error) {
-	path := filepath.Join(t.TempDir(), "config.toml")
-	if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+	t.Helper()
+	layer, err := config.Parse("config.toml", []byte(text))
+	if err == nil {
+		err = layer.Check(nil, config.Choices{
+			Backends: []string{"docker"}, Checkouts: []protocol.Checkout{"shared"}, Networks: []protocol.Network{"none"}, Adapters: []string{"claude"},
+		})
+	}
+	return config.Merge(layer), err
+}
+
+func parse(t *testing.T, source, text string) config.Layer {
+	t.Helper()
+	layer, err := config.Parse(source, []byte(text))
+	if err != nil {
 		t.Fatal(err)
 	}
-	return config.Load(path, config.Choices{
-		Backends: []string{"docker"}, Checkouts: []protocol.Checkout{"shared"}, Networks: []protocol.Network{"none"},
-	})
+	return layer
 }
 
 const everyKey = `backend = "docker"
@@ -30,6 +41,8 @@ copy = [".env.test"]
 hide = [".env"]
 private = ["**/node_modules"]
 git_guard = false
+cache = true
+setup = ["make", { run = "apt-get update", root = true, timeout = "1h" }]
 cpus = 2
 memory = "4g"
 pids = 512
@@ -54,7 +67,8 @@ func TestEveryOptionHasAKeyAndAFlagBeatsIt(t *testing.T) {
 	}
 	options := file.Under(protocol.Options{})
 	for _, field := range reflect.VisibleFields(reflect.TypeOf(options)) {
-		if reflect.ValueOf(options).FieldByIndex(field.Index).IsZero() {
+		// A Dockerfile cannot stand beside an image, and the file's setup has a type of its own.
+		if reflect.ValueOf(options).FieldByIndex(field.Index).IsZero() && field.Name != "Dockerfile" && field.Name != "Setup" {
 			t.Errorf("no key sets %s", field.Name)
 		}
 	}
@@ -108,6 +122,16 @@ func TestAMistakeGivesFileLineAndCause(t *testing.T) {
 		"[services.mine]\nurl = 'https://me:pw@a.example'":             "no password",
 		"[services.mine]\nurl = 'https://a.example'\nheader = 'X-Key'": "must have a name, a colon and {key}",
 		"[services.mine]\nulr = 'x'":                                   `the nearest known key is "services.NAME.url"`,
+		"setup = ['a',\n{ run = 'b', timout = '1s' }]":                 `config.toml:2: unknown key "timout"; a command has run, root and timeout`,
+		"setup = [\n'a',\n' ']":                                        "config.toml:3: a hook needs a command",
+		"\nsetup = 'npm ci'":                                           "config.toml:2: setup must be a list of commands",
+		"[[setup]]\nrun = 'a'\n[[setup]]\nroot = true":                 "config.toml:3: a hook needs a command",
+		"[hooks]\nhost_ready = [{ run = 'a', root = true }]":           "config.toml:2: a hook on the host runs as you",
+		"image = 'a'\ndockerfile = 'b'":                                "config.toml:2: dockerfile cannot stand beside image",
+		"prune = { idle = '1h',\nmax_age = '1M' }":                     `config.toml:2: "1M" is not a duration`,
+		"max_iterations = 7\n[prune]\nidle = 7":                        `config.toml:3: "7" is not a duration`,
+		"[build]\nagents = ['clod']":                                   `config.toml:2: an agent of the image cannot be "clod"`,
+		"\nDerived = ['A=1']":                                          `config.toml:2: unknown key "Derived"`,
 		"\nimage = node":                                               "config.toml:2:",
 		"pids = 50\npids = 60":                                         "config.toml:2:",
 		"\xff\xfei\x00":                                                "UTF-16",
@@ -116,5 +140,40 @@ func TestAMistakeGivesFileLineAndCause(t *testing.T) {
 		if !protocol.IsKind(err, protocol.KindInvalidConfig) || !strings.Contains(err.Error()+"; "+protocol.AsError(err).Hint, want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestALaterLayerBeatsAnEarlierAndListsAddUp(t *testing.T) {
+	user := parse(t, "user", `image = "mine"
+env = ["A=1"]
+memory = "1g"
+completion_signals = ["old"]
+[agents.a]
+command = ["old", "--flag"]
+model = "m"`)
+	project := parse(t, "project", `dockerfile = "Dockerfile"
+env = [
+  "B=2",
+]
+memory = 0
+completion_signals = ["new"]
+agents.a.command = ["new"]
+[network]
+allow = []
+[services.anthropic]`)
+	var got []string
+	for _, s := range append(user, project...).InEffect() {
+		got = append(got, fmt.Sprintf("%s:%d %s=%s", s.Source, s.Line, s.Key(), config.Show(s.Value())))
+	}
+	want := []string{
+		`user:2 env="A=1"`, `user:7 agents.a.model="m"`, `project:1 dockerfile="Dockerfile"`, `project:3 env="B=2"`, `project:5 memory=0`,
+		`project:6 completion_signals=["new"]`, `project:7 agents.a.command=["new"]`, `project:9 network.allow=[]`, `project:10 services.anthropic={}`,
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q\nwant %q", got, want)
+	}
+	file := config.Merge(user, project)
+	if _, named := file.Services["anthropic"]; !named || file.Image != "" || file.Memory != 0 || file.Network.Allow == nil || len(file.Env) != 2 || file.Agents["a"].Model != "m" {
+		t.Errorf("merged: %+v", file)
 	}
 }

@@ -1,32 +1,57 @@
 package config
 
 import (
+	"encoding/json"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// Duration is written as in 90s, 10m, 2h30m or 7d.
+// Duration is written as protocol.ParseDuration reads it.
 type Duration struct{ time.Duration }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (d *Duration) UnmarshalText(text []byte) (err error) {
-	written := strings.ReplaceAll(string(text), " ", "")
-	if days, ok := strings.CutSuffix(written, "d"); ok {
-		var count float64
-		count, err = strconv.ParseFloat(days, 64)
-		written = strconv.FormatFloat(24*count, 'f', -1, 64) + "h"
+	d.Duration, err = protocol.ParseDuration(string(text))
+	return err
+}
+
+func (d Duration) String() string {
+	const day = 24 * time.Hour
+	if d.Duration > 0 && d.Duration%day == 0 {
+		return fmt.Sprint(int64(d.Duration/day), "d")
 	}
-	if err == nil {
-		d.Duration, err = time.ParseDuration(written)
-	}
-	if err != nil || d.Duration < 0 {
-		return fmt.Errorf("%q is not a duration such as 90s, 10m or 7d", text)
-	}
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.Duration.String())
+}
+
+// MarshalText implements encoding.TextMarshaler.
+func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
+// Hook is a shell command. It is written as text, or as a table that has more.
+type Hook struct {
+	Run     string   `toml:"run" doc:"The shell command."`
+	Root    bool     `toml:"root" doc:"Whether it runs as root."`
+	Timeout Duration `toml:"timeout" doc:"How long it may take."`
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (h *Hook) UnmarshalText(text []byte) error {
+	*h = Hook{Run: string(text)}
 	return nil
+}
+
+// MarshalJSON gives the form that it is written in.
+func (h Hook) MarshalJSON() ([]byte, error) {
+	if h == (Hook{Run: h.Run}) {
+		return json.Marshal(h.Run)
+	}
+	return json.Marshal(struct {
+		Run     string   `json:"run"`
+		Root    bool     `json:"root,omitempty"`
+		Timeout Duration `json:"timeout,omitzero"`
+	}(h))
 }
 
 // word is text that may be written as a number.
@@ -36,6 +61,8 @@ func (w *word) UnmarshalText(text []byte) error {
 	w.text = string(text)
 	return nil
 }
+
+func (w word) MarshalText() ([]byte, error) { return []byte(w.text), nil }
 
 func texts(words []word) (all protocol.Ports) {
 	for _, w := range words {

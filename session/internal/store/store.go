@@ -53,6 +53,12 @@ type Record struct {
 	// Profile names its logins, for life.
 	Profile string `json:"profile,omitempty"`
 	checkout.State
+	// ConfigFile is the user's, as of the create. ImageAgents are those that its built-in image must have.
+	ConfigFile  string   `json:"configFile,omitempty"`
+	ImageAgents []string `json:"imageAgents,omitempty"`
+	Pinned      bool     `json:"pinned,omitempty"`
+	// Departure is what the last look before its removal found. Without one, it may have any work.
+	Departure *Departure `json:"departure,omitempty"`
 	// Flags are the options given at creation, without Env. Recreate lays them over the config again.
 	Flags protocol.Options `json:"flags"`
 	Instance
@@ -70,9 +76,33 @@ type Record struct {
 	RemovedAt  time.Time `json:"removedAt,omitzero"`
 }
 
+// Departure describes the work that is only in what was set aside.
+type Departure struct {
+	Lacks []string `json:"lacks,omitempty"`
+}
+
+// Hook is a shell command.
+type Hook struct {
+	Run     string        `json:"run"`
+	Root    bool          `json:"root,omitempty"`
+	Timeout time.Duration `json:"timeout"`
+}
+
+// Facets are the values that an instance was made from, by config key.
+type Facets map[string][]string
+
 // Instance is the part of a record that recreate replaces.
 type Instance struct {
-	Image     string           `json:"image,omitempty"`
+	Image   string `json:"image,omitempty"`
+	ImageID string `json:"imageId,omitempty"`
+	// SpecHash is that of the Facets in its Secrets.
+	SpecHash string `json:"specHash,omitempty"`
+	Setup    []Hook `json:"setup,omitempty"`
+	Start    []Hook `json:"start,omitempty"`
+	// Rooted says that a root command other than a hook has run in it.
+	Rooted bool `json:"rooted,omitempty"`
+	// Cache names the project's shared volume, if it has that.
+	Cache     string           `json:"cache,omitempty"`
 	Network   protocol.Network `json:"network"`
 	HostPorts []string         `json:"hostPorts,omitempty"`
 	// Listed says that it has an allow list.
@@ -128,6 +158,8 @@ type Secrets struct {
 	Salt string            `json:"salt,omitempty"`
 	// HelperEnv is for the user's credential helpers.
 	HelperEnv protocol.Env `json:"helperEnv,omitempty"`
+	// Facets are here for the values of variables among them.
+	Facets Facets `json:"facets,omitempty"`
 }
 
 const (
@@ -141,6 +173,12 @@ type Store string
 
 // Dir is a sandbox's own directory, which Delete removes.
 func (s Store) Dir(id string) string { return filepath.Join(string(s), id) }
+
+// Has reports whether there may be a record of that id, readable or not.
+func (s Store) Has(id string) bool {
+	_, err := os.Lstat(filepath.Join(s.Dir(id), recordFile))
+	return !errors.Is(err, fs.ErrNotExist)
+}
 
 // Load returns every record that can be read, and an error for each that cannot.
 func (s Store) Load() (records []Record, unreadable []error) {

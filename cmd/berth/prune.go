@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/rpc/client"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+func (c *cli) pruneCommand() *cobra.Command {
+	var params protocol.PruneParams
+	cmd := &cobra.Command{
+		Use:   "prune",
+		Short: "Remove old sandboxes, and delete what has expired or is left over",
+		Long: "Remove sandboxes as rm does, by the rules of the flags or else of the config. None is taken that is in use or pinned.\n" +
+			"A removed sandbox is deleted after 14 days unless the host lacks its work, and a run's log after 30.",
+		Example: "  berth prune --idle 7d --dry-run\n  berth prune --merged",
+		Args:    noArgs,
+		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
+			result, err := client.Call(ctx, host, protocol.SandboxPrune, params)
+			if err := report(c, result, err, func(result protocol.PruneResult) { printPruned(result, params) }); err != nil || len(result.Failed) == 0 {
+				return err
+			}
+			return exitError{code: exitFailure}
+		}),
+	}
+	flags := cmd.Flags()
+	millisecondFlag(flags, "idle", "remove those that have not been used for this `DURATION`, such as 7d", false, func(ms int64) { params.IdleMs = ms })
+	millisecondFlag(flags, "max-age", "remove those that were created this `DURATION` ago", false, func(ms int64) { params.MaxAgeMs = ms })
+	flags.BoolVar(&params.Merged, "merged", false, "remove those whose commits are all merged, and that have no other work")
+	flags.BoolVarP(&params.All, "all", "a", false, "take in every project")
+	flags.BoolVarP(&params.DryRun, "dry-run", "n", false, "only say what would go")
+	flags.BoolVarP(&params.Force, "force", "f", false, "also delete files that have lost their sandbox's record")
+	return c.reporting(cmd)
+}
+
+func printPruned(result protocol.PruneResult, params protocol.PruneParams) {
+	name := func(p protocol.Pruned) string {
+		if params.All && p.Project != "" {
+			return p.Name + " in " + p.Project
+		}
+		return p.Name
+	}
+	isSandbox := func(p protocol.Pruned) bool { return p.Kind == protocol.PrunedSandbox }
+	var rows [][]string
+	for _, p := range result.Pruned {
+		verbs := map[bool][2]string{true: {"removed", "would remove"}, false: {"deleted", "would delete"}}[isSandbox(p)]
+		if params.DryRun {
+			verbs[0] = verbs[1]
+		}
+		rows = append(rows, []string{verbs[0], name(p), p.Reason})
+	}
+	printTable(rows)
+	for _, p := range result.Pruned {
+		if p.KeptBranch != "" {
+			printNote("%s: the branch %s has commits that are not merged, and is kept", name(p), p.KeptBranch)
+		}
+		for _, work := range p.Lacks {
+			printNote("%s: the host lacks %s", name(p), work)
+		}
+	}
+	for _, p := range result.Kept {
+		printNote("%s is kept: %s", name(p), p.Reason)
+	}
+	for _, p := range result.Failed {
+		printError(fmt.Errorf("%s: %s", name(p), p.Reason))
+	}
+	switch {
+	case len(result.Pruned)+len(result.Kept)+len(result.Failed) == 0 && params.IdleMs+params.MaxAgeMs == 0 && !params.Merged:
+		printNote("nothing is due; --idle, --max-age and --merged choose sandboxes, as does [prune] in the config")
+	case len(result.Pruned)+len(result.Kept)+len(result.Failed) == 0:
+		printNote("nothing is due")
+	case slices.ContainsFunc(result.Pruned, isSandbox) && !params.DryRun:
+		printNote("`berth restore NAME` brings a sandbox back")
+	}
+}
+
+func (c *cli) pinCommand(use, short string, pinned bool) *cobra.Command {
+	return c.reporting(c.onSandbox(&cobra.Command{
+		Use: use + " NAME", Short: short, Example: "  berth " + use + " fix",
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			sandbox, err := client.Call(ctx, host, protocol.SandboxPin, protocol.PinParams{Sandbox: args[0], Pinned: pinned})
+			return report(c, sandbox, err, printName)
+		}),
+	}))
+}

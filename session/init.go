@@ -1,0 +1,63 @@
+package session
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/scaffold"
+)
+
+// Init writes the files that the project's .berth directory lacks.
+func (r *Registry) Init(caller Caller, params protocol.InitParams) (result protocol.InitResult, err error) {
+	choices := scaffold.Choices{Template: cmp.Or(params.Template, scaffold.Templates[0]), Backend: params.Backend, Cache: params.Cache}
+	if !slices.Contains(scaffold.Templates, choices.Template) {
+		return result, errChoice("template", choices.Template, scaffold.Templates)
+	}
+	c, err := r.readConfigs(caller)
+	if err != nil {
+		return result, err
+	}
+	if backends.Within(c.caller.dir, r.config.StateDir) {
+		return result, protocol.Errorf(protocol.KindRefused, "%s belongs to a sandbox, and its config is never read", c.caller.dir).WithHint("run this in your own tree")
+	}
+	file := config.Merge(c.user, c.own.Layer)
+	backend, err := r.backend(cmp.Or(params.Backend, file.Backend, r.backendNames()[0]))
+	if err != nil {
+		return result, err
+	}
+	for i, name := range params.Agents {
+		if !slices.Contains(agentNames(file), name) {
+			return result, errChoice("agent", name, agentNames(file))
+		} else if i == 0 {
+			choices.Agent = name
+		} else if i == 1 {
+			choices.Reviewer = name
+		}
+	}
+	if choices.ImageAgents = params.Agents; len(params.Agents) == 0 {
+		choices.ImageAgents = imageAgents(file, r.installedAgents(caller))
+	}
+	// A Dockerfile would take the place of the image that the project has.
+	dev, _ := c.devcontainer() // one that cannot be read is still the project's
+	choices.Dockerfile = backend.Properties().Images && (dev.path == "" || len(params.Agents) > 0) && config.Merge(c.own.Layer).Image == ""
+	before, _ := c.describeTrust()
+	if result, err = scaffold.Write(c.caller.dir, choices); err != nil || len(before.Asks) > 0 {
+		return result, err
+	}
+	return result, r.trustWritten(caller, result)
+}
+
+// trustWritten trusts the config if all that it asks for is in the files that the user has just had written.
+func (r *Registry) trustWritten(caller Caller, written protocol.InitResult) error {
+	trust, err := r.Trust(caller, protocol.TrustParams{})
+	foreign := slices.ContainsFunc(trust.Asks, func(a protocol.Setting) bool { return !slices.Contains(written.Created, a.Source) })
+	// A sandbox that shares the tree may have changed them since.
+	if err != nil || trust.Trusted || foreign || !r.onHost(caller).Trusts(trust.Directory) {
+		return err
+	}
+	_, err = r.GrantTrust(caller, protocol.GrantTrustParams{Digest: trust.Digest})
+	return err
+}

@@ -1,0 +1,50 @@
+package checkout
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// regrowing is a file that is there from when a worktree's directory is made anew until it has its files.
+func (c *Checkout) regrowing() string { return filepath.Join(c.Dir, "regrowing") }
+
+// remake makes the directory of a worktree that has been deleted outside berth, and reports whether it is still empty.
+func (c *Checkout) remake() (bool, error) {
+	if !c.is(protocol.CheckoutWorktree) || exists(c.HostPath) {
+		return exists(c.regrowing()), nil
+	}
+	return true, errors.Join(os.WriteFile(c.regrowing(), nil, 0o600), os.MkdirAll(c.Worktrees, 0o700), os.Mkdir(c.HostPath, 0o777))
+}
+
+// Regrow does the host's part of bringing back a worktree that has been deleted outside berth. Refill does the rest.
+func (c *Checkout) Regrow(ctx context.Context) error {
+	empty, err := c.remake()
+	for i, r := range c.Repos {
+		switch {
+		case err != nil || !empty:
+		case exists(r.GitDir):
+			err = c.writePointer(r)
+		default:
+			err = c.relink(ctx, i, r)
+		}
+	}
+	return err
+}
+
+// Refill writes such a worktree's files from the sandbox's own index, which has what was staged too.
+func (c *Checkout) Refill(ctx context.Context) error {
+	if !exists(c.regrowing()) {
+		return nil
+	}
+	for _, r := range c.Repos {
+		if err := c.inside(r).Run(ctx, "checkout-index", "--all", "--force", "--index"); err != nil {
+			return err
+		}
+	}
+	c.warn("%s was deleted outside berth, so it has only what was committed or staged", c.HostPath)
+	return os.Remove(c.regrowing())
+}

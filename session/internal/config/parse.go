@@ -1,0 +1,147 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// Plain takes out what editors add to a text: a byte order mark, and carriage returns at the ends of lines.
+func Plain(path string, text []byte) ([]byte, error) {
+	if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
+		return nil, protocol.Errorf(protocol.KindInvalidConfig, "%s:1: the file is UTF-16", path).WithHint("save it as UTF-8")
+	}
+	return bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("\r\n"), []byte("\n")), nil
+}
+
+// Parse reads a config file's text. It checks keys and types; Check does the rest.
+func Parse(path string, text []byte) (Layer, error) {
+	text, err := Plain(path, text)
+	if err != nil {
+		return nil, err
+	}
+	var file File
+	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&file); err != nil {
+		return nil, explain(path, text, err)
+	}
+	layer := flatten(reflect.ValueOf(file), nil, path, locate(text))
+	slices.SortStableFunc(layer, func(a, b Setting) int { return a.Line - b.Line })
+	for i, s := range layer {
+		if rival, both := layer[:i].Find(rivals[s.Key()]); both {
+			return nil, s.Blame(protocol.Errorf(protocol.KindInvalidConfig, "%s cannot stand beside %s", s.Key(), rival.Key()).WithHint("keep one of them"))
+		}
+	}
+	return layer, nil
+}
+
+// positions has the line of each key, followed by those of its items. The decoder keeps none, and ignores the case of keys.
+type positions map[string][]int
+
+func positionKey(path []string) string { return strings.ToLower(strings.Join(path, "\x00")) }
+
+func (p positions) of(path []string) []int { return p[positionKey(path)] }
+
+// locate reads a text that is known to be TOML.
+func locate(text []byte) positions {
+	at := positions{}
+	var parser unstable.Parser
+	counted, line := 0, 1
+	lineOf := func(node *unstable.Node) int {
+		if end := int(node.Raw.Offset); end > counted {
+			counted, line = end, line+bytes.Count(text[counted:end], []byte("\n"))
+		}
+		return line
+	}
+	enter := func(path []string, node *unstable.Node) []string {
+		for parts := node.Key(); parts.Next(); {
+			if path = append(slices.Clone(path), string(parts.Node().Data)); at.of(path) == nil {
+				at[positionKey(path)] = []int{lineOf(parts.Node())}
+			}
+			lineOf(parts.Node())
+		}
+		return path
+	}
+	var pair func(table []string, node *unstable.Node)
+	pair = func(table []string, node *unstable.Node) {
+		path, value := enter(table, node), node.Value()
+		for items := value.Children(); items.Next(); {
+			if value.Kind == unstable.InlineTable {
+				pair(path, items.Node())
+			} else {
+				at[positionKey(path)] = append(at.of(path), lineOf(items.Node()))
+			}
+		}
+	}
+	var table []string
+	for parser.Reset(text); parser.NextExpression(); {
+		if node := parser.Expression(); node.Kind == unstable.KeyValue {
+			pair(table, node)
+		} else if table = enter(nil, node); node.Kind == unstable.ArrayTable {
+			at[positionKey(table)] = append(at.of(table), line)
+		}
+	}
+	return at
+}
+
+func explain(path string, text []byte, err error) error {
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		return explainUnknown(path, text, &unknown.Errors[0])
+	}
+	cause := strings.TrimPrefix(err.Error(), "toml: ")
+	var invalid *toml.DecodeError
+	if !errors.As(err, &invalid) {
+		// A number that one of our types refused comes without a position, but is quoted first.
+		line := 1
+		if quoted, err := strconv.QuotedPrefix(cause); err == nil {
+			if at := regexp.MustCompile(`(?m)^[^#\n]*(?:timeout|wait|idle|age|keep_\w+|memory)\W*=\s*` + regexp.QuoteMeta(strings.Trim(quoted, `"`))).FindIndex(text); at != nil {
+				line += bytes.Count(text[:at[0]], []byte("\n"))
+			}
+		}
+		return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s", path, line, cause)
+	}
+	// The library's own words for a wrong type are about Go's.
+	key := strings.Join(invalid.Key(), ".")
+	if want, known := Keys()[anyName(key)]; known && strings.Contains(cause, "cannot decode") {
+		cause = key + " must be " + want
+	}
+	if strings.Contains(cause, "array table") {
+		cause = "a table is written with single brackets, as in [agents.NAME]"
+	}
+	line, column := invalid.Position()
+	// It names the first byte of a character, as Â for a no-break space.
+	if lines := bytes.Split(text, []byte("\n")); strings.Contains(cause, "U+") && line <= len(lines) && column <= len(lines[line-1]) {
+		if r, size := utf8.DecodeRune(lines[line-1][column-1:]); size > 1 {
+			cause = fmt.Sprintf("%#U is not allowed here; use plain spaces and quotes", r)
+		}
+	}
+	return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s", path, line, cause)
+}
+
+var inlineHook = regexp.MustCompile(`(^|[\[,])\s*\{`)
+
+func explainUnknown(path string, text []byte, unknown *toml.DecodeError) error {
+	line, _ := unknown.Position()
+	parts := unknown.Key()
+	key := strings.Join(parts, ".")
+	err := protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: unknown key %q", path, line, key)
+	// The decoder does not say which list a table in braces is in.
+	if strings.HasPrefix(Keys()[strings.Join(parts[:len(parts)-1], ".")], "a list of commands") || inlineHook.Match(bytes.Split(text, []byte("\n"))[line-1]) {
+		return err.WithHint("a command has run, root and timeout")
+	}
+	known := nearest(anyName(key))
+	if strings.HasSuffix(key, "."+known) {
+		return err.WithHint("the nearest known key is %q, which goes above the first [table]", known)
+	}
+	return err.WithHint("the nearest known key is %q", known)
+}

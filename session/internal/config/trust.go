@@ -1,0 +1,177 @@
+package config
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
+)
+
+// harmless are the keys that work in any project, whatever their value: they shape only what happens inside.
+var harmless = strings.Fields(`hide private network.deny hooks.timeout base devcontainer
+	agent model effort prompt args label workdir completion_signals idle_timeout max_wait`)
+
+// grants says, by key or by table, what the others let a project do.
+var grants = map[string]string{
+	"image":              "has the engine fetch this image, which no network rule limits",
+	"dockerfile":         "has the engine build this, with its own network and the project's files",
+	"build":              "changes what the engine builds",
+	"mounts":             "shows this path of your machine inside",
+	"copy":               "copies files that git does not track into the sandbox",
+	"cache":              "lets each sandbox change the packages that the others install",
+	"network.host_ports": "lets the sandbox reach this port from your machine",
+	"network.allow":      "opens this destination, also on a private network",
+	"network.ca_certs":   "trusts this authority for TLS",
+	"services":           "sends a key of yours to an address that the project chooses",
+	"git_credentials":    "lends your git credential for this host",
+	"ports":              "opens a port on your machine",
+	"ssh_agent":          "lets the sandbox sign with your SSH keys",
+	"editor":             "chooses the program that `berth open` runs on your machine",
+	"profile":            "shares the logins of this profile",
+	"share_config":       "copies in your instructions and skills for agents",
+	"dotfiles":           "copies this in from your home",
+	"branch":             "lets the sandbox's commits move this branch",
+	"include_dirty":      "copies in your uncommitted files",
+	"repos":              "clones this repository, which may be one on your machine",
+	"prompt_file":        "reads this file of your machine as a prompt",
+	"merge":              "merges an agent's work without review",
+	"agents":             "chooses an agent's program or variables",
+	"prune":              "changes when this project's sandboxes and logs are removed",
+	"hooks.host_ready":   "runs this on your machine, as you",
+	"hooks.host_run_end": "runs this on your machine, as you",
+}
+
+// steering matches the variables that decide where traffic goes, or what a root command runs.
+var steering = regexp.MustCompile(`^((?i:(https?|all|no)_proxy)|PATH|BASH_ENV|ENV|LD_\w+|BERTH_\w+)$`)
+
+// Asks says what a project's setting would let it do beyond the user's own config, or is "" for a harmless one.
+// What is not known to be harmless needs trust.
+func (s Setting) Asks(user File) string {
+	key, one := s.Key(), Merge(Layer{s})
+	// A limit of zero is none.
+	raises := func(own, limit float64) string {
+		if limit > 0 && (own == 0 || own > limit) {
+			return "raises the limit that you have set"
+		}
+		return ""
+	}
+	switch on, isSwitch := s.Value().(bool); {
+	case slices.Contains(harmless, key) || s.adds && s.value.Len() == 0:
+		return ""
+	case key == "env":
+		return asksOfEnv(s.Text(), len(one.Derived) > 0, user)
+	case key == "setup" || key == "hooks.start":
+		if s.Value().(Hook).Root {
+			return "runs this as root inside, who can leave root's files in your checkout"
+		}
+		return ""
+	case key == "cpus":
+		return raises(one.CPUs, user.CPUs)
+	case key == "memory":
+		return raises(float64(one.Memory), float64(user.Memory))
+	case key == "pids":
+		return raises(float64(one.Pids), float64(user.Pids))
+	case key == "max_iterations":
+		return raises(float64(max(1, one.MaxIterations)), float64(user.MaxIterations))
+	case key == "timeout":
+		return raises(one.Timeout.Seconds(), user.Timeout.Seconds())
+	case key == "backend":
+		if one.Backend == user.Backend {
+			return ""
+		}
+		return "chooses what isolates the sandbox"
+	case ranks[key] != nil:
+		if rank(key, guardValue(one, key)) < rank(key, guardValue(user, key)) {
+			return "isolates the sandbox less"
+		}
+		return ""
+	case isSwitch && !on && grants[key] != "", key == "profile" && one.Profile == protocol.NoProfile:
+		return ""
+	}
+	return cmp.Or(grants[key], grants[s.path[0]], "is not among the harmless keys")
+}
+
+func asksOfEnv(entry string, derived bool, user File) string {
+	name, value, literal := strings.Cut(entry, "=")
+	isAddress := slices.ContainsFunc(agent.Services(nil), func(s agent.Service) bool { return s.URLEnv == name })
+	for _, service := range user.Services {
+		isAddress = isAddress || service.URLEnv == name
+	}
+	switch {
+	case !literal || derived && readsHost.MatchString(value):
+		return "passes a variable of your environment"
+	case isAddress:
+		return "sends a key of yours to an address that the project chooses"
+	case steering.MatchString(name):
+		return "changes where traffic goes, or what root commands run"
+	}
+	return ""
+}
+
+// ranks orders values from the weakest isolation to the strongest.
+var ranks = map[string][]string{
+	"checkout": {"shared", "worktree", "clone", "mountless"}, "network.mode": {"direct", "proxy", "none"}, "git_guard": {"false", "true"},
+}
+
+func rank(key, value string) int { return slices.Index(ranks[key], value) }
+
+// guardValue is what a file comes to for a key that has ranks.
+func guardValue(f File, key string) string {
+	switch key {
+	case "checkout":
+		return string(cmp.Or(f.Checkout, protocol.CheckoutWorktree))
+	case "network.mode":
+		return string(cmp.Or(f.Network.Mode, protocol.NetworkProxy))
+	}
+	return Show(f.GitGuard == nil || *f.GitGuard)
+}
+
+// Guard is a setting that keeps something from a sandbox. Once a project's has been used, taking it out needs trust.
+type Guard struct {
+	Key   string `json:"key"`
+	Value string `json:"value"`
+}
+
+// Guards lists those of a layer.
+func (l Layer) Guards() (guards []Guard) {
+	for _, s := range l {
+		g := Guard{s.Key(), cmp.Or(s.Text(), Show(s.Value()))}
+		if g.Key == "network.allow" {
+			g.Value = "a list"
+		}
+		if !g.HoldsIn(everyGuardOff) && g.HoldsIn(Merge(Layer{s})) && !slices.Contains(guards, g) {
+			guards = append(guards, g)
+		}
+	}
+	return guards
+}
+
+var everyGuardOff = func() (f File) {
+	f.Checkout, f.Network.Mode, f.GitGuard = protocol.CheckoutShared, protocol.NetworkDirect, new(false)
+	f.SSHAgent, f.ShareConfig, f.IncludeDirty, f.Merge, f.Cache = new(true), new(true), new(true), new(true), new(true)
+	return f
+}()
+
+// HoldsIn reports whether a config keeps at least as much from the sandbox. It is true for what is no guard.
+func (g Guard) HoldsIn(f File) bool {
+	if list, ok := map[string][]string{"hide": f.Hide, "private": f.Private, "network.deny": f.Network.Deny}[g.Key]; ok {
+		return slices.Contains(list, g.Value)
+	}
+	if on, ok := map[string]*bool{"ssh_agent": f.SSHAgent, "share_config": f.ShareConfig, "include_dirty": f.IncludeDirty, "merge": f.Merge, "cache": f.Cache}[g.Key]; ok {
+		return g.Value == "true" || !protocol.On(on)
+	}
+	switch {
+	case g.Key == "network.allow":
+		return f.Network.Allow != nil || f.Network.Mode == protocol.NetworkNone
+	case g.Key == "profile" && g.Value == protocol.NoProfile:
+		return f.Profile == protocol.NoProfile
+	case g.Key == "backend" && g.Value != "native":
+		return f.Backend == g.Value
+	case ranks[g.Key] != nil:
+		return rank(g.Key, guardValue(f, g.Key)) >= rank(g.Key, g.Value)
+	}
+	return true
+}

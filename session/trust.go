@@ -1,0 +1,223 @@
+package session
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/scaffold"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// ask is something of a project's that needs trust.
+type ask struct {
+	protocol.Setting
+	// setting is zero for a dropped guard.
+	setting config.Setting
+}
+
+// review is what one file asks for. Its digest stands for the file's text, the
+// files that it has run or built, and where its paths lead.
+type review struct {
+	asks   []ask
+	digest string
+}
+
+func (c *configs) review(file projectFile) (r review) {
+	if len(file.Layer) == 0 {
+		return r
+	}
+	sum, user := sha256.New(), config.Merge(c.user)
+	fmt.Fprintf(sum, "%q", file.text)
+	for _, s := range file.Layer {
+		a := ask{s.Describe(), s}
+		if a.NeedsTrust = s.Asks(user); a.NeedsTrust != "" {
+			c.trace(&a)
+		}
+		if a.NeedsTrust != "" {
+			r.asks = append(r.asks, a)
+			fmt.Fprintf(sum, "%q %q %q %q", a.Key, config.Show(a.Value), a.NeedsTrust, a.Files)
+		}
+	}
+	r.digest = fmt.Sprintf("%x", sum.Sum(nil))
+	trusted := slices.Contains(slices.Concat(slices.Collect(maps.Values(c.trust.Digests))...), r.digest)
+	for i := range r.asks {
+		r.asks[i].Untrusted = !trusted
+	}
+	return r
+}
+
+// trace adds what a setting stands for on this machine. A path in the tree is given from its top, so that all work trees agree.
+func (c *configs) trace(a *ask) {
+	tree, name := c.caller.dir, a.setting.Text()
+	inTree := func(path string) string { return strings.TrimPrefix(path, tree+"/") }
+	switch a.Key {
+	case "hooks.host_ready", "hooks.host_run_end":
+		for _, script := range scriptsOf(a.Value.(config.Hook).Run, tree, protocol.Env{projectVariable + "=" + tree}) {
+			if backends.Within(script.Path, tree) {
+				a.Files = append(a.Files, protocol.FileText{Path: inTree(script.Path), Text: script.Text})
+			}
+		}
+		return
+	case "mounts":
+		m, _ := parseMount(name) // it has been checked
+		name = m.Source
+	case "repos":
+		if name = absoluteRepos([]string{name}, c.caller)[0]; !filepath.IsAbs(name) {
+			return
+		}
+	case "dockerfile":
+		text, _ := c.dockerfile(c.caller.absolute(name, tree)) // a fault shows when it is built
+		a.Files = []protocol.FileText{{Path: name, Text: text}}
+	case "prompt_file", "network.ca_certs", "build.context":
+	default:
+		return
+	}
+	place := whereItLeads(c.caller.absolute(name, tree))
+	if a.Key == "prompt_file" && backends.Within(place, filepath.Join(tree, scaffold.Dir)) {
+		a.NeedsTrust = ""
+	} else if place = strings.TrimSuffix(inTree(place+"/"), "/"); cmp.Or(place, ".") != filepath.Clean(a.setting.Text()) {
+		a.NeedsTrust += " (" + cmp.Or(place, "the project") + ")"
+	}
+}
+
+func (c *configs) droppedGuards() (asks []ask) {
+	if len(c.trust.Guards) == 0 {
+		return nil
+	}
+	now := config.Merge(c.user, c.own.Layer)
+	for _, guard := range c.trust.Guards {
+		if !guard.HoldsIn(now) {
+			asks = append(asks, ask{Setting: protocol.Setting{
+				Key: guard.Key, Value: guard.Value, Source: filepath.Join(c.caller.dir, projectConfig),
+				NeedsTrust: "sandboxes have had this guard, and the config no longer gives it", Untrusted: true, Dropped: true,
+			}})
+		}
+	}
+	return asks
+}
+
+// untrusted is the error for the settings that wait for trust: all, or those of some keys and tables.
+func (l layered) untrusted(keys ...string) error {
+	var names []string
+	for _, a := range l.asks {
+		table, _, _ := strings.Cut(a.Key, ".")
+		if name := a.Key; a.Untrusted && (keys == nil || slices.Contains(keys, name) || slices.Contains(keys, table)) {
+			if a.Dropped {
+				name = "the loss of " + name
+			}
+			names = union(names, []string{name})
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	err := protocol.Errorf(protocol.KindUntrusted, "the config of %s needs your trust for %s", l.tree, strings.Join(names, ", "))
+	err.Paths = []string{l.tree}
+	return err.WithHint("`berth trust` there shows what it asks for")
+}
+
+// keepGuards notes the guards that a sandbox is about to get from the project.
+func (c *configs) keepGuards() error {
+	fresh := func(known []config.Guard) []config.Guard {
+		return slices.DeleteFunc(c.own.Guards(), func(g config.Guard) bool { return slices.Contains(known, g) })
+	}
+	if len(fresh(c.trust.Guards)) == 0 {
+		return nil
+	}
+	return c.amendTrust(func(t *store.Trust) { t.Guards = append(t.Guards, fresh(t.Guards)...) })
+}
+
+func (c *configs) amendTrust(change func(*store.Trust)) (err error) {
+	r := c.registry
+	r.trusting.Lock()
+	defer r.trusting.Unlock()
+	if c.trust, err = r.projects.Trust(c.caller.Project()); err != nil {
+		return err
+	}
+	change(&c.trust)
+	return r.projects.SaveTrust(c.trust)
+}
+
+// describeTrust covers the devcontainer whatever the backend, since a flag may choose another. It also returns each file's digest.
+func (c *configs) describeTrust() (protocol.Trust, []string) {
+	files := []projectFile{c.own}
+	if use := config.Merge(c.user, c.own.Layer).Devcontainer; protocol.On(use) || use == nil && !namesImage(config.Merge(c.own.Layer)) {
+		// One that cannot be read gives its error where it would be used.
+		if dev, err := c.devcontainer(); err == nil {
+			files = append(files, dev)
+		}
+	}
+	var digests []string
+	var asks []ask
+	for _, file := range files {
+		if r := c.review(file); len(r.asks) > 0 {
+			asks, digests = append(asks, r.asks...), append(digests, r.digest)
+		}
+	}
+	trust, sum := protocol.Trust{Directory: c.caller.dir, Trusted: true, Asks: []protocol.Setting{}}, sha256.New()
+	fmt.Fprint(sum, digests)
+	for _, a := range append(asks, c.droppedGuards()...) {
+		trust.Trusted, trust.Asks = trust.Trusted && !a.Untrusted, append(trust.Asks, a.Setting)
+		fmt.Fprintf(sum, "%q %q", a.Key, config.Show(a.Value))
+	}
+	trust.Digest = fmt.Sprintf("%x", sum.Sum(nil))
+	return trust, digests
+}
+
+func (r *Registry) configsAt(caller Caller, params protocol.TrustParams) (_ *configs, err error) {
+	if params.Directory != "" {
+		if caller, err = NewCaller(caller.absolute(params.Directory, caller.dir), caller.env, caller.configFile); err != nil {
+			return nil, err
+		}
+	}
+	return r.readConfigs(caller)
+}
+
+// Trust says what a project's config asks for.
+func (r *Registry) Trust(caller Caller, params protocol.TrustParams) (protocol.Trust, error) {
+	c, err := r.configsAt(caller, params)
+	if err != nil {
+		return protocol.Trust{}, err
+	}
+	trust, _ := c.describeTrust()
+	return trust, nil
+}
+
+// GrantTrust trusts the config that the user has been shown, in place of what was trusted in that tree before.
+func (r *Registry) GrantTrust(caller Caller, params protocol.GrantTrustParams) (protocol.Trust, error) {
+	c, err := r.configsAt(caller, params.TrustParams)
+	if err != nil {
+		return protocol.Trust{}, err
+	}
+	shown, digests := c.describeTrust()
+	if shown.Digest != params.Digest {
+		return protocol.Trust{}, protocol.Errorf(protocol.KindConflict, "the config of %s has changed since it was shown", shown.Directory).WithHint("look at it again")
+	}
+	now := config.Merge(c.user, c.own.Layer)
+	dropped := slices.DeleteFunc(slices.Clone(c.trust.Guards), func(g config.Guard) bool { return g.HoldsIn(now) })
+	err = c.amendTrust(func(t *store.Trust) {
+		t.Digests[shown.Directory] = digests
+		t.Guards = slices.DeleteFunc(t.Guards, func(g config.Guard) bool { return slices.Contains(dropped, g) })
+	})
+	trust, _ := c.describeTrust()
+	return trust, err
+}
+
+// RevokeTrust forgets what was trusted in all of a project's trees. Its sandboxes keep what they have.
+func (r *Registry) RevokeTrust(caller Caller, params protocol.TrustParams) (protocol.Trust, error) {
+	c, err := r.configsAt(caller, params)
+	if err != nil {
+		return protocol.Trust{}, err
+	}
+	err = c.amendTrust(func(t *store.Trust) { t.Digests = nil })
+	trust, _ := c.describeTrust()
+	return trust, err
+}

@@ -1,0 +1,109 @@
+package session
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// use is a request or a connection, which has the sandbox until it ends.
+type use struct{ context.Context }
+
+// hold marks the sandbox as in use until ctx ends.
+func (s *Sandbox) hold(ctx context.Context) {
+	u := &use{ctx}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.uses[u] = struct{}{}
+	context.AfterFunc(ctx, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.uses, u)
+		s.usedAt = now()
+	})
+}
+
+// held needs mu.
+func (s *Sandbox) held() bool {
+	for u := range s.uses {
+		if u.Err() == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// useSaveInterval is how far the saved time of last use may lag behind.
+const useSaveInterval = time.Minute
+
+func (s *Sandbox) touch() {
+	s.mu.Lock()
+	s.usedAt = now()
+	s.mu.Unlock()
+	s.saveUse()
+}
+
+// saveUse counts a use that still goes on as one now, so that the next host does not take a long session for idleness.
+func (s *Sandbox) saveUse() {
+	s.mu.Lock()
+	if s.held() {
+		s.usedAt = now()
+	}
+	stale := s.usedAt.Sub(s.record.LastUsedAt) > useSaveInterval && s.record.Phase == store.Live
+	s.mu.Unlock()
+	if stale {
+		s.logFailure("save the time of last use", s.amend(func(*store.Record) {}))
+	}
+}
+
+// The methods below are for the holder of the turn.
+
+// seal makes new uses wait until the turn is released. It reports whether there are others.
+func (s *Sandbox) seal() (held bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sealed = true
+	return s.held()
+}
+
+// processPatience bounds the wait for a guest to say what runs.
+const processPatience = 5 * time.Second
+
+// processes describes what would end with the instance, or is "". A check that fails says that something would.
+func (s *Sandbox) processes(ctx context.Context) string {
+	client := s.connected()
+	if client == nil {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, processPatience)
+	defer cancel()
+	var names []string
+	// berth's own git is not to be counted.
+	err := s.withGit(ctx, Caller{}, client, func(*checkout.Checkout) (err error) {
+		names, err = client.Processes(ctx)
+		return err
+	})
+	switch {
+	case err != nil:
+		return "processes that could not be listed"
+	case len(names) > 0:
+		return "running processes (" + strings.Join(names, ", ") + ")"
+	}
+	return ""
+}
+
+// occupation seals the sandbox, and says what it has that makes it not idle, or is "".
+func (s *Sandbox) occupation(ctx context.Context) string {
+	held := s.seal()
+	switch {
+	case slices.ContainsFunc(s.registry.allRuns(), func(run *Run) bool { return !run.isDone() && run.snapshot().SandboxID == s.ID() }):
+		return "a run under way"
+	case held:
+		return "a command or a connection open"
+	}
+	return s.processes(ctx)
+}
