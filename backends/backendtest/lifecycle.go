@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/berth/berth/backends"
@@ -79,6 +80,42 @@ func persistence(b *Box) {
 	b.wantStatus(backends.Missing)
 	b.Up()
 	b.Want("ls -A ~; ls -A /work/here", "")
+}
+
+func upkeep(b *Box) {
+	ctx, cache := b.Context(), "cache-"+b.Spec.ID
+	b.Spec.Volumes = append(b.Spec.Volumes, backends.Volume{Name: cache, Target: "/var/cache/shared", Shared: true})
+	b.Up()
+	b.Sh("echo kept > /var/cache/shared/file")
+	rig.Must(b, b.Backend.Purge(ctx, b.Spec))
+	b.Up()
+	b.Want("head -c 100000 /dev/zero > ~/file; cat /var/cache/shared/file", "kept")
+	if sizes, err := b.Backend.Sizes(ctx, []backends.Spec{b.Spec}); err != nil || sizes[b.Spec.ID] < 100000 {
+		b.Errorf("Sizes: %v, %v", sizes, err)
+	}
+	forgotten := func(keys ...string) []backends.Leftover {
+		found, err := b.Backend.Leftovers(ctx, b.Caller, backends.Known{Has: func(key string) bool { return !slices.Contains(keys, key) }})
+		rig.Must(b, err)
+		return found
+	}
+	if found := forgotten(); len(found) > 0 {
+		b.Errorf("these are known: %+v", found)
+	}
+	for _, precious := range []bool{false, true} {
+		for _, left := range forgotten(b.Spec.ID) {
+			if left.Precious == precious {
+				rig.Must(b, left.Remove(ctx))
+			}
+		}
+		if b.wantStatus(backends.Missing); (len(forgotten(b.Spec.ID)) == 0) != precious {
+			b.Errorf("volumes go only as precious; left: %+v", forgotten(b.Spec.ID))
+		}
+	}
+	found := forgotten(cache)
+	if len(found) != 1 || found[0].Precious {
+		b.Fatalf("the shared volume: %+v", found)
+	}
+	rig.Must(b, found[0].Remove(ctx))
 }
 
 func gracefulStop(b *Box) {

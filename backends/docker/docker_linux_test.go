@@ -1,6 +1,8 @@
 package docker_test
 
 import (
+	"archive/tar"
+	"bytes"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -181,6 +183,9 @@ func TestPullsWithStoredCredentials(t *testing.T) {
 			caller := backends.Caller{Reporter: news, Env: protocol.Env{"HOME=" + home, "PATH=" + home + "/bin", "CALLERS_SECRET=dummy", "DOCKER_HOST=" + engine.Host}}
 			backend := docker.New("test")
 			_, err := backend.Resolve(ctx, caller, backends.Request{Image: name})
+			if err == nil {
+				buildOn(t, backend, caller, name)
+			}
 			switch err = errors.Join(err, backend.Close()); {
 			case c.wantError != "":
 				if !protocol.IsKind(err, protocol.KindImageMissing) || !strings.Contains(err.Error(), c.wantError) {
@@ -191,4 +196,21 @@ func TestPullsWithStoredCredentials(t *testing.T) {
 			}
 		})
 	}
+}
+
+// buildOn pulls an image again, removes it, and then has a build pull it.
+func buildOn(t *testing.T, backend *docker.Backend, caller backends.Caller, base string) {
+	caller.Reporter = nil
+	id, err := backend.PullImage(t.Context(), caller, base)
+	rig.Must(t, errors.Join(err, backend.RemoveImage(t.Context(), caller, base)))
+	var packed bytes.Buffer
+	archive, text := tar.NewWriter(&packed), "FROM "+base
+	rig.Must(t, archive.WriteHeader(&tar.Header{Name: "Dockerfile", Size: int64(len(text))}))
+	_, err = archive.Write([]byte(text))
+	rig.Must(t, errors.Join(err, archive.Close()))
+	built, err := backend.BuildImage(t.Context(), caller, nil, backends.Build{Context: &packed, Dockerfile: "Dockerfile", Bases: []string{base}, Tag: "on-private"})
+	if err != nil || built != id || id == "" {
+		t.Errorf("built %q on %q: %v", built, id, err)
+	}
+	rig.Must(t, backend.RemoveImage(t.Context(), caller, "on-private"))
 }

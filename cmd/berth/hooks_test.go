@@ -37,7 +37,7 @@ hooks.start = ["echo $BERTH_HOOK >> ~/log; test ! -e ~/fail; sleep 1000 >/dev/nu
 
 		w.sh("fix", "touch ~/fail")
 		w.ok("stop", "fix")
-		got := w.run(argv("exec fix -- echo reached")...)
+		got := w.run(argv("exec fix -- printf reached")...)
 		wantIn(w, got.stdout+got.stderr, "reached", `the start command "test ! -e ~/fail" exited with 1`)
 	})
 }
@@ -81,14 +81,14 @@ func TestAHooksOutputIsProgressAndItCanBeCancelled(t *testing.T) {
 
 func TestRootSetupLastsThroughRestoreAndIsNoChangeByHand(t *testing.T) {
 	w := parallelWorld(t, "docker")
-	const setup = "setup = [{ run = 'id -u > /etc/installed; chown 7 /etc/installed', root = true }]\n"
+	const setup = "setup = [{ run = 'id -u > /etc/installed; chmod 0 /etc/installed; cat /etc/installed > /etc/read', root = true }]\n"
 	w.trustProject(setup)
 	w.create("fix", "clone")
 	w.ok("rm", "fix")
 	w.ok("restore", "fix")
-	equal(t, "what root set up", w.sh("fix", "stat -c %u /etc/installed"), "7")
+	equal(t, "what root set up", w.sh("fix", "cat /etc/read"), "0")
 	w.trustProject(setup + "env = ['A=1']")
-	equal(t, "after drift", w.sh("fix", "echo $A; cat /etc/installed"), "1\n0")
+	equal(t, "after drift", w.sh("fix", "echo $A; cat /etc/read"), "1\n0")
 }
 
 func TestHostHooksNeverRunWhatASandboxChose(t *testing.T) {

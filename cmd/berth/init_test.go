@@ -85,7 +85,8 @@ command = ["sh", "-c", "if grep -q '^+too short'; then echo 'Good. <approved/>';
 		wantIn(t, project.git("show", got.Branch+":prompts"), "the task")
 	}
 	w.ok("init", "--template", "implement-and-review", "--agent", "worker", "--agent", "critic")
-	w.setenv("PATH=" + filepath.Dir(w.berth) + ":/usr/bin:/bin")
+	rig.Must(t, os.Symlink(w.berth, w.home+"/berth"))
+	w.setenv("PATH=" + w.home + ":/usr/bin:/bin")
 	wantIn(t, w.must(w.program(w.file(".berth/implement-and-review.sh"), "fix", "the task")), "Approved")
 	equal(t, "runs", strings.Count(w.ok("runs"), "succeeded"), 4)
 }

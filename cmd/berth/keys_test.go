@@ -91,7 +91,7 @@ ca_certs = ["~/ca.pem"]`, check: func(w *world, use func(...any)) {
 		equal(w, "the published port", w.create("fix", "mountless").Ports[0].Port, 3000)
 		wantIn(w, w.sh("fix", `curl -sS `+server.URL+`; curl -sS -H "X-Key: $KEY" "$AT"; ssh-add -l; echo url=https://git.example | git credential fill
 			curl -s http://closed.open.example; curl -s http://unlisted.example`), "false\ntrue\n", "no identities", "password=lent")
-		wantIn(w, oneLine(w.ok("net", "log", "fix", "--json")), "closed.open.example", "deny", "unlisted.example")
+		wantIn(w, oneLine(w.ok("net", "log", "fix", "--json")), "denied by the rule closed.open.example", "unlisted.example:80 is not on")
 		wantIn(w, w.ok("net", "allow", "fix"), "*.open.example")
 	}},
 	"runs": {config: `agent = "mine"

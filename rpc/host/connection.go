@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -160,7 +161,7 @@ func (n *execNews) tell(conn *stream.Conn, until <-chan struct{}) {
 func (n *execNews) flush(stderr io.Writer) {
 	for _, warning := range n.warnings {
 		quoted := strconv.QuoteToGraphic(warning)
-		_, _ = fmt.Fprintf(stderr, "berth: warning: %s\n", quoted[1:len(quoted)-1])
+		_, _ = fmt.Fprintf(stderr, "berth: warning: %s\n", strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`))
 	}
 	n.warnings = nil
 }
