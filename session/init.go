@@ -28,15 +28,13 @@ func (r *Registry) Init(caller Caller, params protocol.InitParams) (result proto
 	if err != nil {
 		return result, err
 	}
-	for i, name := range params.Agents {
+	for _, name := range params.Agents {
 		if !slices.Contains(agentNames(file), name) {
 			return result, errChoice("agent", name, agentNames(file))
-		} else if i == 0 {
-			choices.Agent = name
-		} else if i == 1 {
-			choices.Reviewer = name
 		}
 	}
+	roles := append(slices.Clone(params.Agents), "", "")
+	choices.Agent, choices.Reviewer = roles[0], roles[1]
 	if choices.ImageAgents = params.Agents; len(params.Agents) == 0 {
 		choices.ImageAgents = imageAgents(file, r.installedAgents(caller))
 	}

@@ -224,6 +224,15 @@ func (e *editor) awaitState(name string, want protocol.State) {
 	}
 }
 
+func (e *editor) awaitProgress(end string) {
+	e.Helper()
+	for {
+		if strings.HasSuffix(notified(e, protocol.Progress).Value.Message, end) {
+			return
+		}
+	}
+}
+
 func (e *editor) quit() {
 	e.Helper()
 	equal(e, "the result of shutdown", e.call("shutdown", nil), "null")

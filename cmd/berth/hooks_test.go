@@ -72,8 +72,7 @@ func TestAHooksOutputIsProgressAndItCanBeCancelled(t *testing.T) {
 	w.configureProject("setup = ['echo installing; sleep 1000']")
 	e := w.editor()
 	id := e.request("sandbox/create", obj{"name": "fix", "workDoneToken": "t"})
-	for notified(e, protocol.Progress).Value.Message != "setup: installing" {
-	}
+	e.awaitProgress("setup: installing")
 	e.notify("$/cancelRequest", obj{"id": id})
 	e.wantError(id, -32800, protocol.KindCancelled)
 	w.wantNothingLeft()

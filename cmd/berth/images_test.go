@@ -39,8 +39,7 @@ func TestImageBuildAndRemove(t *testing.T) {
 	w.addConfig("hide = ['.env']")
 	e, tag := w.editor(), ownTag()
 	e.call("image/build", obj{"dockerfile": "tools/Dockerfile", "tag": tag, "args": obj{"WORD": tag}, "workDoneToken": 1})
-	for !strings.HasSuffix(notified(e, protocol.Progress).Value.Message, ": said "+tag) {
-	}
+	e.awaitProgress(": said " + tag)
 	w.create("fix", "mountless", "--image", tag)
 	equal(t, "the context", oneLine(w.sh("fix", "cd /context; find . ! -type d | sort")), "./README.md ./link ./src/main.go")
 
