@@ -33,9 +33,10 @@ type Surroundings struct {
 	Tree, Workspace, ID string
 }
 
-// Expand fills in the references of a File's Derived entry.
+// Expand fills in the references of a File's Derived entry. Its name stays the one that was judged for trust.
 func (s Surroundings) Expand(entry string) string {
-	return reference.ReplaceAllStringFunc(entry, func(text string) string {
+	name, value, _ := strings.Cut(entry, "=")
+	return name + "=" + reference.ReplaceAllStringFunc(value, func(text string) string {
 		match := reference.FindStringSubmatch(text)
 		return map[string]string{
 			"localEnv": cmp.Or(s.HostEnv.Get(match[2]), match[3]), "env": cmp.Or(s.HostEnv.Get(match[2]), match[3]),
@@ -76,10 +77,13 @@ func ParseDevcontainer(source, dir string, text []byte) (layer Layer, ignored []
 		}
 		at := Setting{Source: source, Line: 1 + bytes.Count(text[:value.StartOffset], []byte("\n"))}
 		file, err := translate(key, dir, value.Pack())
-		if err != nil && !errors.Is(err, errUnused) {
-			return nil, nil, at.Blame(fmt.Errorf("%s has a value of the wrong type", key))
-		} else if err == nil {
+		switch {
+		case err == nil:
 			delete(members, key)
+		case protocol.IsKind(err, protocol.KindInvalidConfig):
+			return nil, nil, at.Blame(err)
+		case !errors.Is(err, errUnused):
+			return nil, nil, at.Blame(fmt.Errorf("%s has a value of the wrong type", key))
 		}
 		// Unlike berth's, a devcontainer's context is its own directory unless it says otherwise.
 		if _, named := layer.Find("build.context"); file.Dockerfile != "" && !named {
@@ -129,7 +133,7 @@ func translate(key, dir string, raw []byte) (f File, err error) {
 		text(&f.Build.Target, false)
 	case "build.args":
 		var derived []string
-		if f.Build.Args, derived, err = variables(raw); len(derived) > 0 {
+		if f.Build.Args, derived, err = variables(raw); len(derived) > 0 && err == nil {
 			err = errUnused
 		}
 	case "containerEnv", "remoteEnv":
@@ -149,6 +153,8 @@ func variables(raw []byte) (plain, derived []string, err error) {
 	err = json.Unmarshal(raw, &values)
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		switch value := values[name]; {
+		case strings.ContainsAny(name, "=$"):
+			return nil, nil, invalid("%q is not the name of a variable", name)
 		case value == nil:
 		case *value == "${localEnv:"+name+"}":
 			plain = append(plain, name)

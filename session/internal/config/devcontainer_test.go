@@ -54,6 +54,7 @@ func TestAFaultInADevcontainerGivesItsLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"{\n\"image\": }": "d.json:2: ", "[]": "one object", "": "d.json:", "{\n\n\"image\": 1}": "d.json:3: image has a value of the wrong type",
 		`{"containerEnv": []}`: "containerEnv has", `{"postCreateCommand": 1}`: "postCreateCommand has",
+		`{"containerEnv": {"A${localEnv:SECRET}": "${devcontainerId}"}}`: `d.json:1: "A${localEnv:SECRET}" is not the name of a variable`,
 	} {
 		if _, _, err := config.ParseDevcontainer("d.json", ".", []byte(text)); !protocol.IsKind(err, protocol.KindInvalidConfig) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
