@@ -232,6 +232,12 @@ func (c *configs) layOver(flags protocol.Options) (l layered, err error) {
 	}
 	l.tree, l.layer = c.caller.dir, slices.Concat(c.user, dev.Layer, c.own.Layer)
 	l.File = config.Merge(l.layer)
+	// Derived variables are filled in last, and must not beat the layers above theirs.
+	above := slices.Concat(config.Merge(c.own.Layer).Env, flags.Env)
+	l.Derived = slices.DeleteFunc(l.Derived, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.ContainsFunc(above, func(other string) bool { return strings.HasPrefix(other+"=", name+"=") })
+	})
 	// What is passed over needs no trust.
 	l.asks = slices.DeleteFunc(slices.Concat(c.review(dev).asks, c.review(c.own).asks, c.droppedGuards()), func(a ask) bool {
 		return (a.Key == "image" || a.Key == "dockerfile") && (flagged || !images) || strings.HasPrefix(a.Key, "build.") && (flags.Image != "" || !images)

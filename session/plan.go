@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
@@ -60,10 +59,7 @@ func (s *Sandbox) plan(ctx context.Context, caller Caller, o settings, secrets *
 	next.Spec.Placement, next.ImageID, next.SpecHash = resolved.Placement, resolved.ImageID, specHash(secrets.Facets)
 	around := config.Surroundings{HostEnv: caller.env, ImageEnv: resolved.ImageEnv.With(secrets.Env...), Tree: record.Tree, Workspace: record.Workspace, ID: record.ID}
 	for _, entry := range o.file.Derived {
-		// A flag beats the devcontainer.
-		if name, _, _ := strings.Cut(entry, "="); !slices.ContainsFunc(secrets.FlagEnv, func(flag string) bool { return strings.HasPrefix(flag+"=", name+"=") }) {
-			secrets.Env = secrets.Env.With(around.Expand(entry))
-		}
+		secrets.Env = secrets.Env.With(around.Expand(entry))
 	}
 	// This comes before anything is read from or made in a directory that will be refused.
 	if record.Checkout == protocol.CheckoutShared {

@@ -158,3 +158,12 @@ func TestTheLossOfAGuardNeedsTrust(t *testing.T) {
 	w.sh("fix", "rm -r .berth")
 	equal(t, "the file shows again", w.sees("fix", ".env"), false)
 }
+
+func TestTheProjectAndFlagsBeatADevcontainersVariables(t *testing.T) {
+	w := parallelWorld(t, "native")
+	rig.WriteFile(t, w.file(".devcontainer.json"), `{"containerEnv": {"A": "${containerEnv:X:a}", "B": "${containerEnv:X:b}", "C": "${containerEnv:X:c}"}}`)
+	w.configureProject("devcontainer = true\nenv = ['A=project']")
+	w.create("fix", "mountless", "-e", "B=flag")
+	equal(t, "the variables", w.sh("fix", "echo $A $B $C"), "project flag c")
+	equal(t, "drift", w.inspect("fix").Drift, false)
+}
