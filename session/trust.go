@@ -35,11 +35,16 @@ func (c *configs) review(file projectFile) (r review) {
 		return r
 	}
 	sum, user := sha256.New(), config.Merge(c.user)
+	all := config.Merge(c.user, c.own.Layer)
+	// No list could name every variable by which some program is made to run another.
+	rootHooks := slices.ContainsFunc(slices.Concat(all.Setup, all.Hooks.Start), func(hook config.Hook) bool { return hook.Root })
 	fmt.Fprintf(sum, "%q", file.text)
 	for _, s := range file.Layer {
 		a := ask{s.Describe(), s}
 		if a.NeedsTrust = s.Asks(user); a.NeedsTrust != "" {
 			c.trace(&a)
+		} else if rootHooks && a.Key == "env" && s.Text() != "" {
+			a.NeedsTrust = "is passed to a hook that runs as root"
 		}
 		if a.NeedsTrust != "" {
 			r.asks = append(r.asks, a)
@@ -83,7 +88,7 @@ func (c *configs) trace(a *ask) {
 	place := whereItLeads(c.caller.absolute(name, tree))
 	if a.Key == "prompt_file" && backends.Within(place, filepath.Join(tree, scaffold.Dir)) {
 		a.NeedsTrust = ""
-	} else if place = strings.TrimSuffix(inTree(place+"/"), "/"); cmp.Or(place, ".") != filepath.Clean(a.setting.Text()) {
+	} else if place = strings.TrimSuffix(inTree(place+"/"), "/"); cmp.Or(place, ".") != filepath.Clean(name) {
 		a.NeedsTrust += " (" + cmp.Or(place, "the project") + ")"
 	}
 }

@@ -167,3 +167,10 @@ func TestTheProjectAndFlagsBeatADevcontainersVariables(t *testing.T) {
 	equal(t, "the variables", w.sh("fix", "echo $A $B $C"), "project flag c")
 	equal(t, "drift", w.inspect("fix").Drift, false)
 }
+
+func TestVariablesThatARootHookGetsNeedTrust(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.configure("setup = [{ run = 'apt-get update', root = true }]")
+	w.configureProject("env = ['APT_CONFIG=apt.conf']")
+	wantIn(t, w.run("trust").stdout, "APT_CONFIG", "runs as root")
+}
