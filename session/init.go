@@ -51,7 +51,10 @@ func (r *Registry) Init(caller Caller, params protocol.InitParams) (result proto
 // trustWritten trusts the config if all that it asks for is in the files that the user has just had written.
 func (r *Registry) trustWritten(caller Caller, written protocol.InitResult) error {
 	trust, err := r.Trust(caller, protocol.TrustParams{})
-	foreign := slices.ContainsFunc(trust.Asks, func(a protocol.Setting) bool { return !slices.Contains(written.Created, a.Source) })
+	foreign := slices.ContainsFunc(trust.Asks, func(a protocol.Setting) bool {
+		// A prompt needs trust only if it was there before, as a link that leads elsewhere.
+		return !slices.Contains(written.Created, a.Source) || a.Key == "prompt_file"
+	})
 	// A sandbox that shares the tree may have changed them since.
 	if err != nil || trust.Trusted || foreign || !r.onHost(caller).Trusts(trust.Directory) {
 		return err

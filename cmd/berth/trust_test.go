@@ -174,3 +174,11 @@ func TestVariablesThatARootHookGetsNeedTrust(t *testing.T) {
 	w.configureProject("env = ['APT_CONFIG=apt.conf']")
 	wantIn(t, w.run("trust").stdout, "APT_CONFIG", "runs as root")
 }
+
+func TestInitDoesNotTrustALinkThatWasThere(t *testing.T) {
+	w := parallelWorld(t, "native")
+	rig.Must(t, os.Mkdir(w.file(".berth"), 0o777))
+	rig.Must(t, os.Symlink(w.documents()+"/diary", w.file(".berth/prompt.md")))
+	w.ok("init")
+	w.fails(1, argv("run"), "needs your trust for prompt_file")
+}
