@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -164,6 +165,10 @@ func (g Guard) HoldsIn(f File) bool {
 		return g.Value == "true" || !protocol.On(on)
 	}
 	switch {
+	case g.Key == "mounts":
+		// A read-only mount of a part of the project keeps a shared sandbox from writing it.
+		source, readOnly := strings.CutSuffix(g.Value, ":ro")
+		return !readOnly || !filepath.IsLocal(source) || strings.HasPrefix(source, "~") || slices.Contains(f.Mounts, g.Value)
 	case g.Key == "network.allow":
 		return f.Network.Allow != nil || f.Network.Mode == protocol.NetworkNone
 	case g.Key == "profile" && g.Value == protocol.NoProfile:

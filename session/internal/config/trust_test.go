@@ -56,6 +56,7 @@ func TestAGuardHoldsOnlyWhileItIsAsStrong(t *testing.T) {
 		{`network.allow = []`, `network.mode = "none"`, ``},
 		{`network.mode = "none"`, `network.mode = "none"`, ``},
 		{`checkout = "clone"`, `checkout = "mountless"`, `checkout = "worktree"`},
+		{`mounts = [".github:ro"]`, `mounts = ["data", ".github:ro"]`, `mounts = [".github"]`},
 		{`backend = "docker"`, `backend = "docker"`, ``},
 		{`profile = "none"`, `profile = "none"`, ``},
 		{`git_guard = true`, ``, `git_guard = false`},
@@ -66,7 +67,7 @@ func TestAGuardHoldsOnlyWhileItIsAsStrong(t *testing.T) {
 			t.Errorf("%+v: %v", c, guards)
 		}
 	}
-	if guards := parse(t, "", "memory = '1g'\nhide = []\nssh_agent = true\ncheckout = 'shared'\nbackend = 'native'\nprofile = 'work'").Guards(); len(guards) > 0 {
+	if guards := parse(t, "", "memory = '1g'\nhide = []\nssh_agent = true\ncheckout = 'shared'\nbackend = 'native'\nprofile = 'work'\nmounts = ['data', '../x:ro', '~/x:ro']").Guards(); len(guards) > 0 {
 		t.Errorf("these are no guards: %v", guards)
 	}
 }
