@@ -188,6 +188,10 @@ func (s *Sandbox) Freshen(ctx context.Context, caller Caller) {
 	record := s.snapshot()
 	c, err := s.registry.readConfigs(caller.from(record))
 	d := s.measureDrift(c, err, time.Now().Add(-imageFreshness))(ctx)
+	if d.hash == "" && err == nil {
+		// A guard whose loss was trusted may be back, with no recreate in between.
+		s.logFailure("note the project's guards", c.keepGuards())
+	}
 	if d.hash == "" || s.takeLive(ctx) != nil {
 		return
 	}

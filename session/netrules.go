@@ -22,7 +22,7 @@ func rulesOf(instance store.Instance, record store.Record) protocol.NetRules {
 }
 
 // union returns a new list, with those items of the others that the first lacks.
-func union(first []string, others ...[]string) []string {
+func union[T comparable](first []T, others ...[]T) []T {
 	all := slices.Clone(first)
 	for _, item := range slices.Concat(others...) {
 		if !slices.Contains(all, item) {

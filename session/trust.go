@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -93,12 +94,23 @@ func (c *configs) trace(a *ask) {
 	}
 }
 
-func (c *configs) droppedGuards() (asks []ask) {
-	if len(c.trust.Guards) == 0 {
-		return nil
+// guards are those that the tree is held to. A tree that is new to berth is held to those of all the others, since its branch may be an agent's.
+func (c *configs) guards() []config.Guard {
+	guards, known := c.trust.Guards[c.caller.dir]
+	if known {
+		return slices.Clone(guards)
 	}
+	for _, tree := range slices.Sorted(maps.Keys(c.trust.Guards)) {
+		if _, err := os.Stat(tree); err == nil {
+			guards = union(guards, c.trust.Guards[tree])
+		}
+	}
+	return guards
+}
+
+func (c *configs) droppedGuards() (asks []ask) {
 	now := config.Merge(c.user, c.own.Layer)
-	for _, guard := range c.trust.Guards {
+	for _, guard := range c.guards() {
 		if !guard.HoldsIn(now) {
 			asks = append(asks, ask{Setting: protocol.Setting{
 				Key: guard.Key, Value: guard.Value, Source: filepath.Join(c.caller.dir, projectConfig),
@@ -129,15 +141,13 @@ func (l layered) untrusted(keys ...string) error {
 	return err.WithHint("`berth trust` there shows what it asks for")
 }
 
-// keepGuards notes the guards that a sandbox is about to get from the project.
+// keepGuards notes the guards that a sandbox has from the project, or is about to get.
 func (c *configs) keepGuards() error {
-	fresh := func(known []config.Guard) []config.Guard {
-		return slices.DeleteFunc(c.own.Guards(), func(g config.Guard) bool { return slices.Contains(known, g) })
-	}
-	if len(fresh(c.trust.Guards)) == 0 {
+	own, kept := c.own.Guards(), c.trust.Guards[c.caller.dir]
+	if !slices.ContainsFunc(own, func(g config.Guard) bool { return !slices.Contains(kept, g) }) {
 		return nil
 	}
-	return c.amendTrust(func(t *store.Trust) { t.Guards = append(t.Guards, fresh(t.Guards)...) })
+	return c.amendTrust(func(t *store.Trust) { t.Guards[c.caller.dir] = union(c.guards(), own) })
 }
 
 func (c *configs) amendTrust(change func(*store.Trust)) (err error) {
@@ -207,10 +217,10 @@ func (r *Registry) GrantTrust(caller Caller, params protocol.GrantTrustParams) (
 		return protocol.Trust{}, protocol.Errorf(protocol.KindConflict, "the config of %s has changed since it was shown", shown.Directory).WithHint("look at it again")
 	}
 	now := config.Merge(c.user, c.own.Layer)
-	dropped := slices.DeleteFunc(slices.Clone(c.trust.Guards), func(g config.Guard) bool { return g.HoldsIn(now) })
+	dropped := slices.DeleteFunc(c.guards(), func(g config.Guard) bool { return g.HoldsIn(now) })
 	err = c.amendTrust(func(t *store.Trust) {
 		t.Digests[shown.Directory] = digests
-		t.Guards = slices.DeleteFunc(t.Guards, func(g config.Guard) bool { return slices.Contains(dropped, g) })
+		t.Guards[shown.Directory] = slices.DeleteFunc(c.guards(), func(g config.Guard) bool { return slices.Contains(dropped, g) })
 	})
 	trust, _ := c.describeTrust()
 	return trust, err

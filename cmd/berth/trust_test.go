@@ -182,3 +182,21 @@ func TestInitDoesNotTrustALinkThatWasThere(t *testing.T) {
 	w.ok("init")
 	w.fails(1, argv("run"), "needs your trust for prompt_file")
 }
+
+func TestTrustInTheLossOfAGuardGoesNoFurther(t *testing.T) {
+	w := parallelWorld(t, "native")
+	rig.WriteFile(t, w.file(".env"), "secret")
+	w.configureProject("hide = ['.env']")
+	w.create("fix", "shared")
+	w.trustProject("")
+	w.configureProject("hide = ['.env']")
+	w.sh("fix", "rm -r .berth")
+	equal(t, "the file shows after a loss that was undone", w.sees("fix", ".env"), false)
+
+	other := w.in(filepath.Join(w.home, "other"))
+	w.git("worktree", "add", "-q", other.project)
+	other.fails(1, argv("create"), "the loss of hide")
+	other.ok("trust", "--yes")
+	equal(t, "the file shows after trust in another tree", w.sees("fix", ".env"), false)
+	other.create("other", "mountless")
+}

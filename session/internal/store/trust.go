@@ -15,8 +15,8 @@ type Trust struct {
 	Project string `json:"project"`
 	// Digests are those of the files that were last trusted in each of its work trees.
 	Digests map[string][]string `json:"digests,omitempty"`
-	// Guards are those that its config has given to sandboxes.
-	Guards []config.Guard `json:"guards,omitempty"`
+	// Guards are those that the config in each of its work trees has given to sandboxes.
+	Guards map[string][]config.Guard `json:"treeGuards,omitempty"`
 }
 
 const trustFile = "trust.json"
@@ -31,7 +31,7 @@ func projectID(project string) string {
 
 // Trust is empty for a project that has never been seen.
 func (p Projects) Trust(project string) (Trust, error) {
-	trust := Trust{Project: project, Digests: map[string][]string{}}
+	trust := Trust{Project: project, Digests: map[string][]string{}, Guards: map[string][]config.Guard{}}
 	if err := Store(p).read(projectID(project), trustFile, &trust); !errors.Is(err, fs.ErrNotExist) {
 		return trust, err
 	}
