@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -38,37 +39,72 @@ type hostHooks struct {
 func planHostHooks(kind string, file config.File, hooks []config.Hook, caller Caller) hostHooks {
 	h := hostHooks{kind: kind, hooks: timedHooks(file, hooks), caller: caller}
 	for _, hook := range hooks {
-		h.scripts = append(h.scripts, scriptsOf(hook.Run, caller.dir, protocol.Env{projectVariable + "=" + caller.dir})...)
+		h.scripts = append(h.scripts, scriptsOf(hook.Run, caller.dir, caller.hookSurroundings())...)
 	}
 	return h
 }
 
 var (
-	shellWord  = regexp.MustCompile(`(?:"[^"]*"|'[^']*'|[^\s;&|()<>"'` + "`" + `])+`)
-	scriptName = regexp.MustCompile(`\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php)$`)
+	// shellToken is a word, or a sign after which a command or an output file comes.
+	shellToken  = regexp.MustCompile(`[;&|(>\n\x60]|(?:"[^"]*"|'[^']*'|[^\s;&|()<>"'\x60])+`)
+	scriptName  = regexp.MustCompile(`\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php)$`)
+	interpreter = regexp.MustCompile(`^(.*/)?(\.|source|(ba|da|z|k|fi)?sh|python[\d.]*|node|ruby|perl|php)$`)
+	// preamble matches what may stand before a program's name.
+	preamble = regexp.MustCompile(`^(\w+=.*|if|then|elif|else|while|until|do|!|\{|exec|env|nohup|time|sudo)$`)
 )
 
-// scriptsOf finds the programs and scripts that a shell command names by a path.
+// scriptsOf finds the programs and scripts that a host hook names by a path. One that is in a place to be run
+// counts whatever is there now, since a sandbox that can write it also chooses its mode, its type and when it exists.
 func scriptsOf(command, dir string, env protocol.Env) (scripts []protocol.FileText) {
-	for _, word := range shellWord.FindAllString(command, -1) {
-		name := os.Expand(strings.NewReplacer(`"`, "", "'", "").Replace(word), env.Get)
-		if !filepath.IsAbs(name) {
-			name = filepath.Join(dir, name)
+	// program is that of the simple command so far, or "" before it. After any other word that it gets, it is "-".
+	program := ""
+	for _, token := range shellToken.FindAllString(command, -1) {
+		if len(token) == 1 && strings.ContainsAny(token, ";&|(>\n`") {
+			if program = ""; token == ">" {
+				program = "-"
+			}
+			continue
 		}
-		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() && (info.Mode()&0o111 != 0 || scriptName.MatchString(name)) {
-			scripts = append(scripts, protocol.FileText{Path: filepath.Clean(name), Text: scriptText(name)})
+		word := os.Expand(strings.NewReplacer(`"`, "", "'", "").Replace(token), env.Get)
+		name, runs := filepath.Clean(Caller{env: env}.absolute(word, dir)), false
+		switch {
+		case program == "" && preamble.MatchString(word):
+		case program == "":
+			program, runs = word, strings.Contains(word, "/")
+		case program == "cd":
+			dir = name
+		case program == "-c":
+			scripts, program = append(scripts, scriptsOf(strings.Trim(token, `"'`), dir, env)...), "-"
+		case !interpreter.MatchString(program):
+		case word == "-c" && strings.HasSuffix(program, "sh"):
+			program = word
+		case word == "-c" || word == "-m" || word == "-e" && !strings.HasSuffix(program, "sh"):
+			program = "-"
+		case !strings.HasPrefix(word, "-"):
+			program, runs = "-", true
+		}
+		if info, err := os.Stat(name); runs || err == nil && !info.IsDir() && (info.Mode()&0o111 != 0 || scriptName.MatchString(name)) {
+			scripts = append(scripts, protocol.FileText{Path: name, Text: scriptText(name)})
 		}
 	}
 	return scripts
+}
+
+// hookSurroundings is the environment of a host hook, as far as it is known without a sandbox.
+func (c Caller) hookSurroundings() protocol.Env {
+	return c.env.With(projectVariable+"="+c.dir, "PWD="+c.dir)
 }
 
 // scriptText stands for the whole file, also where that is long or is no text.
 func scriptText(name string) string {
 	file, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return err.Error()
+		return fmt.Sprintf("(%v)", errors.Unwrap(err))
 	}
 	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return "(not a regular file)"
+	}
 	sum := sha256.New()
 	text, _ := io.ReadAll(io.LimitReader(io.TeeReader(file, sum), maxShownScript)) // a shell could read no more
 	if len(text) < maxShownScript && utf8.Valid(text) {
@@ -91,8 +127,8 @@ func (r *Registry) runHostHooks(ctx context.Context, h hostHooks, reporter Repor
 	if !host.Trusts(tree) {
 		dir = "/"
 	}
-	env := host.Env.With(hookEnv(h.kind, record)...).With(more...).
-		With(projectVariable+"="+tree, "BERTH_HOST_PATH="+record.HostPath, "PATH="+host.SafePath(), "PWD="+dir)
+	env := h.caller.hookSurroundings().With(hookEnv(h.kind, record)...).With(more...).
+		With("BERTH_HOST_PATH="+record.HostPath, "PATH="+host.SafePath(), "PWD="+dir)
 	for _, hook := range h.hooks {
 		if err := h.checkScripts(host, scriptsOf(hook.Run, tree, env)); err != nil {
 			return err
@@ -114,7 +150,12 @@ func (r *Registry) runHostHooks(ctx context.Context, h hostHooks, reporter Repor
 // checkScripts refuses those that a sandbox could have chosen, by writing them or by having its work merged meanwhile.
 func (h hostHooks) checkScripts(host backends.Caller, scripts []protocol.FileText) error {
 	for _, script := range scripts {
-		if !host.Trusts(script.Path) {
+		// A sandbox can make a missing one if it can write the nearest directory that is there.
+		place := script.Path
+		for _, err := os.Lstat(place); err != nil && place != "/"; _, err = os.Lstat(place) {
+			place = filepath.Dir(place)
+		}
+		if !host.Trusts(place) {
 			return protocol.Errorf(protocol.KindRefused, "the %s hook is not run, since a sandbox can write %s", h.kind, script.Path).WithHint("keep it elsewhere")
 		}
 		if backends.Within(script.Path, h.caller.dir) && !slices.Contains(h.scripts, script) {

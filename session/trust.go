@@ -66,7 +66,7 @@ func (c *configs) trace(a *ask) {
 	inTree := func(path string) string { return strings.TrimPrefix(path, tree+"/") }
 	switch a.Key {
 	case "hooks.host_ready", "hooks.host_run_end":
-		for _, script := range scriptsOf(a.Value.(config.Hook).Run, tree, protocol.Env{projectVariable + "=" + tree}) {
+		for _, script := range scriptsOf(a.Value.(config.Hook).Run, tree, c.caller.hookSurroundings()) {
 			if backends.Within(script.Path, tree) {
 				a.Files = append(a.Files, protocol.FileText{Path: inTree(script.Path), Text: script.Text})
 			}

@@ -115,3 +115,18 @@ func TestHostHooksNeverRunWhatASandboxChose(t *testing.T) {
 	equal(t, "where a hook runs while the tree is shared", rig.ReadFile(t, w.home+"/where"), "/\n")
 	equal(t, "the script ran", rig.Exists(marker), false)
 }
+
+func TestAHostHooksScriptIsKnownHoweverItIsNamed(t *testing.T) {
+	w := scriptedWorld(t)
+	rig.WriteFile(t, w.file("tools/notify"), "the script's text")
+	for _, command := range []string{
+		"sh -e tools/notify", ". tools/notify", "cd tools && A=b/c ./notify >/dev/null", `bash -c "cd tools; sh notify"`, "true\npython3 ~/'my project'/tools/notify",
+	} {
+		w.configureProject("hooks.host_ready = ['''" + command + "''']")
+		wantIn(t, w.run("trust").stdout, "| the script's text")
+	}
+	for _, script := range []string{"plain", "pipe.sh", "missing/yet"} {
+		w.trustProject(`hooks.host_run_end = ['echo a/b 2>&1 >"$BERTH_HOST_PATH/log"', 'sh "$BERTH_HOST_PATH/` + script + `"']`)
+		wantIn(t, w.agentRun("fix", "-p", "echo true > plain; mkfifo pipe.sh; true").stdout, "a sandbox can write", script)
+	}
+}
