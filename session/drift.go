@@ -224,6 +224,8 @@ func (s *Sandbox) obstacleTo(ctx context.Context, d drift) string {
 	switch record := s.snapshot(); {
 	case d.obstacle != "":
 		return d.obstacle
+	case s.lostFiles() != nil:
+		return "its files are missing"
 	case record.Checkout == protocol.CheckoutMountless:
 		return "it is mountless"
 	case record.Rooted:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -55,7 +56,7 @@ func (s *Sandbox) lookForLoss(ctx context.Context) {
 		return
 	}
 	record := s.snapshot()
-	lost := lostFiles(record)
+	lost := s.lostFiles()
 	if lost == nil && s.connected() == nil {
 		status, err := s.backend.Status(ctx, record.Spec)
 		if err != nil {
@@ -73,8 +74,9 @@ func (s *Sandbox) lookForLoss(ctx context.Context) {
 	s.announce(false)
 }
 
-func lostFiles(record store.Record) error {
-	if _, err := os.Lstat(record.HostPath); record.HostPath == "" || !errors.Is(err, fs.ErrNotExist) {
+func (s *Sandbox) lostFiles() error {
+	record := s.snapshot()
+	if _, err := os.Lstat(record.HostPath); record.HostPath == "" || !errors.Is(err, fs.ErrNotExist) && !checkout.AwaitsRefill(s.registry.store.Dir(record.ID)) {
 		return nil
 	}
 	lost := protocol.Errorf(protocol.KindBroken, "%s was deleted outside berth", record.HostPath)

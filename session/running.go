@@ -31,7 +31,7 @@ func (s *Sandbox) reach(ctx context.Context, caller Caller) (*guest.Client, erro
 	s.mu.Lock()
 	open := s.record.Phase == store.Live && !s.sealed && s.lost == nil
 	s.mu.Unlock()
-	if client := s.connected(); client != nil && open {
+	if client := s.connected(); client != nil && open && s.lostFiles() == nil {
 		return client, nil
 	}
 	if err := s.takeLive(ctx); err != nil {
@@ -47,7 +47,7 @@ func (s *Sandbox) reach(ctx context.Context, caller Caller) (*guest.Client, erro
 			return nil, fmt.Errorf("start %s: %w", s.snapshot().Name, err)
 		}
 		s.catchUp(ctx, s.connected())
-	} else if err := lostFiles(s.snapshot()); err != nil {
+	} else if err := s.lostFiles(); err != nil {
 		return nil, err
 	}
 	s.finishStart(ctx, caller)
@@ -101,7 +101,7 @@ func (s *Sandbox) resume(ctx context.Context) error {
 		return err
 	}
 	record := s.snapshot()
-	if err := lostFiles(record); err != nil {
+	if err := s.lostFiles(); err != nil {
 		return err
 	}
 	switch status, err := s.backend.Status(ctx, record.Spec); {

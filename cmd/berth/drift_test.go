@@ -129,3 +129,19 @@ func TestASandboxDeletedBehindBerthsBack(t *testing.T) {
 		equal(w, "one that was removed and restored", w.sh("doomed", "git status --short; cat README.md"), "# A project")
 	})
 }
+
+func TestAWorktreeThatIsHalfRebuiltIsBrokenAndKeepsWhatIsPutBack(t *testing.T) {
+	w := parallelWorld(t, "native")
+	tree := w.create("fix", "worktree")
+	w.sh("fix", commits("committed"))
+	rig.Must(t, os.RemoveAll(tree.HostPath))
+	w.configureProject("env = ['A=1']")
+	w.fails(125, argv("exec fix -- true"), "deleted outside berth")
+
+	// This is what a host leaves that dies before the new instance has started.
+	rig.WriteFile(t, w.state("sandboxes/"+tree.ID+"/regrowing"), "")
+	rig.WriteFile(t, tree.HostPath+"/README.md", "put back")
+	equal(t, "the state", w.inspect("fix").State, protocol.StateBroken)
+	w.ok("recreate", "fix")
+	equal(t, "the files", w.status("fix"), "changed README.md, created committed")
+}

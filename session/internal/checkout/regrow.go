@@ -12,6 +12,9 @@ import (
 // regrowing is a file that is there from when a worktree's directory is made anew until it has its files.
 func (c *Checkout) regrowing() string { return filepath.Join(c.Dir, "regrowing") }
 
+// AwaitsRefill reports whether the worktree of the sandbox with that directory has been made anew, and has not got its files.
+func AwaitsRefill(dir string) bool { return exists((&Checkout{Dir: dir}).regrowing()) }
+
 // remake makes the directory of a worktree that has been deleted outside berth, and reports whether it is still empty.
 func (c *Checkout) remake() (bool, error) {
 	if !c.is(protocol.CheckoutWorktree) || exists(c.HostPath) {
@@ -36,12 +39,17 @@ func (c *Checkout) Regrow(ctx context.Context) error {
 }
 
 // Refill writes such a worktree's files from the sandbox's own index, which has what was staged too.
+// It leaves those that the user has put back meanwhile.
 func (c *Checkout) Refill(ctx context.Context) error {
 	if !exists(c.regrowing()) {
 		return nil
 	}
 	for _, r := range c.Repos {
-		if err := c.inside(r).Run(ctx, "checkout-index", "--all", "--force", "--index"); err != nil {
+		missing, err := c.inside(r).Output(ctx, "diff-files", "-0", "-z", "--name-only", "--diff-filter=D")
+		if err == nil {
+			err = c.inside(r).WithInput(missing).Run(ctx, "checkout-index", "--index", "-z", "--stdin")
+		}
+		if err != nil {
 			return err
 		}
 	}
