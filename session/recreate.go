@@ -40,10 +40,11 @@ func (s *Sandbox) Recreate(ctx context.Context, caller Caller, params protocol.R
 	return result, err
 }
 
-// recreation says how a sandbox is recreated. unasked is for one that has drifted.
+// recreation says how a sandbox is recreated. unasked is for one that has drifted, and forgiving for
+// one that has no instance to fall back on, where a hook that fails must not lock the user's work in.
 type recreation struct {
-	unasked, skipHooks bool
-	lost               []string
+	unasked, forgiving, skipHooks bool
+	lost                          []string
 }
 
 // recreate is for the holder of the turn, as are the methods below.
@@ -60,16 +61,28 @@ func (s *Sandbox) recreate(ctx context.Context, caller Caller, how recreation) e
 		caller.warn(record.Name + " loses " + strings.Join(how.lost, ", and ") + ", besides its /tmp")
 	}
 	if err := s.replace(ctx, caller, next, secrets, func() error {
-		if s.startDue = false; how.skipHooks {
-			return s.shareConfig(ctx, caller, s.link, options.Options)
+		s.startDue = false
+		if err := s.shareConfig(ctx, caller, s.link, options.Options); err != nil || how.skipHooks {
+			return err
 		}
-		return cmp.Or(s.shareConfig(ctx, caller, s.link, options.Options), s.setUp(ctx, caller, next, secrets))
+		err := s.setUp(ctx, caller, next, secrets)
+		if how.forgiving {
+			s.warnOfHook(caller, err)
+			return ctx.Err()
+		}
+		return err
 	}); err != nil {
 		return err
 	}
 	defer s.announce(true)
 	s.touch()
-	return errors.Join(s.configurePorts(options.Ports), s.amend(func(r *store.Record) { r.HostEnv = git.Essentials(caller.env) }))
+	err = errors.Join(s.configurePorts(options.Ports), s.amend(func(r *store.Record) { r.HostEnv = git.Essentials(caller.env) }))
+	// The new instance stands, and these callers would take an error to mean that it does not.
+	if err != nil && (how.unasked || how.forgiving) {
+		s.tell(caller, fmt.Sprintf("in %s, %v", record.Name, err))
+		return nil
+	}
+	return err
 }
 
 // replan keeps, if unasked, the tools and the proxies that the sandbox has, since the caller may be an editor that has neither.

@@ -75,7 +75,7 @@ func (r *Registry) reclaim(s *Sandbox, name string) error {
 	return nil
 }
 
-// revive gives a removed sandbox an instance like its last, or a new one if that one's image has gone.
+// revive gives a removed sandbox an instance like its last, or recreates it if that one's image has gone.
 func (s *Sandbox) revive(ctx context.Context, caller Caller) error {
 	record := s.snapshot()
 	secrets, err := s.registry.store.Secrets(record.ID)
@@ -89,9 +89,5 @@ func (s *Sandbox) revive(ctx context.Context, caller Caller) error {
 	if !protocol.IsKind(err, protocol.KindImageMissing) {
 		return err
 	}
-	next, secrets, _, err := s.replan(ctx, caller, false)
-	if err != nil {
-		return err
-	}
-	return s.renew(ctx, caller, next, secrets)
+	return s.recreate(ctx, caller, recreation{forgiving: true})
 }

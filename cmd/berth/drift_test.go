@@ -3,6 +3,7 @@
 package main
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"strings"
@@ -144,4 +145,17 @@ func TestAWorktreeThatIsHalfRebuiltIsBrokenAndKeepsWhatIsPutBack(t *testing.T) {
 	equal(t, "the state", w.inspect("fix").State, protocol.StateBroken)
 	w.ok("recreate", "fix")
 	equal(t, "the files", w.status("fix"), "changed README.md, created committed")
+}
+
+func TestARestoreWhoseImageHasGoneFollowsTheWholeConfig(t *testing.T) {
+	w := parallelWorld(t, "docker")
+	rig.WriteFile(t, w.file(".berth/Dockerfile"), "FROM "+rig.BusyboxImage+"\nENV OF="+rand.Text()+"\n")
+	w.trustProject("")
+	w.create("fix", "shared")
+	w.ok("rm", "fix")
+	w.ok("image", "rm")
+	w.trustProject("setup = ['echo done > ~/setup', 'exit 9']\nports = [3000]")
+	wantIn(t, w.run("restore", "fix").stderr, "exited with 9")
+	equal(t, "what setup wrote", w.sh("fix", "cat ~/setup"), "done")
+	equal(t, "ports", len(w.inspect("fix").Ports), 1)
 }
