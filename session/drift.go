@@ -141,6 +141,8 @@ func (s *Sandbox) measureDrift(c *configs, err error, since time.Time) func(cont
 		d = drift{hash: specHash(facets), changes: describeChanges(secrets.Facets, facets)}
 		if untrusted := o.file.untrusted(); untrusted != nil {
 			d.changes, d.obstacle = append(d.changes, untrusted.Error()), "the project's config waits for `berth trust`"
+		} else if whereItLeads(c.caller.configFile) != whereItLeads(record.ConfigFile) {
+			d.obstacle = "it was made with the config " + record.ConfigFile + ", and yours is " + c.caller.configFile
 		} else if s.buildsUnreviewed(o) {
 			d.obstacle = "a sandbox can write its Dockerfile"
 		}

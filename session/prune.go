@@ -83,7 +83,11 @@ func (p *pruner) rulesFor(record store.Record) *config.Prune {
 	if rules, known := p.rules[record.Tree]; known {
 		return rules
 	}
-	file, _, err := p.registry.loadConfig(p.caller.from(record), "prune")
+	caller := p.caller.from(record)
+	if p.automatic {
+		caller.configFile = cmp.Or(record.ConfigFile, caller.configFile)
+	}
+	file, _, err := p.registry.loadConfig(caller, "prune")
 	rules := &file.Prune
 	if p.IdleMs > 0 || p.MaxAgeMs > 0 || p.Merged {
 		rules.Idle.Duration, rules.MaxAge.Duration, rules.Merged = time.Duration(p.IdleMs)*time.Millisecond, time.Duration(p.MaxAgeMs)*time.Millisecond, &p.Merged

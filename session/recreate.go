@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/store"
 )
@@ -76,7 +77,7 @@ func (s *Sandbox) recreate(ctx context.Context, caller Caller, how recreation) e
 	}
 	defer s.announce(true)
 	s.touch()
-	err = errors.Join(s.configurePorts(options.Ports), s.amend(func(r *store.Record) { r.HostEnv = git.Essentials(caller.env) }))
+	err = errors.Join(s.configurePorts(options.Ports), s.amend(func(r *store.Record) { r.HostEnv, r.ConfigFile = git.Essentials(caller.env), caller.configFile }))
 	// The new instance stands, and these callers would take an error to mean that it does not.
 	if err != nil && (how.unasked || how.forgiving) {
 		s.tell(caller, fmt.Sprintf("in %s, %v", record.Name, err))
@@ -85,7 +86,7 @@ func (s *Sandbox) recreate(ctx context.Context, caller Caller, how recreation) e
 	return err
 }
 
-// replan keeps, if unasked, the tools and the proxies that the sandbox has, since the caller may be an editor that has neither.
+// replan keeps, if unasked, the tools, proxies, services and keys that the sandbox has, since the caller may be an editor that has none.
 func (s *Sandbox) replan(ctx context.Context, caller Caller, unasked bool) (next store.Instance, secrets store.Secrets, options settings, err error) {
 	record := s.snapshot()
 	old, err := s.registry.store.Secrets(record.ID)
@@ -101,8 +102,14 @@ func (s *Sandbox) replan(ctx context.Context, caller Caller, unasked bool) (next
 			WithHint("keep the mode proxy in the config, or lift the rule with `berth net allow`")
 	}
 	if err == nil {
+		sameServices := unasked && slices.Equal(facetsOf(options, "")["services"], old.Facets["services"])
+		if sameServices {
+			options.services = record.Services
+		}
 		s.dropMovedKeys(caller, options.services, old.Keys)
-		secrets, err = s.registry.gatherSecrets(caller, options, old)
+		if secrets, err = s.registry.gatherSecrets(caller, options, old); sameServices {
+			secrets.Keys = old.Keys
+		}
 	}
 	if err == nil {
 		err = options.adopt(caller)
@@ -114,7 +121,13 @@ func (s *Sandbox) replan(ctx context.Context, caller Caller, unasked bool) (next
 		next.Spec.Placement = record.Spec.Placement
 	}
 	if unasked && len(secrets.Proxies) == 0 {
-		secrets.Proxies, secrets.Certificates = old.Proxies, cmp.Or(secrets.Certificates, map[bool]string{true: old.Certificates}[old.Facets["network.ca_certs"] == nil])
+		secrets.Proxies = old.Proxies
+	}
+	if unasked && slices.Equal(secrets.Facets["network.ca_certs"], old.Facets["network.ca_certs"]) {
+		secrets.Certificates = string(egress.Certificates([]byte(old.Certificates), []byte(secrets.Certificates)))
+	}
+	if unasked && len(secrets.HelperEnv) > 0 {
+		secrets.HelperEnv = old.HelperEnv.With(secrets.HelperEnv...)
 	}
 	if err == nil {
 		err = s.checkout(caller).CheckUntracked(ctx, next.Wishes)

@@ -159,3 +159,22 @@ func TestARestoreWhoseImageHasGoneFollowsTheWholeConfig(t *testing.T) {
 	equal(t, "what setup wrote", w.sh("fix", "cat ~/setup"), "done")
 	equal(t, "ports", len(w.inspect("fix").Ports), 1)
 }
+
+func TestACallerWithAnotherEnvironmentTakesNothingFromASandbox(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.setenv("BERTH_HOME=", "XDG_STATE_HOME="+w.home+"/state", "XDG_CONFIG_HOME="+w.home+"/config")
+	t.Cleanup(func() { w.run("rm", "--force", "fix"); w.run("host", "stop") })
+	rig.WriteFile(t, w.home+"/config/berth/config.toml", "env = ['A=mine']\n[services.openai]")
+	terminal, elsewhere := w.in(w.project), w.in(w.project)
+	terminal.setenv("OPENAI_BASE_URL=http://127.0.0.1:1", "OPENAI_API_KEY=for-the-gateway")
+	made := terminal.create("fix", "shared")
+
+	elsewhere.setenv("XDG_CONFIG_HOME=" + w.home + "/other")
+	got := elsewhere.run(argv("exec fix -- printenv A")...)
+	wantIn(t, got.stdout+got.stderr, "mine\n", "it was made with the config")
+
+	w.configureProject("env = ['B=1']")
+	equal(t, "after drift", w.sh("fix", "echo $B"), "1")
+	kept := w.home + "/state/berth/sandboxes/" + made.ID
+	wantIn(t, rig.ReadFile(t, kept+"/record.json")+rig.ReadFile(t, kept+"/secrets.json"), "http://127.0.0.1:1", "for-the-gateway")
+}

@@ -53,7 +53,7 @@ type Record struct {
 	// Profile names its logins, for life.
 	Profile string `json:"profile,omitempty"`
 	checkout.State
-	// ConfigFile is the user's, as of the create. ImageAgents are those that its built-in image must have.
+	// ConfigFile is the user's, as of its last instance. ImageAgents are those that its built-in image must have.
 	ConfigFile  string   `json:"configFile,omitempty"`
 	ImageAgents []string `json:"imageAgents,omitempty"`
 	Pinned      bool     `json:"pinned,omitempty"`
