@@ -53,7 +53,8 @@ type Sandbox struct {
 	lost    error         // what the last look found deleted
 	purged  bool
 	drift   drift
-	uses    map[*use]struct{}
+	// uses are the requests and connections that have the sandbox, by the channel of their end.
+	uses map[<-chan struct{}]context.Context
 	// sealed makes a use wait for the turn, even if the sandbox runs.
 	sealed bool
 	// usedAt runs ahead of the record, which is saved only now and then.
@@ -78,7 +79,7 @@ func newSandbox(r *Registry, backend backends.Backend, record store.Record) *San
 	s := &Sandbox{
 		registry: r, backend: backend, turn: make(chan struct{}, 1), gitTurn: make(chan struct{}, 1), settled: make(chan struct{}),
 		lent: make(chan struct{}, 1), loginsStirred: make(chan struct{}, 1), record: record, usedAt: record.LastUsedAt,
-		alerted: map[watch.Risk]time.Time{}, linked: make(chan struct{}), uses: map[*use]struct{}{},
+		alerted: map[watch.Risk]time.Time{}, linked: make(chan struct{}), uses: map[<-chan struct{}]context.Context{},
 	}
 	s.tally.stirred = make(chan struct{}, 1)
 	s.traffic.told = map[string]time.Time{}

@@ -6,30 +6,30 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/store"
 )
 
-// use is a request or a connection, which has the sandbox until it ends.
-type use struct{ context.Context }
-
-// hold marks the sandbox as in use until ctx ends.
+// hold marks the sandbox as in use until ctx ends. A connection may do so for each of its channels, and is noted once.
 func (s *Sandbox) hold(ctx context.Context) {
-	u := &use{ctx}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.uses[u] = struct{}{}
+	if s.uses[ctx.Done()] != nil {
+		return
+	}
+	s.uses[ctx.Done()] = ctx
 	context.AfterFunc(ctx, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.uses, u)
+		delete(s.uses, ctx.Done())
 		s.usedAt = now()
 	})
 }
 
 // held needs mu.
 func (s *Sandbox) held() bool {
-	for u := range s.uses {
+	for _, u := range s.uses {
 		if u.Err() == nil {
 			return true
 		}
@@ -75,12 +75,17 @@ const processPatience = 5 * time.Second
 
 // processes describes what would end with the instance, or is "". A check that fails says that something would.
 func (s *Sandbox) processes(ctx context.Context) string {
-	client := s.connected()
-	if client == nil {
-		return ""
-	}
+	const unknown = "processes that could not be listed"
 	ctx, cancel := context.WithTimeout(ctx, processPatience)
 	defer cancel()
+	client := s.connected()
+	if client == nil {
+		// An instance may run on with a guest that the host cannot reach.
+		if status, err := s.backend.Status(ctx, s.snapshot().Spec); err == nil && status == backends.Running {
+			return unknown
+		}
+		return ""
+	}
 	var names []string
 	// berth's own git is not to be counted.
 	err := s.withGit(ctx, Caller{}, client, func(*checkout.Checkout) (err error) {
@@ -89,7 +94,7 @@ func (s *Sandbox) processes(ctx context.Context) string {
 	})
 	switch {
 	case err != nil:
-		return "processes that could not be listed"
+		return unknown
 	case len(names) > 0:
 		return "running processes (" + strings.Join(names, ", ") + ")"
 	}

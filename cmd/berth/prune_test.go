@@ -153,3 +153,13 @@ func TestPruneClearsOnlyItsOwnLeftovers(t *testing.T) {
 		w.wantNothingLeft()
 	})
 }
+
+func TestASandboxThatRunsOutOfReachIsNotIdle(t *testing.T) {
+	w := parallelWorld(t, "native")
+	secrets := w.state("sandboxes/" + w.create("fix", "shared").ID + "/secrets.json")
+	w.ok("exec", "fix", "--detach", "--", "sleep", "1000")
+	w.ok("host", "stop")
+	rig.Must(t, os.Rename(secrets, secrets+".away"))
+	w.wantPruned("--max-age 1ms", "", "fix")
+	rig.Must(t, os.Rename(secrets+".away", secrets))
+}
