@@ -22,6 +22,8 @@ const (
 	defaultKeepRemoved, defaultKeepRuns = 14 * 24 * time.Hour, 30 * 24 * time.Hour
 	// upkeepInterval is the least time between two automatic prunes.
 	upkeepInterval = time.Minute
+	// lookInterval is the least time between two starts of a sandbox by automatic prunes.
+	lookInterval = time.Hour
 )
 
 // pruner is one pass.
@@ -231,6 +233,10 @@ func (s *Sandbox) isMerged(ctx context.Context, caller Caller, sparing bool) (me
 		return false
 	}
 	if s.connected() == nil {
+		if sparing && time.Since(s.lookedAt) < lookInterval {
+			return false
+		}
+		s.lookedAt = time.Now()
 		if s.seal(); s.resume(ctx) != nil {
 			return false
 		}

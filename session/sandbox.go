@@ -23,6 +23,8 @@ type Sandbox struct {
 	// startDue says that the instance has booted and its start hooks have not run. The turn guards it, and stale.
 	startDue bool
 	stale    staleness
+	// lookedAt is when a prune last started it for a look. The turn guards it.
+	lookedAt time.Time
 	// saving is held from reading the record to writing it.
 	saving sync.Mutex
 	// gitTurn is full while an operation works on the checkout. It comes after turn.
