@@ -71,3 +71,11 @@ func TestAGuardHoldsOnlyWhileItIsAsStrong(t *testing.T) {
 		t.Errorf("these are no guards: %v", guards)
 	}
 }
+
+func TestACommandIsShownAsItIsWritten(t *testing.T) {
+	for _, s := range parse(t, "", `setup = ["a && b > c", { run = "a && b > c", root = true }]`) {
+		if shown := config.Show(s.Value()); !strings.Contains(shown, `"a && b > c"`) {
+			t.Errorf("shown as %s", shown)
+		}
+	}
+}

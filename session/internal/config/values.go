@@ -1,7 +1,6 @@
 package config
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
@@ -45,13 +44,13 @@ func (h *Hook) UnmarshalText(text []byte) error {
 // MarshalJSON gives the form that it is written in.
 func (h Hook) MarshalJSON() ([]byte, error) {
 	if h == (Hook{Run: h.Run}) {
-		return json.Marshal(h.Run)
+		return []byte(Show(h.Run)), nil
 	}
-	return json.Marshal(struct {
+	return []byte(Show(struct {
 		Run     string   `json:"run"`
 		Root    bool     `json:"root,omitempty"`
 		Timeout Duration `json:"timeout,omitzero"`
-	}(h))
+	}(h))), nil
 }
 
 // word is text that may be written as a number.
