@@ -232,6 +232,8 @@ func (s *Sandbox) obstacleTo(ctx context.Context, d drift) string {
 		return "it is mountless"
 	case record.Rooted:
 		return "root commands have changed it"
+	case (record.SSHAgent != "" || len(record.GitCredentials) > 0) && record.HostPath != record.Tree && !s.registry.onHost(Caller{}).Trusts(record.Tree):
+		return "it has your keys, and another sandbox can write the project's config"
 	case s.stale.failed == d.hash:
 		return s.stale.failure
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/image"
 	"github.com/berth/berth/session/internal/scaffold"
 	"github.com/berth/berth/session/internal/store"
 )
@@ -43,7 +44,7 @@ func (c *configs) review(file projectFile) (r review) {
 	for _, s := range file.Layer {
 		a := ask{s.Describe(), s}
 		if a.NeedsTrust = s.Asks(user); a.NeedsTrust != "" {
-			c.trace(&a)
+			c.trace(&a, file)
 		} else if rootHooks && a.Key == "env" && s.Text() != "" {
 			a.NeedsTrust = "is passed to a hook that runs as root"
 		}
@@ -61,7 +62,7 @@ func (c *configs) review(file projectFile) (r review) {
 }
 
 // trace adds what a setting stands for on this machine. A path in the tree is given from its top, so that all work trees agree.
-func (c *configs) trace(a *ask) {
+func (c *configs) trace(a *ask, file projectFile) {
 	tree, name := c.caller.dir, a.setting.Text()
 	inTree := func(path string) string { return strings.TrimPrefix(path, tree+"/") }
 	switch a.Key {
@@ -82,6 +83,11 @@ func (c *configs) trace(a *ask) {
 	case "dockerfile":
 		text, _ := c.dockerfile(c.caller.absolute(name, tree)) // a fault shows when it is built
 		a.Files = []protocol.FileText{{Path: name, Text: text}}
+		// It keeps secrets out of the image, and so is a guard.
+		recipe := image.Recipe{Path: c.caller.absolute(name, tree), Context: c.caller.absolute(config.Merge(c.user, file.Layer, c.own.Layer).Build.Context, tree)}
+		if rules := recipe.Ignores(); rules != "" && image.Copies(text) {
+			a.Files = append(a.Files, protocol.FileText{Path: ".dockerignore", Text: strings.ReplaceAll(rules, "\r\n", "\n")})
+		}
 	case "prompt_file", "network.ca_certs", "build.context":
 	default:
 		return

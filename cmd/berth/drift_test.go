@@ -178,3 +178,13 @@ func TestACallerWithAnotherEnvironmentTakesNothingFromASandbox(t *testing.T) {
 	kept := w.home + "/state/berth/sandboxes/" + made.ID
 	wantIn(t, rig.ReadFile(t, kept+"/record.json")+rig.ReadFile(t, kept+"/secrets.json"), "http://127.0.0.1:1", "for-the-gateway")
 }
+
+func TestOneSandboxCannotHaveItsSetupRunWhereTheUsersKeysAre(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.create("lent", "worktree", "--git-credential", "git.example")
+	w.create("here", "shared")
+	w.sh("here", `mkdir .berth; echo 'setup = ["touch ~/ran"]' > .berth/config.toml`)
+	got := w.run("exec", "lent", "--", "sh", "-c", "test ! -e ~/ran")
+	equal(t, "the status", got.code, 0)
+	wantIn(t, got.stderr, "another sandbox can write")
+}

@@ -58,7 +58,10 @@ func TestAProjectsDockerfileIsTrustedBuiltOnceAndFollowed(t *testing.T) {
 	w = w.in(w.newRepo(ownTag()))
 	dockerfile := "FROM " + rig.ToolsImage + "\nCOPY README.md /built-from\n"
 	rig.WriteFile(t, w.file(".berth/Dockerfile"), dockerfile)
+	rig.WriteFile(t, w.file(".dockerignore"), ".env")
 	w.create("native", "worktree", "--backend", "native")
+	w.ok("trust", "--yes")
+	rig.Must(t, os.Remove(w.file(".dockerignore")))
 	w.fails(1, argv("create fix"), "needs your trust for dockerfile")
 	wantIn(t, w.ok("trust", "--yes"), "| COPY README.md")
 	warm := decode[protocol.Image](t, w.ok("image", "pull", "--json"))

@@ -46,9 +46,13 @@ func (r Recipe) Pack(w io.Writer, top string) error {
 	return archive.Close()
 }
 
+// Ignores is the text of the .dockerignore that counts: the Dockerfile's own, or else the context's.
+func (r Recipe) Ignores() string {
+	return cmp.Or(project.Read(r.Path+ignoreName), project.Read(filepath.Join(r.Context, ignoreName)))
+}
+
 func (r Recipe) packTree(archive *tar.Writer, top string) error {
-	rules := cmp.Or(project.Read(r.Path+ignoreName), project.Read(filepath.Join(r.Context, ignoreName)))
-	patterns, err := ignorefile.ReadAll(strings.NewReader(rules))
+	patterns, err := ignorefile.ReadAll(strings.NewReader(r.Ignores()))
 	ignored, matcherErr := patternmatcher.New(patterns)
 	if err := cmp.Or(err, matcherErr); err != nil {
 		return fmt.Errorf("%s: %w", ignoreName, err)
