@@ -72,9 +72,10 @@ type call struct {
 	*connection
 	req *jsonrpc2.Request
 	// ctx ends when the call is cancelled or answered.
-	ctx    context.Context
-	cancel context.CancelFunc
-	news   reporter
+	ctx     context.Context
+	cancel  context.CancelFunc
+	news    reporter
+	passive bool
 	// afterReply, if set, starts what the client must not hear of before the reply.
 	afterReply func()
 }

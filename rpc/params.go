@@ -9,9 +9,15 @@ import (
 	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session"
 )
 
-const progressToken = "workDoneToken"
+const progressToken, passiveFlag = "workDoneToken", "passive"
+
+// passiveMethods are those with which an editor keeps a view current.
+var passiveMethods = []string{
+	protocol.ChangesList.Method, protocol.ChangesDiff.Method, protocol.WatchSubscribe.Method, protocol.FSStat.Method, protocol.FSList.Method, protocol.FSRead.Method,
+}
 
 // decode reads the call's params into a pointer to a struct. An unknown member
 // is an error, or a client could believe in a limit that this host ignores.
@@ -32,6 +38,10 @@ func (c *call) decode(params any) error {
 		c.news.token = token
 	}
 	delete(members, progressToken)
+	if flag := members[passiveFlag]; flag != nil && slices.Contains(passiveMethods, c.req.Method) && json.Unmarshal(flag, &c.passive) == nil {
+		delete(members, passiveFlag)
+		c.ctx = session.Passively(c.ctx, c.passive)
+	}
 
 	known := fieldsOf(reflect.TypeOf(params).Elem())
 	names := slices.Sorted(maps.Keys(known))

@@ -24,7 +24,7 @@ func subscribe(c *call, params protocol.SubscribeParams) (protocol.SubscribeResu
 	if err != nil {
 		return protocol.SubscribeResult{}, err
 	}
-	life, end := context.WithCancel(c.connection.ctx)
+	life, end := context.WithCancel(session.Passively(c.connection.ctx, c.passive))
 	c.setWatch(s.ID(), end)
 	return protocol.SubscribeResult{}, c.background(func() (any, error) {
 		seq, batches, err := s.Watch(life, params.Since)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -27,7 +28,9 @@ func (s *Sandbox) Use(ctx context.Context, caller Caller) (*guest.Client, error)
 
 // reach is Guest for what does not mind if the sandbox is recreated or removed.
 func (s *Sandbox) reach(ctx context.Context, caller Caller) (*guest.Client, error) {
-	defer s.touch()
+	if !isPassive(ctx) {
+		defer s.touch()
+	}
 	s.mu.Lock()
 	open := s.record.Phase == store.Live && !s.sealed && s.lost == nil
 	s.mu.Unlock()
@@ -38,6 +41,9 @@ func (s *Sandbox) reach(ctx context.Context, caller Caller) (*guest.Client, erro
 		return nil, err
 	}
 	defer s.release()
+	if s.connected() == nil && isPassive(ctx) {
+		return nil, protocol.Errorf(protocol.KindStopped, "%s is stopped", s.snapshot().Name)
+	}
 	if s.connected() == nil {
 		s.seal()
 		if err := s.resume(ctx); err != nil {

@@ -99,7 +99,7 @@ func (s *Sandbox) cancelRuns(ctx context.Context, reason string) error {
 func (r *Registry) Borrow(ctx context.Context, caller Caller, ref string) (s *Sandbox, giveBack func(), err error) {
 	s, err = r.Find(caller, ref)
 	run, _ := r.FindRun(ref)
-	if err == nil || run == nil {
+	if err == nil || run == nil || isPassive(ctx) {
 		return s, func() {}, err
 	}
 	loan, err := r.borrow(ctx, caller, run.snapshot())

@@ -19,7 +19,9 @@ func (s *Sandbox) readyToWatch(ctx context.Context) error {
 		_, err := s.Guest(ctx)
 		return err
 	}
-	s.touch()
+	if !isPassive(ctx) {
+		s.touch()
+	}
 	return nil
 }
 
@@ -48,7 +50,7 @@ func (s *Sandbox) supply(life context.Context, f *feed) {
 // editor answers it by reading files, which would start the sandbox again.
 func (s *Sandbox) supplyFromGuest(life context.Context, f *feed, spec watch.Spec, report func(watch.Batch)) {
 	var next func() (watch.Batch, error)
-	client, err := s.reach(life, Caller{})
+	client, err := s.reach(Passively(life, true), Caller{})
 	if err == nil {
 		next, err = client.Watch(life, spec)
 	}

@@ -11,8 +11,20 @@ import (
 	"github.com/berth/berth/session/internal/store"
 )
 
+type passiveKey struct{}
+
+// Passively marks a request, if passive, as one that only keeps a view current. It starts no sandbox, and is no use of one.
+func Passively(ctx context.Context, passive bool) context.Context {
+	return context.WithValue(ctx, passiveKey{}, passive)
+}
+
+func isPassive(ctx context.Context) bool { return ctx.Value(passiveKey{}) == true }
+
 // hold marks the sandbox as in use until ctx ends. A connection may do so for each of its channels, and is noted once.
 func (s *Sandbox) hold(ctx context.Context) {
+	if isPassive(ctx) {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.uses[ctx.Done()] != nil {

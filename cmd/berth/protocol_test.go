@@ -274,3 +274,21 @@ func TestTwoWindowsSeeOneTruthAndOtherProjectsHearNothing(t *testing.T) {
 	equal(t, "the other project's list", elsewhere.call("sandbox/list", nil), `{"sandboxes":[]}`)
 	equal(t, "the other project's notifications", len(elsewhere.kept), 0)
 }
+
+func TestAPassiveRequestStartsNothingAndIsNoUse(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.create("fix", "clone")
+	e, before := w.editor(), w.inspect("fix").LastUsedAt
+	requests := map[string]obj{"changes/list": {}, "watch/subscribe": {}, "fs/read": {"path": "README.md"}}
+	for method, params := range requests {
+		params["sandbox"], params["passive"] = "fix", true
+		e.call(method, params)
+	}
+	equal(t, "the last use", w.inspect("fix").LastUsedAt, before)
+	w.ok("stop", "fix")
+	for method, params := range requests {
+		e.wantError(e.request(method, params), -32803, protocol.KindStopped)
+	}
+	e.wantError(e.request("sandbox/start", obj{"sandbox": "fix", "passive": true}), -32602, protocol.KindInvalidParams)
+	equal(t, "the state", w.inspect("fix").State, protocol.StateStopped)
+}

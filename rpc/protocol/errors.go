@@ -30,6 +30,7 @@ const (
 	KindConflict         Kind = "conflict"
 	KindUncommitted      Kind = "uncommitted"
 	KindRisky            Kind = "risky"
+	KindStopped          Kind = "stopped"
 	KindBroken           Kind = "broken"
 	KindBusy             Kind = "busy"
 	KindFailed           Kind = "failed"

@@ -1,0 +1,35 @@
+-- A sandbox chooses file names, output and the text of errors. These make any of it safe to show.
+local M = {}
+
+---@param text string
+---@return string
+function M.line(text)
+  return (
+    text:gsub("%c", function(control)
+      return control == "\t" and "  " or "^" .. string.char(bit.bxor(control:byte(), 64))
+    end)
+  )
+end
+
+---Drops colours and the like, and spells out other control characters.
+---@param text string
+---@return string[]
+function M.lines(text)
+  local plain = text:gsub("\27%[[0-?]*[ -/]*[@-~]", ""):gsub("\r+\n", "\n")
+  return vim.tbl_map(M.line, vim.split(plain, "\n", { plain = true }))
+end
+
+---@param count integer
+---@param noun string
+---@return string
+function M.count(count, noun)
+  return ("%d %s%s"):format(count, noun, count == 1 and "" or noun:find("x$") and "es" or "s")
+end
+
+---@param change berth.FileChange
+---@return string
+function M.counts(change)
+  return change.binary and "binary" or ("+%d -%d"):format(change.added, change.removed)
+end
+
+return M
