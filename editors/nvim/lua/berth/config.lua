@@ -14,7 +14,7 @@ local defaults = {
   connect = false,
   -- The commands that make a window for the list, and for a run's output or a terminal.
   list_window = "topleft 56vsplit",
-  output_window = "botright 14split",
+  output_window = "botright 10split",
   -- The keys of the list, and of a run's output. Each names a subcommand; false takes a key away.
   keys = {
     ["<CR>"] = "open",

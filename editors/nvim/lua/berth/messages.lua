@@ -14,6 +14,13 @@ end
 function M.tell(message, level)
   local line = "berth: " .. text.line(message)
   if waits_for_enter() then
+    -- It would be written over a question, or over the command that is being typed.
+    if vim.api.nvim_get_mode().mode:find("^[cr]") then
+      vim.defer_fn(function()
+        M.tell(message, level)
+      end, 200)
+      return
+    end
     local room = vim.v.echospace
     if vim.fn.strdisplaywidth(line) > room then
       repeat

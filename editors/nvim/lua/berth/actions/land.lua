@@ -68,6 +68,9 @@ function M.merge(call)
     { "Squash into one commit", { squash = true } },
     { "Squash, and remove the sandbox", { squash = true, remove = true } },
   })
+  if params.remove and project.sandboxes[work.id] then
+    require("berth.actions.lifecycle").confirm_if_busy(call, project.sandboxes[work.id], "merge")
+  end
   confirm_alerts(found.alerts or {})
   params.sandbox, params.into =
     work.id, project.sandboxes[work.id] and not work.target and ask.input("Merge into the branch: ") or nil

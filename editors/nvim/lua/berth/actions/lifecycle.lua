@@ -78,7 +78,7 @@ end
 ---@param call berth.Call
 ---@param sandbox berth.Sandbox
 ---@param verb string
-local function confirm_if_busy(call, sandbox, verb)
+function M.confirm_if_busy(call, sandbox, verb)
   local run = vim.iter(call.project:runs_of(sandbox)):find(call.project.is_active)
   if run then
     ask.confirm(("%s is at work in %s."):format(run.agent, sandbox.name), "Cancel the run and " .. verb)
@@ -89,7 +89,7 @@ end
 ---@param call berth.Call
 function M.stop(call)
   local sandbox = call:sandbox()
-  confirm_if_busy(call, sandbox, "stop")
+  M.confirm_if_busy(call, sandbox, "stop")
   messages.tell(call.project:perform("stopping", "sandbox/stop", { sandbox = sandbox.id }).name .. " is stopped")
 end
 
@@ -121,7 +121,7 @@ end
 ---@param call berth.Call
 function M.remove(call)
   local sandbox = call:sandbox()
-  confirm_if_busy(call, sandbox, "remove")
+  M.confirm_if_busy(call, sandbox, "remove")
   M.tell_of_removal(
     call.project,
     sandbox.name,

@@ -50,8 +50,10 @@ local function side_by_side(project, sandbox, path)
   vim.cmd("tab split")
   vim.api.nvim_win_set_buf(0, base)
   vim.bo[base].bufhidden = "wipe" -- the base moves with each merge
+  vim.wo[0][0].winbar = " before (:tabclose ends the comparison)"
   vim.cmd("diffthis | rightbelow vsplit")
   vim.api.nvim_win_set_buf(0, files.buffer(project, sandbox.name, path))
+  vim.wo[0][0].winbar = " now, in " .. sandbox.name
   vim.cmd.diffthis()
 end
 
