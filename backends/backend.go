@@ -160,7 +160,6 @@ type Volume struct {
 	// Incidental marks one that a later instance may be the first to have.
 	Incidental bool `json:"incidental,omitempty"`
 	// Shared marks one that all sandboxes with that Name have together, and that holds nothing of value.
-	// Its name differs from those of other state directories.
 	Shared bool `json:"shared,omitempty"`
 }
 

@@ -18,8 +18,8 @@ var cacheVariables = strings.Fields(`npm_config_cache=npm PNPM_HOME=pnpm YARN_CA
 	GOMODCACHE=go-mod GOCACHE=go-build CARGO_HOME=cargo COMPOSER_CACHE_DIR=composer BUNDLE_USER_CACHE=bundler`)
 
 // cacheName is that of a project's shared volume.
-func (r *Registry) cacheName(project string) string {
-	sum := sha256.Sum256([]byte(r.config.StateDir + "\x00" + project))
+func cacheName(project string) string {
+	sum := sha256.Sum256([]byte(project))
 	return fmt.Sprintf("cache-%x", sum[:8])
 }
 

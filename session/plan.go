@@ -24,7 +24,7 @@ func (s *Sandbox) plan(ctx context.Context, caller Caller, o settings, secrets *
 	}
 	next.Spec.DirectNetwork, next.Spec.Limits = o.Network == protocol.NetworkDirect, o.Limits
 	if next.Setup, next.Start = o.setup, o.start; protocol.On(o.Cache) {
-		next.Cache = r.cacheName(record.Project)
+		next.Cache = cacheName(record.Project)
 	}
 	if protocol.On(o.SSHAgent) {
 		if next.SSHAgent = cmp.Or(caller.env.Get(agentVariable), record.SSHAgent); next.SSHAgent == "" {

@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -51,7 +49,6 @@ func hostProcessCommand() *cobra.Command {
 func runHost(ctx context.Context, h *host.Host, executable string) error {
 	state := h.StateDir()
 	guests := guest.NewBinaries(filepath.Join(state, "guests"), executable)
-	owner := sha256.Sum256([]byte(state))
 	var sandboxes *session.Registry
 	gateway := sshgw.New(sshgw.Config{
 		Dir:    filepath.Join(state, "ssh"),
@@ -63,7 +60,7 @@ func runHost(ctx context.Context, h *host.Host, executable string) error {
 	}
 	sandboxes = session.Open(session.Config{
 		StateDir: state, Guests: guests, Log: h.Log(), UploadPack: []string{executable, uploadPackVerb, state}, Released: gateway.Revoke,
-		Backends: append(platformBackends(state, guests), docker.New(fmt.Sprintf("%x", owner[:8]))),
+		Backends: append(platformBackends(state, guests), docker.New(h.ID())),
 	})
 	return h.Serve(ctx, sandboxes, gateway)
 }

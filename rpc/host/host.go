@@ -5,8 +5,12 @@ package host
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"os"
@@ -15,6 +19,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"github.com/moby/sys/atomicwriter"
 
 	"github.com/berth/berth/rpc"
 	"github.com/berth/berth/rpc/internal/wire"
@@ -58,6 +63,7 @@ type Gateway interface {
 // Host holds the lock and the socket of a state directory.
 type Host struct {
 	config   Config
+	id       string
 	build    wire.Build
 	lock     *flock.Flock
 	listener *net.UnixListener
@@ -92,7 +98,10 @@ func Listen(config Config) (*Host, error) {
 	case !locked:
 		return nil, fmt.Errorf("%w on %s", ErrLocked, config.StateDir)
 	}
-	if h.logFile, err = openLog(filepath.Join(config.StateDir, wire.LogFile)); err != nil {
+	if h.id, err = identify(config.StateDir); err == nil {
+		h.logFile, err = openLog(filepath.Join(config.StateDir, wire.LogFile))
+	}
+	if err != nil {
 		return nil, errors.Join(err, h.lock.Unlock())
 	}
 	h.log = slog.New(slog.NewTextHandler(h.logFile, nil))
@@ -104,6 +113,21 @@ func Listen(config Config) (*Host, error) {
 
 // StateDir is the state directory, without links.
 func (h *Host) StateDir() string { return h.config.StateDir }
+
+// ID stands for the state directory on an engine, which other machines may use too.
+func (h *Host) ID() string { return h.id }
+
+// identify also goes by the path, since a copy of the directory is another.
+func identify(stateDir string) (string, error) {
+	file := filepath.Join(stateDir, "id")
+	random, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		random = []byte(rand.Text())
+		err = atomicwriter.WriteFile(file, random, 0o600)
+	}
+	sum := sha256.Sum256(append(random, stateDir...))
+	return hex.EncodeToString(sum[:8]), err
+}
 
 // Log is the host's log.
 func (h *Host) Log() *slog.Logger { return h.log }
