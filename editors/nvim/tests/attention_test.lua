@@ -67,3 +67,10 @@ user.told("two is stopped")
 user.inside("one", "echo x > marker")
 user.shows(LIST, "A marker")
 user.equal(user.inspect("two").state, "stopped")
+
+-- A new notice must not take the place of the one that the user is about to answer.
+user.inside("one", "curl -s http://wanted.example/")
+user.press(LIST, "wanted.example", "0")
+user.inside("one", "curl -s http://unwanted.example/")
+user.shows(LIST, "unwanted.example")
+assert(vim.fn.getline("."):find(" wanted.example"), vim.fn.getline("."))

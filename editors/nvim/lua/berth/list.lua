@@ -30,6 +30,9 @@ end
 ---@param target berth.Target
 ---@return string?
 local function identity(target)
+  if target.command then
+    return table.concat(target.command, "\0")
+  end
   return target.sandbox
     and table.concat(
       { target.sandbox.id, target.path or "", target.run and target.run.id or "", target.port or "" },
@@ -37,7 +40,7 @@ local function identity(target)
     )
 end
 
----A key must not hit another sandbox because the lines have moved under the cursor.
+---A key must not hit another sandbox or notice because the lines have moved under the cursor.
 ---@param window integer
 ---@param old berth.Target
 ---@param lines berth.Line[]

@@ -50,6 +50,9 @@ local function add_work(add, sandbox, work)
   for _, alert in ipairs(work.alerts or {}) do
     marks[alert.path] = " your machine may run this"
   end
+  for _, note in ipairs(work.notes or {}) do
+    add({ sandbox = sandbox }, { "  " .. note, "WarningMsg" })
+  end
   if #work.commits > 0 then
     add(
       { sandbox = sandbox },
