@@ -101,8 +101,9 @@ events.on({ "Message" }, function(project, news)
   M.add(project, news.message, levels.WARN)
 end)
 
-events.on({ "Disconnect" }, function(project)
-  M.add(project, "the host has ended; connecting again", levels.WARN)
+-- The list says "offline" for as long as that is true.
+events.on({ "Disconnect" }, function()
+  messages.tell("the host has ended; connecting again", levels.WARN)
 end)
 
 ---@param news { run: berth.Run }

@@ -125,9 +125,17 @@ end)
 ---@async
 ---@param project berth.Project
 ---@param run berth.Run
-function M.open(project, run)
+---@param aside? boolean leaves the cursor where it is
+function M.open(project, run, aside)
   local buf, new = windows.scratch(project, "berth-run://" .. run.id, "berth-run")
-  windows.show(buf, require("berth.config").values.output_window)
+  local function show()
+    windows.show(buf, require("berth.config").values.output_window)
+  end
+  if not aside then
+    show()
+  elseif vim.fn.getcmdwintype() == "" then
+    vim.api.nvim_win_call(0, show)
+  end
   if not new then
     return
   end

@@ -27,16 +27,24 @@ local function choose_sandbox(call)
   return #choices > 1 and ask.choose("Where does the agent work?", choices) or nil
 end
 
+---@return any[] what changes when the user turns to something else
+local function occupation()
+  return { vim.api.nvim_get_current_win(), vim.api.nvim_get_current_buf(), vim.bo.modifiable and vim.b.changedtick }
+end
+
 ---Asks for all else before it makes a sandbox, so that backing out leaves none.
 ---@async
 ---@param call berth.Call
 ---@param task async fun(): table
 local function start(call, task)
+  local before = occupation()
   local project, sandbox = call.project, choose_sandbox(call)
   local params = task()
   params.agent = M.choose_agent(project)
   params.sandbox = sandbox and sandbox.id or call.args[1] or require("berth.actions.lifecycle").new(project, {}).id
-  output.open(project, project:perform("starting " .. params.agent, "run/start", params))
+  local run = project:perform("starting " .. params.agent, "run/start", params)
+  -- That may have taken minutes, and keys that are meant for a file would be commands in the output.
+  output.open(project, run, vim.fn.mode() ~= "n" or not vim.deep_equal(occupation(), before))
 end
 
 ---@async
