@@ -39,8 +39,13 @@ local function check(buf, by)
     })
     return
   end
+  local found = vim.uv.fs_stat(vim.api.nvim_buf_get_name(buf))
+  -- Neovim would wait for ever on a named pipe.
+  if found and found.type ~= "file" then
+    return conflict.flag(buf, "deleted", by)
+  end
   -- For a file that was new when it was opened, Neovim would ask with no way to answer.
-  if vim.b[buf].berth_new and vim.uv.fs_stat(vim.api.nvim_buf_get_name(buf)) then
+  if vim.b[buf].berth_new and found then
     if vim.bo[buf].modified then
       return conflict.flag(buf, "changed", by)
     end
