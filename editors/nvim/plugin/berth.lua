@@ -37,3 +37,10 @@ vim.api.nvim_create_autocmd("BufWriteCmd", {
     require("berth.files").write(event.buf, event.match, vim.v.cmdbang == 1)
   end,
 })
+vim.api.nvim_create_autocmd("SessionLoadPost", {
+  group = group,
+  pattern = "berth://*",
+  callback = vim.schedule_wrap(function()
+    require("berth.files").read_restored()
+  end),
+})

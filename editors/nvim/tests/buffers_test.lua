@@ -30,9 +30,15 @@ for _, checkout in ipairs({ "worktree", "clone", "shared" }) do
   user.told("README.md was deleted")
   user.shows(clean, "theirs")
 
+  if checkout == "worktree" then
+    user.inside(checkout, "mkfifo pipe; mv pipe new")
+    user.told("new was deleted")
+  end
+
   vim.api.nvim_set_current_buf(modified)
   if checkout == "clone" then
     vim.cmd.write()
+    assert(not user.history():find("overwrites"), "the error was shown inside the autocommand")
     user.told(":w! overwrites it")
     assert(user.inside(checkout, "cat src/main.lua"):find("theirs"))
   end

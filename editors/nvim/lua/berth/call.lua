@@ -4,6 +4,7 @@ local async = require("berth.async")
 
 ---@class berth.Target
 ---@field sandbox? berth.Sandbox
+---@field ref? string a name or an id instead, where the sandbox may be gone
 ---@field path? string
 ---@field run? berth.Run
 ---@field port? integer
@@ -27,10 +28,9 @@ Call.__index = Call
 ---@return berth.Call
 function Call.new(project, input, target)
   -- An argument beats the cursor altogether.
-  return setmetatable(
-    vim.tbl_extend("force", input, { project = project, target = input.args[1] and {} or target }),
-    Call
-  )
+  target = input.args[1] and {} or target
+  target.sandbox = target.sandbox or target.ref and project:find(target.ref)
+  return setmetatable(vim.tbl_extend("force", input, { project = project, target = target }), Call)
 end
 
 ---@param sandbox berth.Sandbox
@@ -42,7 +42,7 @@ end
 ---@async
 ---@return berth.Sandbox
 function Call:sandbox()
-  local ref, all = self.args[1], self.project:list()
+  local ref, all = self.args[1] or self.target.ref, self.project:list()
   if ref then
     return self.project:find(ref) or self.project:request("sandbox/get", { sandbox = ref })
   elseif self.target.sandbox then

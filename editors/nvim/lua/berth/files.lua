@@ -1,27 +1,24 @@
--- The buffers berth://NAME/PATH, and berth://NAME@base/PATH for a file as it was before the sandbox's work.
+-- The berth:// buffers. Each follows whichever sandbox has its name, as an ordinary buffer follows a path.
 local async = require("berth.async")
 local conflict = require("berth.conflict")
 local content = require("berth.content")
 local messages = require("berth.messages")
 local text = require("berth.text")
+local urls = require("berth.url")
 
 local M = {}
 
----@class berth.Place
----@field name string
----@field path string
----@field base boolean
-
 ---@class berth.File: berth.Place
 ---@field project berth.Project
----@field sandbox string its id
 ---@field hash? string of what was last read or written; nil if there is no file
 ---@field entries? string[] the name on each line, for a directory
 ---@field reload fun()
----@field writing? boolean
+---@field writes fun()[] the first is under way, and each of the others starts one that waits
 
 ---@type table<integer, berth.File> by buffer, once it has been read
 local open = {}
+---@type table<integer, berth.Place> by buffer, what its latest read is of
+local reading = {}
 
 -- :wq and :e +LINE need the result at once, which a running sandbox gives in a few milliseconds.
 -- Past this wait the work goes on in the background.
@@ -29,25 +26,17 @@ local BRIEF_MS = 300
 -- A write is one frame, in base64.
 local MOST_BYTES = 32 * 1024 * 1024
 
----@param url string
----@return berth.Place
-local function parse(url)
-  local name, path = url:match("^berth://([^/]*)/?(.*)$")
-  local plain = name:match("^(.*)@base$")
-  return { name = plain or name, path = path, base = plain ~= nil }
-end
-
 ---Makes the buffer without a command line, since a sandbox chooses the path.
 ---@param project berth.Project
 ---@param name string
 ---@param path string
 ---@return integer
 function M.buffer(project, name, path)
-  local buf = vim.fn.bufadd(("berth://%s/%s"):format(name, path))
+  local buf = vim.fn.bufadd(urls.format(name, path))
   -- Another project may have a sandbox of that name.
   if (vim.b[buf].berth_project or project.dir) ~= project.dir then
     local plain, suffix = name:match("^([^@]*)(.*)$")
-    buf = vim.fn.bufadd(("berth://%s%s/%s"):format(assert(project:find(plain)).id, suffix, path))
+    buf = vim.fn.bufadd(urls.format(assert(project:find(plain)).id .. suffix, path))
   end
   vim.b[buf].berth_project = project.dir
   return buf
@@ -63,35 +52,43 @@ end
 ---@return boolean
 function M.has_any(sandbox)
   return vim.iter(pairs(open)):any(function(buf, file)
-    return file.sandbox == sandbox.id and M.of(buf) ~= nil
+    return file.project:find(file.name) == sandbox and M.of(buf) ~= nil
   end)
 end
 
+---An error is shown only after the wait, or Neovim would present it as a fault in the autocommand.
 ---@param work async fun()
 local function briefly(work)
-  local ended = false
+  local ended, waiting, failure = false, true, nil
   async.run(function()
     work()
     ended = true
   end, function(err)
-    ended = true
-    messages.error(err)
+    ended, failure = true, err
+    if not waiting then
+      messages.error(err)
+    end
   end)
   vim.wait(BRIEF_MS, function()
     return ended
   end, 1)
+  waiting = false
+  if failure then
+    messages.error(failure)
+  end
 end
 
 ---@async
----@param file berth.File
+---@param project berth.Project
+---@param file berth.Place
 ---@param passive boolean
 ---@return string? bytes nil if there is no file
 ---@return string? hash
 ---@return string[]? entries
-local function fetch(file, passive)
+local function fetch(project, file, passive)
   local function request(method, more)
-    local params = { sandbox = file.sandbox, path = file.path, passive = passive or nil }
-    return file.project:request(method, vim.tbl_extend("force", params, more or {}))
+    local params = { sandbox = file.name, path = file.path, passive = passive or nil }
+    return project:request(method, vim.tbl_extend("force", params, more or {}))
   end
   local ok, bytes, hash, entries = pcall(function()
     local info = not file.base and request("fs/stat") or {}
@@ -117,7 +114,7 @@ local function fetch(file, passive)
     return bytes, hash, entries
   end
   local err = bytes --[[@as berth.Error]]
-  if err.kind ~= "notFound" or not file.project.sandboxes[file.sandbox] then
+  if err.kind ~= "notFound" or not project:find(file.name) then
     error(err, 0)
   end
 end
@@ -127,11 +124,13 @@ end
 ---@param file berth.File
 local function reload(buf, file)
   local before = file.hash
-  local bytes, hash, entries = fetch(file, true)
-  if M.of(buf) ~= file or hash == file.hash and not (entries or file.base) then
+  local bytes, hash, entries = fetch(file.project, file, true)
+  if M.of(buf) ~= file then
     return
-  elseif file.writing or file.hash ~= before then
+  elseif file.writes[1] or file.hash ~= before then
     return file.reload()
+  elseif hash == file.hash and not (entries or file.base) then
+    return conflict.clear(buf)
   elseif not file.base and (not bytes or vim.bo[buf].modified) then
     return conflict.flag(buf, bytes and "changed" or "deleted", file.name)
   end
@@ -156,30 +155,72 @@ local function map_directory_keys(buf, file)
   end, { buffer = buf, desc = "Go up" })
 end
 
+---With a buftype, language servers and formatters keep away from what a sandbox has written.
+---@param buf integer
+local function isolate(buf)
+  local options = vim.bo[buf]
+  options.buftype, options.swapfile, options.undofile, options.modeline = "acwrite", false, false, false
+end
+
+---@param buf integer
+---@param project berth.Project
+---@param place berth.Place
+---@return berth.File
+local function attach(buf, project, place)
+  local file = vim.tbl_extend("force", place, { project = project, writes = {} }) --[[@as berth.File]]
+  file.reload = async.coalesce(0, function()
+    reload(buf, file)
+  end)
+  isolate(buf)
+  open[buf], vim.b[buf].berth_project = file, project.dir
+  require("berth.follow").revise()
+  return file
+end
+
+---@param buf integer
+---@return boolean
+local function has_history(buf)
+  return vim.fn.undotree(buf).seq_last > 0
+end
+
+---One undo brings back what :edit! has dropped, and none empties a buffer that is read for the first time.
+---@param buf integer
+---@param bytes string
+local function fill(buf, bytes)
+  local options = vim.bo[buf]
+  local levels = options.undolevels
+  vim.api.nvim_buf_call(buf, function()
+    if has_history(buf) then
+      vim.cmd("silent! undojoin")
+    else
+      options.undolevels = -1
+    end
+    content.set(buf, bytes)
+  end)
+  options.undolevels = levels
+end
+
 ---@param buf integer
 function M.read(buf)
-  local place, options = parse(vim.api.nvim_buf_get_name(buf)), vim.bo[buf]
-  open[buf] = nil
-  -- With a buftype, language servers and formatters keep away from what a sandbox has written.
-  options.buftype, options.swapfile, options.undofile, options.modeline, options.modifiable =
-    "acwrite", false, false, false, false
+  local place, options = assert(urls.parse(vim.api.nvim_buf_get_name(buf))), vim.bo[buf]
+  open[buf], reading[buf], options.modifiable = nil, place, false
+  isolate(buf)
   briefly(function()
-    local project = require("berth.project").current(buf)
-    local sandbox = project:find(place.name) or project:request("sandbox/get", { sandbox = place.name })
-    local file = vim.tbl_extend("force", place, { project = project, sandbox = sandbox.id }) --[[@as berth.File]]
-    local bytes, hash, entries = fetch(file, false)
-    if not vim.api.nvim_buf_is_loaded(buf) then
-      return
-    end
-    file.hash, file.entries, open[buf], vim.b[buf].berth_project = hash, entries, file, project.dir
-    file.reload = async.coalesce(0, function()
-      reload(buf, file)
+    local project
+    local ok, bytes, hash, entries = pcall(function()
+      project = require("berth.project").current(buf)
+      return fetch(project, place, false)
     end)
-    -- The first undo must not empty the buffer.
-    local levels = options.undolevels
-    options.undolevels = -1
-    content.set(buf, bytes or "")
-    options.undolevels, options.modifiable = levels, not (place.base or entries)
+    if reading[buf] ~= place or not vim.api.nvim_buf_is_loaded(buf) then
+      return
+    elseif not ok then
+      options.modifiable = has_history(buf) -- an undo needs it
+      error(bytes, 0)
+    end
+    local file = attach(buf, project, place)
+    file.hash, file.entries = hash, entries
+    fill(buf, bytes or "")
+    options.modifiable = not (place.base or entries)
     conflict.clear(buf)
     if entries then
       map_directory_keys(buf, file)
@@ -188,47 +229,78 @@ function M.read(buf)
         options.filetype = vim.filetype.match({ buf = buf, filename = place.path }) or ""
       end)
     end
-    require("berth.follow").revise()
   end)
+  -- Another plugin's BufReadCmd may follow and empty the buffer, as Neovim 0.10's does for *.zip.
+  local file = M.of(buf)
+  local tick = file and vim.b[buf].changedtick
+  vim.schedule(function()
+    local replaced = M.of(buf) and vim.b[buf].changedtick ~= tick and not options.modified
+    if file and replaced and content.get(buf) == "" then
+      file.hash = nil
+      file.reload()
+    end
+  end)
+end
+
+---A session has only the name of each such buffer, which would pass for an empty file.
+function M.read_restored()
+  for _, window in ipairs(vim.api.nvim_list_wins()) do
+    local buf = vim.api.nvim_win_get_buf(window)
+    if urls.parse(vim.api.nvim_buf_get_name(buf)) and not reading[buf] and not vim.bo[buf].modified then
+      vim.api.nvim_win_call(window, function()
+        M.read(buf)
+      end)
+    end
+  end
+end
+
+---Waits for the file's earlier writes, since each is checked against the hash that the last has left.
+---@async
+---@param project berth.Project
+---@param file { name: string, path: string, hash: string?, writes: fun()[] }
+---@param bytes string
+---@param force boolean
+local function store(project, file, bytes, force)
+  async.await(function(start)
+    table.insert(file.writes, start)
+    if #file.writes == 1 then
+      start()
+    end
+  end)
+  local params = { sandbox = file.name, path = file.path, data = vim.base64.encode(bytes) }
+  if not force then
+    params.ifHash, params.ifAbsent = file.hash, not file.hash
+  end
+  local ok, result = pcall(project.request, project, "fs/write", params)
+  file.hash = ok and result.hash or file.hash
+  table.remove(file.writes, 1)
+  if file.writes[1] then
+    file.writes[1]()
+  end
+  if not ok then
+    result.hint = result.kind == "conflict" and ":w! overwrites it, and :e! takes it" or result.hint
+    error(result, 0)
+  end
 end
 
 ---@param buf integer
 ---@param url string it differs from the buffer's name after `:write OTHER`
 ---@param force boolean
 function M.write(buf, url, force)
-  local place, own = parse(url), url == vim.api.nvim_buf_get_name(buf)
-  local file = own and M.of(buf) or nil
-  if file and (file.path ~= place.path or file.name ~= place.name) then
-    file = nil -- it has been renamed
-  end
+  local place, own = assert(urls.parse(url)), url == vim.api.nvim_buf_get_name(buf)
+  local bytes, tick = content.get(buf), vim.b[buf].changedtick
   if place.base or not vim.bo[buf].modifiable and own then
     return messages.error({ kind = "refused", message = url .. " cannot be written" })
+  elseif #bytes > MOST_BYTES then
+    return messages.error({ kind = "refused", message = url .. " would be larger than 32 MiB; write it on the host" })
   end
-  local bytes, tick = content.get(buf), vim.b[buf].changedtick
   briefly(function()
-    local project = file and file.project or require("berth.project").current(buf)
-    local params = { sandbox = file and file.sandbox or place.name, path = place.path, data = vim.base64.encode(bytes) }
-    if not force then
-      params.ifHash, params.ifAbsent = file and file.hash, not (file and file.hash)
-    end
-    local state = file or {}
-    state.writing = true
-    local ok, result = pcall(project.request, project, "fs/write", params)
-    state.writing = false
-    if not ok then
-      error(
-        result.kind == "conflict" and vim.tbl_extend("force", result, { hint = ":w! overwrites it, and :e! takes it" })
-          or result,
-        0
-      )
-    end
-    state.hash = result.hash
-    if own and vim.api.nvim_buf_is_loaded(buf) then
+    local project = require("berth.project").current(buf)
+    local file = own and vim.api.nvim_buf_is_loaded(buf) and (M.of(buf) or attach(buf, project, place))
+    store(project, file or { name = place.name, path = place.path, writes = {} }, bytes, force)
+    if file and M.of(buf) == file then
       vim.bo[buf].modified = vim.b[buf].changedtick ~= tick
       conflict.clear(buf)
-      if not file and not vim.bo[buf].modified then
-        M.read(buf)
-      end
     end
     messages.tell(("%s written to %s"):format(place.path, place.name))
   end)
@@ -240,10 +312,10 @@ function M.follow(sandbox, event)
   for buf, file in pairs(open) do
     if not M.of(buf) then
       open[buf] = nil
-    elseif file.sandbox == sandbox.id then
+    elseif file.project:find(file.name) == sandbox then
       local path = vim.fs.normalize("./" .. file.path, { expand_env = false })
       local touched = vim.iter(event.changes):any(function(change)
-        return change.path == path and (change.hash == nil or change.hash ~= file.hash)
+        return change.path == path and (not change.hash or change.hash ~= file.hash or vim.b[buf].berth_conflict)
           or file.entries ~= nil and change.kind ~= "changed" and vim.fs.dirname(change.path) == path
       end)
       if event.resync or touched and not file.base then
@@ -252,5 +324,15 @@ function M.follow(sandbox, event)
     end
   end
 end
+
+vim.api.nvim_create_autocmd("BufFilePost", {
+  group = vim.api.nvim_create_augroup("berth.files", {}),
+  callback = function(event)
+    if M.of(event.buf) and not urls.parse(vim.api.nvim_buf_get_name(event.buf)) then
+      vim.bo[event.buf].buftype, vim.b[event.buf].berth_project = "", nil
+    end
+    open[event.buf], reading[event.buf] = nil, nil
+  end,
+})
 
 return M

@@ -37,7 +37,7 @@ end
 ---@param buf? integer
 ---@return string
 local function current_dir(buf)
-  local cwd = vim.fn.getcwd()
+  local cwd = vim.fn.getcwd(0)
   return vim.b[buf or 0].berth_project or vim.fs.root(cwd .. "/.", ".git") or cwd
 end
 
@@ -57,6 +57,7 @@ function Project.current(buf)
   require("berth.follow")
   require("berth.notices")
   self:connect()
+  projects[dir]:connect() -- it may have turned out to be another
   return projects[dir]
 end
 
@@ -107,7 +108,7 @@ function Project:open()
   ).project
   -- A linked worktree is the same project, which must not tell of everything twice.
   for _, other in pairs(projects) do
-    if other ~= self and other.path == self.path and other.online then
+    if other ~= self and other.path == self.path then
       projects[self.dir] = other
       return connection:close()
     end

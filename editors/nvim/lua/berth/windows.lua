@@ -11,7 +11,8 @@ local targets = {}
 ---@return boolean new
 function M.scratch(project, name, filetype)
   local buf = vim.fn.bufadd(name)
-  if vim.api.nvim_buf_is_loaded(buf) then
+  -- A session leaves an ordinary, empty buffer of that name.
+  if vim.api.nvim_buf_is_loaded(buf) and vim.b[buf].berth_project then
     return buf, false
   end
   local options = vim.bo[buf]

@@ -71,7 +71,7 @@ function M.diff(call)
   local buf = windows.scratch(project, "berth-diff://" .. work.id .. "/" .. work.name, "diff")
   require("berth.content").set_lines(buf, vim.split(patch.diff:gsub("\n$", ""), "\n", { plain = true }))
   windows.set_target(buf, function()
-    return { sandbox = project.sandboxes[work.id], run = project.runs[work.id] }
+    return { ref = work.id, run = project.runs[work.id] }
   end)
   windows.edit(buf)
   messages.tell(

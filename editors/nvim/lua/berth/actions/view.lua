@@ -11,7 +11,7 @@ local M = {}
 function M.target_of(project, buf)
   local file = files.of(buf)
   if file then
-    return { sandbox = project.sandboxes[file.sandbox], path = not file.entries and file.path or nil }
+    return { ref = file.name, path = not file.entries and file.path or nil }
   end
   for _, sandbox in pairs(project.sandboxes) do
     local path = sandbox.checkout == "worktree" and require("berth.host_files").under(assert(sandbox.hostPath))[buf]
