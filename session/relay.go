@@ -75,8 +75,9 @@ func (s *Sandbox) servePort(port uint16, listener net.Listener) {
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	s.mu.Lock()
 	s.ports.closers[port] = func() {
+		// Only the first to close it waits until the port is free, and the next start wants that.
+		_ = listener.Close()
 		cancel()
-		_ = listener.Close() // at once, since the next start wants the port
 	}
 	s.mu.Unlock()
 	s.registry.workers.Go(func() {
