@@ -42,7 +42,9 @@ func newUser(t *testing.T, version string) *user {
 	rig.WriteFile(t, u.project+"/README.md", "# A project\n")
 	rig.WriteFile(t, u.project+"/src/main.lua", "local a = 1\nreturn a\n")
 	u.run("sh", "-c", "git init -q && git add . && git commit -qm Begin")
-	t.Cleanup(func() { u.run("sh", "-c", `berth ls --all | awk 'NR > 1 { print $2 }' | xargs -r berth rm --force; berth host stop`) })
+	t.Cleanup(func() {
+		u.run("sh", "-c", `berth ls --all | awk 'NR > 1 { print $2 }' | xargs -r berth rm --force; berth host stop`)
+	})
 	return u
 }
 
