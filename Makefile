@@ -1,10 +1,20 @@
 # CGO_ENABLED=0 makes the program static, so that it also runs as the guest in any image.
 VERSION ?=
 
-.PHONY: build demo test lint bench clean
+NODE = PATH="$(CURDIR)/.tools/node/bin:$$PATH"
+
+.PHONY: build vsix demo test lint bench clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' -o bin/berth ./cmd/berth
+
+# VSIX_TARGET, such as linux-x64, marks the .vsix as one platform's. It must be that of bin/berth.
+vsix: build editors/vscode/node_modules/.package-lock.json
+	$(NODE) npm --prefix editors/vscode run --silent package -- --berth "$(CURDIR)/bin/berth" \
+		--out "$(CURDIR)/bin/berth$(VSIX_TARGET:%=-%).vsix" $(VSIX_TARGET:%=--target %) $(VERSION:%=--version %)
+
+editors/vscode/node_modules/.package-lock.json: editors/vscode/package-lock.json
+	$(NODE) npm --prefix editors/vscode ci --no-audit --no-fund --loglevel=error
 
 demo: build
 	sh docs/demo.sh bin/berth
@@ -17,9 +27,10 @@ test:
 	else echo "Nothing was skipped."; fi; \
 	rm -f $$skips; exit $$status
 
-lint:
+lint: editors/vscode/node_modules/.package-lock.json
 	go vet ./...
 	PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run
+	$(NODE) npm --prefix editors/vscode run --silent lint
 
 bench:
 	go test -run '^$$' -bench . -benchtime 1x ./cmd/berth

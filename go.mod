@@ -2,6 +2,8 @@ module github.com/berth/berth
 
 go 1.26.8
 
+ignore node_modules
+
 require (
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/bmatcuk/doublestar/v4 v4.10.7

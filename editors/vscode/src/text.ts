@@ -1,0 +1,32 @@
+// Makes a sandbox's text safe to show. It knows nothing of the editor, so that it can be tested alone.
+
+/* eslint-disable no-control-regex -- control characters are the subject */
+const escapeSequence = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]P^_X][^\x07\x1b\n]*(?:\x07|\x1b\\)/g;
+// The rest are those that reorder or break a line, with which a name could pose as another.
+const control = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g;
+/* eslint-enable no-control-regex */
+
+/** Spells out control characters but for newlines and tabs, and drops nothing. */
+export function visible(text: string): string {
+  return text.replaceAll("\r\n", "\n").replace(control, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+/** A program's output without its terminal escapes. */
+export function printable(output: string): string {
+  return visible(output.replace(escapeSequence, "").replace(/\r\n?/g, "\n"));
+}
+
+/** One line in which the editor finds no `[link](command:...)` and no `$(icon)`. A zero-width space parts each. */
+export function inert(text: string, limit = 1000): string {
+  const line = visible(text.slice(0, limit)).replace(/[\n\t]+/g, " ");
+  return line.replace(/([\]$])\(/g, "$1\u200b(") + (text.length > limit ? "…" : "");
+}
+
+export function count(number: number, noun: string): string {
+  return `${number} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/** The first few items, and how many more there are. */
+export function few(items: readonly string[], limit: number): string[] {
+  return items.length > limit ? [...items.slice(0, limit), `and ${items.length - limit} more`] : [...items];
+}
