@@ -1,0 +1,71 @@
+import assert from "node:assert/strict";
+import { created, gate, giveTask } from "./steps.mjs";
+
+export const runs = {
+  async "an agent is cancelled, and runs on a prompt file and on the selection"({ ui, app }) {
+    await created({ ui, app }, "work");
+    await giveTask(ui, `echo waiting$((1+1)); ${gate}`);
+    await ui.output("waiting2");
+    await ui.rowAction("sh is working", "Cancel the Agent");
+    await ui.notice("sh in work was cancelled");
+    assert.equal((await app.json("runs")).runs[0].status, "cancelled");
+
+    app.write(".berth/prompt.md", "Do {{TASK}} on {{SOURCE_BRANCH}} after !`head -1 notes.txt`\n");
+    await ui.command("berth: Run an Agent on a Prompt File…");
+    await ui.pick("Which prompt file?", "prompt.md");
+    await ui.answer("the value of TASK", "the dishes");
+    await ui.pick("Which agent?", "cat");
+    await ui.pick("Where should it work?", "work");
+    await ui.output("Do the dishes on berth/work after one");
+    await ui.row("cat finished").waitFor();
+
+    await ui.row(/^Files/).click();
+    await ui.row("greet.py").click();
+    await ui.editor("def greet");
+    await ui.editors.locator(".view-lines").click();
+    await ui.page.keyboard.press("Control+a");
+    await ui.command("berth: Run an Agent on the Selection…");
+    await ui.answer("Give an agent the selection", "Explain");
+    await ui.pick("Which agent?", "cat");
+    await ui.output(/From greet\.py, line 1:[^]*def greet/);
+  },
+
+  async "a sandbox's text is never a link, an icon or an escape"({ ui, app }) {
+    await created({ ui, app }, "odd");
+    const link = "[click](command:workbench.action.reloadWindow)";
+    await app.inside("odd", `mkdir .zed; echo >'.zed/${link}'; echo >'$(bug) **b**.txt'`);
+    await app.berth("run", "odd", "--detach", "--label", `$(zap) ${link}`, "--prompt", `printf '\\033[31mred\\033[m \\033]0;title\\007end\\n'; echo '${link}' >&2; exit 1`);
+    for (const start of ["odd changed .zed", "sh in odd failed"]) {
+      await ui.withNotice(new RegExp(`${start}.*\\[click\\]\\(command:`), async (notice) => {
+        assert.equal(await notice.locator(".notification-list-item-message a").count(), 0);
+      });
+    }
+    await ui.screenshot("hostile");
+    await ui.notice("sh in odd failed", "Show Output");
+    assert.doesNotMatch(await ui.output("red end"), /title|31m/);
+    await ui.sees(ui.rows("**b**"), "$(bug) **b**.txt");
+    await ui.command("berth: Show an Agent's Output");
+    await ui.sees(ui.picker, `$(zap) ${link}`);
+    assert.equal(await ui.page.locator(".codicon-zap, .part.sidebar .codicon-bug").count(), 0);
+    await ui.page.keyboard.press("Escape");
+  },
+
+  async "a refused login is answered in a terminal, and a conversation goes on"({ ui, app }) {
+    await created({ ui, app }, "talk");
+    const mock = `case "$*" in *login*) echo "paste the code:"; read code; echo "$code" >~/code; exit;; esac
+      say() { printf '{"type":"result","subtype":"success","is_error":%s,"result":"%s","session_id":"0b0e6f5e-3c55-4b7e-9f0c-1d2a3b4c5d6e"}\\n' "$1" "$2"; }
+      [ -e ~/code ] || { say true "Not logged in · Please run /login"; exit 1; }
+      case "$*" in *--resume*) cat >resumed.txt;; esac; say false Done`;
+    await app.inside("talk", `cat >mock-agent.sh <<'END'\n${mock}\nEND`);
+    await giveTask(ui, "Hello", "mock");
+    await ui.notice(/mock in talk failed: .*Not logged in/, "Log In…");
+    await ui.pick("Log in to mock", "Log in from talk");
+    await ui.terminal("paste the code:");
+    await ui.typeInTerminal("1234");
+    assert.equal(await app.inside("talk", "until [ -s ~/code ]; do sleep 0.05; done; cat ~/code"), "1234");
+    await ui.rowAction("mock failed", "Continue the Conversation");
+    await ui.answer("Continue with mock in talk", "Go on");
+    await ui.notice("mock in talk has finished");
+    assert.match(await app.inside("talk", "cat resumed.txt"), /Go on/);
+  },
+};

@@ -1,0 +1,175 @@
+// The editor's window, as a user sees and works it.
+import { join } from "node:path";
+import { eventually, patience } from "./world.mjs";
+
+/** An attempt that is repeated should give up early. */
+const brief = { timeout: 3000 };
+
+/** The editor draws spaces as no-break ones, and the extension puts zero-width ones in what could be markup. */
+const plain = (text) => text.replaceAll("\u00a0", " ").replaceAll("\u200b", "");
+const matches = (text, wanted) => (typeof wanted === "string" ? plain(text).includes(wanted) : wanted.test(plain(text)));
+
+export class Workbench {
+  constructor(page) {
+    this.page = page;
+    page.setDefaultTimeout(patience);
+    page.setDefaultNavigationTimeout(3 * patience);
+    this.sidebar = page.locator(".part.sidebar");
+    this.editors = page.locator(".part.editor");
+    this.status = page.locator(".part.statusbar");
+    this.picker = page.locator(".quick-input-widget");
+    this.dialog = page.locator(".monaco-dialog-box");
+    this.centre = page.locator(".notifications-center.visible");
+  }
+
+  async open(url) {
+    await this.page.goto(url);
+    await this.showView();
+  }
+
+  async showView() {
+    await this.page.locator('.part.activitybar a[aria-label^="berth"]').waitFor({ timeout: 3 * patience });
+    await eventually("the view shows", async () => {
+      if (await this.sidebar.getByRole("heading", { name: /berth/i }).first().isVisible()) return true;
+      await this.page.locator('.part.activitybar .action-item:not(.checked) a[aria-label^="berth"]').click(brief);
+      return false;
+    });
+  }
+
+  async trustWorkspace() {
+    await this.sidebar.getByRole("button", { name: "Manage Workspace Trust" }).click();
+    await this.page.locator(".workspace-trust-editor").getByRole("button", { name: /^Trust\b/ }).first().click();
+    await this.status.getByText("berth").waitFor();
+    await this.page.locator(".monaco-modal-editor-block").getByRole("button", { name: /^Close/ }).first().click();
+  }
+
+  async screenshot(name) {
+    if (process.env.TEST_SCREENSHOTS) await this.page.screenshot({ path: join(process.env.TEST_SCREENSHOTS, `${name}.png`) });
+  }
+
+  /** Waits until the text of some element matches. */
+  async sees(locator, wanted) {
+    let texts = [];
+    await eventually(`the window shows ${wanted}`, async () => (texts = await locator.allInnerTexts()).some((text) => matches(text, wanted))).catch((error) => {
+      throw new Error(`${error.message}; it shows ${JSON.stringify(texts)}`);
+    });
+    return plain(texts.join("\n"));
+  }
+
+  async command(title) {
+    await eventually(`the palette has ${title}`, async () => {
+      await this.page.keyboard.press("F1");
+      await this.picker.locator("input").first().fill(`>${title}`, brief);
+      await this.picker.locator(".monaco-list-row .label-name").getByText(title, { exact: true }).first().click(brief);
+      return true;
+    });
+  }
+
+  async pick(title, label) {
+    await this.sees(this.picker.locator(".quick-input-title:visible"), title);
+    await this.picker.locator(".monaco-list-row .label-name").filter({ hasText: new RegExp(`^\\s*${label}`) }).first().click();
+  }
+
+  async answer(title, text) {
+    await this.sees(this.picker.locator(".quick-input-title:visible"), title);
+    const input = this.picker.locator(".quick-input-box input");
+    if (text !== undefined) await input.fill(text);
+    await input.press("Enter");
+  }
+
+  /** Returns all that the dialog said. */
+  async confirm(wanted, button) {
+    const text = await this.sees(this.dialog, wanted);
+    await this.screenshot(`dialog-${button}`);
+    await this.dialog.getByRole("button", { name: button, exact: true }).click();
+    return text;
+  }
+
+  rows(text) {
+    return this.sidebar.locator(".monaco-list-row").filter({ hasText: text });
+  }
+
+  /** A row's text is its label and its description, with nothing between. */
+  row(text) {
+    return this.rows(text).first();
+  }
+
+  noRow(text) {
+    return this.row(text).waitFor({ state: "detached" });
+  }
+
+  /** The view redraws itself while it is live, which takes the hover from a row. */
+  async rowAction(text, action) {
+    await eventually(`${text} offers ${action}`, async () => {
+      await this.row(text).hover(brief);
+      await this.row(text).getByRole("button", { name: action }).click(brief);
+      return true;
+    });
+  }
+
+  /** Looks in the notification centre, since a toast goes away by itself. */
+  async withNotice(wanted, act) {
+    return eventually(`a notification says ${wanted}`, async () => {
+      if (!(await this.centre.isVisible())) await this.status.locator("#status\\.notifications").click(brief);
+      const notices = this.centre.locator(".monaco-list-row");
+      const found = (await notices.evaluateAll((rows) => rows.map((row) => [row.dataset.index, row.innerText]))).find(([, text]) => matches(text, wanted));
+      if (!found) throw new Error(`there are only: ${JSON.stringify(await notices.allInnerTexts())}`);
+      const message = found[1].split("\n")[0];
+      await act(notices.filter({ hasText: message }).first());
+      return plain(found[1]);
+    });
+  }
+
+  /** Returns its text. With a button, that is clicked. */
+  async notice(wanted, button) {
+    const text = await this.withNotice(wanted, async (notice) => {
+      if (!button) return;
+      await this.screenshot(`notice-${button}`);
+      await notice.getByRole("button", { name: button, exact: true }).click(brief);
+    });
+    await this.hideCentre();
+    return text;
+  }
+
+  async hideCentre() {
+    await eventually("the notification centre is hidden", async () => {
+      if (!(await this.centre.isVisible())) return true;
+      await this.centre.getByRole("button", { name: /^Hide Notifications/ }).click(brief);
+      return false;
+    });
+  }
+
+  output(wanted) {
+    return this.sees(this.page.locator(".part.panel .view-lines"), wanted);
+  }
+
+  editor(wanted) {
+    return this.sees(this.editors.locator(".view-lines"), wanted);
+  }
+
+  terminal(wanted) {
+    return this.sees(this.page.locator(".terminal-wrapper.active .xterm-rows"), wanted);
+  }
+
+  async typeInTerminal(line) {
+    await this.page.locator(".terminal-wrapper.active .xterm-helper-textarea").focus();
+    await this.page.keyboard.insertText(line);
+    await this.page.keyboard.press("Enter");
+  }
+
+  async typeInEditor(text) {
+    await this.editors.locator(".view-lines").last().click();
+    await this.page.keyboard.press("Control+Home");
+    await this.page.keyboard.type(text);
+    await this.editors.locator(".tab.active.dirty").waitFor();
+  }
+
+  /** Leaves nothing of one scenario for the next. */
+  async tidy() {
+    if (await this.dialog.isVisible()) await this.page.keyboard.press("Escape");
+    await this.command("Notifications: Clear All Notifications");
+    if ((await this.editors.locator(".tab").count()) > 0) await this.command("View: Close All Editors");
+    await this.showView();
+    await this.sidebar.getByRole("button", { name: "Create a Sandbox", exact: true }).waitFor();
+  }
+}
