@@ -24,8 +24,10 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-export function disconnected(): BerthError {
-  return new BerthError("berth is not connected", { kind: "unavailable", hint: "it reconnects by itself; try again in a moment" });
+export class Disconnected extends BerthError {
+  constructor() {
+    super("berth is not connected", { kind: "unavailable", hint: "it reconnects by itself; try again in a moment" });
+  }
 }
 
 export interface RequestOptions {
@@ -78,7 +80,7 @@ export class Connection {
       return await this.wire.sendRequest<Result<M>>(method, sent, options.token ?? rpc.CancellationToken.None);
     } catch (error) {
       const data = error instanceof rpc.ResponseError ? (error.data as ErrorData | undefined) : undefined;
-      throw data ? new BerthError(messageOf(error), data) : disconnected();
+      throw data ? new BerthError(messageOf(error), data) : new Disconnected();
     } finally {
       reports?.dispose();
     }

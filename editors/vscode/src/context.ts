@@ -8,12 +8,18 @@ import { Project, type Surroundings } from "./project";
 import type { Sandbox } from "./sandbox";
 import { visible } from "./text";
 
+/** The setting's scope keeps a workspace's value out already. This does not depend on that. */
+function binarySetting(): string {
+  return vscode.workspace.getConfiguration("berth").inspect<string>("path")?.globalValue ?? "";
+}
+
 export class Context implements Surroundings {
   readonly events = new Events();
   readonly output = vscode.window.createOutputChannel("berth");
   readonly version: string;
   private all: Project[] = [];
   private settled = Promise.resolve();
+  private setting = binarySetting();
 
   constructor(readonly extension: vscode.ExtensionContext) {
     this.version = (extension.extension.packageJSON as { version: string }).version;
@@ -22,7 +28,9 @@ export class Context implements Surroundings {
       vscode.workspace.onDidChangeWorkspaceFolders(() => this.followFolders()),
       vscode.workspace.onDidGrantWorkspaceTrust(() => this.followFolders()),
       vscode.workspace.onDidChangeConfiguration((change) => {
-        if (change.affectsConfiguration("berth.path")) for (const project of this.projects) void project.connect();
+        if (!change.affectsConfiguration("berth.path") || this.setting === binarySetting()) return;
+        this.setting = binarySetting();
+        this.connectInTurn(this.all);
       }),
       // What the user did elsewhere, to the config or to their own branch, sends no notification.
       vscode.window.onDidChangeWindowState(({ focused }) => {
@@ -48,8 +56,7 @@ export class Context implements Surroundings {
 
   binary(): string {
     const binary = findBinary({
-      // The setting's scope keeps a workspace's value out already. This does not depend on that.
-      setting: vscode.workspace.getConfiguration("berth").inspect<string>("path")?.globalValue ?? "",
+      setting: this.setting,
       bundled: this.extension.asAbsolutePath("bin/berth"),
       searchPath: process.env.PATH ?? "",
       home: homedir(),
@@ -89,10 +96,12 @@ export class Context implements Surroundings {
       (folder) => old.find((project) => project.state !== "duplicate" && project.folder.uri.fsPath === folder.uri.fsPath) ?? new Project(folder, this),
     );
     for (const project of old) if (!this.all.includes(project)) project.dispose();
-    // In turn, so that of two folders of one project it is the first that stands for it.
-    for (const project of this.all.filter((project) => !old.includes(project))) {
-      this.settled = this.settled.then(() => (this.all.includes(project) ? project.connect() : undefined));
-    }
+    this.connectInTurn(this.all.filter((project) => !old.includes(project)));
     this.events.changed.fire();
+  }
+
+  /** Of two folders of one project, it is thus the first that stands for it. */
+  private connectInTurn(projects: readonly Project[]): void {
+    for (const project of projects) this.settled = this.settled.then(() => (this.all.includes(project) ? project.connect() : undefined));
   }
 }

@@ -66,10 +66,31 @@ export async function ask(title: string, { prompt, value, placeHolder, check }: 
   return answered(await vscode.window.showInputBox({ title: inert(title), prompt: inert(prompt), value, placeHolder, validateInput, ignoreFocusOut: true })).trim();
 }
 
+/** The editor keeps a progress notification up for a while, which would bury the outcome of quick work. */
+const progressDelayMs = 400;
+
 export async function showProgress<T>(title: string, work: (report: (message: string) => void, token: vscode.CancellationToken) => Promise<T>): Promise<T> {
-  return vscode.window.withProgress({ location: vscode.ProgressLocation.Notification, title: inert(title), cancellable: true }, (progress, token) =>
-    work((message) => progress.report({ message: inert(message, 200) }), token),
-  );
+  const source = new vscode.CancellationTokenSource();
+  let shown: vscode.Progress<{ message?: string }> | undefined;
+  let message: string | undefined;
+  const result = work((text) => {
+    message = inert(text, 200);
+    shown?.report({ message });
+  }, source.token);
+  const timer = setTimeout(() => {
+    void vscode.window.withProgress({ location: vscode.ProgressLocation.Notification, title: inert(title), cancellable: true }, (progress, token) => {
+      token.onCancellationRequested(() => source.cancel());
+      shown = progress;
+      progress.report({ message });
+      return Promise.allSettled([result]);
+    });
+  }, progressDelayMs);
+  try {
+    return await result;
+  } finally {
+    clearTimeout(timer);
+    source.dispose();
+  }
 }
 
 function answered<T>(answer: T | undefined): T {

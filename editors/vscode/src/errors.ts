@@ -23,7 +23,8 @@ export function showError(ctx: Runner & { log(line: string): void }, error: unkn
   const last = details.findLast((line) => line.trim());
   notify(ctx, "error", explain(error) + (last ? ` — ${printable(last)}` : ""), {
     ...actions,
-    "Show Details": (details.length > 0 || paths.length > 1) && (() => showReport("berth error", report)),
+    // Without a button, the editor would cut the message off after one line, and the hint with it.
+    "Show Details": () => showReport("berth error", report),
     "Check Setup": isKind(error, "unavailable", "imageMissing") && (() => vscode.commands.executeCommand("berth.doctor")),
   });
 }

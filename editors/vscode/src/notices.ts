@@ -38,7 +38,7 @@ export class Notices {
     connection.on("window/showMessage", ({ type, message }) => {
       project.log(message);
       const text = printable(message);
-      if (this.withinRate("message", maxMessagesPerMinute)) notify(ctx, type === 1 ? "error" : "warning", text);
+      if (this.withinRate("message", maxMessagesPerMinute)) notify(ctx, type === 1 ? "error" : "warning", text, { "Show Log": () => ctx.output.show(true) });
     });
     connection.on("watch/didAlert", (alert) => {
       const sandbox = project.named(alert.sandbox);
@@ -94,11 +94,10 @@ export class Notices {
   private announce(project: Project, run: Run): void {
     const row: Row = { kind: "run", project, run };
     const [level, message] = outcome(run);
-    notify(this.ctx, level, message, {
-      [run.removed ? "Restore and Review" : "Review"]: !run.merge && invoke("review", row),
-      "Show Output": invoke("showOutput", row),
-      "Log In…": run.status === "failed" && !!run.hint?.includes("berth login") && invoke("login", row),
-    });
+    const review = { [run.removed ? "Restore and Review" : "Review"]: !run.merge && invoke("review", row) };
+    const output = { "Show Output": invoke("showOutput", row) };
+    const login = { "Log In…": !!run.hint?.includes("berth login") && invoke("login", row) };
+    notify(this.ctx, level, message, run.status === "failed" ? { ...login, ...output, ...review } : { ...review, ...output });
   }
 }
 

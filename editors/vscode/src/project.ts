@@ -1,7 +1,7 @@
 // One workspace folder: its connection, which comes back by itself, and its sandboxes and runs.
 import * as vscode from "vscode";
 import { BinaryMissing } from "./binary";
-import { BerthError, Connection, disconnected, messageOf, type Method, type Params, type RequestOptions, type Result } from "./connection";
+import { BerthError, Connection, Disconnected, messageOf, type Method, type Params, type RequestOptions, type Result } from "./connection";
 import type { Events } from "./events";
 import type { Capabilities, Run, Sandbox as Info } from "./protocol";
 import { Sandbox } from "./sandbox";
@@ -65,7 +65,7 @@ export class Project {
 
   /** The present connection, for what cannot outlive it. */
   connected(): Connection {
-    if (!this.connection) throw disconnected();
+    if (!this.connection) throw new Disconnected();
     return this.connection;
   }
 
@@ -98,7 +98,8 @@ export class Project {
     this.events.changed.fire();
   }
 
-  connect(): Promise<void> {
+  connect(retryMs = firstRetryMs): Promise<void> {
+    this.retryMs = retryMs;
     this.disconnect();
     return (this.attempt = this.open());
   }
@@ -126,7 +127,8 @@ export class Project {
     try {
       await this.initialize(connection);
     } catch (error) {
-      if (this.connection === connection) this.lose(messageOf(error));
+      // A process that is ending has more to say than the request that it left unanswered.
+      if (this.connection === connection && !(error instanceof Disconnected)) this.lose(messageOf(error));
     }
   }
 
@@ -189,8 +191,7 @@ export class Project {
   private lose(problem: string, state: "lost" | "missing" = "lost"): void {
     this.disconnect();
     this.log(`${problem}; trying again in ${this.retryMs} ms`);
-    this.retry = setTimeout(() => void this.connect(), this.retryMs);
-    this.retryMs = Math.min(this.retryMs * 2, lastRetryMs);
+    this.retry = setTimeout(() => void this.connect(Math.min(this.retryMs * 2, lastRetryMs)), this.retryMs);
     this.problem = problem;
     this.enter(state);
   }

@@ -11,6 +11,8 @@ export class Sandbox {
   workProblem: string | undefined;
   /** The destinations that were refused and are not allowed since, the latest first. */
   blocked: NetEntry[] = [];
+  /** Grows whenever a path may have come or gone. */
+  layout = 0;
   private watched = false;
   private readonly workListing = new Throttle(150, () => this.listWork());
   private readonly blockedListing = new Throttle(150, () => this.listBlocked());
@@ -45,6 +47,7 @@ export class Sandbox {
   update(info: Info): void {
     const old = this.info;
     this.info = info;
+    if (old.state !== info.state) this.workProblem = undefined;
     if (old.state !== info.state || old.head !== info.head) this.project.events.base.fire(this);
     if (!this.running) this.watched = false;
     else if (!this.watched) void this.watch();
@@ -57,6 +60,7 @@ export class Sandbox {
   }
 
   edited(edits: Pick<WatchEvent, "changes" | "resync">): void {
+    if (edits.resync || edits.changes.some(({ kind }) => kind !== "changed")) this.layout++;
     this.project.events.edits.fire({ sandbox: this, ...edits });
     this.refreshWork();
   }

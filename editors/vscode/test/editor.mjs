@@ -60,7 +60,7 @@ let failures = 0;
 function scenario(name, play) {
   test(name, async () => {
     // When all is broken, each further scenario would only wait out its patience.
-    assert.ok(failures < 5, "not run, since too many have failed");
+    assert.ok(failures < 3, "not run, since too many have failed");
     try {
       await play({ ui, app, url: server.url });
     } catch (error) {

@@ -2,8 +2,8 @@
 import { join } from "node:path";
 import { eventually, patience } from "./world.mjs";
 
-/** An attempt that is repeated should give up early. */
-const brief = { timeout: 3000 };
+/** An attempt that is repeated gives up early, but not so early that a slow click which has landed counts as failed. */
+const brief = { timeout: patience / 4 };
 
 /** The editor draws spaces as no-break ones, and the extension puts zero-width ones in what could be markup. */
 const plain = (text) => text.replaceAll("\u00a0", " ").replaceAll("\u200b", "");
@@ -102,21 +102,27 @@ export class Workbench {
   async rowAction(text, action) {
     await eventually(`${text} offers ${action}`, async () => {
       await this.row(text).hover(brief);
-      await this.row(text).getByRole("button", { name: action }).click(brief);
+      const button = this.row(text).getByRole("button", { name: action });
+      if (!(await button.isVisible())) return false;
+      await button.click(brief);
       return true;
     });
   }
 
   /** Looks in the notification centre, since a toast goes away by itself. */
   async withNotice(wanted, act) {
+    let looks = 0;
     return eventually(`a notification says ${wanted}`, async () => {
       if (!(await this.centre.isVisible())) await this.status.locator("#status\\.notifications").click(brief);
-      const notices = this.centre.locator(".monaco-list-row");
-      const found = (await notices.evaluateAll((rows) => rows.map((row) => [row.dataset.index, row.innerText]))).find(([, text]) => matches(text, wanted));
-      if (!found) throw new Error(`there are only: ${JSON.stringify(await notices.allInnerTexts())}`);
-      const message = found[1].split("\n")[0];
-      await act(notices.filter({ hasText: message }).first());
-      return plain(found[1]);
+      const messages = await this.centre.locator(".notification-list-item-message").allTextContents();
+      const message = messages.find((text) => matches(text, wanted));
+      if (!message) {
+        // Only the rows in sight are in the page.
+        if (messages.length > 2) await this.centre.locator(".monaco-list").press(++looks % 2 ? "End" : "Home", brief);
+        throw new Error(`there are only: ${JSON.stringify(messages)}`);
+      }
+      await act(this.centre.locator(".monaco-list-row").filter({ hasText: message }).first());
+      return plain(message);
     });
   }
 
@@ -134,7 +140,8 @@ export class Workbench {
   async hideCentre() {
     await eventually("the notification centre is hidden", async () => {
       if (!(await this.centre.isVisible())) return true;
-      await this.centre.getByRole("button", { name: /^Hide Notifications/ }).click(brief);
+      // It hides by itself with its last notification, so the button may be gone by now.
+      await this.centre.getByRole("button", { name: /^Hide Notifications/ }).evaluateAll((buttons) => buttons[0]?.click());
       return false;
     });
   }

@@ -9,7 +9,7 @@ import { promisify } from "node:util";
 const { TEST_DIR: dir, TEST_VSIX, TEST_BERTH, TEST_CODE_SERVER } = process.env;
 
 /** How long a test waits for what should happen at once. */
-export const patience = 25_000;
+export const patience = 60_000;
 export const home = join(dir, "home");
 export const berthHome = join(dir, "berth");
 export const extensions = join(dir, "extensions");

@@ -8,9 +8,9 @@ import type { CreateParams, Sandbox as Info } from "../protocol";
 import { projectOf } from "./target";
 
 const checkouts: Choice<Info["checkout"]>[] = [
-  { value: "worktree", label: "Worktree", icon: "git-branch", detail: "A branch and a folder of its own, from your last commit. You merge when you are ready." },
-  { value: "clone", label: "Clone", icon: "repo-clone", detail: "A private copy of the repository. No file reaches your disk before you have reviewed it." },
-  { value: "mountless", label: "Mountless", icon: "lock", detail: "Nothing of this machine is attached. It starts empty, or with a repository that you name." },
+  { value: "worktree", label: "Worktree", icon: "git-branch", detail: "Its own branch and folder, from your last commit. You merge when ready." },
+  { value: "clone", label: "Clone", icon: "repo-clone", detail: "A private copy of the repository. Its files stay inside until you merge." },
+  { value: "mountless", label: "Mountless", icon: "lock", detail: "No folder of yours is attached. It starts empty, or with a repository." },
   { value: "shared", label: "Shared", icon: "folder-active", detail: "Works directly in this folder, so its edits are yours at once. The least isolated." },
 ];
 

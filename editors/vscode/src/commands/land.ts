@@ -11,11 +11,12 @@ import type { Alert, MergeParams, MergeResult } from "../protocol";
 import type { Sandbox } from "../sandbox";
 import { count, few } from "../text";
 import { lineCounts } from "../view/items";
+import { rowOf } from "../view/rows";
 import { fileOf, review } from "./review";
 import { sandboxOf } from "./target";
 
 const landable = (sandbox: Sandbox) => sandbox.landable;
-const invoke = (command: string, sandbox: Sandbox) => () => vscode.commands.executeCommand(`berth.${command}`, { kind: "sandbox", sandbox });
+const invoke = (command: string, sandbox: Sandbox) => () => vscode.commands.executeCommand(`berth.${command}`, rowOf(sandbox));
 const showOwnChanges = () => vscode.commands.executeCommand("workbench.view.scm");
 
 export function registerLanding(ctx: Context): void {
@@ -23,7 +24,7 @@ export function registerLanding(ctx: Context): void {
   ctx.command("apply", async (target) => apply(ctx, await sandboxOf(ctx, target, "apply", landable)));
   ctx.command("applyFile", async (target) => {
     const { sandbox, path } = await fileOf(ctx, target);
-    await apply(ctx, sandbox, path);
+    await apply(ctx, sandbox, path, target !== undefined);
   });
   ctx.command("update", async (target) => update(ctx, await sandboxOf(ctx, target, "update", landable)));
   ctx.command("fetch", async (target) => {
@@ -49,6 +50,7 @@ async function merge(ctx: Context, sandbox: Sandbox): Promise<void> {
   const lines = [
     `${count(changes.length, "file")} changed (${lineCounts(changes)}), ${count(commits.length, "commit")}.`,
     ...(sandbox.runs.some(isActive) ? ["An agent is still at work there."] : []),
+    ...(vscode.workspace.textDocuments.some(({ uri, isDirty }) => isDirty && uri.authority === sandbox.id) ? ["Your unsaved edits there are left out."] : []),
     ...alertLines(alerts),
   ];
   const question = `Merge ${name} into ${into}?`;
@@ -88,13 +90,14 @@ async function askAboutUncommitted(sandbox: Sandbox, error: BerthError): Promise
   return { commit: true, message: (await ask("Commit and merge", { prompt: "The commit's message", value: sandbox.runs[0]?.label })) || undefined };
 }
 
-async function apply(ctx: Context, sandbox: Sandbox, path?: string): Promise<void> {
+/** A file that the user has pointed at is applied without a question, unless it has an alert. */
+async function apply(ctx: Context, sandbox: Sandbox, path?: string, pointedAt = false): Promise<void> {
   const { changes, alerts = [] } = await listWork(sandbox);
   // A rename is only whole with both of its paths.
   const from = changes.find((change) => change.path === path)?.from;
   const paths = path === undefined ? undefined : [path, ...(from ? [from] : [])];
   const risks = alerts.filter((alert) => path === undefined || `${path}/`.startsWith(alert.path.replace(/\/?$/, "/")));
-  if (path === undefined || risks.length > 0) {
+  if (!pointedAt || risks.length > 0) {
     const question = `Apply ${path ?? count(changes.length, "changed file")} from ${sandbox.name} to your own files?`;
     const lines = ["Nothing is staged or committed.", ...alertLines(risks)];
     const answer = await (risks.length > 0 ? confirm("warning", question, lines, "Review", "Apply Anyway") : confirm("info", question, lines, "Apply"));

@@ -36,12 +36,16 @@ export function registerRuns(ctx: Context, transcripts: Transcripts): void {
     if (!sandbox) await vscode.commands.executeCommand("berth.sandboxes.focus");
   }
 
-  ctx.command("run", (target) =>
-    start(target, async () => {
+  // A task that never started, as for want of an agent, need not be typed again.
+  let unsent: string | undefined;
+  ctx.command("run", async (target) => {
+    await start(target, async () => {
       const placeHolder = "Fix the failing test in login.test.ts, and commit";
-      return typed(await ask("Give an agent a task", { prompt: "It works unattended, inside the sandbox", placeHolder, check: required }));
-    }),
-  );
+      unsent = await ask("Give an agent a task", { prompt: "It works unattended, inside the sandbox", value: unsent, placeHolder, check: required });
+      return typed(unsent);
+    });
+    unsent = undefined;
+  });
   ctx.command("runFile", (target) => start(target, async (project) => fromFile(target instanceof vscode.Uri ? target : await pickPromptFile(project))));
   ctx.command("runSelection", () => {
     const editor = vscode.window.activeTextEditor;

@@ -2,8 +2,9 @@
 import * as vscode from "vscode";
 import { isKind } from "../connection";
 import type { Context } from "../context";
-import { confirm } from "../dialogs";
+import { confirm, notify } from "../dialogs";
 import type { Edits } from "../events";
+import { ensureRunning } from "../perform";
 import type { FileInfo, PathParams } from "../protocol";
 import type { Sandbox } from "../sandbox";
 import { onFile, readWhole } from "./access";
@@ -24,6 +25,10 @@ export class LiveFiles implements vscode.FileSystemProvider {
   private readonly hashes: Hashes;
   /** What stands for a file while its sandbox is stopped, so that an open tab can still be saved. */
   private readonly lastStats = new Map<string, vscode.FileStat>();
+
+  /** What the editor has tried to read, also in vain. At a resync it is told to read those again. */
+  private readonly wanted = new Set<string>();
+  private readonly offeredToStart = new Set<string>();
 
   constructor(private readonly ctx: Context) {
     this.hashes = new Hashes(ctx);
@@ -61,6 +66,8 @@ export class LiveFiles implements vscode.FileSystemProvider {
 
   readFile(uri: vscode.Uri): Promise<Uint8Array> {
     return onFile(this.ctx, uri, async (sandbox, file) => {
+      this.wanted.add(uri.toString());
+      if (sandbox.info.state === "stopped") this.offerToStart(sandbox);
       const { data, hash } = await readWhole(sandbox, file);
       this.hashes.read(uri, hash);
       return data;
@@ -112,12 +119,19 @@ export class LiveFiles implements vscode.FileSystemProvider {
     throw new Error("it has changed in the sandbox. Your edits are still in the editor");
   }
 
+  /** The editor shows only "unexpected error" in such a tab. */
+  private offerToStart(sandbox: Sandbox): void {
+    if (this.offeredToStart.has(sandbox.id)) return;
+    this.offeredToStart.add(sandbox.id);
+    notify(this.ctx, "info", `${sandbox.name} is stopped, so its files cannot be shown.`, { Start: () => ensureRunning(sandbox) });
+  }
+
   private tell({ sandbox, changes, resync }: Edits): void {
     const events = changes.map((change) => ({ type: changeTypes[change.kind], uri: fileUri(sandbox, change.path) }));
     if (resync) {
-      const known = [...this.lastStats.keys()].map((key) => vscode.Uri.parse(key));
-      for (const uri of [fileUri(sandbox, ""), ...known, ...vscode.workspace.textDocuments.map((document) => document.uri)]) {
-        if (uri.scheme === liveScheme && uri.authority === sandbox.id) events.push({ type: FileChangeType.Changed, uri });
+      this.offeredToStart.delete(sandbox.id);
+      for (const uri of [fileUri(sandbox, ""), ...[...this.wanted].map((key) => vscode.Uri.parse(key))]) {
+        if (uri.authority === sandbox.id) events.push({ type: FileChangeType.Changed, uri });
       }
     }
     if (events.length > 0) this.changes.fire(events);

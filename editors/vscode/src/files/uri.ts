@@ -13,7 +13,9 @@ const outside = "@root";
 /** The path is as changes/list gives it: relative to the workspace, or absolute. */
 export function fileUri(sandbox: Sandbox, path: string): vscode.Uri {
   const rest = path.startsWith("/") ? outside + path : path && `/${path}`;
-  return vscode.Uri.from({ scheme: liveScheme, authority: sandbox.id, path: `/${sandbox.name}${rest.replace(/\/$/, "")}` });
+  // The editor quotes a file's name in its own notifications, where `](` could make a link. pathOf takes the space out again.
+  const unlinked = rest.replace(/\/$/, "").replace(/\](\u200b*)\(/g, "]$1\u200b(");
+  return vscode.Uri.from({ scheme: liveScheme, authority: sandbox.id, path: `/${sandbox.name}${unlinked}` });
 }
 
 export function versionUri(file: vscode.Uri, version: Version): vscode.Uri {
@@ -23,7 +25,7 @@ export function versionUri(file: vscode.Uri, version: Version): vscode.Uri {
 /** The inverse of fileUri. */
 export function pathOf(uri: vscode.Uri): string {
   const [, top = "", ...rest] = uri.path.split("/");
-  return (top.endsWith(outside) ? "/" : "") + rest.join("/");
+  return (top.endsWith(outside) ? "/" : "") + rest.join("/").replace(/\](\u200b*)\u200b\(/g, "]$1(");
 }
 
 /** For fs/*, to which a leading `~` would mean the home. */

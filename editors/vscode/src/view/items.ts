@@ -6,6 +6,7 @@ import { isActive } from "../project";
 import type { FileChange, Run } from "../protocol";
 import type { Sandbox } from "../sandbox";
 import { count, few, inert } from "../text";
+import type { Clicks } from "./clicks";
 import { otherPlaces, type Row } from "./rows";
 
 const { None, Collapsed, Expanded } = vscode.TreeItemCollapsibleState;
@@ -29,7 +30,7 @@ interface Look {
   command?: string;
 }
 
-export function itemOf(row: Row): vscode.TreeItem {
+export function itemOf(row: Row, clicks: Clicks): vscode.TreeItem {
   const look = lookOf(row);
   const item = new vscode.TreeItem(inert(look.label), look.folding ?? None);
   item.id = look.id && `${row.kind} ${look.id}`;
@@ -38,8 +39,15 @@ export function itemOf(row: Row): vscode.TreeItem {
   item.iconPath = look.icon;
   item.resourceUri = look.resource;
   item.contextValue = [row.kind, ...(look.tags ?? [])].filter(Boolean).join(" ");
-  if (look.command) item.command = { command: `berth.${look.command}`, title: "", arguments: [row] };
+  if (look.command) item.command = clicks.commandFor(`${keyOf(row)} ${look.command} ${look.label}`, look.command, row);
   return item;
+}
+
+/** What tells a row from others of its label. */
+function keyOf(row: Row): string {
+  if (row.kind === "run") return `${row.run.sandboxId} ${row.run.id}`;
+  if (row.kind === "project" || row.kind === "line") return ("sandbox" in row ? row.sandbox?.id : undefined) ?? row.project.folder.uri.toString();
+  return `${row.sandbox.id} ${row.kind === "change" ? row.change.path : row.kind === "file" ? row.path : ""}`;
 }
 
 function lookOf(row: Row): Look {
@@ -73,7 +81,7 @@ function lookOf(row: Row): Look {
     }
     case "directory": {
       const look = { id: `${row.sandbox.id} ${row.path}`, folding: Collapsed };
-      return row.path ? { ...look, label: posix.basename(row.path), icon: icon("folder") } : { ...look, label: "Files", icon: icon("files") };
+      return row.path ? { ...look, label: posix.basename(row.path), icon: vscode.ThemeIcon.Folder, resource: fileUri(row.sandbox, row.path) } : { ...look, label: "Files", icon: icon("files") };
     }
     case "file":
       return { label: posix.basename(row.path), icon: vscode.ThemeIcon.File, resource: fileUri(row.sandbox, row.path), command: "openFile" };
@@ -88,7 +96,7 @@ function sandboxLook(sandbox: Sandbox): Look {
     // A row that had no children when it first showed would stay folded.
     id: `${info.id} ${String(info.state === "creating")}`,
     label: info.name,
-    description: [working ? `${working.agent} at work` : info.state, info.branch ?? info.checkout].join(" · "),
+    description: [working ? `${working.agent} at work` : info.state, info.checkout !== "worktree" && info.checkout, info.branch].filter(Boolean).join(" · "),
     tooltip: [
       `${info.name} is ${info.state}`,
       info.problem,

@@ -24,7 +24,16 @@ export function isRow<K extends Row["kind"]>(value: unknown, ...kinds: K[]): val
   return typeof value === "object" && value !== null && "kind" in value && (kinds.length === 0 || kinds.includes(value.kind as K));
 }
 
-/** The view is sent anew at each change, so its lists are bounded. */
+const sandboxRow = new WeakMap<Sandbox, Row>();
+
+/** Always the same object, by which the editor finds the row to redraw. */
+export function rowOf(sandbox: Sandbox): Row {
+  const row = sandboxRow.get(sandbox) ?? { kind: "sandbox", sandbox };
+  sandboxRow.set(sandbox, row);
+  return row;
+}
+
+/** A sandbox's rows are sent anew at each change, so its lists are bounded. */
 const maxFiles = 500;
 const maxWarnings = 10;
 
@@ -48,8 +57,8 @@ function projectRows(project: Project): Row[] {
   if (project.state !== "ready") return [line(project, "debug-disconnect", "Reconnecting to berth…", project.problem, "showLog")];
   const sandboxes = [...project.sandboxes.values()].sort((a, b) => Date.parse(a.info.createdAt) - Date.parse(b.info.createdAt));
   return [
-    ...(project.needsTrust ? [line(project, "shield", "The project's config needs your trust…", undefined, "trust")] : []),
-    ...sandboxes.map((sandbox): Row => ({ kind: "sandbox", sandbox })),
+    ...(project.needsTrust ? [line(project, "shield", "The config needs your trust…", undefined, "trust")] : []),
+    ...sandboxes.map(rowOf),
     ...(sandboxes.length === 0 ? [line(project, "add", "Create a sandbox…", undefined, "create")] : []),
   ];
 }
@@ -60,7 +69,7 @@ function sandboxRows(sandbox: Sandbox): Row[] {
   if (info.state === "broken") return [line(sandbox, "error", info.problem ?? "Broken"), line(sandbox, "debug-restart", "Recreate it…", undefined, "recreate")];
   const active = runs.filter(isActive);
   const rows = (active.length > 0 ? active : runs.slice(0, 1)).map((run): Row => ({ kind: "run", project, run }));
-  if (info.drift) rows.push(line(sandbox, "debug-restart", "The config has changed. Recreate…", info.changed?.join(", "), "recreate"));
+  if (info.drift) rows.push(line(sandbox, "debug-restart", "Config changed: recreate…", info.changed?.join(", "), "recreate"));
   if (!sandbox.running) return [...rows, line(sandbox, "debug-start", "Start it to see its files", undefined, "start")];
 
   const ports = [...new Set([...(info.ports ?? []).map(({ port }) => port), ...(info.listening ?? [])])].sort((a, b) => a - b);
@@ -80,6 +89,8 @@ function sandboxRows(sandbox: Sandbox): Row[] {
   if (work && work.changes.length + work.commits.length > 0) {
     rows.push(line(sandbox, "diff-multiple", "Review the changes", undefined, "review"));
     if (sandbox.landable) rows.push(line(sandbox, "git-merge", `Merge${info.target ? ` into ${info.target}` : ""}…`, undefined, "merge"));
+  } else if (work && runs.length > 0) {
+    rows.push(line(sandbox, "trash", "Remove the sandbox", undefined, "remove"));
   }
   return rows;
 }

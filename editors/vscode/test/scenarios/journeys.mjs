@@ -6,7 +6,7 @@ export const journeys = {
   async "a worktree: create, give a task, watch, review, merge, remove and undo"({ ui, app }) {
     await ui.screenshot("1-welcome");
     await ui.sidebar.getByRole("button", { name: "Create a Sandbox", exact: true }).click();
-    await ui.sees(ui.picker, /Worktree[^]*You merge when[^]*Clone[^]*Mountless[^]*Shared[^]*least isolated/);
+    await ui.sees(ui.picker, /Worktree[^]*You merge when ready[^]*Clone[^]*Mountless[^]*Shared[^]*least isolated/);
     await ui.screenshot("2-checkout");
     await ui.pick("where should its code live?", "Worktree");
     await ui.pick("what should isolate it?", "native");

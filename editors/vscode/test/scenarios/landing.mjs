@@ -8,9 +8,10 @@ export const landing = {
     await ui.notice("risky changed .envrc", "Show File");
     await ui.editor("export RISK=1");
     await ui.sees(ui.status, "1 alert");
+    await ui.row("Changes3 files +2 −0").waitFor();
     await ui.screenshot("alert");
     await ui.row("Merge into main").click();
-    await ui.confirm(/may run these[^]*\.envrc[^]*Merge Anyway/, "Cancel");
+    await ui.confirm(/may run these[^]*\.envrc/, "Cancel");
 
     await ui.rowAction(/^hello\.py/, "Apply This File");
     await ui.notice(/Applied .*hello\.py/);
@@ -21,6 +22,21 @@ export const landing = {
     await ui.notice(/Applied .*notes\.txt/);
     assert.equal(app.read(".envrc"), "export RISK=1\n");
     assert.equal(await app.git("log", "-1", "--format=%s"), "Begin");
+  },
+
+  async "a merge stops at an alert that came while the user was asked"({ ui, app }) {
+    await created({ ui, app }, "late");
+    await app.inside("late", "echo four >>notes.txt; git commit -qam Four; echo >scratch.txt");
+    await ui.row("Merge into main").click();
+    await ui.sees(ui.dialog, "Merge late into main?");
+    await app.inside("late", "echo >.envrc; git add .envrc; git commit -qm Late");
+    await ui.confirm("Merge late into main?", "Merge");
+    await ui.confirm(/not committed[^]*scratch\.txt/, "Merge Without Them");
+    await ui.sees(ui.dialog, /may run without asking[^]*\.envrc/);
+    assert.equal(app.read(".envrc"), undefined);
+    await ui.confirm("may run without asking", "Merge Anyway");
+    await ui.notice("Merged late into main");
+    assert.deepEqual([app.read(".envrc"), app.read("scratch.txt")], ["\n", undefined]);
   },
 
   async "an overlap is compared, and its conflict goes to the sandbox to be solved"({ ui, app }) {
@@ -34,8 +50,16 @@ export const landing = {
     await ui.row("notes.txtalso changed in left").waitFor();
     await ui.screenshot("overlap");
 
+    await ui.command("berth: Fetch Branches");
+    await ui.pick("Which sandbox", "right");
+    await ui.notice("Fetched ");
+    assert.equal(await app.git("log", "-1", "--format=%s", "berth-right/app/main"), "Right");
+
     await app.berth("merge", "left", "--rm");
     await ui.noRow(/^left/);
+    await ui.row("notes.txtalso changed in your own tree").click();
+    await ui.editors.locator(".tab.active", { hasText: "your own tree ↔ right" }).waitFor();
+    await ui.editor("sinister");
     await ui.row("Merge into main").click();
     await ui.confirm("Merge right into main?", "Merge");
     await ui.notice("right conflicts with main", "Update Sandbox");

@@ -45,9 +45,9 @@ export const life = {
   async "drift and a broken sandbox are answered by recreate, and a removed one is restored"({ ui, app }) {
     await created({ ui, app }, "old");
     app.write(".berth/config.toml", 'env = ["WORD=new"]\n');
-    await ui.row("The config has changed").click();
+    await ui.row("Config changed").click();
     await ui.confirm(/Recreate old\?[^]*env/, "Recreate");
-    await ui.noRow("The config has changed");
+    await ui.noRow("Config changed");
     assert.equal(await app.inside("old", "echo $WORD"), "new");
 
     const worktree = await app.berth("path", "old");

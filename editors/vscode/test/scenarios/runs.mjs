@@ -1,12 +1,15 @@
 import assert from "node:assert/strict";
-import { created, gate, giveTask } from "./steps.mjs";
+import { created, giveTask } from "./steps.mjs";
 
 export const runs = {
   async "an agent is cancelled, and runs on a prompt file and on the selection"({ ui, app }) {
     await created({ ui, app }, "work");
-    await giveTask(ui, `echo waiting$((1+1)); ${gate}`);
+    await giveTask(ui, `echo waiting$((1+1)); while echo line >>busy.txt; do sleep 0.05; done`);
     await ui.output("waiting2");
-    await ui.rowAction("sh is working", "Cancel the Agent");
+    // Edits that never pause keep neither the view from following them, nor a click from working.
+    await ui.row(/^busy\.txt\+(\d{3,}|[2-9]\d)/).click();
+    await ui.editor("line");
+    await ui.command("berth: Cancel the Agent");
     await ui.notice("sh in work was cancelled");
     assert.equal((await app.json("runs")).runs[0].status, "cancelled");
 
@@ -22,7 +25,7 @@ export const runs = {
     await ui.row(/^Files/).click();
     await ui.row("greet.py").click();
     await ui.editor("def greet");
-    await ui.editors.locator(".view-lines").click();
+    await ui.editors.locator(".view-lines", { hasText: "greet" }).click();
     await ui.page.keyboard.press("Control+a");
     await ui.command("berth: Run an Agent on the Selection…");
     await ui.answer("Give an agent the selection", "Explain");
@@ -33,7 +36,7 @@ export const runs = {
   async "a sandbox's text is never a link, an icon or an escape"({ ui, app }) {
     await created({ ui, app }, "odd");
     const link = "[click](command:workbench.action.reloadWindow)";
-    await app.inside("odd", `mkdir .zed; echo >'.zed/${link}'; echo >'$(bug) **b**.txt'`);
+    await app.inside("odd", `mkdir .zed; echo inside >'.zed/${link}'; echo >'$(bug) **b**.txt'`);
     await app.berth("run", "odd", "--detach", "--label", `$(zap) ${link}`, "--prompt", `printf '\\033[31mred\\033[m \\033]0;title\\007end\\n'; echo '${link}' >&2; exit 1`);
     for (const start of ["odd changed .zed", "sh in odd failed"]) {
       await ui.withNotice(new RegExp(`${start}.*\\[click\\]\\(command:`), async (notice) => {
@@ -41,6 +44,8 @@ export const runs = {
       });
     }
     await ui.screenshot("hostile");
+    await ui.notice("odd changed .zed", "Show File");
+    await ui.editor("inside");
     await ui.notice("sh in odd failed", "Show Output");
     assert.doesNotMatch(await ui.output("red end"), /title|31m/);
     await ui.sees(ui.rows("**b**"), "$(bug) **b**.txt");

@@ -8,8 +8,7 @@ export const release = (project, sandbox) => project.inside(sandbox, "touch ~/go
 /** Creates a sandbox from outside the editor, and waits until the view has listed its work. */
 export async function created({ ui, app }, name, ...flags) {
   await app.berth("create", name, ...flags);
-  await ui.row(new RegExp(`^${name}running`)).waitFor();
-  await ui.row("No changes yet").waitFor();
+  await ui.sees(ui.sidebar, new RegExp(`${name}running.*\\s+No changes yet`));
 }
 
 export async function giveTask(ui, script, agent = "sh") {

@@ -22,9 +22,9 @@ export const windows = {
     await giveTask(ui, `echo before$((1+1)); ${gate}; echo after$((2+2))`);
     await ui.output("before2");
     await created({ ui, app }, "idle", "--checkout", "clone");
-    await app.inside("idle", "echo >left-open.txt");
-    await ui.row("left-open.txt").dblclick();
-    await ui.editors.locator(".tab", { hasText: "left-open.txt" }).waitFor();
+    await app.inside("idle", "echo waiting >left-open.txt");
+    await ui.row("left-open.txt").click();
+    await ui.editor("waiting");
     await app.berth("stop", "idle");
 
     await Promise.all([ui.page.waitForEvent("load"), ui.command("Developer: Reload Window")]);
@@ -47,6 +47,8 @@ export const windows = {
     await app.inside("long", "echo >revived.txt");
     await ui.row("revived.txt").waitFor();
     assert.deepEqual(await app.states(), { long: "running", idle: "stopped" });
+    await ui.notice("idle is stopped, so its files cannot be shown", "Start");
+    await ui.editor("waiting");
   },
 
   async "the setting names the binary, and one that is missing or fails says so"({ ui }) {
@@ -67,8 +69,7 @@ export const windows = {
   async "each folder has its own sandboxes, and one opens as a remote"({ ui, app, url }) {
     const lib = await new Project("lib").init({ "lib.txt": "lib\n", "docs/index.md": "docs\n" });
     const workspace = join(home, "both.code-workspace");
-    const setFolders = (...paths) => write(workspace, JSON.stringify({ folders: paths.map((path) => ({ path })) }));
-    setFolders("app", "lib", "lib/docs");
+    write(workspace, JSON.stringify({ folders: [{ path: "app" }, { path: "lib" }, { path: "lib/docs" }] }));
     installStandInForRemoteSsh();
     await app.berth("create", "same");
     await ui.open(`${url}/?workspace=${workspace}`);
@@ -83,8 +84,10 @@ export const windows = {
     assert.equal(await ui.rows(/^(docs|Merge)/).count(), 0);
     await ui.screenshot("folders");
 
-    setFolders("lib");
-    await eventually("one is shown", async () => (await ui.rows(/^samerunning/).count()) === 1);
+    await ui.command("Workspaces: Remove Folder from Workspace...");
+    await ui.picker.locator(".monaco-list-row .label-name").getByText("lib", { exact: true }).click();
+    await ui.sees(ui.sidebar, /app\s+same[^]*docs\s+same[^]*lib\.txt/);
+
     await ui.command("berth: Open as Remote…");
     await ui.pick("Which sandbox", "same");
     // The address is all that can be checked, so the new window is not loaded.
@@ -94,7 +97,7 @@ export const windows = {
       return route.abort();
     });
     await ui.confirm(/trusts the remote side[^]*Include line/, "Open");
-    assert.equal(decodeURIComponent(await eventually("a window opens", () => address)), `vscode-remote://ssh-remote+same.lib.berth${lib.path}`);
+    assert.equal(decodeURIComponent(await eventually("a window opens", () => address)), `vscode-remote://ssh-remote+same.app.berth${await app.berth("path", "same")}`);
     assert.match(readFileSync(join(home, ".ssh/config"), "utf8"), /^Include /m);
     await ui.page.context().pages()[1].close();
   },
