@@ -98,6 +98,15 @@ export class Workbench {
     return this.row(text).waitFor({ state: "detached" });
   }
 
+  /** The editor folds a row again if it is unfolded in the midst of a redraw. */
+  async openFile(name) {
+    await eventually("the files are unfolded", async () => {
+      if ((await this.row(/^Files/).getAttribute("aria-expanded")) !== "true") await this.row(/^Files/).click(brief);
+      return this.row(new RegExp(`^${name}$`)).isVisible();
+    });
+    await this.row(new RegExp(`^${name}$`)).click();
+  }
+
   /** The view redraws itself while it is live, which takes the hover from a row. */
   async rowAction(text, action) {
     await eventually(`${text} offers ${action}`, async () => {

@@ -1,11 +1,10 @@
 // Start, stop, recreate, remove and restore.
-import * as vscode from "vscode";
 import type { Context } from "../context";
 import { confirm, notify, pick } from "../dialogs";
-import { isSandboxUri } from "../files/uri";
 import { ensureRunning, perform } from "../perform";
 import { isActive, type Project } from "../project";
 import type { Sandbox } from "../sandbox";
+import { closeTabs } from "../tabs";
 import { askForName } from "./create";
 import { projectOf, refusal, sandboxOf } from "./target";
 
@@ -58,23 +57,6 @@ async function remove(ctx: Context, sandbox: Sandbox): Promise<void> {
     result.lacks?.length && `Set aside with it: ${result.lacks.join("; ")}.`,
   ];
   notify(ctx, result.lacks?.length ? "warning" : "info", facts.filter(Boolean).join(" "), { Undo: !result.purged && (() => restore(project, sandbox)) });
-}
-
-/** Unsaved edits stay open. */
-async function closeTabs(sandbox: Sandbox): Promise<void> {
-  const belongs = (uri: unknown) => isSandboxUri(uri) && uri.authority === sandbox.id;
-  const tabs = vscode.window.tabGroups.all.flatMap((group) => group.tabs).filter(({ input, label, isDirty }) => {
-    if (isDirty) return false;
-    if (input instanceof vscode.TabInputText) return belongs(input.uri);
-    if (input instanceof vscode.TabInputTextDiff) return belongs(input.modified);
-    // The editor's API has no type for a tab of many diffs.
-    return label.startsWith(`${reviewTitle(sandbox)} (`) || label === reviewTitle(sandbox);
-  });
-  await vscode.window.tabGroups.close(tabs, true);
-}
-
-export function reviewTitle(sandbox: Sandbox): string {
-  return `Changes in ${sandbox.name}`;
 }
 
 export async function restore(project: Project, removed: { id: string; name: string }): Promise<Sandbox> {

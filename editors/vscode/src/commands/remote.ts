@@ -21,6 +21,7 @@ export function registerRemote(ctx: Context): void {
     await confirm("warning", `Open ${name} in a remote window?`, lines, "Open");
     if (!ssh.installed) await project.request("ssh/install", {});
     const folder = vscode.Uri.from({ scheme: "vscode-remote", authority: `ssh-remote+${ssh.host}`, path: ssh.workspace });
+    project.log(`opening ${folder.toString(true)}`);
     await vscode.commands.executeCommand("vscode.openFolder", folder, { forceNewWindow: true });
   });
 }

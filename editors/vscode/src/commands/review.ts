@@ -9,9 +9,10 @@ import { ensureRunning, perform } from "../perform";
 import type { FileChange } from "../protocol";
 import { showReport } from "../reports";
 import type { Sandbox } from "../sandbox";
+import { reviewTitle } from "../tabs";
 import { inert } from "../text";
 import { isRow, otherPlaces, ownTree, type RowOf } from "../view/rows";
-import { restore, reviewTitle } from "./lifecycle";
+import { restore } from "./lifecycle";
 import { pickOrOnly, refusal, sandboxOf } from "./target";
 
 /** The editor reads both sides of each before it shows any. */

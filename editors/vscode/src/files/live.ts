@@ -7,6 +7,7 @@ import type { Edits } from "../events";
 import { ensureRunning } from "../perform";
 import type { FileInfo, PathParams } from "../protocol";
 import type { Sandbox } from "../sandbox";
+import { retryTabs } from "../tabs";
 import { onFile, readWhole } from "./access";
 import { Hashes } from "./hashes";
 import { fileUri, literal, liveScheme, pathOf, versionUri } from "./uri";
@@ -123,7 +124,9 @@ export class LiveFiles implements vscode.FileSystemProvider {
   private offerToStart(sandbox: Sandbox): void {
     if (this.offeredToStart.has(sandbox.id)) return;
     this.offeredToStart.add(sandbox.id);
-    notify(this.ctx, "info", `${sandbox.name} is stopped, so its files cannot be shown.`, { Start: () => ensureRunning(sandbox) });
+    notify(this.ctx, "info", `${sandbox.name} is stopped, so its files cannot be shown.`, {
+      Start: () => ensureRunning(sandbox).then(() => retryTabs(sandbox)),
+    });
   }
 
   private tell({ sandbox, changes, resync }: Edits): void {

@@ -7,8 +7,7 @@ export const files = {
     await created({ ui, app }, "box", "--checkout", "clone");
     const firstLine = () => app.inside("box", "head -1 notes.txt");
     const saved = () => ui.editors.locator(".tab.dirty").first().waitFor({ state: "detached" });
-    await ui.row(/^Files/).click();
-    await ui.row("notes.txt").click();
+    await ui.openFile("notes.txt");
     await ui.editor("three");
     await app.inside("box", "echo live >>notes.txt; echo >fresh.txt");
     await ui.editor("live");

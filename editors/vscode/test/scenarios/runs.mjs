@@ -22,8 +22,7 @@ export const runs = {
     await ui.output("Do the dishes on berth/work after one");
     await ui.row("cat finished").waitFor();
 
-    await ui.row(/^Files/).click();
-    await ui.row("greet.py").click();
+    await ui.openFile("greet.py");
     await ui.editor("def greet");
     await ui.editors.locator(".view-lines", { hasText: "greet" }).click();
     await ui.page.keyboard.press("Control+a");

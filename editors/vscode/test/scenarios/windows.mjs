@@ -90,15 +90,18 @@ export const windows = {
 
     await ui.command("berth: Open as Remote…");
     await ui.pick("Which sandbox", "same");
-    // The address is all that can be checked, so the new window is not loaded.
+    // code-server leaves the host out of a new window's address, so that is read in the log, and the window is not loaded.
     let address;
     await ui.page.context().route(/\?folder=/, (route) => {
       address = new URL(route.request().url()).searchParams.get("folder");
       return route.abort();
     });
     await ui.confirm(/trusts the remote side[^]*Include line/, "Open");
-    assert.equal(decodeURIComponent(await eventually("a window opens", () => address)), `vscode-remote://ssh-remote+same.app.berth${await app.berth("path", "same")}`);
+    assert.equal(await eventually("a window opens", () => address), await app.berth("path", "same"));
     assert.match(readFileSync(join(home, ".ssh/config"), "utf8"), /^Include /m);
-    await ui.page.context().pages()[1].close();
+    await (await eventually("its tab is there", () => ui.page.context().pages()[1])).close();
+    await ui.command("berth: Show Log");
+    // The panel wraps long lines wherever it likes.
+    await eventually("the log has the address", async () => (await ui.output("opening")).replace(/\s/g, "").includes("vscode-remote://ssh-remote+same.app.berth/"));
   },
 };
