@@ -31,7 +31,7 @@ export class Workbench {
     await this.page.locator('.part.activitybar a[aria-label^="berth"]').waitFor({ timeout: 3 * patience });
     await eventually("the view shows", async () => {
       if (await this.sidebar.getByRole("heading", { name: /berth/i }).first().isVisible()) return true;
-      await this.page.locator('.part.activitybar .action-item:not(.checked) a[aria-label^="berth"]').click(brief);
+      await this.page.locator('.part.activitybar .action-item:not(.checked):has(a[aria-label^="berth"])').click(brief);
       return false;
     });
   }
