@@ -18,7 +18,8 @@ export const life = {
     assert.deepEqual(await app.states(), {});
     await create(ui, "asks");
     await ui.confirm("Trust the berth config of app?", "Trust");
-    await ui.row("asksrunning").waitFor();
+    await ui.sees(ui.sidebar, /asksrunning.*\s+No changes yet/);
+    await ui.noRow("needs your trust");
 
     app.write(".berth/ready.sh", `${"# padding\n".repeat(12)}echo the last line\n`);
     app.write(".berth/config.toml", '[hooks]\nhost_ready = ["sh .berth/ready.sh"]\n');
