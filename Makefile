@@ -31,6 +31,9 @@ lint: editors/vscode/node_modules/.package-lock.json
 	go vet ./...
 	PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run
 	$(NODE) npm --prefix editors/vscode run --silent lint
+	cd editors/nvim && PATH="$(CURDIR)/.tools/lua/bin:$$PATH" && stylua --check . && selene . && \
+		VIMRUNTIME="$(CURDIR)/.tools/nvim/share/nvim/runtime" lua-language-server --check . --checklevel Warning \
+		--logpath "$(CURDIR)/.tools/lua/log" --metapath "$(CURDIR)/.tools/lua/meta"
 
 bench:
 	go test -run '^$$' -bench . -benchtime 1x ./cmd/berth

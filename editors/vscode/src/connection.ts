@@ -34,7 +34,7 @@ export interface RequestOptions {
   token?: rpc.CancellationToken;
   onProgress?: (value: ProgressValue) => void;
   /** Fail rather than start a stopped sandbox. Whatever the user did not ask for must have this. */
-  noStart?: boolean;
+  passive?: boolean;
 }
 
 const progress = new rpc.ProgressType<ProgressValue>();
@@ -76,7 +76,7 @@ export class Connection {
     let reports: rpc.Disposable | undefined;
     try {
       if (workDoneToken && options.onProgress) reports = this.wire.onProgress(progress, workDoneToken, options.onProgress);
-      const sent = { ...params, workDoneToken, noStart: options.noStart };
+      const sent = { ...params, workDoneToken, passive: options.passive };
       return await this.wire.sendRequest<Result<M>>(method, sent, options.token ?? rpc.CancellationToken.None);
     } catch (error) {
       const data = error instanceof rpc.ResponseError ? (error.data as ErrorData | undefined) : undefined;

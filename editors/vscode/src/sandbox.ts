@@ -77,7 +77,7 @@ export class Sandbox {
     this.watched = true;
     this.refreshBlocked();
     try {
-      await this.project.request("watch/subscribe", { sandbox: this.id }, { noStart: true });
+      await this.project.request("watch/subscribe", { sandbox: this.id }, { passive: true });
     } catch (error) {
       this.watched = false;
       this.project.log(`watch ${this.name}: ${messageOf(error)}`);
@@ -89,7 +89,7 @@ export class Sandbox {
   private async listWork(): Promise<void> {
     if (!this.running) return;
     try {
-      this.work = await this.project.request("changes/list", { sandbox: this.id }, { noStart: true });
+      this.work = await this.project.request("changes/list", { sandbox: this.id }, { passive: true });
       this.workProblem = undefined;
     } catch (error) {
       this.workProblem = messageOf(error);

@@ -33,7 +33,7 @@ export async function readWhole(sandbox: Sandbox, file: PathParams, base = false
   const parts: Buffer[] = [];
   let hash: string | undefined;
   for (let offset = 0; offset <= maxFileBytes; ) {
-    const part = await sandbox.project.request("fs/read", { ...file, offset, base }, { noStart: true });
+    const part = await sandbox.project.request("fs/read", { ...file, offset, base }, { passive: true });
     const data = Buffer.from(part.data, "base64");
     hash ??= part.hash;
     parts.push(data);

@@ -49,7 +49,7 @@ export class LiveFiles implements vscode.FileSystemProvider {
       const last = this.lastStats.get(uri.toString());
       if (last && !sandbox.running) return last;
       this.lastStats.delete(uri.toString());
-      const info = await sandbox.project.request("fs/stat", file, { noStart: true });
+      const info = await sandbox.project.request("fs/stat", file, { passive: true });
       // A link's own time and size say nothing of what it leads to, and would keep the editor from reading that again.
       const mtime = info.type === "symlink" ? Date.now() : Date.parse(info.modTime);
       const stat = { type: typeOf(info), size: info.size, mtime, ctime: mtime };
@@ -60,7 +60,7 @@ export class LiveFiles implements vscode.FileSystemProvider {
 
   readDirectory(uri: vscode.Uri): Promise<[string, vscode.FileType][]> {
     return onFile(this.ctx, uri, async (sandbox, file) => {
-      const { entries } = await sandbox.project.request("fs/list", file, { noStart: true });
+      const { entries } = await sandbox.project.request("fs/list", file, { passive: true });
       return entries.map((entry) => [entry.name, typeOf(entry)]);
     });
   }

@@ -96,7 +96,7 @@ function sandboxRows(sandbox: Sandbox): Row[] {
 }
 
 async function directoryRows(sandbox: Sandbox, directory: string): Promise<Row[]> {
-  const { entries } = await sandbox.project.request("fs/list", { sandbox: sandbox.id, path: literal(directory) }, { noStart: true });
+  const { entries } = await sandbox.project.request("fs/list", { sandbox: sandbox.id, path: literal(directory) }, { passive: true });
   const rows = entries
     .filter(({ name }) => name !== ".git")
     .map(({ name, type, targetType }): RowOf<"directory" | "file"> => {
