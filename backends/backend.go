@@ -63,8 +63,13 @@ type Backend interface {
 // Properties are the differences between backends.
 type Properties struct {
 	Name string
-	// Images: the root file system is an image that the user names.
-	Images bool
+	// Images: the root file system can be an image that the user names. OwnRoot: it need not be,
+	// and with HostRoot it is then the host's system and tools.
+	Images, OwnRoot, HostRoot bool
+	// Runtimes: Settings.Runtime is honoured.
+	Runtimes bool
+	// Boots: Settings.MicroVM is.
+	Boots bool
 	// Limits: cpu, memory and pid limits are enforced.
 	Limits bool
 	// Root: ConnectRoot works.
@@ -89,6 +94,8 @@ type Request struct {
 	// Previous is the Placement of the sandbox's last instance, if it had one.
 	// The new one must reach the same volumes.
 	Previous json.RawMessage
+	// KeepTools asks for the host's tools that Previous has, whatever the caller's are.
+	KeepTools bool
 	// Secret lists host paths of which nothing may show in the sandbox.
 	Secret []string
 	// Project is the user's own code, of which only the Spec's mounts may show.

@@ -16,6 +16,8 @@ type Caller struct {
 	// Untrusted lists host directories whose contents must not be relied on,
 	// because a sandbox can write them. They have no links in them.
 	Untrusted []string
+	// Settings count in Check and Resolve.
+	Settings Settings
 	// Reporter may be nil.
 	Reporter Reporter
 }

@@ -8,7 +8,15 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// ImageStore is implemented by a backend whose Properties have Images. An id changes whenever the content does.
+// ImageSource is a backend that hands its images to another.
+type ImageSource interface {
+	Backend
+	ImageStore
+	// ExportImage returns the files of the image that Resolve found, as a tar archive.
+	ExportImage(ctx context.Context, placement json.RawMessage) (io.ReadCloser, error)
+}
+
+// ImageStore is implemented by a backend whose images berth can build. An id changes whenever the content does.
 // Where previous is a sandbox's Placement, the images are those that it would get; if it is nil, the caller's.
 type ImageStore interface {
 	// FindImage returns the id of a local image, or "" if there is none. It fetches nothing.

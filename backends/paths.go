@@ -93,7 +93,7 @@ func TreeSize(ctx context.Context, dir string) (size int64) {
 	_ = fs.WalkDir(root.FS(), ".", func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			if info, err := entry.Info(); err == nil {
-				size += info.Size()
+				size += min(info.Size(), info.Sys().(*syscall.Stat_t).Blocks*512) // a disk is mostly holes
 			}
 		}
 		return ctx.Err()

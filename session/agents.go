@@ -141,7 +141,7 @@ func (s *Sandbox) readyAgent(ctx context.Context, caller Caller, client *guest.C
 	if a.Adapter != nil && a.Command[0] == a.Adapter.Name {
 		how += " with `npm install -g " + a.Adapter.Package + "`"
 	}
-	if s.backend.Properties().Images {
+	if !showsHostTools(s.backend, record.Image) {
 		how += " in the image, or list it in build.agents for the built-in one"
 	} else {
 		how += " so that it is on your PATH"

@@ -222,7 +222,7 @@ func (c *configs) layOver(flags protocol.Options) (l layered, err error) {
 	}
 	images, flagged := backend.Properties().Images, flags.Image != "" || flags.Dockerfile != ""
 	var dev projectFile
-	if protocol.On(base.Devcontainer) || base.Devcontainer == nil && images && !flagged && !namesImage(config.Merge(c.own.Layer)) {
+	if protocol.On(base.Devcontainer) || base.Devcontainer == nil && builds(backend) && !flagged && !namesImage(config.Merge(c.own.Layer)) {
 		if dev, err = c.devcontainer(); err != nil {
 			return l, err
 		}
@@ -240,7 +240,8 @@ func (c *configs) layOver(flags protocol.Options) (l layered, err error) {
 	})
 	// What is passed over needs no trust.
 	l.asks = slices.DeleteFunc(slices.Concat(c.review(dev).asks, c.review(c.own).asks, c.droppedGuards()), func(a ask) bool {
-		return (a.Key == "image" || a.Key == "dockerfile") && (flagged || !images) || strings.HasPrefix(a.Key, "build.") && (flags.Image != "" || !images)
+		return a.Key == "image" && (flagged || !images) || a.Key == "dockerfile" && (flagged || !builds(backend)) ||
+			strings.HasPrefix(a.Key, "build.") && (flags.Image != "" || !builds(backend))
 	})
 	return l, nil
 }

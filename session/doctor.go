@@ -41,9 +41,9 @@ func (r *Registry) Doctor(ctx context.Context, caller Caller) []protocol.Check {
 	checks := []protocol.Check{backends.Checked("config", strings.Join(files, ", "), err)}
 	for _, backend := range r.config.Backends {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-		check, chosen := backend.Check(ctx, r.onHost(caller)), backend.Properties().Name == o.Backend
+		check, chosen := backend.Check(ctx, o.forBackend(r.onHost(caller))), backend.Properties().Name == o.Backend
 		checks = append(checks, needed(chosen, check))
-		if images, ok := backend.(backends.ImageStore); ok && chosen && err == nil && check.Status == protocol.CheckOK {
+		if images, ok := backend.(backends.ImageStore); ok && chosen && o.Image != "" && err == nil && check.Status == protocol.CheckOK {
 			checks = append(checks, r.checkImage(ctx, caller, images, o))
 		}
 		cancel()
@@ -93,7 +93,7 @@ func (r *Registry) checkAgents(caller Caller, o settings) (checks []protocol.Che
 	if err != nil {
 		return nil
 	}
-	installed, inImage := r.installedAgents(caller), o.backend != nil && o.backend.Properties().Images
+	installed, inImage := r.installedAgents(caller), o.backend != nil && !showsHostTools(o.backend, o.Image)
 	for _, name := range agentNames(file) {
 		if _, configured := file.Agents[name]; !configured && name != file.Agent && !slices.Contains(installed, name) && !slices.Contains(o.agents, name) {
 			continue

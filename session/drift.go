@@ -26,11 +26,16 @@ func facetsOf(o settings, imageID string) store.Facets {
 		}
 	}
 	for key, set := range map[string][]string{
-		"image": {o.Image}, imageIDFacet: {imageID}, "env": slices.Concat(o.Env, o.file.Derived), "mounts": o.Mounts, "hide": o.Hide, "private": o.Private,
+		"image": {o.Image}, "runtime": {o.Runtime}, imageIDFacet: {imageID}, "env": slices.Concat(o.Env, o.file.Derived), "mounts": o.Mounts, "hide": o.Hide, "private": o.Private,
 		"network.mode": {string(o.Network)}, "network.allow": o.Allow, "network.deny": o.Deny, "network.host_ports": o.HostPorts,
 		"network.ca_certs": o.file.Network.CACerts, "ports": o.Ports, "git_credentials": o.GitCredentials, "dotfiles": o.Dotfiles,
 	} {
 		add(key, slices.Compact(slices.Sorted(slices.Values(set)))...)
+	}
+	if o.backend.Properties().Boots {
+		add("microvm.kernel", o.file.MicroVM.Kernel)
+		add("microvm.modules", o.file.MicroVM.Modules)
+		add("microvm.accel", o.file.MicroVM.Accel)
 	}
 	for key, switched := range map[string]struct {
 		is   bool
@@ -48,6 +53,10 @@ func facetsOf(o settings, imageID string) store.Facets {
 		for _, hook := range hooks {
 			add(key, config.Show(config.Hook{Run: hook.Run, Root: hook.Root}))
 		}
+	}
+	if vm := o.file.MicroVM; o.backend.Properties().Boots {
+		add("microvm.kernel", vm.Kernel, vm.Modules)
+		add("microvm.accel", vm.Accel)
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.file.Services)) {
 		add("services", name+"="+config.Show(o.file.Services[name]))

@@ -19,6 +19,15 @@ import (
 	"github.com/berth/berth/session/internal/store"
 )
 
+func builds(backend backends.Backend) bool {
+	_, ok := backend.(backends.ImageStore)
+	return ok
+}
+
+func showsHostTools(backend backends.Backend, image string) bool {
+	return backend.Properties().HostRoot && image == ""
+}
+
 // imageAgents are those for the built-in image: the config's list, or else its agent and those that are wanted.
 func imageAgents(file config.File, wanted []string) (names []string) {
 	if file.Build.Agents != nil {
@@ -58,8 +67,8 @@ func (o *settings) settleImage(agents func() []string) (err error) {
 	return err
 }
 
-// builds lets one build of a tag go at a time, and remembers for a moment which image each name stands for.
-type builds struct {
+// imageWork lets one build of a tag go at a time, and remembers for a moment which image each name stands for.
+type imageWork struct {
 	turns sync.Map // a chan struct{} for each tag
 
 	mu    sync.Mutex
@@ -73,7 +82,7 @@ type lookup struct {
 	id   string
 }
 
-func (b *builds) forget() {
+func (b *imageWork) forget() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.found = nil
@@ -85,7 +94,7 @@ const lookupPatience = 2 * time.Second
 // currentImage is the id that a name has on a sandbox's engine, as of since. It is "" if that cannot be told.
 func (s *Sandbox) currentImage(ctx context.Context, name string, since time.Time) string {
 	images, ok := s.backend.(backends.ImageStore)
-	if !ok || name == "" {
+	if !ok || name == "" || s.snapshot().ImageID == "" {
 		return ""
 	}
 	r, placement := s.registry, s.snapshot().Spec.Placement
@@ -187,13 +196,13 @@ func (r *Registry) imageSettings(caller Caller, flags protocol.Options, toBuild 
 		return o, err
 	}
 	for _, backend := range r.config.Backends {
-		if can := backend.Properties(); can.Images && (flags.Backend == "" || can.Name == config.Merge(c.user, c.own.Layer).Backend) {
-			flags.Backend = can.Name
+		if name := backend.Properties().Name; builds(backend) && (flags.Backend == "" || name == config.Merge(c.user, c.own.Layer).Backend) {
+			flags.Backend = name
 		}
 	}
 	agents := func() []string { return r.installedAgents(caller) }
-	if o, err = c.settings(flags, agents); err == nil && toBuild && o.recipe == nil {
-		r.onHost(caller).Warn("the config names the image " + o.Image + ", so sandboxes get this one only by its tag")
+	if o, err = c.settings(flags, agents); err == nil && (toBuild || o.Image == "") && o.recipe == nil {
+		r.onHost(caller).Warn("the config gives sandboxes " + cmp.Or(o.Image, "the host's own root") + ", so they get this image only by its tag")
 		o.Image = ""
 		err = o.settleImage(agents)
 	}

@@ -40,7 +40,7 @@ func (r *Registry) Init(caller Caller, params protocol.InitParams) (result proto
 	}
 	// A Dockerfile would take the place of the image that the project has.
 	dev, _ := c.devcontainer() // one that cannot be read is still the project's
-	choices.Dockerfile = backend.Properties().Images && (dev.path == "" || len(params.Agents) > 0) && config.Merge(c.own.Layer).Image == ""
+	choices.Dockerfile = builds(backend) && !backend.Properties().OwnRoot && (dev.path == "" || len(params.Agents) > 0) && config.Merge(c.own.Layer).Image == ""
 	before, _ := c.describeTrust()
 	if result, err = scaffold.Write(c.caller.dir, choices); err != nil || len(before.Asks) > 0 {
 		return result, err

@@ -45,6 +45,8 @@ type settings struct {
 	agents []string
 	// setup has the config's commands and the flags'.
 	setup, start []store.Hook
+	// keepTools is as in backends.Request.
+	keepTools bool
 }
 
 // options are the settings of a sandbox that is about to be made. agents gives those that it is for.
@@ -81,13 +83,37 @@ func (c *configs) settings(flags protocol.Options, agents func() []string) (o se
 		o.file.Setup = append(o.file.Setup, config.Hook{Run: command})
 	}
 	o.setup, o.start = timedHooks(o.file.File, o.file.Setup), timedHooks(o.file.File, o.file.Hooks.Start)
-	if o.backend.Properties().Images {
+	// What is in the config is for whichever backend has use for it.
+	can := o.backend.Properties()
+	if !can.Images {
+		o.Image = flags.Image
+	}
+	if !can.Runtimes {
+		o.Runtime = flags.Runtime
+	}
+	if !builds(o.backend) {
+		o.Dockerfile = flags.Dockerfile
+	} else if o.Dockerfile != "" || !can.OwnRoot {
 		err = o.settleImage(agents)
-	} else {
-		// An image in the config is for whichever backend has use for one.
-		o.Image, o.Dockerfile = flags.Image, flags.Dockerfile
 	}
 	return o, cmp.Or(err, o.checkBackend())
+}
+
+// forBackend is the caller with what the config says to backends.
+func (o settings) forBackend(host backends.Caller) backends.Caller {
+	if o.configs == nil {
+		return host
+	}
+	vm, at := o.file.MicroVM, o.configs.caller
+	for _, path := range []*string{&vm.Kernel, &vm.Modules} {
+		if *path != "" {
+			*path = at.absolute(*path, at.dir)
+		}
+	}
+	host.Settings = backends.Settings{
+		Runtime: o.Runtime, MicroVM: backends.MicroVMSettings{Kernel: vm.Kernel, Modules: vm.Modules, Accel: vm.Accel, BootTimeout: vm.BootTimeout.Duration},
+	}
+	return host
 }
 
 // cleanOptions checks all that needs no backend, and fills in the defaults.
@@ -163,6 +189,10 @@ func (o *settings) checkBackend() error {
 	switch can := o.backend.Properties(); {
 	case o.Image+o.Dockerfile != "" && !can.Images:
 		return errLacks(can, "images")
+	case o.Dockerfile != "" && !builds(o.backend):
+		return errLacks(can, "way to build a Dockerfile")
+	case o.Runtime != "" && !can.Runtimes:
+		return errLacks(can, "choice of runtime")
 	case o.Limits != (protocol.Limits{}) && !can.Limits:
 		return errLacks(can, "cpu, memory or pid limits")
 	case o.Network == protocol.NetworkDirect && !can.DirectNetwork:

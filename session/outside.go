@@ -73,7 +73,7 @@ func (r *Registry) gatherCertificates(caller Caller, o settings) (string, error)
 	for _, dir := range filepath.SplitList(caller.env.Get("SSL_CERT_DIR")) {
 		patterns = append(patterns, filepath.Join(caller.absolute(dir, caller.dir), "*"))
 	}
-	if o.backend.Properties().Images {
+	if !showsHostTools(o.backend, o.Image) {
 		patterns = append(patterns, localAuthorities...)
 	}
 	for _, pattern := range patterns {

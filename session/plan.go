@@ -45,8 +45,9 @@ func (s *Sandbox) plan(ctx context.Context, caller Caller, o settings, secrets *
 			return next, err
 		}
 	}
-	resolved, err := s.backend.Resolve(ctx, r.onHost(caller), backends.Request{
-		Image: o.Image, Previous: record.Spec.Placement, Secret: secretPaths(next.Guarded), Project: record.Project,
+	resolved, err := s.backend.Resolve(ctx, o.forBackend(r.onHost(caller)), backends.Request{
+		KeepTools: o.keepTools,
+		Image:     o.Image, Previous: record.Spec.Placement, Secret: secretPaths(next.Guarded), Project: record.Project,
 	})
 	if err != nil {
 		return next, err

@@ -117,9 +117,8 @@ func (s *Sandbox) replan(ctx context.Context, caller Caller, unasked bool) (next
 	if err != nil {
 		return next, secrets, options, err
 	}
-	if next, err = s.plan(ctx, caller, options, &secrets); unasked && !s.backend.Properties().Images {
-		next.Spec.Placement = record.Spec.Placement
-	}
+	options.keepTools = unasked
+	next, err = s.plan(ctx, caller, options, &secrets)
 	if unasked && len(secrets.Proxies) == 0 {
 		secrets.Proxies = old.Proxies
 	}

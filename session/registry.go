@@ -44,7 +44,7 @@ type Registry struct {
 	store    store.Store
 	runStore store.Runs
 	projects store.Projects
-	builds   builds
+	builds   imageWork
 	logins   *login.Profiles
 	network  egress.Network
 	vault    *vault.Vault

@@ -88,7 +88,7 @@ func (c *configs) trace(a *ask, file projectFile) {
 		if rules := recipe.Ignores(); rules != "" && image.Copies(text) {
 			a.Files = append(a.Files, protocol.FileText{Path: ".dockerignore", Text: strings.ReplaceAll(rules, "\r\n", "\n")})
 		}
-	case "prompt_file", "network.ca_certs", "build.context":
+	case "prompt_file", "network.ca_certs", "build.context", "microvm.kernel", "microvm.modules":
 	default:
 		return
 	}

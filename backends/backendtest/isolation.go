@@ -17,7 +17,10 @@ func noPrivileges(b *Box) {
 	b.Up()
 	for _, status := range []string{"/proc/self/status", "/proc/1/status"} {
 		b.Want("grep '^Cap' "+status+" | cut -f2 | sort -u", "0000000000000000")
-		b.Want("grep -E '^(NoNewPrivs|Seccomp):' "+status+" | cut -f2", "1\n2")
+		b.Want("grep ^NoNewPrivs: "+status+" | cut -f2", "1")
+		if !b.suite.OwnKernel {
+			b.Want("grep ^Seccomp: "+status+" | cut -f2", "2")
+		}
 	}
 	b.Fails("echo other > /proc/sys/kernel/hostname")
 	// Whoever the user is, these two belong to the sandbox alone and stay as they are.

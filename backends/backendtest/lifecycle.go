@@ -21,7 +21,7 @@ func lifecycle(b *Box) {
 	rig.Must(b, b.Backend.Create(ctx, b.Caller, b.Spec))
 	b.wantStatus(backends.Stopped)
 	for range 2 {
-		b.start()
+		b.Start()
 		b.wantStatus(backends.Running)
 		b.Want("uname -n", "box")
 	}
@@ -33,7 +33,7 @@ func lifecycle(b *Box) {
 	if _, err := b.Backend.Connect(ctx, b.Spec, nil); err == nil {
 		b.Error("connected to a stopped sandbox")
 	}
-	b.start()
+	b.Start()
 	for range 2 {
 		rig.Must(b, b.Backend.Discard(ctx, b.Spec))
 		b.wantStatus(backends.Missing)
@@ -66,14 +66,14 @@ func persistence(b *Box) {
 	const both = "cat ~/a /work/here/locked/b"
 
 	rig.Must(b, b.Backend.Stop(ctx, b.Spec))
-	b.start()
+	b.Start()
 	b.Want(both, "a\nb")
 
 	old := b.Spec
 	b.Spec.Instance++
 	rig.Must(b, b.Backend.Create(ctx, b.Caller, b.Spec))
 	rig.Must(b, b.Backend.Discard(ctx, old))
-	b.start()
+	b.Start()
 	b.Want(both, "a\nb")
 
 	rig.Must(b, b.Backend.Purge(ctx, old))

@@ -25,6 +25,11 @@ type Suite struct {
 	Env protocol.Env
 	// Image has a POSIX shell, the usual file tools and setsid.
 	Image string
+	// Settings are the caller's, and Limits each sandbox's.
+	Settings backends.Settings
+	Limits   protocol.Limits
+	// OwnKernel says that a sandbox's system calls do not reach the host's kernel, and so need no filter.
+	OwnKernel bool
 }
 
 // Run runs every case.
@@ -82,9 +87,10 @@ func (s Suite) Box(t *testing.T) *Box {
 	b := &Box{T: t, suite: s, Home: home, State: filepath.Join(home, "state")}
 	b.Backend = s.New(b.State)
 	b.Caller.Env = protocol.Env{"HOME=" + home, "PATH=/usr/bin:/bin"}.With(s.Env...)
+	b.Caller.Settings = s.Settings
 	b.Spec = backends.Spec{
 		ID: strings.ToLower(rand.Text()[:12]), Instance: 1, Hostname: "box", Guest: rig.Guest(t),
-		Volumes: []backends.Volume{{Name: "home", Target: guest.Home}},
+		Volumes: []backends.Volume{{Name: "home", Target: guest.Home}}, Limits: s.Limits,
 	}
 	rig.Must(t, os.MkdirAll(b.State, 0o700))
 	b.Resolve()
@@ -107,10 +113,11 @@ func (b *Box) Resolve() {
 func (b *Box) Up() {
 	b.Helper()
 	rig.Must(b, b.Backend.Create(b.Context(), b.Caller, b.Spec))
-	b.start()
+	b.Start()
 }
 
-func (b *Box) start() {
+// Start starts the instance, and connects to it.
+func (b *Box) Start() {
 	b.Helper()
 	rig.Must(b, b.Backend.Start(b.Context(), b.Spec))
 	b.Guest = b.connect(nil)

@@ -59,23 +59,42 @@ func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backe
 		return err
 	}
 	create := func(extra ...backends.Mount) error {
-		_, err := e.ContainerCreate(ctx, config, e.hostConfig(spec, extra), nil, nil, containerName(spec))
+		host := e.hostConfig(spec, extra)
+		host.Runtime = p.Runtime
+		_, err := e.ContainerCreate(ctx, config, host, nil, nil, containerName(spec))
 		return err
 	}
 	// Mounting the guest is quicker and shares its memory; copying works for any engine.
 	err = create(backends.Mount{Source: spec.Guest, Target: guest.Path, ReadOnly: true})
 	if unseen(err) == spec.Guest {
 		if err = create(); err == nil {
-			return e.failed("take the guest program", e.copyGuest(ctx, spec))
+			if err := e.copyGuest(ctx, spec); err != nil {
+				return e.failed("take the guest program", err)
+			}
 		}
 	}
 	switch {
+	case err == nil:
+		return e.checkRuntime(ctx, spec, p.Runtime)
 	case unseen(err) != "":
 		return backends.ErrUnseen(unseen(err))
 	case cerrdefs.IsNotFound(err):
 		return protocol.Errorf(protocol.KindImageMissing, "the engine no longer has the image %s", p.Image)
 	}
 	return e.failed("create the container", err)
+}
+
+// checkRuntime is needed because Podman takes the name and then uses its own default.
+func (e *engine) checkRuntime(ctx context.Context, spec backends.Spec, runtime string) error {
+	if runtime == "" {
+		return nil
+	}
+	info, err := e.ContainerInspect(ctx, containerName(spec))
+	if err == nil && info.HostConfig.Runtime != runtime {
+		return protocol.Errorf(protocol.KindUnsupported, "the engine at %s does not let a container choose the runtime %s", e.address, runtime).
+			WithHint("make that the engine's default, and leave `runtime` out")
+	}
+	return e.failed("inspect the container", err)
 }
 
 // lastingImageVolumes names the volumes that an image declares where files must

@@ -54,13 +54,14 @@ type placement struct {
 	Engine  string `json:"engine"`
 	Image   string `json:"image"`
 	ImageID string `json:"imageId"`
+	Runtime string `json:"runtime,omitempty"`
 	// ImageVolumes are the paths that the image declares as volumes.
 	ImageVolumes []string `json:"imageVolumes,omitempty"`
 }
 
 // Properties implements backends.Backend.
 func (*Backend) Properties() backends.Properties {
-	return backends.Properties{Name: "docker", Images: true, Limits: true, Root: true, DirectNetwork: true}
+	return backends.Properties{Name: "docker", Images: true, Runtimes: true, Limits: true, Root: true, DirectNetwork: true}
 }
 
 // Close implements backends.Backend.
@@ -95,7 +96,7 @@ func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backe
 	if err != nil {
 		return backends.Resolved{}, err
 	}
-	p := placement{Engine: e.address, Image: req.Image, ImageID: image.ID}
+	p := placement{Engine: e.address, Image: req.Image, ImageID: image.ID, Runtime: caller.Settings.Runtime}
 	resolved := backends.Resolved{Arch: image.Architecture, ImageID: image.ID}
 	if image.Config != nil {
 		p.ImageVolumes, resolved.ImageEnv = slices.Sorted(maps.Keys(image.Config.Volumes)), image.Config.Env

@@ -3,9 +3,14 @@ package docker
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"io"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/ioutils"
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/distribution/reference"
@@ -18,7 +23,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-var _ backends.ImageStore = (*Backend)(nil)
+var _ backends.ImageSource = (*Backend)(nil)
 
 func checkImageName(name string) error {
 	if _, err := reference.ParseAnyReference(name); err != nil {
@@ -160,4 +165,24 @@ func (p *pullProgress) update(m jsonmessage.JSONMessage) {
 		p.reported = percent
 		p.caller.Progress(p.step, percent)
 	}
+}
+
+// ExportImage implements backends.ImageSource. The engine exports only containers, so it makes one that never runs.
+func (b *Backend) ExportImage(ctx context.Context, raw json.RawMessage) (io.ReadCloser, error) {
+	e, p, err := b.place(ctx, backends.Spec{Placement: raw})
+	if err != nil {
+		return nil, err
+	}
+	// If the host dies meanwhile, a prune takes it for a sandbox's that has no record.
+	spec := backends.Spec{ID: "export" + strings.ToLower(rand.Text()[:8])}
+	config := &container.Config{Image: p.ImageID, Entrypoint: []string{"/none"}, Labels: map[string]string{labelOwner: b.owner, labelSandbox: spec.ID}}
+	if _, err := e.ContainerCreate(ctx, config, &container.HostConfig{NetworkMode: "none"}, nil, nil, containerName(spec)); err != nil {
+		return nil, e.failed("open the image", err)
+	}
+	remove := func() error { return e.removeContainer(context.WithoutCancel(ctx), containerName(spec)) }
+	archive, err := e.ContainerExport(ctx, containerName(spec))
+	if err != nil {
+		return nil, errors.Join(e.failed("export the image", err), remove())
+	}
+	return ioutils.NewReadCloserWrapper(archive, func() error { return errors.Join(archive.Close(), remove()) }), nil
 }

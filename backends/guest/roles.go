@@ -21,6 +21,8 @@ const (
 	// RoleContainer is process 1 started as root, with a ContainerSetup in JSON as
 	// its argument. It prepares the image, gives up root and accepts connections from RoleRelay.
 	RoleContainer = "container"
+	// RolePrepare does only the preparing of RoleContainer, and exits.
+	RolePrepare = "prepare"
 	// RoleRelay joins its standard streams to a RoleContainer guest. It must run as RelayUID.
 	RoleRelay = "relay"
 	// RoleOnce serves one connection on its standard streams, and exits.

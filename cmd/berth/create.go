@@ -49,10 +49,11 @@ func noHooksFlag(flags *pflag.FlagSet, skip *bool) {
 }
 
 func optionFlags(flags *pflag.FlagSet, o *protocol.Options) {
-	flags.StringVar(&o.Backend, "backend", "", "how to isolate: native (the default on Linux) or docker")
+	flags.StringVar(&o.Backend, "backend", "", "how to isolate: native (the default on Linux), docker, microvm or sbx")
 	flags.StringVar((*string)(&o.Checkout), "checkout", "", "where the code lives: worktree (the default), shared, clone or mountless")
-	flags.StringVar(&o.Image, "image", "", "the Linux image, for docker (default the project's, or the built-in one)")
+	flags.StringVar(&o.Image, "image", "", "the Linux image, or a template for sbx (default the project's, or the backend's own)")
 	flags.StringVar(&o.Dockerfile, "dockerfile", "", "build the image from this `FILE`")
+	flags.StringVar(&o.Runtime, "runtime", "", "the engine's OCI `RUNTIME`, such as runsc for gVisor")
 	flags.StringArrayVar(&o.Setup, "setup", nil, "run this shell `COMMAND` inside after creation")
 	switchFlag(flags, &o.Cache, "cache", "share one package cache with the project's other sandboxes")
 	flags.StringArrayVarP((*[]string)(&o.Env), "env", "e", nil, "set `NAME[=VALUE]` for every command; a bare name passes yours")

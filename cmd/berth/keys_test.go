@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -164,6 +165,24 @@ agents.like = { adapter = "claude", command = ["sh", "-c", 'echo "$*" > args; ex
 		other.create("next", "mountless")
 		rig.Eventually(w, "it is pruned", func() bool { return len(w.list("--removed")) == 1 })
 		equal(w, "those of a project that has no rule", len(other.list()), 2)
+	}},
+	"runtime": {backend: "docker", config: "runtime = 'runsc'", check: func(w *world, use func(...any)) {
+		rig.Installed(w, "trixie")
+		use()
+		w.create("fix", "worktree")
+		equal(w, "the kernel's name", w.sh("fix", "echo a > a && git add a && git commit -qm A && uname -r"), "4.4.0")
+		w.ok("merge", "fix")
+		w.create("other", "shared", "--backend", "native")
+		w.fails(1, argv("create --runtime none-such"), "none-such")
+		w.fails(1, argv("create --backend native --runtime runsc"), "choice of runtime")
+	}},
+	"microvm": {config: "backend = 'microvm'\n[microvm]\nkernel = '%s'\nmodules = '%s'\naccel = 'tcg'\nboot_timeout = '1ms'", check: func(w *world, use func(...any)) {
+		kernel := rig.MicroVM(w).Kernel
+		use(kernel, "~/none")
+		w.fails(1, argv("create fix"), w.home+"/none: no such file")
+		use(kernel, rig.TempDir(w))
+		wantIn(w, w.run("doctor").stdout, filepath.Base(kernel)+" under tcg")
+		w.fails(1, argv("create fix"), "did not boot within 1ms")
 	}},
 	"prune": {config: "[prune]\nautomatic = false\nmerged = true\nmax_age = '%s'\nkeep_removed = '1ms'\nkeep_runs = '1ms'", check: func(w *world, use func(...any)) {
 		w.configure(scriptedAgents)

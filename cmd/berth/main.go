@@ -69,7 +69,7 @@ func run(args []string) error {
 		return server.Main(args[1:])
 	}
 	if len(args) > 0 && platformMains[args[0]] != nil {
-		return platformMains[args[0]]()
+		return platformMains[args[0]](args[1:])
 	}
 	root := newRoot()
 	root.SetArgs(args)

@@ -4,9 +4,12 @@ package main
 
 import (
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/docker"
 	"github.com/berth/berth/backends/guest"
 )
 
-var platformMains map[string]func() error
+var platformMains map[string]func(args []string) error
 
-func platformBackends(string, *guest.Binaries) []backends.Backend { return nil }
+func platformBackends(_ string, _ *guest.Binaries, engines *docker.Backend) []backends.Backend {
+	return []backends.Backend{engines}
+}

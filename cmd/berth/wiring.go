@@ -60,7 +60,7 @@ func runHost(ctx context.Context, h *host.Host, executable string) error {
 	}
 	sandboxes = session.Open(session.Config{
 		StateDir: state, Guests: guests, Log: h.Log(), UploadPack: []string{executable, uploadPackVerb, state}, Released: gateway.Revoke,
-		Backends: append(platformBackends(state, guests), docker.New(h.ID())),
+		Backends: platformBackends(state, guests, docker.New(h.ID())),
 	})
 	return h.Serve(ctx, sandboxes, gateway)
 }

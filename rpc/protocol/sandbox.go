@@ -97,6 +97,8 @@ type Options struct {
 	Dockerfile string  `json:"dockerfile,omitempty"`
 	Env        Env     `json:"env,omitempty"`
 	Network    Network `json:"network,omitempty"`
+	// Runtime is the engine's OCI runtime, such as runsc.
+	Runtime string `json:"runtime,omitempty"`
 	// Setup are shell commands to run inside after creation.
 	Setup []string `json:"setup,omitempty"`
 	// Cache gives the project's sandboxes one package cache.

@@ -49,7 +49,7 @@ ip link set lo up
 mount -t tmpfs none "$1/unseen"
 mkdir -p "$1/unseen/empty"
 touch -d 2001-01-01 "$1/unseen/empty"
-echo '{}' > "$1/daemon.json"
+echo '{"runtimes": {"runsc": {"path": "'"$2"'", "runtimeArgs": ["--network=none"]}}}' > "$1/daemon.json"
 exec dockerd --config-file "$1/daemon.json" --data-root "$1/data" --exec-root "$1/run" --pidfile "$1/pid" \
 	--containerd-namespace "berth-test-$$" --containerd-plugins-namespace "berth-test-plugins-$$" -H "unix://$1/docker.sock"`
 
@@ -60,7 +60,7 @@ func startEngine() (*Engine, error) {
 	if err := os.MkdirAll(e.Unseen, 0o755); err != nil {
 		return nil, err
 	}
-	cmd := exec.Command("sh", "-c", engineScript, "sh", home)
+	cmd := exec.Command("sh", "-c", engineScript, "sh", home, installed("trixie/usr/bin/runsc"))
 	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS}
 	log := filepath.Join(home, "log")

@@ -80,12 +80,16 @@ func findTool(name string) string {
 // Installed returns a directory that .ci/install-tools made under .tools.
 func Installed(t testing.TB, name string) string {
 	t.Helper()
-	_, source, _, _ := runtime.Caller(0)
-	path := filepath.Join(filepath.Dir(source), "../../../.tools", name)
+	path := installed(name)
 	if !Exists(path) {
 		Missing(t, ".tools/"+name)
 	}
 	return path
+}
+
+func installed(name string) string {
+	_, source, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(source), "../../../.tools", name)
 }
 
 // NeedRoot is Missing for a test that must start as root.

@@ -20,12 +20,12 @@ import (
 // enterContainer makes any image fit for the sandbox's user, becomes that user
 // and runs the guest again. It runs at every start, before any other process.
 func enterContainer(args []string) error {
-	var setup guest.ContainerSetup
-	if len(args) != 1 || json.Unmarshal([]byte(args[0]), &setup) != nil || os.Getpid() != 1 {
-		return errors.New("this role is for process 1 of a container, and needs its setup")
+	if os.Getpid() != 1 {
+		return errors.New("this role is for process 1 of a container")
 	}
-	if err := prepareImage(setup); err != nil {
-		return fmt.Errorf("prepare the image for uid %d: %w", setup.UID, err)
+	setup, err := prepareFor(args)
+	if err != nil {
+		return err
 	}
 	runtime.LockOSThread()
 	if err := privilege.Drop(&privilege.User{UID: setup.UID, GID: setup.GID}); err != nil {
@@ -35,6 +35,17 @@ func enterContainer(args []string) error {
 		return strings.HasPrefix(entry, "HOME=")
 	}), "HOME="+guest.Home)
 	return syscall.Exec(guest.Path, []string{guest.Path, guest.Verb, roleResident}, env)
+}
+
+func prepareFor(args []string) (setup guest.ContainerSetup, err error) {
+	// Outside a sandbox it would rewrite the machine's own files.
+	if len(args) != 1 || json.Unmarshal([]byte(args[0]), &setup) != nil || os.Args[0] != guest.Path {
+		return setup, errors.New("this role is for a sandbox, and needs its setup")
+	}
+	if err := prepareImage(setup); err != nil {
+		return setup, fmt.Errorf("prepare the image for uid %d: %w", setup.UID, err)
+	}
+	return setup, nil
 }
 
 func prepareImage(setup guest.ContainerSetup) error {

@@ -44,6 +44,9 @@ func Main(args []string) error {
 		return runInit(listener, func(net.Conn) bool { return true })
 	case guest.RoleContainer:
 		return enterContainer(args[1:])
+	case guest.RolePrepare:
+		_, err := prepareFor(args[1:])
+		return err
 	case roleResident:
 		listener, err := net.Listen("unix", containerSocket)
 		if err != nil {

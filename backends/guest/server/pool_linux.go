@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/stream"
 )
@@ -33,22 +34,16 @@ type keeper struct {
 }
 
 func startKeeper() (*keeper, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	socket, theirs, err := backends.SocketPair()
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "keeper"), os.NewFile(uintptr(pair[1]), "guest")
-	defer ours.Close()
 	defer theirs.Close()
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, socket.Close())
 	}
 	defer null.Close()
-	socket, err := net.FileConn(ours)
-	if err != nil {
-		return nil, err
-	}
 	process, err := os.StartProcess(guest.Path, []string{guest.Path, guest.Verb, roleKeeper}, &os.ProcAttr{
 		Dir: "/", Env: []string{"GOMAXPROCS=1"}, Files: []*os.File{null, null, null, theirs},
 		Sys: &syscall.SysProcAttr{Setsid: true},
@@ -56,7 +51,7 @@ func startKeeper() (*keeper, error) {
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
-	return &keeper{process: process, socket: socket.(*net.UnixConn), conn: stream.New(socket)}, nil
+	return &keeper{process: process, socket: socket, conn: stream.New(socket)}, nil
 }
 
 // launch puts stdio into blocking mode, as programs expect it.

@@ -23,6 +23,10 @@ func runRelay() error {
 		time.Sleep(2 * time.Millisecond)
 		conn, err = net.Dial("unix", containerSocket)
 	}
+	if err == nil {
+		self := unix.UnixCredentials(&unix.Ucred{Pid: int32(os.Getpid()), Uid: uint32(os.Getuid()), Gid: uint32(os.Getgid())})
+		_, _, err = conn.(*net.UnixConn).WriteMsgUnix([]byte{0}, self, nil)
+	}
 	if err != nil {
 		return fmt.Errorf("reach the guest: %w", err)
 	}
@@ -37,14 +41,24 @@ func runRelay() error {
 	return <-ended
 }
 
+// isRelay reads the byte with which a relay says who it is. The kernel vouches for that, and gVisor's SO_PEERCRED does not.
 func isRelay(conn net.Conn) bool {
-	raw, err := conn.(*net.UnixConn).SyscallConn()
+	socket := conn.(*net.UnixConn)
+	raw, err := socket.SyscallConn()
 	if err != nil {
 		return false
 	}
-	var peer *unix.Ucred
-	controlErr := raw.Control(func(fd uintptr) {
-		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-	})
-	return controlErr == nil && err == nil && peer.Uid == guest.RelayUID
+	controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PASSCRED, 1) })
+	if errors.Join(controlErr, err, conn.SetReadDeadline(time.Now().Add(relayPatience))) != nil {
+		return false
+	}
+	// There is no room for descriptors, so the kernel closes any that were sent.
+	control := make([]byte, unix.CmsgSpace(unix.SizeofUcred))
+	_, length, _, _, err := socket.ReadMsgUnix(make([]byte, 1), control)
+	messages, parseErr := unix.ParseSocketControlMessage(control[:length])
+	if errors.Join(err, parseErr, conn.SetReadDeadline(time.Time{})) != nil || len(messages) != 1 {
+		return false
+	}
+	peer, err := unix.ParseUnixCredentials(&messages[0])
+	return err == nil && peer.Uid == guest.RelayUID
 }

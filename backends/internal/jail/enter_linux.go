@@ -40,7 +40,7 @@ func enter() error {
 	if err := unix.Sethostname([]byte(config.Hostname)); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
 	}
-	if err := raiseLoopback(); err != nil {
+	if err := RaiseLoopback(); err != nil {
 		return fmt.Errorf("bring up loopback: %w", err)
 	}
 	if err := buildRoot(config); err != nil {
@@ -50,16 +50,17 @@ func enter() error {
 	if err := unix.CloseRange(programFD+1, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return fmt.Errorf("close inherited descriptors: %w", err)
 	}
-	if err := privilege.Drop(nil); err != nil {
+	if err := privilege.Drop(nil, config.kept()...); err != nil {
 		return err
 	}
-	if err := loadFilter(); err != nil {
+	if err := loadFilter(config.FileServer); err != nil {
 		return fmt.Errorf("load the seccomp filter: %w", err)
 	}
 	return fmt.Errorf("run %s: %w", config.Args[0], syscall.Exec(config.Args[0], config.Args, config.Env))
 }
 
-func raiseLoopback() error {
+// RaiseLoopback brings up the loopback of the present network namespace.
+func RaiseLoopback() error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err

@@ -36,9 +36,54 @@ type Config struct {
 	Binds []Bind
 	// Masks are paths to cover with something empty and read-only, if they exist.
 	Masks []string
+	// Devices are names in /dev, beyond the usual ones.
+	Devices []string
+	// FileServer is for a program that starts a virtiofsd. It keeps the capabilities that one asks for, over this
+	// jail's own files, and may call chroot. A change of user succeeds and does nothing, since the jail has only one.
+	FileServer bool
 	// Args and Env are the program's; Args[0] is its path inside.
 	Args []string
 	Env  []string
+}
+
+// Bind adds mounts that must be there.
+func (c *Config) Bind(mounts ...backends.Mount) {
+	for _, mount := range mounts {
+		c.Binds = append(c.Binds, Bind{Mount: mount})
+	}
+}
+
+// Nest adds the root of another config below dir.
+func (c *Config) Nest(dir string, inner Config) {
+	for path, content := range inner.Files {
+		c.Files[dir+path] = content
+	}
+	for _, link := range inner.Links {
+		c.Links = append(c.Links, backends.Link{Path: dir + link.Path, Target: link.Target})
+	}
+	for _, bind := range inner.Binds {
+		bind.Target = dir + bind.Target
+		c.Binds = append(c.Binds, bind)
+	}
+	for _, path := range inner.Masks {
+		c.Masks = append(c.Masks, dir+path)
+	}
+}
+
+// Hosts is the /etc/hosts of a system with only a loopback.
+func Hosts(hostname string) string { return "127.0.0.1 localhost " + hostname + "\n::1 localhost\n" }
+
+// fileCapabilities are those that a FileServer keeps.
+var fileCapabilities = []uintptr{
+	unix.CAP_SYS_CHROOT, unix.CAP_SETPCAP, unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID,
+	unix.CAP_SETGID, unix.CAP_SETUID, unix.CAP_MKNOD, unix.CAP_SETFCAP,
+}
+
+func (c Config) kept() []uintptr {
+	if c.FileServer {
+		return fileCapabilities
+	}
+	return nil
 }
 
 // Bind shows a host path inside.
@@ -79,7 +124,7 @@ func Start(config Config, l Launch) (*os.Process, error) {
 		return nil, errors.Join(err, configR.Close())
 	}
 	defer failureR.Close()
-	process, err := spawn(l, configR, failureW)
+	process, err := spawn(l, config.kept(), configR, failureW)
 	if err != nil {
 		return nil, explain(fmt.Errorf("create namespaces: %w", err), readSysctl)
 	}
@@ -99,7 +144,7 @@ func Start(config Config, l Launch) (*os.Process, error) {
 	return process, nil
 }
 
-func spawn(l Launch, config, failure *os.File) (*os.Process, error) {
+func spawn(l Launch, kept []uintptr, config, failure *os.File) (*os.Process, error) {
 	defer config.Close()
 	defer failure.Close()
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
@@ -122,7 +167,7 @@ func spawn(l Launch, config, failure *os.File) (*os.Process, error) {
 			GidMappingsEnableSetgroups: isRoot,
 			Credential:                 &syscall.Credential{Uid: ID, Gid: ID, NoSetGroups: !isRoot},
 			// A uid other than 0 would lose these at the exec.
-			AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_SYS_RESOURCE},
+			AmbientCaps: append([]uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_SYS_RESOURCE}, kept...),
 		},
 	})
 }

@@ -15,13 +15,13 @@ import (
 )
 
 var (
-	devices     = []string{"null", "zero", "full", "random", "urandom", "tty"}
-	deviceLinks = []backends.Link{
+	devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
+	// DescriptorLinks are those that every /dev has.
+	DescriptorLinks = []backends.Link{
 		{Path: "/dev/fd", Target: "/proc/self/fd"},
 		{Path: "/dev/stdin", Target: "/proc/self/fd/0"},
 		{Path: "/dev/stdout", Target: "/proc/self/fd/1"},
 		{Path: "/dev/stderr", Target: "/proc/self/fd/2"},
-		{Path: "/dev/ptmx", Target: "pts/ptmx"},
 	}
 	// procSecrets tell of the host, and are readable by all or hold files that root's uid can read.
 	procSecrets = []string{"acpi", "asound", "keys", "key-users", "latency_stats", "sched_debug", "scsi", "timer_list", "tty"}
@@ -33,14 +33,14 @@ func buildRoot(config Config) error {
 		return fmt.Errorf("mount the root: %w", err)
 	}
 	r := &root{dir: config.Scratch, sealed: []string{"/"}}
-	links := slices.Concat(deviceLinks, config.Links)
+	links := slices.Concat(DescriptorLinks, []backends.Link{{Path: "/dev/ptmx", Target: "pts/ptmx"}}, config.Links)
 	for _, step := range []func() error{
 		func() error { return r.writeFiles(config.Files) },
 		// Links are made before the mounts, so that no mount point takes the place
 		// of one, and again after, for those that a mount has covered.
 		func() error { return r.link(links) },
 		r.mountProc,
-		r.mountDev,
+		func() error { return r.mountDev(config.Devices) },
 		func() error { return r.mountAll(config.Binds, config.Masks) },
 		func() error { return r.link(links) },
 		r.seal,
@@ -124,8 +124,8 @@ func (r *root) mountProc() error {
 	return nil
 }
 
-func (r *root) mountDev() error {
-	for _, name := range devices {
+func (r *root) mountDev(more []string) error {
+	for _, name := range slices.Concat(devices, more) {
 		// Read-only stops a change of the host's node, not the use of the device.
 		if err := r.bind("/dev/"+name, "/dev/"+name, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID); err != nil {
 			return fmt.Errorf("mount /dev/%s: %w", name, err)

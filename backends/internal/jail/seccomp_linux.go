@@ -59,7 +59,7 @@ func (p program) when(test bpf.JumpTest, value uint32, then ...bpf.Instruction) 
 	return append(append(p, bpf.JumpIf{Cond: test, Val: value, SkipFalse: uint8(len(then))}), then...)
 }
 
-func filter(arch uint32) program {
+func filter(arch uint32, fileServer bool) program {
 	// Another ABI has other call numbers, and would slip past everything below.
 	p := program{load(offsetArch)}.when(bpf.JumpNotEqual, arch, bpf.RetConstant{Val: unix.SECCOMP_RET_KILL_PROCESS})
 	p = append(p, load(offsetCall)).when(bpf.JumpGreaterThan, lastReviewed, fail(unix.ENOSYS))
@@ -80,6 +80,9 @@ func filter(arch uint32) program {
 	families = append(families, fail(unix.EAFNOSUPPORT))
 	p = p.when(bpf.JumpEqual, unix.SYS_SOCKET, families...).when(bpf.JumpEqual, unix.SYS_SOCKETPAIR, families...)
 
+	if fileServer {
+		p = p.when(bpf.JumpEqual, unix.SYS_CHROOT, allow).when(bpf.JumpEqual, unix.SYS_SETRESUID, fail(0)).when(bpf.JumpEqual, unix.SYS_SETRESGID, fail(0))
+	}
 	for _, call := range denied {
 		p = p.when(bpf.JumpEqual, call, fail(unix.EPERM))
 	}
@@ -90,12 +93,12 @@ func filter(arch uint32) program {
 }
 
 // loadFilter acts on the calling thread.
-func loadFilter() error {
+func loadFilter(fileServer bool) error {
 	arch, ok := auditArch[runtime.GOARCH]
 	if !ok {
 		return fmt.Errorf("there is none for %s", runtime.GOARCH)
 	}
-	raw, err := bpf.Assemble(filter(arch))
+	raw, err := bpf.Assemble(filter(arch, fileServer))
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ package privilege
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -12,14 +13,17 @@ import (
 // User is an account to become.
 type User struct{ UID, GID int }
 
-// Drop empties every capability set, forbids gaining privileges and, if user is
+// Drop empties every capability set of all but kept, forbids gaining privileges and, if user is
 // not nil, becomes that user. It acts on the calling thread alone, which must be
 // locked and must exec next: that leaves no thread with the old rights.
-func Drop(user *User) error {
+func Drop(user *User, kept ...uintptr) error {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("forbid new privileges: %w", err)
 	}
 	for capability := uintptr(0); ; capability++ {
+		if slices.Contains(kept, capability) {
+			continue
+		}
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
 		if errors.Is(err, unix.EINVAL) {
 			break // past the last one that this kernel knows
@@ -33,9 +37,14 @@ func Drop(user *User) error {
 			return fmt.Errorf("become uid %d: %w", user.UID, err)
 		}
 	}
-	// Emptying these sets empties the ambient set too.
-	var none [2]unix.CapUserData
-	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
+	// What leaves these sets leaves the ambient set too.
+	var sets [2]unix.CapUserData
+	for _, capability := range kept {
+		set := &sets[capability/32]
+		set.Permitted |= 1 << (capability % 32)
+		set.Effective, set.Inheritable = set.Permitted, set.Permitted
+	}
+	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {
 		return fmt.Errorf("drop capabilities: %w", err)
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/vault"
@@ -32,6 +33,8 @@ func (c Choices) of(key string) []string {
 		return asTexts(c.Checkouts)
 	case "network.mode":
 		return asTexts(c.Networks)
+	case "microvm.accel":
+		return []string{backends.AccelKVM, backends.AccelTCG}
 	case "agents.NAME.adapter", "build.agents":
 		return c.Adapters
 	}

@@ -40,6 +40,13 @@ type File struct {
 		Deny      []string         `toml:"deny" doc:"Rules for what is closed."`
 		CACerts   []string         `toml:"ca_certs" doc:"Files of authorities to trust, in PEM."`
 	} `toml:"network" doc:"The way out of a sandbox."`
+	Runtime string `toml:"runtime" doc:"The OCI runtime of the docker backend, such as runsc for gVisor."`
+	MicroVM struct {
+		Kernel      string   `toml:"kernel" doc:"The Linux kernel to boot."`
+		Modules     string   `toml:"modules" doc:"The directory of its modules, if that is in no usual place."`
+		Accel       string   `toml:"accel" doc:"kvm, or tcg for slow emulation."`
+		BootTimeout Duration `toml:"boot_timeout" doc:"How long a boot may take."`
+	} `toml:"microvm" doc:"The machines of the microvm backend."`
 	Services       map[string]Service `toml:"services" doc:"APIs whose keys stay on the host."`
 	GitCredentials []string           `toml:"git_credentials" doc:"Hosts for which git and gh may use your credential."`
 	Ports          []word             `toml:"ports" doc:"[HOSTPORT:]PORT to publish on your loopback."`
@@ -136,6 +143,7 @@ func (f File) Under(flags protocol.Options) protocol.Options {
 		Checkout:       cmp.Or(flags.Checkout, f.Checkout),
 		Image:          f.Image,
 		Dockerfile:     f.Dockerfile,
+		Runtime:        cmp.Or(flags.Runtime, f.Runtime),
 		Env:            protocol.Env(f.Env).With(flags.Env...),
 		Network:        cmp.Or(flags.Network, f.Network.Mode),
 		Setup:          flags.Setup,

@@ -20,6 +20,8 @@ var grants = map[string]string{
 	"image":              "has the engine fetch this image, which no network rule limits",
 	"dockerfile":         "has the engine build this, with its own network and the project's files",
 	"build":              "changes what the engine builds",
+	"runtime":            "chooses what isolates the sandbox",
+	"microvm":            "chooses what isolates the sandbox",
 	"mounts":             "shows this path of your machine inside",
 	"copy":               "copies files that git does not track into the sandbox",
 	"cache":              "lets each sandbox change the packages that the others install",
@@ -173,6 +175,8 @@ func (g Guard) HoldsIn(f File) bool {
 		return f.Network.Allow != nil || f.Network.Mode == protocol.NetworkNone
 	case g.Key == "profile" && g.Value == protocol.NoProfile:
 		return f.Profile == protocol.NoProfile
+	case g.Key == "runtime":
+		return f.Runtime == g.Value
 	case g.Key == "backend" && g.Value != "native":
 		return f.Backend == g.Value
 	case ranks[g.Key] != nil:

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
+
+	"github.com/berth/berth/backends/guest/stream"
 )
 
 const (
@@ -38,7 +40,7 @@ func NewMux(conn io.ReadWriteCloser, host bool) (*Mux, error) {
 	if host {
 		start = yamux.Client
 	}
-	session, err := start(timeless{conn}, config, nil)
+	session, err := start(stream.Timeless{ReadWriteCloser: conn}, config, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -83,12 +85,3 @@ func (s *Stream) Close() error {
 	}()
 	return err
 }
-
-// timeless presents any byte stream as a net.Conn without deadlines.
-type timeless struct{ io.ReadWriteCloser }
-
-func (timeless) LocalAddr() net.Addr              { return &net.UnixAddr{Net: "guest"} }
-func (timeless) RemoteAddr() net.Addr             { return &net.UnixAddr{Net: "guest"} }
-func (timeless) SetDeadline(time.Time) error      { return nil }
-func (timeless) SetReadDeadline(time.Time) error  { return nil }
-func (timeless) SetWriteDeadline(time.Time) error { return nil }

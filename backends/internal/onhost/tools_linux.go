@@ -1,4 +1,4 @@
-package native
+package onhost
 
 import (
 	"cmp"
@@ -13,8 +13,8 @@ import (
 	"github.com/berth/berth/backends/guest"
 )
 
-// toolset is this backend's placement: what it takes to make the caller's PATH work inside.
-type toolset struct {
+// Tools are what it takes to make the caller's PATH work inside.
+type Tools struct {
 	view
 	// Secret is what to hide of the system directories.
 	Secret []string `json:"secret"`
@@ -24,7 +24,7 @@ type toolset struct {
 
 // strays lists what lies among the programs and must stay hidden: credentials,
 // and sockets, which a read-only mount does not close.
-func (t toolset) strays() (paths []string) {
+func (t Tools) strays() (paths []string) {
 	for _, dir := range t.ProgramDirs {
 		entries, _ := os.ReadDir(dir) // what cannot be listed cannot be read inside either
 		for _, entry := range entries {
@@ -88,7 +88,8 @@ type toolFinder struct {
 	listed []string        // those of them that are not the distribution's
 }
 
-func findTools(caller backends.Caller, req backends.Request) toolset {
+// FindTools looks through the caller's PATH.
+func FindTools(caller backends.Caller, req backends.Request) Tools {
 	f := &toolFinder{caller: caller, req: req, seen: map[string]bool{}}
 	f.home, _, _ = backends.Trace(cmp.Or(caller.Env.Get("HOME"), "/")) // a home that is not there holds nothing
 	var path []string
@@ -115,7 +116,7 @@ func findTools(caller backends.Caller, req backends.Request) toolset {
 	if req.Project != "" && !slices.ContainsFunc(systemDirs, func(dir string) bool { return backends.Within(dir, req.Project) }) {
 		secret = append(secret, req.Project)
 	}
-	return toolset{f.view, secret, f.listed}
+	return Tools{f.view, secret, f.listed}
 }
 
 // admit keeps out whatever is or holds something that the sandbox must not see,

@@ -1,4 +1,4 @@
-package native
+package onhost
 
 import (
 	"path/filepath"

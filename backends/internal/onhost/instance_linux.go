@@ -1,4 +1,4 @@
-package native
+package onhost
 
 import (
 	"bytes"
@@ -17,24 +17,29 @@ import (
 	"github.com/berth/berth/backends/internal/jail"
 )
 
-const (
-	// stopPatience exceeds the grace that the guest gives its processes.
-	stopPatience = 5 * time.Second
-	killPatience = 30 * time.Second
-)
+const killPatience = 30 * time.Second
 
-// instance is the directory of one instance. Of its contents the sandbox sees only tmp and var-tmp.
-type instance string
+// Instance is the directory of one. A jail sees only what is mounted of it.
+type Instance string
 
-func (in instance) path(name string) string { return filepath.Join(string(in), name) }
+// Path is that of a file in it.
+func (in Instance) Path(name string) string { return filepath.Join(string(in), name) }
 
-func (in instance) start(berth string, config jail.Config) error {
+// Scratch is the directory over which the jail's root is built. Without it the instance is missing.
+func (in Instance) Scratch() string { return in.Path("root") }
+
+// Log has the error output of the jail's process 1, since its last start.
+func (in Instance) Log() string { return in.Path("guest.log") }
+
+// Start runs berth with args in a jail. It gets the socket that Dial reaches as descriptor 3.
+func (in Instance) Start(berth string, config jail.Config, args ...string) error {
+	config = running(berth, config, in.Scratch(), args)
 	socket, err := in.listen()
 	if err != nil {
 		return fmt.Errorf("make the guest's socket: %w", err)
 	}
 	defer socket.Close()
-	log, err := os.Create(in.path("guest.log"))
+	log, err := os.Create(in.Log())
 	if err != nil {
 		return err
 	}
@@ -55,7 +60,7 @@ func (in instance) start(berth string, config jail.Config) error {
 }
 
 // withSocket gives use a name for the guest's socket that is short however long the directory's is.
-func (in instance) withSocket(use func(path string) error) error {
+func (in Instance) withSocket(use func(path string) error) error {
 	dir, err := os.Open(string(in))
 	if err != nil {
 		return err
@@ -64,7 +69,7 @@ func (in instance) withSocket(use func(path string) error) error {
 	return use(fmt.Sprintf("/proc/self/fd/%d/guest.sock", dir.Fd()))
 }
 
-func (in instance) listen() (socket *os.File, err error) {
+func (in Instance) listen() (socket *os.File, err error) {
 	err = in.withSocket(func(path string) error {
 		_ = os.Remove(path) // if it is still there, listening fails
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
@@ -79,12 +84,16 @@ func (in instance) listen() (socket *os.File, err error) {
 	return socket, err
 }
 
-func (in instance) dial(ctx context.Context) (conn net.Conn, err error) {
+// Dial reaches the socket of a running instance.
+func (in Instance) Dial(ctx context.Context) (conn net.Conn, err error) {
 	err = in.withSocket(func(path string) error {
 		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
 		return err
 	})
-	return conn, err
+	if err != nil {
+		return nil, fmt.Errorf("reach the sandbox's guest: %w", err)
+	}
+	return conn, nil
 }
 
 // identify describes a process in a way that no later one with its pid can match.
@@ -106,16 +115,16 @@ func identify(pid int) ([]byte, error) {
 }
 
 // record needs no atomic write: a partial one matches no process, and then the jail never went ahead.
-func (in instance) record(pid int) error {
+func (in Instance) record(pid int) error {
 	identity, err := identify(pid)
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(in.path("process"), identity, 0o600)
+	return os.WriteFile(in.Path("process"), identity, 0o600)
 }
 
 // process returns the instance's process 1, or nil if that is not running.
-func (in instance) process() (*process, error) {
+func (in Instance) process() (*process, error) {
 	gone := func(err error) error {
 		// EINVAL is the answer for a pid that now names a thread.
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL) {
@@ -123,7 +132,7 @@ func (in instance) process() (*process, error) {
 		}
 		return err
 	}
-	recorded, err := os.ReadFile(in.path("process"))
+	recorded, err := os.ReadFile(in.Path("process"))
 	var pid int
 	if n, _ := fmt.Sscan(string(recorded), &pid); err != nil || n == 0 {
 		return nil, gone(err)
@@ -138,14 +147,14 @@ func (in instance) process() (*process, error) {
 	return p, nil
 }
 
-// stop ends process 1. The kernel reports that only when the rest of its namespace is dead.
-func (in instance) stop(gently bool) error {
+// Stop ends process 1, and kills it after grace. The kernel reports that only when the rest of its namespace is dead.
+func (in Instance) Stop(grace time.Duration) error {
 	p, err := in.process()
 	if p == nil {
 		return err
 	}
 	defer p.Close()
-	if gently && p.end(unix.SignalNum(guest.StopSignal), stopPatience) == nil {
+	if grace > 0 && p.end(unix.SignalNum(guest.StopSignal), grace) == nil {
 		return nil
 	}
 	if err := p.end(unix.SIGKILL, killPatience); err != nil {

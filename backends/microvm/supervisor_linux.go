@@ -1,0 +1,191 @@
+package microvm
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/libp2p/go-yamux/v5"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/internal/privilege"
+)
+
+// Verb is the argument with which the guest program must call Main. The next is a role.
+const Verb = "__microvm"
+
+const (
+	// roleServers and then roleSupervisor are process 1 of the jail.
+	roleServers, roleSupervisor = "servers", "supervisor"
+	// roleInit is process 1 of the machine, and roleUser that of the sandbox's pid namespace until it becomes the guest.
+	roleInit, roleUser = "init", "user"
+)
+
+// Main is the part of the backend that runs in the jail and in the machine.
+func Main(args []string) error {
+	roles := map[string]func() error{roleServers: startServers, roleSupervisor: supervise, roleInit: runInit, roleUser: becomeUser}
+	if len(args) != 1 || roles[args[0]] == nil || os.Getpid() != 1 {
+		return errors.New("this command is for berth's own use")
+	}
+	return roles[args[0]]()
+}
+
+func readJSON[T any](name string) (value T, err error) {
+	text, err := os.ReadFile(name)
+	if err == nil {
+		err = json.Unmarshal(text, &value)
+	}
+	return value, err
+}
+
+// spawn leaves the reaping to its caller, which waits for any child.
+func spawn(args []string, files ...*os.File) error {
+	process, err := os.StartProcess(args[0], args, &os.ProcAttr{Dir: "/", Files: files})
+	if err != nil {
+		return err
+	}
+	return process.Release()
+}
+
+// listen returns a listening socket for another program.
+func listen(path string) (*os.File, error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	return listener.File()
+}
+
+// startServers is the only step that has the jail's capabilities, which QEMU's own virtiofsd will not start without.
+func startServers() error {
+	p, err := readJSON[plan](planFile)
+	if err != nil {
+		return err
+	}
+	// The hosts' socket is for the supervisor alone.
+	unix.CloseOnExec(3)
+	for share, args := range p.Servers {
+		socket, err := listen(shareSocket(share))
+		if err == nil {
+			err = errors.Join(spawn(args, os.Stdin, os.Stderr, os.Stderr, socket), socket.Close())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	runtime.LockOSThread()
+	if _, err := unix.FcntlInt(3, unix.F_SETFD, 0); err != nil {
+		return err
+	}
+	if err := privilege.Drop(nil); err != nil {
+		return err
+	}
+	return syscall.Exec(guestPath, []string{guestPath, Verb, roleSupervisor}, os.Environ())
+}
+
+// consolePatience lets the last words of a program that has ended reach the log.
+const consolePatience = time.Second
+
+// supervise runs QEMU and joins hosts to the machine, until one of the jail's programs ends.
+func supervise() error {
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, unix.SignalNum(guest.StopSignal))
+	socket := os.NewFile(3, "listener")
+	hosts, err := net.FileListener(socket)
+	if err := errors.Join(err, socket.Close(), unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)); err != nil {
+		return err
+	}
+	link, logged, err := startQEMU()
+	if err != nil {
+		return err
+	}
+	go tellTime(link)
+	go func() {
+		for {
+			conn, err := hosts.Accept()
+			if err != nil {
+				time.Sleep(50 * time.Millisecond) // descriptors have run out
+			} else if stream, err := link.Open(context.Background()); err == nil {
+				go join(conn, stream)
+			} else {
+				_ = conn.Close()
+			}
+		}
+	}()
+	go func() {
+		<-stop
+		// If this fails, the machine has ended or is killed after its grace.
+		if stream, err := link.Open(context.Background()); err == nil {
+			_, _ = stream.Write([]byte{forStop})
+		}
+	}()
+	for {
+		if _, err := syscall.Wait4(-1, nil, 0, nil); !errors.Is(err, unix.EINTR) {
+			break
+		}
+	}
+	select {
+	case <-logged:
+	case <-time.After(consolePatience):
+	}
+	return nil
+}
+
+// startQEMU closes logged once QEMU has ended and all that it printed is in the log.
+func startQEMU() (link *yamux.Session, logged chan struct{}, err error) {
+	p, err := readJSON[plan](planFile)
+	ours, theirs, pairErr := backends.SocketPair()
+	console, printed, pipeErr := os.Pipe()
+	if err := errors.Join(err, pairErr, pipeErr); err != nil {
+		return nil, nil, err
+	}
+	if err := errors.Join(spawn(p.QEMU, os.Stdin, printed, printed, theirs), printed.Close(), theirs.Close()); err != nil {
+		return nil, nil, fmt.Errorf("start QEMU: %w", err)
+	}
+	logged = make(chan struct{})
+	go func() {
+		defer close(logged)
+		keepLog(console)
+	}()
+	link, err = openLink(ours, false)
+	return link, logged, err
+}
+
+// maxLog is the size at which the log starts afresh, since the machine can print without end.
+const maxLog = 1 << 20
+
+func keepLog(console io.Reader) {
+	for {
+		if n, _ := io.Copy(os.Stderr, io.LimitReader(struct{ io.Reader }{console}, maxLog)); n == 0 {
+			return
+		} else if n == maxLog {
+			_ = os.Stderr.Truncate(0)
+			_, _ = os.Stderr.Seek(0, io.SeekStart)
+		}
+	}
+}
+
+func tellTime(link *yamux.Session) {
+	for {
+		stream, err := link.Accept()
+		if err != nil {
+			return
+		}
+		_ = binary.Write(stream, binary.BigEndian, time.Now().UnixNano()) // the machine asks again
+		_ = stream.Close()
+		time.Sleep(100 * time.Millisecond) // this bounds the work that it can cause
+	}
+}

@@ -1,0 +1,114 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/backends/backendtest/rig"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+func emulated(kernel string) string {
+	return fmt.Sprintf("[microvm]\nkernel = '%s'\naccel = 'tcg'\n", kernel)
+}
+
+func TestTheJourneyInAMicroVM(t *testing.T) {
+	w := parallelWorld(t, "native")
+	kernel := rig.MicroVM(t).Kernel
+	w.configure(emulated(kernel))
+	e := w.editor()
+	vm := w.create("vm", "worktree", "--backend", "microvm", "--cpus", "1", "--port", "3000", "--allow", "allowed.example")
+	if release := w.sh("vm", "uname -r"); release == w.must(w.program("uname", "-r")) || !strings.HasSuffix(kernel, release) {
+		t.Errorf("the kernel inside is %s", release)
+	}
+
+	e.call("watch/subscribe", obj{"sandbox": "vm"})
+	w.sh("vm", "echo '// edited' >> src/main.go")
+	e.awaitChange(protocol.Change{Path: "src/main.go", Kind: protocol.Changed})
+	rig.WriteFile(w, vm.HostPath+"/from-host", "fresh")
+	equal(t, "the host's edit", w.sh("vm", "cat from-host && git commit -qam Edit"), "fresh")
+
+	there := "cd '" + strings.ReplaceAll(vm.Workspace, "'", `'\''`) + "'"
+	equal(t, "over SSH", w.must(w.sshConfig()("ssh", vm.SSHHost, there+" && git log -1 --format=%s")), "Edit")
+	w.serve("vm", "TCP-LISTEN:3000")
+	rig.Eventually(t, "it listens", func() bool { return len(w.inspect("vm").Listening) > 0 })
+	w.wantAnswer("from the machine", vm.Ports[0].URL)
+	equal(t, "a host that is not allowed", w.sh("vm", "curl -s -o /dev/null -w '%{http_code}' http://other.example"), "403")
+
+	w.killHost()
+	equal(t, "root, under the next host", w.ok("exec", "vm", "--root", "--", "sh", "-c", "id -u; rm from-host"), "0")
+	w.ok("merge", "vm", "--rm")
+	equal(t, "the merged file", w.read("src/main.go"), "package main\n// edited\n")
+}
+
+func TestAnOrdinaryUsersMicroVM(t *testing.T) {
+	w := parallelWorld(t, "native")
+	// The user must be able to read the kernel, wherever the project lies.
+	w.must(w.program("cp", "-r", rig.Installed(t, "kernel"), w.home))
+	_, kernel, _ := strings.Cut(rig.MicroVM(t).Kernel, "/.tools")
+	w.configure(emulated("~" + kernel))
+	w.becomeOrdinary()
+	w.create("vm", "shared", "--backend", "microvm", "--cpus", "1")
+	w.ok("exec", "vm", "--root", "--", "sh", "-c", "echo root | tee by-root >> /etc/ld.so.cache")
+	equal(t, "what root has written", w.sh("vm", "touch by-agent; tail -c 5 /etc/ld.so.cache"), "root")
+	equal(t, "their owners on the host", w.must(w.program("stat", "-c", "%u", "by-root", "by-agent")), "1234\n1234")
+}
+
+func TestThreeBackendsInOneProject(t *testing.T) {
+	w := parallelWorld(t, "docker")
+	w.addConfig("env = ['A=1']\n" + emulated(rig.MicroVM(t).Kernel))
+	for name, checkout := range map[string]string{"native": "worktree", "docker": "mountless", "microvm": "clone"} {
+		w.create(name, checkout, "--backend", name)
+		w.sh(name, "echo "+name+" > work")
+	}
+	listed := func() (rows []string) {
+		for _, s := range w.list() {
+			rows = append(rows, fmt.Sprint(s.Backend, " ", s.State, " ", s.Drift))
+		}
+		return slices.Sorted(slices.Values(rows))
+	}
+	equal(t, "the list", fmt.Sprint(listed()), "[docker running false microvm running false native running false]")
+	w.ok("stop", "microvm")
+	config := rig.ReadFile(t, w.berthHome+"/config.toml")
+	w.configure(strings.Replace(config, "'tcg'", "'kvm'", 1))
+	equal(t, "with another accelerator", fmt.Sprint(listed()), "[docker running false microvm stopped true native running false]")
+	w.configure(strings.Replace(config, "A=1", "A=2", 1))
+	equal(t, "with another variable", fmt.Sprint(listed()), "[docker running true microvm stopped true native running true]")
+
+	w.wantPruned("--idle 1ms", "docker microvm native", "")
+	w.ok("restore", "microvm")
+	equal(t, "what was restored", w.sh("microvm", "cat work; echo $A $FROM_IMAGE"), "microvm\n2 yes")
+}
+
+// BenchmarkMicroVM compares create and a first exec with a bare boot of the same kernel, on the same
+// machine less its devices, to a busybox that ends at once. The goal is a ratio of 1.5.
+func BenchmarkMicroVM(b *testing.B) {
+	w := newWorld(b, "native")
+	kernel := rig.MicroVM(b).Kernel
+	w.configure("backend = 'microvm'\ncpus = 1\nmemory = '512m'\n" + emulated(kernel))
+	initramfs := w.home + "/initramfs"
+	w.must(w.program("sh", "-c", `cd "${1%/*}" && echo busybox | ./busybox cpio -o -H newc > "$2"`, "sh", rig.Tool(b, "busybox"), initramfs))
+	khz := w.must(w.program("awk", `/^cpu MHz/ { printf "%d", $4 * 1000; exit }`, "/proc/cpuinfo"))
+	bare := append(argv("-nodefaults -no-user-config -no-reboot -display none -serial stdio -M microvm,acpi=on,rtc=on -accel tcg -cpu max,la57=off -m 512M"),
+		"-kernel", kernel, "-initrd", initramfs, "-append", "console=ttyS0 quiet reboot=t panic=-1 pci=off cryptomgr.notests no_timer_check tsc=reliable mitigations=off "+
+			"tsc_early_khz="+khz+" rdinit=/busybox -- echo booted")
+	for b.Loop() {
+		var peer, ours []time.Duration
+		for range 5 {
+			peer = append(peer, median(1, func() { wantIn(b, w.must(w.program("qemu-system-x86_64", bare...)), "booted") }))
+			ours = append(ours, median(1, func() { w.ok("exec", w.create("vm", "shared").Name, "--", "true") }))
+			w.ok("rm", "--force", "vm")
+		}
+		slices.Sort(peer)
+		slices.Sort(ours)
+		b.ReportMetric(peer[2].Seconds(), "bare-s")
+		b.ReportMetric(ours[2].Seconds(), "berth-s")
+		b.ReportMetric(float64(ours[2])/float64(peer[2]), "ratio")
+	}
+	b.ReportMetric(0, "ns/op")
+}
