@@ -22,7 +22,7 @@ demo: build
 # RACE=1 adds the race detector, which needs a C compiler. STRICT=1 makes a skip a failure.
 test:
 	@skips=$$(mktemp); \
-	BERTH_TEST_SKIPS=$$skips BERTH_TEST_STRICT=$(STRICT) go test $(if $(RACE),-race) -count=1 -timeout=20m ./...; status=$$?; \
+	BERTH_TEST_SKIPS=$$skips BERTH_TEST_STRICT=$(STRICT) go test $(if $(RACE),-race) -count=1 -timeout=28m ./...; status=$$?; \
 	if [ -s $$skips ]; then echo "Skipped for a missing tool (.ci/install-tools gets them):"; sort -u $$skips | sed 's/^/  /'; \
 	else echo "Nothing was skipped."; fi; \
 	rm -f $$skips; exit $$status

@@ -60,6 +60,11 @@ type Backend interface {
 	Close() error
 }
 
+// Greeter is a backend that wants to hear of each client, for what lasts only as long as a login.
+type Greeter interface {
+	Greet(env protocol.Env)
+}
+
 // Properties are the differences between backends.
 type Properties struct {
 	Name string

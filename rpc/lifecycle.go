@@ -43,6 +43,7 @@ func initialize(c *call, params protocol.InitializeParams) (protocol.InitializeR
 		return protocol.InitializeResult{}, err
 	}
 	c.stage, c.caller = serving, caller
+	c.Sandboxes.Greet(caller)
 	events := c.Sandboxes.Observe(c.connection.ctx, caller.Project())
 	c.afterReply = func() {
 		c.streams.Go(func() {

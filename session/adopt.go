@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -30,6 +31,7 @@ func (s *Sandbox) adopt(ctx context.Context) {
 		err = s.rejoin(ctx)
 	}
 	s.setProblem(err)
+	s.keepTrying()
 	s.logFailure("adopt the sandbox", err)
 }
 
@@ -83,4 +85,45 @@ func (s *Sandbox) linkLost(client *guest.Client) {
 		}
 	}
 	s.setProblem(err)
+	s.keepTrying()
+}
+
+const firstRetry, slowestRetry = 500 * time.Millisecond, 30 * time.Second
+
+// isCutOff says that the sandbox may be well, and its engine out of reach.
+func (s *Sandbox) isCutOff() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.record.Phase == store.Live && s.link == nil && protocol.IsKind(s.problem, protocol.KindUnavailable)
+}
+
+// keepTrying rejoins a sandbox that is cut off, at longer and longer intervals, until its engine answers.
+func (s *Sandbox) keepTrying() {
+	if !s.isCutOff() || s.retrying.Swap(true) {
+		return
+	}
+	retry := func(pause time.Duration) bool {
+		select {
+		case <-time.After(pause):
+		case <-s.registry.ctx.Done():
+		}
+		ctx := s.registry.ctx
+		if ctx.Err() != nil || s.take(ctx) != nil {
+			return false
+		}
+		defer s.release()
+		if s.isCutOff() {
+			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+			defer cancel()
+			s.setProblem(s.rejoin(ctx))
+		}
+		// Within the turn, so that no later loss finds it still set.
+		s.retrying.Store(s.isCutOff())
+		return s.retrying.Load()
+	}
+	s.registry.workers.Go(func() {
+		for pause := firstRetry; retry(pause); {
+			pause = min(2*pause, slowestRetry)
+		}
+	})
 }

@@ -48,6 +48,15 @@ func (r *Registry) onHost(c Caller) backends.Caller {
 	return backends.Caller{Env: c.env, Untrusted: r.writableBySandboxes(), Reporter: c.reporter}
 }
 
+// Greet tells the backends of a client that has just come.
+func (r *Registry) Greet(caller Caller) {
+	for _, backend := range r.config.Backends {
+		if greeter, ok := backend.(backends.Greeter); ok {
+			greeter.Greet(caller.env)
+		}
+	}
+}
+
 // LookPath finds a host program on the caller's PATH, where no sandbox could have put it.
 func (r *Registry) LookPath(caller Caller, name string) (string, error) {
 	return r.onHost(caller).LookPath(name)

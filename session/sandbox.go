@@ -43,6 +43,8 @@ type Sandbox struct {
 	ruling        sync.Mutex
 	traffic       traffic
 	failedProgram atomic.Pointer[programError]
+	// retrying is set while keepTrying is at work.
+	retrying atomic.Bool
 	// announcing keeps an older description from being told after a newer.
 	announcing sync.Mutex
 	// settled is closed once the state is known to be true.

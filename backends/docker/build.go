@@ -66,7 +66,7 @@ func (b *Backend) buildOptions(ctx context.Context, caller backends.Caller, e *e
 		name, value, _ := strings.Cut(entry, "=")
 		args[name] = &value
 	}
-	options.BuildArgs = settings.ParseProxyConfig(e.address, args)
+	options.BuildArgs = settings.ParseProxyConfig(e.at.Engine, args)
 	for _, base := range request.Bases {
 		if _, notAName := reference.ParseNormalizedNamed(base); notAName == nil {
 			auth := registryAuth(ctx, caller, base)

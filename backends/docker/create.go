@@ -2,6 +2,7 @@ package docker
 
 import (
 	"archive/tar"
+	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
@@ -36,6 +37,10 @@ func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backe
 	if err != nil {
 		return err
 	}
+	if e.at.isRemote() && len(spec.Mounts) > 0 {
+		return protocol.Errorf(protocol.KindUnsupported, "the Docker engine at %s is on another machine, and so cannot mount %s", e.at.Engine, spec.Mounts[0].Source).
+			WithHint("use --checkout clone or mountless, with no --mount")
+	}
 	if err := e.checkLimits(ctx, spec.Limits); err != nil {
 		return err
 	}
@@ -54,19 +59,20 @@ func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backe
 			return err
 		}
 	}
-	config, err := containerConfig(spec, p.ImageID, labels)
+	config, err := containerConfig(spec, p, labels)
 	if err != nil {
 		return err
 	}
 	create := func(extra ...backends.Mount) error {
-		host := e.hostConfig(spec, extra)
-		host.Runtime = p.Runtime
-		_, err := e.ContainerCreate(ctx, config, host, nil, nil, containerName(spec))
+		_, err := e.ContainerCreate(ctx, config, e.hostConfig(spec, p, extra), nil, nil, containerName(spec))
 		return err
 	}
-	// Mounting the guest is quicker and shares its memory; copying works for any engine.
-	err = create(backends.Mount{Source: spec.Guest, Target: guest.Path, ReadOnly: true})
-	if unseen(err) == spec.Guest {
+	// Mounting the guest is quicker and shares its memory. Copying works for any engine, and needs no exception from SELinux.
+	copied := e.at.isRemote() || p.SELinux
+	if !copied {
+		err = create(backends.Mount{Source: spec.Guest, Target: guest.Path, ReadOnly: true})
+	}
+	if copied || unseen(err) == spec.Guest {
 		if err = create(); err == nil {
 			if err := e.copyGuest(ctx, spec); err != nil {
 				return e.failed("take the guest program", err)
@@ -91,7 +97,7 @@ func (e *engine) checkRuntime(ctx context.Context, spec backends.Spec, runtime s
 	}
 	info, err := e.ContainerInspect(ctx, containerName(spec))
 	if err == nil && info.HostConfig.Runtime != runtime {
-		return protocol.Errorf(protocol.KindUnsupported, "the engine at %s does not let a container choose the runtime %s", e.address, runtime).
+		return protocol.Errorf(protocol.KindUnsupported, "the engine at %s does not let a container choose the runtime %s", e.at.Engine, runtime).
 			WithHint("make that the engine's default, and leave `runtime` out")
 	}
 	return e.failed("inspect the container", err)
@@ -140,7 +146,7 @@ func (e *engine) checkLimits(ctx context.Context, limits protocol.Limits) error 
 		"pid":    limits.Pids > 0 && !info.PidsLimit,
 	} {
 		if lacking {
-			return protocol.Errorf(protocol.KindUnsupported, "the Docker engine at %s cannot enforce a %s limit", e.address, name).
+			return protocol.Errorf(protocol.KindUnsupported, "the Docker engine at %s cannot enforce a %s limit", e.at.Engine, name).
 				WithHint("give it that cgroup controller, or leave the limit out")
 		}
 	}
@@ -170,14 +176,17 @@ func (e *engine) ensureVolume(ctx context.Context, caller backends.Caller, spec 
 	return e.failed("make the volume for "+v.Target, err)
 }
 
-func containerConfig(spec backends.Spec, imageID string, labels map[string]string) (*container.Config, error) {
+func containerConfig(spec backends.Spec, p placement, labels map[string]string) (*container.Config, error) {
 	setup := guest.ContainerSetup{UID: os.Geteuid(), GID: os.Getegid()}
+	if p.Rootless {
+		setup.UID, setup.GID = 0, 0
+	}
 	for _, v := range spec.Volumes {
 		setup.Volumes = append(setup.Volumes, v.Target)
 	}
 	argument, err := json.Marshal(setup)
 	return &container.Config{
-		Image:    imageID,
+		Image:    p.ImageID,
 		Hostname: spec.Hostname,
 		Labels:   labels,
 		// The guest starts as root to add the user to the image, then becomes that user.
@@ -191,13 +200,15 @@ func containerConfig(spec backends.Spec, imageID string, labels map[string]strin
 	}, err
 }
 
-func (e *engine) hostConfig(spec backends.Spec, extra []backends.Mount) *container.HostConfig {
+func (e *engine) hostConfig(spec backends.Spec, p placement, extra []backends.Mount) *container.HostConfig {
 	config := &container.HostConfig{
+		Runtime:     p.Runtime,
 		NetworkMode: "none",
 		ExtraHosts:  []string{spec.Hostname + ":127.0.0.1"},
 		CapDrop:     []string{"ALL"},
 		CapAdd:      rootCapabilities,
 		SecurityOpt: []string{"no-new-privileges"},
+		Sysctls:     map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"}, // Docker's default, and not Podman's
 		Init:        new(false),
 		LogConfig:   container.LogConfig{Type: "json-file", Config: map[string]string{"max-size": "1m"}},
 		Resources: container.Resources{
@@ -205,6 +216,10 @@ func (e *engine) hostConfig(spec backends.Spec, extra []backends.Mount) *contain
 			Memory:     int64(spec.Limits.Memory),
 			MemorySwap: int64(spec.Limits.Memory), // the total, so no swap on top
 		},
+	}
+	// The other way is to relabel the user's files, which changes them for good and for every other program.
+	if p.SELinux && len(spec.Mounts) > 0 {
+		config.SecurityOpt = append(config.SecurityOpt, "label=disable")
 	}
 	if spec.DirectNetwork {
 		config.NetworkMode, config.ExtraHosts = "default", nil
@@ -241,10 +256,12 @@ func (e *engine) copyGuest(ctx context.Context, spec backends.Spec) error {
 	r, w := io.Pipe()
 	defer r.Close()
 	go func() {
-		archive := tar.NewWriter(w)
+		// Over a network, a third of the bytes is worth the time.
+		packed, _ := gzip.NewWriterLevel(w, map[bool]int{false: gzip.NoCompression, true: gzip.BestSpeed}[e.at.isRemote()]) // both are levels
+		archive := tar.NewWriter(packed)
 		headerErr := archive.WriteHeader(&tar.Header{Name: strings.TrimPrefix(guest.Path, "/"), Mode: 0o555, Size: info.Size()})
 		_, copyErr := io.Copy(archive, program)
-		w.CloseWithError(errors.Join(headerErr, copyErr, archive.Close()))
+		w.CloseWithError(errors.Join(headerErr, copyErr, archive.Close(), packed.Close()))
 	}()
 	return e.CopyToContainer(ctx, containerName(spec), "/", r, container.CopyToContainerOptions{})
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -39,19 +40,22 @@ const stopSeconds = 5
 // Backend talks to any number of engines: each sandbox stays with the one that made it.
 type Backend struct {
 	owner string
+	// agent is the socket of the latest client's SSH agent.
+	agent atomic.Value
 
 	mu      sync.Mutex
-	engines map[string]*engine // by address
+	engines map[endpoint]*engine
 }
 
 var _ backends.Backend = (*Backend)(nil)
 
 // New returns a backend that labels what it makes with owner, which stands for one state directory.
-func New(owner string) *Backend { return &Backend{owner: owner, engines: map[string]*engine{}} }
+func New(owner string) *Backend { return &Backend{owner: owner, engines: map[endpoint]*engine{}} }
 
 // placement is what Resolve settles.
 type placement struct {
-	Engine  string `json:"engine"`
+	endpoint
+	traits
 	Image   string `json:"image"`
 	ImageID string `json:"imageId"`
 	Runtime string `json:"runtime,omitempty"`
@@ -62,6 +66,13 @@ type placement struct {
 // Properties implements backends.Backend.
 func (*Backend) Properties() backends.Properties {
 	return backends.Properties{Name: "docker", Images: true, Runtimes: true, Limits: true, Root: true, DirectNetwork: true}
+}
+
+// Greet implements backends.Greeter.
+func (b *Backend) Greet(env protocol.Env) {
+	if socket := env.Get("SSH_AUTH_SOCK"); socket != "" {
+		b.agent.Store(socket)
+	}
 }
 
 // Close implements backends.Backend.
@@ -82,7 +93,7 @@ func (b *Backend) Check(ctx context.Context, caller backends.Caller) protocol.Ch
 		return backends.Checked("docker", "", err)
 	}
 	version, err := e.ServerVersion(ctx)
-	detail := fmt.Sprintf("engine %s at %s, API %s", version.Version, e.address, e.ClientVersion())
+	detail := fmt.Sprintf("engine %s at %s, API %s", version.Version, e.at.Engine, e.ClientVersion())
 	return backends.Checked("docker", detail, e.failed("ask for its version", err))
 }
 
@@ -96,13 +107,17 @@ func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backe
 	if err != nil {
 		return backends.Resolved{}, err
 	}
-	p := placement{Engine: e.address, Image: req.Image, ImageID: image.ID, Runtime: caller.Settings.Runtime}
+	traits, err := e.askTraits(ctx)
+	if err != nil {
+		return backends.Resolved{}, err
+	}
+	p := placement{endpoint: e.at, traits: traits, Image: req.Image, ImageID: image.ID, Runtime: caller.Settings.Runtime}
 	resolved := backends.Resolved{Arch: image.Architecture, ImageID: image.ID}
 	if image.Config != nil {
 		p.ImageVolumes, resolved.ImageEnv = slices.Sorted(maps.Keys(image.Config.Volumes)), image.Config.Env
 	}
 	resolved.Placement, err = json.Marshal(p)
-	if socket, ok := strings.CutPrefix(e.address, "unix://"); ok {
+	if socket, ok := strings.CutPrefix(e.at.Engine, "unix://"); ok {
 		resolved.Sockets = []string{socket}
 	}
 	return resolved, err
@@ -113,7 +128,7 @@ func (b *Backend) place(ctx context.Context, spec backends.Spec) (*engine, place
 	if err != nil {
 		return nil, p, err
 	}
-	e, err := b.engine(ctx, p.Engine)
+	e, err := b.engine(ctx, p.endpoint)
 	return e, p, err
 }
 

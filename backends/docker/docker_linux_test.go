@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
 	"golang.org/x/crypto/bcrypt"
@@ -34,6 +36,10 @@ func suite(t *testing.T, image string) backendtest.Suite {
 	if host == "" {
 		host = rig.Docker(t).Host
 	}
+	return suiteOn(host, image)
+}
+
+func suiteOn(host, image string) backendtest.Suite {
 	return backendtest.Suite{
 		New: func(string) backends.Backend { return docker.New("test") }, Env: protocol.Env{"DOCKER_HOST=" + host}, Image: image,
 	}
@@ -43,6 +49,50 @@ func TestDockerSuite(t *testing.T) { suite(t, rig.ToolsImage).Run(t) }
 
 func TestAsOrdinaryUserToo(t *testing.T) {
 	rig.AsOrdinaryUser(t, "^TestDocker", hostVariable+"="+rig.Docker(t).Host)
+}
+
+func TestPodmanSuite(t *testing.T) { suiteOn(rig.Podman(t, false).Host, rig.ToolsImage).Run(t) }
+
+func TestRootlessPodman(t *testing.T) {
+	rig.AsOrdinaryUser(t, "^TestDockerSuite", hostVariable+"="+rig.Podman(t, true).Host)
+}
+
+func TestPodmanNeverIgnoresARuntime(t *testing.T) {
+	b := suiteOn(rig.Podman(t, false).Host, rig.BusyboxImage).Box(t)
+	b.Caller.Settings.Runtime = "kata"
+	b.Resolve()
+	if err := b.Backend.Create(t.Context(), b.Caller, b.Spec); err == nil || !strings.Contains(err.Error(), "kata") {
+		t.Errorf("Create: %v", err)
+	}
+}
+
+// No engine here has SELinux, so this checks what one that says it has is asked for.
+func TestSELinuxIsLiftedOnlyForHostPathsAndNothingIsRelabelled(t *testing.T) {
+	engine := rig.Docker(t)
+	host := engine.Front(t, func(w http.ResponseWriter, r *http.Request) bool {
+		asked := strings.HasSuffix(r.URL.Path, "/info")
+		if asked {
+			fmt.Fprint(w, `{"SecurityOptions": ["name=seccomp,profile=default", "name=selinux"]}`)
+		}
+		return asked
+	})
+	shared := []backends.Mount{{Source: rig.TempDir(t), Target: "/work"}}
+	for _, mounts := range [][]backends.Mount{shared, shared, nil} {
+		b := suiteOn(host, rig.BusyboxImage).Box(t)
+		b.Spec.Mounts = mounts
+		if b.Up(); mounts != nil {
+			b.Sh("echo line >> /work/file")
+		}
+		info, err := engine.ContainerInspect(t.Context(), "berth-"+b.Spec.ID+"-1")
+		rig.Must(t, err)
+		binds := slices.DeleteFunc(info.Mounts, func(m container.MountPoint) bool { return m.Type != "bind" })
+		if slices.Contains(info.HostConfig.SecurityOpt, "label=disable") != (mounts != nil) || len(binds) != len(mounts) || mounts != nil && binds[0].Mode != "" {
+			t.Errorf("with %v: %v, %+v", mounts, info.HostConfig.SecurityOpt, binds)
+		}
+	}
+	if got := rig.ReadFile(t, shared[0].Source+"/file"); got != "line\nline\n" {
+		t.Errorf("the two wrote %q", got)
+	}
 }
 
 func TestDockerImageWithNothingInIt(t *testing.T) {

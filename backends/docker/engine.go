@@ -1,22 +1,17 @@
 package docker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
 	"net/http"
-	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/docker/cli/cli/config"
-	"github.com/docker/cli/cli/config/configfile"
-	clicontext "github.com/docker/cli/cli/context"
-	"github.com/docker/cli/cli/context/store"
 	"github.com/docker/docker/client"
 
 	"github.com/berth/berth/backends"
@@ -26,7 +21,8 @@ import (
 // engine is a client of one engine.
 type engine struct {
 	*client.Client
-	address string
+	at     endpoint
+	traits atomic.Pointer[knownTraits]
 
 	// negotiating is held while the API version is settled. The library would do
 	// that on first use, but some of its calls read the version meanwhile.
@@ -37,8 +33,8 @@ type engine struct {
 const pingTimeout = 20 * time.Second
 
 // engine returns a client that has reached its engine at least once.
-func (b *Backend) engine(ctx context.Context, address string) (*engine, error) {
-	e, err := b.client(address)
+func (b *Backend) engine(ctx context.Context, at endpoint) (*engine, error) {
+	e, err := b.client(at)
 	if err != nil {
 		return nil, err
 	}
@@ -57,89 +53,53 @@ func (b *Backend) engine(ctx context.Context, address string) (*engine, error) {
 	return e, nil
 }
 
-func (b *Backend) client(address string) (*engine, error) {
+func (b *Backend) client(at endpoint) (*engine, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if e := b.engines[address]; e != nil {
+	if e := b.engines[at]; e != nil {
 		return e, nil
 	}
-	network, target, _ := strings.Cut(address, "://")
-	if network != "unix" && network != "tcp" {
-		return nil, errRemote(address)
-	}
-	// A transport of our own keeps the host's proxy variables out of it.
-	transport := &http.Transport{}
+	// A transport of our own keeps the host's proxy variables out of it. Over SSH, an idle connection is a process.
+	transport := &http.Transport{IdleConnTimeout: time.Minute}
 	c, err := client.NewClientWithOpts(
 		client.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: client.CheckRedirect}),
-		client.WithHost(address))
+		client.WithHost(map[bool]string{false: at.Engine, true: "tcp://engine"}[at.SSH.Program != ""]))
 	if err != nil {
-		return nil, fmt.Errorf("use the Docker engine at %s: %w", address, err)
+		return nil, fmt.Errorf("use the Docker engine at %s: %w", at.Engine, err)
 	}
 	transport.Proxy = nil
 	transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, target)
+		agent, _ := b.agent.Load().(string)
+		return at.dial(ctx, agent)
 	}
-	b.engines[address] = &engine{Client: c, address: address}
-	return b.engines[address], nil
+	b.engines[at] = &engine{Client: c, at: at}
+	return b.engines[at], nil
 }
 
-func errRemote(address string) error {
-	return protocol.Errorf(protocol.KindUnsupported, "the Docker engine at %s needs SSH or TLS, which berth does not speak", address).
-		WithHint("choose a local engine with DOCKER_HOST or `docker context use`")
-}
-
-// callersEngine picks the engine that the docker CLI would pick in the caller's shell.
 func (b *Backend) callersEngine(ctx context.Context, caller backends.Caller) (*engine, error) {
-	if address := caller.Env.Get("DOCKER_HOST"); address != "" {
-		if caller.Env.Get("DOCKER_TLS_VERIFY") != "" && !strings.HasPrefix(address, "unix://") {
-			return nil, errRemote(address)
-		}
-		return b.engine(ctx, address)
-	}
-	settings, err := loadSettings(caller)
+	at, err := callersEndpoint(caller)
 	if err != nil {
 		return nil, err
 	}
-	name := cmp.Or(caller.Env.Get("DOCKER_CONTEXT"), settings.CurrentContext, "default")
-	if name == "default" {
-		return b.engine(ctx, client.DefaultDockerHost)
-	}
-	contexts := store.New(filepath.Join(settingsDir(caller), "contexts"), store.NewConfig(nil,
-		store.EndpointTypeGetter("docker", func() any { return &clicontext.EndpointMetaBase{} })))
-	meta, err := contexts.GetMetadata(name)
-	endpoint, ok := meta.Endpoints["docker"].(clicontext.EndpointMetaBase)
-	if err != nil || !ok {
-		return nil, protocol.Errorf(protocol.KindUnavailable, "the Docker context %q names no engine", name).
-			WithHint("choose one that `docker context ls` shows")
-	}
-	if tls, err := contexts.ListTLSFiles(name); err != nil || len(tls) > 0 {
-		return nil, cmp.Or(err, errRemote(endpoint.Host))
-	}
-	return b.engine(ctx, endpoint.Host)
-}
-
-func settingsDir(caller backends.Caller) string {
-	return cmp.Or(caller.Env.Get("DOCKER_CONFIG"), filepath.Join("/", caller.Env.Get("HOME"), ".docker"))
-}
-
-func loadSettings(caller backends.Caller) (*configfile.ConfigFile, error) {
-	settings, err := config.Load(settingsDir(caller))
-	if err != nil {
-		return nil, fmt.Errorf("read the Docker client's settings: %w", err)
-	}
-	return settings, nil
+	return b.engine(ctx, at)
 }
 
 // failed says what the engine could not do. It returns nil for nil.
 func (e *engine) failed(action string, err error) error {
+	link, broken := errors.AsType[linkError](err)
 	switch {
 	case err == nil || errors.Is(err, context.Canceled):
 		return err
+	case broken:
+		return protocol.Errorf(protocol.KindUnavailable, "the Docker engine at %s cannot be reached: %s", e.at.Engine, link.reason)
+	case e.at.SSH.Program != "" && client.IsErrConnectionFailed(err):
+		return protocol.Errorf(protocol.KindUnavailable, "the Docker engine at %s cannot be reached: %s", e.at.Engine, reason(err)).
+			WithHint("`docker system dial-stdio` must work there, and the shell must print nothing before it")
 	case errors.Is(err, fs.ErrPermission):
-		return protocol.Errorf(protocol.KindUnavailable, "this user may not use the Docker engine at %s", e.address).
+		return protocol.Errorf(protocol.KindUnavailable, "this user may not use the Docker engine at %s", e.at.Engine).
 			WithHint("join the docker group, log in again and run `berth host stop`; or use --backend native")
-	case client.IsErrConnectionFailed(err):
-		return protocol.Errorf(protocol.KindUnavailable, "no Docker engine answers at %s", e.address).
+	case client.IsErrConnectionFailed(err) || e.at.isRemote() && errors.Is(err, context.DeadlineExceeded):
+		return protocol.Errorf(protocol.KindUnavailable, "no Docker engine answers at %s", e.at.Engine).
 			WithHint("start it, or choose another with DOCKER_HOST or `docker context use`")
 	default:
 		return protocol.Errorf(protocol.KindFailed, "the Docker engine could not %s: %s", action, reason(err))

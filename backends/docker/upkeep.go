@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/filters"
@@ -25,7 +26,7 @@ func (b *Backend) enginesOf(ctx context.Context, specs []backends.Spec) (engines
 			continue
 		}
 		seen[p.Engine] = true
-		e, reachErr := b.engine(ctx, p.Engine)
+		e, reachErr := b.engine(ctx, p.endpoint)
 		if err = errors.Join(err, reachErr); reachErr == nil {
 			engines = append(engines, e)
 		}
@@ -38,25 +39,38 @@ func (b *Backend) Sizes(ctx context.Context, specs []backends.Spec) (map[string]
 	sizes := map[string]int64{}
 	engines, err := b.enginesOf(ctx, specs)
 	for _, e := range engines {
-		usage, usageErr := e.DiskUsage(ctx, types.DiskUsageOptions{Types: []types.DiskUsageObject{types.ContainerObject, types.VolumeObject}})
+		usage, usageErr := e.diskUsage(ctx)
 		err = errors.Join(err, e.failed("measure its volumes", usageErr))
 		for _, c := range usage.Containers {
 			sizes[c.Labels[labelSandbox]] += c.SizeRw
 		}
 		for _, v := range usage.Volumes {
 			if v.UsageData != nil {
-				sizes[v.Labels[labelSandbox]] += max(0, v.UsageData.Size)
+				// Podman leaves the labels out here.
+				id, _, _ := strings.Cut(strings.TrimPrefix(v.Name, "berth-"), "-")
+				sizes[id] += max(0, v.UsageData.Size)
 			}
 		}
 	}
 	return sizes, err
 }
 
+// diskUsage tries again, since Podman fails if any container or volume goes while it measures.
+func (e *engine) diskUsage(ctx context.Context) (usage types.DiskUsage, err error) {
+	for range 10 {
+		usage, err = e.DiskUsage(ctx, types.DiskUsageOptions{Types: []types.DiskUsageObject{types.ContainerObject, types.VolumeObject}})
+		if !cerrdefs.IsInternal(err) {
+			break
+		}
+	}
+	return usage, err
+}
+
 // Leftovers implements backends.Backend.
 func (b *Backend) Leftovers(ctx context.Context, caller backends.Caller, known backends.Known) (found []backends.Leftover, err error) {
 	engines, err := b.enginesOf(ctx, known.Specs)
 	// A caller need not have an engine.
-	if own, none := b.callersEngine(ctx, caller); none == nil && !slices.Contains(engines, own) {
+	if own, none := b.callersEngine(ctx, caller); none == nil && !slices.ContainsFunc(engines, func(e *engine) bool { return e.at.Engine == own.at.Engine }) {
 		engines = append(engines, own)
 	}
 	ours := filters.NewArgs(filters.Arg("label", labelOwner+"="+b.owner))

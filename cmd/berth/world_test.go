@@ -34,7 +34,11 @@ type world struct {
 
 func newWorld(t testing.TB, backend string) *world {
 	t.Helper()
-	root := rig.TempDir(t)
+	return newWorldIn(t, rig.TempDir(t), backend)
+}
+
+func newWorldIn(t testing.TB, root, backend string) *world {
+	t.Helper()
 	w := &world{TB: t, berth: rig.Berth(t), home: filepath.Join(root, "home")}
 	w.berthHome = filepath.Join(root, "berth's 100% \"own\" home, with a name that is far too long for the address of a socket")
 	w.env = protocol.Env{

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"syscall"
 	"testing"
@@ -30,16 +31,31 @@ type Engine struct {
 	pid    int
 }
 
-var engine = sync.OnceValues(startEngine)
+var (
+	engine         = sync.OnceValues(func() (*Engine, error) { return startEngine("engine", engineScript, installed("trixie/usr/bin/runsc")) })
+	podman         = sync.OnceValues(func() (*Engine, error) { return startEngine("podman", podmanScript, "0") })
+	rootlessPodman = sync.OnceValues(func() (*Engine, error) { return startEngine("rootless", podmanScript, strconv.Itoa(OrdinaryID)) })
+)
 
 // Docker returns the package's engine, with ToolsImage and BusyboxImage in it.
 func Docker(t testing.TB) *Engine {
 	t.Helper()
-	for _, name := range []string{"dockerd", "iptables", "ip", "nsenter", "busybox", "git"} {
+	return started(t, engine, "dockerd", "iptables", "nsenter")
+}
+
+// Podman is Docker for Podman's service, which runs as OrdinaryID if it is rootless.
+func Podman(t testing.TB, rootless bool) *Engine {
+	t.Helper()
+	return started(t, map[bool]func() (*Engine, error){false: podman, true: rootlessPodman}[rootless], "podman", "newuidmap")
+}
+
+func started(t testing.TB, start func() (*Engine, error), tools ...string) *Engine {
+	t.Helper()
+	for _, name := range append(tools, "ip", "busybox", "git") {
 		Tool(t, name)
 	}
 	NeedRoot(t)
-	e, err := engine()
+	e, err := start()
 	Must(t, err)
 	return e
 }
@@ -53,18 +69,33 @@ echo '{"runtimes": {"runsc": {"path": "'"$2"'", "runtimeArgs": ["--network=none"
 exec dockerd --config-file "$1/daemon.json" --data-root "$1/data" --exec-root "$1/run" --pidfile "$1/pid" \
 	--containerd-namespace "berth-test-$$" --containerd-plugins-namespace "berth-test-plugins-$$" -H "unix://$1/docker.sock"`
 
-func startEngine() (*Engine, error) {
-	home := filepath.Join(dir, "engine")
+// podmanScript takes a uid. Podman's helpers outlive it, so it has a pid namespace, and its accounts and state are in its own mounts.
+const podmanScript = `set -e
+ip link set lo up
+cd "$1"
+mkdir upper work
+mount -t overlay -o lowerdir=/etc,upperdir=upper,workdir=work none /etc
+for dir in /run /dev/shm /var/lib; do mount -t tmpfs none $dir; done
+echo "tester:x:1234:1234::$1:/bin/sh" >> /etc/passwd
+echo tester:200000:65536 | tee /etc/subuid > /etc/subgid
+printf '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n' > containers.conf
+chown "$2:$2" .
+export HOME=$1 XDG_RUNTIME_DIR=$1 CONTAINERS_CONF=$1/containers.conf
+exec unshare --pid --fork --mount-proc --kill-child sh -c '"$@"; exit' sh setpriv --reuid "$2" --regid "$2" --clear-groups \
+	podman --root "$1/data" --runroot "$1/run" --runtime runc --cgroup-manager cgroupfs --events-backend file system service --time 0 "unix://$1/docker.sock"`
+
+func startEngine(name, script, argument string) (*Engine, error) {
+	home := filepath.Join(dir, name)
 	socket := filepath.Join(home, "docker.sock")
 	e := &Engine{Host: "unix://" + socket, Unseen: filepath.Join(home, "unseen")}
 	if err := os.MkdirAll(e.Unseen, 0o755); err != nil {
 		return nil, err
 	}
-	cmd := exec.Command("sh", "-c", engineScript, "sh", home, installed("trixie/usr/bin/runsc"))
+	cmd := exec.Command("sh", "-c", script, "sh", home, argument)
 	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS}
 	log := filepath.Join(home, "log")
-	if err := startDaemon(cmd, log); err != nil {
+	if err := startDaemon(cmd, log, map[bool]syscall.Signal{false: syscall.SIGTERM, true: syscall.SIGKILL}[script == podmanScript]); err != nil {
 		return nil, err
 	}
 	e.pid = cmd.Process.Pid
@@ -84,19 +115,19 @@ func startEngine() (*Engine, error) {
 }
 
 // startDaemon starts a server that ends with the package's tests, even if they crash.
-func startDaemon(cmd *exec.Cmd, log string) error {
+func startDaemon(cmd *exec.Cmd, log string, end syscall.Signal) error {
 	out, err := os.Create(log)
 	if err != nil {
 		return err
 	}
 	defer out.Close()
 	cmd.Stdout, cmd.Stderr = out, out
-	cmd.SysProcAttr.Pdeathsig = syscall.SIGTERM
+	cmd.SysProcAttr.Pdeathsig = end
 	if err := cmd.Start(); err != nil {
 		return err
 	}
 	cleanups = append(cleanups, func() {
-		_ = cmd.Process.Signal(syscall.SIGTERM)
+		_ = cmd.Process.Signal(end)
 		_ = cmd.Wait()
 	})
 	return nil

@@ -1,0 +1,112 @@
+package docker
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/docker/cli/cli/config"
+	"github.com/docker/cli/cli/config/configfile"
+	clicontext "github.com/docker/cli/cli/context"
+	"github.com/docker/cli/cli/context/store"
+	"github.com/docker/docker/client"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// endpoint is how to reach an engine without a caller. It names keys, and holds none.
+type endpoint struct {
+	Engine string    `json:"engine"`
+	SSH    sshAccess `json:"ssh,omitzero"`
+	TLS    tlsAccess `json:"tls,omitzero"`
+}
+
+// sshAccess is the caller's ssh, with the variables that it gets.
+type sshAccess struct {
+	Program string `json:"program"`
+	Home    string `json:"home"`
+	Path    string `json:"path"`
+	Agent   string `json:"agent,omitempty"`
+}
+
+// tlsAccess names a directory that may have ca.pem, cert.pem and key.pem.
+type tlsAccess struct {
+	Dir        string `json:"dir"`
+	SkipVerify bool   `json:"skipVerify,omitempty"`
+}
+
+// isRemote says that the engine's paths are another machine's.
+func (at endpoint) isRemote() bool {
+	parsed, err := url.Parse(at.Engine)
+	if err != nil || parsed.Scheme != "tcp" {
+		return at.SSH.Program != ""
+	}
+	address, _ := netip.ParseAddr(parsed.Hostname()) // a name is not the loopback's address
+	return !address.IsLoopback() && parsed.Hostname() != "localhost"
+}
+
+// callersEndpoint picks the engine that the docker CLI would pick in the caller's shell.
+func callersEndpoint(caller backends.Caller) (at endpoint, err error) {
+	if at.Engine = caller.Env.Get("DOCKER_HOST"); at.Engine == "" {
+		at, err = contextEndpoint(caller)
+	} else if verify := caller.Env.Get("DOCKER_TLS_VERIFY") != ""; verify || caller.Env.Get("DOCKER_TLS") != "" {
+		at.TLS = tlsAccess{Dir: cmp.Or(caller.Env.Get("DOCKER_CERT_PATH"), settingsDir(caller)), SkipVerify: !verify}
+	}
+	switch scheme, _, _ := strings.Cut(at.Engine, "://"); {
+	case err != nil:
+	case scheme == "unix":
+		at.TLS = tlsAccess{}
+	case scheme == "ssh":
+		at.TLS, at.SSH = tlsAccess{}, sshAccess{Home: caller.Env.Get("HOME"), Path: caller.SafePath(), Agent: caller.Env.Get("SSH_AUTH_SOCK")}
+		if at.SSH.Program, err = caller.LookPath("ssh"); err != nil {
+			err = protocol.Errorf(protocol.KindUnavailable, "the Docker engine at %s needs ssh, which is not on the PATH", at.Engine)
+		}
+	case scheme != "tcp":
+		err = protocol.Errorf(protocol.KindUnsupported, "%q is not the address of a Docker engine", at.Engine).WithHint("begin it with unix://, tcp:// or ssh://")
+	case at.TLS.Dir != "" && !filepath.IsAbs(at.TLS.Dir):
+		err = protocol.Errorf(protocol.KindInvalidParams, "the Docker client's certificates are in %s, which is not an absolute path", at.TLS.Dir)
+	}
+	return at, err
+}
+
+func contextEndpoint(caller backends.Caller) (at endpoint, err error) {
+	settings, err := loadSettings(caller)
+	if err != nil {
+		return at, err
+	}
+	name := cmp.Or(caller.Env.Get("DOCKER_CONTEXT"), settings.CurrentContext, "default")
+	if name == "default" {
+		return endpoint{Engine: client.DefaultDockerHost}, nil
+	}
+	contexts := store.New(filepath.Join(settingsDir(caller), "contexts"), store.NewConfig(nil,
+		store.EndpointTypeGetter("docker", func() any { return &clicontext.EndpointMetaBase{} })))
+	meta, err := contexts.GetMetadata(name)
+	found, ok := meta.Endpoints["docker"].(clicontext.EndpointMetaBase)
+	if err != nil || !ok {
+		return at, protocol.Errorf(protocol.KindUnavailable, "the Docker context %q names no engine", name).
+			WithHint("choose one that `docker context ls` shows")
+	}
+	at.Engine = found.Host
+	dir := filepath.Join(contexts.GetStorageInfo(name).TLSPath, "docker")
+	if _, err := os.Stat(dir); !os.IsNotExist(err) || found.SkipTLSVerify {
+		at.TLS = tlsAccess{Dir: dir, SkipVerify: found.SkipTLSVerify}
+	}
+	return at, nil
+}
+
+func settingsDir(caller backends.Caller) string {
+	return cmp.Or(caller.Env.Get("DOCKER_CONFIG"), filepath.Join("/", caller.Env.Get("HOME"), ".docker"))
+}
+
+func loadSettings(caller backends.Caller) (*configfile.ConfigFile, error) {
+	settings, err := config.Load(settingsDir(caller))
+	if err != nil {
+		return nil, fmt.Errorf("read the Docker client's settings: %w", err)
+	}
+	return settings, nil
+}
