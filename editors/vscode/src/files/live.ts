@@ -48,8 +48,15 @@ export class LiveFiles implements vscode.FileSystemProvider {
     return onFile(this.ctx, uri, async (sandbox, file) => {
       const last = this.lastStats.get(uri.toString());
       if (last && !sandbox.running) return last;
-      this.lastStats.delete(uri.toString());
-      const info = await sandbox.project.request("fs/stat", file, { passive: true });
+      let info: FileInfo;
+      try {
+        info = await sandbox.project.request("fs/stat", file, { passive: true });
+      } catch (error) {
+        // The news of a stop may come after this reply.
+        if (last && isKind(error, "stopped")) return last;
+        if (isKind(error, "notFound")) this.lastStats.delete(uri.toString());
+        throw error;
+      }
       // A link's own time and size say nothing of what it leads to, and would keep the editor from reading that again.
       const mtime = info.type === "symlink" ? Date.now() : Date.parse(info.modTime);
       const stat = { type: typeOf(info), size: info.size, mtime, ctime: mtime };
