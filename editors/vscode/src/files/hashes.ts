@@ -25,7 +25,14 @@ export class Hashes {
     );
   }
 
-  expected(uri: vscode.Uri): string | undefined {
+  /** Unsaved edits whose origin is unknown, as after a move or a deletion, may replace no file unasked. */
+  guard(uri: vscode.Uri): { ifHash?: string; ifAbsent?: boolean } {
+    const ifHash = this.expected(uri);
+    const unsaved = vscode.workspace.textDocuments.some((document) => document.isDirty && document.uri.toString() === uri.toString());
+    return !ifHash && unsaved ? { ifAbsent: true } : { ifHash };
+  }
+
+  private expected(uri: vscode.Uri): string | undefined {
     return this.editedFrom.get(uri.toString()) ?? this.lastSeen.get(uri.toString());
   }
 

@@ -86,7 +86,7 @@ export class LiveFiles implements vscode.FileSystemProvider {
     return onFile(this.ctx, uri, async (sandbox, file) => {
       if (!options.create) await sandbox.project.request("fs/stat", file);
       const data = Buffer.from(content).toString("base64");
-      const guard = options.overwrite ? { ifHash: this.hashes.expected(uri) } : { ifAbsent: true };
+      const guard = options.overwrite ? this.hashes.guard(uri) : { ifAbsent: true };
       const written = await sandbox.project.request("fs/write", { ...file, data, ...guard }).catch((error: unknown) => {
         if (!isKind(error, "conflict")) throw error;
         if (!options.overwrite) throw vscode.FileSystemError.FileExists();
