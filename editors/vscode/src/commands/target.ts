@@ -32,8 +32,10 @@ export async function projectOf(ctx: Context, target: unknown): Promise<Project>
   if (isRow(target)) return "project" in target ? target.project : target.sandbox.project;
   const projects = await readyProjects(ctx);
   const folder = target instanceof vscode.Uri ? vscode.workspace.getWorkspaceFolder(target) : undefined;
+  const own = ctx.projects.find((project) => project.folder.uri.fsPath === folder?.uri.fsPath);
+  if (own && own.state !== "ready") throw refusal(`berth is not connected for ${own.folder.name}`, own.problem);
   const choices = projects.map((project) => ({ value: project, label: project.folder.name, description: project.root, icon: "root-folder" }));
-  return projects.find((project) => project.folder.uri.fsPath === folder?.uri.fsPath) ?? pickOrOnly("Which project?", choices, "No project is open");
+  return own ?? pickOrOnly("Which project?", choices, "No project is open");
 }
 
 export async function namedSandbox(ctx: Context, target: unknown): Promise<Sandbox | undefined> {
