@@ -13,9 +13,12 @@ import (
 	"github.com/berth/berth/backends/guest"
 )
 
+// guestsProc is the directory of the parent of a command's keeper.
+func (b *Box) guestsProc() string { return "/proc/" + b.Sh("grep ^PPid: /proc/$PPID/status | cut -f2") }
+
 func noPrivileges(b *Box) {
 	b.Up()
-	for _, status := range []string{"/proc/self/status", "/proc/1/status"} {
+	for _, status := range []string{"/proc/self/status", b.guestsProc() + "/status"} {
 		b.Want("grep '^Cap' "+status+" | cut -f2 | sort -u", "0000000000000000")
 		b.Want("grep ^NoNewPrivs: "+status+" | cut -f2", "1")
 		if !b.suite.OwnKernel {
@@ -34,7 +37,13 @@ func hostFilesOutOfReach(b *Box) {
 	work := b.Mount("/work", false)
 	rig.Must(b, os.Symlink(secret, filepath.Join(work, "link")))
 	b.Up()
-	for _, path := range []string{secret, b.Home, b.State, work, "/work/link", "/proc/self/root" + secret} {
+	paths := []string{secret, work, "/work/link", "/proc/self/root" + secret}
+	if b.suite.Lodged {
+		b.Want(`find "`+b.Home+`" ! -type d`, "")
+	} else {
+		paths = append(paths, b.Home, b.State)
+	}
+	for _, path := range paths {
 		b.Fails(`test -e "$1"`, path)
 		if _, err := b.Guest.List(b.Context(), path); err == nil {
 			b.Errorf("the guest lists %s", path)
@@ -79,13 +88,23 @@ func hostNetworkOutOfReach(b *Box) {
 		}
 		rig.Must(b, listener.Close())
 	}
-	b.Want("tail -n +2 /proc/net/route", "")
+	if !b.suite.Lodged {
+		b.Want("tail -n +2 /proc/net/route", "")
+	}
 }
 
 func guestOutOfReach(b *Box) {
 	b.Up()
-	b.Fails("cat /proc/1/environ")
-	b.Fails("readlink /proc/1/fd/0")
+	b.Fails(`cat "$1/environ"`, b.guestsProc())
+	b.Fails(`readlink "$1/fd/0"`, b.guestsProc())
+	if b.suite.Lodged {
+		// A guest that is not process 1 can be killed. The next connection starts another.
+		b.Sh(`(sleep 0.2; kill -s KILL "${1#/proc/}") >/dev/null 2>&1 &`, b.guestsProc())
+		<-b.Guest.Done()
+		b.Guest = b.connect(nil)
+		b.Want("echo alive", "alive")
+		return
+	}
 	// Ending every process, as a careless cleanup script does, spares the guest.
 	b.Sh("for signal in TERM INT HUP QUIT KILL; do kill -s $signal 1; done; true")
 	b.Try("kill -s KILL -- -1")

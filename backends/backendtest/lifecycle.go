@@ -23,7 +23,9 @@ func lifecycle(b *Box) {
 	for range 2 {
 		b.Start()
 		b.wantStatus(backends.Running)
-		b.Want("uname -n", "box")
+		if name := b.Sh("uname -n"); name != "box" && !b.suite.Lodged {
+			b.Errorf("its host name is %s", name)
+		}
 	}
 	for range 2 {
 		rig.Must(b, b.Backend.Stop(ctx, b.Spec))

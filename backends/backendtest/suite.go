@@ -30,6 +30,9 @@ type Suite struct {
 	Limits   protocol.Limits
 	// OwnKernel says that a sandbox's system calls do not reach the host's kernel, and so need no filter.
 	OwnKernel bool
+	// Lodged says that another program makes the sandbox. It then has that program's process 1,
+	// host name and network interface, and the path of an empty directory in the state shows in it.
+	Lodged bool
 }
 
 // Run runs every case.

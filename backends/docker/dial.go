@@ -1,29 +1,23 @@
 package docker
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
-	"io"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/docker/cli/cli/connhelper/ssh"
 	"github.com/docker/go-connections/tlsconfig"
 
-	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/internal/piped"
 )
 
 // linkError is a failure on the way to an engine, and not of the engine.
-type linkError struct{ reason string }
-
-func (e linkError) Error() string { return e.reason }
+type linkError = piped.Error
 
 // dial does TLS itself, so that the library's plain and hijacked requests take the same way.
 func (at endpoint) dial(ctx context.Context, latestAgent string) (net.Conn, error) {
@@ -42,7 +36,7 @@ func (at endpoint) dial(ctx context.Context, latestAgent string) (net.Conn, erro
 		conn, err = (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, network, target)
 	}
 	if err != nil && ctx.Err() == nil {
-		return nil, linkError{err.Error()}
+		return nil, linkError{Reason: err.Error()}
 	}
 	return conn, err
 }
@@ -68,87 +62,22 @@ var sshOptions = strings.Fields(`-T -a -x -o BatchMode=yes -o ClearAllForwarding
 func (at endpoint) dialSSH(latestAgent string) (net.Conn, error) {
 	spec, err := ssh.ParseURL(at.Engine)
 	if err != nil {
-		return nil, linkError{err.Error()}
+		return nil, linkError{Reason: err.Error()}
 	}
 	relay := []string{"docker", "system", "dial-stdio"}
 	if strings.Trim(spec.Path, "/") != "" {
 		relay = []string{"docker", "--host=unix://" + spec.Path, "system", "dial-stdio"}
 	}
 	args, err := spec.Command(sshOptions, relay...)
-	ours, theirs, pairErr := backends.SocketPair()
-	if err := cmp.Or(pairErr, err); err != nil {
-		return nil, errors.Join(err, ours.Close(), theirs.Close())
+	if err != nil {
+		return nil, linkError{Reason: err.Error()}
 	}
-	defer theirs.Close()
-	conn := &sshConn{UnixConn: ours, cmd: exec.Command(at.SSH.Program, args...), ended: make(chan struct{})}
 	// An agent's socket lasts for one login.
 	agent := at.SSH.Agent
 	if _, err := os.Stat(agent); err != nil {
 		agent = latestAgent
 	}
-	conn.cmd.Dir, conn.cmd.Env = "/", []string{"HOME=" + at.SSH.Home, "PATH=" + at.SSH.Path, "SSH_AUTH_SOCK=" + agent}
-	conn.cmd.Stdin, conn.cmd.Stdout, conn.cmd.Stderr = theirs, theirs, &conn.said
-	conn.cmd.WaitDelay = sshPatience // a ControlMaster keeps the pipe
-	if err := conn.cmd.Start(); err != nil {
-		return nil, errors.Join(linkError{err.Error()}, ours.Close())
-	}
-	go func() {
-		_ = conn.cmd.Wait() // its status is read below
-		close(conn.ended)
-	}()
-	return conn, nil
-}
-
-// sshPatience is how long ssh may take to exit once its output has ended.
-const sshPatience = time.Second
-
-// sshConn is an ssh's input and output. If ssh has failed, its errors are ssh's last words.
-type sshConn struct {
-	*net.UnixConn
-	cmd   *exec.Cmd
-	said  lastLine
-	ended chan struct{}
-}
-
-func (c *sshConn) Read(p []byte) (int, error) {
-	n, err := c.UnixConn.Read(p)
-	return n, c.explain(err)
-}
-
-func (c *sshConn) Write(p []byte) (int, error) {
-	n, err := c.UnixConn.Write(p)
-	return n, c.explain(err)
-}
-
-func (c *sshConn) explain(err error) error {
-	if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE) {
-		return err
-	}
-	select {
-	case <-c.ended:
-		if !c.cmd.ProcessState.Success() {
-			return linkError{cmp.Or(c.said.String(), "ssh: "+c.cmd.ProcessState.String())}
-		}
-	case <-time.After(2 * sshPatience):
-	}
-	return err
-}
-
-func (c *sshConn) Close() error {
-	_ = c.cmd.Process.Signal(syscall.SIGTERM) // it may have ended
-	return c.UnixConn.Close()
-}
-
-// lastLine keeps the end of what is written to it.
-type lastLine struct{ text []byte }
-
-func (l *lastLine) Write(p []byte) (int, error) {
-	l.text = append(l.text, p...)
-	l.text = l.text[max(0, len(l.text)-1024):]
-	return len(p), nil
-}
-
-func (l *lastLine) String() string {
-	text := strings.TrimSpace(string(l.text))
-	return text[strings.LastIndexByte(text, '\n')+1:]
+	cmd := exec.Command(at.SSH.Program, args...)
+	cmd.Dir, cmd.Env = "/", []string{"HOME=" + at.SSH.Home, "PATH=" + at.SSH.Path, "SSH_AUTH_SOCK=" + agent}
+	return piped.Start(cmd)
 }

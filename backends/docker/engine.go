@@ -91,7 +91,7 @@ func (e *engine) failed(action string, err error) error {
 	case err == nil || errors.Is(err, context.Canceled):
 		return err
 	case broken:
-		return protocol.Errorf(protocol.KindUnavailable, "the Docker engine at %s cannot be reached: %s", e.at.Engine, link.reason)
+		return protocol.Errorf(protocol.KindUnavailable, "the Docker engine at %s cannot be reached: %s", e.at.Engine, link.Reason)
 	case e.at.SSH.Program != "" && client.IsErrConnectionFailed(err):
 		return protocol.Errorf(protocol.KindUnavailable, "the Docker engine at %s cannot be reached: %s", e.at.Engine, reason(err)).
 			WithHint("`docker system dial-stdio` must work there, and the shell must print nothing before it")

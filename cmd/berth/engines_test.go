@@ -129,3 +129,24 @@ func TestAnEngineOverTLS(t *testing.T) {
 	w.create("by-context", "clone")
 	w.fails(1, argv("create near --checkout shared"), "cannot see", "clone")
 }
+
+func TestTheJourneyInAStandInForSBX(t *testing.T) {
+	w := parallelWorld(t, "native")
+	w.configure("backend = 'sbx'")
+	wantIn(t, w.run("doctor").stdout, "sbx is not on the PATH", "not been run against the real program")
+	w.setenv("PATH=" + rig.SBX(t, "v0.54.1") + ":/usr/bin:/bin")
+	wantIn(t, w.run("doctor").stdout, "sbx v0.54.1; this backend has not been run against the real program")
+	url := w.create("fix", "worktree", "--port", "3000", "--cpus", "1", "--memory", "512m").Ports[0].URL
+	w.sh("fix", "echo edited > README.md && git commit -qam Edit")
+	w.serve("fix", "TCP-LISTEN:3000")
+	w.killHost()
+	rig.Eventually(t, "it listens", func() bool { return len(w.inspect("fix").Listening) > 0 })
+	w.wantAnswer("under the next host", url)
+	w.ok("merge", "fix", "--rm")
+	equal(t, "the merged file", w.read("README.md"), "edited\n")
+
+	w.create("small", "mountless", "--image", rig.BusyboxImage)
+	w.sh("small", "test -e /bin/busybox && echo kept > file")
+	w.ok("recreate", "small")
+	equal(t, "the file after a recreate", w.sh("small", "cat file"), "kept")
+}

@@ -3,13 +3,16 @@
 package main
 
 import (
+	"path/filepath"
+
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/docker"
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/sbx"
 )
 
 var platformMains map[string]func(args []string) error
 
-func platformBackends(_ string, _ *guest.Binaries, engines *docker.Backend) []backends.Backend {
-	return []backends.Backend{engines}
+func platformBackends(state string, _ *guest.Binaries, engines *docker.Backend) []backends.Backend {
+	return []backends.Backend{engines, sbx.New(filepath.Join(state, "sbx"))}
 }

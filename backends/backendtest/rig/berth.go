@@ -17,7 +17,7 @@ const guestVariable = "BERTH_TEST_GUEST"
 
 func build(output string, cgo bool, flags ...string) (string, error) {
 	cmd := exec.Command("go", slices.Concat([]string{"build", "-o", output}, flags, []string{"github.com/berth/berth/cmd/berth"})...)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED="+map[bool]string{false: "0", true: "1"}[cgo])
+	cmd.Env = append(os.Environ(), "GOOS=linux", "CGO_ENABLED="+map[bool]string{false: "0", true: "1"}[cgo])
 	if text, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build berth: %w\n%s", err, text)
 	}

@@ -27,14 +27,19 @@ func enterContainer(args []string) error {
 	if err != nil {
 		return err
 	}
+	return become(privilege.User{UID: setup.UID, GID: setup.GID}, roleResident)
+}
+
+// become gives up root, and runs the guest again in a role. It returns only if it fails.
+func become(user privilege.User, role string) error {
 	runtime.LockOSThread()
-	if err := privilege.Drop(&privilege.User{UID: setup.UID, GID: setup.GID}); err != nil {
+	if err := privilege.Drop(&user); err != nil {
 		return err
 	}
 	env := append(slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return strings.HasPrefix(entry, "HOME=")
 	}), "HOME="+guest.Home)
-	return syscall.Exec(guest.Path, []string{guest.Path, guest.Verb, roleResident}, env)
+	return syscall.Exec(guest.Path, []string{guest.Path, guest.Verb, role}, env)
 }
 
 func prepareFor(args []string) (setup guest.ContainerSetup, err error) {

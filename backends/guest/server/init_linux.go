@@ -23,9 +23,6 @@ const (
 
 // runInit serves every admitted connection until guest.StopSignal arrives.
 func runInit(listener net.Listener, admit func(net.Conn) bool) error {
-	if os.Getpid() != 1 {
-		return errors.New("this role is for process 1 of a sandbox")
-	}
 	reserveThreads(2, 6)
 	catchSignals()
 	stop := make(chan os.Signal, 1)
@@ -46,8 +43,12 @@ func runInit(listener net.Listener, admit func(net.Conn) bool) error {
 	<-stop
 	s.keepers.close()
 	// These fail only if there is nobody to signal.
-	_ = unix.Kill(-1, unix.SIGTERM)
-	for _, p := range listProcesses() {
+	if os.Getpid() == 1 {
+		_ = unix.Kill(-1, unix.SIGTERM)
+	} else {
+		killRound(os.Getpid(), unix.SIGTERM)
+	}
+	for _, p := range ownProcesses() {
 		// An interactive shell ignores SIGTERM.
 		if p.leadsTerminal {
 			_ = unix.Kill(p.pid, unix.SIGHUP)

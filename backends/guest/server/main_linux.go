@@ -34,6 +34,9 @@ func Main(args []string) error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("protect the guest's memory: %w", err)
 	}
+	if (args[0] == guest.RoleInit || args[0] == roleResident) && os.Getpid() != 1 {
+		return errors.New("this role is for process 1 of a sandbox")
+	}
 	switch args[0] {
 	case guest.RoleInit:
 		socket := os.NewFile(3, "listener")
@@ -53,6 +56,8 @@ func Main(args []string) error {
 			return err
 		}
 		return runInit(listener, isRelay)
+	case guest.RoleLodger, guest.RoleEvict, roleMovingIn, roleLodging:
+		return lodge(args[0])
 	case guest.RoleRelay:
 		return runRelay()
 	case guest.RoleOnce:

@@ -35,15 +35,31 @@ func endDescendants(root int) {
 	killDescendants(root)
 }
 
-// killRound returns how many descendants were alive.
-func killRound(root int, signal unix.Signal) (alive int) {
+// descendants has parents before their children.
+func descendants(root int) (all []processStat) {
 	children := map[int][]processStat{}
 	// Not every kernel has /proc/PID/task/TID/children.
 	for _, stat := range listProcesses() {
 		children[stat.parent] = append(children[stat.parent], stat)
 	}
 	for queue := children[root]; len(queue) > 0; queue = queue[1:] {
-		stat := queue[0]
+		all, queue = append(all, queue[0]), append(queue, children[queue[0].pid]...)
+		delete(children, queue[0].pid)
+	}
+	return all
+}
+
+// ownProcesses leaves out, for a guest that is not process 1, those of the sandbox's maker.
+func ownProcesses() []processStat {
+	if os.Getpid() == 1 {
+		return listProcesses()
+	}
+	return descendants(os.Getpid())
+}
+
+// killRound returns how many descendants were alive.
+func killRound(root int, signal unix.Signal) (alive int) {
+	for _, stat := range descendants(root) {
 		// A group dies as one, so a process that keeps forking cannot stay ahead.
 		// Every group here is the command's own, because it began a session.
 		if stat.group > 1 && stat.group != root && signal == unix.SIGKILL {
@@ -53,8 +69,6 @@ func killRound(root int, signal unix.Signal) (alive int) {
 		if stat.alive {
 			alive++
 		}
-		queue = append(queue, children[stat.pid]...)
-		delete(children, stat.pid)
 	}
 	return alive
 }
@@ -97,7 +111,7 @@ func readStat(name string) (stat processStat, ok bool) {
 
 // userProcesses names the programs that run, apart from berth's own and those that a hook has started.
 func userProcesses() (names []string) {
-	for _, stat := range listProcesses() {
+	for _, stat := range ownProcesses() {
 		read := func(name string) string {
 			text, _ := os.ReadFile("/proc/" + strconv.Itoa(stat.pid) + "/" + name) // root's environment is closed, and so counts
 			return string(text)

@@ -1,0 +1,94 @@
+// Package piped makes a connection of a program's input and output. It knows nothing of what they carry.
+package piped
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"net"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/berth/berth/backends"
+)
+
+// Error is that of a connection whose program has failed. Reason is the last line of its error output.
+type Error struct{ Reason string }
+
+func (e Error) Error() string { return e.Reason }
+
+// Start starts cmd, which is ended when the connection is closed.
+func Start(cmd *exec.Cmd) (net.Conn, error) {
+	ours, theirs, err := backends.SocketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	c := &conn{UnixConn: ours, cmd: cmd, ended: make(chan struct{})}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs, theirs, &c.said
+	cmd.WaitDelay = exitPatience // a daemon that it starts may keep the pipe
+	if err := cmd.Start(); err != nil {
+		return nil, errors.Join(Error{err.Error()}, ours.Close())
+	}
+	go func() {
+		_ = cmd.Wait() // explain reads its status
+		close(c.ended)
+	}()
+	return c, nil
+}
+
+// exitPatience is how long a program may take to exit once its output has ended.
+const exitPatience = time.Second
+
+type conn struct {
+	*net.UnixConn
+	cmd   *exec.Cmd
+	said  lastLine
+	ended chan struct{}
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	n, err := c.UnixConn.Read(p)
+	return n, c.explain(err)
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	n, err := c.UnixConn.Write(p)
+	return n, c.explain(err)
+}
+
+func (c *conn) explain(err error) error {
+	if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE) {
+		return err
+	}
+	select {
+	case <-c.ended:
+		if !c.cmd.ProcessState.Success() {
+			return Error{cmp.Or(c.said.String(), filepath.Base(c.cmd.Path)+": "+c.cmd.ProcessState.String())}
+		}
+	case <-time.After(2 * exitPatience):
+	}
+	return err
+}
+
+func (c *conn) Close() error {
+	_ = c.cmd.Process.Signal(syscall.SIGTERM) // it may have ended
+	return c.UnixConn.Close()
+}
+
+// lastLine keeps the end of what is written to it.
+type lastLine struct{ text []byte }
+
+func (l *lastLine) Write(p []byte) (int, error) {
+	l.text = append(l.text, p...)
+	l.text = l.text[max(0, len(l.text)-1024):]
+	return len(p), nil
+}
+
+func (l *lastLine) String() string {
+	text := strings.TrimSpace(string(l.text))
+	return text[strings.LastIndexByte(text, '\n')+1:]
+}

@@ -1,0 +1,232 @@
+// Package sbx runs a sandbox in Docker Sandboxes, through its CLI. It knows nothing of git, agents or editors.
+//
+// Volumes are directories of the host, since sbx deletes all else with a sandbox. sbx's own network is
+// closed, so that berth's proxy is the only way out. It is written from sbx's documents, and has not been run against it.
+package sbx
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/internal/hostdirs"
+	"github.com/berth/berth/backends/internal/piped"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+const untried = "this backend has not been run against the real program"
+
+// Backend keeps nothing in memory.
+type Backend struct{ dirs hostdirs.Dirs }
+
+var _ backends.Backend = Backend{}
+
+// New returns a backend whose state is in dir, a path with no links in it.
+func New(dir string) Backend { return Backend{hostdirs.Dirs(dir)} }
+
+// placement is what Resolve settles.
+type placement struct {
+	cli
+	Template string `json:"template,omitempty"`
+}
+
+func readPlacement(spec backends.Spec) (p placement, err error) {
+	if err := json.Unmarshal(spec.Placement, &p); err != nil {
+		return p, fmt.Errorf("read which sbx the sandbox is in: %w", err)
+	}
+	return p, nil
+}
+
+func nameOf(spec backends.Spec) string { return fmt.Sprintf("berth-%s-%d", spec.ID, spec.Instance) }
+
+// Properties implements backends.Backend.
+func (Backend) Properties() backends.Properties {
+	return backends.Properties{Name: "sbx", Images: true, OwnRoot: true, Limits: true, Root: true}
+}
+
+// Check implements backends.Backend.
+func (Backend) Check(ctx context.Context, caller backends.Caller) protocol.Check {
+	c, err := findCLI(caller)
+	var version string
+	if err == nil {
+		version, err = c.version(ctx)
+	}
+	if err == nil {
+		_, err = c.status(ctx, "")
+	}
+	return backends.Checked("sbx", "sbx "+version+"; "+untried, err)
+}
+
+// Resolve implements backends.Backend. sbx does not tell a template's id, so its name stands for that.
+func (Backend) Resolve(ctx context.Context, caller backends.Caller, req backends.Request) (resolved backends.Resolved, err error) {
+	p := placement{Template: req.Image}
+	if strings.HasPrefix(p.Template, "-") {
+		return resolved, protocol.Errorf(protocol.KindInvalidParams, "%q is not an image name", p.Template)
+	}
+	if p.cli, err = findCLI(caller); err == nil {
+		_, err = p.version(ctx)
+	}
+	if resolved.Arch, resolved.ImageID = runtime.GOARCH, req.Image; err == nil {
+		resolved.Placement, err = json.Marshal(p)
+	}
+	return resolved, err
+}
+
+func limitArgs(limits protocol.Limits) (args []string, err error) {
+	if limits.Pids != 0 || limits.CPUs != math.Trunc(limits.CPUs) || limits.Memory != 0 && limits.Memory < 512<<20 {
+		return nil, protocol.Errorf(protocol.KindUnsupported, "sbx takes a whole number of cpus, memory from 512m, and no pid limit")
+	}
+	if limits.CPUs != 0 {
+		args = append(args, "--cpus", fmt.Sprint(limits.CPUs))
+	}
+	if limits.Memory != 0 {
+		args = append(args, "--memory", fmt.Sprint(int64(limits.Memory)>>20, "m"))
+	}
+	return args, nil
+}
+
+// mountArgs come from the top down.
+func mountArgs(mounts []backends.Mount) (args []string, err error) {
+	slices.SortStableFunc(mounts, func(a, b backends.Mount) int { return cmp.Compare(len(a.Target), len(b.Target)) })
+	for _, mount := range mounts {
+		if strings.Contains(mount.Source+mount.Target, ":") {
+			return nil, protocol.Errorf(protocol.KindUnsupported, "sbx cannot mount %s at %s, since it takes a colon for a separator", mount.Source, mount.Target)
+		}
+		args = append(args, mount.Source+":"+mount.Target+map[bool]string{true: ":ro"}[mount.ReadOnly])
+	}
+	return args, nil
+}
+
+// Create implements backends.Backend.
+func (b Backend) Create(ctx context.Context, caller backends.Caller, spec backends.Spec) error {
+	// sbx's first path is always writable, and at its own place. So that is an empty directory.
+	first, program := filepath.Join(b.dirs.InstanceDir(spec), "empty"), filepath.Join(b.dirs.InstanceDir(spec), "guest")
+	p, err := readPlacement(spec)
+	limits, limitErr := limitArgs(spec.Limits)
+	mounts, mountErr := mountArgs(slices.Concat(b.dirs.Volumes(spec), spec.Mounts, []backends.Mount{{Source: program, Target: path.Dir(guest.Path), ReadOnly: true}}))
+	if err := cmp.Or(err, limitErr, mountErr); err != nil {
+		return err
+	}
+	if err := b.dirs.Make(caller, spec, first, program); err != nil {
+		return err
+	}
+	if err := errors.Join(os.Chmod(program, 0o755), os.Link(spec.Guest, filepath.Join(program, path.Base(guest.Path)))); err != nil {
+		return fmt.Errorf("place the guest program: %w", err)
+	}
+	args := append([]string{"--no-input", "create", "--no-progress", "--name", nameOf(spec), "--deny-network", "**"}, limits...)
+	if p.Template != "" {
+		args = append(args, "--template", p.Template)
+	}
+	caller.Progress("creating the sandbox in sbx", 0)
+	if err := p.run(ctx, "create the sandbox", nil, slices.Concat(args, []string{"shell", first}, mounts)...); err != nil {
+		return err
+	}
+	return p.change(ctx, "stop the new sandbox", "stop", nameOf(spec))
+}
+
+func find(ctx context.Context, spec backends.Spec) (p placement, status backends.Status, err error) {
+	if p, err = readPlacement(spec); err == nil {
+		status, err = p.status(ctx, nameOf(spec))
+	}
+	return p, status, err
+}
+
+// Status implements backends.Backend.
+func (Backend) Status(ctx context.Context, spec backends.Spec) (backends.Status, error) {
+	_, status, err := find(ctx, spec)
+	return status, err
+}
+
+// Start implements backends.Backend. Started by anything but `run`, a sandbox stops itself once nothing is attached.
+func (Backend) Start(ctx context.Context, spec backends.Spec) error {
+	p, status, err := find(ctx, spec)
+	if err != nil || status == backends.Missing {
+		return cmp.Or(err, backends.ErrMissing)
+	}
+	return p.run(ctx, "start the sandbox", nil, "run", "-d", "--name", nameOf(spec))
+}
+
+// Connect implements backends.Backend. The first connection starts the guest.
+func (Backend) Connect(ctx context.Context, spec backends.Spec, env protocol.Env) (*guest.Client, error) {
+	return connect(ctx, spec, env, guest.RoleLodger)
+}
+
+// ConnectRoot implements backends.Backend.
+func (Backend) ConnectRoot(ctx context.Context, spec backends.Spec, env protocol.Env) (*guest.Client, error) {
+	return connect(ctx, spec, env, guest.RoleOnce)
+}
+
+func asRoot(spec backends.Spec, role string) []string {
+	return []string{"exec", "-i", "-u", "root", nameOf(spec), guest.Path, guest.Verb, role}
+}
+
+func connect(ctx context.Context, spec backends.Spec, env protocol.Env, role string) (*guest.Client, error) {
+	// An exec would start one that is stopped.
+	p, status, err := find(ctx, spec)
+	if err != nil || status != backends.Running {
+		return nil, cmp.Or(err, errors.New("the sandbox is not running in sbx"))
+	}
+	conn, err := piped.Start(p.command(context.WithoutCancel(ctx), asRoot(spec, role)...))
+	if err != nil {
+		return nil, err
+	}
+	return guest.Connect(ctx, conn, env)
+}
+
+// Stop implements backends.Backend.
+func (Backend) Stop(ctx context.Context, spec backends.Spec) error {
+	p, status, err := find(ctx, spec)
+	if err != nil || status != backends.Running {
+		return err
+	}
+	_ = p.run(ctx, "end the sandbox's processes", nil, asRoot(spec, guest.RoleEvict)...) // they then get no grace
+	return p.change(ctx, "stop the sandbox", "stop", nameOf(spec))
+}
+
+// Discard implements backends.Backend.
+func (b Backend) Discard(ctx context.Context, spec backends.Spec) error {
+	p, err := readPlacement(spec)
+	if err != nil {
+		return err
+	}
+	return b.dirs.Discard(ctx, spec, p.remove)
+}
+
+// Purge implements backends.Backend.
+func (b Backend) Purge(ctx context.Context, spec backends.Spec) error {
+	p, err := readPlacement(spec)
+	if err != nil {
+		return err
+	}
+	return b.dirs.Purge(ctx, spec.ID, p.remove)
+}
+
+// Sizes implements backends.Backend. It counts the volumes, since sbx does not tell the size of the rest.
+func (b Backend) Sizes(ctx context.Context, specs []backends.Spec) (map[string]int64, error) {
+	return b.dirs.Sizes(ctx, specs)
+}
+
+// Leftovers implements backends.Backend. It goes by berth's directories, since sbx has no labels.
+func (b Backend) Leftovers(_ context.Context, caller backends.Caller, known backends.Known) ([]backends.Leftover, error) {
+	return b.dirs.Leftovers(known, func(ctx context.Context, spec backends.Spec) error {
+		c, err := findCLI(caller)
+		if err != nil {
+			return err
+		}
+		return c.remove(ctx, spec)
+	})
+}
+
+// Close implements backends.Backend.
+func (Backend) Close() error { return nil }
