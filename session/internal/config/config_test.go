@@ -35,6 +35,7 @@ func parse(t *testing.T, source, text string) config.Layer {
 const everyKey = `backend = "docker"
 checkout = "shared"
 image = "node:22"
+runtime = "runsc"
 env = ["CI=1"]
 mounts = ["../reference:ro"]
 copy = [".env.test"]
