@@ -21,9 +21,13 @@ import (
 // Connect implements backends.Backend with one exec that relays to the guest.
 // Unlike a mounted socket, that works wherever the engine is.
 func (b *Backend) Connect(ctx context.Context, spec backends.Spec, env protocol.Env) (*guest.Client, error) {
-	return b.connect(ctx, spec, env, container.ExecOptions{
-		User: fmt.Sprintf("%d:%[1]d", guest.RelayUID), Cmd: []string{guest.Path, guest.Verb, guest.RoleRelay},
-	})
+	relay := container.ExecOptions{User: fmt.Sprintf("%d:%[1]d", guest.RelayUID), Cmd: []string{guest.Path, guest.Verb, guest.RoleRelay}}
+	client, err := b.connect(ctx, spec, env, relay)
+	// An exec can fail while process 1 is replacing itself, and the engine then only ends the stream.
+	if protocol.IsKind(err, protocol.KindUnavailable) && ctx.Err() == nil {
+		return b.connect(ctx, spec, env, relay)
+	}
+	return client, err
 }
 
 // ConnectRoot implements backends.Backend.

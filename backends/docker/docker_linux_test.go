@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/docker/docker/api/types/container"
@@ -49,6 +50,22 @@ func TestDockerSuite(t *testing.T) { suite(t, rig.ToolsImage).Run(t) }
 
 func TestAsOrdinaryUserToo(t *testing.T) {
 	rig.AsOrdinaryUser(t, "^TestDocker", hostVariable+"="+rig.Docker(t).Host)
+}
+
+func TestAnExecThatEndsAtOnceIsTriedAgain(t *testing.T) {
+	var spoilt atomic.Bool
+	b := suiteOn(rig.Docker(t).Front(t, func(w http.ResponseWriter, r *http.Request) bool {
+		if !strings.Contains(r.URL.Path, "/exec/") || spoilt.Swap(true) {
+			return false
+		}
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		fmt.Fprint(conn, "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
+		_, _ = conn.Read(make([]byte, 64<<10))
+		return conn.Close() == nil
+	}), rig.BusyboxImage).Box(t)
+	if b.Up(); !spoilt.Load() {
+		t.Error("no exec was spoilt")
+	}
 }
 
 func TestPodmanSuite(t *testing.T) { suiteOn(rig.Podman(t, false).Host, rig.ToolsImage).Run(t) }
