@@ -168,7 +168,7 @@ func (Backend) ConnectRoot(ctx context.Context, spec backends.Spec, env protocol
 }
 
 func asRoot(spec backends.Spec, role string) []string {
-	return []string{"exec", "-i", "-u", "root", nameOf(spec), guest.Path, guest.Verb, role}
+	return []string{"exec", "-i", "-u", "0", nameOf(spec), guest.Path, guest.Verb, role}
 }
 
 func connect(ctx context.Context, spec backends.Spec, env protocol.Env, role string) (*guest.Client, error) {
