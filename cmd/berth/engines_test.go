@@ -135,6 +135,7 @@ func TestTheJourneyInAStandInForSBX(t *testing.T) {
 	w.configure("backend = 'sbx'")
 	wantIn(t, w.run("doctor").stdout, "sbx is not on the PATH", "not been run against the real program")
 	w.setenv("PATH=" + rig.SBX(t, "v0.54.1") + ":/usr/bin:/bin")
+	w.Cleanup(w.tearDown) // while the stand-in is still there
 	wantIn(t, w.run("doctor").stdout, "sbx v0.54.1; this backend has not been run against the real program")
 	url := w.create("fix", "worktree", "--port", "3000", "--cpus", "1", "--memory", "512m").Ports[0].URL
 	w.sh("fix", "echo edited > README.md && git commit -qam Edit")
