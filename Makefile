@@ -35,8 +35,13 @@ lint: editors/vscode/node_modules/.package-lock.json
 		VIMRUNTIME="$(CURDIR)/.tools/nvim/share/nvim/runtime" lua-language-server --check . --checklevel Warning \
 		--logpath "$(CURDIR)/.tools/lua/log" --metapath "$(CURDIR)/.tools/lua/meta"
 
+# BENCH chooses among the benchmarks, as -bench does.
 bench:
-	go test -run '^$$' -bench . -benchtime 1x ./cmd/berth
+	@bash .ci/install-peers
+	@rows=$$(mktemp); \
+	BERTH_BENCH_REPORT=$$rows go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout=40m ./cmd/berth; status=$$?; \
+	printf '\n| Work | berth | Peer | Its figure | Ratio | Goal |\n|---|---|---|---|---|---|\n'; cat $$rows; \
+	rm -f $$rows; exit $$status
 
 clean:
 	rm -rf bin

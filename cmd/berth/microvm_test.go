@@ -85,8 +85,7 @@ func TestThreeBackendsInOneProject(t *testing.T) {
 	equal(t, "what was restored", w.sh("microvm", "cat work; echo $A $FROM_IMAGE"), "microvm\n2 yes")
 }
 
-// BenchmarkMicroVM compares create and a first exec with a bare boot of the same kernel, on the same
-// machine less its devices, to a busybox that ends at once. The goal is a ratio of 1.5.
+// BenchmarkMicroVM has for its peer the same machine less its devices, and a busybox that ends at once.
 func BenchmarkMicroVM(b *testing.B) {
 	w := newWorld(b, "native")
 	kernel := rig.MicroVM(b).Kernel
@@ -98,17 +97,9 @@ func BenchmarkMicroVM(b *testing.B) {
 		"-kernel", kernel, "-initrd", initramfs, "-append", "console=ttyS0 quiet reboot=t panic=-1 pci=off cryptomgr.notests no_timer_check tsc=reliable mitigations=off "+
 			"tsc_early_khz="+khz+" rdinit=/busybox -- echo booted")
 	for b.Loop() {
-		var peer, ours []time.Duration
-		for range 5 {
-			peer = append(peer, median(1, func() { wantIn(b, w.must(w.program("qemu-system-x86_64", bare...)), "booted") }))
-			ours = append(ours, median(1, func() { w.ok("exec", w.create("vm", "shared").Name, "--", "true") }))
-			w.ok("rm", "--force", "vm")
-		}
-		slices.Sort(peer)
-		slices.Sort(ours)
-		b.ReportMetric(peer[2].Seconds(), "bare-s")
-		b.ReportMetric(ours[2].Seconds(), "berth-s")
-		b.ReportMetric(float64(ours[2])/float64(peer[2]), "ratio")
+		t := inTurns(7, func() time.Duration {
+			return timed(func() { wantIn(b, w.must(w.program("qemu-system-x86_64", bare...)), "booted") })
+		}, w.creating("shared"))
+		compared(b, "Create and first exec, microvm, emulated", ms(t[1]), "a bare boot", ms(t[0]), atMost(1.5))
 	}
-	b.ReportMetric(0, "ns/op")
 }

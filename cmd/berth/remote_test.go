@@ -11,7 +11,6 @@ import (
 	"io"
 	"maps"
 	"net"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -317,41 +316,4 @@ func TestRealClientsGetTheSameFromASandboxAsFromSSHD(t *testing.T) {
 			}
 		})
 	}
-}
-
-// BenchmarkSSH compares the gateway with sshd, under the same key exchange and cipher.
-// The goals are 0.7 of its time to connect and run `true`, and 0.8 of its rate.
-func BenchmarkSSH(b *testing.B) {
-	const same, size = "KexAlgorithms curve25519-sha256\nCiphers aes128-gcm@openssh.com\n", 1 << 30
-	w := newWorld(b, "native")
-	peer := w.remoteOf("sshd", same+rig.StartSSHD(b).ClientConfig)
-	ours := w.remoteOf(w.create("fix", "mountless").SSHHost, same+w.ok("ssh-config"))
-	bulk := w.home + "/zeros"
-	rig.Must(b, cmp.Or(os.WriteFile(bulk, nil, 0o644), os.Truncate(bulk, size)))
-	for b.Loop() {
-		connect := func(r remote) float64 { return median(31, func() { r.must(r.ssh("true")) }).Seconds() * 1e3 }
-		theirs, own := connect(peer), connect(ours)
-		b.ReportMetric(theirs, "sshd-connect-ms")
-		b.ReportMetric(own, "connect-ms")
-		b.ReportMetric(own/theirs, "connect-ratio")
-		for way, script := range map[string]string{"down": fmt.Sprint("head -c ", size, " /dev/zero"), "up": "cat >/dev/null"} {
-			rate := func(r remote) float64 {
-				return size / 1e6 / median(3, func() {
-					cmd := r.ssh(script)
-					if way == "up" {
-						file, err := os.Open(bulk)
-						rig.Must(b, err)
-						defer file.Close()
-						cmd.Stdin = file
-					}
-					rig.Must(b, cmd.Run())
-				}).Seconds()
-			}
-			theirs, own := rate(peer), rate(ours)
-			b.ReportMetric(theirs, "sshd-"+way+"-MB/s")
-			b.ReportMetric(own, way+"-MB/s")
-			b.ReportMetric(own/theirs, way+"-ratio")
-		}
-	}
-	b.ReportMetric(0, "ns/op")
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// BenchmarkWatchLatency times a write inside until its notification reaches an editor. The goal is a p95 of 25 ms.
 func BenchmarkWatchLatency(b *testing.B) {
 	for b.Loop() {
 		for _, checkout := range allCheckouts {
@@ -24,24 +23,15 @@ func BenchmarkWatchLatency(b *testing.B) {
 			times := make([]time.Duration, 200)
 			for i := range times {
 				line := fmt.Sprintln(i)
-				times[i] = median(1, func() {
+				times[i] = timed(func() {
 					l.notify("exec/input", obj{"exec": writer, "data": []byte(line)})
 					l.awaitChange(protocol.Change{Path: l.top + "src/main.go", Kind: protocol.Changed, Hash: hashOf(line)})
 				})
 			}
 			slices.Sort(times)
-			b.ReportMetric(times[len(times)*95/100].Seconds()*1e3, checkout+"-p95-ms")
+			measured(b, "From an edit to its notification, p95, "+checkout, ms(times[len(times)*95/100]), atMost(25))
 		}
 	}
-	b.ReportMetric(0, "ns/op")
-}
-
-// procNumber is the first number after a label in one of a process's files.
-func procNumber(t testing.TB, pid int, file, label string) float64 {
-	_, rest, _ := strings.Cut(rig.ReadFile(t, fmt.Sprintf("/proc/%d/%s", pid, file)), label)
-	n, err := strconv.ParseFloat(strings.Fields(rest)[0], 64)
-	rig.Must(t, err)
-	return n
 }
 
 func cpuTicks(t testing.TB, pid int) (ticks float64) {
@@ -53,12 +43,10 @@ func cpuTicks(t testing.TB, pid int) (ticks float64) {
 	return ticks
 }
 
-// BenchmarkWatchTree compares watch/subscribe with `git status`, and measures the host's memory, its idle
-// time, and a switch of branch that changes 10,000 files. The goals are 3, 50 MB at 100,000 files, and zero.
 func BenchmarkWatchTree(b *testing.B) {
 	for _, files := range []int{10_000, 100_000} {
 		b.Run(fmt.Sprint(files, "-files"), func(b *testing.B) {
-			w := newWorld(b, "native")
+			w, size := newWorld(b, "native"), fmt.Sprintf(", %d,000 files", files/1000)
 			fill := func(n int, content, commit string) {
 				for i := range n {
 					rig.WriteFile(b, w.file(fmt.Sprintf("part%d/dir%d/file%d.txt", i/1000, i/20, i)), content)
@@ -71,29 +59,24 @@ func BenchmarkWatchTree(b *testing.B) {
 			pid := w.host().Pid
 			for b.Loop() {
 				subscribe := func() { l.call("watch/subscribe", obj{"sandbox": "fix"}) }
-				before := procNumber(b, pid, "status", "VmRSS:")
+				before := resident(b, pid)
 				subscribe()
-				b.ReportMetric((procNumber(b, pid, "status", "VmRSS:")-before)/1024, "memory-MB")
-				var peer, ours []time.Duration
-				for range 7 {
+				measured(b, "Memory for a watch"+size, megabytes(resident(b, pid)-before), atMost(50))
+				t := inTurns(7, func() time.Duration {
 					l.call("watch/unsubscribe", obj{"sandbox": "fix"})
 					time.Sleep(2 * time.Second)
-					peer, ours = append(peer, median(1, func() { w.git("status") })), append(ours, median(1, subscribe))
-				}
-				slices.Sort(peer)
-				slices.Sort(ours)
-				b.ReportMetric(peer[3].Seconds()*1e3, "git-status-ms")
-				b.ReportMetric(ours[3].Seconds()*1e3, "ready-ms")
-				b.ReportMetric(float64(ours[3])/float64(peer[3]), "ready-ratio")
+					return timed(func() { w.git("status") })
+				}, func() time.Duration { return timed(subscribe) })
+				compared(b, "`watch/subscribe`"+size, ms(t[1]), "`git status`", ms(t[0]), atMost(3))
 
 				time.Sleep(5 * time.Second)
 				ticks := cpuTicks(b, pid)
 				time.Sleep(5 * time.Second)
-				b.ReportMetric((cpuTicks(b, pid)-ticks)*10, "idle-cpu-ms-in-5s")
+				measured(b, "CPU of a watch in five idle seconds"+size, amount{(cpuTicks(b, pid) - ticks) * 10, "ms"}, atMost(0))
 
 				w.git("switch", "-q", "other")
 				largest, heard := 0, map[string]bool{}
-				lag := median(1, func() {
+				lag := timed(func() {
 					for len(heard) < 10_000 {
 						event := notified(l.editor, protocol.WatchDidChange)
 						largest = max(largest, len(event.Changes))
@@ -105,10 +88,9 @@ func BenchmarkWatchTree(b *testing.B) {
 						}
 					}
 				})
-				b.ReportMetric(lag.Seconds()*1e3, "switch-lag-ms")
-				b.ReportMetric(float64(largest), "largest-batch")
+				measured(b, "Last notification after a switch of 10,000"+size, ms(lag), noGoal)
+				measured(b, "Largest batch in that switch"+size, amount{float64(largest), "changes"}, atMost(1000))
 			}
-			b.ReportMetric(0, "ns/op")
 		})
 	}
 }
