@@ -71,6 +71,8 @@ type Properties struct {
 	// Images: the root file system can be an image that the user names. OwnRoot: it need not be,
 	// and with HostRoot it is then the host's system and tools.
 	Images, OwnRoot, HostRoot bool
+	// OwnMounts: berth makes the mounts itself, so that none can be silently empty.
+	OwnMounts bool
 	// Runtimes: Settings.Runtime is honoured.
 	Runtimes bool
 	// Boots: Settings.MicroVM is.

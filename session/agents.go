@@ -7,7 +7,6 @@ import (
 	"maps"
 	"path"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/login"
 )
 
@@ -165,16 +165,16 @@ func placeOf(ctx context.Context, client *guest.Client, dir string, env protocol
 	}}
 }
 
-var namesModel = regexp.MustCompile(`"model"\s*:`)
+var namesModel = lazy.Regexp(`"model"\s*:`)
 
 // checkModel keeps a prompt from going to a service that the user never chose.
 func checkModel(ctx context.Context, client *guest.Client, a chosenAgent, env protocol.Env, dirs ...string) error {
-	if a.Model != "" || a.Adapter == nil || a.Adapter.ModelFiles == nil || slices.ContainsFunc(env, namesModel.MatchString) {
+	if a.Model != "" || a.Adapter == nil || a.Adapter.ModelFiles == nil || slices.ContainsFunc(env, namesModel().MatchString) {
 		return nil
 	}
 	for _, dir := range dirs {
 		for _, name := range a.Adapter.ModelFiles {
-			if namesModel.Match(placeOf(ctx, client, dir, env).Read(name)) {
+			if namesModel().Match(placeOf(ctx, client, dir, env).Read(name)) {
 				return nil
 			}
 		}

@@ -3,13 +3,13 @@ package session
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/egress"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -70,7 +70,7 @@ func installTools(ctx context.Context, client *guest.Client, instance store.Inst
 }
 
 // plainPath matches the paths that a helper on the host may be told. Some keep a credential for each.
-var plainPath = regexp.MustCompile(`^[\w~][\w./~ +-]{0,500}$`)
+var plainPath = lazy.Regexp(`^[\w~][\w./~ +-]{0,500}$`)
 
 // credentialLender asks the user's own helpers, one request at a time, and keeps nothing.
 func (s *Sandbox) credentialLender(instance store.Instance, secrets store.Secrets) func(ctx context.Context, host, path string) (guest.Credential, error) {
@@ -102,7 +102,7 @@ func (s *Sandbox) credentialLender(instance store.Instance, secrets store.Secret
 // findCredential is empty if there is none, which is what a failure of either program means.
 func (r *Registry) findCredential(ctx context.Context, env protocol.Env, host, path string) guest.Credential {
 	question := "protocol=https\nhost=" + host + "\n"
-	if plainPath.MatchString(path) {
+	if plainPath().MatchString(path) {
 		question += "path=" + path + "\n"
 	}
 	env = env.With("GIT_TERMINAL_PROMPT=0", "GIT_ASKPASS=", "GCM_INTERACTIVE=never")

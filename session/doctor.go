@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/watch"
 )
 
@@ -65,7 +65,7 @@ func (r *Registry) checkImage(ctx context.Context, caller Caller, images backend
 	return backends.Checked("image", o.Image, err)
 }
 
-var gitVersion = regexp.MustCompile(`\d+\.\d+`)
+var gitVersion = lazy.Regexp(`\d+\.\d+`)
 
 func (r *Registry) checkGit(ctx context.Context, caller Caller, o settings) protocol.Check {
 	said, err := r.askProgram(ctx, []string{"git", "--version"}, helperEnv(caller.env), "")
@@ -73,7 +73,7 @@ func (r *Registry) checkGit(ctx context.Context, caller Caller, o settings) prot
 		return needed(o.Checkout == protocol.CheckoutWorktree || o.Checkout == protocol.CheckoutClone,
 			backends.Checked("git", "", unavailable("install git 2.38 or later, outside the directories that sandboxes can write", "%v", err)))
 	}
-	if said = strings.TrimSpace(said); semver.Compare("v"+gitVersion.FindString(said), "v2.38") < 0 {
+	if said = strings.TrimSpace(said); semver.Compare("v"+gitVersion().FindString(said), "v2.38") < 0 {
 		err = unavailable("install git 2.38 or later", "%s cannot do `berth merge` or `berth apply`", said)
 	}
 	return needed(false, backends.Checked("git", said, err))

@@ -54,10 +54,6 @@ func facetsOf(o settings, imageID string) store.Facets {
 			add(key, config.Show(config.Hook{Run: hook.Run, Root: hook.Root}))
 		}
 	}
-	if vm := o.file.MicroVM; o.backend.Properties().Boots {
-		add("microvm.kernel", vm.Kernel, vm.Modules)
-		add("microvm.accel", vm.Accel)
-	}
 	for _, name := range slices.Sorted(maps.Keys(o.file.Services)) {
 		add("services", name+"="+config.Show(o.file.Services[name]))
 	}

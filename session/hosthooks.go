@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -18,6 +17,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -46,11 +46,11 @@ func planHostHooks(kind string, file config.File, hooks []config.Hook, caller Ca
 
 var (
 	// shellToken is a word, or a sign after which a command or an output file comes.
-	shellToken  = regexp.MustCompile(`[;&|(>\n\x60]|(?:"[^"]*"|'[^']*'|[^\s;&|()<>"'\x60])+`)
-	scriptName  = regexp.MustCompile(`\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php)$`)
-	interpreter = regexp.MustCompile(`^(.*/)?(\.|source|(ba|da|z|k|fi)?sh|python[\d.]*|node|ruby|perl|php)$`)
+	shellToken  = lazy.Regexp(`[;&|(>\n\x60]|(?:"[^"]*"|'[^']*'|[^\s;&|()<>"'\x60])+`)
+	scriptName  = lazy.Regexp(`\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php)$`)
+	interpreter = lazy.Regexp(`^(.*/)?(\.|source|(ba|da|z|k|fi)?sh|python[\d.]*|node|ruby|perl|php)$`)
 	// preamble matches what may stand before a program's name.
-	preamble = regexp.MustCompile(`^(\w+=.*|if|then|elif|else|while|until|do|!|\{|exec|env|nohup|time|sudo)$`)
+	preamble = lazy.Regexp(`^(\w+=.*|if|then|elif|else|while|until|do|!|\{|exec|env|nohup|time|sudo)$`)
 )
 
 // scriptsOf finds the programs and scripts that a host hook names by a path. One that is in a place to be run
@@ -58,7 +58,7 @@ var (
 func scriptsOf(command, dir string, env protocol.Env) (scripts []protocol.FileText) {
 	// program is that of the simple command so far, or "" before it. After any other word that it gets, it is "-".
 	program := ""
-	for _, token := range shellToken.FindAllString(command, -1) {
+	for _, token := range shellToken().FindAllString(command, -1) {
 		if len(token) == 1 && strings.ContainsAny(token, ";&|(>\n`") {
 			if program = ""; token == ">" {
 				program = "-"
@@ -68,14 +68,14 @@ func scriptsOf(command, dir string, env protocol.Env) (scripts []protocol.FileTe
 		word := os.Expand(strings.NewReplacer(`"`, "", "'", "").Replace(token), env.Get)
 		name, runs := filepath.Clean(Caller{env: env}.absolute(word, dir)), false
 		switch {
-		case program == "" && preamble.MatchString(word):
+		case program == "" && preamble().MatchString(word):
 		case program == "":
 			program, runs = word, strings.Contains(word, "/")
 		case program == "cd":
 			dir = name
 		case program == "-c":
 			scripts, program = append(scripts, scriptsOf(strings.Trim(token, `"'`), dir, env)...), "-"
-		case !interpreter.MatchString(program):
+		case !interpreter().MatchString(program):
 		case word == "-c" && strings.HasSuffix(program, "sh"):
 			program = word
 		case word == "-c" || word == "-m" || word == "-e" && !strings.HasSuffix(program, "sh"):
@@ -83,7 +83,7 @@ func scriptsOf(command, dir string, env protocol.Env) (scripts []protocol.FileTe
 		case !strings.HasPrefix(word, "-"):
 			program, runs = "-", true
 		}
-		if info, err := os.Stat(name); runs || err == nil && !info.IsDir() && (info.Mode()&0o111 != 0 || scriptName.MatchString(name)) {
+		if info, err := os.Stat(name); runs || err == nil && !info.IsDir() && (info.Mode()&0o111 != 0 || scriptName().MatchString(name)) {
 			scripts = append(scripts, protocol.FileText{Path: name, Text: scriptText(name)})
 		}
 	}

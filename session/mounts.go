@@ -1,11 +1,13 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
@@ -112,16 +114,19 @@ const sampleSize = 4
 // checkSeen makes sure that each mount shows the host's files. An engine in a
 // virtual machine mounts its own directory of that name without complaint.
 func checkSeen(ctx context.Context, client *guest.Client, mounts []backends.Mount) error {
-	for _, mount := range mounts {
-		seen, err := isSeen(ctx, client, mount)
-		if err != nil {
-			return err
-		}
-		if !seen {
-			return backends.ErrUnseen(mount.Source)
-		}
+	// Each question is a round trip, which may be to another machine.
+	errs := make([]error, len(mounts))
+	var asking sync.WaitGroup
+	for i, mount := range mounts {
+		asking.Go(func() {
+			seen, err := isSeen(ctx, client, mount)
+			if errs[i] = err; err == nil && !seen {
+				errs[i] = backends.ErrUnseen(mount.Source)
+			}
+		})
 	}
-	return nil
+	asking.Wait()
+	return cmp.Or(errs...)
 }
 
 func isSeen(ctx context.Context, client *guest.Client, mount backends.Mount) (bool, error) {

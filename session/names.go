@@ -7,21 +7,21 @@ import (
 	"fmt"
 	mathrand "math/rand/v2"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/store"
 )
 
 // A name is safe in a path, a git ref and a host name.
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*$`)
+var validName = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*$`)
 
 const maxName = 63
 
 func checkName(name string) error {
-	if validName.MatchString(name) && len(name) <= maxName && !strings.HasSuffix(name, ".lock") {
+	if validName().MatchString(name) && len(name) <= maxName && !strings.HasSuffix(name, ".lock") {
 		return nil
 	}
 	return protocol.Errorf(protocol.KindInvalidParams, "%q is not a valid sandbox name", name).
@@ -146,11 +146,11 @@ func (r *Registry) freeName(project string) string {
 	}
 }
 
-var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
+var notInLabel = lazy.Regexp(`[^a-z0-9]+`)
 
 // hostLabel makes text one label of a host name.
 func hostLabel(text string, limit int) string {
-	label := strings.TrimLeft(notInLabel.ReplaceAllString(strings.ToLower(text), "-"), "-")
+	label := strings.TrimLeft(notInLabel().ReplaceAllString(strings.ToLower(text), "-"), "-")
 	return strings.TrimRight(label[:min(len(label), limit)], "-")
 }
 

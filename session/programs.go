@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,18 +14,19 @@ import (
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // programPatience leaves the user time to unlock a key ring.
 const programPatience = 2 * time.Minute
 
 // sessionVariable matches what password managers and credential helpers find their stores and the user's desktop by.
-var sessionVariable = regexp.MustCompile(`^(USER|LOGNAME|LANG|TMPDIR|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|XDG_\w+|` +
+var sessionVariable = lazy.Regexp(`^(USER|LOGNAME|LANG|TMPDIR|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|XDG_\w+|` +
 	`GNUPGHOME|SSH_AUTH_SOCK|WSL\w+|PASSWORD_STORE_DIR|GH_CONFIG_DIR|GCM_\w+|OP_ACCOUNT|VAULT_ADDR|AWS_(PROFILE|REGION)|CLOUDSDK_CONFIG|(?i:(https?|all|no)_proxy))=`)
 
 // helperEnv is the part of an environment that is kept for such a program.
 func helperEnv(env protocol.Env) protocol.Env {
-	return git.Essentials(env).With(slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return !sessionVariable.MatchString(entry) })...)
+	return git.Essentials(env).With(slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return !sessionVariable().MatchString(entry) })...)
 }
 
 // programError is the failure of a host program that was asked for a secret. Only the user may see what it said.

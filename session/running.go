@@ -144,7 +144,11 @@ func (s *Sandbox) boot(ctx context.Context, instance store.Instance, secrets sto
 	if err := s.backend.Start(step, instance.Spec); err != nil {
 		return err
 	}
-	if err := s.connect(ctx, instance, secrets, instance.Spec.Mounts); err != nil {
+	doubtful := instance.Spec.Mounts
+	if s.backend.Properties().OwnMounts {
+		doubtful = nil
+	}
+	if err := s.connect(ctx, instance, secrets, doubtful); err != nil {
 		s.logFailure("stop an instance that failed to start", s.backend.Stop(step, instance.Spec))
 		return err
 	}

@@ -1,21 +1,21 @@
 package session
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
-var secretVariable = regexp.MustCompile(`(?is)^\w*(key|token|secret|passw)\w*=(.{8,})`)
+var secretVariable = lazy.Regexp(`(?is)^\w*(key|token|secret|passw)\w*=(.{8,})`)
 
 // keepSecret keeps the values of those variables whose names say that they are secret out of the run's log.
 func (run *Run) keepSecret(env protocol.Env) {
 	for _, entry := range env {
-		if match := secretVariable.FindStringSubmatch(entry); match != nil && !slices.Contains(run.secrets, match[2]) {
+		if match := secretVariable().FindStringSubmatch(entry); match != nil && !slices.Contains(run.secrets, match[2]) {
 			run.secrets = append(run.secrets, match[2])
 		}
 	}
@@ -60,7 +60,7 @@ const (
 )
 
 // tokenLike matches a word that is long enough for a token.
-var tokenLike = regexp.MustCompile(`[\w-]{16,}`)
+var tokenLike = lazy.Regexp(`[\w-]{16,}`)
 
 // tokenGate holds an agent's events back from the first that may quote a token, until the
 // sandbox's logins have been read: the agent may have renewed that token a moment ago.
@@ -79,7 +79,7 @@ func (g *tokenGate) pass(event protocol.RunEvent) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if len(g.held) == 0 {
-		if g.run.full || !tokenLike.MatchString(event.Text) && !tokenLike.MatchString(event.Tool) {
+		if g.run.full || !tokenLike().MatchString(event.Text) && !tokenLike().MatchString(event.Tool) {
 			g.run.relay(event)
 			return
 		}
@@ -115,5 +115,5 @@ func (g *tokenGate) screen(text string, unread error) string {
 	if unread == nil {
 		return text
 	}
-	return tokenLike.ReplaceAllLiteralString(g.run.redact(text), "[secret]")
+	return tokenLike().ReplaceAllLiteralString(g.run.redact(text), "[secret]")
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,16 +15,17 @@ import (
 	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/egress"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/store"
 	"github.com/berth/berth/session/internal/vault"
 )
 
-var notInVariable = regexp.MustCompile(`\W`)
+var notInVariable = lazy.Regexp(`\W`)
 
 // configuredServices fills in what the config leaves out.
 func configuredServices(file config.File, env protocol.Env) (services []agent.Service, err error) {
 	for _, name := range slices.Sorted(maps.Keys(file.Services)) {
-		stem := strings.ToUpper(notInVariable.ReplaceAllString(name, "_"))
+		stem := strings.ToUpper(notInVariable().ReplaceAllString(name, "_"))
 		own, s := file.Services[name], agent.Service{Name: name, Header: "Authorization: Bearer {key}", KeyEnv: stem + "_API_KEY", URLEnv: stem + "_BASE_URL"}
 		for _, builtIn := range agent.Services(env) {
 			if builtIn.Name == name {

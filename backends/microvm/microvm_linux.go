@@ -64,7 +64,7 @@ func readPlacement(raw json.RawMessage) (p placement, err error) {
 
 // Properties implements backends.Backend.
 func (*Backend) Properties() backends.Properties {
-	return backends.Properties{Name: "microvm", Images: true, OwnRoot: true, HostRoot: true, Boots: true, Limits: true, Root: true}
+	return backends.Properties{Name: "microvm", Images: true, OwnRoot: true, HostRoot: true, OwnMounts: true, Boots: true, Limits: true, Root: true}
 }
 
 // Check implements backends.Backend. It boots nothing.

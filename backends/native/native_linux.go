@@ -42,7 +42,7 @@ func New(dir string, guests *guest.Binaries) *Backend {
 
 // Properties implements backends.Backend.
 func (*Backend) Properties() backends.Properties {
-	return backends.Properties{Name: "native", OwnRoot: true, HostRoot: true}
+	return backends.Properties{Name: "native", OwnRoot: true, HostRoot: true, OwnMounts: true}
 }
 
 // Check implements backends.Backend by building a jail.

@@ -93,7 +93,7 @@ func dialPort(port string) (net.Conn, error) {
 
 // watchPorts replies with the ports that others listen on, and sends them again whenever they change.
 func (s *server) watchPorts(ctx context.Context, conn *stream.Conn) {
-	last, lastCount := othersPorts(), ""
+	last, lastCount := othersPorts(), 0
 	_ = conn.Reply(last, nil)
 	for round := 1; ; round++ {
 		if !hasChildren() {
@@ -108,31 +108,41 @@ func (s *server) watchPorts(ctx context.Context, conn *stream.Conn) {
 		case <-ctx.Done():
 			return
 		}
-		// Reading the table takes the kernel a while, and the count of sockets seldom hides a change.
+		// The count of sockets seldom hides a change.
 		count := socketCount()
-		if count == lastCount && count != "" && round%10 != 0 {
+		if count == lastCount && count != 0 && round%10 != 0 {
 			continue
 		}
-		if lastCount = count; !slices.Equal(othersPorts(), last) {
-			last = othersPorts()
+		lastCount = count
+		if ports := othersPorts(); !slices.Equal(ports, last) {
+			last = ports
 			_ = conn.Send(last)
 		}
 	}
 }
 
-func socketCount() (count string) {
+// socketCount is that of TCP sockets in use, or zero if the kernel does not say.
+func socketCount() (count int) {
 	for _, name := range []string{"/proc/net/sockstat", "/proc/net/sockstat6"} {
-		text, _ := os.ReadFile(name) // without it, the table is read each time
+		text, _ := os.ReadFile(name)
 		_, rest, _ := strings.Cut(string(text), "TCP")
 		if fields := strings.Fields(rest); len(fields) > 2 {
-			count += fields[2] + " "
+			n, _ := strconv.Atoi(fields[2])
+			count += n
 		}
 	}
 	return count
 }
 
 func othersPorts() []uint16 {
-	ports := []uint16{}
+	ports, own := []uint16{}, 0
+	for range ownPorts.Range {
+		own++
+	}
+	// For the table, the kernel walks the sockets of the whole machine, which takes milliseconds.
+	if own > 0 && socketCount() == own {
+		return ports
+	}
 	for _, bound := range listening() {
 		if _, own := ownPorts.Load(bound.String()); !own {
 			ports = append(ports, bound.Port())

@@ -4,12 +4,12 @@
 package agent
 
 import (
-	"regexp"
 	"slices"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/login"
 )
 
@@ -101,12 +101,12 @@ func (a Agent) At(place Place) (_ Agent, err error) {
 	return a, err
 }
 
-var plainWord = regexp.MustCompile(`^[\w@][\w@.:/+\[\]=-]*$`)
+var plainWord = lazy.Regexp(`^[\w@][\w@.:/+\[\]=-]*$`)
 
 // Check reports what the agent cannot be asked for.
 func (a Agent) Check() error {
 	for what, value := range map[string]string{"model": a.Model, "effort": a.Effort} {
-		if value != "" && !plainWord.MatchString(value) {
+		if value != "" && !plainWord().MatchString(value) {
 			return protocol.Errorf(protocol.KindInvalidParams, "%q is not the name of a %s", value, what)
 		}
 	}

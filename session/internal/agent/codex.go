@@ -11,6 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/login"
 )
 
@@ -44,7 +45,7 @@ var codex = Adapter{
 func codexOptions(at Place) (args []string, err error) {
 	set := func(setting string) { args = append(args, "-c", setting) }
 	address, provider := at.Env.Get("OPENAI_BASE_URL"), `name="OpenAI",env_key="CODEX_API_KEY"`
-	if address != "" && (openAI.lentAt(at.Env) == "" || !codexSays(at, namesAddress)) {
+	if address != "" && (openAI.lentAt(at.Env) == "" || !codexSays(at, namesAddress().MatchString)) {
 		// Anyone on the machine can read a command line.
 		if parsed, err := url.Parse(address); err != nil || parsed.Host == "" || parsed.User != nil || parsed.RawQuery != "" {
 			return nil, protocol.Errorf(protocol.KindInvalidParams, "codex needs an OPENAI_BASE_URL like https://HOST/v1, with no password or query").
@@ -58,16 +59,16 @@ func codexOptions(at Place) (args []string, err error) {
 	}
 	set("projects={" + tomlString(at.Dir) + `={trust_level="trusted"}}`)
 	// With its own provider, its interface asks for a login whatever key is set.
-	if at.Env.Get("CODEX_API_KEY") != "" && !codexSays(at, namesProvider) {
+	if at.Env.Get("CODEX_API_KEY") != "" && !codexSays(at, namesProvider().MatchString) {
 		set("model_providers.berth={" + provider + "}")
 		set(`model_provider="berth"`)
 	}
 	return args, nil
 }
 
-var namesProvider = pattern(`(?m)^[^#\n]*(model_provider|openai_base_url|profile)\b["']?\s*=|^(-p|--profile|--oss)`)
+var namesProvider = lazy.Regexp(`(?m)^[^#\n]*(model_provider|openai_base_url|profile)\b["']?\s*=|^(-p|--profile|--oss)`)
 
-var namesAddress = pattern(`(?m)^[^#\n]*openai_base_url\b["']?\s*=`)
+var namesAddress = lazy.Regexp(`(?m)^[^#\n]*openai_base_url\b["']?\s*=`)
 
 // codexSays looks for where the user may have said that the key goes, which berth must not change.
 func codexSays(at Place, names func(string) bool) bool {

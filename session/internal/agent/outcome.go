@@ -3,12 +3,11 @@ package agent
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // Outcome is how one start of an agent went.
@@ -27,19 +26,13 @@ const exitTempFail = 75
 
 // Agents give their reasons as prose.
 var (
-	refusal = pattern(`(?i)\b401\b|unauthori[sz]ed|unauthenticated|authentication[ _](error|failed)|not logged in|/login|` +
+	refusal = lazy.Regexp(`(?i)\b401\b|unauthori[sz]ed|unauthenticated|authentication[ _](error|failed)|not logged in|/login|` +
 		`(invalid|no|missing|incorrect) (x-)?api[ _-]?key|api key (is )?(not valid|missing)|auth method|token (has )?(expired|been revoked)`)
-	lasting = pattern(`(?i)insufficient_quota|credit balance|billing details`)
-	passing = pattern(`(?i)(^|status|error|code|http)\W{0,4}(429|50[0234]|529)\b|rate[ _-]?limit|too many requests|overloaded|` +
+	lasting = lazy.Regexp(`(?i)insufficient_quota|credit balance|billing details`)
+	passing = lazy.Regexp(`(?i)(^|status|error|code|http)\W{0,4}(429|50[0234]|529)\b|rate[ _-]?limit|too many requests|overloaded|` +
 		`usage limit|hit your .{0,20}limit|resource[ _]exhausted|service unavailable|bad gateway|internal server error|high demand|` +
 		`connection (error|reset|refused)|(unable to|cannot) connect|request timed out|stream disconnected|fetch failed|ECONNRESET|ECONNREFUSED|ETIMEDOUT`)
 )
-
-// pattern compiles at first use, since every command and every keeper starts this same program.
-func pattern(expression string) func(string) bool {
-	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
-	return func(text string) bool { return compiled().MatchString(text) }
-}
 
 // End takes the rest of the output. status is nil if berth ended the agent. An agent
 // has succeeded only if it says so, where it has a way to, and does not exit otherwise.
@@ -80,8 +73,8 @@ func (s *Stream) End(status *protocol.ExitStatus) Outcome {
 	if how != "" {
 		o.Failure = strings.TrimSuffix(s.agent.Name+" "+how+": "+said, ": ")
 	}
-	o.Failure, o.Signal, o.Refused = clip(strings.TrimSpace(o.Failure), maxReason), "", refusal(reason)
-	o.Passing = !o.Refused && !lasting(reason) && (passing(reason) || !s.resetsAt.IsZero()) ||
+	o.Failure, o.Signal, o.Refused = clip(strings.TrimSpace(o.Failure), maxReason), "", refusal().MatchString(reason)
+	o.Passing = !o.Refused && !lasting().MatchString(reason) && (passing().MatchString(reason) || !s.resetsAt.IsZero()) ||
 		s.agent.Adapter == nil && status != nil && status.ExitCode == exitTempFail
 	return o
 }

@@ -6,13 +6,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 const (
@@ -112,10 +112,10 @@ func (s *Stream) takeWords(line []byte, dropped int64) {
 }
 
 // proxyWarning is what Node 22 prints at every start for berth's own NODE_USE_ENV_PROXY.
-var proxyWarning = regexp.MustCompile("^\\((node:\\d+\\) \\[UNDICI-EHPA\\] |Use `node --trace-warnings )")
+var proxyWarning = lazy.Regexp("^\\((node:\\d+\\) \\[UNDICI-EHPA\\] |Use `node --trace-warnings )")
 
 func (s *Stream) takeNoise(line []byte, dropped int64) {
-	if len(bytes.TrimSpace(line)) > 0 && !proxyWarning.Match(line) {
+	if len(bytes.TrimSpace(line)) > 0 && !proxyWarning().Match(line) {
 		s.noise.addLine(line)
 		s.gather(protocol.EventLog, line, dropped)
 	}
@@ -152,11 +152,11 @@ func (s *Stream) send(event protocol.RunEvent) {
 
 // The rest is what adapters speak in.
 
-var conversationID = pattern(`^\w[\w.:-]{0,199}$`)
+var conversationID = lazy.Regexp(`^\w[\w.:-]{0,199}$`)
 
 // converse passes over what could not safely be an argument.
 func (s *Stream) converse(id string) {
-	if s.conversation == "" && conversationID(id) {
+	if s.conversation == "" && conversationID().MatchString(id) {
 		s.conversation = id
 	}
 }
@@ -227,7 +227,7 @@ func (s *Stream) use(usage protocol.Usage) {
 func (s *Stream) log(text string) { s.takeNoise([]byte(clip(text, maxText)), 0) }
 
 func (s *Stream) retry(reason string) {
-	if s.complaint = clip(reason, maxReason); refusal(s.complaint) {
+	if s.complaint = clip(reason, maxReason); refusal().MatchString(s.complaint) {
 		s.refusals++
 	}
 	s.send(protocol.RunEvent{Type: protocol.EventRetry, Text: s.complaint})

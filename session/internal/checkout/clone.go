@@ -8,13 +8,13 @@ import (
 	"net/url"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/project"
 )
 
@@ -160,11 +160,11 @@ func (c *Checkout) cloneURL(ctx context.Context, i int, addresses []string) erro
 }
 
 // allowAdvice is the proxy's, which names a sandbox that a failed create does not leave.
-var allowAdvice = regexp.MustCompile("; the user can allow it with `berth net allow \\S+ (\\S+)`")
+var allowAdvice = lazy.Regexp("; the user can allow it with `berth net allow \\S+ (\\S+)`")
 
 func cloneError(address string, err error) error {
 	failure := protocol.Errorf(protocol.KindFailed, "clone %s: %v", address, err)
-	advice := allowAdvice.FindStringSubmatch(err.Error())
+	advice := allowAdvice().FindStringSubmatch(err.Error())
 	switch parsed, parseErr := url.Parse(address); {
 	case advice != nil:
 		return protocol.Errorf(protocol.KindFailed, "clone %s: %s", address, strings.Replace(err.Error(), advice[0], ";", 1)).WithHint("`--allow %s` opens it", advice[1])

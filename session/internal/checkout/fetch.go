@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // maxBranches bounds the refs that one repository inside can put on the host.
@@ -53,7 +53,7 @@ func (c *Checkout) destination(ctx context.Context, f found) (*git.Host, error) 
 	return c.host(ctx, cmp.Or(f.CommonDir, c.CommonDir))
 }
 
-var notInRefName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
+var notInRefName = lazy.Regexp(`[^A-Za-z0-9_-]+`)
 
 func (c *Checkout) fetchRepo(ctx context.Context, f found) (*git.Host, []protocol.FetchedRef, error) {
 	h, err := c.destination(ctx, f)
@@ -70,7 +70,7 @@ func (c *Checkout) fetchRepo(ctx context.Context, f found) (*git.Host, []protoco
 	}
 	prefix := c.tracking()
 	if c.is(protocol.CheckoutMountless) && f.Path != "." {
-		prefix += strings.Trim(notInRefName.ReplaceAllString(f.Path, "-"), "-") + "/"
+		prefix += strings.Trim(notInRefName().ReplaceAllString(f.Path, "-"), "-") + "/"
 	}
 	var wants []string
 	var refs []protocol.FetchedRef

@@ -3,13 +3,13 @@ package config
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/egress"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/vault"
 )
 
@@ -111,21 +111,21 @@ func checkHooks(f File) error {
 }
 
 var (
-	keyHeader    = regexp.MustCompile(`^[\w-]+:[ -~]*\{key\}[ -~]*$`)
-	variableName = regexp.MustCompile(`^([A-Za-z_]\w*)?$`)
-	agentName    = regexp.MustCompile(`^[A-Za-z0-9][\w-]*$`)
+	keyHeader    = lazy.Regexp(`^[\w-]+:[ -~]*\{key\}[ -~]*$`)
+	variableName = lazy.Regexp(`^([A-Za-z_]\w*)?$`)
+	agentName    = lazy.Regexp(`^[A-Za-z0-9][\w-]*$`)
 )
 
 func checkService(name string, s Service, builtIn []string) error {
 	switch _, err := egress.ParseUpstream("the url of "+name, s.URL); {
-	case !vault.ValidName.MatchString(name):
+	case !vault.ValidName().MatchString(name):
 		return invalid("%q is not a valid name for a service", name).WithHint("use letters, digits, '-' and '_'")
 	case err != nil && (s.URL != "" || !slices.Contains(builtIn, name)):
 		return err
-	case s.Header != "" && !keyHeader.MatchString(s.Header):
+	case s.Header != "" && !keyHeader().MatchString(s.Header):
 		return invalid("the header of %s must have a name, a colon and {key}", name).
 			WithHint(`write it as in "Authorization: Bearer {key}", and store the key with `+"`berth secret set %s`", name)
-	case !variableName.MatchString(s.KeyEnv) || !variableName.MatchString(s.URLEnv):
+	case !variableName().MatchString(s.KeyEnv) || !variableName().MatchString(s.URLEnv):
 		return invalid("key_env and url_env of %s must be names of variables", name)
 	}
 	return nil
@@ -133,7 +133,7 @@ func checkService(name string, s Service, builtIn []string) error {
 
 func checkAgent(name string, a Agent, adapters []string) error {
 	switch {
-	case !agentName.MatchString(name):
+	case !agentName().MatchString(name):
 		return invalid("%q is not a valid name for an agent", name).WithHint("use letters, digits, '-' and '_'")
 	case a.Adapter != "" && !slices.Contains(adapters, a.Adapter):
 		return nil // its own setting says so

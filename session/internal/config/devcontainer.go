@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,13 +15,14 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 var (
 	// reference matches ${NAME}, ${NAME:VARIABLE} and ${NAME:VARIABLE:DEFAULT}, for the names that devcontainers have.
-	reference = regexp.MustCompile(`\$\{((?:local|container)(?:Env|WorkspaceFolder(?:Basename)?)|env|devcontainerId)(?::([^:}]*)(?::([^}]*))?)?\}`)
-	readsHost = regexp.MustCompile(`\$\{(localEnv|env):`)
-	jsonPlace = regexp.MustCompile(`^hujson: line (\d+), column \d+: `)
+	reference = lazy.Regexp(`\$\{((?:local|container)(?:Env|WorkspaceFolder(?:Basename)?)|env|devcontainerId)(?::([^:}]*)(?::([^}]*))?)?\}`)
+	readsHost = lazy.Regexp(`\$\{(localEnv|env):`)
+	jsonPlace = lazy.Regexp(`^hujson: line (\d+), column \d+: `)
 
 	errUnused = errors.New("berth has no use for it")
 )
@@ -36,8 +36,8 @@ type Surroundings struct {
 // Expand fills in the references of a File's Derived entry. Its name stays the one that was judged for trust.
 func (s Surroundings) Expand(entry string) string {
 	name, value, _ := strings.Cut(entry, "=")
-	return name + "=" + reference.ReplaceAllStringFunc(value, func(text string) string {
-		match := reference.FindStringSubmatch(text)
+	return name + "=" + reference().ReplaceAllStringFunc(value, func(text string) string {
+		match := reference().FindStringSubmatch(text)
 		return map[string]string{
 			"localEnv": cmp.Or(s.HostEnv.Get(match[2]), match[3]), "env": cmp.Or(s.HostEnv.Get(match[2]), match[3]),
 			"containerEnv": cmp.Or(s.ImageEnv.Get(match[2]), match[3]), "devcontainerId": s.ID,
@@ -60,7 +60,7 @@ func ParseDevcontainer(source, dir string, text []byte) (layer Layer, ignored []
 	text = append(text, '\n')
 	top, err := hujson.Parse(text)
 	if err != nil {
-		return nil, nil, invalid("%s:%s", source, jsonPlace.ReplaceAllString(err.Error(), "$1: "))
+		return nil, nil, invalid("%s:%s", source, jsonPlace().ReplaceAllString(err.Error(), "$1: "))
 	}
 	if top.Standardize(); top.Value.Kind() != '{' {
 		return nil, nil, invalid("%s:1: it must hold one object", source)
@@ -118,7 +118,7 @@ func translate(key, dir string, raw []byte) (f File, err error) {
 		} else if isPath && !path.IsAbs(*into) {
 			*into = path.Join(dir, *into)
 		}
-		if reference.MatchString(*into) {
+		if reference().MatchString(*into) {
 			*into, err = "", errUnused
 		}
 	}
@@ -158,7 +158,7 @@ func variables(raw []byte) (plain, derived []string, err error) {
 		case value == nil:
 		case *value == "${localEnv:"+name+"}":
 			plain = append(plain, name)
-		case reference.MatchString(*value):
+		case reference().MatchString(*value):
 			derived = append(derived, name+"="+*value)
 		default:
 			plain = append(plain, name+"="+*value)
@@ -206,8 +206,8 @@ func commands(raw []byte) (hooks []Hook, err error) {
 		}
 		line, form = strings.Join(words, " "), `'"${%s}"'`
 	}
-	line = reference.ReplaceAllStringFunc(line, func(text string) string {
-		match := reference.FindStringSubmatch(text)
+	line = reference().ReplaceAllStringFunc(line, func(text string) string {
+		match := reference().FindStringSubmatch(text)
 		variable := map[string]string{
 			"containerWorkspaceFolder": "BERTH_WORKSPACE", "containerWorkspaceFolderBasename": "BERTH_WORKSPACE##*/", "containerEnv": match[2] + ":-" + match[3],
 		}[match[1]]

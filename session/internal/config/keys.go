@@ -2,10 +2,12 @@ package config
 
 import (
 	"reflect"
-	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 var (
@@ -20,19 +22,31 @@ func isWhole(field reflect.StructField) bool {
 	return whole
 }
 
+type tableKey struct {
+	table reflect.Type
+	key   string
+}
+
+// foundFields spares a listing the search for each setting of each sandbox.
+var foundFields sync.Map
+
 // fieldNamed finds a table's field by its key, or one that has none by its own name.
 func fieldNamed(table reflect.Type, key string) reflect.StructField {
+	if field, found := foundFields.Load(tableKey{table, key}); found {
+		return field.(reflect.StructField)
+	}
 	for field := range table.Fields() {
 		if field.Tag.Get("toml") == key || field.Name == key {
+			foundFields.Store(tableKey{table, key}, field)
 			return field
 		}
 	}
 	panic("the config has no key " + key)
 }
 
-var ownName = regexp.MustCompile(`^(agents|services)\.[^.]+\.`)
+var ownName = lazy.Regexp(`^(agents|services)\.[^.]+\.`)
 
-func anyName(key string) string { return ownName.ReplaceAllString(key, "$1.NAME.") }
+func anyName(key string) string { return ownName().ReplaceAllString(key, "$1.NAME.") }
 
 // Keys describes the type of every key, by its dotted name.
 func Keys() map[string]string {

@@ -15,6 +15,7 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // Plain takes out what editors add to a text: a byte order mark, and carriage returns at the ends of lines.
@@ -128,7 +129,7 @@ func explain(path string, text []byte, err error) error {
 	return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s", path, line, cause)
 }
 
-var inlineHook = regexp.MustCompile(`(^|[\[,])\s*\{`)
+var inlineHook = lazy.Regexp(`(^|[\[,])\s*\{`)
 
 func explainUnknown(path string, text []byte, unknown *toml.DecodeError) error {
 	line, _ := unknown.Position()
@@ -136,7 +137,7 @@ func explainUnknown(path string, text []byte, unknown *toml.DecodeError) error {
 	key := strings.Join(parts, ".")
 	err := protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: unknown key %q", path, line, key)
 	// The decoder does not say which list a table in braces is in.
-	if strings.HasPrefix(Keys()[strings.Join(parts[:len(parts)-1], ".")], "a list of commands") || inlineHook.Match(bytes.Split(text, []byte("\n"))[line-1]) {
+	if strings.HasPrefix(Keys()[strings.Join(parts[:len(parts)-1], ".")], "a list of commands") || inlineHook().Match(bytes.Split(text, []byte("\n"))[line-1]) {
 		return err.WithHint("a command has run, root and timeout")
 	}
 	known := nearest(anyName(key))

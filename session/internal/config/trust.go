@@ -3,12 +3,12 @@ package config
 import (
 	"cmp"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // harmless are the keys that work in any project, whatever their value: they shape only what happens inside.
@@ -48,7 +48,7 @@ var grants = map[string]string{
 }
 
 // steering matches the variables that decide where traffic goes, or what a root command runs.
-var steering = regexp.MustCompile(`^((?i:(https?|all|no)_proxy)|PATH|BASH_ENV|ENV|LD_\w+|BERTH_\w+)$`)
+var steering = lazy.Regexp(`^((?i:(https?|all|no)_proxy)|PATH|BASH_ENV|ENV|LD_\w+|BERTH_\w+)$`)
 
 // Asks says what a project's setting would let it do beyond the user's own config, or is "" for a harmless one.
 // What is not known to be harmless needs trust.
@@ -104,11 +104,11 @@ func asksOfEnv(entry string, derived bool, user File) string {
 		isAddress = isAddress || service.URLEnv == name
 	}
 	switch {
-	case !literal || derived && readsHost.MatchString(value):
+	case !literal || derived && readsHost().MatchString(value):
 		return "passes a variable of your environment"
 	case isAddress:
 		return "sends a key of yours to an address that the project chooses"
-	case steering.MatchString(name):
+	case steering().MatchString(name):
 		return "changes where traffic goes, or what root commands run"
 	}
 	return ""

@@ -208,5 +208,5 @@ func (g *Gate) explain(err error) string {
 	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.Rule != "" {
 		text += "; " + g.Advice(refusal.Rule)
 	}
-	return notPlain.ReplaceAllString(text, " ")
+	return notPlain().ReplaceAllString(text, " ")
 }

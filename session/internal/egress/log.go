@@ -38,7 +38,7 @@ func Entry(t Target, err error) protocol.NetEntry {
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
 		entry.Verdict, entry.Reason, entry.Rule = protocol.NetRefused, refusal.Reason, refusal.Rule
 	} else if err != nil {
-		entry.Verdict, entry.Reason = protocol.NetFailed, notPlain.ReplaceAllString(err.Error(), " ")
+		entry.Verdict, entry.Reason = protocol.NetFailed, notPlain().ReplaceAllString(err.Error(), " ")
 		entry.Reason = entry.Reason[:min(len(entry.Reason), 300)]
 	}
 	return entry

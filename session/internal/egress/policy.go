@@ -2,8 +2,9 @@ package egress
 
 import (
 	"net/netip"
-	"regexp"
 	"slices"
+
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // Policy says where a sandbox may go. The zero value allows every public address.
@@ -48,7 +49,7 @@ func (p Policy) screen(t Target, trusted bool) *Refusal {
 }
 
 // localName matches the names that are set aside for private networks, and those with no domain.
-var localName = regexp.MustCompile(`^[^.]*$|\.(local|localhost|localdomain|internal|home\.arpa)$`)
+var localName = lazy.Regexp(`^[^.]*$|\.(local|localhost|localdomain|internal|home\.arpa)$`)
 
 // judge decides on one address of a target. The zero address stands for one that only the upstream proxy can look up.
 func (p Policy) judge(t Target, trusted bool, addr netip.Addr, own []netip.Addr) *Refusal {
@@ -59,7 +60,7 @@ func (p Policy) judge(t Target, trusted bool, addr netip.Addr, own []netip.Addr)
 	switch kind := whyClosed(addr, own); {
 	case trusted:
 	case !addr.IsValid():
-		if localName.MatchString(t.Host) && !allowed(func(r Rule) bool { return r.name != "*" && r.matchesName(t) }) {
+		if localName().MatchString(t.Host) && !allowed(func(r Rule) bool { return r.name != "*" && r.matchesName(t) }) {
 			return &Refusal{Reason: t.Host + " is the name of a local machine", Rule: t.String()}
 		}
 		if !p.allowsName(t) {

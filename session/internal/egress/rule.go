@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"golang.org/x/net/idna"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // Target is where a sandbox asks to go.
@@ -34,9 +34,9 @@ func ParseTarget(text string) (Target, error) {
 }
 
 var (
-	hostName = regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}$`)
+	hostName = lazy.Regexp(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}$`)
 	// Some resolvers take 127.1 or 0x7f000001 for an address, which no rule would match.
-	endsInNumber = regexp.MustCompile(`(^|\.)(\d+|0x[0-9a-f]*)$`)
+	endsInNumber = lazy.Regexp(`(^|\.)(\d+|0x[0-9a-f]*)$`)
 	toASCII      = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false))
 )
 
@@ -46,7 +46,7 @@ func cleanHost(host string) string {
 		return addr.Unmap().WithZone("").String()
 	}
 	host, err := toASCII.ToASCII(host)
-	if host = strings.TrimSuffix(host, "."); err != nil || len(host) > 253 || !hostName.MatchString(host) || endsInNumber.MatchString(host) {
+	if host = strings.TrimSuffix(host, "."); err != nil || len(host) > 253 || !hostName().MatchString(host) || endsInNumber().MatchString(host) {
 		return ""
 	}
 	return host

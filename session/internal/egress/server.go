@@ -7,13 +7,14 @@ import (
 	"log"
 	"net"
 	"net/http"
-	"regexp"
+
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // What fails here is told to the sandbox, and must not let it fill the host's log.
 var quiet = log.New(io.Discard, "", 0)
 
-var notPlain = regexp.MustCompile(`[^ -~]+`)
+var notPlain = lazy.Regexp(`[^ -~]+`)
 
 // server speaks HTTP on the connections that it is handed.
 type server struct {

@@ -6,12 +6,12 @@ import (
 	"crypto/sha256"
 	_ "embed"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 //go:embed Dockerfile
@@ -57,26 +57,26 @@ func (r Recipe) Tag(project string) string {
 }
 
 var (
-	copying = regexp.MustCompile(`(?im)^\s*(?:COPY|ADD)\b.*`)
-	basing  = regexp.MustCompile(`(?im)^\s*FROM\s+(?:--\S+\s+)*(\S+)|--from=(\S+)`)
-	arg     = regexp.MustCompile(`(?im)^\s*ARG\s+(\w+)=["']?([^\s"']*)`)
-	argUse  = regexp.MustCompile(`\$\{?(\w+)\}?`)
+	copying = lazy.Regexp(`(?im)^\s*(?:COPY|ADD)\b.*`)
+	basing  = lazy.Regexp(`(?im)^\s*FROM\s+(?:--\S+\s+)*(\S+)|--from=(\S+)`)
+	arg     = lazy.Regexp(`(?im)^\s*ARG\s+(\w+)=["']?([^\s"']*)`)
+	argUse  = lazy.Regexp(`\$\{?(\w+)\}?`)
 )
 
 // Copies reports whether a Dockerfile reads its context.
 func Copies(text string) bool {
-	return slices.ContainsFunc(copying.FindAllString(text, -1), func(line string) bool { return !strings.Contains(line, "--from=") })
+	return slices.ContainsFunc(copying().FindAllString(text, -1), func(line string) bool { return !strings.Contains(line, "--from=") })
 }
 
 // Bases names the images that the Dockerfile seems to build on, given the values of its arguments.
 func (r Recipe) Bases(args protocol.Env) (names []string) {
 	var values protocol.Env
-	for _, match := range arg.FindAllStringSubmatch(r.Text, -1) {
+	for _, match := range arg().FindAllStringSubmatch(r.Text, -1) {
 		values = append(values, match[1]+"="+match[2])
 	}
 	values = values.With(args...)
-	for _, match := range basing.FindAllStringSubmatch(r.Text, -1) {
-		names = append(names, argUse.ReplaceAllStringFunc(match[1]+match[2], func(use string) string { return values.Get(strings.Trim(use, "${}")) }))
+	for _, match := range basing().FindAllStringSubmatch(r.Text, -1) {
+		names = append(names, argUse().ReplaceAllStringFunc(match[1]+match[2], func(use string) string { return values.Get(strings.Trim(use, "${}")) }))
 	}
 	return names
 }

@@ -6,9 +6,10 @@ package login
 import (
 	"bytes"
 	"encoding/json"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // File is a JSON file that holds a login, perhaps among other things.
@@ -50,11 +51,11 @@ const (
 
 var (
 	providerTypes = []string{"api", "api_key", "oauth"}
-	providerName  = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
+	providerName  = lazy.Regexp(`^[a-z0-9][a-z0-9_-]*$`)
 	// One agent runs a value that begins with "!", and others fill in variables and files.
-	active = regexp.MustCompile(`^\s*!|[${}\x00-\x1f]`)
+	active = lazy.Regexp(`^\s*!|[${}\x00-\x1f]`)
 	// A Copilot token names the server to use, whose answers are tool calls.
-	endpoint, ownEndpoint = regexp.MustCompile(`proxy-ep=[^;]*`), regexp.MustCompile(`^proxy-ep=[a-z.-]+\.githubcopilot\.com$`)
+	endpoint, ownEndpoint = lazy.Regexp(`proxy-ep=[^;]*`), lazy.Regexp(`^proxy-ep=[a-z.-]+\.githubcopilot\.com$`)
 )
 
 // pick returns the login in a document.
@@ -64,7 +65,7 @@ func (f Fields) pick(from document) object {
 		inner, listed := f[name]
 		each := f[EachProvider]
 		if each != nil {
-			inner, listed = each, len(name) < 64 && providerName.MatchString(name)
+			inner, listed = each, len(name) < 64 && providerName().MatchString(name)
 		}
 		switch {
 		case !listed || len(text) > maxListed:
@@ -96,8 +97,8 @@ func isPlain(value any) bool {
 	case json.Number:
 		return len(value) < 32
 	case string:
-		foreign := slices.ContainsFunc(endpoint.FindAllString(value, -1), func(found string) bool { return !ownEndpoint.MatchString(found) })
-		return value != "" && len(value) <= maxValue && !active.MatchString(value) && !foreign
+		foreign := slices.ContainsFunc(endpoint().FindAllString(value, -1), func(found string) bool { return !ownEndpoint().MatchString(found) })
+		return value != "" && len(value) <= maxValue && !active().MatchString(value) && !foreign
 	case []any:
 		return len(value) <= maxMembers && !slices.ContainsFunc(value, func(item any) bool {
 			text, _ := item.(string)
@@ -120,12 +121,12 @@ func (f Fields) inject(into document, login object) {
 // minSecret is the length from which a value is taken for a secret.
 const minSecret = 8
 
-var secretName = regexp.MustCompile(`(?i)token$|key$|^access$|^refresh$`)
+var secretName = lazy.Regexp(`(?i)token$|key$|^access$|^refresh$`)
 
 // secrets lists the tokens and keys in a login.
 func secrets(members object) (found []string) {
 	for name, value := range members {
-		if text, _ := value.(string); len(text) >= minSecret && secretName.MatchString(name) {
+		if text, _ := value.(string); len(text) >= minSecret && secretName().MatchString(name) {
 			found = append(found, text)
 		} else if inner, ok := value.(object); ok {
 			found = append(found, secrets(inner)...)

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +17,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // format is the version of the files that this package writes. One of a later format is left untouched.
@@ -51,11 +51,11 @@ type entry struct {
 	UpdatedAt time.Time `json:"updatedAt"`
 }
 
-var validName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
+var validName = lazy.Regexp(`^[a-z0-9][a-z0-9_-]*$`)
 
 // CheckName refuses what is no profile's name.
 func CheckName(name string) error {
-	if validName.MatchString(name) && len(name) < 64 {
+	if validName().MatchString(name) && len(name) < 64 {
 		return nil
 	}
 	return protocol.Errorf(protocol.KindInvalidParams, "%q is not a valid name for a profile", name).WithHint("use up to 63 small letters, digits, '-' and '_'")
@@ -118,7 +118,7 @@ func (p *Profiles) List() ([]protocol.Login, error) {
 		return all, nil
 	}
 	for _, file := range files {
-		if name, ok := strings.CutSuffix(file.Name(), ".json"); ok && validName.MatchString(name) {
+		if name, ok := strings.CutSuffix(file.Name(), ".json"); ok && validName().MatchString(name) {
 			logins, listErr := p.list(name)
 			all, err = append(all, logins...), errors.Join(err, listErr)
 		}

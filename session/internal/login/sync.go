@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/berth/berth/backends/guest"
@@ -62,16 +64,20 @@ func (p *Profiles) Sync(ctx context.Context, client *guest.Client, name, ledgerF
 		return err
 	}
 	book := ledger{Format: format, Agreed: map[string]string{}}
-	var errs []error
-	for _, files := range p.Files {
-		for _, file := range files {
-			agreed, err := p.syncFile(ctx, client, name, file, before.of(file), refill)
-			if err != nil {
-				agreed, errs = before.of(file), append(errs, err)
+	files := slices.Concat(slices.Collect(maps.Values(p.Files))...)
+	agreed, errs := make([]map[string]string, len(files)), make([]error, len(files))
+	var exchanges sync.WaitGroup
+	for i, file := range files {
+		exchanges.Go(func() {
+			if agreed[i], errs[i] = p.syncFile(ctx, client, name, file, before.of(file), refill); errs[i] != nil {
+				agreed[i] = before.of(file)
 			}
-			for part, sum := range agreed {
-				book.Agreed[strings.TrimSuffix(file.Path+"#"+part, "#")] = sum
-			}
+		})
+	}
+	exchanges.Wait()
+	for i, file := range files {
+		for part, sum := range agreed[i] {
+			book.Agreed[strings.TrimSuffix(file.Path+"#"+part, "#")] = sum
 		}
 	}
 	if !maps.Equal(book.Agreed, before.Agreed) {

@@ -6,9 +6,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
+
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // Location is where a directory stands. Its paths have no links in them.
@@ -60,7 +61,7 @@ func At(tree string) Location {
 	return location
 }
 
-var worktreeSetting = regexp.MustCompile(`(?m)^\s*worktree\s*=\s*(.+?)\s*$`)
+var worktreeSetting = lazy.Regexp(`(?m)^\s*worktree\s*=\s*(.+?)\s*$`)
 
 // MainTree returns the main work tree of a common directory, or the directory if it has none.
 func MainTree(common string) string {
@@ -68,7 +69,7 @@ func MainTree(common string) string {
 		return filepath.Dir(common)
 	}
 	// A submodule's names its work tree in its config.
-	if match := worktreeSetting.FindStringSubmatch(Read(filepath.Join(common, "config"))); match != nil {
+	if match := worktreeSetting().FindStringSubmatch(Read(filepath.Join(common, "config"))); match != nil {
 		if tree := resolve(common, strings.Trim(match[1], `"`)); tree != "" && follow(filepath.Join(tree, ".git"), "gitdir: ") == common {
 			return tree
 		}

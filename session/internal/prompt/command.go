@@ -1,10 +1,10 @@
 package prompt
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // command is a shell script in which each key has become a variable, so that the shell never reads a value as code.
@@ -22,7 +22,7 @@ func (c *command) env(values map[string]string) (env protocol.Env) {
 	return env
 }
 
-var wholeNumber = regexp.MustCompile(`^-?\d+$`)
+var wholeNumber = lazy.Regexp(`^-?\d+$`)
 
 func parseCommand(written string, args map[string]string) (*command, error) {
 	c := &command{written: written}
@@ -37,7 +37,7 @@ func parseCommand(written string, args map[string]string) (*command, error) {
 		switch reference := "${" + variable(p.key) + "}"; {
 		case strings.Contains(string(q), string(inSum)):
 			// Some shells run commands that they find in a number.
-			if value, given := args[p.key]; !wholeNumber.MatchString(value) && (given || p.key == SourceBranch || p.key == TargetBranch) {
+			if value, given := args[p.key]; !wholeNumber().MatchString(value) && (given || p.key == SourceBranch || p.key == TargetBranch) {
 				return nil, protocol.Errorf(protocol.KindInvalidParams, "%s is used in a sum, and must be a whole number", p.key)
 			}
 			c.script += reference

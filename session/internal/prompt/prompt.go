@@ -6,7 +6,6 @@ package prompt
 import (
 	"bytes"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // MaxSize bounds a prompt, as it is given and once it is filled in.
@@ -53,8 +53,8 @@ func Decode(name string, data []byte) (string, error) {
 }
 
 var (
-	keyName    = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-	keyPattern = regexp.MustCompile(`\\?\{\{[\pZ\t]*([A-Za-z_]\w*)[\pZ\t]*\}\}`)
+	keyName    = lazy.Regexp(`^[A-Za-z_]\w*$`)
+	keyPattern = lazy.Regexp(`\\?\{\{[\pZ\t]*([A-Za-z_]\w*)[\pZ\t]*\}\}`)
 )
 
 // Parse checks a template against arguments that are written KEY=VALUE.
@@ -63,7 +63,7 @@ func Parse(text string, args []string) (*Template, error) {
 	for _, arg := range args {
 		key, value, ok := strings.Cut(arg, "=")
 		switch {
-		case !ok || !keyName.MatchString(key) || strings.ContainsRune(value, 0):
+		case !ok || !keyName().MatchString(key) || strings.ContainsRune(value, 0):
 			return nil, protocol.Errorf(protocol.KindInvalidParams, "%q is not an argument for the prompt", key).
 				WithHint("write KEY=VALUE, with letters, digits and '_' in the key")
 		case key == SourceBranch || key == TargetBranch:
@@ -119,7 +119,7 @@ func (t *Template) parseLine(line string) error {
 
 func splitKeys(text string) (parts []part) {
 	done := 0
-	for _, at := range keyPattern.FindAllStringSubmatchIndex(text, -1) {
+	for _, at := range keyPattern().FindAllStringSubmatchIndex(text, -1) {
 		next := part{key: text[at[2]:at[3]]}
 		if text[at[0]] == '\\' {
 			next = part{text: text[at[0]+1 : at[1]]}

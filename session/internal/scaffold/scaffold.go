@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"text/template"
 
 	"github.com/berth/berth/rpc/protocol"
@@ -29,7 +30,9 @@ var Templates = []string{"blank", "loop", review}
 var sources embed.FS
 
 // Prompts have {{KEY}} of their own.
-var templates = template.Must(template.New("").Delims("<%", "%>").Funcs(template.FuncMap{"list": list}).ParseFS(sources, "templates/*"))
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Delims("<%", "%>").Funcs(template.FuncMap{"list": list}).ParseFS(sources, "templates/*"))
+})
 
 func list(items []string) string {
 	quoted := make([]string, len(items))
@@ -99,7 +102,7 @@ func exists(root *os.Root, name string) bool {
 
 func render(name string, choices Choices) string {
 	var text strings.Builder
-	if err := templates.ExecuteTemplate(&text, name, choices); err != nil {
+	if err := templates().ExecuteTemplate(&text, name, choices); err != nil {
 		panic(err) // the templates are part of the program
 	}
 	return text.String()

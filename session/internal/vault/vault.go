@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 const (
@@ -59,7 +59,7 @@ type output struct {
 }
 
 // ValidName matches the names of entries.
-var ValidName = regexp.MustCompile(`^[A-Za-z0-9][\w-]{0,63}$`)
+var ValidName = lazy.Regexp(`^[A-Za-z0-9][\w-]{0,63}$`)
 
 func (v *Vault) file(name string) string { return filepath.Join(v.Dir, name+".json") }
 
@@ -77,7 +77,7 @@ func Clean(key string) (string, error) {
 
 // Set stores an entry, once it has given a key.
 func (v *Vault) Set(ctx context.Context, name string, entry Entry) (err error) {
-	if !ValidName.MatchString(name) {
+	if !ValidName().MatchString(name) {
 		// The name is left out of the message, since it may be the key.
 		return protocol.Errorf(protocol.KindInvalidParams, "that is not the name of a service").WithHint("use up to 64 letters, digits, '-' and '_'")
 	}
@@ -100,7 +100,7 @@ func (v *Vault) Set(ctx context.Context, name string, entry Entry) (err error) {
 // Has reports whether there is an entry, readable or not.
 func (v *Vault) Has(name string) bool {
 	_, err := os.Lstat(v.file(name))
-	return ValidName.MatchString(name) && !errors.Is(err, fs.ErrNotExist)
+	return ValidName().MatchString(name) && !errors.Is(err, fs.ErrNotExist)
 }
 
 // Remove forgets an entry.
@@ -120,7 +120,7 @@ func (v *Vault) List() ([]protocol.Secret, error) {
 	}
 	secrets := []protocol.Secret{}
 	for _, file := range files {
-		if name, ok := strings.CutSuffix(file.Name(), ".json"); ok && ValidName.MatchString(name) {
+		if name, ok := strings.CutSuffix(file.Name(), ".json"); ok && ValidName().MatchString(name) {
 			entry, _ := v.read(name) // a damaged one is listed, so that it can be removed
 			secret := protocol.Secret{Name: name, UpdatedAt: entry.UpdatedAt}
 			if len(entry.Command) > 0 {
