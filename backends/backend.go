@@ -73,6 +73,8 @@ type Properties struct {
 	Images, OwnRoot, HostRoot bool
 	// OwnMounts: berth makes the mounts itself, so that none can be silently empty.
 	OwnMounts bool
+	// OwnLocks: a lock on a shared file holds only within the instance.
+	OwnLocks bool
 	// Runtimes: Settings.Runtime is honoured.
 	Runtimes bool
 	// Boots: Settings.MicroVM is.

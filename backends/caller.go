@@ -71,3 +71,30 @@ func (c Caller) Trusts(path string) bool {
 	return err == nil && !WithinAny(resolved, c.Untrusted) &&
 		!slices.ContainsFunc(links, func(link Link) bool { return WithinAny(link.Path, c.Untrusted) })
 }
+
+// Wary is a backend that runs host programs which an earlier caller has chosen.
+type Wary interface {
+	// Distrust comes before any other call. untrusted gives Caller.Untrusted as it then is.
+	Distrust(untrusted func() []string)
+}
+
+// Vetter implements Wary. A sandbox that is made later may be able to write what was safe when it was chosen.
+type Vetter struct{ untrusted func() []string }
+
+// Distrust implements Wary.
+func (v *Vetter) Distrust(untrusted func() []string) { v.untrusted = untrusted }
+
+// Vet fails unless all the programs are still safe to run. It returns what is safe of a PATH for them.
+func (v *Vetter) Vet(path string, programs ...string) (safePath string, err error) {
+	now := Caller{Env: protocol.Env{"PATH=" + path}}
+	if v.untrusted != nil {
+		now.Untrusted = v.untrusted()
+	}
+	for _, program := range programs {
+		if !now.Trusts(program) {
+			return "", protocol.Errorf(protocol.KindUnavailable, "%s is gone, or a sandbox can now write it", program).
+				WithHint("put it back, or remove that sandbox with --force")
+		}
+	}
+	return now.SafePath(), nil
+}

@@ -84,17 +84,23 @@ func (s *Sandbox) linkLost(client *guest.Client) {
 			break
 		}
 	}
-	s.setProblem(err)
+	s.mu.Lock()
+	s.problem, s.lostAt = err, time.Now()
+	s.mu.Unlock()
 	s.keepTrying()
 }
 
-const firstRetry, slowestRetry = 500 * time.Millisecond, 30 * time.Second
+const (
+	firstRetry, slowestRetry = 500 * time.Millisecond, 30 * time.Second
+	// linkPatience is how long a host with no other work stays for a lost link, since what runs inside needs its proxy and ports.
+	linkPatience = time.Hour
+)
 
-// isCutOff says that the sandbox may be well, and its engine out of reach.
+// isCutOff says that the sandbox may be well, and its engine out of reach or not yet ready.
 func (s *Sandbox) isCutOff() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.record.Phase == store.Live && s.link == nil && protocol.IsKind(s.problem, protocol.KindUnavailable)
+	return s.record.Phase == store.Live && s.link == nil && s.problem != nil && !protocol.IsKind(s.problem, protocol.KindBroken)
 }
 
 // keepTrying rejoins a sandbox that is cut off, at longer and longer intervals, until its engine answers.

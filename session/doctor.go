@@ -147,7 +147,11 @@ func (r *Registry) checkRecords(ctx context.Context, caller Caller) (checks []pr
 	}
 	for _, s := range r.List(ctx, caller, protocol.ListParams{}) {
 		if s.State == protocol.StateBroken {
-			err := unavailable(fmt.Sprintf("`berth recreate %s` rebuilds it, and `berth rm %[1]s` removes it", s.Name), "%s is broken: %s", s.Name, s.Problem)
+			hint := fmt.Sprintf("`berth recreate %s` rebuilds it, and `berth rm %[1]s` removes it", s.Name)
+			if found := r.byID(s.ID); found != nil && found.retrying.Load() {
+				hint = "berth keeps trying to reach it, and what runs inside may be well"
+			}
+			err := unavailable(hint, "%s is broken: %s", s.Name, s.Problem)
 			checks = append(checks, needed(false, backends.Checked("records", "", err)))
 		}
 	}

@@ -46,7 +46,8 @@ func (p *pruner) sweep(ctx context.Context) {
 		if cancel(); err != nil {
 			p.caller.warn("could not look for all leftovers: " + err.Error())
 		}
-		found = append(found, more...)
+		// One without a key may be what a record that cannot be read has.
+		found = append(found, slices.DeleteFunc(more, func(left backends.Leftover) bool { return left.Key == "" && len(r.unreadable) > 0 })...)
 	}
 	for _, left := range append(found, r.strayFiles()...) {
 		// A sandbox that has been made meanwhile may have taken it up.

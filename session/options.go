@@ -91,6 +91,9 @@ func (c *configs) settings(flags protocol.Options, agents func() []string) (o se
 	if !can.Runtimes {
 		o.Runtime = flags.Runtime
 	}
+	if can.OwnLocks {
+		o.Cache = flags.Cache
+	}
 	if !builds(o.backend) {
 		o.Dockerfile = flags.Dockerfile
 	} else if o.Dockerfile != "" || !can.OwnRoot {
@@ -193,6 +196,8 @@ func (o *settings) checkBackend() error {
 		return errLacks(can, "way to build a Dockerfile")
 	case o.Runtime != "" && !can.Runtimes:
 		return errLacks(can, "choice of runtime")
+	case protocol.On(o.Cache) && can.OwnLocks:
+		return errLacks(can, "package cache, since its file locks do not reach other sandboxes")
 	case o.Limits != (protocol.Limits{}) && !can.Limits:
 		return errLacks(can, "cpu, memory or pid limits")
 	case o.Network == protocol.NetworkDirect && !can.DirectNetwork:

@@ -85,6 +85,11 @@ func Open(config Config) *Registry {
 	r.vault = &vault.Vault{Dir: filepath.Join(config.StateDir, "secrets"), Run: func(ctx context.Context, command []string, env protocol.Env) (string, error) {
 		return r.askProgram(ctx, command, env, "")
 	}}
+	for _, backend := range config.Backends {
+		if wary, ok := backend.(backends.Wary); ok {
+			wary.Distrust(r.writableBySandboxes)
+		}
+	}
 	records, unreadable := r.store.Load()
 	slices.SortFunc(records, func(a, b store.Record) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	for _, record := range records {

@@ -55,6 +55,7 @@ type Sandbox struct {
 	link    *guest.Client // set while the sandbox is running
 	problem error         // why it is broken
 	lost    error         // what the last look found deleted
+	lostAt  time.Time     // when the link last ended unasked
 	purged  bool
 	drift   drift
 	// uses are the requests and connections that have the sandbox, by the channel of their end.
@@ -118,7 +119,7 @@ func (s *Sandbox) isSettled() bool {
 func (s *Sandbox) needsHost() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.link != nil || len(s.turn) > 0
+	return s.link != nil || len(s.turn) > 0 || s.retrying.Load() && time.Since(s.lostAt) < linkPatience
 }
 
 // Describe waits only for a new host to learn the sandbox's state, and not for long.

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"net"
@@ -20,11 +21,8 @@ import (
 type linkError = piped.Error
 
 // dial does TLS itself, so that the library's plain and hijacked requests take the same way.
-func (at endpoint) dial(ctx context.Context, latestAgent string) (net.Conn, error) {
+func (at endpoint) dial(ctx context.Context) (net.Conn, error) {
 	network, target, _ := strings.Cut(at.Engine, "://")
-	if network == "ssh" {
-		return at.dialSSH(latestAgent)
-	}
 	// A link that has gone silent ends after 20 seconds.
 	dialer := &net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 5 * time.Second, Count: 3}}
 	if at.TLS.Dir == "" {
@@ -59,9 +57,10 @@ var sshOptions = strings.Fields(`-T -a -x -o BatchMode=yes -o ClearAllForwarding
 	-o ConnectTimeout=15 -o ServerAliveInterval=5 -o ServerAliveCountMax=3`)
 
 // dialSSH runs the far side's docker CLI as a relay, as the docker CLI itself does.
-func (at endpoint) dialSSH(latestAgent string) (net.Conn, error) {
+func (b *Backend) dialSSH(at endpoint) (net.Conn, error) {
 	spec, err := ssh.ParseURL(at.Engine)
-	if err != nil {
+	path, unsafe := b.Vet(at.SSH.Path, at.SSH.Program)
+	if err := cmp.Or(err, unsafe); err != nil {
 		return nil, linkError{Reason: err.Error()}
 	}
 	relay := []string{"docker", "system", "dial-stdio"}
@@ -75,9 +74,13 @@ func (at endpoint) dialSSH(latestAgent string) (net.Conn, error) {
 	// An agent's socket lasts for one login.
 	agent := at.SSH.Agent
 	if _, err := os.Stat(agent); err != nil {
-		agent = latestAgent
+		agent, _ = b.agent.Load().(string)
 	}
 	cmd := exec.Command(at.SSH.Program, args...)
-	cmd.Dir, cmd.Env = "/", []string{"HOME=" + at.SSH.Home, "PATH=" + at.SSH.Path, "SSH_AUTH_SOCK=" + agent}
-	return piped.Start(cmd)
+	cmd.Dir, cmd.Env = "/", []string{"HOME=" + at.SSH.Home, "PATH=" + path, "SSH_AUTH_SOCK=" + agent}
+	conn, err := piped.Start(cmd)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
 }

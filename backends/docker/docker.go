@@ -39,6 +39,7 @@ const stopSeconds = 5
 
 // Backend talks to any number of engines: each sandbox stays with the one that made it.
 type Backend struct {
+	backends.Vetter
 	owner string
 	// agent is the socket of the latest client's SSH agent.
 	agent atomic.Value

@@ -3,6 +3,7 @@ package docker
 import (
 	"cmp"
 	"fmt"
+	"net"
 	"net/netip"
 	"net/url"
 	"os"
@@ -70,8 +71,20 @@ func callersEndpoint(caller backends.Caller) (at endpoint, err error) {
 		err = protocol.Errorf(protocol.KindUnsupported, "%q is not the address of a Docker engine", at.Engine).WithHint("begin it with unix://, tcp:// or ssh://")
 	case at.TLS.Dir != "" && !filepath.IsAbs(at.TLS.Dir):
 		err = protocol.Errorf(protocol.KindInvalidParams, "the Docker client's certificates are in %s, which is not an absolute path", at.TLS.Dir)
+	default:
+		at.Engine = withPort(at.Engine, at.TLS.Dir != "")
 	}
 	return at, err
+}
+
+// withPort gives a TCP address that has none the engine's usual port.
+func withPort(engine string, secure bool) string {
+	parsed, err := url.Parse(engine)
+	if err != nil {
+		return engine // dialling it says what is wrong
+	}
+	usual := map[bool]string{false: "2375", true: "2376"}[secure]
+	return "tcp://" + net.JoinHostPort(cmp.Or(parsed.Hostname(), "localhost"), cmp.Or(parsed.Port(), usual))
 }
 
 func contextEndpoint(caller backends.Caller) (at endpoint, err error) {

@@ -69,8 +69,10 @@ func (b *Backend) client(at endpoint) (*engine, error) {
 	}
 	transport.Proxy = nil
 	transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-		agent, _ := b.agent.Load().(string)
-		return at.dial(ctx, agent)
+		if at.SSH.Program != "" {
+			return b.dialSSH(at)
+		}
+		return at.dial(ctx)
 	}
 	b.engines[at] = &engine{Client: c, at: at}
 	return b.engines[at], nil

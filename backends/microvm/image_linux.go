@@ -51,7 +51,7 @@ func (b *Backend) resolveImage(ctx context.Context, caller backends.Caller, req 
 		return resolved, nil, protocol.Errorf(protocol.KindUnsupported, "the image %s is for %s, and a microvm runs %s", req.Image, resolved.Arch, runtime.GOARCH)
 	}
 	made := &image{ID: resolved.ImageID, Env: resolved.ImageEnv, Source: resolved.Placement}
-	err = b.ensure(b.imageDir(made.ID), func(scratch string) error {
+	err = b.ensure(ctx, b.imageDir(made.ID), func(scratch string) error {
 		caller.Progress("making a disk of "+req.Image, 0)
 		return b.makeImageDisk(ctx, m, made, onhost.Instance(scratch))
 	})
@@ -65,7 +65,7 @@ func (b *Backend) makeImageDisk(ctx context.Context, m machine, made *image, in 
 	if err := errors.Join(err, guestErr); err != nil {
 		return err
 	}
-	bootFiles, err := b.ensureBootFiles(m.Kernel, program)
+	bootFiles, err := b.ensureBootFiles(ctx, m.Kernel, program)
 	// The smallest file has one block of 512 bytes in the archive, and needs 16 KiB of disk for its inode.
 	if err := errors.Join(err, makeDisk(ctx, m, in.Path(imageDisk), 32*length+1<<30), os.Mkdir(in.Scratch(), 0o700)); err != nil {
 		return err

@@ -44,6 +44,9 @@ func runInit() error {
 	return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
 }
 
+// orphanPatience is how long a machine that has unpacked an image waits for a host, which may have been killed.
+const orphanPatience = 10 * time.Second
+
 // live returns when the sandbox has stopped.
 func live() error {
 	port, s, err := wakeDevices()
@@ -61,7 +64,10 @@ func live() error {
 		}
 		stopped := make(chan struct{})
 		go serve(link, s, nil, func() { close(stopped) })
-		<-stopped
+		select {
+		case <-stopped:
+		case <-time.After(orphanPatience):
+		}
 		return nil
 	}
 	if err := enterRoot(s); err != nil {

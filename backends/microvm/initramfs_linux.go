@@ -1,6 +1,7 @@
 package microvm
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -25,9 +26,9 @@ func (b *Backend) bootFiles(k kernel, program string) string {
 	return filepath.Join(b.dir, "boot", fmt.Sprintf("%x", sum[:12]))
 }
 
-func (b *Backend) ensureBootFiles(k kernel, program string) (string, error) {
+func (b *Backend) ensureBootFiles(ctx context.Context, k kernel, program string) (string, error) {
 	dir := b.bootFiles(k, program)
-	err := b.ensure(dir, func(scratch string) error {
+	err := b.ensure(ctx, dir, func(scratch string) error {
 		image, err := os.ReadFile(k.Path)
 		if err != nil {
 			return unavailable("`berth recreate` takes the kernel that is there now", "the sandbox's kernel cannot be read: %v", err)
@@ -42,21 +43,26 @@ func (b *Backend) ensureBootFiles(k kernel, program string) (string, error) {
 }
 
 // ensure has fill make a directory's files, unless it is there. It appears whole or not at all, and its time says when it was last wanted.
-func (b *Backend) ensure(dir string, fill func(scratch string) error) error {
-	_, err, _ := b.making.Do(dir, func() (any, error) {
-		if os.Chtimes(dir, time.Now(), time.Now()) == nil {
-			return nil, nil
-		}
-		scratch := dir + scratchSuffix
-		if err := errors.Join(removeScratch(scratch), os.MkdirAll(scratch, 0o700)); err != nil {
-			return nil, err
-		}
-		if err := fill(scratch); err != nil {
-			return nil, errors.Join(err, removeScratch(scratch))
-		}
-		return nil, os.Rename(scratch, dir)
-	})
-	return err
+func (b *Backend) ensure(ctx context.Context, dir string, fill func(scratch string) error) error {
+	found, _ := b.making.LoadOrStore(dir, make(chan struct{}, 1))
+	turn := found.(chan struct{})
+	select {
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if os.Chtimes(dir, time.Now(), time.Now()) == nil {
+		return nil
+	}
+	scratch := dir + scratchSuffix
+	if err := errors.Join(removeScratch(scratch), os.MkdirAll(scratch, 0o700)); err != nil {
+		return err
+	}
+	if err := fill(scratch); err != nil {
+		return errors.Join(err, removeScratch(scratch))
+	}
+	return os.Rename(scratch, dir)
 }
 
 const scratchSuffix = ".part"

@@ -22,7 +22,7 @@ import (
 	"github.com/berth/berth/backends"
 )
 
-// kernel is a Linux kernel on the host. Stamp changes with its file.
+// kernel is a Linux kernel on the host. Stamp changes with its file and its modules.
 type kernel struct {
 	Path  string `json:"path"`
 	Stamp string `json:"stamp"`
@@ -53,7 +53,7 @@ func findKernel(caller backends.Caller) (k kernel, err error) {
 			failure = fmt.Errorf("a sandbox can write %s or its modules", path)
 		}
 		if failure == nil {
-			return found, nil
+			return found.stamped()
 		} else if settings.Kernel != "" || !os.IsNotExist(failure) {
 			err = unavailable(kernelHint, "the kernel cannot be used: %v", failure)
 		}
@@ -114,13 +114,12 @@ var (
 	dependencies = regexp.MustCompile(`(?:^|\x00)depends=([^\x00]+)`)
 )
 
-// loadModules returns the needed ones, uncompressed and each after those it depends on. It reads
-// that from the modules themselves, since modules.dep is made only when a package is installed.
-func (k kernel) loadModules() (modules [][]byte, err error) {
-	if k.Modules == "" {
-		return nil, nil
-	}
+// modulePaths has the files of the kernel's modules, by name.
+func (k kernel) modulePaths() (map[string]string, error) {
 	paths := map[string]string{}
+	if k.Modules == "" {
+		return paths, nil
+	}
 	if err := fs.WalkDir(os.DirFS(k.Modules), ".", func(path string, _ fs.DirEntry, err error) error {
 		if match := moduleFile.FindStringSubmatch(filepath.Base(path)); match != nil {
 			paths[strings.ReplaceAll(match[1], "-", "_")] = filepath.Join(k.Modules, path)
@@ -128,6 +127,28 @@ func (k kernel) loadModules() (modules [][]byte, err error) {
 		return err
 	}); err != nil {
 		return nil, fmt.Errorf("read the kernel's modules in %s: %w", k.Modules, err)
+	}
+	return paths, nil
+}
+
+// stamped adds the modules to the stamp, so that one which is installed later makes another initramfs.
+func (k kernel) stamped() (kernel, error) {
+	paths, err := k.modulePaths()
+	k.Stamp += fmt.Sprint(" ", len(paths))
+	for _, name := range neededModules {
+		if info, err := os.Stat(paths[name]); err == nil {
+			k.Stamp += fmt.Sprint(" ", info.ModTime().UnixNano())
+		}
+	}
+	return k, err
+}
+
+// loadModules returns the needed ones, uncompressed and each after those it depends on. It reads
+// that from the modules themselves, since modules.dep is made only when a package is installed.
+func (k kernel) loadModules() (modules [][]byte, err error) {
+	paths, err := k.modulePaths()
+	if err != nil {
+		return nil, err
 	}
 	var add func(names []string) error
 	add = func(names []string) error {

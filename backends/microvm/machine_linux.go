@@ -24,8 +24,10 @@ type machine struct {
 	QEMU      string `json:"qemu"`
 	Virtiofsd string `json:"virtiofsd"`
 	// Standalone tells that virtiofsd from the one that came with QEMU until 8.0.
-	Standalone bool   `json:"standalone,omitempty"`
-	Mkfs       string `json:"mkfs"`
+	Standalone bool `json:"standalone,omitempty"`
+	// Lacks are those of laterOptions that the standalone one does not know.
+	Lacks []string `json:"lacks,omitempty"`
+	Mkfs  string   `json:"mkfs"`
 	// Programs are what the jail needs to run the first two.
 	Programs    onhost.Tools  `json:"programs"`
 	Kernel      kernel        `json:"kernel"`
@@ -35,6 +37,9 @@ type machine struct {
 
 // Distributions keep these programs off an ordinary user's PATH.
 var asideDirs = []string{"/usr/libexec", "/usr/lib", "/usr/lib/qemu", "/usr/libexec/virtiofsd", "/usr/sbin", "/sbin"}
+
+// laterOptions are not in every standalone virtiofsd: that of Ubuntu 24.04 lacks the first.
+var laterOptions = []string{"--allow-mmap", "--no-announce-submounts"}
 
 var bootTimeouts = map[string]time.Duration{backends.AccelKVM: 30 * time.Second, backends.AccelTCG: 90 * time.Second}
 
@@ -63,7 +68,13 @@ func findMachine(ctx context.Context, caller backends.Caller, req backends.Reque
 	if err != nil {
 		return m, err
 	}
-	m.Standalone = !strings.Contains(version, "QEMU")
+	if m.Standalone = !strings.Contains(version, "QEMU"); m.Standalone {
+		help, err := output(ctx, m.Virtiofsd, "--help")
+		if err != nil {
+			return m, err
+		}
+		m.Lacks = slices.DeleteFunc(slices.Clone(laterOptions), func(option string) bool { return strings.Contains(help, option) })
+	}
 	wider.Env = protocol.Env{"HOME=" + caller.Env.Get("HOME"), "PATH=" + filepath.Dir(m.QEMU) + ":" + filepath.Dir(m.Virtiofsd)}
 	m.Programs = onhost.FindTools(wider, req)
 	if m.Kernel, err = findKernel(caller); err != nil || m.Accel == backends.AccelTCG {
@@ -130,7 +141,8 @@ func (m machine) virtiofsdArgs(share string, descriptors uint64) []string {
 	if m.Standalone {
 		// Its own sandboxes need root or a user namespace. The jail is one.
 		args = append(args, "--shared-dir=/"+share, "--sandbox=none", "--log-level=error", "--inode-file-handles=never", "--no-announce-submounts")
-		return append(args, map[string][]string{ownShare: {"--cache=always"}, liveShare: {"--cache=never", "--allow-mmap"}}[share]...)
+		args = append(args, map[string][]string{ownShare: {"--cache=always"}, liveShare: {"--cache=never", "--allow-mmap"}}[share]...)
+		return slices.DeleteFunc(args, func(arg string) bool { return slices.Contains(m.Lacks, arg) })
 	}
 	// With no cache at all, files could not be mapped. With no timeout, each read asks whether the file has changed.
 	cache := map[string]string{ownShare: "cache=always", liveShare: "cache=auto,timeout=0"}[share]

@@ -12,9 +12,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/singleflight"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
@@ -33,10 +32,12 @@ const (
 // Backend runs each instance in a machine of its own.
 type Backend struct {
 	store
+	backends.Vetter
 	dir    string
 	guests *guest.Binaries
 	source backends.ImageSource
-	making singleflight.Group
+	// making has, by directory, a channel that is full while that is being made.
+	making sync.Map
 }
 
 type store = onhost.Store
@@ -64,7 +65,7 @@ func readPlacement(raw json.RawMessage) (p placement, err error) {
 
 // Properties implements backends.Backend.
 func (*Backend) Properties() backends.Properties {
-	return backends.Properties{Name: "microvm", Images: true, OwnRoot: true, HostRoot: true, OwnMounts: true, Boots: true, Limits: true, Root: true}
+	return backends.Properties{Name: "microvm", Images: true, OwnRoot: true, HostRoot: true, OwnMounts: true, OwnLocks: true, Boots: true, Limits: true, Root: true}
 }
 
 // Check implements backends.Backend. It boots nothing.
@@ -101,7 +102,7 @@ func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backe
 	_, _, sizeErr := size(spec.Limits)
 	in := b.Instance(spec)
 	if err = cmp.Or(err, sizeErr); err == nil {
-		err = cmp.Or(b.checkImage(p.Image), b.Make(caller, spec, string(in)))
+		err = cmp.Or(b.checkImage(p.Image), b.vet(p.Machine), b.Make(caller, spec, string(in)))
 	}
 	if err == nil {
 		err = makeDisk(ctx, p.Machine, in.Path(writtenDisk), diskSize)
@@ -110,6 +111,11 @@ func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backe
 		return err
 	}
 	return os.MkdirAll(in.Scratch(), 0o700)
+}
+
+func (b *Backend) vet(m machine) error {
+	_, err := b.Vet("", m.QEMU, m.Virtiofsd, m.Mkfs)
+	return err
 }
 
 func makeDisk(ctx context.Context, m machine, name string, size int64) error {
@@ -130,10 +136,10 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 		return err
 	}
 	p, err := readPlacement(spec.Placement)
-	if err := cmp.Or(err, b.checkImage(p.Image)); err != nil {
+	if err := cmp.Or(err, b.checkImage(p.Image), b.vet(p.Machine)); err != nil {
 		return err
 	}
-	bootFiles, err := b.ensureBootFiles(p.Machine.Kernel, spec.Guest)
+	bootFiles, err := b.ensureBootFiles(ctx, p.Machine.Kernel, spec.Guest)
 	if err != nil {
 		return err
 	}
@@ -160,8 +166,14 @@ func (l *layout) boot(ctx context.Context, in onhost.Instance, m machine, spec b
 	if err != nil {
 		return err
 	}
-	timed, cancel := context.WithTimeout(ctx, patience)
+	// The user's patience counts, and not a deadline that was set for any backend.
+	timed, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.Canceled) {
+			cancel()
+		}
+	})()
 	conn, err := dial(timed, in, forPing)
 	if err == nil {
 		defer conn.Close()
@@ -174,8 +186,8 @@ func (l *layout) boot(ctx context.Context, in onhost.Instance, m machine, spec b
 	if timed.Err() != nil {
 		how = fmt.Sprint("did not boot within ", patience)
 	}
-	if err := cmp.Or(in.Stop(0), ctx.Err()); err != nil {
-		return err
+	if err := in.Stop(0); err != nil || errors.Is(timed.Err(), context.Canceled) {
+		return cmp.Or(err, timed.Err())
 	}
 	text, _ := os.ReadFile(in.Log()) // without it, there is only less to say
 	_, _ = console.Write(text)

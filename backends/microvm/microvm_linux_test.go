@@ -1,8 +1,10 @@
 package microvm_test
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -35,7 +37,14 @@ func TestMicroVMSuite(t *testing.T) { suite(t).Run(t) }
 
 func TestEitherVirtiofsd(t *testing.T) {
 	t.Parallel()
-	for name, dirs := range map[string]string{"the system's": "", "standalone": rig.Installed(t, "trixie") + "/usr/bin:"} {
+	// This one has not yet heard of an option, as that of Ubuntu 24.04 has not.
+	older := rig.TempDir(t) + "/usr"
+	rig.Must(t, exec.Command("cp", "-a", rig.Installed(t, "trixie")+"/usr", older).Run())
+	rig.Must(t, os.Rename(older+"/bin/virtiofsd", older+"/bin/newer"))
+	rig.WriteFile(t, older+"/bin/virtiofsd", `#!/bin/sh
+		case "$*" in *--allow-mmap*) exit 2 ;; --help) "${0%/*}/newer" --help | grep -v -e --allow-mmap; exit ;; esac
+		exec "${0%/*}/newer" "$@"`)
+	for name, dirs := range map[string]string{"the system's": "", "standalone": rig.Installed(t, "trixie") + "/usr/bin:", "an older one": older + "/bin:"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := suite(t).Box(t)
@@ -136,13 +145,32 @@ func TestABootThatFailsShowsTheConsole(t *testing.T) {
 		spoil(b)
 		b.Resolve()
 		rig.Must(t, b.Backend.Create(t.Context(), b.Caller, b.Spec))
-		err := b.Backend.Start(t.Context(), b.Spec)
+		// The backend's own patience must count, and not this.
+		hurried, cancel := context.WithTimeout(t.Context(), time.Second)
+		err := b.Backend.Start(hurried, b.Spec)
+		cancel()
 		if err == nil || !regexp.MustCompile("(?s)"+want).MatchString(fmt.Sprintf("%+v", *protocol.AsError(err))) {
 			t.Errorf("got %+v, want %s", err, want)
 		}
 		if status, _ := b.Backend.Status(t.Context(), b.Spec); status != backends.Stopped {
 			t.Errorf("its status is %v", status)
 		}
+	}
+}
+
+func TestModulesThatComeLaterAndProgramsThatASandboxCanWrite(t *testing.T) {
+	b := suite(t).Box(t)
+	modules := rig.TempDir(t)
+	b.Caller.Settings.MicroVM.Modules = modules
+	b.Resolve()
+	before := string(b.Spec.Placement)
+	rig.WriteFile(t, modules+"/virtiofs.ko", "")
+	if b.Resolve(); string(b.Spec.Placement) == before {
+		t.Error("the machine is the same with another module")
+	}
+	b.Backend.(backends.Wary).Distrust(func() []string { return []string{"/usr/sbin"} })
+	if err := b.Backend.Create(t.Context(), b.Caller, b.Spec); err == nil || !strings.Contains(err.Error(), "a sandbox can now write it") {
+		t.Errorf("with such a mkfs: %v", err)
 	}
 }
 

@@ -186,6 +186,7 @@ func enterRoot(s setup) error {
 		func() error { return errors.Join(unix.Chroot("."), os.Chdir("/")) },
 		mounting("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=0666,mode=0620"),
 		mounting("tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777"),
+		mounting("tmpfs", "/run", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"),
 		mounting(written+"/tmp", "/tmp", "", unix.MS_BIND, ""),
 		mounting(written+"/var-tmp", "/var/tmp", "", unix.MS_BIND, ""),
 		func() error { return furnish(s) },

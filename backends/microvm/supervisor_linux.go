@@ -113,6 +113,7 @@ func supervise() error {
 		return err
 	}
 	go tellTime(link)
+	go trimLog()
 	go func() {
 		for {
 			conn, err := hosts.Accept()
@@ -167,13 +168,26 @@ func startQEMU() (link *yamux.Session, logged chan struct{}, err error) {
 // maxLog is the size at which the log starts afresh, since the machine can print without end.
 const maxLog = 1 << 20
 
+// trimLog is for the file servers, which write to the log themselves, and whose complaints the machine can cause.
+func trimLog() {
+	for range time.Tick(time.Second) {
+		if info, err := os.Stderr.Stat(); err == nil && info.Size() > 2*maxLog {
+			restartLog()
+		}
+	}
+}
+
+func restartLog() {
+	_ = os.Stderr.Truncate(0)
+	_, _ = os.Stderr.Seek(0, io.SeekStart)
+}
+
 func keepLog(console io.Reader) {
 	for {
 		if n, _ := io.Copy(os.Stderr, io.LimitReader(struct{ io.Reader }{console}, maxLog)); n == 0 {
 			return
 		} else if n == maxLog {
-			_ = os.Stderr.Truncate(0)
-			_, _ = os.Stderr.Seek(0, io.SeekStart)
+			restartLog()
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package sbx
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -43,12 +43,14 @@ func (c cli) command(ctx context.Context, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// maxAnswer bounds the output that is kept, which for an exec is the sandbox's.
+const maxAnswer = 4 << 20
+
 // run decodes the first JSON value of the output into result, unless that is nil.
 func (c cli) run(ctx context.Context, action string, result any, args ...string) error {
-	var stdout bytes.Buffer
-	var stderr backends.Transcript
+	stdout, stderr := stream.NewCapped(maxAnswer), &backends.Transcript{}
 	cmd := c.command(ctx, args...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout, cmd.Stderr = stdout, stderr
 	switch err := cmd.Run(); {
 	case ctx.Err() != nil:
 		return ctx.Err()
@@ -57,7 +59,7 @@ func (c cli) run(ctx context.Context, action string, result any, args ...string)
 	case result == nil:
 		return nil
 	}
-	if err := json.NewDecoder(&stdout).Decode(result); err != nil {
+	if err := json.NewDecoder(strings.NewReader(stdout.String())).Decode(result); err != nil {
 		return protocol.Errorf(protocol.KindUnsupported, "sbx was asked to %s, and its answer cannot be read: %v", action, err)
 	}
 	return nil
@@ -81,7 +83,8 @@ func (c cli) status(ctx context.Context, name string) (backends.Status, error) {
 	err := c.run(ctx, "list its sandboxes", &rows, "ls", "--json")
 	for _, row := range rows {
 		if strings.EqualFold(row.Name, name) {
-			return map[bool]backends.Status{true: backends.Running, false: backends.Stopped}[row.Status == "running"], err
+			// In a state that is not documented, it may have processes.
+			return map[bool]backends.Status{false: backends.Running, true: backends.Stopped}[row.Status == "stopped"], err
 		}
 	}
 	return backends.Missing, err

@@ -27,13 +27,16 @@ import (
 
 const untried = "this backend has not been run against the real program"
 
-// Backend keeps nothing in memory.
-type Backend struct{ dirs hostdirs.Dirs }
+// Backend keeps nothing of a sandbox in memory.
+type Backend struct {
+	*backends.Vetter
+	dirs hostdirs.Dirs
+}
 
 var _ backends.Backend = Backend{}
 
 // New returns a backend whose state is in dir, a path with no links in it.
-func New(dir string) Backend { return Backend{hostdirs.Dirs(dir)} }
+func New(dir string) Backend { return Backend{&backends.Vetter{}, hostdirs.Dirs(dir)} }
 
 // placement is what Resolve settles.
 type placement struct {
@@ -41,18 +44,20 @@ type placement struct {
 	Template string `json:"template,omitempty"`
 }
 
-func readPlacement(spec backends.Spec) (p placement, err error) {
+func (b Backend) readPlacement(spec backends.Spec) (p placement, err error) {
 	if err := json.Unmarshal(spec.Placement, &p); err != nil {
 		return p, fmt.Errorf("read which sbx the sandbox is in: %w", err)
 	}
-	return p, nil
+	path, err := b.Vet(p.Env.Get("PATH"), p.Program)
+	p.Env = p.Env.With("PATH=" + path)
+	return p, err
 }
 
 func nameOf(spec backends.Spec) string { return fmt.Sprintf("berth-%s-%d", spec.ID, spec.Instance) }
 
 // Properties implements backends.Backend.
 func (Backend) Properties() backends.Properties {
-	return backends.Properties{Name: "sbx", Images: true, OwnRoot: true, Limits: true, Root: true}
+	return backends.Properties{Name: "sbx", Images: true, OwnRoot: true, OwnLocks: true, Limits: true, Root: true}
 }
 
 // Check implements backends.Backend.
@@ -112,7 +117,7 @@ func mountArgs(mounts []backends.Mount) (args []string, err error) {
 func (b Backend) Create(ctx context.Context, caller backends.Caller, spec backends.Spec) error {
 	// sbx's first path is always writable, and at its own place. So that is an empty directory.
 	first, program := filepath.Join(b.dirs.InstanceDir(spec), "empty"), filepath.Join(b.dirs.InstanceDir(spec), "guest")
-	p, err := readPlacement(spec)
+	p, err := b.readPlacement(spec)
 	limits, limitErr := limitArgs(spec.Limits)
 	mounts, mountErr := mountArgs(slices.Concat(b.dirs.Volumes(spec), spec.Mounts, []backends.Mount{{Source: program, Target: path.Dir(guest.Path), ReadOnly: true}}))
 	if err := cmp.Or(err, limitErr, mountErr); err != nil {
@@ -135,22 +140,22 @@ func (b Backend) Create(ctx context.Context, caller backends.Caller, spec backen
 	return p.change(ctx, "stop the new sandbox", "stop", nameOf(spec))
 }
 
-func find(ctx context.Context, spec backends.Spec) (p placement, status backends.Status, err error) {
-	if p, err = readPlacement(spec); err == nil {
+func (b Backend) find(ctx context.Context, spec backends.Spec) (p placement, status backends.Status, err error) {
+	if p, err = b.readPlacement(spec); err == nil {
 		status, err = p.status(ctx, nameOf(spec))
 	}
 	return p, status, err
 }
 
 // Status implements backends.Backend.
-func (Backend) Status(ctx context.Context, spec backends.Spec) (backends.Status, error) {
-	_, status, err := find(ctx, spec)
+func (b Backend) Status(ctx context.Context, spec backends.Spec) (backends.Status, error) {
+	_, status, err := b.find(ctx, spec)
 	return status, err
 }
 
 // Start implements backends.Backend. Started by anything but `run`, a sandbox stops itself once nothing is attached.
-func (Backend) Start(ctx context.Context, spec backends.Spec) error {
-	p, status, err := find(ctx, spec)
+func (b Backend) Start(ctx context.Context, spec backends.Spec) error {
+	p, status, err := b.find(ctx, spec)
 	if err != nil || status == backends.Missing {
 		return cmp.Or(err, backends.ErrMissing)
 	}
@@ -158,22 +163,22 @@ func (Backend) Start(ctx context.Context, spec backends.Spec) error {
 }
 
 // Connect implements backends.Backend. The first connection starts the guest.
-func (Backend) Connect(ctx context.Context, spec backends.Spec, env protocol.Env) (*guest.Client, error) {
-	return connect(ctx, spec, env, guest.RoleLodger)
+func (b Backend) Connect(ctx context.Context, spec backends.Spec, env protocol.Env) (*guest.Client, error) {
+	return b.connect(ctx, spec, env, guest.RoleLodger)
 }
 
 // ConnectRoot implements backends.Backend.
-func (Backend) ConnectRoot(ctx context.Context, spec backends.Spec, env protocol.Env) (*guest.Client, error) {
-	return connect(ctx, spec, env, guest.RoleOnce)
+func (b Backend) ConnectRoot(ctx context.Context, spec backends.Spec, env protocol.Env) (*guest.Client, error) {
+	return b.connect(ctx, spec, env, guest.RoleOnce)
 }
 
 func asRoot(spec backends.Spec, role string) []string {
 	return []string{"exec", "-i", "-u", "0", nameOf(spec), guest.Path, guest.Verb, role}
 }
 
-func connect(ctx context.Context, spec backends.Spec, env protocol.Env, role string) (*guest.Client, error) {
+func (b Backend) connect(ctx context.Context, spec backends.Spec, env protocol.Env, role string) (*guest.Client, error) {
 	// An exec would start one that is stopped.
-	p, status, err := find(ctx, spec)
+	p, status, err := b.find(ctx, spec)
 	if err != nil || status != backends.Running {
 		return nil, cmp.Or(err, errors.New("the sandbox is not running in sbx"))
 	}
@@ -181,12 +186,16 @@ func connect(ctx context.Context, spec backends.Spec, env protocol.Env, role str
 	if err != nil {
 		return nil, err
 	}
-	return guest.Connect(ctx, conn, env)
+	client, err := guest.Connect(ctx, conn, env)
+	if reason := conn.Failure(); err != nil && reason != nil {
+		return nil, protocol.Errorf(protocol.KindUnavailable, "sbx could not run the guest: %v", reason)
+	}
+	return client, err
 }
 
 // Stop implements backends.Backend.
-func (Backend) Stop(ctx context.Context, spec backends.Spec) error {
-	p, status, err := find(ctx, spec)
+func (b Backend) Stop(ctx context.Context, spec backends.Spec) error {
+	p, status, err := b.find(ctx, spec)
 	if err != nil || status != backends.Running {
 		return err
 	}
@@ -196,7 +205,7 @@ func (Backend) Stop(ctx context.Context, spec backends.Spec) error {
 
 // Discard implements backends.Backend.
 func (b Backend) Discard(ctx context.Context, spec backends.Spec) error {
-	p, err := readPlacement(spec)
+	p, err := b.readPlacement(spec)
 	if err != nil {
 		return err
 	}
@@ -205,7 +214,7 @@ func (b Backend) Discard(ctx context.Context, spec backends.Spec) error {
 
 // Purge implements backends.Backend.
 func (b Backend) Purge(ctx context.Context, spec backends.Spec) error {
-	p, err := readPlacement(spec)
+	p, err := b.readPlacement(spec)
 	if err != nil {
 		return err
 	}

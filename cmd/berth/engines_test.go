@@ -6,12 +6,17 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/berth/berth/backends/backendtest/rig"
 	"github.com/berth/berth/backends/guest/stream"
@@ -30,7 +35,7 @@ func unseenWorld(t *testing.T) *world {
 type cable struct {
 	mu     sync.Mutex
 	pulled bool
-	conns  []net.Conn
+	conns  []*wire
 }
 
 func (w *world) layCable(listener net.Listener, network, address string) *cable {
@@ -42,10 +47,12 @@ func (w *world) layCable(listener net.Listener, network, address string) *cable 
 			c.mu.Lock()
 			if far, err := net.Dial(network, address); err != nil {
 				_ = near.Close()
-			} else if c.conns = append(c.conns, near, far); c.pulled {
+			} else if c.pulled {
 				_, _ = near.Close(), far.Close()
 			} else {
-				go stream.Splice(near.(stream.Duplex), far.(stream.Duplex))
+				a, b := &wire{Duplex: near.(stream.Duplex)}, &wire{Duplex: far.(stream.Duplex)}
+				c.conns = append(c.conns, a, b)
+				go stream.Splice(a, b)
 			}
 			c.mu.Unlock()
 		}
@@ -62,7 +69,30 @@ func (c *cable) pull(pulled bool) {
 	}
 }
 
-func TestAnEngineOverSSH(t *testing.T) {
+// silence makes the open connections lose all that is sent on them, as a link that has gone without a word does.
+func (c *cable) silence() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pulled = true
+	for _, conn := range c.conns {
+		conn.silent.Store(true)
+	}
+}
+
+type wire struct {
+	stream.Duplex
+	silent atomic.Bool
+}
+
+func (w *wire) Write(p []byte) (int, error) {
+	if w.silent.Load() {
+		return len(p), nil
+	}
+	return w.Duplex.Write(p)
+}
+
+// worldOverSSH returns the engine's address too. Its ssh notes the PATH and the agent that it gets.
+func worldOverSSH(t *testing.T) (*world, *cable, string) {
 	w, sshd := unseenWorld(t), rig.StartSSHD(t)
 	rig.Tool(t, "docker")
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -70,9 +100,15 @@ func TestAnEngineOverSSH(t *testing.T) {
 	link := w.layCable(listener, "tcp", "127.0.0.1:"+sshd.Port)
 	// OpenSSH looks for its config by the account, and not by HOME.
 	rig.WriteFile(t, w.home+"/ssh.conf", sshd.ClientConfig)
-	rig.WriteFile(t, w.home+"/bin/ssh", "#!/bin/sh\nexec "+rig.Tool(t, "ssh")+` -F "$HOME/ssh.conf" "$@"`)
+	rig.WriteFile(t, w.home+"/bin/ssh", "#!/bin/sh\necho \"$PATH $SSH_AUTH_SOCK\" > ~/given\nexec "+rig.Tool(t, "ssh")+` -F "$HOME/ssh.conf" "$@"`)
 	address := "sshd:" + portOf(listener.Addr().String()) + strings.TrimPrefix(rig.Docker(t).Host, "unix://")
-	w.setenv("PATH="+w.home+"/bin:/usr/bin:/bin", "DOCKER_HOST=ssh://stranger@"+address)
+	w.setenv("PATH="+w.home+"/bin:/usr/bin:/bin", "DOCKER_HOST=ssh://"+address)
+	return w, link, address
+}
+
+func TestAnEngineOverSSH(t *testing.T) {
+	w, link, address := worldOverSSH(t)
+	w.setenv("DOCKER_HOST=ssh://stranger@" + address)
 	w.fails(1, argv("create far --checkout clone"), "cannot be reached", "Permission denied")
 
 	w.setenv("DOCKER_HOST=ssh://" + address)
@@ -90,6 +126,7 @@ func TestAnEngineOverSSH(t *testing.T) {
 	link.pull(true)
 	e.awaitState("far", protocol.StateBroken)
 	wantIn(t, w.inspect("far").Problem, "cannot be reached")
+	wantIn(t, w.run("doctor").stdout, "keeps trying")
 	link.pull(false)
 	rig.Eventually(t, "it is back by itself", func() bool { return w.inspect("far").State == protocol.StateRunning })
 	w.wantAnswer("from a server that ran through the gap", url)
@@ -98,6 +135,77 @@ func TestAnEngineOverSSH(t *testing.T) {
 	w.killHost()
 	w.ok("merge", "far", "--rm")
 	equal(t, "the merged file", w.read("README.md"), "edited\n")
+}
+
+func TestASilentLinkComesBackWithNoClientThere(t *testing.T) {
+	w, link, _ := worldOverSSH(t)
+	const path = "/usr/bin:/bin"
+	tools, first, second := w.file("tools"), w.home+"/first.sock", w.home+"/second.sock"
+	for _, name := range []string{tools + "/tool", first, second} {
+		rig.WriteFile(t, name, "")
+	}
+	w.setenv("PATH="+w.home+"/bin:"+tools+":"+path, "SSH_AUTH_SOCK="+first)
+	url := w.create("far", "mountless", "--port", "3000").Ports[0].URL
+	w.serve("far", "TCP-LISTEN:3000")
+	equal(t, "what ssh got at first", rig.ReadFile(t, w.home+"/given"), w.home+"/bin:"+tools+":"+path+" "+first+"\n")
+
+	// The user logs in anew, and a sandbox that can write part of that PATH comes and stops.
+	rig.Must(t, os.Remove(first))
+	w.setenv("SSH_AUTH_SOCK=" + second)
+	w.ok("stop", w.create("near", "shared", "--backend", "native").Name)
+	pid := w.host().Pid
+	link.silence()
+	listens := func() bool {
+		conn, err := net.Dial("tcp", strings.TrimPrefix(url, "http://"))
+		return err == nil && conn.Close() == nil
+	}
+	rig.Eventually(t, "the loss is noticed", func() bool { return !listens() })
+	time.Sleep(7 * time.Second) // longer than an idle host stays
+	link.pull(false)
+	rig.Eventually(t, "the port is back", listens)
+	w.wantAnswer("after the gap", url)
+	equal(t, "the host", w.host().Pid, pid)
+	equal(t, "what ssh got at last", rig.ReadFile(t, w.home+"/given"), w.home+"/bin:"+path+" "+second+"\n")
+}
+
+func TestTheGuestIsThatOfTheImagesArchitecture(t *testing.T) {
+	w := unseenWorld(t)
+	other := map[bool]string{false: "amd64", true: "arm64"}[runtime.GOARCH == "amd64"]
+	w.setenv("DOCKER_HOST=" + rig.Docker(t).Front(t, func(out http.ResponseWriter, r *http.Request) bool {
+		if !strings.Contains(r.URL.Path, "/images/") || !strings.HasSuffix(r.URL.Path, rig.BusyboxImage+"/json") {
+			return false
+		}
+		image, _ := rig.Docker(t).ImageInspect(r.Context(), rig.BusyboxImage)
+		image.Architecture = other
+		return json.NewEncoder(out).Encode(image) == nil
+	}))
+	w.Cleanup(w.tearDown) // while the front is still there
+	w.berth = w.home + "/berth"
+	rig.Must(t, os.Link(rig.Guest(t), w.berth))
+	create := argv("create far --checkout mountless --image " + rig.BusyboxImage)
+	w.fails(1, create, "no guest program for linux/"+other)
+	// This processor must run it, so it differs only by a mark.
+	rig.WriteFile(t, w.home+"/berth-guest-linux-"+other, rig.ReadFile(t, w.berth)+other)
+	w.ok(create...)
+	equal(t, "the mark of the guest inside", w.sh("far", "tail -c 5 /.berth/berth"), other)
+}
+
+func TestAnEngineThatIsNotYetReadyIsTriedAgain(t *testing.T) {
+	w := parallelWorld(t, "docker")
+	var refusals atomic.Int32
+	w.setenv("DOCKER_HOST=" + rig.Docker(t).Front(t, func(out http.ResponseWriter, _ *http.Request) bool {
+		refused := refusals.Add(-1) >= 0
+		if refused {
+			http.Error(out, "starting", http.StatusServiceUnavailable)
+		}
+		return refused
+	}))
+	w.Cleanup(w.tearDown) // while the front is still there
+	w.create("fix", "mountless")
+	w.killHost()
+	refusals.Store(3)
+	w.editor().awaitState("fix", protocol.StateRunning)
+	equal(t, "all refusals were met", refusals.Load() < 0, true)
 }
 
 func TestAnEngineOverTLS(t *testing.T) {

@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -20,12 +21,15 @@ func emulated(kernel string) string {
 func TestTheJourneyInAMicroVM(t *testing.T) {
 	w := parallelWorld(t, "native")
 	kernel := rig.MicroVM(t).Kernel
-	w.configure(emulated(kernel))
+	w.configure("cache = true\nsetup = [{ run = 'id -u > /run/../etc/installed', root = true }]\n" + emulated(kernel))
+	w.fails(1, argv("create vm --backend microvm --cache"), "has no package cache")
 	e := w.editor()
 	vm := w.create("vm", "worktree", "--backend", "microvm", "--cpus", "1", "--port", "3000", "--allow", "allowed.example")
 	if release := w.sh("vm", "uname -r"); release == w.must(w.program("uname", "-r")) || !strings.HasSuffix(kernel, release) {
 		t.Errorf("the kernel inside is %s", release)
 	}
+
+	equal(t, "what root has set up, and no cache", w.sh("vm", "cat /etc/installed; echo $GOCACHE"), "0")
 
 	e.call("watch/subscribe", obj{"sandbox": "vm"})
 	w.sh("vm", "echo '// edited' >> src/main.go")
@@ -57,6 +61,40 @@ func TestAnOrdinaryUsersMicroVM(t *testing.T) {
 	w.ok("exec", "vm", "--root", "--", "sh", "-c", "echo root | tee by-root >> /etc/ld.so.cache")
 	equal(t, "what root has written", w.sh("vm", "touch by-agent; tail -c 5 /etc/ld.so.cache"), "root")
 	equal(t, "their owners on the host", w.must(w.program("stat", "-c", "%u", "by-root", "by-agent")), "1234\n1234")
+}
+
+func TestUnpackingAnImageSurvivesCancelsAndLeavesNoMachine(t *testing.T) {
+	w := parallelWorld(t, "docker")
+	w.addConfig("cpus = 1\n" + emulated(rig.MicroVM(t).Kernel))
+	e := w.editor()
+	create := func(name string) int {
+		return e.request("sandbox/create", obj{"name": name, "backend": "microvm", "checkout": "mountless", "image": rig.BusyboxImage, "workDoneToken": name})
+	}
+	first := create("first")
+	e.awaitProgress("making a disk of " + rig.BusyboxImage)
+	create("second")
+	e.awaitState("second", protocol.StateCreating)
+	e.notify("$/cancelRequest", obj{"id": first})
+	e.wantError(first, -32800, protocol.KindCancelled)
+	e.awaitProgress("making a disk of " + rig.BusyboxImage)
+
+	pid := 0
+	rig.Eventually(t, "the second has a machine for it", func() bool {
+		entries, _ := os.ReadDir(w.state("microvm/images"))
+		for _, entry := range entries {
+			text, _ := os.ReadFile(w.state("microvm/images/" + entry.Name() + "/process"))
+			_, _ = fmt.Sscan(string(text), &pid)
+		}
+		return pid != 0 && strings.Contains(commandLine(pid), "supervisor")
+	})
+	w.killHost()
+	rig.Eventually(t, "that machine has ended", func() bool { return commandLine(pid) == "" })
+}
+
+// commandLine is "" for a process that has ended.
+func commandLine(pid int) string {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	return string(text)
 }
 
 func TestThreeBackendsInOneProject(t *testing.T) {

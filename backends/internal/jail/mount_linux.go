@@ -35,7 +35,7 @@ func open(path string) (int, error) {
 
 var (
 	errLink      = errors.New("the path leads through a symbolic link")
-	errOldKernel = errors.New("the native backend needs Linux 5.12 or later")
+	errOldKernel = errors.New("the native and microvm backends need Linux 5.12 or later")
 )
 
 func isAbsent(err error) bool {

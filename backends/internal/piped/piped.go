@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,13 +22,13 @@ type Error struct{ Reason string }
 func (e Error) Error() string { return e.Reason }
 
 // Start starts cmd, which is ended when the connection is closed.
-func Start(cmd *exec.Cmd) (net.Conn, error) {
+func Start(cmd *exec.Cmd) (*Conn, error) {
 	ours, theirs, err := backends.SocketPair()
 	if err != nil {
 		return nil, err
 	}
 	defer theirs.Close()
-	c := &conn{UnixConn: ours, cmd: cmd, ended: make(chan struct{})}
+	c := &Conn{UnixConn: ours, cmd: cmd, ended: make(chan struct{})}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs, theirs, &c.said
 	cmd.WaitDelay = exitPatience // a daemon that it starts may keep the pipe
 	if err := cmd.Start(); err != nil {
@@ -43,38 +44,51 @@ func Start(cmd *exec.Cmd) (net.Conn, error) {
 // exitPatience is how long a program may take to exit once its output has ended.
 const exitPatience = time.Second
 
-type conn struct {
+// Conn is such a connection.
+type Conn struct {
 	*net.UnixConn
 	cmd   *exec.Cmd
 	said  lastLine
 	ended chan struct{}
+	// failure is what a read or a write has been told.
+	failure atomic.Pointer[Error]
 }
 
-func (c *conn) Read(p []byte) (int, error) {
+// Failure is the Error that has ended the connection, or nil.
+func (c *Conn) Failure() error {
+	if failure := c.failure.Load(); failure != nil {
+		return *failure
+	}
+	return nil
+}
+
+func (c *Conn) Read(p []byte) (int, error) {
 	n, err := c.UnixConn.Read(p)
 	return n, c.explain(err)
 }
 
-func (c *conn) Write(p []byte) (int, error) {
+func (c *Conn) Write(p []byte) (int, error) {
 	n, err := c.UnixConn.Write(p)
 	return n, c.explain(err)
 }
 
-func (c *conn) explain(err error) error {
+func (c *Conn) explain(err error) error {
 	if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE) {
 		return err
 	}
 	select {
 	case <-c.ended:
 		if !c.cmd.ProcessState.Success() {
-			return Error{cmp.Or(c.said.String(), filepath.Base(c.cmd.Path)+": "+c.cmd.ProcessState.String())}
+			c.failure.Store(&Error{cmp.Or(c.said.String(), filepath.Base(c.cmd.Path)+": "+c.cmd.ProcessState.String())})
+			return c.Failure()
 		}
 	case <-time.After(2 * exitPatience):
 	}
 	return err
 }
 
-func (c *conn) Close() error {
+// Close also ends the program.
+func (c *Conn) Close() error {
 	_ = c.cmd.Process.Signal(syscall.SIGTERM) // it may have ended
 	return c.UnixConn.Close()
 }
