@@ -3,7 +3,7 @@ VERSION ?=
 
 NODE = PATH="$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: build vsix demo test lint bench clean
+.PHONY: build vsix demo test lint faults bench clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' -o bin/berth ./cmd/berth
@@ -34,6 +34,10 @@ lint: editors/vscode/node_modules/.package-lock.json
 	cd editors/nvim && PATH="$(CURDIR)/.tools/lua/bin:$$PATH" && stylua --check . && selene . && \
 		VIMRUNTIME="$(CURDIR)/.tools/nvim/share/nvim/runtime" lua-language-server --check . --checklevel Warning \
 		--logpath "$(CURDIR)/.tools/lua/log" --metapath "$(CURDIR)/.tools/lua/meta"
+
+# The fault tests at full length. SEED chooses other points for the faults.
+faults:
+	BERTH_TEST_LONG=1 BERTH_TEST_SEED=$(SEED) BERTH_TEST_STRICT=1 go test -count=1 -timeout=60m -run TestFault ./cmd/berth
 
 # BENCH chooses among the benchmarks, as -bench does.
 bench:

@@ -65,6 +65,12 @@ type Greeter interface {
 	Greet(env protocol.Env)
 }
 
+// Settler is a backend whose Create goes on when its caller has died.
+type Settler interface {
+	// Settle returns once no earlier Create of the instance can still make anything. Discard or Purge must follow.
+	Settle(ctx context.Context, spec Spec)
+}
+
 // Properties are the differences between backends.
 type Properties struct {
 	Name string

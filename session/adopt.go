@@ -16,23 +16,38 @@ func (s *Sandbox) adopt(ctx context.Context) {
 	defer close(s.settled)
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	var err error
-	switch s.snapshot().Phase {
+	err := s.carryOn(ctx)
+	s.setProblem(err)
+	s.keepTrying()
+	s.logFailure("adopt the sandbox", err)
+}
+
+// carryOn finishes or undoes what the record has set out to do, and rejoins a live sandbox. It can be repeated.
+func (s *Sandbox) carryOn(ctx context.Context) (err error) {
+	record := s.snapshot()
+	if slow, ok := s.backend.(backends.Settler); ok {
+		begun := record.Leftovers
+		if record.Phase == store.Creating && record.Spec.Placement != nil {
+			begun = []backends.Spec{record.Spec}
+		}
+		for _, spec := range begun {
+			slow.Settle(ctx, spec)
+		}
+	}
+	switch record.Phase {
 	case store.Creating, store.Purging:
 		_, err = s.destroy(ctx, s.unattended())
 	case store.Removing:
 		_, err = s.setAside(ctx, s.unattended())
 	case store.Restoring:
-		err = s.undoRestore(ctx, s.snapshot().Name)
+		err = s.undoRestore(ctx, record.Name)
 	case store.Removed:
 		err = s.discardLeftovers(ctx)
 	case store.Live:
 		s.logFailure("discard an old instance", s.discardLeftovers(ctx))
 		err = s.rejoin(ctx)
 	}
-	s.setProblem(err)
-	s.keepTrying()
-	s.logFailure("adopt the sandbox", err)
+	return err
 }
 
 // rejoin connects to the instance if it is running, and never starts it.
@@ -100,10 +115,10 @@ const (
 func (s *Sandbox) isCutOff() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.record.Phase == store.Live && s.link == nil && s.problem != nil && !protocol.IsKind(s.problem, protocol.KindBroken)
+	return !s.purged && s.link == nil && s.problem != nil && !protocol.IsKind(s.problem, protocol.KindBroken)
 }
 
-// keepTrying rejoins a sandbox that is cut off, at longer and longer intervals, until its engine answers.
+// keepTrying carries on with a sandbox that is cut off, at longer and longer intervals, until its engine answers.
 func (s *Sandbox) keepTrying() {
 	if !s.isCutOff() || s.retrying.Swap(true) {
 		return
@@ -121,7 +136,7 @@ func (s *Sandbox) keepTrying() {
 		if s.isCutOff() {
 			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 			defer cancel()
-			s.setProblem(s.rejoin(ctx))
+			s.setProblem(s.carryOn(ctx))
 		}
 		// Within the turn, so that no later loss finds it still set.
 		s.retrying.Store(s.isCutOff())

@@ -196,6 +196,7 @@ func (s *Sandbox) undoCreate(ctx context.Context, cause error) error {
 	defer cancel()
 	if _, err := s.destroy(ctx, s.unattended()); err != nil {
 		s.setProblem(err)
+		s.keepTrying()
 		return fmt.Errorf("%w (and what was made could not be removed: %s)", cause, err.Error())
 	}
 	return cause

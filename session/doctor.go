@@ -145,7 +145,7 @@ func (r *Registry) checkRecords(ctx context.Context, caller Caller) (checks []pr
 		checks = append(checks, backends.Checked("records", "", protocol.AsError(err).
 			WithHint("it is left untouched; upgrade berth or repair the file, then run `berth host stop`")))
 	}
-	for _, s := range r.List(ctx, caller, protocol.ListParams{}) {
+	for _, s := range r.List(ctx, caller.Reporting(nil), protocol.ListParams{}) {
 		if s.State == protocol.StateBroken {
 			hint := fmt.Sprintf("`berth recreate %s` rebuilds it, and `berth rm %[1]s` removes it", s.Name)
 			if found := r.byID(s.ID); found != nil && found.retrying.Load() {

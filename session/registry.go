@@ -113,6 +113,7 @@ func Open(config Config) *Registry {
 		}
 	}
 	r.workers.Go(r.upkeep)
+	r.workers.Go(r.store.KeepReserve)
 	return r
 }
 
@@ -167,6 +168,9 @@ const adoptionPatience = 3 * time.Second
 // List describes sandboxes without waiting for any operation on them.
 func (r *Registry) List(ctx context.Context, caller Caller, params protocol.ListParams) []protocol.Sandbox {
 	chosen := slices.DeleteFunc(r.all(), func(s *Sandbox) bool { return !params.All && s.snapshot().Project != caller.Project() })
+	for _, err := range r.unreadable {
+		caller.warn(err.Error() + "; it is left out, and `berth doctor` says what to do")
+	}
 	brief, cancel := context.WithTimeout(ctx, adoptionPatience)
 	defer cancel()
 	if !params.Removed {

@@ -1,12 +1,14 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/store"
@@ -75,8 +77,17 @@ func (s *Sandbox) removeNow(ctx context.Context, caller Caller, how removal) (re
 	return result, nil
 }
 
-// departPatience bounds the last look at a sandbox, which may hang.
-const departPatience = 2 * time.Minute
+// departPatience bounds the last look at a sandbox, which may hang, and silencePatience the wait for a first word.
+const departPatience, silencePatience = 2 * time.Minute, 15 * time.Second
+
+func answers(ctx context.Context, client *guest.Client) error {
+	brief, cancel := context.WithTimeout(ctx, silencePatience)
+	defer cancel()
+	if _, _ = client.Stat(brief, "/"); brief.Err() != nil {
+		return cmp.Or(ctx.Err(), errors.New("its guest does not answer"))
+	}
+	return nil
+}
 
 // depart takes the last look, for which a stopped sandbox is started.
 func (s *Sandbox) depart(ctx context.Context, caller Caller, force bool) (lacks []string) {
@@ -89,6 +100,9 @@ func (s *Sandbox) depart(ctx context.Context, caller Caller, force bool) (lacks 
 	var err error
 	if s.connected() == nil {
 		err = s.resume(ctx)
+	}
+	if err == nil {
+		err = answers(ctx, s.link)
 	}
 	if err == nil {
 		err = s.withGit(ctx, caller, s.link, func(c *checkout.Checkout) error {
@@ -162,6 +176,7 @@ func (s *Sandbox) destroy(ctx context.Context, caller Caller) (kept string, err 
 		return "", err
 	}
 	s.registry.forget(s)
+	s.registry.store.KeepReserve()
 	return kept, nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -88,6 +89,24 @@ func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backe
 		return protocol.Errorf(protocol.KindImageMissing, "the engine no longer has the image %s", p.Image)
 	}
 	return e.failed("create the container", err)
+}
+
+// Settle implements backends.Settler. An engine takes a container's name first and lists it last, so this tries to take the name.
+func (b *Backend) Settle(ctx context.Context, spec backends.Spec) {
+	e, p, err := b.place(ctx, spec)
+	if err != nil {
+		return // what follows gives the reason
+	}
+	placeholder := &container.Config{Image: p.ImageID, Entrypoint: []string{guest.Path}, Labels: map[string]string{labelOwner: b.owner, labelSandbox: spec.ID}}
+	for {
+		if _, err := e.ContainerInspect(ctx, containerName(spec)); !cerrdefs.IsNotFound(err) {
+			return
+		}
+		if _, err := e.ContainerCreate(ctx, placeholder, nil, nil, nil, containerName(spec)); !cerrdefs.IsConflict(err) {
+			return
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
 }
 
 // checkRuntime is needed because Podman takes the name and then uses its own default.

@@ -30,6 +30,8 @@ type world struct {
 	berth, home, berthHome, project string
 	env                             protocol.Env
 	user                            *syscall.Credential
+	// ownEngine is set where the world does not use the package's.
+	ownEngine *rig.Engine
 }
 
 func newWorld(t testing.TB, backend string) *world {
@@ -250,13 +252,19 @@ func (w *world) host() protocol.HostInfo {
 	return decode[protocol.HostInfo](w, w.ok("host", "status", "--json"))
 }
 
-func (w *world) killHost() {
+// hostPid is never zero, which to kill would mean the tests' own process group.
+func (w *world) hostPid() int {
 	w.Helper()
 	info := w.host()
-	if !info.Running {
-		w.Fatal("there is no host to kill")
+	if !info.Running || info.Pid <= 0 {
+		w.Fatal("there is no host")
 	}
-	rig.Must(w, syscall.Kill(info.Pid, syscall.SIGKILL))
+	return info.Pid
+}
+
+func (w *world) killHost() {
+	w.Helper()
+	rig.Must(w, syscall.Kill(w.hostPid(), syscall.SIGKILL))
 	rig.Eventually(w, "the host is dead", func() bool { return !w.host().Running })
 }
 
@@ -266,10 +274,17 @@ func (w *world) sleepers(sandbox, seconds string) int {
 	return strings.Count(w.sh(sandbox, "cat /proc/[0-9]*/cmdline; true"), "sleep\x00"+seconds+"\x00")
 }
 
+func (w *world) engine() *rig.Engine {
+	if w.ownEngine != nil {
+		return w.ownEngine
+	}
+	return rig.Docker(w)
+}
+
 // onEngine counts the project's containers and volumes.
 func (w *world) onEngine() (containers, volumes int) {
 	w.Helper()
-	engine, ours := rig.Docker(w), filters.NewArgs(filters.Arg("label", "dev.berth.project="+w.project))
+	engine, ours := w.engine(), filters.NewArgs(filters.Arg("label", "dev.berth.project="+w.project))
 	c, err := engine.ContainerList(w.Context(), container.ListOptions{All: true, Filters: ours})
 	rig.Must(w, err)
 	v, err := engine.VolumeList(w.Context(), volume.ListOptions{Filters: ours})

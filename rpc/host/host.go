@@ -15,6 +15,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"time"
 
@@ -166,7 +167,7 @@ func (h *Host) Info() protocol.HostInfo {
 	defer h.mu.Unlock()
 	return protocol.HostInfo{
 		Running: true, Pid: os.Getpid(), Version: h.config.Version, Standalone: h.config.Standalone,
-		StateDir: h.config.StateDir, StartedAt: h.started, Clients: h.clients, Sandboxes: running, Runs: runs,
+		StateDir: h.config.StateDir, StartedAt: h.started, Clients: h.clients, Sandboxes: running, Runs: runs, Goroutines: runtime.NumGoroutine(),
 	}
 }
 

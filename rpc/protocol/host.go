@@ -17,6 +17,8 @@ type HostInfo struct {
 	Sandboxes int `json:"sandboxes"`
 	// Runs counts those under way.
 	Runs int `json:"runs"`
+	// Goroutines is for finding leaks.
+	Goroutines int `json:"goroutines,omitempty"`
 }
 
 // CheckStatus is the outcome of a check.

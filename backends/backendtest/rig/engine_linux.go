@@ -2,7 +2,7 @@ package rig
 
 import (
 	"context"
-	"errors"
+	"crypto/rand"
 	"fmt"
 	"net"
 	"net/http"
@@ -29,10 +29,13 @@ type Engine struct {
 	// engine in a virtual machine has. It holds the empty directory "empty".
 	Unseen string
 	pid    int
+	// start and stop are the daemon's.
+	start func() error
+	stop  func()
 }
 
 var (
-	engine         = sync.OnceValues(func() (*Engine, error) { return startEngine("engine", engineScript, installed("trixie/usr/bin/runsc")) })
+	engine         = sync.OnceValues(func() (*Engine, error) { return startDocker("engine") })
 	podman         = sync.OnceValues(func() (*Engine, error) { return startEngine("podman", podmanScript, "0") })
 	rootlessPodman = sync.OnceValues(func() (*Engine, error) { return startEngine("rootless", podmanScript, strconv.Itoa(OrdinaryID)) })
 )
@@ -41,6 +44,26 @@ var (
 func Docker(t testing.TB) *Engine {
 	t.Helper()
 	return started(t, engine, "dockerd", "iptables", "nsenter")
+}
+
+func startDocker(name string) (*Engine, error) {
+	return startEngine(name, engineScript, installed("trixie/usr/bin/runsc"))
+}
+
+// OwnDocker is Docker with an engine that no other test uses.
+func OwnDocker(t testing.TB) *Engine {
+	t.Helper()
+	e := started(t, func() (*Engine, error) { return startDocker("own" + rand.Text()[:4]) }, "dockerd", "iptables")
+	t.Cleanup(func() { e.stop() })
+	return e
+}
+
+// Restart shuts the engine down as its service manager would, and starts it again after meanwhile.
+func (e *Engine) Restart(t testing.TB, meanwhile func()) {
+	t.Helper()
+	e.stop()
+	meanwhile()
+	Must(t, e.start())
 }
 
 // Podman is Docker for Podman's service, which runs as OrdinaryID if it is rootless.
@@ -91,46 +114,55 @@ func startEngine(name, script, argument string) (*Engine, error) {
 	if err := os.MkdirAll(e.Unseen, 0o755); err != nil {
 		return nil, err
 	}
-	cmd := exec.Command("sh", "-c", script, "sh", home, argument)
-	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS}
-	log := filepath.Join(home, "log")
-	if err := startDaemon(cmd, log, map[bool]syscall.Signal{false: syscall.SIGTERM, true: syscall.SIGKILL}[script == podmanScript]); err != nil {
-		return nil, err
-	}
-	e.pid = cmd.Process.Pid
 	var err error
 	if e.Client, err = client.NewClientWithOpts(client.WithHost(e.Host), client.WithAPIVersionNegotiation()); err != nil {
 		return nil, err
 	}
-	for deadline := time.Now().Add(Patience); ; time.Sleep(50 * time.Millisecond) {
-		if _, err := e.Ping(context.Background()); err == nil {
-			return e, errors.Join(os.Chmod(socket, 0o666), e.importImages())
+	e.start = func() (err error) {
+		cmd := exec.Command("sh", "-c", script, "sh", home, argument)
+		cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS}
+		log := filepath.Join(home, "log")
+		if e.stop, err = startDaemon(cmd, log, map[bool]syscall.Signal{false: syscall.SIGTERM, true: syscall.SIGKILL}[script == podmanScript]); err != nil {
+			return err
 		}
-		if time.Now().After(deadline) {
-			text, _ := os.ReadFile(log)
-			return nil, fmt.Errorf("the engine did not start:\n%s", text)
+		e.pid = cmd.Process.Pid
+		for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+			if _, err := e.Ping(context.Background()); err == nil {
+				return os.Chmod(socket, 0o666)
+			}
 		}
+		text, _ := os.ReadFile(log)
+		return fmt.Errorf("the engine did not start:\n%s", text)
 	}
+	if err := e.start(); err != nil {
+		return nil, err
+	}
+	return e, e.importImages()
 }
 
-// startDaemon starts a server that ends with the package's tests, even if they crash.
-func startDaemon(cmd *exec.Cmd, log string, end syscall.Signal) error {
+var cleanupsTurn sync.Mutex
+
+// startDaemon starts a server that ends with the package's tests, even if they crash, or at stop.
+func startDaemon(cmd *exec.Cmd, log string, end syscall.Signal) (stop func(), err error) {
 	out, err := os.Create(log)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer out.Close()
 	cmd.Stdout, cmd.Stderr = out, out
 	cmd.SysProcAttr.Pdeathsig = end
 	if err := cmd.Start(); err != nil {
-		return err
+		return nil, err
 	}
-	cleanups = append(cleanups, func() {
+	stop = sync.OnceFunc(func() {
 		_ = cmd.Process.Signal(end)
 		_ = cmd.Wait()
 	})
-	return nil
+	cleanupsTurn.Lock()
+	defer cleanupsTurn.Unlock()
+	cleanups = append(cleanups, stop)
+	return stop, nil
 }
 
 // Beside makes a command that runs on the engine's own loopback.

@@ -32,6 +32,8 @@ const (
 	headerSize = 5
 	// maxPayload has room for the kernel's largest argv and environment.
 	maxPayload = 8 << 20
+	// maxValues has room for the longest listing, and for the 2 MiB of argv that a usual stack allows.
+	maxValues = 1 << 18
 	// chunkSize lets a data frame and the multiplexer's header fit in 256 KiB.
 	chunkSize = 256<<10 - 32
 )
@@ -85,7 +87,29 @@ func (c *Conn) receive() (kind, []byte, error) {
 	if _, err := io.ReadFull(c.rw, c.in[:size]); err != nil {
 		return 0, nil, unexpected(err)
 	}
+	if k := kind(header[0]); (k == kindMessage || k == kindReply) && isCrowded(c.in[:size]) {
+		return 0, nil, fmt.Errorf("a message has more than %d values", maxValues)
+	}
 	return kind(header[0]), c.in[:size], nil
+}
+
+// isCrowded is for JSON, in which two bytes can stand for a struct of a hundred.
+func isCrowded(text []byte) bool {
+	if len(text) <= maxValues {
+		return false
+	}
+	values, quoted := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case c == ',' && !quoted:
+			values++
+		}
+	}
+	return values > maxValues
 }
 
 func unexpected(err error) error {

@@ -231,7 +231,10 @@ func (a *applying) write(ctx context.Context) (written []string, err error) {
 		return nil, nil
 	}
 	differences, err := a.host.Differences(ctx, a.onDisk, a.wanted)
-	if err := cmp.Or(err, a.disk.Run(ctx, dense("read-tree", "-m", "-u", a.onDisk, a.wanted)...)); err != nil {
+	if err := cmp.Or(err, checkRoom(ctx, a.host, a.tree, a.host.Dir, differences)); err != nil {
+		return nil, err
+	}
+	if err := a.disk.Run(ctx, dense("read-tree", "-m", "-u", a.onDisk, a.wanted)...); err != nil {
 		return nil, err
 	}
 	for _, d := range differences {

@@ -76,7 +76,7 @@ func (c *Checkout) mergeInto(ctx context.Context, result *protocol.MergeResult, 
 	if result.Alerts = tidy(append(result.Alerts, c.alertsAmong(differences, f)...)); params.Unattended && len(result.Alerts) > 0 {
 		return c.errRisky(result.Alerts)
 	}
-	return c.advance(ctx, h, result.Into, old, result.SHA)
+	return c.advance(ctx, h, result.Into, old, result.SHA, differences)
 }
 
 func (c *Checkout) branchTip(ctx context.Context, branch string) (*git.Host, string, error) {
@@ -205,7 +205,7 @@ func (c *Checkout) merger(h *git.Host) git.Repo {
 }
 
 // advance moves a branch forward, with the files of the work tree that has it checked out.
-func (c *Checkout) advance(ctx context.Context, h *git.Host, branch, from, to string) error {
+func (c *Checkout) advance(ctx context.Context, h *git.Host, branch, from, to string, differences []git.Difference) error {
 	tree, err := c.checkedOutAt(ctx, h, branch)
 	switch err := cmp.Or(err, checkMovable(h, branch)); {
 	case err != nil:
@@ -217,7 +217,10 @@ func (c *Checkout) advance(ctx context.Context, h *git.Host, branch, from, to st
 		u.Move(git.Heads+branch, from, to)
 		return u.Apply(ctx, h.Repo, "merge "+c.Name)
 	}
-	repo, _, err := c.userTree(ctx, h, tree)
+	repo, at, err := c.userTree(ctx, h, tree)
+	if err == nil {
+		err = checkRoom(ctx, h, tree, at.GitDir, differences)
+	}
 	if err != nil {
 		return err
 	}

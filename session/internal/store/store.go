@@ -208,7 +208,11 @@ func (s Store) Load() (records []Record, unreadable []error) {
 // Save writes a record.
 func (s Store) Save(record Record) error {
 	record.Format = Format
-	return s.write(record.ID, recordFile, record)
+	err := s.write(record.ID, recordFile, record)
+	if s.spendsReserve(record, err) {
+		err = s.write(record.ID, recordFile, record)
+	}
+	return err
 }
 
 // SaveSecrets writes a sandbox's secrets. Its record must have been saved.
