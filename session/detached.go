@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
@@ -24,14 +25,29 @@ func (s *Sandbox) detach(ctx context.Context, caller Caller, cmd protocol.Comman
 	if err := s.makeRoomToDetach(ctx); err != nil {
 		return protocol.RunResult{}, err
 	}
+	// The entry comes first, so that no command runs unlisted. A recreate would clear it, and so comes before that.
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	if _, err := s.Use(ctx, caller); err != nil {
+		return protocol.RunResult{}, err
+	}
 	entry := protocol.Detached{Exec: "exec-" + newID()[:8], Program: path.Base(cmd.Command[0]), Root: cmd.Root, StartedAt: now()}
+	if err := s.amend(func(r *store.Record) { r.Detached = append(slices.Clone(r.Detached), entry) }); err != nil {
+		return protocol.RunResult{}, err
+	}
+	defer s.announce(true)
 	result, err := s.run(ctx, caller, protocol.RunParams{Command: cmd}, ExecOptions{Detach: true, log: logOf(entry.Exec)})
 	if err != nil || result.ExitCode != 0 {
-		return result, err
+		return result, cmp.Or(err, s.forgetDetached(entry.Exec))
 	}
-	result.Exec, err = entry.Exec, s.amend(func(r *store.Record) { r.Detached = append(slices.Clone(r.Detached), entry) })
-	s.announce(true)
-	return result, err
+	result.Exec = entry.Exec
+	return result, nil
+}
+
+func (s *Sandbox) forgetDetached(exec string) error {
+	return s.amend(func(r *store.Record) {
+		r.Detached = slices.DeleteFunc(slices.Clone(r.Detached), func(d protocol.Detached) bool { return d.Exec == exec })
+	})
 }
 
 // makeRoomToDetach forgets the oldest commands that have ended. One that runs keeps its id, which is the way to end it.
@@ -51,9 +67,7 @@ func (s *Sandbox) makeRoomToDetach(ctx context.Context) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := s.amend(func(r *store.Record) {
-			r.Detached = slices.DeleteFunc(slices.Clone(r.Detached), func(d protocol.Detached) bool { return d.Exec == old.Exec })
-		}); err != nil {
+		if err := s.forgetDetached(old.Exec); err != nil {
 			return err
 		}
 		_ = client.Remove(ctx, logOf(old.Exec), false) // it may be gone, or root's
