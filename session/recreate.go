@@ -165,6 +165,7 @@ func (s *Sandbox) replace(ctx context.Context, caller Caller, next store.Instanc
 	}
 	if err != nil && wasRunning && s.connected() == nil {
 		s.setProblem(s.resume(step))
+		s.keepTrying()
 		s.finishStart(step, caller)
 	}
 	return err

@@ -127,6 +127,7 @@ func (s *Sandbox) withdraw(ctx context.Context, before store.Phase) error {
 			return nil
 		}
 	}
+	defer s.keepTrying()
 	return s.setPhase(before)
 }
 

@@ -50,6 +50,9 @@ func (s *Sandbox) reach(ctx context.Context, caller Caller) (*guest.Client, erro
 			if ctx.Err() == nil {
 				s.setProblem(err)
 			}
+			if protocol.IsKind(err, protocol.KindUnavailable) {
+				s.keepTrying()
+			}
 			return nil, fmt.Errorf("start %s: %w", s.snapshot().Name, err)
 		}
 		s.catchUp(ctx, s.connected())

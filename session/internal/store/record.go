@@ -1,0 +1,149 @@
+package store
+
+import (
+	"time"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/checkout"
+)
+
+// Phase is what berth has set out to do with a sandbox. Whether it runs is not
+// recorded: the backend is asked.
+type Phase string
+
+// The phases. The next host undoes Creating and Restoring, and finishes Removing and Purging.
+const (
+	Creating  Phase = "creating"
+	Live      Phase = "live"
+	Removing  Phase = "removing"
+	Removed   Phase = "removed"
+	Restoring Phase = "restoring"
+	Purging   Phase = "purging"
+)
+
+// Record is all that is known of a sandbox, apart from its Secrets.
+type Record struct {
+	Format  int    `json:"format"`
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	Project string `json:"project"`
+	// ProjectLabel stands for the project in SSH host names.
+	ProjectLabel string `json:"projectLabel"`
+	Phase        Phase  `json:"phase"`
+	// NameReused says that another sandbox has had this one's name since it was removed.
+	NameReused bool `json:"nameReused,omitempty"`
+
+	Backend string `json:"backend"`
+	// Profile names its logins, for life.
+	Profile string `json:"profile,omitempty"`
+	checkout.State
+	// ConfigFile is the user's, as of its last instance. ImageAgents are those that its built-in image must have.
+	ConfigFile  string   `json:"configFile,omitempty"`
+	ImageAgents []string `json:"imageAgents,omitempty"`
+	Pinned      bool     `json:"pinned,omitempty"`
+	// Departure is what the last look before its removal found. Without one, it may have any work.
+	Departure *Departure `json:"departure,omitempty"`
+	// Flags are the options given at creation, without Env. Recreate lays them over the config again.
+	Flags protocol.Options `json:"flags"`
+	Instance
+	// LaterRules were added while it existed, and AgentHosts are those of the agents that were chosen for it.
+	LaterRules Rules    `json:"laterRules,omitzero"`
+	AgentHosts []string `json:"agentHosts,omitempty"`
+	// Leftovers are instances, half-made or replaced, that are still to be discarded.
+	Leftovers []backends.Spec `json:"leftovers,omitempty"`
+	// Published are its ports on the host, and Detached the commands whose output is kept.
+	Published []Published         `json:"published,omitempty"`
+	Detached  []protocol.Detached `json:"detached,omitempty"`
+
+	CreatedAt  time.Time `json:"createdAt"`
+	LastUsedAt time.Time `json:"lastUsedAt"`
+	RemovedAt  time.Time `json:"removedAt,omitzero"`
+}
+
+// Departure describes the work that is only in what was set aside.
+type Departure struct {
+	Lacks []string `json:"lacks,omitempty"`
+}
+
+// Hook is a shell command.
+type Hook struct {
+	Run     string        `json:"run"`
+	Root    bool          `json:"root,omitempty"`
+	Timeout time.Duration `json:"timeout"`
+}
+
+// Facets are the values that an instance was made from, by config key.
+type Facets map[string][]string
+
+// Instance is the part of a record that recreate replaces.
+type Instance struct {
+	Image   string `json:"image,omitempty"`
+	ImageID string `json:"imageId,omitempty"`
+	// SpecHash is that of the Facets in its Secrets.
+	SpecHash string `json:"specHash,omitempty"`
+	Setup    []Hook `json:"setup,omitempty"`
+	Start    []Hook `json:"start,omitempty"`
+	// Rooted says that a root command other than a hook has run in it.
+	Rooted bool `json:"rooted,omitempty"`
+	// Cache names the project's shared volume, if it has that.
+	Cache     string           `json:"cache,omitempty"`
+	Network   protocol.Network `json:"network"`
+	HostPorts []string         `json:"hostPorts,omitempty"`
+	// Listed says that it has an allow list.
+	Listed         bool            `json:"listed,omitempty"`
+	Rules          Rules           `json:"rules,omitzero"`
+	Services       []agent.Service `json:"services,omitempty"`
+	GitCredentials []string        `json:"gitCredentials,omitempty"`
+	// SSHAgent is the socket of the user's agent as last seen, if it is lent.
+	SSHAgent string        `json:"sshAgent,omitempty"`
+	Spec     backends.Spec `json:"spec"`
+	// Guarded is what the mounts are checked against at every start.
+	Guarded []Guarded `json:"guarded"`
+	// Wishes are what the mounts and Sentinels are worked out from at every start.
+	Wishes    checkout.Wishes     `json:"wishes"`
+	Sentinels []checkout.Sentinel `json:"sentinels,omitempty"`
+}
+
+// Rules say where a sandbox may connect.
+type Rules struct {
+	Allow []string `json:"allow,omitempty"`
+	Deny  []string `json:"deny,omitempty"`
+}
+
+// Published is a port inside that a port on the host leads to.
+type Published struct {
+	Port     uint16 `json:"port"`
+	HostPort uint16 `json:"hostPort"`
+	// Fixed says that the user chose HostPort, and Configured that the port is one of the options.
+	Fixed      bool `json:"fixed,omitempty"`
+	Configured bool `json:"configured,omitempty"`
+}
+
+// Guarded is a host path that no mount may contain.
+type Guarded struct {
+	Path string `json:"path"`
+	// What names it for the user.
+	What string `json:"what"`
+	// Open means that what lies inside it may be mounted.
+	Open bool `json:"open,omitempty"`
+}
+
+// Secrets are the values that stay out of the record.
+type Secrets struct {
+	Format int `json:"format"`
+	// FlagEnv is the env option as given at creation, and Env what commands get.
+	FlagEnv protocol.Env `json:"flagEnv,omitempty"`
+	Env     protocol.Env `json:"env,omitempty"`
+	// Proxies and Certificates are those of the user's network.
+	Proxies      protocol.Env `json:"proxies,omitempty"`
+	Certificates string       `json:"certificates,omitempty"`
+	// Keys are what the user's environment had for the configured services. Salt is for their placeholders.
+	Keys map[string]string `json:"keys,omitempty"`
+	Salt string            `json:"salt,omitempty"`
+	// HelperEnv is for the user's credential helpers.
+	HelperEnv protocol.Env `json:"helperEnv,omitempty"`
+	// Facets are here for the values of variables among them.
+	Facets Facets `json:"facets,omitempty"`
+}
