@@ -20,8 +20,6 @@ import (
 
 const (
 	defaultKeepRemoved, defaultKeepRuns = 14 * 24 * time.Hour, 30 * 24 * time.Hour
-	// upkeepInterval is the least time between two automatic prunes.
-	upkeepInterval = time.Minute
 	// lookInterval is the least time between two starts of a sandbox by automatic prunes.
 	lookInterval = time.Hour
 )

@@ -7,6 +7,9 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
+// upkeepInterval is the least time between two automatic prunes.
+const upkeepInterval = time.Minute
+
 // upkeep prunes where the config asks for that, at intervals and when a sandbox is made, until the host ends.
 func (r *Registry) upkeep() {
 	for {
