@@ -42,6 +42,9 @@ func (r *Registry) Doctor(ctx context.Context, caller Caller) []protocol.Check {
 	for _, backend := range r.config.Backends {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		check, chosen := backend.Check(ctx, o.forBackend(r.onHost(caller))), backend.Properties().Name == o.Backend
+		if backend.Properties().Boots && check.Status == protocol.CheckOK {
+			check = backends.Checked(check.Name, check.Detail, r.config.Guests.CheckBootable())
+		}
 		checks = append(checks, needed(chosen, check))
 		if images, ok := backend.(backends.ImageStore); ok && chosen && o.Image != "" && err == nil && check.Status == protocol.CheckOK {
 			checks = append(checks, r.checkImage(ctx, caller, images, o))

@@ -40,6 +40,11 @@ func (s *Sandbox) plan(ctx context.Context, caller Caller, o settings, secrets *
 	if len(r.config.UploadPack) > 0 {
 		next.Wishes.Program = whereItLeads(r.config.UploadPack[0])
 	}
+	if s.backend.Properties().Boots {
+		if err := r.config.Guests.CheckBootable(); err != nil {
+			return next, err
+		}
+	}
 	if o.recipe != nil {
 		if _, err := r.ensureBuilt(ctx, caller, o, record.Spec.Placement); err != nil {
 			return next, err

@@ -54,6 +54,16 @@ func (b *Binaries) Install(arch string) (string, error) {
 	return path, nil
 }
 
+// CheckBootable fails if the guest for this machine cannot be a kernel's first program, which has no libraries to load.
+func (b *Binaries) CheckBootable() error {
+	source, err := b.source(runtime.GOARCH)
+	if err == nil && IsDynamic(source) {
+		err = protocol.Errorf(protocol.KindUnsupported, "%s is dynamically linked, and a virtual machine cannot boot it", source).
+			WithHint("install it static, from a release's archive or with `CGO_ENABLED=0 go install github.com/berth/berth/cmd/berth@latest`, then run `berth host stop`")
+	}
+	return err
+}
+
 // Unused lists the guests of earlier versions that used does not name.
 func (b *Binaries) Unused(used []string) (paths []string) {
 	current, err := b.Install(runtime.GOARCH)
@@ -75,7 +85,12 @@ func (b *Binaries) source(arch string) (string, error) {
 	if suitable && !IsDynamic(b.executable) {
 		return b.executable, nil
 	}
-	companion := filepath.Join(filepath.Dir(b.executable), "berth-guest-linux-"+arch)
+	// On macOS a program is told the name that it was started by, which may be a link on the PATH.
+	unlinked, err := filepath.EvalSymlinks(b.executable)
+	if err != nil {
+		unlinked = b.executable
+	}
+	companion := filepath.Join(filepath.Dir(unlinked), "berth-guest-linux-"+arch)
 	if _, err := os.Stat(companion); err == nil {
 		return companion, nil
 	}
@@ -83,7 +98,7 @@ func (b *Binaries) source(arch string) (string, error) {
 		return b.executable, nil
 	}
 	return "", protocol.Errorf(protocol.KindUnavailable, "there is no guest program for linux/%s at %s", arch, companion).
-		WithHint("in berth's source, run: CGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %q ./cmd/berth", arch, companion)
+		WithHint("install berth from a release's archive, which has it, or in berth's source run: CGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %q ./cmd/berth", arch, companion)
 }
 
 func (b *Binaries) store(source string) (string, error) {
