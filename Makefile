@@ -3,7 +3,7 @@ VERSION ?=
 
 NODE = PATH="$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: build vsix demo test lint bench clean
+.PHONY: build vsix dist demo test fuzz lint bench clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' -o bin/berth ./cmd/berth
@@ -12,6 +12,10 @@ build:
 vsix: build editors/vscode/node_modules/.package-lock.json
 	$(NODE) npm --prefix editors/vscode run --silent package -- --berth "$(CURDIR)/bin/berth" \
 		--out "$(CURDIR)/bin/berth$(VSIX_TARGET:%=-%).vsix" $(VSIX_TARGET:%=--target %) $(VERSION:%=--version %)
+
+# TARGETS, such as linux/amd64, chooses among the platforms.
+dist: editors/vscode/node_modules/.package-lock.json
+	$(NODE) VERSION='$(VERSION)' TARGETS='$(TARGETS)' .ci/dist
 
 editors/vscode/node_modules/.package-lock.json: editors/vscode/package-lock.json
 	$(NODE) npm --prefix editors/vscode ci --no-audit --no-fund --loglevel=error
@@ -27,9 +31,14 @@ test:
 	else echo "Nothing was skipped."; fi; \
 	rm -f $$skips; exit $$status
 
+# FUZZTIME is the time for each target, and FUZZ chooses among them.
+fuzz:
+	@FUZZTIME='$(FUZZTIME)' FUZZ='$(FUZZ)' .ci/fuzz
+
 lint: editors/vscode/node_modules/.package-lock.json
 	go vet ./...
 	PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run
+	PATH="$(CURDIR)/.tools/scripts/bin:$$PATH" && actionlint .github/workflows/*.yml && shellcheck $$(find .ci -maxdepth 1 -type f)
 	$(NODE) npm --prefix editors/vscode run --silent lint
 	cd editors/nvim && PATH="$(CURDIR)/.tools/lua/bin:$$PATH" && stylua --check . && selene . && \
 		VIMRUNTIME="$(CURDIR)/.tools/nvim/share/nvim/runtime" lua-language-server --check . --checklevel Warning \
