@@ -24,7 +24,11 @@ func parseMount(spec string) (backends.Mount, error) {
 	}
 	m.Source = rest
 	if i := max(strings.LastIndex(rest, ":/"), strings.LastIndex(rest, ":~/")); i >= 0 {
-		m.Source, m.Target = rest[:i], path.Clean(strings.Replace(rest[i+1:], "~/", guest.Home+"/", 1))
+		m.Source, m.Target = rest[:i], rest[i+1:]
+		if m.Target[0] == '~' {
+			m.Target = guest.Home + m.Target[1:]
+		}
+		m.Target = path.Clean(m.Target)
 	}
 	if m.Source == "" {
 		return m, errMountSpec(spec)
@@ -52,10 +56,18 @@ func (c Caller) absolute(name, dir string) string {
 func absoluteMounts(specs []string, dir string, caller Caller) ([]string, error) {
 	var absolute []string
 	for _, spec := range specs {
-		if _, err := parseMount(spec); err != nil {
+		meant, err := parseMount(spec)
+		if err != nil {
 			return nil, err
 		}
-		absolute = append(absolute, caller.absolute(spec, dir))
+		// A colon in the directory's own name could pass for the start of a target, and leave a directory above as the source.
+		whole := caller.absolute(spec, dir)
+		meant.Source = caller.absolute(meant.Source, dir)
+		if read, _ := parseMount(whole); read != meant {
+			return nil, protocol.Errorf(protocol.KindInvalidParams, "cannot mount %s: a colon in that path reads as the end of it", meant.Source).
+				WithHint("add a target, as in PATH:/TARGET")
+		}
+		absolute = append(absolute, whole)
 	}
 	return absolute, nil
 }
