@@ -46,6 +46,10 @@ func cleanHost(host string) string {
 		return addr.Unmap().WithZone("").String()
 	}
 	host, err := toASCII.ToASCII(host)
+	// The library encodes some names that it then refuses to read, such as those that are not UTF-8.
+	if err == nil && strings.Contains(host, "xn--") {
+		host, err = toASCII.ToASCII(host)
+	}
 	if host = strings.TrimSuffix(host, "."); err != nil || len(host) > 253 || !hostName.MatchString(host) || endsInNumber.MatchString(host) {
 		return ""
 	}
@@ -84,7 +88,7 @@ func ParseRule(text string) (Rule, error) {
 	clean := cleanHost(domain)
 	if addr, err := netip.ParseAddr(clean); err == nil && !wild {
 		r.addresses = netip.PrefixFrom(plain(addr), plain(addr).BitLen())
-	} else if prefix, prefixErr := netip.ParsePrefix(host); prefixErr == nil && !prefix.Addr().Is4In6() {
+	} else if prefix, prefixErr := netip.ParsePrefix(host); prefixErr == nil && !wrapsIPv4(prefix) {
 		r.addresses = prefix.Masked()
 	} else if host == "*" {
 		r.name = host
@@ -99,6 +103,11 @@ func ParseRule(text string) (Rule, error) {
 		return r, protocol.Errorf(protocol.KindInvalidParams, "%q is not a network rule", text).WithHint("%s", hint)
 	}
 	return r, nil
+}
+
+// wrapsIPv4 reports a range that could match nothing, since its addresses are matched as the IPv4 ones that they hold.
+func wrapsIPv4(p netip.Prefix) bool {
+	return p.Addr().Is4In6() || p.Bits() >= nat64.Bits() && nat64.Contains(p.Addr())
 }
 
 func splitRule(text string) (host, ports string, hasPorts bool) {
@@ -165,7 +174,8 @@ func (r Rule) Covers(other Rule) bool {
 		return r.matchesName(Target{other.name, other.first})
 	}
 	// A range that is wider than the loopback's begins outside it.
-	return r.name == "*" || r.matchesAddress(other.addresses.Addr(), other.first) && r.addresses.Bits() <= other.addresses.Bits()
+	first := other.addresses.Addr()
+	return r.name == "*" || r.name == "localhost" && first.IsLoopback() || r.addresses.Contains(first) && r.addresses.Bits() <= other.addresses.Bits()
 }
 
 // Lifts reports whether allowing the rule does what needed, the rule of a Refusal, would do.
