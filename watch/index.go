@@ -57,7 +57,13 @@ func parseIndex(data []byte, hashSize int) (names []string, ok bool) {
 		}
 		all, rest = append(append(all, name...), 0), rest[at:]
 	}
-	// Read with the wrong size, a single entry can pass for one without a name.
+	// Read with the wrong size, part of a hash can pass for an entry's flags. Only the right one leaves a checksum after the extensions.
+	for len(rest) >= 8+hashSize && int64(binary.BigEndian.Uint32(rest[4:])) <= int64(len(rest)-8-hashSize) {
+		rest = rest[8+binary.BigEndian.Uint32(rest[4:]):]
+	}
+	if len(rest) != hashSize {
+		return nil, false
+	}
 	names = strings.FieldsFunc(string(all), func(r rune) bool { return r == 0 })
 	return names, len(names) > 0
 }
