@@ -90,7 +90,7 @@ func (s *session) handle(req *gossh.Request) bool {
 // setEnv accepts what Debian's sshd does, and git's protocol switch.
 func (s *session) setEnv(payload []byte) bool {
 	var v struct{ Name, Value string }
-	if gossh.Unmarshal(payload, &v) != nil || len(s.command.Env) >= maxEnv || strings.ContainsRune(v.Name+v.Value, 0) {
+	if gossh.Unmarshal(payload, &v) != nil || len(s.command.Env) >= maxEnv || strings.ContainsAny(v.Name, "=\x00") || strings.ContainsRune(v.Value, 0) {
 		return false
 	}
 	switch {
