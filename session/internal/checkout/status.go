@@ -196,9 +196,9 @@ func parseDiff(fields []string) (changes []protocol.FileChange, bases map[string
 			_, name = next(), next()
 		}
 		if i, ok := position[name]; ok {
-			changes[i].Added, _ = strconv.Atoi(added) // "-" for a binary file
-			changes[i].Removed, _ = strconv.Atoi(removed)
-			changes[i].Binary = added == "-"
+			plus, _ := strconv.ParseUint(added, 10, 31) // "-" for a binary file
+			minus, _ := strconv.ParseUint(removed, 10, 31)
+			changes[i].Added, changes[i].Removed, changes[i].Binary = int(plus), int(minus), added == "-"
 		}
 	}
 	return changes, bases, err
