@@ -37,7 +37,7 @@ func describe(t *testing.T, top, except string) map[string]string {
 		content, _ := os.Readlink(path) // it may be no link
 		if info.Mode().IsRegular() {
 			data, _ := os.ReadFile(path) // its mode may forbid that
-			content = fmt.Sprint(info.Size(), info.ModTime().Unix(), data)
+			content = fmt.Sprintf("%d %d %s", info.Size(), info.ModTime().Unix(), data)
 		}
 		tree[strings.TrimPrefix(path, top)] = fmt.Sprint(info.Mode(), " ", content)
 		return nil
