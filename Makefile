@@ -3,7 +3,7 @@ VERSION ?=
 
 NODE = PATH="$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: build vsix dist demo test fuzz lint bench clean
+.PHONY: build vsix dist demo test fuzz lint faults bench clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' -o bin/berth ./cmd/berth
@@ -44,8 +44,17 @@ lint: editors/vscode/node_modules/.package-lock.json
 		VIMRUNTIME="$(CURDIR)/.tools/nvim/share/nvim/runtime" lua-language-server --check . --checklevel Warning \
 		--logpath "$(CURDIR)/.tools/lua/log" --metapath "$(CURDIR)/.tools/lua/meta"
 
+# The fault tests at full length. SEED chooses other points for the faults.
+faults:
+	BERTH_TEST_LONG=1 BERTH_TEST_SEED=$(SEED) BERTH_TEST_STRICT=1 go test -count=1 -timeout=60m -run TestFault ./cmd/berth
+
+# BENCH chooses among the benchmarks, as -bench does.
 bench:
-	go test -run '^$$' -bench . -benchtime 1x ./cmd/berth
+	@bash .ci/install-peers
+	@rows=$$(mktemp); \
+	BERTH_BENCH_REPORT=$$rows go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout=40m ./cmd/berth; status=$$?; \
+	printf '\n| Work | berth | Peer | Its figure | Ratio | Goal |\n|---|---|---|---|---|---|\n'; cat $$rows; \
+	rm -f $$rows; exit $$status
 
 clean:
 	rm -rf bin

@@ -65,12 +65,22 @@ type Greeter interface {
 	Greet(env protocol.Env)
 }
 
+// Settler is a backend whose Create goes on when its caller has died.
+type Settler interface {
+	// Settle returns once no earlier Create of the instance can still make anything. Discard or Purge must follow.
+	Settle(ctx context.Context, spec Spec)
+}
+
 // Properties are the differences between backends.
 type Properties struct {
 	Name string
 	// Images: the root file system can be an image that the user names. OwnRoot: it need not be,
 	// and with HostRoot it is then the host's system and tools.
 	Images, OwnRoot, HostRoot bool
+	// OwnMounts: berth makes the mounts itself, so that none can be silently empty.
+	OwnMounts bool
+	// OwnLocks: a lock on a shared file holds only within the instance.
+	OwnLocks bool
 	// Runtimes: Settings.Runtime is honoured.
 	Runtimes bool
 	// Boots: Settings.MicroVM is.

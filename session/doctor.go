@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/watch"
 )
 
@@ -68,7 +68,7 @@ func (r *Registry) checkImage(ctx context.Context, caller Caller, images backend
 	return backends.Checked("image", o.Image, err)
 }
 
-var gitVersion = regexp.MustCompile(`\d+\.\d+`)
+var gitVersion = lazy.Regexp(`\d+\.\d+`)
 
 func (r *Registry) checkGit(ctx context.Context, caller Caller, o settings) protocol.Check {
 	said, err := r.askProgram(ctx, []string{"git", "--version"}, helperEnv(caller.env), "")
@@ -76,7 +76,7 @@ func (r *Registry) checkGit(ctx context.Context, caller Caller, o settings) prot
 		return needed(o.Checkout == protocol.CheckoutWorktree || o.Checkout == protocol.CheckoutClone,
 			backends.Checked("git", "", unavailable("install git 2.38 or later, outside the directories that sandboxes can write", "%v", err)))
 	}
-	if said = strings.TrimSpace(said); semver.Compare("v"+gitVersion.FindString(said), "v2.38") < 0 {
+	if said = strings.TrimSpace(said); semver.Compare("v"+gitVersion().FindString(said), "v2.38") < 0 {
 		err = unavailable("install git 2.38 or later", "%s cannot do `berth merge` or `berth apply`", said)
 	}
 	return needed(false, backends.Checked("git", said, err))
@@ -148,9 +148,13 @@ func (r *Registry) checkRecords(ctx context.Context, caller Caller) (checks []pr
 		checks = append(checks, backends.Checked("records", "", protocol.AsError(err).
 			WithHint("it is left untouched; upgrade berth or repair the file, then run `berth host stop`")))
 	}
-	for _, s := range r.List(ctx, caller, protocol.ListParams{}) {
+	for _, s := range r.List(ctx, caller.Reporting(nil), protocol.ListParams{}) {
 		if s.State == protocol.StateBroken {
-			err := unavailable(fmt.Sprintf("`berth recreate %s` rebuilds it, and `berth rm %[1]s` removes it", s.Name), "%s is broken: %s", s.Name, s.Problem)
+			hint := fmt.Sprintf("`berth recreate %s` rebuilds it, and `berth rm %[1]s` removes it", s.Name)
+			if found := r.byID(s.ID); found != nil && found.retrying.Load() {
+				hint = "berth keeps trying to reach it, and what runs inside may be well"
+			}
+			err := unavailable(hint, "%s is broken: %s", s.Name, s.Problem)
 			checks = append(checks, needed(false, backends.Checked("records", "", err)))
 		}
 	}

@@ -85,6 +85,11 @@ func Open(config Config) *Registry {
 	r.vault = &vault.Vault{Dir: filepath.Join(config.StateDir, "secrets"), Run: func(ctx context.Context, command []string, env protocol.Env) (string, error) {
 		return r.askProgram(ctx, command, env, "")
 	}}
+	for _, backend := range config.Backends {
+		if wary, ok := backend.(backends.Wary); ok {
+			wary.Distrust(r.writableBySandboxes)
+		}
+	}
 	records, unreadable := r.store.Load()
 	slices.SortFunc(records, func(a, b store.Record) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	for _, record := range records {
@@ -108,6 +113,7 @@ func Open(config Config) *Registry {
 		}
 	}
 	r.workers.Go(r.upkeep)
+	r.workers.Go(r.store.KeepReserve)
 	return r
 }
 
@@ -162,6 +168,9 @@ const adoptionPatience = 3 * time.Second
 // List describes sandboxes without waiting for any operation on them.
 func (r *Registry) List(ctx context.Context, caller Caller, params protocol.ListParams) []protocol.Sandbox {
 	chosen := slices.DeleteFunc(r.all(), func(s *Sandbox) bool { return !params.All && s.snapshot().Project != caller.Project() })
+	for _, err := range r.unreadable {
+		caller.warn(err.Error() + "; it is left out, and `berth doctor` says what to do")
+	}
 	brief, cancel := context.WithTimeout(ctx, adoptionPatience)
 	defer cancel()
 	if !params.Removed {

@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -20,12 +21,15 @@ func emulated(kernel string) string {
 func TestTheJourneyInAMicroVM(t *testing.T) {
 	w := parallelWorld(t, "native")
 	kernel := rig.MicroVM(t).Kernel
-	w.configure(emulated(kernel))
+	w.configure("cache = true\nsetup = [{ run = 'id -u > /run/../etc/installed', root = true }]\n" + emulated(kernel))
+	w.fails(1, argv("create vm --backend microvm --cache"), "has no package cache")
 	e := w.editor()
 	vm := w.create("vm", "worktree", "--backend", "microvm", "--cpus", "1", "--port", "3000", "--allow", "allowed.example")
 	if release := w.sh("vm", "uname -r"); release == w.must(w.program("uname", "-r")) || !strings.HasSuffix(kernel, release) {
 		t.Errorf("the kernel inside is %s", release)
 	}
+
+	equal(t, "what root has set up, and no cache", w.sh("vm", "cat /etc/installed; echo $GOCACHE"), "0")
 
 	e.call("watch/subscribe", obj{"sandbox": "vm"})
 	w.sh("vm", "echo '// edited' >> src/main.go")
@@ -59,6 +63,40 @@ func TestAnOrdinaryUsersMicroVM(t *testing.T) {
 	equal(t, "their owners on the host", w.must(w.program("stat", "-c", "%u", "by-root", "by-agent")), "1234\n1234")
 }
 
+func TestUnpackingAnImageSurvivesCancelsAndLeavesNoMachine(t *testing.T) {
+	w := parallelWorld(t, "docker")
+	w.addConfig("cpus = 1\n" + emulated(rig.MicroVM(t).Kernel))
+	e := w.editor()
+	create := func(name string) int {
+		return e.request("sandbox/create", obj{"name": name, "backend": "microvm", "checkout": "mountless", "image": rig.BusyboxImage, "workDoneToken": name})
+	}
+	first := create("first")
+	e.awaitProgress("making a disk of " + rig.BusyboxImage)
+	create("second")
+	e.awaitState("second", protocol.StateCreating)
+	e.notify("$/cancelRequest", obj{"id": first})
+	e.wantError(first, -32800, protocol.KindCancelled)
+	e.awaitProgress("making a disk of " + rig.BusyboxImage)
+
+	pid := 0
+	rig.Eventually(t, "the second has a machine for it", func() bool {
+		entries, _ := os.ReadDir(w.state("microvm/images"))
+		for _, entry := range entries {
+			text, _ := os.ReadFile(w.state("microvm/images/" + entry.Name() + "/process"))
+			_, _ = fmt.Sscan(string(text), &pid)
+		}
+		return pid != 0 && strings.Contains(commandLine(pid), "supervisor")
+	})
+	w.killHost()
+	rig.Eventually(t, "that machine has ended", func() bool { return commandLine(pid) == "" })
+}
+
+// commandLine is "" for a process that has ended.
+func commandLine(pid int) string {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	return string(text)
+}
+
 func TestThreeBackendsInOneProject(t *testing.T) {
 	w := parallelWorld(t, "docker")
 	w.addConfig("env = ['A=1']\n" + emulated(rig.MicroVM(t).Kernel))
@@ -85,8 +123,7 @@ func TestThreeBackendsInOneProject(t *testing.T) {
 	equal(t, "what was restored", w.sh("microvm", "cat work; echo $A $FROM_IMAGE"), "microvm\n2 yes")
 }
 
-// BenchmarkMicroVM compares create and a first exec with a bare boot of the same kernel, on the same
-// machine less its devices, to a busybox that ends at once. The goal is a ratio of 1.5.
+// BenchmarkMicroVM has for its peer the same machine less its devices, and a busybox that ends at once.
 func BenchmarkMicroVM(b *testing.B) {
 	w := newWorld(b, "native")
 	kernel := rig.MicroVM(b).Kernel
@@ -98,17 +135,9 @@ func BenchmarkMicroVM(b *testing.B) {
 		"-kernel", kernel, "-initrd", initramfs, "-append", "console=ttyS0 quiet reboot=t panic=-1 pci=off cryptomgr.notests no_timer_check tsc=reliable mitigations=off "+
 			"tsc_early_khz="+khz+" rdinit=/busybox -- echo booted")
 	for b.Loop() {
-		var peer, ours []time.Duration
-		for range 5 {
-			peer = append(peer, median(1, func() { wantIn(b, w.must(w.program("qemu-system-x86_64", bare...)), "booted") }))
-			ours = append(ours, median(1, func() { w.ok("exec", w.create("vm", "shared").Name, "--", "true") }))
-			w.ok("rm", "--force", "vm")
-		}
-		slices.Sort(peer)
-		slices.Sort(ours)
-		b.ReportMetric(peer[2].Seconds(), "bare-s")
-		b.ReportMetric(ours[2].Seconds(), "berth-s")
-		b.ReportMetric(float64(ours[2])/float64(peer[2]), "ratio")
+		t := inTurns(7, func() time.Duration {
+			return timed(func() { wantIn(b, w.must(w.program("qemu-system-x86_64", bare...)), "booted") })
+		}, w.creating("shared"))
+		compared(b, "Create and first exec, microvm, emulated", ms(t[1]), "a bare boot", ms(t[0]), atMost(1.5))
 	}
-	b.ReportMetric(0, "ns/op")
 }
