@@ -101,7 +101,7 @@ func (e *engine) explainDeath(ctx context.Context, spec backends.Spec, err error
 	said := strings.TrimSpace(log.String())
 	if guest.IsDynamic(spec.Guest) {
 		return protocol.Errorf(protocol.KindUnsupported, "this berth is dynamically linked and cannot run in the image (%s)", cmp.Or(said, err.Error())).
-			WithHint("build it static, with `make` or `CGO_ENABLED=0 go build ./cmd/berth`")
+			WithHint("build it static, with `make`, or with CGO_ENABLED=0 before `go install` or `go build`")
 	}
 	if said != "" {
 		return fmt.Errorf("the guest exited: %s", said)
