@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/egress"
@@ -47,10 +49,17 @@ func (s *Sandbox) openWay(ctx, life context.Context, client *guest.Client, insta
 	for _, port := range ports {
 		handlers[port.Inside] = port.Relay(life)
 	}
+	var asking errgroup.Group
 	for address, handle := range handlers {
-		if err := client.Listen(ctx, address, handle); err != nil {
-			return fmt.Errorf("listen on %s inside: %w", address, err)
-		}
+		asking.Go(func() error {
+			if err := client.Listen(ctx, address, handle); err != nil {
+				return fmt.Errorf("listen on %s inside: %w", address, err)
+			}
+			return nil
+		})
+	}
+	if err := asking.Wait(); err != nil {
+		return err
 	}
 	// The sandbox may have filled its home, and must still start.
 	if err := cmp.Or(installCertificates(ctx, client, secrets, userBundle), installTools(ctx, client, instance)); err != nil {

@@ -36,10 +36,10 @@ const { createSandbox } = await import("@ai-hero/sandcastle");
 const make = (await import("@ai-hero/sandcastle/sandboxes/" + provider))[provider];
 const began = performance.now();
 const box = await createSandbox({ cwd, branch, sandbox: make({ imageName }) });
-const { exitCode } = await box.exec("true");
+const { exitCode, stderr } = await box.exec("true");
 const took = performance.now() - began;
 await box.close();
-console.log(took + "ms");
+console.log(stderr, took + "ms");
 process.exit(exitCode);
 `
 

@@ -91,6 +91,8 @@ func (k *keeper) release() {
 }
 
 type keeperPool struct {
+	warming sync.Once
+
 	mu     sync.Mutex
 	idle   []*keeper
 	closed bool
@@ -119,6 +121,18 @@ func (p *keeperPool) launch(l launch, stdio [3]*os.File) (*keeper, launched, err
 	}
 }
 
+// warm starts the first keeper ahead of the first command.
+func (p *keeperPool) warm() {
+	p.warming.Do(func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		// The first command reports a failure.
+		if k, err := startKeeper(); err == nil {
+			p.keep(k)
+		}
+	})
+}
+
 func (p *keeperPool) take() *keeper {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -134,6 +148,11 @@ func (p *keeperPool) take() *keeper {
 func (p *keeperPool) put(k *keeper) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.keep(k)
+}
+
+// keep needs mu.
+func (p *keeperPool) keep(k *keeper) {
 	if p.closed || len(p.idle) == maxIdleKeepers {
 		k.dismiss()
 		return

@@ -98,6 +98,7 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.hostEnv = req.Env
+		go c.keepers.warm()
 		return wire.Info{Version: wire.Version, Home: c.env.Get("HOME"), Shell: c.env.Get("SHELL")}, nil
 	case wire.OpListen:
 		return nil, c.listeners.claim(req.Address, c.mux)

@@ -1,6 +1,7 @@
 package checkout
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
@@ -63,15 +66,24 @@ func (c *Checkout) Plan(ctx context.Context, at project.Location, source protoco
 		return err
 	}
 	here := h.At(at.GitDir, "")
-	if c.Target, err = here.Branch(ctx); err != nil || c.is(protocol.CheckoutMountless) {
+	if c.is(protocol.CheckoutMountless) {
+		c.Target, err = here.Branch(ctx)
 		return errors.Join(err, c.planRepos(ctx, source.Repos))
 	}
-	base, err := c.planBase(ctx, here, source.Base)
-	if err == nil && !c.is(protocol.CheckoutShared) {
-		base, err = c.planBranch(ctx, h, source, base)
+	// Each question is a process, and none depends on another.
+	var current, named, base, tip string
+	var asking errgroup.Group
+	asking.Go(func() (err error) { current, err = here.Branch(ctx); return err })
+	asking.Go(func() (err error) { base, named, err = findBase(ctx, here, source.Base); return err })
+	if !c.is(protocol.CheckoutShared) {
+		tip, err = c.planBranch(ctx, h, source)
 	}
-	if err != nil {
+	if err := cmp.Or(asking.Wait(), err); err != nil {
 		return err
+	}
+	if c.Target, base = cmp.Or(named, current), cmp.Or(tip, base); base == "" && !c.is(protocol.CheckoutShared) {
+		return protocol.Errorf(protocol.KindUnsupported, "HEAD has no commit yet to start a %s from", c.Checkout).
+			WithHint("make a first commit, or use --checkout shared")
 	}
 	if protocol.On(source.IncludeDirty) {
 		if head, err := here.Commit(ctx, "HEAD"); err != nil || head != base || at.IsBare() {
@@ -90,26 +102,23 @@ func (c *Checkout) checkOwned(at project.Location) error {
 	return nil
 }
 
-// planBase also makes a base that is a branch the target.
-func (c *Checkout) planBase(ctx context.Context, here git.Repo, named string) (string, error) {
-	if named == "" {
-		return here.Commit(ctx, "HEAD")
+// findBase also returns the branch that was named, if one was.
+func findBase(ctx context.Context, here git.Repo, named string) (base, branch string, err error) {
+	if base, err = here.Commit(ctx, cmp.Or(named, "HEAD")); named == "" {
+		return base, "", err
 	}
-	base, err := here.Commit(ctx, named)
 	if err != nil || base == "" {
-		return "", errors.Join(err, protocol.Errorf(protocol.KindNotFound, "the base %q names no commit", named))
+		return "", "", errors.Join(err, protocol.Errorf(protocol.KindNotFound, "the base %q names no commit", named))
 	}
 	ref, err := here.Line(ctx, "rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", named)
 	if branch, ok := strings.CutPrefix(ref, git.Heads); ok {
-		c.Target = branch
+		return base, branch, err
 	}
-	return base, err
+	return base, "", err
 }
 
-// planBranch returns the commit that the sandbox starts at.
-func (c *Checkout) planBranch(ctx context.Context, h *git.Host, source protocol.Source, base string) (string, error) {
-	var tip string
-	var err error
+// planBranch returns the branch's tip, if it exists.
+func (c *Checkout) planBranch(ctx context.Context, h *git.Host, source protocol.Source) (tip string, err error) {
 	if c.Branch = source.Branch; c.Branch == "" {
 		c.Branch, err = freeBranch(ctx, h, "berth/"+c.Name)
 	} else if h.Run(ctx, "check-ref-format", git.Heads+c.Branch) != nil || c.Branch[0] == '-' || c.Branch == "HEAD" {
@@ -118,19 +127,11 @@ func (c *Checkout) planBranch(ctx context.Context, h *git.Host, source protocol.
 		tip, err = h.Commit(ctx, git.Heads+c.Branch)
 	}
 	c.InsideBranch, c.OwnBranch = c.Branch, tip == ""
-	switch {
-	case err != nil:
-		return "", err
-	case tip != "" && source.Base != "":
+	if err == nil && tip != "" && source.Base != "" {
 		return "", protocol.Errorf(protocol.KindAlreadyExists, "the branch %s exists, so it cannot start from %s", c.Branch, source.Base).
 			WithHint("leave out --base, or choose a new branch")
-	case tip != "":
-		return tip, nil
-	case base == "":
-		return "", protocol.Errorf(protocol.KindUnsupported, "HEAD has no commit yet to start a %s from", c.Checkout).
-			WithHint("make a first commit, or use --checkout shared")
 	}
-	return base, nil
+	return tip, err
 }
 
 // freeBranch returns wanted, or the first like it that no branch is in the way of.

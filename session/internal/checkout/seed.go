@@ -35,6 +35,15 @@ var mirrored = []string{
 }
 
 func (c *Checkout) seed(ctx context.Context, h *git.Host, r Repo, branch string) (seed, error) {
+	s, err := c.shape(ctx, h, r)
+	if err != nil {
+		return s, err
+	}
+	return c.addRefs(ctx, h, r, s, branch)
+}
+
+// shape is a seed without refs.
+func (c *Checkout) shape(ctx context.Context, h *git.Host, r Repo) (seed, error) {
 	at := project.At(r.Tree)
 	_, config, err := h.Worktree(ctx, at.GitDir, "")
 	if err != nil {
@@ -50,7 +59,10 @@ func (c *Checkout) seed(ctx context.Context, h *git.Host, r Repo, branch string)
 		s.files["info/sparse-checkout"] = project.Read(filepath.Join(at.GitDir, "info", "sparse-checkout"))
 	}
 	s.files["config"] = slices.Concat(mirror(config), s.sparse).String()
+	return s, nil
+}
 
+func (c *Checkout) addRefs(ctx context.Context, h *git.Host, r Repo, s seed, branch string) (seed, error) {
 	refs, err := c.lent(ctx, h)
 	if branch != "" {
 		s.files["HEAD"], s.files[git.Heads+branch] = "ref: "+git.Heads+branch+"\n", r.Base+"\n"

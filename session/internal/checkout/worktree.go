@@ -48,11 +48,23 @@ func (c *Checkout) Attach(ctx context.Context, w Wishes) (written func() error, 
 		if err := errors.Join(err, written()); err != nil {
 			return written, err
 		}
-		if err := c.addWorktree(ctx, h, i, r); err != nil {
+		s, err := c.shape(ctx, h, r)
+		private := c.own("git", i)
+		if err == nil {
+			err = errors.Join(os.MkdirAll(private, 0o777), os.MkdirAll(c.Worktrees, 0o700), os.MkdirAll(c.dir(r), 0o777))
+		}
+		if err == nil {
+			err = c.link(ctx, h, r, r.Base, s.sparse, s.files["info/sparse-checkout"])
+		}
+		if err != nil {
 			return written, err
 		}
-		worktree, private := h.At(r.GitDir, c.dir(r)), c.own("git", i)
+		// The files take longest, and need neither the branch nor the rest.
+		worktree := h.At(r.GitDir, c.dir(r))
 		written = inBackground(func() error { return populate(ctx, worktree, r, private) })
+		if err := c.seedWorktree(ctx, h, i, r, s); err != nil {
+			return written, err
+		}
 	}
 	if len(w.Hide)+len(w.Private)+len(w.Mounts) > 0 {
 		err = written()
@@ -78,8 +90,9 @@ func populate(ctx context.Context, worktree git.Repo, r Repo, private string) er
 	return copyIndex(filepath.Join(r.GitDir, "index"), filepath.Join(private, "index"))
 }
 
-func (c *Checkout) addWorktree(ctx context.Context, h *git.Host, i int, r Repo) error {
-	s, err := c.seed(ctx, h, r, c.branchOf(r))
+// seedWorktree makes the branch, the pins and the git directory that the sandbox sees.
+func (c *Checkout) seedWorktree(ctx context.Context, h *git.Host, i int, r Repo, s seed) error {
+	s, err := c.addRefs(ctx, h, r, s, c.branchOf(r))
 	if err != nil {
 		return err
 	}
@@ -94,13 +107,10 @@ func (c *Checkout) addWorktree(ctx context.Context, h *git.Host, i int, r Repo) 
 	}
 	s.files["objects/info/alternates"] = strings.Join(r.Stores, "\n") + "\n"
 	private, pointer := c.own("git", i), "gitdir: "+r.GitDir+"\n"
-	if err := errors.Join(
+	return errors.Join(
 		writeFiles(private, s.files), os.MkdirAll(filepath.Join(private, git.Heads), 0o755), os.MkdirAll(filepath.Join(private, "hooks"), 0o755),
-		os.WriteFile(c.own("gitfile", i), []byte(pointer), 0o644), os.MkdirAll(c.Worktrees, 0o700), os.MkdirAll(c.dir(r), 0o777),
-	); err != nil {
-		return err
-	}
-	return c.link(ctx, h, r, r.Base, s.sparse, s.files["info/sparse-checkout"])
+		os.WriteFile(c.own("gitfile", i), []byte(pointer), 0o644),
+	)
 }
 
 // link makes a directory a worktree of the host's repository, on the sandbox's branch or else at head.
