@@ -25,6 +25,8 @@ func containerConfig(spec backends.Spec, p placement, labels map[string]string) 
 		Image:    p.ImageID,
 		Hostname: spec.Hostname,
 		Labels:   labels,
+		// With the mode "none" alone, Docker still runs itself as a hook, which is a third of a start.
+		NetworkDisabled: !spec.DirectNetwork,
 		// The guest starts as root to add the user to the image, then becomes that user.
 		User:        "0:0",
 		Entrypoint:  []string{guest.Path, guest.Verb, guest.RoleContainer},

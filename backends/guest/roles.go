@@ -49,3 +49,6 @@ type ContainerSetup struct {
 	// Volumes are mount points to hand to that user. Their contents are left alone.
 	Volumes []string `json:"volumes"`
 }
+
+// Hosts is the /etc/hosts of a system with only a loopback.
+func Hosts(hostname string) string { return "127.0.0.1 localhost " + hostname + "\n::1 localhost\n" }

@@ -47,10 +47,19 @@ func BenchmarkCreate(b *testing.B) {
 	w := newWorld(b, "docker")
 	peers, node := rig.Installed(b, "peers"), rig.Installed(b, "node")+"/bin/node"
 	w.must(w.program("sh", "-ec", `docker run --name peer --entrypoint mkdir "$1" -p /home/agent
-		docker commit -c 'ENTRYPOINT []' -c 'CMD ["sh", "-c", "trap exit TERM; sleep infinity & wait"]' peer "$2"; docker rm peer`, "sh", rig.ToolsImage, peerImage))
+		docker export peer | docker import -c 'CMD ["sh", "-c", "trap exit TERM; sleep infinity & wait"]' - "$2"; docker rm peer`, "sh", rig.ToolsImage, peerImage))
 	w.commitFiles(2000)
-	w.editor() // it keeps the host
-	n := 0
+	w.configure("backend = 'docker'\nimage = '" + peerImage + "'\n")
+	e, n := w.editor(), 0
+	overProtocol := func(checkout, backend string) func() time.Duration {
+		return func() time.Duration {
+			defer w.ok("rm", "--force", "box")
+			return timed(func() {
+				e.call("sandbox/create", obj{"name": "box", "checkout": checkout, "backend": backend})
+				e.execTrue("box")
+			})
+		}
+	}
 	sandcastle := func(provider string) func() time.Duration {
 		return func() time.Duration {
 			n++
@@ -73,15 +82,19 @@ func BenchmarkCreate(b *testing.B) {
 			w.must(w.program(node, cli, "exec", "--workspace-folder", plain.project, "true"))
 		})
 	}
-	native, docker := []string{"--backend", "native"}, []string{"--image", peerImage}
 	for b.Loop() {
-		t := inTurns(11, w.running("docker", "run", "--rm", peerImage, "true"), w.creating("shared", native...), w.creating("shared", docker...), devcontainer)
-		compared(b, "Create and first exec, native, shared", ms(t[1]), "`docker run --rm`", ms(t[0]), atMost(0.15))
-		compared(b, "Create and first exec, docker, shared", ms(t[2]), "`docker run --rm`", ms(t[0]), atMost(1))
-		compared(b, "Create and first exec, docker, shared", ms(t[2]), "`devcontainer up` and `exec`", ms(t[3]), noGoal)
-		t = inTurns(11, sandcastle("bwrap"), w.creating("worktree", native...), sandcastle("docker"), w.creating("worktree", docker...))
-		compared(b, "Create and first exec, native, worktree of 2,000 files", ms(t[1]), "sandcastle, bwrap", ms(t[0]), atMost(0.5))
-		compared(b, "Create and first exec, docker, worktree of 2,000 files", ms(t[3]), "sandcastle, docker", ms(t[2]), atMost(0.5))
+		beside := func(work, checkout, backend, peer string, theirs func() time.Duration, wanted goal) {
+			t := inTurns(15, theirs, overProtocol(checkout, backend), w.creating(checkout, "--backend", backend))
+			compared(b, "Create and first exec, "+backend+", "+work, ms(t[1]), peer, ms(t[0]), wanted)
+			compared(b, "The same as two `berth` processes", ms(t[2]), peer, ms(t[0]), wanted)
+		}
+		run := w.running("docker", "run", "--rm", peerImage, "true")
+		beside("shared", "shared", "native", "`docker run --rm`", run, atMost(0.15))
+		beside("shared", "shared", "docker", "`docker run --rm`", run, atMost(1))
+		beside("worktree of 2,000 files", "worktree", "native", "sandcastle, bwrap", sandcastle("bwrap"), atMost(0.5))
+		beside("worktree of 2,000 files", "worktree", "docker", "sandcastle, docker", sandcastle("docker"), atMost(0.5))
+		t := inTurns(5, devcontainer, w.creating("shared"))
+		compared(b, "`berth create` and `exec`, docker, shared", ms(t[1]), "`devcontainer up` and `exec`", ms(t[0]), noGoal)
 	}
 }
 

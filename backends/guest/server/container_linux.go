@@ -68,6 +68,7 @@ func prepareImage(setup guest.ContainerSetup) error {
 	if err := os.WriteFile(profileScript, []byte(restorePath), 0o644); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	_ = nameLoopback() // one with something else in that place is left to itself
 	_ = configureSSH() // an image with something else in that place can still do without ssh
 	uid, gid := strconv.Itoa(setup.UID), strconv.Itoa(setup.GID)
 	return errors.Join(
@@ -114,6 +115,15 @@ func parseTable(text []byte) [][]string {
 		rows = append(rows, strings.Split(strings.TrimSuffix(line, "\n"), ":"))
 	}
 	return rows
+}
+
+// nameLoopback fills /etc/hosts, which an image has empty, unless an engine has.
+func nameLoopback() error {
+	name, err := os.Hostname()
+	if text, _ := os.ReadFile("/etc/hosts"); err != nil || len(text) > 0 {
+		return err
+	}
+	return os.WriteFile("/etc/hosts", []byte(guest.Hosts(name)), 0o644)
 }
 
 // configureSSH changes the main file only if an installed ssh would not look further, since the package that owns it would stop to ask.

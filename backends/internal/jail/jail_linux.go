@@ -70,9 +70,6 @@ func (c *Config) Nest(dir string, inner Config) {
 	}
 }
 
-// Hosts is the /etc/hosts of a system with only a loopback.
-func Hosts(hostname string) string { return "127.0.0.1 localhost " + hostname + "\n::1 localhost\n" }
-
 // fileCapabilities are those that a FileServer keeps.
 var fileCapabilities = []uintptr{
 	unix.CAP_SYS_CHROOT, unix.CAP_SETPCAP, unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID,

@@ -28,7 +28,7 @@ func (t Tools) Root(hostname string) jail.Config {
 				guest.UserName, jail.ID, guest.Home, shell),
 			"/etc/group":          fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:65534:\n", guest.UserName, jail.ID),
 			"/etc/hostname":       hostname + "\n",
-			"/etc/hosts":          jail.Hosts(hostname),
+			"/etc/hosts":          guest.Hosts(hostname),
 			"/etc/nsswitch.conf":  "passwd: files\ngroup: files\nhosts: files\n",
 			"/etc/resolv.conf":    "",
 			"/etc/ssh/ssh_config": guest.SSHConfig,

@@ -42,7 +42,7 @@ func (c *Checkout) Depart(ctx context.Context) (lacks []string) {
 
 // Unchecked describes work that may be there, for want of a look.
 func Unchecked(err error) string {
-	return "perhaps work that could not be checked (" + strings.ReplaceAll(err.Error(), "\n", "; ") + ")"
+	return "perhaps work that could not be checked (" + strings.Join(slices.Compact(slices.Sorted(strings.SplitSeq(err.Error(), "\n"))), "; ") + ")"
 }
 
 func (c *Checkout) lacking(ctx context.Context, f found, all []found) (lacks []string, err error) {
