@@ -40,6 +40,8 @@ type configs struct {
 	trust        store.Trust
 	// dockerfiles holds each one's text, so that what is built is what was found trusted.
 	dockerfiles map[string]string
+	// settled is settingsOnce's.
+	settled map[string]func() (settings, error)
 }
 
 // projectFile is a file of the project's that has settings.
@@ -88,7 +90,7 @@ func (r *Registry) configChoices(caller Caller) config.Choices {
 }
 
 func (r *Registry) readConfigs(caller Caller) (*configs, error) {
-	c := &configs{registry: r, caller: r.atHome(caller), dockerfiles: map[string]string{}}
+	c := &configs{registry: r, caller: r.atHome(caller), dockerfiles: map[string]string{}, settled: map[string]func() (settings, error){}}
 	c.devcontainer = sync.OnceValues(c.readDevcontainer)
 	text, err := readText(os.OpenFile(caller.configFile, os.O_RDONLY|syscall.O_NONBLOCK, 0))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

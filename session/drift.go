@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/docker/go-units"
@@ -114,6 +115,34 @@ func recreationFlags(record store.Record, secrets store.Secrets) protocol.Option
 	return flags
 }
 
+// instanceOrigin is the part of an instance's secrets that its drift is measured by.
+type instanceOrigin struct {
+	instance int
+	secrets  store.Secrets
+}
+
+// origin reads that once for each instance, since every command asks, and the file may hold hundreds of certificates.
+func (s *Sandbox) origin(record store.Record) (store.Secrets, error) {
+	if known := s.knownOrigin.Load(); known != nil && known.instance == record.Spec.Instance {
+		return known.secrets, nil
+	}
+	all, err := s.registry.store.Secrets(record.ID)
+	part := store.Secrets{FlagEnv: all.FlagEnv, Facets: all.Facets}
+	if err == nil && specHash(all.Facets) == record.SpecHash {
+		s.knownOrigin.Store(&instanceOrigin{record.Spec.Instance, part})
+	}
+	return part, err
+}
+
+// settingsOnce is settings for a listing, in which most sandboxes have the same flags. The result must not be changed.
+func (c *configs) settingsOnce(flags protocol.Options, agents []string) (settings, error) {
+	key := config.Show([]any{flags, agents})
+	if c.settled[key] == nil {
+		c.settled[key] = sync.OnceValues(func() (settings, error) { return c.settings(flags, func() []string { return agents }) })
+	}
+	return c.settled[key]()
+}
+
 // measureDrift goes by c, or by why that could not be read. It takes an image's id that was looked up after since.
 // The result waits for the engine, so that many sandboxes can wait together.
 func (s *Sandbox) measureDrift(c *configs, err error, since time.Time) func(context.Context) drift {
@@ -124,10 +153,10 @@ func (s *Sandbox) measureDrift(c *configs, err error, since time.Time) func(cont
 	var o settings
 	var secrets store.Secrets
 	if err == nil {
-		secrets, err = s.registry.store.Secrets(record.ID)
+		secrets, err = s.origin(record)
 	}
 	if err == nil {
-		o, err = c.settings(recreationFlags(record, secrets), func() []string { return record.ImageAgents })
+		o, err = c.settingsOnce(recreationFlags(record, secrets), record.ImageAgents)
 	}
 	return func(ctx context.Context) (d drift) {
 		defer func() { s.noteDrift(record, d) }()

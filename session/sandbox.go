@@ -43,6 +43,7 @@ type Sandbox struct {
 	ruling        sync.Mutex
 	traffic       traffic
 	failedProgram atomic.Pointer[programError]
+	knownOrigin   atomic.Pointer[instanceOrigin]
 	// retrying is set while keepTrying is at work.
 	retrying atomic.Bool
 	// announcing keeps an older description from being told after a newer.

@@ -26,6 +26,7 @@ func noPrivileges(b *Box) {
 		}
 	}
 	b.Fails("echo other > /proc/sys/kernel/hostname")
+	b.Want("grep -q '^127.0.0.1.*localhost' /etc/hosts && grep -qw $(cat /proc/sys/kernel/hostname) /etc/hosts", "")
 	// Whoever the user is, these two belong to the sandbox alone and stay as they are.
 	b.Fails(`chmod 755 "$1"`, guest.Path)
 	b.Fails(`rm -f "$1"`, guest.Path)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -68,14 +69,16 @@ func printJSON(v any) error { return json.NewEncoder(os.Stdout).Encode(v) }
 func printTable(rows [][]string) { writeTable(os.Stdout, rows) }
 
 func writeTable(out io.Writer, rows [][]string) {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	// A tabwriter writes each cell by itself.
+	buffered := bufio.NewWriterSize(out, 64<<10)
+	table := tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
 			row[i] = printable(cell)
 		}
 		fmt.Fprintln(table, strings.Join(row, "\t"))
 	}
-	_ = table.Flush() // as with any print, a closed stdout ends the program by itself
+	_, _ = table.Flush(), buffered.Flush() // as with any print, a closed stdout ends the program by itself
 }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
