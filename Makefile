@@ -24,9 +24,10 @@ demo: build
 	sh docs/demo.sh bin/berth
 
 # RACE=1 adds the race detector, which needs a C compiler. STRICT=1 makes a skip a failure.
+# The longest package comes first, so that the others run beside it.
 test:
 	@skips=$$(mktemp); \
-	BERTH_TEST_SKIPS=$$skips BERTH_TEST_STRICT=$(STRICT) go test $(if $(RACE),-race) -count=1 -timeout=28m ./...; status=$$?; \
+	BERTH_TEST_SKIPS=$$skips BERTH_TEST_STRICT=$(STRICT) go test $(if $(RACE),-race) -count=1 -timeout=28m $(TESTFLAGS) ./cmd/... ./...; status=$$?; \
 	if [ -s $$skips ]; then echo "Skipped for a missing tool (.ci/install-tools gets them):"; sort -u $$skips | sed 's/^/  /'; \
 	else echo "Nothing was skipped."; fi; \
 	rm -f $$skips; exit $$status

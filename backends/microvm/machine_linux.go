@@ -111,7 +111,8 @@ func checkKVM(device, cpuinfo string) error {
 // qemuArgs are for the jail, with the link as descriptor 3.
 func (m machine) qemuArgs(cpus int, memory int64, disks map[string]bool) []string {
 	size := fmt.Sprint(memory>>20, "M")
-	kernelArgs := "console=ttyS0 quiet reboot=t panic=-1 pci=off cryptomgr.notests no_timer_check"
+	// With huge pages always on, each small process clears megabytes, which the host must then give the machine.
+	kernelArgs := "console=ttyS0 quiet reboot=t panic=-1 pci=off cryptomgr.notests no_timer_check transparent_hugepage=madvise"
 	cpu := "host"
 	if m.Accel == backends.AccelTCG {
 		// The kernel's own measure of an emulated clock often hangs. An emulated processor has none of the flaws.

@@ -133,7 +133,7 @@ func BenchmarkMicroVM(b *testing.B) {
 	khz := w.must(w.program("awk", `/^cpu MHz/ { printf "%d", $4 * 1000; exit }`, "/proc/cpuinfo"))
 	bare := append(argv("-nodefaults -no-user-config -no-reboot -display none -serial stdio -M microvm,acpi=on,rtc=on -accel tcg -cpu max,la57=off -m 512M"),
 		"-kernel", kernel, "-initrd", initramfs, "-append", "console=ttyS0 quiet reboot=t panic=-1 pci=off cryptomgr.notests no_timer_check tsc=reliable mitigations=off "+
-			"tsc_early_khz="+khz+" rdinit=/busybox -- echo booted")
+			"transparent_hugepage=madvise tsc_early_khz="+khz+" rdinit=/busybox -- echo booted")
 	for b.Loop() {
 		t := inTurns(7, func() time.Duration {
 			return timed(func() { wantIn(b, w.must(w.program("qemu-system-x86_64", bare...)), "booted") })
