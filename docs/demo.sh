@@ -8,7 +8,14 @@ export BERTH_HOME="$scratch/berth"
 
 berth() { "$program" "$@"; }
 say() { printf '\n== %s\n' "$*"; }
-show() { printf '$ %s\n' "$*"; "$@"; }
+show() {
+	printf '$'
+	for word; do
+		case $word in *' '*) printf ' "%s"' "$word" ;; *) printf ' %s' "$word" ;; esac
+	done
+	echo
+	"$@"
+}
 
 finish() {
 	exec 3>&-
