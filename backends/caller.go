@@ -91,9 +91,12 @@ func (v *Vetter) Vet(path string, programs ...string) (safePath string, err erro
 		now.Untrusted = v.untrusted()
 	}
 	for _, program := range programs {
+		if _, err := os.Stat(program); err != nil {
+			return "", protocol.Errorf(protocol.KindUnavailable, "%s, which the sandbox was made with, is gone", program).WithHint("install it there again")
+		}
 		if !now.Trusts(program) {
-			return "", protocol.Errorf(protocol.KindUnavailable, "%s is gone, or a sandbox can now write it", program).
-				WithHint("put it back, or remove that sandbox with --force")
+			return "", protocol.Errorf(protocol.KindUnavailable, "%s is not run, since a sandbox can now write it", program).
+				WithHint("stop that sandbox, check or reinstall the program, and only then remove that sandbox with --force")
 		}
 	}
 	return now.SafePath(), nil

@@ -134,7 +134,7 @@ func (s *Sandbox) keepTrying() {
 		}
 		defer s.release()
 		if s.isCutOff() {
-			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+			ctx, cancel := context.WithTimeout(ctx, map[bool]time.Duration{false: stepTimeout, true: connectTimeout}[s.snapshot().Phase == store.Live])
 			defer cancel()
 			s.setProblem(s.carryOn(ctx))
 		}

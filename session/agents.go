@@ -142,7 +142,7 @@ func (s *Sandbox) readyAgent(ctx context.Context, caller Caller, client *guest.C
 	if !showsHostTools(s.backend, record.Image) {
 		how += " in the image, or list it in build.agents for the built-in one"
 	} else {
-		how += " so that it is on your PATH"
+		how += " so that it is on your PATH, which a new sandbox takes its programs from"
 	}
 	return start, protocol.Errorf(protocol.KindUnavailable, "%s is not installed in the sandbox", a.Command[0]).
 		WithHint("%s; a sandbox that exists already then needs `berth recreate`", how)

@@ -37,6 +37,9 @@ func (s *Sandbox) detach(ctx context.Context, caller Caller, cmd protocol.Comman
 	}
 	defer s.announce(true)
 	result, err := s.run(ctx, caller, protocol.RunParams{Command: cmd}, ExecOptions{Detach: true, log: logOf(entry.Exec)})
+	if err != nil && (ctx.Err() != nil || s.connected() == nil) {
+		return result, err // it may have started
+	}
 	if err != nil || result.ExitCode != 0 {
 		return result, cmp.Or(err, s.forgetDetached(entry.Exec))
 	}

@@ -47,7 +47,7 @@ func (p *pruner) sweep(ctx context.Context) {
 			p.caller.warn("could not look for all leftovers: " + err.Error())
 		}
 		// One without a key may be what a record that cannot be read has.
-		found = append(found, slices.DeleteFunc(more, func(left backends.Leftover) bool { return left.Key == "" && len(r.unreadable) > 0 })...)
+		found = append(found, slices.DeleteFunc(more, func(left backends.Leftover) bool { return left.Key == "" && r.incomplete })...)
 	}
 	for _, left := range append(found, r.strayFiles()...) {
 		// A sandbox that has been made meanwhile may have taken it up.
@@ -75,7 +75,7 @@ func (r *Registry) strayFiles() (found []backends.Leftover) {
 			}
 		}
 	}
-	if len(r.unreadable) > 0 {
+	if r.incomplete {
 		return found
 	}
 	var used []string

@@ -16,7 +16,7 @@ import (
 // It makes nothing that belongs to the sandbox.
 func (s *Sandbox) plan(ctx context.Context, caller Caller, o settings, secrets *store.Secrets) (store.Instance, error) {
 	r, record := s.registry, s.snapshot()
-	next := store.Instance{Image: o.Image, Network: o.Network, HostPorts: o.HostPorts, Guarded: r.guarded(caller), Spec: record.Spec}
+	next := store.Instance{Image: o.Image, Runtime: o.Runtime, Network: o.Network, HostPorts: o.HostPorts, Guarded: r.guarded(caller), Spec: record.Spec}
 	next.Listed, next.Rules, next.Services, next.GitCredentials = o.Allow != nil, store.Rules{Allow: o.Allow, Deny: o.Deny}, o.services, o.GitCredentials
 	if next.Listed && o.file.Agent != "" {
 		chosen, _ := r.chooseAgent(caller.Reporting(nil), o.file.File, protocol.AgentChoice{}) // a fault shows when it is started

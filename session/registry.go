@@ -51,6 +51,8 @@ type Registry struct {
 	lent     lentTokens
 	// unreadable holds an error for each record that could not be loaded.
 	unreadable []error
+	// incomplete says that a sandbox's is among those.
+	incomplete bool
 	observers  observers
 	feeds      feeds
 	dirs       watch.Dirs
@@ -100,7 +102,7 @@ func Open(config Config) *Registry {
 		}
 		r.sandboxes = append(r.sandboxes, newSandbox(r, backend, record))
 	}
-	r.unreadable = append(unreadable, r.loadRuns()...)
+	r.unreadable, r.incomplete = append(unreadable, r.loadRuns()...), len(unreadable) > 0
 	for _, err := range r.unreadable {
 		config.Log.Error("skipping a record", "error", err)
 	}

@@ -118,8 +118,9 @@ func (s *Sandbox) depart(ctx context.Context, caller Caller, force bool) (lacks 
 
 // withdraw takes back an intent that the backend refused, so that the next host
 // does not do what the user was told had failed. Once the instance has gone, the
-// intent stands, and removing again finishes it.
+// intent stands, and is finished when it can be.
 func (s *Sandbox) withdraw(ctx context.Context, before store.Phase) error {
+	defer s.keepTrying()
 	if before == store.Live && s.connected() == nil {
 		problem := s.rejoin(ctx)
 		if s.setProblem(problem); errors.Is(problem, backends.ErrMissing) {
@@ -127,7 +128,6 @@ func (s *Sandbox) withdraw(ctx context.Context, before store.Phase) error {
 			return nil
 		}
 	}
-	defer s.keepTrying()
 	return s.setPhase(before)
 }
 

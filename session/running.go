@@ -50,7 +50,8 @@ func (s *Sandbox) reach(ctx context.Context, caller Caller) (*guest.Client, erro
 			if ctx.Err() == nil {
 				s.setProblem(err)
 			}
-			if protocol.IsKind(err, protocol.KindUnavailable) {
+			// Any other reason is to be shown until the next start.
+			if _, unreachable := s.backend.Status(ctx, s.snapshot().Spec); unreachable != nil {
 				s.keepTrying()
 			}
 			return nil, fmt.Errorf("start %s: %w", s.snapshot().Name, err)

@@ -140,7 +140,7 @@ func (s *Sandbox) describe() protocol.Sandbox {
 	info := protocol.Sandbox{
 		ID: r.ID, Name: r.Name, Project: r.Project, Backend: r.Backend, Checkout: r.Checkout,
 		Branch: r.Branch, Target: r.Target, Workspace: r.Workspace, HostPath: r.HostPath, SSHHost: sshHost(r),
-		Image: r.Image, Network: r.Network, Profile: r.Profile, Limits: r.Spec.Limits, SpecHash: r.SpecHash, Pinned: r.Pinned,
+		Image: r.Image, Runtime: r.Runtime, Network: r.Network, Profile: r.Profile, Limits: r.Spec.Limits, SpecHash: r.SpecHash, Pinned: r.Pinned,
 		CreatedAt: r.CreatedAt, LastUsedAt: s.usedAt, RemovedAt: r.RemovedAt,
 	}
 	if r.Checkout == protocol.CheckoutClone {

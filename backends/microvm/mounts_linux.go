@@ -186,7 +186,6 @@ func enterRoot(s setup) error {
 		func() error { return errors.Join(unix.Chroot("."), os.Chdir("/")) },
 		mounting("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=0666,mode=0620"),
 		mounting("tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777"),
-		mounting("tmpfs", "/run", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"),
 		mounting(written+"/tmp", "/tmp", "", unix.MS_BIND, ""),
 		mounting(written+"/var-tmp", "/var/tmp", "", unix.MS_BIND, ""),
 		func() error { return furnish(s) },
@@ -199,7 +198,7 @@ func enterRoot(s setup) error {
 }
 
 func furnish(s setup) error {
-	err := errors.Join(unix.Sethostname([]byte(s.Hostname)), jail.RaiseLoopback(), os.MkdirAll("/root", 0o700))
+	err := errors.Join(unix.Sethostname([]byte(s.Hostname)), jail.RaiseLoopback(), os.MkdirAll("/root", 0o700), os.MkdirAll("/run", 0o755))
 	for _, link := range jail.DescriptorLinks {
 		err = errors.Join(err, os.Symlink(link.Target, link.Path))
 	}

@@ -100,7 +100,7 @@ func (c *cli) initCommand() *cobra.Command {
 	var params protocol.InitParams
 	cmd := &cobra.Command{
 		Use:     "init",
-		Short:   "Write .berth/ for this project: a config, a prompt and, for images, a Dockerfile",
+		Short:   "Write .berth/ for this project: a config, a prompt and, for docker, a Dockerfile",
 		Long:    "Write the files that .berth/ lacks, and change none that is there. The project's package manager decides setup and private.",
 		Example: "  berth init\n  berth init --template loop --agent claude --backend docker --cache",
 		Args:    noArgs,

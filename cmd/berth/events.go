@@ -157,7 +157,7 @@ func whereItIs(run protocol.Run) (fields [][]string) {
 }
 
 func nextSteps(run protocol.Run) (fields [][]string) {
-	if run.Merge == nil && (len(run.Commits) > 0 || !run.Removed) {
+	if run.Merge == nil && (len(run.Commits)+len(run.Lacks) > 0 || !run.Removed && run.Status != protocol.RunFailed) {
 		merge := "berth merge " + run.ID
 		if slices.ContainsFunc(run.Lacks, func(work string) bool { return strings.HasPrefix(work, "uncommitted") }) {
 			merge += " --commit"

@@ -17,6 +17,13 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
+// handleOn still means that process when its pid has gone to another.
+func handleOn(t testing.TB, pid int) *os.Process {
+	process, err := os.FindProcess(pid)
+	rig.Must(t, err)
+	return process
+}
+
 func TestFaultTheHostIsKilledAtAnyPoint(t *testing.T) {
 	onEachBackend(t, func(w *world) {
 		w.addConfig(scriptedAgents)
@@ -26,7 +33,7 @@ func TestFaultTheHostIsKilledAtAnyPoint(t *testing.T) {
 		for n := 0; kills > 0; n++ {
 			verb := ordealVerbs[n%len(ordealVerbs)]
 			o := w.prepareOrdeal(n, verb, []string{"worktree", "worktree", "clone"}[random.IntN(3)])
-			pid, cmd, ended := w.hostPid(), w.command(o.args()...), make(chan error, 1)
+			host, cmd, ended := handleOn(w, w.hostPid()), w.command(o.args()...), make(chan error, 1)
 			// It begins with a guess. A verb that ends before its kill has shown how long it takes.
 			if usual[verb] == 0 {
 				usual[verb] = 2 * timed(func() { w.ok("doctor", "--help") }) * map[bool]time.Duration{false: 5, true: 25}[w.usesDocker()]
@@ -41,7 +48,7 @@ func TestFaultTheHostIsKilledAtAnyPoint(t *testing.T) {
 				o.judge(true)
 			case <-time.After(delay):
 				w.Logf("%s, %s: killed after %v", o.name, o.checkout, delay)
-				rig.Must(w, syscall.Kill(pid, syscall.SIGKILL))
+				rig.Must(w, host.Kill())
 				kills, usual[verb] = kills-1, usual[verb]*11/10
 				o.judge(<-ended == nil)
 			}
@@ -55,10 +62,10 @@ func TestFaultTheGuestIsKilledAtAnyPoint(t *testing.T) {
 	for n := range rounds(4, 40) {
 		var o *ordeal
 		usual = timed(func() { o = w.prepareOrdeal(n, ordealVerbs[1+n%4], []string{"worktree", "clone"}[random.IntN(2)]) })
-		guests, cmd := w.jails(), w.command(o.args()...)
+		guest, cmd := handleOn(t, w.jails()[0]), w.command(o.args()...)
 		rig.Must(t, cmd.Start())
 		time.Sleep(time.Duration(random.Float64() * float64(usual) / 2))
-		_ = syscall.Kill(guests[0], syscall.SIGKILL) // the verb may have ended it
+		_ = guest.Kill() // the verb may have ended it
 		o.judge(cmd.Wait() == nil)
 	}
 }
@@ -88,13 +95,13 @@ func TestFaultTheDiskIsFull(t *testing.T) {
 	rig.NeedRoot(t)
 	const page = 4096
 	disk := rig.TempDir(t)
-	rig.Must(t, syscall.Mount("none", disk, "tmpfs", 0, "size=48m,mode=755"))
+	rig.Must(t, syscall.Mount("none", disk, "tmpfs", 0, "size=96m,mode=755"))
 	t.Cleanup(func() { rig.Must(t, syscall.Unmount(disk, syscall.MNT_DETACH)) })
 	w := newWorldIn(t, disk, "native")
 	w.addConfig(scriptedAgents)
 	w.ok("rm", "--force", w.create("first", "shared").Name)
 	fill := func(free int) {
-		if err := os.WriteFile(disk+"/filler", make([]byte, 48<<20), 0o644); !errors.Is(err, syscall.ENOSPC) {
+		if err := os.WriteFile(disk+"/filler", make([]byte, 96<<20), 0o644); !errors.Is(err, syscall.ENOSPC) {
 			t.Fatal("filling the disk:", err)
 		}
 		info, err := os.Stat(disk + "/filler")
@@ -112,6 +119,10 @@ func TestFaultTheDiskIsFull(t *testing.T) {
 		if got.code != 0 {
 			failures++
 		}
+		// An agent's own failure is in its own words.
+		if said := strings.ToLower(got.stderr); got.code != 0 && o.verb != "run" && !strings.Contains(said, "space") && !strings.Contains(said, "disk") {
+			t.Errorf("it does not name the disk: %s", got.stderr)
+		}
 		w.ok("ls")
 		rig.Must(t, os.Remove(disk+"/filler"))
 		o.judge(got.code == 0)
@@ -119,9 +130,10 @@ func TestFaultTheDiskIsFull(t *testing.T) {
 	equal(t, "some verb met the full disk", failures > 0, true)
 
 	// The objects of this file are small, and would fit.
-	w.create("large", "clone")
+	w.commitFiles(2000) // for an index that is larger than the reserve
+	w.create("large", "worktree")
 	w.sh("large", "head -c 4000000 /dev/zero >> README.md; git commit -qam Large")
-	fill(200)
+	fill(400)
 	for _, verb := range []string{"apply", "merge"} {
 		w.fails(1, []string{verb, "large"}, "free and this needs", "nothing was changed")
 		equal(t, "your file after "+verb, w.read("README.md"), "# A project\n")
@@ -161,6 +173,9 @@ func TestFaultARecordIsDamaged(t *testing.T) {
 		if listing.code != 0 || !strings.Contains(listing.stdout, o.name) && !strings.Contains(listing.stderr, id) {
 			t.Errorf("%s, ls neither lists the sandbox nor tells of it: %+v", what, listing)
 		}
+		if !strings.Contains(listing.stdout, o.name) {
+			wantIn(t, w.run("doctor").stdout, id)
+		}
 		equal(t, what+", another sandbox", other.sh("other", "echo works"), "works")
 		for _, args := range [][]string{{"status", o.name}, {"runs"}, {"net", "log", o.name}, {"prune", "--force"}} {
 			if got := w.run(args...); got.code > 1 || got.code == 1 && !strings.Contains(got.stderr, id) && !strings.Contains(got.stderr, o.name) {
@@ -186,9 +201,14 @@ func TestFaultFloodsInASandboxWithLimits(t *testing.T) {
 	rig.Must(t, errors.Join(err, unread.Start()))
 	defer func() { _, _ = unread.Process.Kill(), unread.Wait() }()
 	w.ok("exec", "flood", "--detach", "--", "yes")
+	equal(t, "the status of what takes all memory", w.run("exec", "flood", "--", "tail", "/dev/zero").code, 128+int(syscall.SIGKILL))
 	forks := e.start("flood", "exec bash -c 'for i in {1..500}; do sleep 600 & done; wait' 2>&1", obj{})
 	e.next("the pid limit", func(m message) bool {
-		return m.Method == protocol.ExecOutput.Method && decode[protocol.OutputParams](t, string(m.Params)).Exec == forks
+		if m.Method != protocol.ExecOutput.Method {
+			return false
+		}
+		out := decode[protocol.OutputParams](t, string(m.Params))
+		return out.Exec == forks && strings.Contains(string(out.Data), "fork")
 	})
 	for range rounds(10, 500) {
 		equal(t, "another sandbox", w.sh("calm", "echo served"), "served")

@@ -3,7 +3,9 @@
 package main
 
 import (
+	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -55,4 +57,15 @@ func TestUsageCompletionAndDoctor(t *testing.T) {
 	wantIn(t, w.ok("ls"), "NAME", "fix", "running", "native", "shared")
 	wantIn(t, w.ok("inspect", "fix"), "fix.my-project.berth")
 	wantIn(t, w.ok("doctor"), "ok       native", "warning  docker", "start it")
+}
+
+func TestSwitchesArePlainAndChoicesAreCompleted(t *testing.T) {
+	w := parallelWorld(t, "native")
+	if help := w.ok("exec", "--help"); !strings.Contains(help, "--detach  ") || strings.Contains(help, "true|false") {
+		t.Error(help)
+	}
+	can := decode[protocol.InitializeResult](t, w.spawn().call("initialize", obj{"rootUri": w.rootURI()})).Capabilities
+	equal(t, "the backends", choices["backend"], strings.Join(can.Backends, " "))
+	equal(t, "the checkouts", fmt.Sprint(slices.Sorted(strings.FieldsSeq(choices["checkout"]))), fmt.Sprint(slices.Sorted(slices.Values(can.Checkouts))))
+	wantIn(t, w.ok("__complete", "run", "--network", ""), "proxy\nnone\ndirect")
 }

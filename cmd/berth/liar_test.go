@@ -79,8 +79,8 @@ func (l *liar) stand(w *world, host, guest *yamux.Session) {
 			if lie := l.lie.Load(); lie != nil && head.Op != "hello" {
 				l.told.Add(1)
 				(*lie)(head.Op, asked)
-			} else if real, err := guest.OpenStream(w.Context()); err == nil && stream.New(real).Send(request) == nil {
-				stream.Splice(asked, real)
+			} else if passed, err := guest.OpenStream(w.Context()); err == nil && stream.New(passed).Send(request) == nil {
+				stream.Splice(asked, passed)
 			}
 		}()
 	}

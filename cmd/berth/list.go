@@ -132,7 +132,7 @@ func printDetails(s protocol.Sandbox) {
 	}
 	printFields(append([][]string{
 		{"name", s.Name}, {"id", s.ID}, {"state", string(s.State)}, {"problem", s.Problem}, {"project", s.Project},
-		{"backend", s.Backend}, {"image", s.Image}, {"checkout", string(s.Checkout)}, {"branch", s.Branch},
+		{"backend", s.Backend}, {"image", s.Image}, {"runtime", s.Runtime}, {"checkout", string(s.Checkout)}, {"branch", s.Branch},
 		{"target", s.Target}, {"remote", s.Remote},
 		{"workspace", s.Workspace}, {"host path", s.HostPath}, {"network", string(s.Network)},
 		{"profile", s.Profile}, {"limits", cmp.Or(strings.Join(limits, ", "), "none")}, {"ssh host", s.SSHHost}, {"ports", describePorts(s.Ports)},

@@ -39,6 +39,16 @@ func (w *world) guestPid(id string) (pid int) {
 	return pid
 }
 
+func childOf(t testing.TB, parent int) int {
+	for _, pid := range allPids() {
+		if status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)); strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", parent)) {
+			return pid
+		}
+	}
+	t.Fatal("there is no child of", parent)
+	return 0
+}
+
 func BenchmarkServe(b *testing.B) {
 	w := newWorld(b, "native")
 	for b.Loop() {
@@ -71,7 +81,7 @@ func BenchmarkLoad(b *testing.B) {
 		}
 		time.Sleep(rest)
 		measured(b, "Memory of the host for each of 100 sandboxes", megabytes((resident(b, pid)-idle)/sandboxes), atMost(2))
-		measured(b, "Memory of a guest, after 300 commands", megabytes(resident(b, w.guestPid(first.ID))), atMost(15))
+		measured(b, "Memory of a guest at rest", megabytes(resident(b, w.guestPid(first.ID))), atMost(15))
 
 		for i := range runs {
 			w.ok("run", fmt.Sprint("box", 1+i), "--agent", "busy", "--prompt", "Work", "--detach")
@@ -79,6 +89,9 @@ func BenchmarkLoad(b *testing.B) {
 		time.Sleep(rest)
 		measured(b, "`berth ls`, 100 sandboxes and 20 runs", ms(median(31, func() { w.ok("ls") })), atMost(50))
 		compared(b, "`exec/run`, 100 sandboxes and 20 runs", ms(median(1001, exec)), "one sandbox", ms(alone), atMost(2))
+		guest := w.guestPid(first.ID)
+		measured(b, "Memory of a guest, just after 1,000 commands", megabytes(resident(b, guest)), atMost(15))
+		measured(b, "Memory of their keeper, which ends after 30 idle seconds", megabytes(resident(b, childOf(b, guest))), noGoal)
 		equal(b, "sandboxes", len(w.list()), sandboxes)
 		equal(b, "runs at work", strings.Count(e.call("run/list", obj{}), `"status":"`+string(protocol.RunRunning)), runs)
 	}

@@ -105,5 +105,7 @@ func newRoot() *cobra.Command {
 		c.sshCommand(), c.sshConfigCommand(), c.sshListenCommand(), c.openCommand(), c.portCommand(), c.netCommand(), c.secretCommand(), c.sshProxyCommand(),
 		c.serveCommand(), c.hostCommand(), hostProcessCommand(), c.doctorCommand(), c.versionCommand(),
 	)
+	offerChoices(root)
+	showSwitchesPlainly(root)
 	return root
 }

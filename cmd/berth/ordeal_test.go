@@ -125,11 +125,29 @@ func (w *world) instances() int {
 	return len(found)
 }
 
-// jails are the guests that have a directory of this world for their home, whatever berth has recorded.
-func (w *world) jails() (pids []int) {
+func allPids() (pids []int) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
-		pid, _ := strconv.Atoi(entry.Name())
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// strays are the processes that work in one of the world's directories, as a git of a killed host would.
+func (w *world) strays() (commands []string) {
+	for _, pid := range allPids() {
+		if dir, _ := os.Readlink(fmt.Sprintf("/proc/%d/cwd", pid)); strings.HasPrefix(dir, filepath.Dir(w.home)+"/") {
+			commands = append(commands, commandLine(pid))
+		}
+	}
+	return commands
+}
+
+// jails are the guests whose log is in this world, whatever berth has recorded.
+func (w *world) jails() (pids []int) {
+	for _, pid := range allPids() {
 		if commandLine(pid) == "/.berth/berth\x00__guest\x00init\x00" {
 			if log, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/2", pid)); strings.HasPrefix(log, w.berthHome) {
 				pids = append(pids, pid)
@@ -143,7 +161,7 @@ func (w *world) jails() (pids []int) {
 func (w *world) wantNoTrace() {
 	w.Helper()
 	w.wantNothingLeft()
-	equal(w, "stray processes", len(w.jails()), 0)
+	rig.Eventually(w, "no process is left", func() bool { return len(w.jails())+len(w.strays()) == 0 })
 	equal(w, "the refs", w.git("for-each-ref", "--format=%(refname)"), "refs/heads/main")
 	equal(w, "the worktrees", strings.Count(w.git("worktree", "list", "--porcelain"), "worktree "), 1)
 	equal(w, "the remotes", w.git("remote"), "")

@@ -47,9 +47,9 @@ func printHint(hint string) string {
 
 func printError(err error) {
 	flat := protocol.AsError(err)
-	line := printable(strings.ReplaceAll(flat.Message, "\n", "; "))
+	line := printable(strings.NewReplacer(".\n", ". ", "\n", "; ").Replace(flat.Message))
 	if flat.Hint != "" {
-		line += "; " + printHint(flat.Hint)
+		line = strings.TrimSuffix(line, ".") + "; " + printHint(flat.Hint)
 	}
 	fmt.Fprintf(os.Stderr, "%sberth: %s\n", clearLine(), line)
 	for _, detail := range flat.Details {

@@ -65,6 +65,7 @@ type Sandbox struct {
 	HostPath string  `json:"hostPath,omitempty"`
 	SSHHost  string  `json:"sshHost"`
 	Image    string  `json:"image,omitempty"`
+	Runtime  string  `json:"runtime,omitempty"`
 	Network  Network `json:"network"`
 	Profile  string  `json:"profile,omitempty"`
 	Limits   Limits  `json:"limits,omitzero"`

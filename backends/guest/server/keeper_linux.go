@@ -51,6 +51,7 @@ func runKeeper() error {
 	}
 	catchSignals()
 	unix.CloseOnExec(keeperSocket)
+	unmapProgram()
 	conn := stream.New(os.NewFile(keeperSocket, "guest"))
 	for {
 		stdio, err := receiveStdio()

@@ -17,10 +17,14 @@ var rest = sync.OnceValue(func() *time.Timer { return time.AfterFunc(restDelay, 
 // putOffRest is for each request.
 func putOffRest() { rest().Reset(restDelay) }
 
-// shedMemory frees the garbage, and unmaps the program's own pages, most of which only its start has read.
-// They stay in the kernel's cache, and come back as they are used.
 func shedMemory() {
 	debug.FreeOSMemory()
+	unmapProgram()
+}
+
+// unmapProgram lets go of the program's own pages, most of which only its start has read.
+// They stay in the kernel's cache, and come back as they are used.
+func unmapProgram() {
 	program, err := elf.Open("/proc/self/exe")
 	if err != nil {
 		return

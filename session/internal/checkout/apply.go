@@ -77,6 +77,8 @@ type applying struct {
 	disk           git.Repo
 	scratch        []string
 	onDisk, wanted string
+	// edits lead from the one to the other.
+	edits []git.Difference
 }
 
 func (a *applying) cleanUp() {
@@ -133,7 +135,13 @@ func (a *applying) prepare(ctx context.Context, chosen []string) (err error) {
 		return aboutPaths(protocol.KindConflict, conflicts, "%s conflicts with the files in %s, and nothing was changed: %s", a.Name, a.tree).
 			WithHint("name the other paths to apply only those, or commit your changes and run `berth update %s`", a.Name)
 	}
-	return err
+	if err == nil {
+		a.edits, err = a.host.Differences(ctx, a.onDisk, a.wanted)
+	}
+	if err != nil {
+		return err
+	}
+	return checkRoom(ctx, a.host, a.tree, a.host.Dir, a.edits)
 }
 
 // receive brings a snapshot to the host, and returns what to compare it with.
@@ -230,14 +238,10 @@ func (a *applying) write(ctx context.Context) (written []string, err error) {
 	if len(a.differences) == 0 {
 		return nil, nil
 	}
-	differences, err := a.host.Differences(ctx, a.onDisk, a.wanted)
-	if err := cmp.Or(err, checkRoom(ctx, a.host, a.tree, a.host.Dir, differences)); err != nil {
-		return nil, err
-	}
 	if err := a.disk.Run(ctx, dense("read-tree", "-m", "-u", a.onDisk, a.wanted)...); err != nil {
 		return nil, err
 	}
-	for _, d := range differences {
+	for _, d := range a.edits {
 		written = append(written, a.shown(d.Path))
 	}
 	return written, nil

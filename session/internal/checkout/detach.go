@@ -19,11 +19,16 @@ func (c *Checkout) aside() string { return filepath.Join(c.Dir, "files") }
 // Detach takes a stopped sandbox off the host's repositories and sets its files
 // aside. The pins stay. It returns the branch that it kept, and can be repeated.
 func (c *Checkout) Detach(ctx context.Context) (kept string, err error) {
+	return c.detach(ctx, !c.Unmade)
+}
+
+// detach needs next to no room on the disk unless it is to be restorable.
+func (c *Checkout) detach(ctx context.Context, restorable bool) (kept string, err error) {
 	if c.is(protocol.CheckoutShared) {
 		return "", nil
 	}
 	if c.is(protocol.CheckoutWorktree) {
-		if err := c.unlinkAll(ctx); err != nil {
+		if err := c.unlinkAll(ctx, restorable); err != nil {
 			return "", err
 		}
 		if exists(c.HostPath) {
@@ -88,9 +93,9 @@ func (c *Checkout) eachHost(ctx context.Context, visit func(*git.Host) error) er
 	return nil
 }
 
-func (c *Checkout) unlinkAll(ctx context.Context) error {
+func (c *Checkout) unlinkAll(ctx context.Context, restorable bool) error {
 	for i, r := range c.Repos {
-		if exists(filepath.Join(r.GitDir, "HEAD")) && !c.Unmade {
+		if exists(filepath.Join(r.GitDir, "HEAD")) && restorable {
 			if err := c.keepEntry(ctx, i, r); err != nil {
 				return err
 			}
@@ -155,7 +160,7 @@ func deleteRefs(ctx context.Context, h *git.Host, prefix string) error {
 // Purge removes every trace of a stopped sandbox from the host, apart from a branch that it returns.
 func (c *Checkout) Purge(ctx context.Context, detached bool) (kept string, err error) {
 	if !detached {
-		if kept, err = c.Detach(ctx); err != nil {
+		if kept, err = c.detach(ctx, false); err != nil {
 			return "", err
 		}
 	}

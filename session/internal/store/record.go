@@ -81,6 +81,7 @@ type Facets map[string][]string
 type Instance struct {
 	Image   string `json:"image,omitempty"`
 	ImageID string `json:"imageId,omitempty"`
+	Runtime string `json:"runtime,omitempty"`
 	// SpecHash is that of the Facets in its Secrets.
 	SpecHash string `json:"specHash,omitempty"`
 	Setup    []Hook `json:"setup,omitempty"`
