@@ -117,13 +117,14 @@ func parseTable(text []byte) [][]string {
 	return rows
 }
 
-// nameLoopback fills /etc/hosts, which an image has empty, unless an engine has.
+// nameLoopback adds to /etc/hosts, which an image has empty, unless an engine has put the machine's name there.
 func nameLoopback() error {
 	name, err := os.Hostname()
-	if text, _ := os.ReadFile("/etc/hosts"); err != nil || len(text) > 0 {
+	text, _ := os.ReadFile("/etc/hosts") // there may be none
+	if err != nil || slices.Contains(strings.Fields(string(text)), name) {
 		return err
 	}
-	return os.WriteFile("/etc/hosts", []byte(guest.Hosts(name)), 0o644)
+	return os.WriteFile("/etc/hosts", append([]byte(guest.Hosts(name)), text...), 0o644)
 }
 
 // configureSSH changes the main file only if an installed ssh would not look further, since the package that owns it would stop to ask.
