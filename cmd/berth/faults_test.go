@@ -201,7 +201,9 @@ func TestFaultFloodsInASandboxWithLimits(t *testing.T) {
 	rig.Must(t, errors.Join(err, unread.Start()))
 	defer func() { _, _ = unread.Process.Kill(), unread.Wait() }()
 	w.ok("exec", "flood", "--detach", "--", "yes")
-	equal(t, "the status of what takes all memory", w.run("exec", "flood", "--", "tail", "/dev/zero").code, 128+int(syscall.SIGKILL))
+	// It has an end, so that an engine that ignores the limit fails the test and spares the machine.
+	const hoard = "exec tail < <(head -c 1G /dev/zero) >/dev/null"
+	equal(t, "the status of what takes too much memory", w.run("exec", "flood", "--", "bash", "-c", hoard).code, 128+int(syscall.SIGKILL))
 	forks := e.start("flood", "exec bash -c 'for i in {1..500}; do sleep 600 & done; wait' 2>&1", obj{})
 	e.next("the pid limit", func(m message) bool {
 		if m.Method != protocol.ExecOutput.Method {
