@@ -105,7 +105,7 @@ func (s *Sandbox) reviseBase(ctx context.Context, c *checkout.Checkout) error {
 
 // Changes lists the sandbox's work since its base.
 func (s *Sandbox) Changes(ctx context.Context, caller Caller) (protocol.ChangesResult, error) {
-	others, _ := s.registry.recountOthers(s.snapshot().Project, s)
+	others := s.registry.recountOthers(s.snapshot().Project, s)
 	result, err := onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.ChangesResult, error) {
 		s.tally.stale.Store(false)
 		s.noteCounted()

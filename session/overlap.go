@@ -30,9 +30,9 @@ func (r *Registry) liveIn(project string) []*Sandbox {
 }
 
 // recountOthers starts the recounts that are due in a project, but for one sandbox, and returns what is closed at their end.
-func (r *Registry) recountOthers(project string, except *Sandbox) (done <-chan struct{}, few bool) {
+func (r *Registry) recountOthers(project string, except *Sandbox) <-chan struct{} {
 	all := r.liveIn(project)
-	few = len(all) <= fewSandboxes
+	few := len(all) <= fewSandboxes
 	due := slices.DeleteFunc(slices.Clone(all), func(s *Sandbox) bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -59,7 +59,7 @@ func (r *Registry) recountOthers(project string, except *Sandbox) (done <-chan s
 		}
 		r.reviseOverlaps(project)
 	})
-	return ended, few
+	return ended
 }
 
 // recountFor prepares a listing of the caller's project, or of all.
@@ -72,11 +72,23 @@ func (r *Registry) recountFor(ctx context.Context, caller Caller, all bool) {
 	}
 	var recounts []<-chan struct{}
 	for project := range projects {
-		if done, few := r.recountOthers(project, nil); few {
-			recounts = append(recounts, done)
+		if len(r.liveIn(project)) <= fewSandboxes {
+			recounts = append(recounts, r.recountOthers(project, nil))
+		} else {
+			r.sweep(project)
 		}
 	}
 	await(ctx, listPatience, recounts...)
+}
+
+// sweep recounts a project in the background. Listings in quick succession share one, so that their recounts do not pile up.
+func (r *Registry) sweep(project string) {
+	if _, underWay := r.sweeping.LoadOrStore(project, true); !underWay {
+		r.workers.Go(func() {
+			defer r.sweeping.Delete(project)
+			<-r.recountOthers(project, nil)
+		})
+	}
 }
 
 // await waits for all of some work, but not for ever.

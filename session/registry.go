@@ -64,6 +64,8 @@ type Registry struct {
 	pruning, upkeepDue chan struct{}
 	// overlapping is held while overlaps are worked out. It comes before mu.
 	overlapping sync.Mutex
+	// sweeping has a key for each project with a sweep under way.
+	sweeping sync.Map
 
 	// ctx ends at Close, and with it the goroutines that workers counts.
 	ctx     context.Context
