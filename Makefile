@@ -36,14 +36,15 @@ test:
 fuzz:
 	@FUZZTIME='$(FUZZTIME)' FUZZ='$(FUZZ)' .ci/fuzz
 
+# The linter includes go vet. With the flags of `build`, it shares its compiled packages.
+lint: export PATH := $(CURDIR)/.tools/linters/bin:$(PATH)
 lint: editors/vscode/node_modules/.package-lock.json
-	go vet ./...
-	PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run
-	PATH="$(CURDIR)/.tools/scripts/bin:$$PATH" && actionlint .github/workflows/*.yml && shellcheck $$(find .ci -maxdepth 1 -type f)
+	CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" golangci-lint run
+	actionlint .github/workflows/*.yml && shellcheck $$(find .ci -maxdepth 1 -type f)
 	$(NODE) npm --prefix editors/vscode run --silent lint
-	cd editors/nvim && PATH="$(CURDIR)/.tools/lua/bin:$$PATH" && stylua --check . && selene . && \
+	cd editors/nvim && stylua --check . && selene . && \
 		VIMRUNTIME="$(CURDIR)/.tools/nvim/share/nvim/runtime" lua-language-server --check . --checklevel Warning \
-		--logpath "$(CURDIR)/.tools/lua/log" --metapath "$(CURDIR)/.tools/lua/meta"
+		--logpath "$(CURDIR)/.tools/linters/log" --metapath "$(CURDIR)/.tools/linters/meta"
 
 # The fault tests at full length. SEED chooses other points for the faults.
 faults:

@@ -90,7 +90,7 @@ func (e *engine) explainDeath(ctx context.Context, spec backends.Spec, err error
 	exited, failed := e.ContainerWait(ctx, containerName(spec), container.WaitConditionNotRunning)
 	select {
 	case <-exited:
-	case <-failed: //nolint:errcheck // the container still runs, or cannot be asked
+	case <-failed: // the container still runs, or cannot be asked
 		return err
 	}
 	var log bytes.Buffer

@@ -104,7 +104,7 @@ func pipe(ctx context.Context, from, to Repo, wants, haves []string, check bool,
 	default:
 		cancel()
 		_ = r.Close()
-		<-packed //nolint:errcheck // it can only be this cancellation
+		<-packed // it can only be this cancellation
 		return err
 	}
 }
