@@ -24,10 +24,11 @@ demo: build
 	sh docs/demo.sh bin/berth
 
 # RACE=1 adds the race detector, which needs a C compiler. STRICT=1 makes a skip a failure.
+# RACED is a pattern for the tests in which the berth program has the detector too; by default all.
 # The longest package comes first, so that the others run beside it.
 test:
 	@skips=$$(mktemp); \
-	BERTH_TEST_SKIPS=$$skips BERTH_TEST_STRICT=$(STRICT) go test $(if $(RACE),-race) -count=1 -timeout=28m $(TESTFLAGS) ./cmd/... ./...; status=$$?; \
+	BERTH_TEST_SKIPS=$$skips BERTH_TEST_STRICT=$(STRICT) BERTH_TEST_RACED='$(RACED)' go test $(if $(RACE),-race) -count=1 -timeout=60m $(TESTFLAGS) ./cmd/... ./...; status=$$?; \
 	if [ -s $$skips ]; then echo "Skipped for a missing tool (.ci/install-tools gets them):"; sort -u $$skips | sed 's/^/  /'; \
 	else echo "Nothing was skipped."; fi; \
 	rm -f $$skips; exit $$status

@@ -15,7 +15,6 @@ import (
 )
 
 func files(b *Box) {
-	b.Up()
 	ctx, g, dir := b.Context(), b.Guest, guest.Home+"/new"
 	wantKind := func(err error, kind protocol.Kind) {
 		b.Helper()
@@ -60,7 +59,6 @@ func files(b *Box) {
 }
 
 func serveSFTP(b *Box) {
-	b.Up()
 	conn, err := b.Guest.SFTP(b.Context())
 	rig.Must(b, err)
 	client, err := sftp.NewClientPipe(conn, conn)
@@ -75,7 +73,6 @@ func serveSFTP(b *Box) {
 
 // dialAndListen sends a connection in through Dial and back out through Listen.
 func dialAndListen(b *Box) {
-	b.Up()
 	const address = "127.0.0.1:80"
 	endless := make(chan error, 1)
 	answer := func(conn net.Conn) {

@@ -17,7 +17,6 @@ import (
 func (b *Box) guestsProc() string { return "/proc/" + b.Sh("grep ^PPid: /proc/$PPID/status | cut -f2") }
 
 func noPrivileges(b *Box) {
-	b.Up()
 	for _, status := range []string{"/proc/self/status", b.guestsProc() + "/status"} {
 		b.Want("grep '^Cap' "+status+" | cut -f2 | sort -u", "0000000000000000")
 		b.Want("grep ^NoNewPrivs: "+status+" | cut -f2", "1")
@@ -77,7 +76,6 @@ func hostStateOutOfReach(b *Box) {
 }
 
 func hostNetworkOutOfReach(b *Box) {
-	b.Up()
 	for _, address := range [][2]string{
 		{"tcp", "127.0.0.1:0"}, {"unix", "@berth-test-" + rand.Text()}, {"unix", filepath.Join(b.Home, "socket")},
 	} {
@@ -95,7 +93,6 @@ func hostNetworkOutOfReach(b *Box) {
 }
 
 func guestOutOfReach(b *Box) {
-	b.Up()
 	b.Fails(`cat "$1/environ"`, b.guestsProc())
 	b.Fails(`readlink "$1/fd/0"`, b.guestsProc())
 	if b.suite.Lodged {
@@ -125,7 +122,6 @@ func neighboursOutOfReach(b *Box) {
 }
 
 func root(b *Box) {
-	b.Up()
 	if !b.Backend.Properties().Root {
 		if _, err := b.Backend.ConnectRoot(b.Context(), b.Spec, nil); err == nil {
 			b.Error("a backend that declares no root has one")

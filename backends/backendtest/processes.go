@@ -74,8 +74,15 @@ func (b *Box) awaitSleeping(seconds string, want int) {
 	rig.Eventually(b, "the right processes sleep for "+seconds, func() bool { return b.sleeping(seconds) == want })
 }
 
+// endSleepers ends what an earlier case left running on purpose.
+func (b *Box) endSleepers() {
+	b.Helper()
+	b.Try(`for p in /proc/[0-9]*; do read -r name < $p/comm && test "$name" = sleep && kill -s KILL "${p#/proc/}"; done`)
+	b.awaitSleeping("1000", 0)
+	b.awaitSleeping("2000", 0)
+}
+
 func exitStatus(b *Box) {
-	b.Up()
 	b.Sh("echo 'exit 9' > ~/plain; cp ~/plain ~/script; chmod +x ~/script")
 	for _, c := range []struct {
 		cmd     guest.Command
@@ -101,7 +108,6 @@ func exitStatus(b *Box) {
 }
 
 func streams(b *Box) {
-	b.Up()
 	var every strings.Builder
 	for i := range 5 << 20 {
 		every.WriteByte(byte(i * 7))
@@ -126,7 +132,6 @@ func streams(b *Box) {
 }
 
 func terminal(b *Box) {
-	b.Up()
 	b.Fails("test -t 0")
 	cmd := shell(`stty size; read -r line; echo "got $line"; stty size; exec sleep 1000`)
 	cmd.Terminal = &protocol.TerminalSize{Rows: 30, Cols: 100}
@@ -146,7 +151,6 @@ func terminal(b *Box) {
 }
 
 func signals(b *Box) {
-	b.Up()
 	r := b.begin(shell(`trap 'echo caught; exit 5' USR1; echo up; while :; do sleep 0.05; done`))
 	r.await("up")
 	// A signal must pass input that the command is not reading.
@@ -161,7 +165,6 @@ func signals(b *Box) {
 const family = `sleep "$1" & setsid sleep "$1" & (setsid sh -c 'trap "" TERM; sleep "$0" &' "$1" &) ; `
 
 func cancelKillsTheTree(b *Box) {
-	b.Up()
 	bystander := b.begin(shell(family+"read -r line", "2000"))
 	b.awaitSleeping("2000", 3)
 	for signal, code := range map[string]int{"SIGKILL": 137, "SIGTERM": 143} {
@@ -184,7 +187,6 @@ func cancelKillsTheTree(b *Box) {
 }
 
 func exitSparesTheTree(b *Box) {
-	b.Up()
 	// The background processes hold the output open, and one goes on writing to it.
 	b.Want(`(until test -e ~/go; do sleep 0.05; done; seq 100000 && touch ~/wrote) & set -- 1000; `+family+"echo done", "done")
 	b.awaitSleeping("1000", 3)
@@ -198,7 +200,6 @@ func exitSparesTheTree(b *Box) {
 }
 
 func lostConnection(b *Box) {
-	b.Up()
 	attached := b.begin(shell(family+"wait", "1000"))
 	b.runOn(b.Guest, guest.Command{Args: []string{"sleep", "2000"}, Detach: true}, "")
 	b.awaitSleeping("1000", 3)
@@ -211,7 +212,6 @@ func lostConnection(b *Box) {
 }
 
 func orphansAreReaped(b *Box) {
-	b.Up()
 	b.Sh("for i in 1 2 3 4 5; do (sleep 0.3 >/dev/null 2>&1 &); done")
 	b.awaitSleeping("0.3", 0)
 	rig.Eventually(b, "no zombie is left", func() bool { return !strings.Contains(b.Try("cat /proc/[0-9]*/status").Stdout, "zombie") })

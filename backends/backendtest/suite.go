@@ -6,8 +6,10 @@ import (
 	"context"
 	"crypto/rand"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,40 +35,76 @@ type Suite struct {
 	// Lodged says that another program makes the sandbox. It then has that program's process 1,
 	// host name and network interface, and the path of an empty directory in the state shows in it.
 	Lodged bool
+	// SlowStart has the cases that need no sandbox of their own take turns in one.
+	SlowStart bool
+}
+
+// ownSandbox has the cases that shape, start or stop a sandbox themselves.
+var ownSandbox = map[string]func(*Box){
+	"lifecycle":                    lifecycle,
+	"adoption":                     adoption,
+	"persistence":                  persistence,
+	"shared volumes and leftovers": upkeep,
+	"graceful stop":                gracefulStop,
+	"mounts":                       mounts,
+	"ownership":                    ownership,
+	"host files out of reach":      hostFilesOutOfReach,
+	"host state out of reach":      hostStateOutOfReach,
+	"neighbours out of reach":      neighboursOutOfReach,
+}
+
+// anySandbox has the cases that are given a running sandbox with nothing at work in it.
+var anySandbox = map[string]func(*Box){
+	"no privileges":             noPrivileges,
+	"host network out of reach": hostNetworkOutOfReach,
+	"guest out of reach":        guestOutOfReach,
+	"exit status":               exitStatus,
+	"streams":                   streams,
+	"terminal":                  terminal,
+	"signals":                   signals,
+	"cancel kills the tree":     cancelKillsTheTree,
+	"exit spares the tree":      exitSparesTheTree,
+	"lost connection":           lostConnection,
+	"orphans are reaped":        orphansAreReaped,
+	"files":                     files,
+	"sftp":                      serveSFTP,
+	"dial and listen":           dialAndListen,
+	"root":                      root,
 }
 
 // Run runs every case.
 func (s Suite) Run(t *testing.T) {
-	for name, run := range map[string]func(*Box){
-		"lifecycle":                    lifecycle,
-		"adoption":                     adoption,
-		"persistence":                  persistence,
-		"shared volumes and leftovers": upkeep,
-		"graceful stop":                gracefulStop,
-		"mounts":                       mounts,
-		"ownership":                    ownership,
-		"no privileges":                noPrivileges,
-		"host files out of reach":      hostFilesOutOfReach,
-		"host state out of reach":      hostStateOutOfReach,
-		"host network out of reach":    hostNetworkOutOfReach,
-		"guest out of reach":           guestOutOfReach,
-		"neighbours out of reach":      neighboursOutOfReach,
-		"exit status":                  exitStatus,
-		"streams":                      streams,
-		"terminal":                     terminal,
-		"signals":                      signals,
-		"cancel kills the tree":        cancelKillsTheTree,
-		"exit spares the tree":         exitSparesTheTree,
-		"lost connection":              lostConnection,
-		"orphans are reaped":           orphansAreReaped,
-		"files":                        files,
-		"sftp":                         serveSFTP,
-		"dial and listen":              dialAndListen,
-		"root":                         root,
-	} {
+	apart := func(name string, run func(*Box)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			run(s.Box(t))
+		})
+	}
+	for name, run := range ownSandbox {
+		apart(name, run)
+	}
+	if s.SlowStart {
+		apart("in one sandbox", takeTurns)
+		return
+	}
+	for name, run := range anySandbox {
+		apart(name, func(b *Box) {
+			b.Up()
+			run(b)
+		})
+	}
+}
+
+func takeTurns(shared *Box) {
+	shared.Up()
+	rig.Must(shared, shared.Guest.Close())
+	for _, name := range slices.Sorted(maps.Keys(anySandbox)) {
+		shared.Run(name, func(t *testing.T) {
+			b := *shared
+			b.T = t
+			b.Guest = b.connect(nil)
+			b.endSleepers()
+			anySandbox[name](&b)
 		})
 	}
 }

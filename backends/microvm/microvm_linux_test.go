@@ -29,7 +29,7 @@ func suite(t *testing.T) backendtest.Suite {
 			return microvm.New(filepath.Join(state, "a directory, whose name is too long for the address of a socket in it"),
 				guest.NewBinaries(filepath.Join(state, "guests"), program), docker.New("test"))
 		},
-		Settings: backends.Settings{MicroVM: rig.MicroVM(t)}, Limits: protocol.Limits{CPUs: 1, Memory: 384 << 20}, OwnKernel: true,
+		Settings: backends.Settings{MicroVM: rig.MicroVM(t)}, Limits: protocol.Limits{CPUs: 1, Memory: 384 << 20}, OwnKernel: true, SlowStart: true,
 	}
 }
 

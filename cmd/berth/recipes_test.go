@@ -33,7 +33,10 @@ func TestTheRecipes(t *testing.T) {
 				if rig.Must(t, err); language == "shell" {
 					return w.must(w.program("sh", append([]string{source + ".sh"}, args...)...))
 				}
-				w.must(exec.Command("go", "build", "-o", bin, source))
+				// With the flags of berth's own build, the packages are in the cache.
+				build := exec.Command("go", "build", "-trimpath", "-o", bin, source)
+				build.Env = append(os.Environ(), "CGO_ENABLED=0")
+				w.must(build)
 				return w.must(w.program(filepath.Join(bin, name), args...))
 			}
 			equal(t, "runs that succeeded", strings.Count(recipe("parallel", "author", "One", "Two"), "succeeded"), 2)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -56,10 +57,13 @@ func Guest(t testing.TB) string {
 }
 
 // Berth returns the program under test. Under the race detector it has the
-// detector too, and takes the guest from beside it.
+// detector too, and takes the guest from beside it. That doubles a test's cost,
+// so BERTH_TEST_RACED can hold a pattern for the names of the tests that get it.
 func Berth(t testing.TB) string {
 	t.Helper()
-	if guest := Guest(t); raceFlag() == nil {
+	raced, err := regexp.MatchString(os.Getenv("BERTH_TEST_RACED"), t.Name())
+	Must(t, err)
+	if guest := Guest(t); !raced || raceFlag() == nil {
 		return guest
 	}
 	return built(t, racing)

@@ -25,7 +25,7 @@ process.on("SIGTERM", () => process.exit(1));
 before(async () => {
   [server, browser] = await Promise.all([
     startCodeServer(),
-    chromium.launch({ executablePath: process.env.TEST_CHROMIUM, env, args: ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"] }),
+    chromium.launch({ executablePath: process.env.TEST_CHROMIUM, env, args: ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"] }),
   ]);
   write(planted, `#!/bin/sh\ntouch ${planted}.ran\n`, 0o755);
   await app.init({

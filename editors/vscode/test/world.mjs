@@ -109,6 +109,7 @@ const settings = {
   "workbench.tips.enabled": false,
   "workbench.colorTheme": "Default Dark Modern",
   "workbench.reduceMotion": "on",
+  "editor.cursorBlinking": "solid",
   "workbench.secondarySideBar.defaultVisibility": "hidden",
   "chat.disableAIFeatures": true,
   "security.workspace.trust.startupPrompt": "never",
