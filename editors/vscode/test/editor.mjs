@@ -66,10 +66,10 @@ function scenario(name, play) {
     } catch (error) {
       await ui.screenshot(`failure-${++failures}`);
       console.log(`The window showed: ${JSON.stringify(await ui.page.locator("body").innerText())}`);
+      await reset().catch((next) => console.log(`The reset failed too: ${next.message}`));
       throw error;
-    } finally {
-      await reset();
     }
+    await reset();
   });
 }
 

@@ -27,6 +27,21 @@ export class Workbench {
     await this.showView();
   }
 
+  /** On a busy machine, code-server often opens a workspace file without its folders, and never adds them. */
+  async openWorkspace(url, folder) {
+    for (let tries = 1; ; tries++) {
+      await this.page.goto(url);
+      await this.sidebar.getByRole("heading", { name: /explorer/i }).first().waitFor({ timeout: 3 * patience });
+      try {
+        await this.row(new RegExp(`^${folder}$`)).waitFor(brief);
+        break;
+      } catch (error) {
+        if (tries === 10) throw error;
+      }
+    }
+    await this.showView();
+  }
+
   async showView() {
     await this.page.locator('.part.activitybar a[aria-label^="berth"]').waitFor({ timeout: 3 * patience });
     await eventually("the view shows", async () => {

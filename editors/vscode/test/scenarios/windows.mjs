@@ -72,7 +72,7 @@ export const windows = {
     write(workspace, JSON.stringify({ folders: [{ path: "app" }, { path: "lib" }, { path: "lib/docs" }] }));
     installStandInForRemoteSsh();
     await app.berth("create", "same");
-    await ui.open(`${url}/?workspace=${workspace}`);
+    await ui.openWorkspace(`${url}/?workspace=${workspace}`, "app");
     await ui.trustWorkspace();
     await ui.row("Create a sandbox").click();
     await ui.pick("where should its code live?", "Shared");
