@@ -28,6 +28,9 @@ func (r *Registry) Init(caller Caller, params protocol.InitParams) (result proto
 	if err != nil {
 		return result, err
 	}
+	if can := backend.Properties(); params.Cache && can.OwnLocks {
+		return result, errNoCache(can)
+	}
 	for _, name := range params.Agents {
 		if !slices.Contains(agentNames(file), name) {
 			return result, errChoice("agent", name, agentNames(file))

@@ -197,7 +197,7 @@ func (o *settings) checkBackend() error {
 	case o.Runtime != "" && !can.Runtimes:
 		return errLacks(can, "choice of runtime")
 	case protocol.On(o.Cache) && can.OwnLocks:
-		return errLacks(can, "package cache, since its file locks do not reach other sandboxes")
+		return errNoCache(can)
 	case o.Limits != (protocol.Limits{}) && !can.Limits:
 		return errLacks(can, "cpu, memory or pid limits")
 	case o.Network == protocol.NetworkDirect && !can.DirectNetwork:

@@ -56,6 +56,9 @@ func TestInitFillsInThePackageManagerAndNeverOverwrites(t *testing.T) {
 	}
 	w.fails(2, argv("init --template lop"), "blank, loop, implement-and-review")
 	w.fails(2, argv("init --agent clod"), "claude")
+	for _, backend := range []string{"microvm", "sbx"} {
+		w.fails(1, argv("init --cache --backend "+backend), "package cache")
+	}
 
 	w.in(w.file("src")).ok("init", "--backend", "docker", "--agent", "gemini,pi", "--cache")
 	wantIn(t, w.read(".berth/Dockerfile"), "ARG BASE=", "--global @google/gemini-cli @earendil-works/pi-coding-agent")
