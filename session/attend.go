@@ -122,7 +122,7 @@ func (s *Sandbox) sync(ctx context.Context, client *guest.Client) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
-	return s.withGit(ctx, s.unattended(), client, func(c *checkout.Checkout) error {
+	return s.withGit(ctx, s.unattended(), client, func(c *checkout.Live) error {
 		stamp, same := s.inStep()
 		if same {
 			return nil

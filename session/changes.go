@@ -15,15 +15,15 @@ import (
 )
 
 // layout returns the sandbox's checkout for saying where things are, which runs nothing.
-func (s *Sandbox) layout() *checkout.Checkout {
+func (s *Sandbox) layout() *checkout.Host {
 	record := s.snapshot()
-	return &checkout.Checkout{
+	return &checkout.Host{
 		State: record.State, ID: record.ID, Name: record.Name, Dir: s.registry.store.Dir(record.ID), Unguarded: !record.Wishes.GitGuard,
 	}
 }
 
 // checkout returns the sandbox's checkout for one operation on the host alone.
-func (s *Sandbox) checkout(caller Caller) *checkout.Checkout {
+func (s *Sandbox) checkout(caller Caller) *checkout.Host {
 	r, record := s.registry, s.snapshot()
 	c := s.layout()
 	c.Caller, c.Unmade = r.onHost(caller), record.Phase == store.Creating
@@ -61,7 +61,7 @@ func (r *Registry) sharing(tree string) *guest.Client {
 }
 
 // withGit runs one operation on the checkout, after any other has ended.
-func (s *Sandbox) withGit(ctx context.Context, caller Caller, client *guest.Client, operate func(*checkout.Checkout) error) error {
+func (s *Sandbox) withGit(ctx context.Context, caller Caller, client *guest.Client, operate func(*checkout.Live) error) error {
 	select {
 	case s.gitTurn <- struct{}{}:
 		defer func() { <-s.gitTurn }()
@@ -69,12 +69,11 @@ func (s *Sandbox) withGit(ctx context.Context, caller Caller, client *guest.Clie
 		return ctx.Err()
 	}
 	c := s.checkout(caller)
-	c.Guest = client
-	return operate(c)
+	return operate(c.With(client))
 }
 
 // onCheckout is withGit for a request, with the sandbox running and its commits where they belong.
-func onCheckout[R any](ctx context.Context, s *Sandbox, caller Caller, operate func(*checkout.Checkout) (R, error)) (result R, err error) {
+func onCheckout[R any](ctx context.Context, s *Sandbox, caller Caller, operate func(*checkout.Live) (R, error)) (result R, err error) {
 	ctx, done := context.WithCancel(ctx)
 	defer done()
 	client, err := s.Guest(ctx)
@@ -83,7 +82,7 @@ func onCheckout[R any](ctx context.Context, s *Sandbox, caller Caller, operate f
 	}
 	s.settle(ctx, client)
 	defer s.settle(ctx, client)
-	err = s.withGit(ctx, caller, client, func(c *checkout.Checkout) (err error) {
+	err = s.withGit(ctx, caller, client, func(c *checkout.Live) (err error) {
 		if err = s.reviseBase(ctx, c); err == nil {
 			result, err = operate(c)
 		}
@@ -93,7 +92,7 @@ func onCheckout[R any](ctx context.Context, s *Sandbox, caller Caller, operate f
 }
 
 // reviseBase is for the holder of gitTurn.
-func (s *Sandbox) reviseBase(ctx context.Context, c *checkout.Checkout) error {
+func (s *Sandbox) reviseBase(ctx context.Context, c *checkout.Live) error {
 	if stamp := c.BaseStamp(); stamp != s.baseStamp {
 		if err := cmp.Or(c.ReviseBase(ctx), c.ReviseHooks(ctx)); err != nil {
 			return err
@@ -106,7 +105,7 @@ func (s *Sandbox) reviseBase(ctx context.Context, c *checkout.Checkout) error {
 // Changes lists the sandbox's work since its base.
 func (s *Sandbox) Changes(ctx context.Context, caller Caller) (protocol.ChangesResult, error) {
 	others := s.registry.recountOthers(s.snapshot().Project, s)
-	result, err := onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.ChangesResult, error) {
+	result, err := onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.ChangesResult, error) {
 		s.tally.stale.Store(false)
 		s.noteCounted()
 		work, err := c.Changes(ctx)
@@ -128,24 +127,24 @@ func (s *Sandbox) Changes(ctx context.Context, caller Caller) (protocol.ChangesR
 
 // ReadBase reads part of a file as it was at the base.
 func (s *Sandbox) ReadBase(ctx context.Context, caller Caller, params protocol.ReadParams) (protocol.ReadResult, error) {
-	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.ReadResult, error) {
+	return onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.ReadResult, error) {
 		return c.ReadBase(ctx, path.Clean(s.Path(params.Path)), params.Offset, params.Length)
 	})
 }
 
 // Diff returns that work as a patch.
 func (s *Sandbox) Diff(ctx context.Context, caller Caller, params protocol.PathsParams) (protocol.DiffResult, error) {
-	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.DiffResult, error) { return c.Diff(ctx, params.Paths) })
+	return onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.DiffResult, error) { return c.Diff(ctx, params.Paths) })
 }
 
 // Fetch brings the sandbox's commits to the host.
 func (s *Sandbox) Fetch(ctx context.Context, caller Caller) (protocol.FetchResult, error) {
-	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.FetchResult, error) { return c.Fetch(ctx) })
+	return onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.FetchResult, error) { return c.Fetch(ctx) })
 }
 
 // Apply puts the sandbox's work in the caller's tree, uncommitted.
 func (s *Sandbox) Apply(ctx context.Context, caller Caller, params protocol.PathsParams) (protocol.ApplyResult, error) {
-	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.ApplyResult, error) {
+	return onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.ApplyResult, error) {
 		result, err := c.Apply(ctx, caller.location, params.Paths)
 		if result.Alerts = s.withLostGuards(result.Alerts); len(result.Paths) > 0 {
 			s.logFailure("note which files the two sides agree on", s.count(ctx, c))
@@ -156,12 +155,12 @@ func (s *Sandbox) Apply(ctx context.Context, caller Caller, params protocol.Path
 
 // Update brings the target branch's new commits into the sandbox.
 func (s *Sandbox) Update(ctx context.Context, caller Caller, params protocol.UpdateParams) (protocol.UpdateResult, error) {
-	return onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.UpdateResult, error) { return c.Update(ctx, params.Rebase) })
+	return onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.UpdateResult, error) { return c.Update(ctx, params.Rebase) })
 }
 
 // Merge merges the sandbox's commits into a branch on the host.
 func (s *Sandbox) Merge(ctx context.Context, caller Caller, params protocol.MergeParams) (protocol.MergeResult, error) {
-	result, err := onCheckout(ctx, s, caller, func(c *checkout.Checkout) (protocol.MergeResult, error) {
+	result, err := onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.MergeResult, error) {
 		return c.Merge(ctx, params)
 	})
 	if result.Alerts = s.withLostGuards(result.Alerts); err != nil || !params.Remove {

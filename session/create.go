@@ -126,11 +126,11 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 	if err != nil {
 		return err
 	}
-	c.Guest = s.link // only the holder of the turn sets it
-	if err := c.Furnish(ctx, source, options.Options, survey); err != nil {
+	live := c.With(s.link) // only the holder of the turn sets it
+	if err := live.Populate(ctx, source, options.Options, survey); err != nil {
 		return err
 	}
-	if err := cmp.Or(s.shareConfig(ctx, caller, c.Guest, options.Options), c.IgnorePaths(ctx, covered)); err != nil {
+	if err := cmp.Or(s.shareConfig(ctx, caller, live.Guest, options.Options), live.IgnorePaths(ctx, covered)); err != nil {
 		return err
 	}
 	if err := s.configurePorts(options.Ports); err != nil {
@@ -149,7 +149,7 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 		return err
 	}
 	// The two sides agree on the files that were brought along, until one of them changes.
-	if s.postSentry(ctx, c.Guest); protocol.On(source.IncludeDirty) {
+	if s.postSentry(ctx, live.Guest); protocol.On(source.IncludeDirty) {
 		s.tally.stale.Store(true)
 		<-s.recount()
 	}
@@ -157,7 +157,7 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 }
 
 // prepare settles the checkout and the instance, and makes nothing.
-func (s *Sandbox) prepare(ctx context.Context, caller Caller, source protocol.Source, options settings, secrets *store.Secrets) (*checkout.Checkout, store.Instance, error) {
+func (s *Sandbox) prepare(ctx context.Context, caller Caller, source protocol.Source, options settings, secrets *store.Secrets) (*checkout.Host, store.Instance, error) {
 	c := s.checkout(caller)
 	show := func() {
 		s.mu.Lock()

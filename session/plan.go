@@ -36,7 +36,7 @@ func (s *Sandbox) plan(ctx context.Context, caller Caller, o settings, secrets *
 	if err != nil {
 		return next, err
 	}
-	next.Wishes = checkout.Wishes{Mounts: mounts, Hide: o.Hide, Private: o.Private, GitGuard: o.GitGuard == nil || *o.GitGuard}
+	next.Wishes = checkout.LayoutOptions{Mounts: mounts, Hide: o.Hide, Private: o.Private, GitGuard: o.GitGuard == nil || *o.GitGuard}
 	if len(r.config.UploadPack) > 0 {
 		next.Wishes.Program = whereItLeads(r.config.UploadPack[0])
 	}
@@ -80,7 +80,7 @@ func (s *Sandbox) plan(ctx context.Context, caller Caller, o settings, secrets *
 
 // layOut gives an instance the mounts and volumes that the host calls for now,
 // and checks them. It returns the paths that they cover.
-func (s *Sandbox) layOut(c *checkout.Checkout, instance store.Instance) (store.Instance, []string, error) {
+func (s *Sandbox) layOut(c *checkout.Host, instance store.Instance) (store.Instance, []string, error) {
 	// What the layout is worked out from must itself still be in place.
 	sources := slices.Clone(instance.Wishes.Mounts)
 	if c.HostPath != "" {

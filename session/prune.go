@@ -244,7 +244,7 @@ func (s *Sandbox) isMerged(ctx context.Context, caller Caller, sparing bool) (me
 			s.logFailure("stop after a look", s.halt(ctx, s.snapshot().Spec))
 		}()
 	}
-	return s.withGit(ctx, caller, s.link, func(c *checkout.Checkout) error {
+	return s.withGit(ctx, caller, s.link, func(c *checkout.Live) error {
 		merged = c.IsMerged(ctx)
 		return nil
 	}) == nil && merged

@@ -53,7 +53,7 @@ func (s *Sandbox) recreate(ctx context.Context, caller Caller, how recreation) e
 	record := s.snapshot()
 	next, secrets, options, err := s.replan(ctx, caller, how.unasked)
 	if err == nil {
-		err = s.checkout(caller).Regrow(ctx)
+		err = s.checkout(caller).RecreateWorktree(ctx)
 	}
 	if err != nil {
 		return err
@@ -184,8 +184,8 @@ func (s *Sandbox) swapIn(ctx context.Context, caller Caller, next store.Instance
 		return err
 	}
 	c := s.checkout(s.unattended().Reporting(caller.reporter))
-	c.Guest = s.link // only the holder of the turn sets it
-	if err := cmp.Or(c.Refill(ctx), c.IgnorePaths(ctx, covered)); err != nil {
+	live := c.With(s.link) // only the holder of the turn sets it
+	if err := cmp.Or(live.Refill(ctx), live.IgnorePaths(ctx, covered)); err != nil {
 		return err
 	}
 	if err := ready(); err != nil {

@@ -105,8 +105,8 @@ func (s *Sandbox) depart(ctx context.Context, caller Caller, force bool) (lacks 
 		err = answers(ctx, s.link)
 	}
 	if err == nil {
-		err = s.withGit(ctx, caller, s.link, func(c *checkout.Checkout) error {
-			lacks = c.Depart(ctx)
+		err = s.withGit(ctx, caller, s.link, func(c *checkout.Live) error {
+			lacks = c.CheckUnsavedWork(ctx)
 			return nil
 		})
 	}
@@ -144,7 +144,7 @@ func (s *Sandbox) setAside(ctx context.Context, caller Caller) (kept string, err
 		return "", err
 	}
 	s.withdrawName()
-	if err := s.withGit(ctx, caller, nil, func(c *checkout.Checkout) (err error) {
+	if err := s.withGit(ctx, caller, nil, func(c *checkout.Live) (err error) {
 		kept, err = c.Detach(ctx)
 		return err
 	}); err != nil {
@@ -165,7 +165,7 @@ func (s *Sandbox) destroy(ctx context.Context, caller Caller) (kept string, err 
 			return "", err
 		}
 		s.disconnect()
-		if err := s.withGit(ctx, caller, nil, func(c *checkout.Checkout) (err error) {
+		if err := s.withGit(ctx, caller, nil, func(c *checkout.Live) (err error) {
 			kept, err = c.Purge(ctx, !holdsName(record))
 			return err
 		}); err != nil {

@@ -20,7 +20,7 @@ func (run *Run) countCommits(ctx context.Context, s *Sandbox, caller Caller) {
 	ctx, cancel := context.WithTimeout(ctx, countPatience)
 	defer cancel()
 	record := run.snapshot()
-	commits, err := onCheckout(ctx, s, caller, func(c *checkout.Checkout) ([]protocol.Commit, error) {
+	commits, err := onCheckout(ctx, s, caller, func(c *checkout.Live) ([]protocol.Commit, error) {
 		if branch, err := c.BranchAt(ctx, record.Dir); err == nil {
 			record.Branch = branch
 		}

@@ -109,7 +109,7 @@ func (s *Sandbox) beginRun(ctx context.Context, t task, params protocol.StartRun
 	}}
 	s.followAgent(t.caller)
 	s.catchUp(ctx, client)
-	if err := s.withGit(ctx, t.caller, client, func(c *checkout.Checkout) (err error) {
+	if err := s.withGit(ctx, t.caller, client, func(c *checkout.Live) (err error) {
 		record.Marks, record.Branch, err = c.Mark(ctx, dir)
 		return err
 	}); err != nil {

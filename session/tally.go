@@ -124,7 +124,7 @@ func (s *Sandbox) recount() <-chan struct{} {
 		ctx, cancel := context.WithTimeout(s.registry.ctx, tallyTimeout)
 		defer cancel()
 		// If git cannot say, the last tally stands, and a status request gives the reason.
-		_ = s.withGit(ctx, s.unattended(), s.connected(), func(c *checkout.Checkout) error {
+		_ = s.withGit(ctx, s.unattended(), s.connected(), func(c *checkout.Live) error {
 			dequeue()
 			if s.snapshot().Phase != store.Live {
 				return nil
@@ -139,7 +139,7 @@ func (s *Sandbox) recount() <-chan struct{} {
 }
 
 // count is for the holder of gitTurn.
-func (s *Sandbox) count(ctx context.Context, c *checkout.Checkout) error {
+func (s *Sandbox) count(ctx context.Context, c *checkout.Live) error {
 	s.noteCounted()
 	if err := s.reviseBase(ctx, c); err != nil {
 		return err
@@ -170,9 +170,13 @@ func (s *Sandbox) noteCounted() {
 }
 
 // setTouched is for the holder of gitTurn.
-func (s *Sandbox) setTouched(ctx context.Context, c *checkout.Checkout, touched checkout.Touched) error {
+func (s *Sandbox) setTouched(ctx context.Context, c *checkout.Live, touched checkout.Touched) error {
 	old := s.touched()
-	touched, err := c.Contest(ctx, touched, old)
+	contest := c.Contest
+	if c.Guest == nil {
+		contest = c.Host.Contest
+	}
+	touched, err := contest(ctx, touched, old)
 	if maps.Equal(touched, old) {
 		return err
 	}

@@ -100,7 +100,7 @@ func (s *Sandbox) processes(ctx context.Context) string {
 	}
 	var names []string
 	// berth's own git is not to be counted.
-	err := s.withGit(ctx, Caller{}, client, func(*checkout.Checkout) (err error) {
+	err := s.withGit(ctx, Caller{}, client, func(*checkout.Live) (err error) {
 		names, err = client.Processes(ctx)
 		return err
 	})

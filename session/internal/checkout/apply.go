@@ -21,13 +21,13 @@ import (
 // Apply puts the work since the base in the user's tree, uncommitted and
 // unstaged. It is merged with the files as they are on disk, so the user's own
 // changes stay, and a conflict changes nothing. at is where the user is.
-func (c *Checkout) Apply(ctx context.Context, at project.Location, paths []string) (protocol.ApplyResult, error) {
+func (c *Live) Apply(ctx context.Context, at project.Location, paths []string) (protocol.ApplyResult, error) {
 	result := protocol.ApplyResult{Paths: []string{}}
 	main, all, err := c.main(ctx)
 	if err == nil {
 		result.Alerts, err = c.Alerts(ctx)
 	}
-	if err != nil || c.is(protocol.CheckoutShared) {
+	if err != nil || c.SharesUserTree() {
 		return result, err
 	}
 	top := c.Tree
@@ -39,7 +39,7 @@ func (c *Checkout) Apply(ctx context.Context, at project.Location, paths []strin
 	for _, f := range all {
 		chosen, wanted := f.choose(paths)
 		if below, ok := strings.CutPrefix(c.dir(f.Repo), c.dir(main.Repo)); wanted && (below == "" || f.Submodule && below[0] == '/') && ok {
-			a := &applying{Checkout: c, found: f, tree: top + below}
+			a := &applying{Live: c, found: f, tree: top + below}
 			defer a.cleanUp()
 			if err := a.prepare(ctx, chosen); err != nil {
 				return result, err
@@ -65,7 +65,7 @@ func (c *Checkout) Apply(ctx context.Context, at project.Location, paths []strin
 
 // applying is one repository's part. Its trees hold only the paths that the sandbox changed.
 type applying struct {
-	*Checkout
+	*Live
 	found
 	tree string
 

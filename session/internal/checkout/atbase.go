@@ -13,7 +13,7 @@ import (
 )
 
 // ReadBase reads part of a file as it was at the base, and as git would check it out. file is absolute.
-func (c *Checkout) ReadBase(ctx context.Context, file string, offset, length int64) (protocol.ReadResult, error) {
+func (c *Live) ReadBase(ctx context.Context, file string, offset, length int64) (protocol.ReadResult, error) {
 	all, err := c.repositories(ctx)
 	if err != nil {
 		return protocol.ReadResult{}, err

@@ -7,12 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
 )
 
 // moveBase records that a repository's work up to commit, and its submodules', is no longer news.
-func (c *Checkout) moveBase(ctx context.Context, f found, all []found, commit string) error {
+func (c *Live) moveBase(ctx context.Context, f found, all []found, commit string) error {
 	c.Repos = slices.Clone(c.Repos)
 	if f.index >= 0 {
 		c.Repos[f.index].Base = commit
@@ -24,7 +23,7 @@ func (c *Checkout) moveBase(ctx context.Context, f found, all []found, commit st
 }
 
 // submodulesAt yields the submodules of a commit, at any depth, with the commits that it names and they have.
-func (c *Checkout) submodulesAt(ctx context.Context, f found, all []found, commit string) iter.Seq2[found, string] {
+func (c *Live) submodulesAt(ctx context.Context, f found, all []found, commit string) iter.Seq2[found, string] {
 	return func(yield func(found, string) bool) {
 		for _, sub := range all {
 			name, below := strings.CutPrefix(c.dir(sub.Repo), c.dir(f.Repo)+"/")
@@ -53,7 +52,7 @@ func (c *Checkout) submodulesAt(ctx context.Context, f found, all []found, commi
 
 // squashStands reports whether the target, at tip, still holds the last squash, and head builds on
 // what went into it without having merged it. side has head. A check that fails says no.
-func (c *Checkout) squashStands(ctx context.Context, h *git.Host, tip string, side git.Repo, head string) bool {
+func (c *Host) squashStands(ctx context.Context, h *git.Host, tip string, side git.Repo, head string) bool {
 	if c.Squashed == "" {
 		return false
 	}
@@ -64,16 +63,16 @@ func (c *Checkout) squashStands(ctx context.Context, h *git.Host, tip string, si
 }
 
 // BaseStamp differs from its last value whenever ReviseBase or ReviseHooks may have work. It runs no git.
-func (c *Checkout) BaseStamp() string {
+func (c *Host) BaseStamp() string {
 	return stamp(append(c.refFiles(), filepath.Join(c.CommonDir, "config"),
 		filepath.Join(c.CommonDir, git.Heads, c.Target), filepath.Join(c.CommonDir, "packed-refs"), filepath.Join(c.CommonDir, "reftable/tables.list")))
 }
 
 // ReviseBase follows what the user did with plain git. The base goes back if a
 // merge was undone, and forward if a worktree and its target have met.
-func (c *Checkout) ReviseBase(ctx context.Context) error {
+func (c *Host) ReviseBase(ctx context.Context) error {
 	i := slices.IndexFunc(c.Repos, func(r Repo) bool { return r.CommonDir == c.CommonDir && r.Base != "" })
-	if i < 0 || c.Target == "" || c.Target == c.Branch || c.Landed == "" && !c.is(protocol.CheckoutWorktree) {
+	if i < 0 || c.Target == "" || c.Target == c.Branch || c.Landed == "" && !c.HasWorktree() {
 		return nil
 	}
 	// With no target, or none in common, the base stays.
@@ -89,7 +88,7 @@ func (c *Checkout) ReviseBase(ctx context.Context) error {
 			}
 		}
 	}
-	if c.is(protocol.CheckoutWorktree) {
+	if c.HasWorktree() {
 		if fork, err := h.ID(ctx, "merge-base", tip, c.synced(i)); err == nil && fork != base {
 			if later, _ := h.IsAncestor(ctx, base, fork); later {
 				base = fork

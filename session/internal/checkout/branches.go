@@ -7,13 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
 )
 
 // settleBranch leaves a host branch for work that is not merged, and none for work that is.
-func (c *Checkout) settleBranch(ctx context.Context, h *git.Host) (kept string, err error) {
-	if c.is(protocol.CheckoutClone) {
+func (c *Host) settleBranch(ctx context.Context, h *git.Host) (kept string, err error) {
+	if c.HasRemote() {
 		return c.keepClonesBranch(ctx, h)
 	}
 	tip, err := h.Commit(ctx, git.Heads+c.Branch)
@@ -35,7 +34,7 @@ func (c *Checkout) settleBranch(ctx context.Context, h *git.Host) (kept string, 
 }
 
 // dropBranch deletes a branch that berth made, unless it is in use.
-func (c *Checkout) dropBranch(ctx context.Context, h *git.Host, ref git.Ref) error {
+func (c *Host) dropBranch(ctx context.Context, h *git.Host, ref git.Ref) error {
 	if !c.isIdle(ctx, h, strings.TrimPrefix(ref.Name, git.Heads)) {
 		return nil
 	}
@@ -45,13 +44,13 @@ func (c *Checkout) dropBranch(ctx context.Context, h *git.Host, ref git.Ref) err
 	return u.Apply(ctx, h.Repo, "remove")
 }
 
-func (c *Checkout) isIdle(ctx context.Context, h *git.Host, branch string) bool {
+func (c *Host) isIdle(ctx context.Context, h *git.Host, branch string) bool {
 	tree, err := c.checkedOutAt(ctx, h, branch)
 	return err == nil && tree == "" && checkAtRest(h, branch) == nil
 }
 
 // keepClonesBranch never moves a branch that the user made or has moved.
-func (c *Checkout) keepClonesBranch(ctx context.Context, h *git.Host) (string, error) {
+func (c *Host) keepClonesBranch(ctx context.Context, h *git.Host) (string, error) {
 	tip, err := h.Commit(ctx, c.tracking()+c.InsideBranch)
 	if err != nil || tip == "" || c.checkRemoteFree(h) != nil {
 		return "", err
@@ -84,7 +83,7 @@ func (c *Checkout) keepClonesBranch(ctx context.Context, h *git.Host) (string, e
 }
 
 // keepSubmodules makes sure that the submodules' commits which a merged commit names outlast the sandbox.
-func (c *Checkout) keepSubmodules(ctx context.Context, f found, all []found, commit string) error {
+func (c *Live) keepSubmodules(ctx context.Context, f found, all []found, commit string) error {
 	for sub, id := range c.submodulesAt(ctx, f, all, commit) {
 		h, err := c.destination(ctx, sub)
 		if err != nil {
@@ -101,7 +100,7 @@ func (c *Checkout) keepSubmodules(ctx context.Context, f found, all []found, com
 }
 
 // keepSubmoduleTips does the same for all that was fetched, since the user may merge the kept branch later.
-func (c *Checkout) keepSubmoduleTips(ctx context.Context, h *git.Host) error {
+func (c *Host) keepSubmoduleTips(ctx context.Context, h *git.Host) error {
 	i := slices.IndexFunc(c.Repos, func(r Repo) bool { return r.Submodule && r.CommonDir == h.Dir })
 	if i < 0 {
 		return nil
@@ -114,8 +113,8 @@ func (c *Checkout) keepSubmoduleTips(ctx context.Context, h *git.Host) error {
 }
 
 // keepInSubmodule puts a commit on a branch, which git does not do for a submodule.
-func (c *Checkout) keepInSubmodule(ctx context.Context, h *git.Host, r Repo, id string) error {
-	if c.is(protocol.CheckoutShared) || c.wasLent(ctx, h, id) || len(c.holders(ctx, h, id)) > 0 {
+func (c *Host) keepInSubmodule(ctx context.Context, h *git.Host, r Repo, id string) error {
+	if c.SharesUserTree() || c.wasLent(ctx, h, id) || len(c.holders(ctx, h, id)) > 0 {
 		return nil
 	}
 	name := "berth/" + c.Name
@@ -134,7 +133,7 @@ func (c *Checkout) keepInSubmodule(ctx context.Context, h *git.Host, r Repo, id 
 }
 
 // holders lists the branches and tags, remote ones too, that hold a commit and do not go with the sandbox.
-func (c *Checkout) holders(ctx context.Context, h *git.Host, id string) []git.Ref {
+func (c *Host) holders(ctx context.Context, h *git.Host, id string) []git.Ref {
 	refs, _ := h.Refs(ctx, "--contains="+id, git.Heads, "refs/tags/", "refs/remotes/") // none, if that cannot be shown
 	return slices.DeleteFunc(refs, func(r git.Ref) bool {
 		return h.Dir == c.CommonDir && r.Name == git.Heads+c.Branch || strings.HasPrefix(r.Name, "refs/remotes/berth-")
@@ -143,7 +142,7 @@ func (c *Checkout) holders(ctx context.Context, h *git.Host, id string) []git.Re
 
 // isMerged reports whether the work up to tip is on the host's other branches, by
 // merge, squash, rebase or cherry-pick. A check that fails says no.
-func (c *Checkout) isMerged(ctx context.Context, h *git.Host, tip string) bool {
+func (c *Host) isMerged(ctx context.Context, h *git.Host, tip string) bool {
 	// Another sandbox's branch may go in its turn, trusting this one.
 	holders := c.holders(ctx, h, tip)
 	if slices.ContainsFunc(holders, func(r git.Ref) bool {

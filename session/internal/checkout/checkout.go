@@ -25,9 +25,6 @@ import (
 	"github.com/berth/berth/watch"
 )
 
-// Kinds lists the checkouts, the default first.
-var Kinds = []protocol.Checkout{protocol.CheckoutWorktree, protocol.CheckoutShared, protocol.CheckoutClone, protocol.CheckoutMountless}
-
 // insideWorkspace is where the code lives when it is not on the host.
 const insideWorkspace = "/workspace"
 
@@ -45,12 +42,14 @@ type State struct {
 	// IgnoreFile holds the user's own ignore rules, and HooksDir is where in the tree their git looks for hooks.
 	IgnoreFile string `json:"ignoreFile,omitempty"`
 	HooksDir   string `json:"hooksDir,omitempty"`
-	// Furnished is the time from which on a file's changes may be the sandbox's.
-	Furnished time.Time `json:"furnished,omitzero"`
+	// Populated is the time from which on a file's changes may be the sandbox's.
+	Populated time.Time `json:"furnished,omitzero"`
 
 	// Branch is the name on the host. InsideBranch differs if that name was taken at a restore.
 	Branch       string `json:"branch,omitempty"`
 	InsideBranch string `json:"insideBranch,omitempty"`
+	// BranchReleased says that the user may check Branch out anywhere, and that the sandbox follows it.
+	BranchReleased bool `json:"branchReleased,omitempty"`
 	// OwnBranch says that berth made Branch, and so may delete it.
 	OwnBranch bool   `json:"ownBranch,omitempty"`
 	Target    string `json:"target,omitempty"`
@@ -86,15 +85,14 @@ type Repo struct {
 	Applied string `json:"applied,omitempty"`
 }
 
-// Checkout is a sandbox's checkout for the length of one operation. Operations on one sandbox must not overlap.
-type Checkout struct {
+// Host is a sandbox's checkout for the length of one operation, with the steps that act on
+// the host alone. Operations on one sandbox must not overlap.
+type Host struct {
 	State
 	ID, Name string
 	// Dir is the sandbox's own directory on the host, which the sandbox cannot write.
 	Dir    string
 	Caller backends.Caller
-	// Guest is nil for the steps that act on the host alone.
-	Guest *guest.Client
 	// Unmade says that the sandbox's creation never finished.
 	Unmade bool
 	// Unguarded says that the git guard is off.
@@ -107,6 +105,15 @@ type Checkout struct {
 	// linked is what the last scan found risky links to lead to.
 	linked []watch.Risk
 }
+
+// Live is the checkout of a running sandbox. It adds the steps that need the guest.
+type Live struct {
+	*Host
+	Guest *guest.Client
+}
+
+// With returns the checkout together with its sandbox's guest. The two values share their State.
+func (c *Host) With(client *guest.Client) *Live { return &Live{Host: c, Guest: client} }
 
 // Others is what a checkout needs to know of the rest of berth.
 type Others struct {
@@ -122,10 +129,8 @@ type Others struct {
 	Sharing func(tree string) *guest.Client
 }
 
-func (c *Checkout) is(kind protocol.Checkout) bool { return c.Checkout == kind }
-
 // host opens a repository on the host, once for each operation.
-func (c *Checkout) host(ctx context.Context, commonDir string) (*git.Host, error) {
+func (c *Host) host(ctx context.Context, commonDir string) (*git.Host, error) {
 	if h := c.hosts[commonDir]; h != nil {
 		return h, nil
 	}
@@ -143,7 +148,7 @@ func (c *Checkout) host(ctx context.Context, commonDir string) (*git.Host, error
 
 // userTree returns git on one of the user's own work trees. While a sandbox can
 // write that tree, git runs in that sandbox.
-func (c *Checkout) userTree(ctx context.Context, h *git.Host, tree string) (git.Repo, project.Location, error) {
+func (c *Host) userTree(ctx context.Context, h *git.Host, tree string) (git.Repo, project.Location, error) {
 	at := project.At(tree)
 	if at.CommonDir != h.Dir || at.IsBare() {
 		return git.Repo{}, at, protocol.Errorf(protocol.KindNotFound, "%s is not a work tree of %s", tree, h.Dir)
@@ -156,32 +161,32 @@ func (c *Checkout) userTree(ctx context.Context, h *git.Host, tree string) (git.
 }
 
 // dir is a repository's work tree inside.
-func (c *Checkout) dir(r Repo) string {
+func (c *Host) dir(r Repo) string {
 	if path.IsAbs(r.Path) {
 		return r.Path
 	}
 	return path.Join(c.Workspace, r.Path)
 }
 
-func (c *Checkout) inside(r Repo) git.Repo {
+func (c *Live) inside(r Repo) git.Repo {
 	return git.Inside(c.Guest, c.dir(r)).WithEnv("GIT_DIR="+r.GitDir, "GIT_WORK_TREE="+c.dir(r))
 }
 
 // own is a path in the sandbox's own directory that belongs to the i-th repository.
-func (c *Checkout) own(name string, i int) string {
+func (c *Host) own(name string, i int) string {
 	return filepath.Join(c.Dir, name+"-"+strconv.Itoa(i))
 }
 
 // pins is where the host keeps every tip that the sandbox was lent or gave back.
 // Without them, a `git gc` on the host could take what the sandbox builds on.
-func (c *Checkout) pins() string { return "refs/berth/keep/" + c.ID + "/" }
+func (c *Host) pins() string { return "refs/berth/keep/" + c.ID + "/" }
 
-func (c *Checkout) pin(u *git.Updates, id string) { u.Set(c.pins()+id, id) }
+func (c *Host) pin(u *git.Updates, id string) { u.Set(c.pins()+id, id) }
 
 // tracking is where the host keeps the sandbox's branches.
-func (c *Checkout) tracking() string { return "refs/remotes/" + c.Remote + "/" }
+func (c *Host) tracking() string { return "refs/remotes/" + c.Remote + "/" }
 
-func (c *Checkout) warn(format string, args ...any) { c.Caller.Warn(fmt.Sprintf(format, args...)) }
+func (c *Host) warn(format string, args ...any) { c.Caller.Warn(fmt.Sprintf(format, args...)) }
 
 // landings holds a *sync.Mutex for each host repository.
 var landings sync.Map

@@ -20,14 +20,14 @@ import (
 
 // cloneIn makes a repository inside from one on the host. History is streamed
 // through the guest, so the sandbox owns its objects and needs no mount.
-func (c *Checkout) cloneIn(ctx context.Context, r Repo) error {
+func (c *Live) cloneIn(ctx context.Context, r Repo) error {
 	c.Caller.Progress("copying the history of "+filepath.Base(r.Tree), 0)
 	h, err := c.host(ctx, r.CommonDir)
 	if err != nil {
 		return err
 	}
 	branch := c.branchOf(r)
-	if c.is(protocol.CheckoutMountless) && !r.Submodule {
+	if !c.ComesFromProject() && !r.Submodule {
 		if branch, err = h.At(project.At(r.Tree).GitDir, "").Branch(ctx); err != nil {
 			return err
 		}
@@ -56,8 +56,8 @@ func (c *Checkout) cloneIn(ctx context.Context, r Repo) error {
 }
 
 // give copies history into a sandbox that owns its objects, with the large files of tip.
-func (c *Checkout) give(ctx context.Context, h *git.Host, r Repo, wants, known []string, tip string) error {
-	if c.HostPath != "" {
+func (c *Live) give(ctx context.Context, h *git.Host, r Repo, wants, known []string, tip string) error {
+	if c.FilesOnHost() {
 		return nil
 	}
 	if err := h.Send(ctx, c.inside(r), wants, known); err != nil {
@@ -68,7 +68,7 @@ func (c *Checkout) give(ctx context.Context, h *git.Host, r Repo, wants, known [
 
 // addRemote lets a plain `git fetch` reach a clone. The URL is a path, so git
 // needs no helper and no protocol setting; it hands that path to berth's command.
-func (c *Checkout) addRemote(ctx context.Context) error {
+func (c *Host) addRemote(ctx context.Context) error {
 	h, err := c.host(ctx, c.CommonDir)
 	if err != nil {
 		return err
@@ -88,11 +88,11 @@ func (c *Checkout) addRemote(ctx context.Context) error {
 	})
 }
 
-func (c *Checkout) ownsRemote(h *git.Host) bool {
+func (c *Host) ownsRemote(h *git.Host) bool {
 	return h.Config.Get("remote."+c.Remote+".url") == c.Dir
 }
 
-func (c *Checkout) checkRemoteFree(h *git.Host) error {
+func (c *Host) checkRemoteFree(h *git.Host) error {
 	if slices.Contains(h.Config.Subsections("remote"), c.Remote) && !c.ownsRemote(h) {
 		return protocol.Errorf(protocol.KindAlreadyExists, "the repository has a remote named %s already", c.Remote).
 			WithHint("choose another name for the sandbox, or remove that remote")
@@ -101,7 +101,7 @@ func (c *Checkout) checkRemoteFree(h *git.Host) error {
 }
 
 // planRepos plans the repositories of a mountless sandbox, each in a directory of its name.
-func (c *Checkout) planRepos(ctx context.Context, addresses []string) error {
+func (c *Host) planRepos(ctx context.Context, addresses []string) error {
 	for _, address := range addresses {
 		r := Repo{Path: repoName(address)}
 		switch {
@@ -128,7 +128,7 @@ func repoName(address string) string {
 	return strings.TrimSuffix(address[strings.LastIndexAny(address, "/:")+1:], ".git")
 }
 
-func (c *Checkout) planLocalRepo(ctx context.Context, r Repo, dir string) error {
+func (c *Host) planLocalRepo(ctx context.Context, r Repo, dir string) error {
 	resolved, err := filepath.EvalSymlinks(strings.TrimSuffix(dir, "/.git"))
 	at := project.At(resolved)
 	if err != nil || at.GitDir == "" {
@@ -145,7 +145,7 @@ func (c *Checkout) planLocalRepo(ctx context.Context, r Repo, dir string) error 
 }
 
 // cloneURL clones the i-th repository from inside, through the sandbox's own network.
-func (c *Checkout) cloneURL(ctx context.Context, i int, addresses []string) error {
+func (c *Live) cloneURL(ctx context.Context, i int, addresses []string) error {
 	r := &c.Repos[i]
 	address := addresses[slices.IndexFunc(addresses, func(address string) bool { return repoName(address) == r.Path })]
 	c.Caller.Progress("cloning "+address, 0)

@@ -14,20 +14,20 @@ import (
 )
 
 // aside is where a removed worktree's files wait.
-func (c *Checkout) aside() string { return filepath.Join(c.Dir, "files") }
+func (c *Host) aside() string { return filepath.Join(c.Dir, "files") }
 
 // Detach takes a stopped sandbox off the host's repositories and sets its files
 // aside. The pins stay. It returns the branch that it kept, and can be repeated.
-func (c *Checkout) Detach(ctx context.Context) (kept string, err error) {
+func (c *Host) Detach(ctx context.Context) (kept string, err error) {
 	return c.detach(ctx, !c.Unmade)
 }
 
 // detach needs next to no room on the disk unless it is to be restorable.
-func (c *Checkout) detach(ctx context.Context, restorable bool) (kept string, err error) {
-	if c.is(protocol.CheckoutShared) {
+func (c *Host) detach(ctx context.Context, restorable bool) (kept string, err error) {
+	if c.SharesUserTree() {
 		return "", nil
 	}
-	if c.is(protocol.CheckoutWorktree) {
+	if c.HasWorktree() {
 		if err := c.unlinkAll(ctx, restorable); err != nil {
 			return "", err
 		}
@@ -60,15 +60,15 @@ func (c *Checkout) detach(ctx context.Context, restorable bool) (kept string, er
 }
 
 // CheckHosts reports what would keep Detach from the host's repositories.
-func (c *Checkout) CheckHosts(ctx context.Context) error {
-	if c.is(protocol.CheckoutShared) {
+func (c *Host) CheckHosts(ctx context.Context) error {
+	if c.SharesUserTree() {
 		return nil
 	}
 	return c.eachHost(ctx, func(*git.Host) error { return nil })
 }
 
 // eachHost visits those of the host's repositories that the sandbox may have touched and that are still there.
-func (c *Checkout) eachHost(ctx context.Context, visit func(*git.Host) error) error {
+func (c *Host) eachHost(ctx context.Context, visit func(*git.Host) error) error {
 	dirs := []string{c.CommonDir}
 	for _, r := range c.Repos {
 		dirs = append(dirs, r.CommonDir)
@@ -80,7 +80,7 @@ func (c *Checkout) eachHost(ctx context.Context, visit func(*git.Host) error) er
 		}
 		h, err := c.host(ctx, dir)
 		// A mountless sandbox needs no git on the host, and without one it has left nothing there.
-		if protocol.IsKind(err, protocol.KindUnavailable) && c.is(protocol.CheckoutMountless) {
+		if protocol.IsKind(err, protocol.KindUnavailable) && !c.ComesFromProject() {
 			continue
 		}
 		if err == nil {
@@ -93,7 +93,7 @@ func (c *Checkout) eachHost(ctx context.Context, visit func(*git.Host) error) er
 	return nil
 }
 
-func (c *Checkout) unlinkAll(ctx context.Context, restorable bool) error {
+func (c *Host) unlinkAll(ctx context.Context, restorable bool) error {
 	for i, r := range c.Repos {
 		if exists(filepath.Join(r.GitDir, "HEAD")) && restorable {
 			if err := c.keepEntry(ctx, i, r); err != nil {
@@ -118,7 +118,7 @@ const headFile = "berth-head"
 
 // keepEntry copies the host's entry for a worktree. It has what the user did
 // there: staged changes, a rebase under way, the repositories of submodules.
-func (c *Checkout) keepEntry(ctx context.Context, i int, r Repo) error {
+func (c *Host) keepEntry(ctx context.Context, i int, r Repo) error {
 	h, err := c.host(ctx, r.CommonDir)
 	if err != nil {
 		return err
@@ -158,13 +158,13 @@ func deleteRefs(ctx context.Context, h *git.Host, prefix string) error {
 }
 
 // Purge removes every trace of a stopped sandbox from the host, apart from a branch that it returns.
-func (c *Checkout) Purge(ctx context.Context, detached bool) (kept string, err error) {
+func (c *Host) Purge(ctx context.Context, detached bool) (kept string, err error) {
 	if !detached {
 		if kept, err = c.detach(ctx, false); err != nil {
 			return "", err
 		}
 	}
-	if c.is(protocol.CheckoutShared) {
+	if c.SharesUserTree() {
 		return "", nil
 	}
 	return kept, c.eachHost(ctx, func(h *git.Host) error { return deleteRefs(ctx, h, c.pins()) })

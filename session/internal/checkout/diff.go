@@ -11,7 +11,7 @@ import (
 )
 
 // Diff returns the work since the base as a patch.
-func (c *Checkout) Diff(ctx context.Context, paths []string) (protocol.DiffResult, error) {
+func (c *Live) Diff(ctx context.Context, paths []string) (protocol.DiffResult, error) {
 	patch := stream.NewCapped(maxDiff)
 	all, err := c.repositories(ctx)
 	for _, f := range all {
@@ -26,7 +26,7 @@ func (c *Checkout) Diff(ctx context.Context, paths []string) (protocol.DiffResul
 	return result, err
 }
 
-func (c *Checkout) addDiff(ctx context.Context, patch *stream.Capped, f found, paths []string) error {
+func (c *Live) addDiff(ctx context.Context, patch *stream.Capped, f found, paths []string) error {
 	tree, err := c.snapshot(ctx, f.Repo)
 	if err != nil {
 		return err

@@ -29,7 +29,7 @@ type found struct {
 
 // repositories returns the recorded repositories that are still there and, in a
 // mountless sandbox, every other repository and worktree too.
-func (c *Checkout) repositories(ctx context.Context) ([]found, error) {
+func (c *Live) repositories(ctx context.Context) ([]found, error) {
 	var all []found
 	for i, r := range c.Repos {
 		if r.Path == "." {
@@ -39,7 +39,7 @@ func (c *Checkout) repositories(ctx context.Context) ([]found, error) {
 			all = append(all, f)
 		}
 	}
-	if !c.is(protocol.CheckoutMountless) {
+	if c.ComesFromProject() {
 		if len(all) == 0 {
 			return nil, protocol.Errorf(protocol.KindUnsupported, "%s was not a git repository when %s was created, so it has no base", c.Tree, c.Name)
 		}
@@ -76,7 +76,7 @@ func (c *Checkout) repositories(ctx context.Context) ([]found, error) {
 }
 
 // examine reports false for a directory that is no work tree.
-func (c *Checkout) examine(ctx context.Context, r Repo) (found, bool) {
+func (c *Live) examine(ctx context.Context, r Repo) (found, bool) {
 	r.GitDir = path.Join(c.dir(r), ".git")
 	out, err := c.inside(r).Line(ctx, "rev-parse", "--absolute-git-dir")
 	r.GitDir = out
@@ -84,7 +84,7 @@ func (c *Checkout) examine(ctx context.Context, r Repo) (found, bool) {
 }
 
 // worktreesOf returns the .git files of a repository's linked worktrees, wherever they are.
-func (c *Checkout) worktreesOf(ctx context.Context, f found) (files []string) {
+func (c *Live) worktreesOf(ctx context.Context, f found) (files []string) {
 	listing, _ := c.Guest.List(ctx, path.Join(f.GitDir, "worktrees")) // most have none
 	for _, entry := range listing.Entries[:min(len(listing.Entries), maxRepos)] {
 		admin := path.Join(f.GitDir, "worktrees", entry.Name)
@@ -101,7 +101,7 @@ func (c *Checkout) worktreesOf(ctx context.Context, f found) (files []string) {
 
 // findBase measures a repository that berth did not put there from its remote,
 // and a worktree as its repository is. With neither, all of it is new.
-func (c *Checkout) findBase(ctx context.Context, f *found, others []found) {
+func (c *Live) findBase(ctx context.Context, f *found, others []found) {
 	for _, other := range others {
 		if f.linked && path.Dir(path.Dir(f.GitDir)) == other.GitDir {
 			f.Base, f.CommonDir, f.Tree = other.Base, other.CommonDir, other.Tree
@@ -118,7 +118,7 @@ func (c *Checkout) findBase(ctx context.Context, f *found, others []found) {
 
 // runTool runs a program inside and returns its output. A status of 1 is no
 // failure: `find` gives it for one directory that it cannot read.
-func (c *Checkout) runTool(ctx context.Context, args ...string) (string, error) {
+func (c *Live) runTool(ctx context.Context, args ...string) (string, error) {
 	p, err := c.Guest.Start(ctx, guest.Command{Args: args, Dir: "/"})
 	if err != nil {
 		return "", err

@@ -16,13 +16,13 @@ import (
 const maxBranches = 1000
 
 // Fetch brings every branch of every repository to the host, under the sandbox's remote name.
-func (c *Checkout) Fetch(ctx context.Context) (protocol.FetchResult, error) {
+func (c *Live) Fetch(ctx context.Context) (protocol.FetchResult, error) {
 	return c.fetch(ctx, true, func(found) bool { return true })
 }
 
-func (c *Checkout) fetch(ctx context.Context, asked bool, wanted func(found) bool) (protocol.FetchResult, error) {
+func (c *Live) fetch(ctx context.Context, asked bool, wanted func(found) bool) (protocol.FetchResult, error) {
 	result := protocol.FetchResult{Refs: []protocol.FetchedRef{}}
-	if c.is(protocol.CheckoutShared) {
+	if c.SharesUserTree() {
 		return result, nil
 	}
 	notes, err := c.Sync(ctx, asked)
@@ -49,13 +49,13 @@ func (c *Checkout) fetch(ctx context.Context, asked bool, wanted func(found) boo
 }
 
 // destination is the host's repository for a sandbox's: the one it came from, or else the project's.
-func (c *Checkout) destination(ctx context.Context, f found) (*git.Host, error) {
+func (c *Host) destination(ctx context.Context, f found) (*git.Host, error) {
 	return c.host(ctx, cmp.Or(f.CommonDir, c.CommonDir))
 }
 
 var notInRefName = lazy.Regexp(`[^A-Za-z0-9_-]+`)
 
-func (c *Checkout) fetchRepo(ctx context.Context, f found) (*git.Host, []protocol.FetchedRef, error) {
+func (c *Live) fetchRepo(ctx context.Context, f found) (*git.Host, []protocol.FetchedRef, error) {
 	h, err := c.destination(ctx, f)
 	if err != nil {
 		return nil, nil, err
@@ -69,7 +69,7 @@ func (c *Checkout) fetchRepo(ctx context.Context, f found) (*git.Host, []protoco
 		return nil, nil, err
 	}
 	prefix := c.tracking()
-	if c.is(protocol.CheckoutMountless) && f.Path != "." {
+	if !c.ComesFromProject() && f.Path != "." {
 		prefix += strings.Trim(notInRefName().ReplaceAllString(f.Path, "-"), "-") + "/"
 	}
 	var wants []string
@@ -88,7 +88,7 @@ func (c *Checkout) fetchRepo(ctx context.Context, f found) (*git.Host, []protoco
 
 // tips returns a repository's branches by their short names, and a HEAD that is
 // on none as "detached". known is where its remotes stand.
-func (c *Checkout) tips(ctx context.Context, f found) (tips []git.Ref, known []string, err error) {
+func (c *Live) tips(ctx context.Context, f found) (tips []git.Ref, known []string, err error) {
 	repo := c.inside(f.Repo)
 	refs, err := repo.Refs(ctx, git.Heads, "refs/remotes/")
 	for _, ref := range refs {
@@ -114,7 +114,7 @@ func (c *Checkout) tips(ctx context.Context, f found) (tips []git.Ref, known []s
 }
 
 // track makes the host's refs for the sandbox exactly these. The commits of those that go stay pinned.
-func (c *Checkout) track(ctx context.Context, h *git.Host, refs []protocol.FetchedRef) error {
+func (c *Host) track(ctx context.Context, h *git.Host, refs []protocol.FetchedRef) error {
 	if err := c.checkRemoteFree(h); err != nil {
 		return err
 	}
@@ -132,7 +132,7 @@ func (c *Checkout) track(ctx context.Context, h *git.Host, refs []protocol.Fetch
 }
 
 // related reports whether a repository inside shares its history with its destination.
-func (c *Checkout) related(ctx context.Context, f found) bool {
+func (c *Live) related(ctx context.Context, f found) bool {
 	h, err := c.destination(ctx, f)
 	if err != nil || f.CommonDir != "" {
 		return err == nil
@@ -147,12 +147,12 @@ func (c *Checkout) related(ctx context.Context, f found) bool {
 }
 
 // main returns the repository inside that is the project's, and all that were found.
-func (c *Checkout) main(ctx context.Context) (found, []found, error) {
+func (c *Live) main(ctx context.Context) (found, []found, error) {
 	all, err := c.repositories(ctx)
 	if err != nil {
 		return found{}, nil, err
 	}
-	if !c.is(protocol.CheckoutMountless) {
+	if c.ComesFromProject() {
 		return all[0], all, nil
 	}
 	var candidates []found

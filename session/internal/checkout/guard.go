@@ -12,7 +12,7 @@ import (
 // guard keeps a sandbox from the parts of a writable repository that make the
 // host's git run programs. Each git directory becomes a mount point, so that it
 // cannot be moved aside. inside gives a host path's place in the sandbox, or "".
-func (c *Checkout) guard(l *Layout, at project.Location, inside func(string) string) error {
+func (c *Host) guard(l *Layout, at project.Location, inside func(string) string) error {
 	g := guardian{c, l, inside}
 	if at.GitDir != filepath.Join(at.Tree, ".git") && !at.IsBare() {
 		g.seal(filepath.Join(at.Tree, ".git"))
@@ -39,7 +39,7 @@ func (c *Checkout) guard(l *Layout, at project.Location, inside func(string) str
 }
 
 type guardian struct {
-	*Checkout
+	*Host
 	layout *Layout
 	inside func(string) string
 }

@@ -8,14 +8,13 @@ import (
 	"strings"
 
 	"github.com/berth/berth/backends"
-	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
 )
 
-// Depart fetches the commits that belong on the host, and describes the work that
+// CheckUnsavedWork fetches the commits that belong on the host, and describes the work that
 // will be only in what is set aside. A check that fails counts as work.
-func (c *Checkout) Depart(ctx context.Context) (lacks []string) {
-	if c.is(protocol.CheckoutShared) {
+func (c *Live) CheckUnsavedWork(ctx context.Context) (lacks []string) {
+	if c.SharesUserTree() {
 		return nil
 	}
 	c.Relied = nil
@@ -28,7 +27,7 @@ func (c *Checkout) Depart(ctx context.Context) (lacks []string) {
 		more, repoErr := c.lacking(ctx, f, all)
 		lacks, err = append(lacks, more...), errors.Join(err, repoErr)
 	}
-	if c.is(protocol.CheckoutMountless) {
+	if !c.ComesFromProject() {
 		loose, looseErr := c.looseFiles(ctx, all)
 		if err = errors.Join(err, looseErr); len(loose) > 0 {
 			lacks = append(lacks, "files outside any repository: "+some(loose))
@@ -45,7 +44,7 @@ func Unchecked(err error) string {
 	return "perhaps work that could not be checked (" + strings.Join(slices.Compact(slices.Sorted(strings.SplitSeq(err.Error(), "\n"))), "; ") + ")"
 }
 
-func (c *Checkout) lacking(ctx context.Context, f found, all []found) (lacks []string, err error) {
+func (c *Live) lacking(ctx context.Context, f found, all []found) (lacks []string, err error) {
 	where := ""
 	if f.Path != "." {
 		where = " in " + f.Path
@@ -67,7 +66,7 @@ func (c *Checkout) lacking(ctx context.Context, f found, all []found) (lacks []s
 			c.Relied = append(c.Relied, Reliance{h.Dir, tip.ID})
 		}
 		// The sandbox's own branch is kept on the host, unless it has gone another way there.
-		if tip.Name == c.branchOf(f.Repo) && (c.is(protocol.CheckoutClone) || hostErr == nil && c.onHostBranch(ctx, h, tip.ID)) {
+		if tip.Name == c.branchOf(f.Repo) && (c.HasRemote() || hostErr == nil && c.onHostBranch(ctx, h, tip.ID)) {
 			continue
 		}
 		if len(pushed) == 0 && tip.ID != f.Base && (hostErr != nil || !c.onHostBranch(ctx, h, tip.ID) && !c.wasLent(ctx, h, tip.ID)) {
@@ -78,7 +77,7 @@ func (c *Checkout) lacking(ctx context.Context, f found, all []found) (lacks []s
 			lacks = append(lacks, fmt.Sprintf("commits on %s%s (%.12s)", name, where, tip.ID))
 		}
 	}
-	if c.is(protocol.CheckoutWorktree) && hostErr == nil && !f.Submodule {
+	if c.HasWorktree() && hostErr == nil && !f.Submodule {
 		if head, _ := h.At(c.Repos[f.index].GitDir, "").Commit(ctx, "HEAD"); head != "" && !c.onHostBranch(ctx, h, head) {
 			lacks = append(lacks, fmt.Sprintf("your own commits on the detached HEAD of its worktree (%.12s)", head))
 		}
@@ -88,18 +87,18 @@ func (c *Checkout) lacking(ctx context.Context, f found, all []found) (lacks []s
 
 // The two below are false where git fails, as for a commit that the host does not have.
 
-func (c *Checkout) onHostBranch(ctx context.Context, h *git.Host, id string) bool {
+func (c *Host) onHostBranch(ctx context.Context, h *git.Host, id string) bool {
 	holders, _ := h.Refs(ctx, "--count=1", "--contains="+id, git.Heads)
 	return len(holders) > 0
 }
 
-func (c *Checkout) wasLent(ctx context.Context, h *git.Host, id string) bool {
+func (c *Host) wasLent(ctx context.Context, h *git.Host, id string) bool {
 	pin, _ := h.Commit(ctx, c.pins()+"lent-"+id)
 	return pin != ""
 }
 
 // looseFiles lists what is at the top of the workspace and is not a repository.
-func (c *Checkout) looseFiles(ctx context.Context, all []found) (names []string, err error) {
+func (c *Live) looseFiles(ctx context.Context, all []found) (names []string, err error) {
 	listing, err := c.Guest.List(ctx, c.Workspace)
 	for _, entry := range listing.Entries {
 		if !slices.ContainsFunc(all, func(f found) bool { return backends.Within(c.Workspace+"/"+entry.Name, c.dir(f.Repo)) }) {

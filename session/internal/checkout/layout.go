@@ -16,8 +16,8 @@ import (
 	"github.com/berth/berth/session/internal/project"
 )
 
-// Wishes are the options that shape a Layout. They are recorded.
-type Wishes struct {
+// LayoutOptions are the options that shape a Layout. They are recorded.
+type LayoutOptions struct {
 	Mounts   []backends.Mount `json:"mounts,omitempty"`
 	Hide     []string         `json:"hide,omitempty"`
 	Private  []string         `json:"private,omitempty"`
@@ -56,18 +56,18 @@ func (l *Layout) watch(hostPath, what, verb string) {
 
 // Layout looks at the host as it is now. It makes the directories that are to be
 // mounted or mounted on, which an engine would make as root.
-func (c *Checkout) Layout(w Wishes) (Layout, error) {
+func (c *Host) Layout(w LayoutOptions) (Layout, error) {
 	l := Layout{Volumes: []backends.Volume{{Name: "home", Target: guest.Home}}}
 	var err error
-	switch c.Checkout {
-	case protocol.CheckoutShared:
+	switch {
+	case c.SharesUserTree():
 		err = c.layOutShared(&l, w)
-	case protocol.CheckoutWorktree:
+	case c.HasWorktree():
 		err = c.layOutWorktree(&l)
 	default:
 		l.Volumes = append(l.Volumes, backends.Volume{Name: "workspace", Target: c.Workspace})
 	}
-	if err == nil && c.HostPath != "" {
+	if err == nil && c.FilesOnHost() {
 		err = errors.Join(c.hide(&l, w), c.makePrivate(&l, w))
 	}
 	for _, m := range w.Mounts {
@@ -79,7 +79,7 @@ func (c *Checkout) Layout(w Wishes) (Layout, error) {
 	return l, err
 }
 
-func (c *Checkout) layOutShared(l *Layout, w Wishes) error {
+func (c *Host) layOutShared(l *Layout, w LayoutOptions) error {
 	l.mount(c.HostPath, c.Workspace, false)
 	if len(c.Repos) == 0 {
 		return nil
@@ -101,7 +101,7 @@ func (c *Checkout) layOutShared(l *Layout, w Wishes) error {
 	return c.guard(l, project.Location{Tree: c.HostPath, GitDir: top.GitDir, CommonDir: top.CommonDir}, func(p string) string { return p })
 }
 
-func (c *Checkout) layOutWorktree(l *Layout) error {
+func (c *Host) layOutWorktree(l *Layout) error {
 	l.mount(c.HostPath, c.Workspace, false)
 	for i, r := range c.Repos {
 		l.mount(c.own("git", i), r.GitDir, false)
@@ -121,14 +121,14 @@ func (c *Checkout) layOutWorktree(l *Layout) error {
 	return nil
 }
 
-func (c *Checkout) addMount(l *Layout, m backends.Mount, w Wishes) error {
+func (c *Host) addMount(l *Layout, m backends.Mount, w LayoutOptions) error {
 	taken := slices.ContainsFunc(l.Mounts, func(other backends.Mount) bool { return other.Target == m.Target }) ||
 		slices.ContainsFunc(l.Volumes, func(v backends.Volume) bool { return v.Target == m.Target })
 	if taken {
 		return protocol.Errorf(protocol.KindInvalidParams, "cannot mount %s at %s, where the sandbox has something already", m.Source, m.Target).
 			WithHint("name another place, as in %s:/mnt/%s", m.Source, filepath.Base(m.Source))
 	}
-	if c.HostPath != "" && backends.Within(m.Target, c.Workspace) {
+	if c.FilesOnHost() && backends.Within(m.Target, c.Workspace) {
 		if err := makeMountPoint(c.HostPath, m.Target[len(c.Workspace)+1:], isDir(m.Source)); err != nil {
 			return err
 		}
@@ -160,7 +160,7 @@ func (c *Checkout) addMount(l *Layout, m backends.Mount, w Wishes) error {
 	return nil
 }
 
-func (c *Checkout) hide(l *Layout, w Wishes) error {
+func (c *Host) hide(l *Layout, w LayoutOptions) error {
 	names, err := findGlobs(c.HostPath, w.Hide, w.Private)
 	if err != nil || len(names) == 0 {
 		return err
@@ -188,7 +188,7 @@ func (c *Checkout) hide(l *Layout, w Wishes) error {
 	return nil
 }
 
-func (c *Checkout) makePrivate(l *Layout, w Wishes) error {
+func (c *Host) makePrivate(l *Layout, w LayoutOptions) error {
 	names, err := findPrivate(c.HostPath, w.Private)
 	for _, name := range names {
 		if covers(w.Hide, name) {
@@ -224,7 +224,7 @@ func makeMountPoint(top, name string, dir bool) error {
 
 // CheckUntracked refuses to cover files that git tracks. Their history would give
 // them away, and a commit inside would record them as emptied.
-func (c *Checkout) CheckUntracked(ctx context.Context, w Wishes) error {
+func (c *Host) CheckUntracked(ctx context.Context, w LayoutOptions) error {
 	if len(c.Repos) == 0 || c.Repos[0].Path != "." || c.Tree == c.CommonDir || c.Repos[0].Base == "" {
 		return nil
 	}

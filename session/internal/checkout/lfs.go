@@ -23,7 +23,7 @@ import (
 func lfsObject(id string) string { return path.Join("lfs/objects", id[:2], id[2:4], id) }
 
 // setUpLFS returns the settings that make git-lfs work inside, if it is there and needed.
-func (c *Checkout) setUpLFS(ctx context.Context) (git.Config, error) {
+func (c *Live) setUpLFS(ctx context.Context) (git.Config, error) {
 	var settings git.Config
 	for _, r := range c.Repos {
 		if !r.LFS {
@@ -39,7 +39,7 @@ func (c *Checkout) setUpLFS(ctx context.Context) (git.Config, error) {
 		}
 		switch {
 		case inside && h.LFS:
-		case c.is(protocol.CheckoutShared):
+		case c.SharesUserTree():
 			if !inside {
 				c.warn("git-lfs is not in the sandbox, so git there would commit large files as they are")
 			}
@@ -56,8 +56,8 @@ func (c *Checkout) setUpLFS(ctx context.Context) (git.Config, error) {
 }
 
 // backToPointers undoes the host's checkout of large files, which a git without the filter would commit whole.
-func (c *Checkout) backToPointers(ctx context.Context, r Repo) error {
-	if !c.is(protocol.CheckoutWorktree) {
+func (c *Live) backToPointers(ctx context.Context, r Repo) error {
+	if !c.HasWorktree() {
 		return nil
 	}
 	paths, err := c.inside(r).Fields(ctx, "ls-files", "-z", "--", ":(attr:filter=lfs)")
@@ -74,7 +74,7 @@ func (c *Checkout) backToPointers(ctx context.Context, r Repo) error {
 }
 
 // sendLFS copies the large files of a commit into a sandbox that owns its objects.
-func (c *Checkout) sendLFS(ctx context.Context, h *git.Host, r Repo, commit string) error {
+func (c *Live) sendLFS(ctx context.Context, h *git.Host, r Repo, commit string) error {
 	if !r.LFS || !h.LFS {
 		return nil
 	}
@@ -97,7 +97,7 @@ func (c *Checkout) sendLFS(ctx context.Context, h *git.Host, r Repo, commit stri
 }
 
 // receiveLFS copies back the large files that the host lacks. Without them its merge would fail.
-func (c *Checkout) receiveLFS(ctx context.Context, h *git.Host, r Repo) error {
+func (c *Live) receiveLFS(ctx context.Context, h *git.Host, r Repo) error {
 	store := path.Join(r.GitDir, "lfs/objects")
 	if _, err := c.Guest.Stat(ctx, store); protocol.IsKind(err, protocol.KindNotFound) {
 		return nil
@@ -130,7 +130,7 @@ func (c *Checkout) receiveLFS(ctx context.Context, h *git.Host, r Repo) error {
 // verified reads a file inside, and fails at its end unless it has the hash that it is named after.
 type verified struct {
 	ctx      context.Context
-	c        *Checkout
+	c        *Live
 	path, id string
 	hash     hash.Hash
 	offset   int64

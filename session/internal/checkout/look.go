@@ -21,7 +21,7 @@ import (
 const copyIndexScript = `rm -f "$3"*; cp -p "$1" "$2.new" && mv "$2.new" "$2"`
 
 // look returns git on a work tree with a copy of its index, and that copy's path.
-func (c *Checkout) look(ctx context.Context, r Repo) (git.Repo, string, error) {
+func (c *Live) look(ctx context.Context, r Repo) (git.Repo, string, error) {
 	original := path.Join(r.GitDir, "index")
 	prefix := fmt.Sprintf("/tmp/.berth-index-%.6x-", sha256.Sum256([]byte(original)))
 	info, err := c.Guest.Stat(ctx, original)
@@ -40,7 +40,7 @@ func withIndex(repo git.Repo, index string) git.Repo {
 }
 
 // dirt returns what is uncommitted in a repository, without the other repositories that lie in it.
-func (c *Checkout) dirt(ctx context.Context, f found, all []found) (git.Dirt, error) {
+func (c *Live) dirt(ctx context.Context, f found, all []found) (git.Dirt, error) {
 	repo, _, err := c.look(ctx, f.Repo)
 	if err != nil {
 		return git.Dirt{}, err
@@ -57,7 +57,7 @@ func withoutRepos(dirt git.Dirt, f found, all []found) git.Dirt {
 }
 
 // snapshot returns a tree of a work tree as it is, without ignored files and nested repositories.
-func (c *Checkout) snapshot(ctx context.Context, r Repo) (string, error) {
+func (c *Live) snapshot(ctx context.Context, r Repo) (string, error) {
 	repo, index, err := c.look(ctx, r)
 	if err != nil {
 		return "", err
@@ -79,7 +79,7 @@ func (c *Checkout) snapshot(ctx context.Context, r Repo) (string, error) {
 
 // forkPoint is what a repository's work is compared with: where its HEAD left
 // the base. It is a tree if there is no base.
-func (c *Checkout) forkPoint(ctx context.Context, r Repo) (string, error) {
+func (c *Live) forkPoint(ctx context.Context, r Repo) (string, error) {
 	if r.Base == "" {
 		return c.inside(r).EmptyTree(ctx)
 	}

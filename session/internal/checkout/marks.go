@@ -15,7 +15,7 @@ import (
 )
 
 // treesAt returns the work tree that holds dir and those below it, each with its base. Without git there are none.
-func (c *Checkout) treesAt(ctx context.Context, dir string) map[string]string {
+func (c *Live) treesAt(ctx context.Context, dir string) map[string]string {
 	trees := map[string]string{}
 	top, err := git.Inside(c.Guest, dir).Line(ctx, "rev-parse", "--show-toplevel")
 	if err == nil && path.IsAbs(top) {
@@ -31,7 +31,7 @@ func (c *Checkout) treesAt(ctx context.Context, dir string) map[string]string {
 }
 
 // Mark returns where the work trees at dir stand, for CommitsSince, and the branch of the one that holds it.
-func (c *Checkout) Mark(ctx context.Context, dir string) (marks map[string]string, branch string, err error) {
+func (c *Live) Mark(ctx context.Context, dir string) (marks map[string]string, branch string, err error) {
 	marks = c.treesAt(ctx, dir)
 	for tree := range marks {
 		// One that git cannot read has no commits to tell apart.
@@ -42,7 +42,7 @@ func (c *Checkout) Mark(ctx context.Context, dir string) (marks map[string]strin
 }
 
 // BranchAt returns the branch of the work tree that holds dir, or "" if it is on none.
-func (c *Checkout) BranchAt(ctx context.Context, dir string) (string, error) {
+func (c *Live) BranchAt(ctx context.Context, dir string) (string, error) {
 	branch, err := git.Inside(c.Guest, dir).Branch(ctx)
 	if branch == c.InsideBranch && branch != "" {
 		branch = c.Branch
@@ -52,7 +52,7 @@ func (c *Checkout) BranchAt(ctx context.Context, dir string) (string, error) {
 
 // CommitsSince lists the commits that the work trees at dir have gained, oldest
 // first. With narrow, one that lies above dir gives only those that touch it.
-func (c *Checkout) CommitsSince(ctx context.Context, dir string, marks map[string]string, narrow bool) ([]protocol.Commit, error) {
+func (c *Live) CommitsSince(ctx context.Context, dir string, marks map[string]string, narrow bool) ([]protocol.Commit, error) {
 	all, trees := []protocol.Commit{}, c.treesAt(ctx, dir)
 	for _, tree := range slices.Sorted(maps.Keys(trees)) {
 		// The base moves with an update, whose commits are not the sandbox's own, and with a merge, whose are.

@@ -15,7 +15,7 @@ import (
 
 // Merge merges the sandbox's HEAD into a branch on the host. The result is
 // worked out among objects first, so a conflict changes nothing.
-func (c *Checkout) Merge(ctx context.Context, params protocol.MergeParams) (protocol.MergeResult, error) {
+func (c *Live) Merge(ctx context.Context, params protocol.MergeParams) (protocol.MergeResult, error) {
 	result := protocol.MergeResult{Into: cmp.Or(params.Into, c.Target)}
 	f, all, err := c.main(ctx)
 	if err != nil {
@@ -60,7 +60,7 @@ func (c *Checkout) Merge(ctx context.Context, params protocol.MergeParams) (prot
 	return result, c.moveBase(ctx, f, all, head)
 }
 
-func (c *Checkout) mergeInto(ctx context.Context, result *protocol.MergeResult, f found, head string, params protocol.MergeParams) error {
+func (c *Host) mergeInto(ctx context.Context, result *protocol.MergeResult, f found, head string, params protocol.MergeParams) error {
 	defer land(c.CommonDir)()
 	h, old, err := c.branchTip(ctx, result.Into)
 	if err != nil {
@@ -79,7 +79,7 @@ func (c *Checkout) mergeInto(ctx context.Context, result *protocol.MergeResult, 
 	return c.advance(ctx, h, result.Into, old, result.SHA, differences)
 }
 
-func (c *Checkout) branchTip(ctx context.Context, branch string) (*git.Host, string, error) {
+func (c *Host) branchTip(ctx context.Context, branch string) (*git.Host, string, error) {
 	h, err := c.host(ctx, c.CommonDir)
 	if err != nil {
 		return nil, "", err
@@ -97,7 +97,7 @@ func (c *Checkout) branchTip(ctx context.Context, branch string) (*git.Host, str
 }
 
 // settleDirt deals with uncommitted files, which a merge would leave behind.
-func (c *Checkout) settleDirt(ctx context.Context, main found, all []found, params protocol.MergeParams) error {
+func (c *Live) settleDirt(ctx context.Context, main found, all []found, params protocol.MergeParams) error {
 	var left []string
 	// A submodule's commit comes before the one that points to it.
 	for _, f := range slices.Backward(all) {
@@ -117,7 +117,7 @@ func (c *Checkout) settleDirt(ctx context.Context, main found, all []found, para
 	}
 	switch {
 	case len(left) == 0:
-	case params.Commit || params.LeaveUncommitted || c.is(protocol.CheckoutShared):
+	case params.Commit || params.LeaveUncommitted || c.SharesUserTree():
 		c.warn("not committed, and so not merged: %s", some(left))
 	default:
 		return aboutPaths(protocol.KindUncommitted, left, "%s has files that are not committed: %s", c.Name).
@@ -127,7 +127,7 @@ func (c *Checkout) settleDirt(ctx context.Context, main found, all []found, para
 }
 
 // commitAll returns what it left out: nested repositories, of which a commit would hold only a pointer.
-func (c *Checkout) commitAll(ctx context.Context, f found, dirt git.Dirt, message string) (git.Dirt, error) {
+func (c *Live) commitAll(ctx context.Context, f found, dirt git.Dirt, message string) (git.Dirt, error) {
 	var left git.Dirt
 	for _, name := range dirt.Untracked {
 		if strings.HasSuffix(name, "/") {
@@ -159,7 +159,7 @@ func unmerged(ctx context.Context, repo git.Repo) ([]string, error) {
 }
 
 // combine returns the commit that the branch should move to.
-func (c *Checkout) combine(ctx context.Context, h *git.Host, into, old, head string, params protocol.MergeParams) (string, protocol.MergeOutcome, error) {
+func (c *Host) combine(ctx context.Context, h *git.Host, into, old, head string, params protocol.MergeParams) (string, protocol.MergeOutcome, error) {
 	if merged, err := h.IsAncestor(ctx, head, old); merged || err != nil {
 		return old, protocol.UpToDate, err
 	}
@@ -197,7 +197,7 @@ func (c *Checkout) combine(ctx context.Context, h *git.Host, into, old, head str
 }
 
 // merger merges by the attributes in the user's tree, if that is still there.
-func (c *Checkout) merger(h *git.Host) git.Repo {
+func (c *Host) merger(h *git.Host) git.Repo {
 	if h.Dir == c.CommonDir && c.Tree != h.Dir && isDir(c.Tree) {
 		return h.At(h.Dir, c.Tree)
 	}
@@ -205,7 +205,7 @@ func (c *Checkout) merger(h *git.Host) git.Repo {
 }
 
 // advance moves a branch forward, with the files of the work tree that has it checked out.
-func (c *Checkout) advance(ctx context.Context, h *git.Host, branch, from, to string, differences []git.Difference) error {
+func (c *Host) advance(ctx context.Context, h *git.Host, branch, from, to string, differences []git.Difference) error {
 	tree, err := c.checkedOutAt(ctx, h, branch)
 	switch err := cmp.Or(err, checkMovable(h, branch)); {
 	case err != nil:

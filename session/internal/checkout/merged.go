@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
 )
 
@@ -16,8 +15,8 @@ type Reliance struct {
 }
 
 // NoLongerHas describes work that the host had at the removal and has since let go of, or is "". A check that fails finds some.
-func (c *Checkout) NoLongerHas(ctx context.Context) string {
-	if c.is(protocol.CheckoutShared) {
+func (c *Host) NoLongerHas(ctx context.Context) string {
+	if c.SharesUserTree() {
 		return ""
 	}
 	for _, r := range c.Repos {
@@ -38,7 +37,7 @@ func (c *Checkout) NoLongerHas(ctx context.Context) string {
 }
 
 // inTarget reports whether the target or its upstream has the work up to a commit, by merge, squash, rebase or cherry-pick.
-func (c *Checkout) inTarget(ctx context.Context, h *git.Host, tip string) bool {
+func (c *Host) inTarget(ctx context.Context, h *git.Host, tip string) bool {
 	return c.Target != "" && c.Target != c.Branch && slices.ContainsFunc([]string{git.Heads + c.Target, c.Target + "@{upstream}"}, func(revision string) bool {
 		target, _ := h.Commit(ctx, revision)
 		return target != "" && holdsWork(ctx, h, target, tip)
@@ -46,13 +45,13 @@ func (c *Checkout) inTarget(ctx context.Context, h *git.Host, tip string) bool {
 }
 
 // hasWorked tells a sandbox whose work is merged from one that has done none.
-func (c *Checkout) hasWorked(ctx context.Context, h *git.Host, r Repo, head string) bool {
+func (c *Host) hasWorked(ctx context.Context, h *git.Host, r Repo, head string) bool {
 	// A worktree's base follows what the user merges by hand.
-	return c.Landed != "" || head != "" && !c.wasLent(ctx, h, head) && (head != r.Base || c.is(protocol.CheckoutWorktree))
+	return c.Landed != "" || head != "" && !c.wasLent(ctx, h, head) && (head != r.Base || c.HasWorktree())
 }
 
 // SeemsMerged is IsMerged as far as the commits that have come to the host show it.
-func (c *Checkout) SeemsMerged(ctx context.Context) bool {
+func (c *Host) SeemsMerged(ctx context.Context) bool {
 	h, err := c.host(ctx, c.CommonDir)
 	if err != nil || len(c.Repos) == 0 {
 		return false
@@ -62,8 +61,8 @@ func (c *Checkout) SeemsMerged(ctx context.Context) bool {
 }
 
 // IsMerged reports whether the sandbox has made commits, the target has them all, and there is no other work. A check that fails says no.
-func (c *Checkout) IsMerged(ctx context.Context) (worked bool) {
-	if len(c.Depart(ctx)) > 0 {
+func (c *Live) IsMerged(ctx context.Context) (worked bool) {
+	if len(c.CheckUnsavedWork(ctx)) > 0 {
 		return false
 	}
 	all, err := c.repositories(ctx)

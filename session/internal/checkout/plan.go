@@ -22,24 +22,23 @@ import (
 )
 
 // Place sets where the code will be, which needs no git.
-func (c *Checkout) Place(kind protocol.Checkout, at project.Location, source protocol.Source) error {
+func (c *Host) Place(kind protocol.Checkout, at project.Location, source protocol.Source) error {
 	c.State = State{
 		Checkout: kind, Workspace: insideWorkspace, Tree: at.Tree, CommonDir: at.CommonDir,
-		HostEnv: git.Essentials(c.Caller.Env), Remote: "berth-" + c.Name, Furnished: time.Now(),
+		HostEnv: git.Essentials(c.Caller.Env), Remote: "berth-" + c.Name, Populated: time.Now(),
 	}
-	copiesRepo := c.is(protocol.CheckoutWorktree) || c.is(protocol.CheckoutClone)
 	switch {
-	case !copiesRepo && (source.Branch != "" || source.Base != "" || protocol.On(source.IncludeDirty)):
+	case !c.HasOwnBranch() && (source.Branch != "" || source.Base != "" || protocol.On(source.IncludeDirty)):
 		return protocol.Errorf(protocol.KindInvalidParams, "a %s checkout has no use for a branch, a base or uncommitted changes", kind).
 			WithHint("those are for --checkout worktree and clone")
-	case !c.is(protocol.CheckoutMountless) && len(source.Repos) > 0:
+	case c.ComesFromProject() && len(source.Repos) > 0:
 		return protocol.Errorf(protocol.KindInvalidParams, "--repo is for --checkout mountless")
-	case copiesRepo && at.GitDir == "":
+	case c.HasOwnBranch() && at.GitDir == "":
 		return protocol.Errorf(protocol.KindUnsupported, "%s is not in a git repository, which a %s checkout needs", at.Tree, kind).
 			WithHint("use --checkout shared")
-	case c.is(protocol.CheckoutShared):
+	case c.SharesUserTree():
 		c.Workspace, c.HostPath = at.Tree, at.Tree
-	case c.is(protocol.CheckoutWorktree):
+	case c.HasWorktree():
 		c.HostPath = filepath.Join(c.Worktrees, c.Name+"-"+c.ID)
 		c.Workspace = c.HostPath
 	}
@@ -47,7 +46,7 @@ func (c *Checkout) Place(kind protocol.Checkout, at project.Location, source pro
 }
 
 // Plan settles the repositories, branch and base. It changes nothing.
-func (c *Checkout) Plan(ctx context.Context, at project.Location, source protocol.Source) error {
+func (c *Host) Plan(ctx context.Context, at project.Location, source protocol.Source) error {
 	if at.GitDir == "" {
 		return c.planRepos(ctx, source.Repos)
 	}
@@ -55,9 +54,9 @@ func (c *Checkout) Plan(ctx context.Context, at project.Location, source protoco
 		return err
 	}
 	h, err := c.host(ctx, at.CommonDir)
-	if protocol.IsKind(err, protocol.KindUnavailable) && (c.is(protocol.CheckoutShared) || c.is(protocol.CheckoutMountless)) {
+	if protocol.IsKind(err, protocol.KindUnavailable) && !c.HasOwnBranch() {
 		// These two work without git on the host.
-		if c.is(protocol.CheckoutShared) {
+		if c.SharesUserTree() {
 			c.Repos = []Repo{{Path: ".", GitDir: at.GitDir, CommonDir: at.CommonDir, Tree: at.Tree}}
 		}
 		return c.planRepos(ctx, source.Repos)
@@ -66,7 +65,7 @@ func (c *Checkout) Plan(ctx context.Context, at project.Location, source protoco
 		return err
 	}
 	here := h.At(at.GitDir, "")
-	if c.is(protocol.CheckoutMountless) {
+	if !c.ComesFromProject() {
 		c.Target, err = here.Branch(ctx)
 		return errors.Join(err, c.planRepos(ctx, source.Repos))
 	}
@@ -75,13 +74,13 @@ func (c *Checkout) Plan(ctx context.Context, at project.Location, source protoco
 	var asking errgroup.Group
 	asking.Go(func() (err error) { current, err = here.Branch(ctx); return err })
 	asking.Go(func() (err error) { base, named, err = findBase(ctx, here, source.Base); return err })
-	if !c.is(protocol.CheckoutShared) {
+	if !c.SharesUserTree() {
 		tip, err = c.planBranch(ctx, h, source)
 	}
 	if err := cmp.Or(asking.Wait(), err); err != nil {
 		return err
 	}
-	if c.Target, base = cmp.Or(named, current), cmp.Or(tip, base); base == "" && !c.is(protocol.CheckoutShared) {
+	if c.Target, base = cmp.Or(named, current), cmp.Or(tip, base); base == "" && !c.SharesUserTree() {
 		return protocol.Errorf(protocol.KindUnsupported, "HEAD has no commit yet to start a %s from", c.Checkout).
 			WithHint("make a first commit, or use --checkout shared")
 	}
@@ -94,7 +93,7 @@ func (c *Checkout) Plan(ctx context.Context, at project.Location, source protoco
 }
 
 // checkOwned stops at a .git file that a sandbox may have pointed at a repository which it was never given.
-func (c *Checkout) checkOwned(at project.Location) error {
+func (c *Host) checkOwned(at project.Location) error {
 	if backends.WithinAny(at.Tree, c.Caller.Untrusted) && at.GitDir == at.CommonDir && !backends.WithinAny(at.CommonDir, c.Caller.Untrusted) {
 		return protocol.Errorf(protocol.KindRefused, "the repository of %s has been redirected to %s", at.Tree, at.CommonDir).
 			WithHint("a sandbox may have done that; look at its .git before you run git there")
@@ -118,7 +117,7 @@ func findBase(ctx context.Context, here git.Repo, named string) (base, branch st
 }
 
 // planBranch returns the branch's tip, if it exists.
-func (c *Checkout) planBranch(ctx context.Context, h *git.Host, source protocol.Source) (tip string, err error) {
+func (c *Host) planBranch(ctx context.Context, h *git.Host, source protocol.Source) (tip string, err error) {
 	if c.Branch = source.Branch; c.Branch == "" {
 		c.Branch, err = freeBranch(ctx, h, "berth/"+c.Name)
 	} else if h.Run(ctx, "check-ref-format", git.Heads+c.Branch) != nil || c.Branch[0] == '-' || c.Branch == "HEAD" {
@@ -154,7 +153,7 @@ func freeBranch(ctx context.Context, h *git.Host, wanted string) (string, error)
 }
 
 // planRepo adds a repository that comes from the host, and then its submodules.
-func (c *Checkout) planRepo(ctx context.Context, r Repo, at project.Location) error {
+func (c *Host) planRepo(ctx context.Context, r Repo, at project.Location) error {
 	h, err := c.host(ctx, at.CommonDir)
 	if err != nil {
 		return err
@@ -162,18 +161,18 @@ func (c *Checkout) planRepo(ctx context.Context, r Repo, at project.Location) er
 	r.CommonDir, r.Tree, r.GitDir = at.CommonDir, at.Tree, path.Join(c.dir(r), ".git")
 	attributes := project.Read(filepath.Join(at.Tree, ".gitattributes"))
 	r.LFS = exists(filepath.Join(at.CommonDir, "lfs", "objects")) || strings.Contains(attributes, "filter=lfs")
-	if c.is(protocol.CheckoutShared) {
+	if c.SharesUserTree() {
 		r.GitDir = at.GitDir
-	} else if c.is(protocol.CheckoutWorktree) {
+	} else if c.HasWorktree() {
 		r.GitDir = filepath.Join(at.CommonDir, "worktrees", fmt.Sprintf("berth-%s-%d", c.ID, len(c.Repos)))
 	}
-	if c.HostPath != "" {
+	if c.FilesOnHost() {
 		if r.Stores, err = c.stores(h, filepath.Join(at.CommonDir, "objects"), nil); err != nil {
 			return err
 		}
 	}
 	for _, filter := range h.Config.Subsections("filter") {
-		if filter != "lfs" && !c.is(protocol.CheckoutShared) && strings.Contains(attributes, "filter="+filter) {
+		if filter != "lfs" && !c.SharesUserTree() && strings.Contains(attributes, "filter="+filter) {
 			c.warn("the filter %q is not run, so its files are as git stores them", filter)
 		}
 	}
@@ -192,7 +191,7 @@ func (c *Checkout) planRepo(ctx context.Context, r Repo, at project.Location) er
 }
 
 // planSubmodule takes a submodule from the user's own copy, so it needs no network.
-func (c *Checkout) planSubmodule(ctx context.Context, r Repo, tree string) error {
+func (c *Host) planSubmodule(ctx context.Context, r Repo, tree string) error {
 	var has []string
 	resolved, _ := filepath.EvalSymlinks(tree) // empty if it is not there
 	at := project.At(tree)
@@ -212,14 +211,14 @@ func (c *Checkout) planSubmodule(ctx context.Context, r Repo, tree string) error
 	if len(has) > 0 {
 		return c.planRepo(ctx, r, at)
 	}
-	if !c.is(protocol.CheckoutShared) {
+	if !c.SharesUserTree() {
 		c.warn("the submodule %s stays empty, because your own copy lacks its commit; run `git submodule update --init` in your own tree, then create the sandbox again", r.Path)
 	}
 	return nil
 }
 
 // stores adds an object directory to found, and those that it borrows from.
-func (c *Checkout) stores(h *git.Host, dir string, found []string) ([]string, error) {
+func (c *Host) stores(h *git.Host, dir string, found []string) ([]string, error) {
 	resolved, err := filepath.EvalSymlinks(dir)
 	if os.IsNotExist(err) && len(found) > 0 || slices.Contains(found, resolved) {
 		return found, nil // git passes over these too

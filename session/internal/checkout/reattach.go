@@ -15,12 +15,12 @@ import (
 )
 
 // Reattach undoes Detach. It saves the state, and can be repeated.
-func (c *Checkout) Reattach(ctx context.Context) error {
+func (c *Host) Reattach(ctx context.Context) error {
 	c.Remote = "berth-" + c.Name
-	if err := c.Save(c.State); err != nil || c.is(protocol.CheckoutShared) || c.is(protocol.CheckoutMountless) {
+	if err := c.Save(c.State); err != nil || !c.HasOwnBranch() {
 		return err
 	}
-	if c.is(protocol.CheckoutClone) {
+	if c.HasRemote() {
 		// A clone owns its history, so it comes back even if its repository has gone.
 		if !exists(c.CommonDir) {
 			return nil
@@ -47,7 +47,7 @@ func (c *Checkout) Reattach(ctx context.Context) error {
 	return nil
 }
 
-func (c *Checkout) relink(ctx context.Context, i int, r Repo) error {
+func (c *Host) relink(ctx context.Context, i int, r Repo) error {
 	h, err := c.host(ctx, r.CommonDir)
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (c *Checkout) relink(ctx context.Context, i int, r Repo) error {
 }
 
 // markAbsent keeps the files that a sparse checkout leaves out from showing as deleted. It changes no file.
-func (c *Checkout) markAbsent(ctx context.Context, h *git.Host, r Repo) error {
+func (c *Host) markAbsent(ctx context.Context, h *git.Host, r Repo) error {
 	index := h.At(r.GitDir, "")
 	names, err := index.Fields(ctx, "ls-files", "-z")
 	if err != nil {
@@ -112,7 +112,7 @@ func (c *Checkout) markAbsent(ctx context.Context, h *git.Host, r Repo) error {
 
 // regainBranch takes the branch back, or a new one if the old has moved on or is
 // in use: the files are still those of head, and would undo the newer commits.
-func (c *Checkout) regainBranch(ctx context.Context, h *git.Host, head string) error {
+func (c *Host) regainBranch(ctx context.Context, h *git.Host, head string) error {
 	tip, err := h.Commit(ctx, git.Heads+c.Branch)
 	if err != nil || tip == head && c.checkBranchFree(ctx, h) == nil {
 		return err

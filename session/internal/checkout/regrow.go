@@ -5,26 +5,24 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-
-	"github.com/berth/berth/rpc/protocol"
 )
 
 // regrowing is a file that is there from when a worktree's directory is made anew until it has its files.
-func (c *Checkout) regrowing() string { return filepath.Join(c.Dir, "regrowing") }
+func (c *Host) regrowing() string { return filepath.Join(c.Dir, "regrowing") }
 
 // AwaitsRefill reports whether the worktree of the sandbox with that directory has been made anew, and has not got its files.
-func AwaitsRefill(dir string) bool { return exists((&Checkout{Dir: dir}).regrowing()) }
+func AwaitsRefill(dir string) bool { return exists((&Host{Dir: dir}).regrowing()) }
 
 // remake makes the directory of a worktree that has been deleted outside berth, and reports whether it is still empty.
-func (c *Checkout) remake() (bool, error) {
-	if !c.is(protocol.CheckoutWorktree) || exists(c.HostPath) {
+func (c *Host) remake() (bool, error) {
+	if !c.HasWorktree() || exists(c.HostPath) {
 		return exists(c.regrowing()), nil
 	}
 	return true, errors.Join(os.WriteFile(c.regrowing(), nil, 0o600), os.MkdirAll(c.Worktrees, 0o700), os.Mkdir(c.HostPath, 0o777))
 }
 
-// Regrow does the host's part of bringing back a worktree that has been deleted outside berth. Refill does the rest.
-func (c *Checkout) Regrow(ctx context.Context) error {
+// RecreateWorktree does the host's part of bringing back a worktree that has been deleted outside berth. Refill does the rest.
+func (c *Host) RecreateWorktree(ctx context.Context) error {
 	empty, err := c.remake()
 	for i, r := range c.Repos {
 		switch {
@@ -40,7 +38,7 @@ func (c *Checkout) Regrow(ctx context.Context) error {
 
 // Refill writes such a worktree's files from the sandbox's own index, which has what was staged too.
 // It leaves those that the user has put back meanwhile.
-func (c *Checkout) Refill(ctx context.Context) error {
+func (c *Live) Refill(ctx context.Context) error {
 	if !exists(c.regrowing()) {
 		return nil
 	}

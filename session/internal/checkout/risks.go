@@ -23,16 +23,16 @@ const (
 )
 
 // WatchSpec says where the checkout's files are, and what decides which of them count.
-func (c *Checkout) WatchSpec() watch.Spec {
+func (c *Host) WatchSpec() watch.Spec {
 	spec := watch.Spec{Root: c.Workspace, HooksDir: c.HooksDir, Linked: c.linked, GitDirs: map[string][]string{}}
-	if c.HostPath == "" {
+	if !c.FilesOnHost() {
 		spec.IgnoreFile = path.Join(guest.Home, ignoreFile)
 		return spec
 	}
 	spec.Root, spec.OnHost, spec.IgnoreFile = c.HostPath, true, c.IgnoreFile
 	for i, r := range c.Repos {
 		dirs := slices.Compact([]string{r.GitDir, r.CommonDir})
-		if c.is(protocol.CheckoutWorktree) {
+		if c.HasWorktree() {
 			dirs = slices.Insert(dirs, 0, c.own("git", i))
 		} else if c.Unguarded {
 			spec.Exposed = append(spec.Exposed, filepath.Join(r.CommonDir, "hooks"), filepath.Join(r.CommonDir, "config"),
@@ -44,7 +44,7 @@ func (c *Checkout) WatchSpec() watch.Spec {
 }
 
 // hooksDir returns where the user's git looks for hooks, if that is in the work tree.
-func (c *Checkout) hooksDir(h *git.Host) string {
+func (c *Host) hooksDir(h *git.Host) string {
 	dir := strings.TrimPrefix(filepath.Clean(h.Config.Own("core.hookspath")), c.Tree+"/")
 	if dir == "." || !filepath.IsLocal(dir) || backends.Within(dir, ".git") {
 		return ""
@@ -53,7 +53,7 @@ func (c *Checkout) hooksDir(h *git.Host) string {
 }
 
 // ReviseHooks follows a change of the user's config. Where their git cannot be asked, the last answer stands.
-func (c *Checkout) ReviseHooks(ctx context.Context) error {
+func (c *Host) ReviseHooks(ctx context.Context) error {
 	if h, err := c.host(ctx, c.CommonDir); err == nil && c.hooksDir(h) != c.HooksDir {
 		c.HooksDir = c.hooksDir(h)
 		return c.Save(c.State)
@@ -62,9 +62,9 @@ func (c *Checkout) ReviseHooks(ctx context.Context) error {
 }
 
 // scan finds the risky files, ignored or not, that have been written since the checkout was furnished.
-func (c *Checkout) scan(ctx context.Context) (found watch.Findings, err error) {
+func (c *Live) scan(ctx context.Context) (found watch.Findings, err error) {
 	spec := c.WatchSpec()
-	if spec.Since = c.Furnished; spec.OnHost {
+	if spec.Since = c.Populated; spec.OnHost {
 		found, err = watch.Scan(spec)
 	} else {
 		found, err = c.Guest.Scan(ctx, spec)
@@ -76,7 +76,7 @@ func (c *Checkout) scan(ctx context.Context) (found watch.Findings, err error) {
 }
 
 // Alerts returns the risky files that are not as they were at the base.
-func (c *Checkout) Alerts(ctx context.Context) ([]protocol.Alert, error) {
+func (c *Live) Alerts(ctx context.Context) ([]protocol.Alert, error) {
 	found, err := c.scan(ctx)
 	if c.linked = found.Linked; err != nil || len(found.Risks) == 0 {
 		return nil, err
@@ -86,7 +86,7 @@ func (c *Checkout) Alerts(ctx context.Context) ([]protocol.Alert, error) {
 }
 
 // sift adds the risks among the changes, and takes out those that git tracks and that have not changed.
-func (c *Checkout) sift(ctx context.Context, written []watch.Risk, work Work) []protocol.Alert {
+func (c *Live) sift(ctx context.Context, written []watch.Risk, work Work) []protocol.Alert {
 	tracked := map[string]bool{}
 	for _, f := range work.repositories {
 		var names []string
@@ -122,7 +122,7 @@ func (c *Checkout) sift(ctx context.Context, written []watch.Risk, work Work) []
 }
 
 // alertsAmong judges what is to land on the host by the host's own account of it.
-func (c *Checkout) alertsAmong(differences []git.Difference, f found) (alerts []protocol.Alert) {
+func (c *Host) alertsAmong(differences []git.Difference, f found) (alerts []protocol.Alert) {
 	spec := c.WatchSpec()
 	for _, d := range differences {
 		reason := spec.Reason(d.Path, false)
@@ -142,7 +142,7 @@ func tidy(alerts []protocol.Alert) []protocol.Alert {
 	return alerts[:min(len(alerts), maxAlerts)]
 }
 
-func (c *Checkout) errRisky(alerts []protocol.Alert) error {
+func (c *Host) errRisky(alerts []protocol.Alert) error {
 	var paths []string
 	for _, alert := range alerts {
 		paths = append(paths, alert.Path)

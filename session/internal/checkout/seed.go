@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/project"
 )
@@ -34,7 +33,7 @@ var mirrored = []string{
 	"branch.*.remote", "branch.*.merge", "submodule.*.url", "submodule.*.active", "url.*.insteadof",
 }
 
-func (c *Checkout) seed(ctx context.Context, h *git.Host, r Repo, branch string) (seed, error) {
+func (c *Host) seed(ctx context.Context, h *git.Host, r Repo, branch string) (seed, error) {
 	s, err := c.shape(ctx, h, r)
 	if err != nil {
 		return s, err
@@ -43,7 +42,7 @@ func (c *Checkout) seed(ctx context.Context, h *git.Host, r Repo, branch string)
 }
 
 // shape is a seed without refs.
-func (c *Checkout) shape(ctx context.Context, h *git.Host, r Repo) (seed, error) {
+func (c *Host) shape(ctx context.Context, h *git.Host, r Repo) (seed, error) {
 	at := project.At(r.Tree)
 	_, config, err := h.Worktree(ctx, at.GitDir, "")
 	if err != nil {
@@ -62,7 +61,7 @@ func (c *Checkout) shape(ctx context.Context, h *git.Host, r Repo) (seed, error)
 	return s, nil
 }
 
-func (c *Checkout) addRefs(ctx context.Context, h *git.Host, r Repo, s seed, branch string) (seed, error) {
+func (c *Host) addRefs(ctx context.Context, h *git.Host, r Repo, s seed, branch string) (seed, error) {
 	refs, err := c.lent(ctx, h)
 	if branch != "" {
 		s.files["HEAD"], s.files[git.Heads+branch] = "ref: "+git.Heads+branch+"\n", r.Base+"\n"
@@ -87,7 +86,7 @@ func sparseSettings(config git.Config) git.Config {
 }
 
 // lent returns the host's branches and tags by name, without the work of other sandboxes.
-func (c *Checkout) lent(ctx context.Context, h *git.Host) (map[string]string, error) {
+func (c *Host) lent(ctx context.Context, h *git.Host) (map[string]string, error) {
 	refs, err := h.Refs(ctx, "--sort=-creatordate", git.Heads, "refs/remotes/", "refs/tags/")
 	lent := map[string]string{}
 	for _, ref := range refs {
@@ -142,15 +141,15 @@ func withoutCredentials(address string) string {
 }
 
 // pinLent marks the tips that the sandbox starts with, so that a fetch can tell them from work.
-func (c *Checkout) pinLent(u *git.Updates, tips []string) {
+func (c *Host) pinLent(u *git.Updates, tips []string) {
 	for _, id := range tips {
 		u.Set(c.pins()+"lent-"+id, id)
 	}
 }
 
 // branchOf is the branch that a repository starts on inside. A submodule has none.
-func (c *Checkout) branchOf(r Repo) string {
-	if r.Submodule || c.is(protocol.CheckoutMountless) {
+func (c *Host) branchOf(r Repo) string {
+	if r.Submodule || !c.ComesFromProject() {
 		return ""
 	}
 	return c.InsideBranch

@@ -36,7 +36,7 @@ type Work struct {
 }
 
 // Changes lists the work since the base, with its alerts.
-func (c *Checkout) Changes(ctx context.Context) (Work, error) {
+func (c *Live) Changes(ctx context.Context) (Work, error) {
 	var written watch.Findings
 	scanned := inBackground(func() (err error) {
 		written, err = c.scan(ctx)
@@ -54,7 +54,7 @@ func (c *Checkout) Changes(ctx context.Context) (Work, error) {
 }
 
 // work leaves out commits and line counts if it is to be brief.
-func (c *Checkout) work(ctx context.Context, brief bool) (Work, error) {
+func (c *Live) work(ctx context.Context, brief bool) (Work, error) {
 	all, err := c.repositories(ctx)
 	result := Work{protocol.ChangesResult{Changes: []protocol.FileChange{}, Commits: []protocol.Commit{}}, Touched{}, all}
 	for _, f := range all {
@@ -69,7 +69,7 @@ func (c *Checkout) work(ctx context.Context, brief bool) (Work, error) {
 	return result, err
 }
 
-func (c *Checkout) addChanges(ctx context.Context, result *Work, f found, brief bool) error {
+func (c *Live) addChanges(ctx context.Context, result *Work, f found, brief bool) error {
 	repo, _, err := c.look(ctx, f.Repo)
 	if err != nil {
 		return err
@@ -129,7 +129,7 @@ func (c *Checkout) addChanges(ctx context.Context, result *Work, f found, brief 
 }
 
 // tracked compares the files that git knows with the base. It also returns what parseDiff does.
-func (c *Checkout) tracked(ctx context.Context, repo git.Repo, r Repo, brief bool) ([]protocol.FileChange, map[string]string, error) {
+func (c *Live) tracked(ctx context.Context, repo git.Repo, r Repo, brief bool) ([]protocol.FileChange, map[string]string, error) {
 	diff := func(against ...string) ([]string, error) {
 		if !brief {
 			against = append([]string{"--numstat"}, against...)
@@ -222,7 +222,7 @@ func commitsSince(ctx context.Context, repo git.Repo, label string, since []stri
 }
 
 // countLines is zero for what is not a readable file.
-func (c *Checkout) countLines(ctx context.Context, file string) (lines int, binary bool) {
+func (c *Live) countLines(ctx context.Context, file string) (lines int, binary bool) {
 	if info, err := c.Guest.Stat(ctx, file); err != nil || info.Type != protocol.FileRegular {
 		return 0, false
 	}

@@ -10,13 +10,12 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
 )
 
 // refFiles lists the host files, the private ones among them, of which one changes whenever a tip moves on either side.
-func (c *Checkout) refFiles() (files []string) {
-	if !c.is(protocol.CheckoutWorktree) {
+func (c *Host) refFiles() (files []string) {
+	if !c.HasWorktree() {
 		return nil
 	}
 	for i, r := range c.Repos {
@@ -35,7 +34,7 @@ func (c *Checkout) refFiles() (files []string) {
 }
 
 // Stamp differs from its last value whenever Sync may have work. It runs no git.
-func (c *Checkout) Stamp() string { return stamp(c.refFiles()) }
+func (c *Host) Stamp() string { return stamp(c.refFiles()) }
 
 func stamp(files []string) string {
 	var stamp strings.Builder
@@ -49,7 +48,7 @@ func stamp(files []string) string {
 }
 
 // RefDirs lists the directories in which something is made or removed when Stamp changes.
-func (c *Checkout) RefDirs() (dirs []string) {
+func (c *Host) RefDirs() (dirs []string) {
 	for _, file := range c.refFiles() {
 		if dir := filepath.Dir(file); isDir(dir) && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
@@ -62,8 +61,8 @@ func (c *Checkout) RefDirs() (dirs []string) {
 // what it had to leave for the user. The two sides share their files, so only a
 // ref and an index move. Unless the user asked for it, a new gitlink is held back:
 // once that is in the host's index, a plain `git status` there obeys the nested repository's config.
-func (c *Checkout) Sync(ctx context.Context, asked bool) (notes []string, err error) {
-	if !c.is(protocol.CheckoutWorktree) {
+func (c *Live) Sync(ctx context.Context, asked bool) (notes []string, err error) {
+	if !c.HasWorktree() {
 		return nil, nil
 	}
 	// A commit in a submodule arrives before the one that points to it.
@@ -72,7 +71,7 @@ func (c *Checkout) Sync(ctx context.Context, asked bool) (notes []string, err er
 		if err != nil {
 			return notes, err
 		}
-		s := syncing{Checkout: c, repo: r, host: h, outside: h.At(r.GitDir, ""), marker: c.synced(i), hostRef: "HEAD", insideRef: "HEAD"}
+		s := syncing{Live: c, repo: r, host: h, outside: h.At(r.GitDir, ""), marker: c.synced(i), hostRef: "HEAD", insideRef: "HEAD"}
 		if !r.Submodule {
 			s.hostRef, s.insideRef = git.Heads+c.Branch, git.Heads+c.InsideBranch
 		}
@@ -88,7 +87,7 @@ func (c *Checkout) Sync(ctx context.Context, asked bool) (notes []string, err er
 }
 
 type syncing struct {
-	*Checkout
+	*Live
 	repo    Repo
 	host    *git.Host
 	outside git.Repo
@@ -198,8 +197,8 @@ func (s syncing) keepBoth(ctx context.Context, ours, theirs string) (string, err
 }
 
 // take copies commits out of the sandbox, with their large files, and pins them.
-func (c *Checkout) take(ctx context.Context, h *git.Host, r Repo, wants, known []string) error {
-	if c.is(protocol.CheckoutShared) || len(wants) == 0 {
+func (c *Live) take(ctx context.Context, h *git.Host, r Repo, wants, known []string) error {
+	if c.SharesUserTree() || len(wants) == 0 {
 		return nil
 	}
 	known = slices.DeleteFunc(append(known, r.Base), func(id string) bool { return id == "" })

@@ -46,7 +46,7 @@ type Touch struct {
 func (t Touch) Contested() bool { return t.Own != "" && t.Own != t.Agreed }
 
 // addTouch leaves out a repository that is not the project's.
-func (c *Checkout) addTouch(touched Touched, f found, name, base string) {
+func (c *Host) addTouch(touched Touched, f found, name, base string) {
 	below, err := filepath.Rel(c.Tree, f.Tree)
 	if err != nil || !filepath.IsLocal(below) || !fs.ValidPath(name) || len(name) > 1024 || len(touched) == maxTouched {
 		return
@@ -60,13 +60,13 @@ func (c *Checkout) addTouch(touched Touched, f found, name, base string) {
 }
 
 // Touched is that part of Changes, at less cost.
-func (c *Checkout) Touched(ctx context.Context) (Touched, error) {
+func (c *Live) Touched(ctx context.Context) (Touched, error) {
 	work, err := c.work(ctx, true)
 	return work.Touched, err
 }
 
 // LoadTouched returns what was last saved. That is a cache, so a damaged one is none.
-func (c *Checkout) LoadTouched() Touched {
+func (c *Host) LoadTouched() Touched {
 	var touched Touched
 	if text, err := os.ReadFile(filepath.Join(c.Dir, touchedFile)); err != nil || json.Unmarshal(text, &touched) != nil || touched == nil {
 		return Touched{}
@@ -75,7 +75,7 @@ func (c *Checkout) LoadTouched() Touched {
 }
 
 // SaveTouched keeps the files for when the sandbox is stopped.
-func (c *Checkout) SaveTouched(touched Touched) error {
+func (c *Host) SaveTouched(touched Touched) error {
 	text, err := json.Marshal(touched)
 	if err != nil {
 		return err
@@ -84,7 +84,17 @@ func (c *Checkout) SaveTouched(touched Touched) error {
 }
 
 // Contest compares the files with the user's own. What earlier knows of one that has not changed is reused.
-func (c *Checkout) Contest(ctx context.Context, touched, earlier Touched) (Touched, error) {
+// Without a guest, a file counts as the same on both sides only if it was so before.
+func (c *Host) Contest(ctx context.Context, touched, earlier Touched) (Touched, error) {
+	return c.contest(ctx, touched, earlier, func(t Touch) bool { return t.Same && t.Own == t.Agreed })
+}
+
+// Contest is Host.Contest, but reads the sandbox's files to see which are the same as the user's.
+func (c *Live) Contest(ctx context.Context, touched, earlier Touched) (Touched, error) {
+	return c.contest(ctx, touched, earlier, func(t Touch) bool { return t.Own != "" && t.Own == c.insideVersion(ctx, t.Inside) })
+}
+
+func (c *Host) contest(ctx context.Context, touched, earlier Touched, same func(Touch) bool) (Touched, error) {
 	if len(touched) == 0 || c.HostPath == c.Tree || c.Tree == c.CommonDir {
 		return touched, nil
 	}
@@ -107,9 +117,7 @@ func (c *Checkout) Contest(ctx context.Context, touched, earlier Touched) (Touch
 	}
 	err = c.dropFiltered(ctx, touched, unsure)
 	for name, t := range touched {
-		if t.Same = t.Same && t.Own == t.Agreed; c.Guest != nil {
-			t.Same = t.Own != "" && t.Own == c.insideVersion(ctx, t.Inside)
-		}
+		t.Same = same(t)
 		if t.Same {
 			t.Agreed = t.Own
 		}
@@ -158,7 +166,7 @@ func ownVersion(root *os.Root, name, base string) (hash string, regular bool) {
 	return hex.EncodeToString(plain.Sum(nil)), regular
 }
 
-func (c *Checkout) insideVersion(ctx context.Context, file string) string {
+func (c *Live) insideVersion(ctx context.Context, file string) string {
 	info, err := c.Guest.Stat(ctx, file)
 	switch {
 	case err != nil || info.Type == protocol.FileDirectory:
@@ -171,7 +179,7 @@ func (c *Checkout) insideVersion(ctx context.Context, file string) string {
 }
 
 // dropFiltered clears Own where the user's file differs from the base only by line endings or git-lfs.
-func (c *Checkout) dropFiltered(ctx context.Context, touched Touched, names []string) error {
+func (c *Host) dropFiltered(ctx context.Context, touched Touched, names []string) error {
 	if len(names) == 0 {
 		return nil
 	}

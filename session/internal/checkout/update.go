@@ -13,7 +13,7 @@ import (
 const updateGrace = 3 * time.Second
 
 // Update brings the target's new commits into the sandbox. Conflicts are left there, to be solved by whoever works in it.
-func (c *Checkout) Update(ctx context.Context, rebase bool) (protocol.UpdateResult, error) {
+func (c *Live) Update(ctx context.Context, rebase bool) (protocol.UpdateResult, error) {
 	result := protocol.UpdateResult{From: c.Target, Conflicts: []string{}}
 	f, all, err := c.main(ctx)
 	if err != nil {
@@ -54,7 +54,7 @@ func (c *Checkout) Update(ctx context.Context, rebase bool) (protocol.UpdateResu
 	return result, c.moveBase(ctx, f, all, tip)
 }
 
-func (c *Checkout) updateCommand(ctx context.Context, h *git.Host, repo git.Repo, tip string, rebase bool) (args []string, err error) {
+func (c *Host) updateCommand(ctx context.Context, h *git.Host, repo git.Repo, tip string, rebase bool) (args []string, err error) {
 	message, squashed := "Merge branch '"+c.Target+"'", c.squashStands(ctx, h, tip, repo, "HEAD")
 	switch {
 	case rebase && squashed:
@@ -69,8 +69,8 @@ func (c *Checkout) updateCommand(ctx context.Context, h *git.Host, repo git.Repo
 }
 
 // lend gives the sandbox a commit of the target, and moves its own copy of that branch unless it works on it.
-func (c *Checkout) lend(ctx context.Context, h *git.Host, f found, tip string) error {
-	if c.is(protocol.CheckoutShared) {
+func (c *Live) lend(ctx context.Context, h *git.Host, f found, tip string) error {
+	if c.SharesUserTree() {
 		return nil
 	}
 	pins, err := h.Refs(ctx, c.pins())

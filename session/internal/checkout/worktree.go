@@ -32,14 +32,14 @@ var plainIndex = []string{
 }
 
 // synced is the host's ref for the commit at which both sides last stood.
-func (c *Checkout) synced(i int) string { return c.pins() + "synced-" + strconv.Itoa(i) }
+func (c *Host) synced(i int) string { return c.pins() + "synced-" + strconv.Itoa(i) }
 
 // Attach does the host's part of a new checkout. Where the layout does not depend
 // on the files, they are still being written when it returns, so that the sandbox
 // can start meanwhile. The caller must call written, which waits for them.
-func (c *Checkout) Attach(ctx context.Context, w Wishes) (written func() error, err error) {
+func (c *Host) Attach(ctx context.Context, w LayoutOptions) (written func() error, err error) {
 	written = func() error { return nil }
-	if !c.is(protocol.CheckoutWorktree) {
+	if !c.HasWorktree() {
 		return written, nil
 	}
 	c.Caller.Progress("checking out "+c.Branch, 0)
@@ -91,7 +91,7 @@ func populate(ctx context.Context, worktree git.Repo, r Repo, private string) er
 }
 
 // seedWorktree makes the branch, the pins and the git directory that the sandbox sees.
-func (c *Checkout) seedWorktree(ctx context.Context, h *git.Host, i int, r Repo, s seed) error {
+func (c *Host) seedWorktree(ctx context.Context, h *git.Host, i int, r Repo, s seed) error {
 	s, err := c.addRefs(ctx, h, r, s, c.branchOf(r))
 	if err != nil {
 		return err
@@ -114,7 +114,7 @@ func (c *Checkout) seedWorktree(ctx context.Context, h *git.Host, i int, r Repo,
 }
 
 // link makes a directory a worktree of the host's repository, on the sandbox's branch or else at head.
-func (c *Checkout) link(ctx context.Context, h *git.Host, r Repo, head string, sparse git.Config, patterns string) error {
+func (c *Host) link(ctx context.Context, h *git.Host, r Repo, head string, sparse git.Config, patterns string) error {
 	// Checking that the branch is free and checking it out are one step.
 	defer land(r.CommonDir)()
 	files := map[string]string{
@@ -148,7 +148,7 @@ func (c *Checkout) link(ctx context.Context, h *git.Host, r Repo, head string, s
 	return h.At(r.GitDir, "").Run(ctx, setHead...)
 }
 
-func (c *Checkout) writePointer(r Repo) error {
+func (c *Host) writePointer(r Repo) error {
 	root, err := os.OpenRoot(c.HostPath)
 	if err != nil {
 		return err
@@ -161,7 +161,7 @@ func (c *Checkout) writePointer(r Repo) error {
 	return root.WriteFile(name, []byte("gitdir: "+r.GitDir+"\n"), 0o644)
 }
 
-func (c *Checkout) checkBranchFree(ctx context.Context, h *git.Host) error {
+func (c *Host) checkBranchFree(ctx context.Context, h *git.Host) error {
 	tree, err := c.checkedOutAt(ctx, h, c.Branch)
 	if tree != "" {
 		return protocol.Errorf(protocol.KindBusy, "the branch %s is checked out at %s", c.Branch, tree).
@@ -197,7 +197,7 @@ func checkNotNamed(h *git.Host, branch, doing string, files ...string) error {
 }
 
 // checkedOutAt returns the work tree that has a branch checked out, or "".
-func (c *Checkout) checkedOutAt(ctx context.Context, h *git.Host, branch string) (string, error) {
+func (c *Host) checkedOutAt(ctx context.Context, h *git.Host, branch string) (string, error) {
 	fields, err := h.Fields(ctx, "for-each-ref", "--format=%00%(refname)%00=%(worktreepath)%00", git.Heads+branch)
 	if len(fields) < 2 || fields[0] != git.Heads+branch {
 		return "", err

@@ -103,8 +103,8 @@ type Instance struct {
 	// Guarded is what the mounts are checked against at every start.
 	Guarded []Guarded `json:"guarded"`
 	// Wishes are what the mounts and Sentinels are worked out from at every start.
-	Wishes    checkout.Wishes     `json:"wishes"`
-	Sentinels []checkout.Sentinel `json:"sentinels,omitempty"`
+	Wishes    checkout.LayoutOptions `json:"wishes"`
+	Sentinels []checkout.Sentinel    `json:"sentinels,omitempty"`
 }
 
 // Rules say where a sandbox may connect.

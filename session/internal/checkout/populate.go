@@ -25,9 +25,9 @@ const (
 	maxIgnores = 4 << 20
 )
 
-// Survey starts to look at the user's own tree, for Furnish, and returns what waits for the result.
-func (c *Checkout) Survey(ctx context.Context) func() (git.Dirt, error) {
-	if !c.is(protocol.CheckoutWorktree) && !c.is(protocol.CheckoutClone) || c.Tree == c.CommonDir {
+// Survey starts to look at the user's own tree, for Populate, and returns what waits for the result.
+func (c *Host) Survey(ctx context.Context) func() (git.Dirt, error) {
+	if !c.HasOwnBranch() || c.Tree == c.CommonDir {
 		return func() (git.Dirt, error) { return git.Dirt{}, nil }
 	}
 	var dirt git.Dirt
@@ -49,12 +49,12 @@ func (c *Checkout) Survey(ctx context.Context) func() (git.Dirt, error) {
 	}
 }
 
-// Furnish does the inside part of a new checkout, once the sandbox runs.
-func (c *Checkout) Furnish(ctx context.Context, source protocol.Source, o protocol.Options, survey func() (git.Dirt, error)) error {
+// Populate does the inside part of a new checkout, once the sandbox runs.
+func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.Options, survey func() (git.Dirt, error)) error {
 	if err := c.settleIn(ctx); err != nil {
 		return err
 	}
-	if c.HostPath == "" {
+	if !c.FilesOnHost() {
 		for i, r := range c.Repos {
 			clone := func() error { return c.cloneIn(ctx, r) }
 			if r.CommonDir == "" {
@@ -65,10 +65,10 @@ func (c *Checkout) Furnish(ctx context.Context, source protocol.Source, o protoc
 			}
 		}
 	}
-	if c.is(protocol.CheckoutShared) {
+	if c.SharesUserTree() {
 		return nil
 	}
-	c.Furnished = time.Now().Add(-clockTick)
+	c.Populated = time.Now().Add(-clockTick)
 	dirt, err := survey()
 	switch {
 	case protocol.On(source.IncludeDirty):
@@ -82,14 +82,14 @@ func (c *Checkout) Furnish(ctx context.Context, source protocol.Source, o protoc
 	if err == nil {
 		err = c.bringCopies(ctx, o)
 	}
-	if err == nil && c.is(protocol.CheckoutClone) {
+	if err == nil && c.HasRemote() {
 		err = c.addRemote(ctx)
 	}
 	return err
 }
 
 // settleIn gives git inside the user's name and ignore rules.
-func (c *Checkout) settleIn(ctx context.Context) error {
+func (c *Live) settleIn(ctx context.Context) error {
 	// Any directory will do to read the user's own config.
 	h, err := c.host(ctx, cmp.Or(c.CommonDir, c.Dir))
 	if protocol.IsKind(err, protocol.KindUnavailable) {
@@ -122,7 +122,7 @@ func (c *Checkout) settleIn(ctx context.Context) error {
 }
 
 // IgnorePaths keeps paths in the workspace out of every diff and every `git add`.
-func (c *Checkout) IgnorePaths(ctx context.Context, paths []string) error {
+func (c *Live) IgnorePaths(ctx context.Context, paths []string) error {
 	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?")
 	var rules []string
 	for _, name := range paths {
@@ -131,7 +131,7 @@ func (c *Checkout) IgnorePaths(ctx context.Context, paths []string) error {
 	return c.ignore(ctx, rules)
 }
 
-func (c *Checkout) ignore(ctx context.Context, rules []string) error {
+func (c *Live) ignore(ctx context.Context, rules []string) error {
 	if len(rules) == 0 {
 		return nil
 	}
@@ -159,7 +159,7 @@ func (c *Checkout) ignore(ctx context.Context, rules []string) error {
 }
 
 // bringDirt makes the user's changed files the same inside, all unstaged.
-func (c *Checkout) bringDirt(ctx context.Context, dirt git.Dirt, o protocol.Options) error {
+func (c *Live) bringDirt(ctx context.Context, dirt git.Dirt, o protocol.Options) error {
 	root, err := os.OpenRoot(c.Tree)
 	if err != nil {
 		return err
@@ -186,7 +186,7 @@ func (c *Checkout) bringDirt(ctx context.Context, dirt git.Dirt, o protocol.Opti
 }
 
 // bringCopies copies the files that git does not bring but the work needs.
-func (c *Checkout) bringCopies(ctx context.Context, o protocol.Options) error {
+func (c *Live) bringCopies(ctx context.Context, o protocol.Options) error {
 	names, err := c.copies(ctx, o.Copy)
 	if names = withheld(names, o); err != nil || len(names) == 0 {
 		return err
@@ -201,10 +201,10 @@ func (c *Checkout) bringCopies(ctx context.Context, o protocol.Options) error {
 	}
 	// What is copied must not be taken for the sandbox's work, nor the reverse.
 	if spec := c.WatchSpec(); slices.ContainsFunc(names, func(name string) bool { return spec.Reason(name, false) != "" }) {
-		c.Furnished = time.Now()
+		c.Populated = time.Now()
 		time.Sleep(clockTick)
 	}
-	if c.is(protocol.CheckoutMountless) {
+	if !c.ComesFromProject() {
 		return nil
 	}
 	dirt, err := c.inside(c.Repos[0]).Dirt(ctx)
@@ -219,8 +219,8 @@ func (c *Checkout) bringCopies(ctx context.Context, o protocol.Options) error {
 }
 
 // copies returns what the globs and .worktreeinclude name, sorted.
-func (c *Checkout) copies(ctx context.Context, globs []string) ([]string, error) {
-	if c.is(protocol.CheckoutMountless) {
+func (c *Host) copies(ctx context.Context, globs []string) ([]string, error) {
+	if !c.ComesFromProject() {
 		return findGlobs(c.Tree, globs, nil)
 	}
 	includes := project.Read(filepath.Join(c.Tree, includeFile))
