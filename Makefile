@@ -25,7 +25,7 @@ demo: build
 
 # RACE=1 adds the race detector, which needs a C compiler. STRICT=1 makes a skip a failure.
 # RACED is a pattern for the tests in which the berth program has the detector too; by default all.
-# The longest package comes first, so that the others run beside it.
+# The longest packages come first, so that the others run beside them.
 test:
 	@skips=$$(mktemp); \
 	BERTH_TEST_SKIPS=$$skips BERTH_TEST_STRICT=$(STRICT) BERTH_TEST_RACED='$(RACED)' go test $(if $(RACE),-race) -count=1 -timeout=60m $(TESTFLAGS) ./cmd/... ./...; status=$$?; \
@@ -49,13 +49,13 @@ lint: editors/vscode/node_modules/.package-lock.json
 
 # The fault tests at full length. SEED chooses other points for the faults.
 faults:
-	BERTH_TEST_LONG=1 BERTH_TEST_SEED=$(SEED) BERTH_TEST_STRICT=1 go test -count=1 -timeout=60m -run TestFault ./cmd/berth
+	BERTH_TEST_LONG=1 BERTH_TEST_SEED=$(SEED) BERTH_TEST_STRICT=1 go test -count=1 -timeout=60m -run TestFault ./cmd/berth/e2e/faults
 
 # BENCH chooses among the benchmarks, as -bench does.
 bench:
 	@bash .ci/install-peers
 	@rows=$$(mktemp); \
-	BERTH_BENCH_REPORT=$$rows go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout=40m ./cmd/berth; status=$$?; \
+	BERTH_BENCH_REPORT=$$rows go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout=40m ./cmd/berth/e2e/bench; status=$$?; \
 	printf '\n| Work | berth | Peer | Its figure | Ratio | Goal |\n|---|---|---|---|---|---|\n'; cat $$rows; \
 	rm -f $$rows; exit $$status
 

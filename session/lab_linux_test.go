@@ -135,7 +135,7 @@ func (b box) guest() *guest.Client {
 func (b box) run(script string, root, succeeds bool) string {
 	b.lab.Helper()
 	got, err := b.Run(b.lab.Context(), b.lab.caller(), protocol.RunParams{Command: protocol.Command{
-		Command: []string{"sh", "-ec", script}, Root: root, TimeoutMs: rig.Patience.Milliseconds(),
+		Command: []string{"sh", "-ec", script}, Root: root, TimeoutMs: rig.Timeout.Milliseconds(),
 	}})
 	if err != nil || (got.ExitCode == 0) != succeeds {
 		b.lab.Fatalf("%s: %+v, %v", script, got, err)

@@ -1,5 +1,3 @@
-//go:build linux
-
 package main
 
 import (
@@ -14,6 +12,8 @@ import (
 // layers say what a package may import besides rpc/protocol. The first whose name it has, or lies under, counts.
 // A final slash allows all below.
 var layers = [][2]string{
+	{"cmd/berth/e2e", "backends/backendtest/rig"},
+	{"cmd/berth/internal", "rpc/client rpc/host backends backends/guest sshgw"},
 	{"cmd", "/"},
 	{"docs", "rpc/client"},
 	{"editors", ""},

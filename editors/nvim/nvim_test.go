@@ -60,7 +60,7 @@ func (u *user) command(ctx context.Context, args ...string) *exec.Cmd {
 
 func (u *user) run(args ...string) string {
 	u.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 3*rig.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*rig.Timeout)
 	defer cancel()
 	output, err := u.command(ctx, args...).CombinedOutput()
 	if err != nil {
@@ -112,7 +112,7 @@ func TestInstalledFromGitOnARealTerminal(t *testing.T) {
 			{"# A project", ":Berth\r"}, {"Press r", "r"}, {"Task:", "mkdir .vscode .zed; touch .vscode/tasks.json .zed/tasks.json; echo all ''done\r"},
 			{"1: worktree", "1\r"}, {"Name", "fix\r"}, {"all done", ""}, {"A .zed/tasks.json", ""}, {"finished in fix", ":help berth\r"}, {"berth.txt", ":qa!\r"},
 		} {
-			for deadline := time.Now().Add(rig.Patience); !strings.Contains(ansi.Strip(screen.Render()), step[0]); time.Sleep(20 * time.Millisecond) {
+			for deadline := time.Now().Add(rig.Timeout); !strings.Contains(ansi.Strip(screen.Render()), step[0]); time.Sleep(20 * time.Millisecond) {
 				if time.Now().After(deadline) {
 					t.Fatalf("no %q on the screen:\n%s", step[0], ansi.Strip(screen.Render()))
 				}

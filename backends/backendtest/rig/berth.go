@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -9,18 +10,37 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
+
+	"github.com/gofrs/flock"
 )
 
 // guestVariable hands the built guest to tests that run as a user who cannot build it.
 const guestVariable = "BERTH_TEST_GUEST"
 
-func build(output string, cgo bool, flags ...string) (string, error) {
-	cmd := exec.Command("go", slices.Concat([]string{"build", "-o", output}, flags, []string{"github.com/berth/berth/cmd/berth"})...)
+// build builds berth from the source in sourceDir, and copies it to output. Every package of tests needs the same
+// programs, so they are kept under a name in bin/test, where `go build` leaves alone one that is up to date.
+func build(name, sourceDir, output string, cgo bool, flags ...string) (string, error) {
+	kept := Source("bin/test/" + name)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o755), os.MkdirAll(filepath.Dir(output), 0o755)); err != nil {
+		return "", err
+	}
+	lock := flock.New(kept + ".lock")
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-o", kept}, flags, []string{"./cmd/berth"})...)
+	cmd.Dir = sourceDir
 	cmd.Env = append(os.Environ(), "GOOS=linux", "CGO_ENABLED="+map[bool]string{false: "0", true: "1"}[cgo])
 	if text, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build berth: %w\n%s", err, text)
+	}
+	// Another process writes the copy. A descriptor of this one could leak to a child, and keep the program from starting.
+	if text, err := exec.Command("cp", kept, output).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("copy berth: %w\n%s", err, text)
 	}
 	return output, nil
 }
@@ -30,11 +50,16 @@ var (
 		if built := os.Getenv(guestVariable); built != "" {
 			return built, nil
 		}
-		return build(filepath.Join(dir, "bin", "berth-guest-linux-"+runtime.GOARCH), false, "-trimpath", "-ldflags=-s -w")
+		return build("static", Source("."), filepath.Join(dir, "bin", "berth-guest-linux-"+runtime.GOARCH), false, "-trimpath", "-ldflags=-s -w")
 	})
-	racing = sync.OnceValues(func() (string, error) { return build(filepath.Join(dir, "bin", "berth"), true, "-race") })
-	linked = sync.OnceValues(func() (string, error) { return build(filepath.Join(dir, "dynamic", "berth"), true, raceFlag()...) })
+	racing = sync.OnceValues(func() (string, error) { return buildDynamic(filepath.Join(dir, "bin", "berth")) })
+	linked = sync.OnceValues(func() (string, error) { return buildDynamic(filepath.Join(dir, "dynamic", "berth")) })
 )
+
+// buildDynamic adds the race detector if the tests have it.
+func buildDynamic(output string) (string, error) {
+	return build("dynamic"+strings.Join(raceFlag(), ""), Source("."), output, true, raceFlag()...)
+}
 
 func raceFlag() []string {
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {

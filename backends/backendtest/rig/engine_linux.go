@@ -127,7 +127,7 @@ func startEngine(name, script, argument string) (*Engine, error) {
 			return err
 		}
 		e.pid = cmd.Process.Pid
-		for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		for deadline := time.Now().Add(Timeout); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 			if _, err := e.Ping(context.Background()); err == nil {
 				return os.Chmod(socket, 0o666)
 			}
@@ -141,7 +141,7 @@ func startEngine(name, script, argument string) (*Engine, error) {
 	return e, e.importImages()
 }
 
-var cleanupsTurn sync.Mutex
+var cleanupsLock sync.Mutex
 
 // startDaemon starts a server that ends with the package's tests, even if they crash, or at stop.
 func startDaemon(cmd *exec.Cmd, log string, end syscall.Signal) (stop func(), err error) {
@@ -159,8 +159,8 @@ func startDaemon(cmd *exec.Cmd, log string, end syscall.Signal) (stop func(), er
 		_ = cmd.Process.Signal(end)
 		_ = cmd.Wait()
 	})
-	cleanupsTurn.Lock()
-	defer cleanupsTurn.Unlock()
+	cleanupsLock.Lock()
+	defer cleanupsLock.Unlock()
 	cleanups = append(cleanups, stop)
 	return stop, nil
 }

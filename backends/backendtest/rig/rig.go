@@ -87,9 +87,12 @@ func Installed(t testing.TB, name string) string {
 	return path
 }
 
-func installed(name string) string {
-	_, source, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(source), "../../../.tools", name)
+func installed(name string) string { return Source(".tools/" + name) }
+
+// Source returns the absolute path of a file of berth's own source tree.
+func Source(name string) string {
+	_, thisFile, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(thisFile), "../../..", name)
 }
 
 // NeedRoot is Missing for a test that must start as root.
@@ -143,13 +146,13 @@ func Exists(path string) bool {
 	return err == nil
 }
 
-// Patience is how long a test waits for what should happen at once.
-const Patience = 60 * time.Second
+// Timeout is how long a test waits for what should happen at once.
+const Timeout = 60 * time.Second
 
 // Eventually waits for a condition.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("timed out waiting until %s", what)
 		}

@@ -1,6 +1,6 @@
 local M = {}
 
-local PATIENCE_MS = 60000
+local TIMEOUT_MS = 60000
 local messages, history, questions = {}, {}, {}
 
 vim.notify = function(message, level)
@@ -24,7 +24,7 @@ end
 
 function M.eventually(what, holds)
   local result
-  vim.wait(PATIENCE_MS, function()
+  vim.wait(TIMEOUT_MS, function()
     result = holds()
     return result and true or false
   end, 10)

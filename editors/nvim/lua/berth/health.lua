@@ -4,7 +4,7 @@ local text = require("berth.text")
 local M = {}
 
 -- berth gives each backend ten seconds.
-local PATIENCE_MS = 60000
+local TIMEOUT_MS = 60000
 
 function M.check()
   vim.health.start("berth")
@@ -16,7 +16,7 @@ function M.check()
     )
   end
   local function run(...)
-    return vim.system({ binary, ... }, { text = true }):wait(PATIENCE_MS)
+    return vim.system({ binary, ... }, { text = true }):wait(TIMEOUT_MS)
   end
   vim.health.ok(("%s (%s)"):format(vim.trim(run("version").stdout or ""), binary))
   local doctor = run("doctor", "--json")

@@ -1,0 +1,37 @@
+//go:build linux
+
+package e2e
+
+import (
+	"strings"
+)
+
+const ClaudeLogin = ".claude/.credentials.json"
+
+func Token(value string) string { return `{"claudeAiOauth":{"accessToken":"` + value + `"}}` }
+
+func (w *World) Rotate(sandbox, content string) {
+	w.Helper()
+	w.OK("exec", sandbox, "--", "sh", "-ec", `mkdir -p ~/.claude; printf %s "$1" > ~/next; mv ~/next ~/`+ClaudeLogin, "sh", content)
+}
+
+func (w *World) LoginIn(sandbox string) string {
+	w.Helper()
+	return strings.Join(strings.Fields(w.Sh(sandbox, "cat ~/"+ClaudeLogin+" 2>/dev/null || true")), "")
+}
+
+func (w *World) StoreKey(service, key string) {
+	w.Helper()
+	cmd := w.Command("secret", "set", service)
+	cmd.Stdin = strings.NewReader(key)
+	w.Must(cmd)
+}
+
+// These are what the scripted model expects and does.
+const (
+	DummyKey   = "dummy-key-for-the-scripted-model"
+	FirstTask  = "Do the FIRST-TASK. When it is done, say <promise>COMPLETE</promise>."
+	SecondTask = "Now the SECOND-TASK."
+	// ModelsWork also keeps what the sandbox's processes show while the agent is at work.
+	ModelsWork = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline > /tmp/seen 2>&1; echo work > work.txt && git add work.txt && git commit -qm 'Do the work'"
+)

@@ -1,0 +1,128 @@
+//go:build linux
+
+package runs_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/cmd/berth/e2e"
+)
+
+// scriptedModel speaks the three APIs that the agents use, on loopback. It has a
+// shell tool called once and then answers, and keeps no state.
+func scriptedModel(t testing.TB) (address, port string) {
+	server := httptest.NewServer(http.HandlerFunc(serveModel))
+	t.Cleanup(server.Close)
+	parsed, _ := url.Parse(server.URL)
+	return server.URL, parsed.Port()
+}
+
+var (
+	shellTool  = regexp.MustCompile(`"name":\s*"(Bash|bash|exec_command|run_shell_command)"`)
+	toolResult = regexp.MustCompile(`"type":\s*"(tool_result|function_call_output)"|"functionResponse"`)
+)
+
+func serveModel(w http.ResponseWriter, r *http.Request) {
+	raw, _ := io.ReadAll(r.Body)
+	body := string(raw)
+	if !strings.Contains(r.Header.Get("X-Api-Key")+r.Header.Get("Authorization")+r.Header.Get("X-Goog-Api-Key"), e2e.DummyKey) {
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusUnauthorized)
+		_ = json.NewEncoder(w).Encode(e2e.Obj{"type": "error", "error": e2e.Obj{
+			"type": "authentication_error", "code": 401, "status": "UNAUTHENTICATED", "message": "the scripted model refuses this key",
+		}})
+		return
+	}
+	tool, text := "", "All done. <promise>COMPLETE</promise>"
+	switch found := shellTool.FindStringSubmatch(body); {
+	case strings.Contains(body, "SECOND-TASK"):
+		text = fmt.Sprintf("I remember the first task: %v. Model: %v. Effort: %v.", strings.Contains(body, "FIRST-TASK"),
+			regexp.MustCompile(`(claude-sonnet-4-6|scripted-model)`).FindString(r.URL.Path+body),
+			regexp.MustCompile(`"effort":\s*"low"`).MatchString(body))
+	case found != nil && !toolResult.MatchString(body):
+		tool = found[1]
+	}
+	w.Header().Set("Content-Type", "text/event-stream")
+	send := func(kind string, data e2e.Obj) {
+		if kind != "" {
+			data["type"] = kind
+			fmt.Fprintf(w, "event: %s\n", kind)
+		}
+		line, _ := json.Marshal(data)
+		fmt.Fprintf(w, "data: %s\n\n", line)
+	}
+	switch {
+	case strings.HasSuffix(r.URL.Path, "/messages"):
+		sendMessage(send, tool, text)
+	case strings.HasSuffix(r.URL.Path, "/responses"):
+		sendResponse(send, tool, text)
+	case strings.HasSuffix(r.URL.Path, ":streamGenerateContent"):
+		sendContent(send, tool, text)
+	default:
+		http.NotFound(w, r)
+	}
+}
+
+func shellInput(field string) string {
+	input, _ := json.Marshal(e2e.Obj{field: e2e.ModelsWork, "description": "Commit"})
+	return string(input)
+}
+
+func sendMessage(send func(string, e2e.Obj), tool, text string) {
+	send("message_start", e2e.Obj{"message": e2e.Obj{
+		"id": "msg_" + tool, "type": "message", "role": "assistant", "model": "claude-sonnet-4-6", "content": []any{}, "usage": e2e.Obj{"input_tokens": 100, "output_tokens": 1},
+	}})
+	stop := "end_turn"
+	if tool != "" {
+		stop = "tool_use"
+		send("content_block_start", e2e.Obj{"index": 0, "content_block": e2e.Obj{"type": "tool_use", "id": "toolu_1", "name": tool, "input": e2e.Obj{}}})
+		send("content_block_delta", e2e.Obj{"index": 0, "delta": e2e.Obj{"type": "input_json_delta", "partial_json": shellInput("command")}})
+	} else {
+		send("content_block_start", e2e.Obj{"index": 0, "content_block": e2e.Obj{"type": "text", "text": ""}})
+		// The signal is split between the pieces.
+		for _, piece := range []string{text[:20], text[20:]} {
+			send("content_block_delta", e2e.Obj{"index": 0, "delta": e2e.Obj{"type": "text_delta", "text": piece}})
+		}
+	}
+	send("content_block_stop", e2e.Obj{"index": 0})
+	send("message_delta", e2e.Obj{"delta": e2e.Obj{"stop_reason": stop}, "usage": e2e.Obj{"output_tokens": 10}})
+	send("message_stop", e2e.Obj{})
+}
+
+func sendResponse(send func(string, e2e.Obj), tool, text string) {
+	item := e2e.Obj{"type": "message", "id": "msg_1", "role": "assistant", "content": []e2e.Obj{{"type": "output_text", "text": text}}}
+	if tool != "" {
+		arguments, _ := json.Marshal(e2e.Obj{"cmd": e2e.ModelsWork})
+		if tool != "exec_command" {
+			arguments = []byte(shellInput("command"))
+		}
+		item = e2e.Obj{"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": tool, "arguments": string(arguments)}
+	}
+	send("response.created", e2e.Obj{"response": e2e.Obj{"id": "resp_1"}})
+	send("response.output_item.added", e2e.Obj{"output_index": 0, "item": item})
+	if item["status"] = "completed"; tool == "" {
+		send("response.output_text.delta", e2e.Obj{"output_index": 0, "item_id": item["id"], "delta": text})
+	}
+	send("response.output_item.done", e2e.Obj{"output_index": 0, "item": item})
+	send("response.completed", e2e.Obj{"response": e2e.Obj{"id": "resp_1", "usage": e2e.Obj{"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}}})
+}
+
+func sendContent(send func(string, e2e.Obj), tool, text string) {
+	part := e2e.Obj{"functionCall": e2e.Obj{"name": tool, "args": json.RawMessage(shellInput("command"))}}
+	if tool == "" {
+		send("", e2e.Obj{"candidates": []e2e.Obj{{"content": e2e.Obj{"role": "model", "parts": []e2e.Obj{{"text": text[:20]}}}}}})
+		part = e2e.Obj{"text": text[20:]}
+	}
+	send("", e2e.Obj{
+		"candidates":    []e2e.Obj{{"content": e2e.Obj{"role": "model", "parts": []e2e.Obj{part}}, "finishReason": "STOP"}},
+		"usageMetadata": e2e.Obj{"promptTokenCount": 100, "candidatesTokenCount": 10, "totalTokenCount": 110},
+	})
+}

@@ -1,0 +1,324 @@
+//go:build linux
+
+// Package e2e is what the scenarios below it share: a user's machine with a built berth, and the editors,
+// terminals and SSH clients that drive it. Only tests import it. Each directory here holds the scenarios of one area.
+package e2e
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/volume"
+
+	"github.com/berth/berth/backends/backendtest/rig"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// World is one user's machine: a home, a berth with its state, and a git repository.
+type World struct {
+	testing.TB
+	Berth, Home, BerthHome, Project string
+	Env                             protocol.Env
+	User                            *syscall.Credential
+	// ownEngine is set where the world does not use the package's.
+	OwnEngine *rig.Engine
+}
+
+func NewWorld(t testing.TB, backend string) *World {
+	t.Helper()
+	return NewWorldIn(t, rig.TempDir(t), backend)
+}
+
+func NewWorldIn(t testing.TB, root, backend string) *World {
+	t.Helper()
+	w := &World{TB: t, Berth: rig.Berth(t), Home: filepath.Join(root, "home")}
+	w.BerthHome = filepath.Join(root, "berth's 100% \"own\" home, with a name that is far too long for the address of a socket")
+	w.Env = protocol.Env{
+		"HOME=" + w.Home, "BERTH_HOME=" + w.BerthHome, "PATH=/usr/bin:/bin", "GORACE=atexit_sleep_ms=0", "GIT_CONFIG_NOSYSTEM=1",
+		"DOCKER_HOST=unix://" + filepath.Join(root, "no-engine.sock"),
+	}
+	rig.WriteFile(t, filepath.Join(w.Home, ".gitconfig"), "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n")
+	w.Configure("")
+	if backend == "docker" {
+		w.AddEnv("DOCKER_HOST=" + rig.Docker(t).Host)
+		w.Configure("backend = 'docker'\nimage = '" + rig.ToolsImage + "'\n")
+	}
+	w.Project = w.NewRepo("my project")
+	t.Cleanup(w.TearDown)
+	return w
+}
+
+func OnEachBackend(t *testing.T, test func(*World)) {
+	t.Parallel()
+	for _, backend := range []string{"native", "docker"} {
+		t.Run(backend, func(t *testing.T) {
+			t.Parallel()
+			test(NewWorld(t, backend))
+		})
+	}
+}
+
+func ParallelWorld(t *testing.T, backend string) *World {
+	t.Parallel()
+	return NewWorld(t, backend)
+}
+
+func (w *World) TearDown() {
+	w.Project = "/"
+	for _, which := range [][]string{{"--all"}, {"--all", "--removed"}} {
+		for _, s := range w.List(which...) {
+			w.OK("rm", "--force", s.ID)
+		}
+	}
+	w.OK("host", "stop")
+	if log, _ := os.ReadFile(w.State("host.log")); bytes.Contains(log, []byte("DATA RACE")) || bytes.Contains(log, []byte("panic")) {
+		w.Errorf("the host's log:\n%s", log)
+	}
+}
+
+func (w *World) State(name string) string { return filepath.Join(w.BerthHome, "state", name) }
+
+func (w *World) File(name string) string { return filepath.Join(w.Project, name) }
+
+func (w *World) AddEnv(entries ...string) { w.Env = w.Env.With(entries...) }
+
+func (w *World) Configure(text string) {
+	rig.WriteFile(w, filepath.Join(w.BerthHome, "config.toml"), text)
+}
+
+// In is the same world seen from another directory.
+func (w *World) In(dir string) *World {
+	other := *w
+	other.Project = dir
+	return &other
+}
+
+func (w *World) NewRepo(name string) string {
+	repo := w.In(filepath.Join(w.Home, name))
+	rig.WriteFile(w, repo.File("README.md"), "# A project\n")
+	rig.WriteFile(w, repo.File("src/main.go"), "package main\n")
+	repo.Git("init", "-q")
+	repo.Git("add", ".")
+	repo.Git("commit", "-qm", "Begin")
+	return repo.Project
+}
+
+// BecomeOrdinary gives the world to a user with no account and no rights.
+func (w *World) BecomeOrdinary() {
+	rig.NeedRoot(w)
+	w.Must(w.Program("chown", "-R", "1234:1234", filepath.Dir(w.Home)))
+	w.User = &syscall.Credential{Uid: rig.OrdinaryID, Gid: rig.OrdinaryID}
+}
+
+func (w *World) Program(name string, args ...string) *exec.Cmd {
+	if !filepath.IsAbs(name) {
+		name = rig.Tool(w, name)
+	}
+	cmd := exec.Command(name, args...)
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = w.Project, w.Env, &syscall.SysProcAttr{Credential: w.User}
+	return cmd
+}
+
+func (w *World) Command(args ...string) *exec.Cmd { return w.Program(w.Berth, args...) }
+
+type Outcome struct {
+	Code           int
+	Stdout, Stderr string
+}
+
+func (w *World) Finish(cmd *exec.Cmd) Outcome {
+	w.Helper()
+	var stdout, stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); err != nil && !errors.As(err, new(*exec.ExitError)) {
+		w.Fatal(err)
+	}
+	return Outcome{cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+}
+
+func (w *World) Must(cmd *exec.Cmd) string {
+	w.Helper()
+	got := w.Finish(cmd)
+	if got.Code != 0 {
+		w.Fatalf("%q: %+v", cmd.Args, got)
+	}
+	return strings.TrimSpace(got.Stdout)
+}
+
+func (w *World) Run(args ...string) Outcome {
+	w.Helper()
+	return w.Finish(w.Command(args...))
+}
+
+func (w *World) OK(args ...string) string {
+	w.Helper()
+	return w.Must(w.Command(args...))
+}
+
+func (w *World) Git(args ...string) string {
+	w.Helper()
+	return w.Must(w.Program("git", args...))
+}
+
+// Sh runs a script in a sandbox.
+func (w *World) Sh(sandbox, script string) string {
+	w.Helper()
+	return w.OK("exec", sandbox, "--", "sh", "-c", script)
+}
+
+// Fails checks that berth exits with code, and says just one line that has every one of words.
+func (w *World) Fails(code int, args []string, words ...string) {
+	w.Helper()
+	got := w.Run(args...)
+	lacks := slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(got.Stderr, word) })
+	if got.Code != code || got.Stdout != "" || strings.Count(got.Stderr, "\n") != 1 || lacks {
+		w.Errorf("berth %q: %+v\nwant status %d and one line with %q", args, got, code, words)
+	}
+}
+
+var Argv = strings.Fields
+
+func Equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %#v, want %#v", what, got, want)
+	}
+}
+
+func Decode[T any](t testing.TB, text string) (value T) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(text), &value); err != nil {
+		t.Fatalf("%v in %q", err, text)
+	}
+	return value
+}
+
+func (w *World) Create(name, checkout string, flags ...string) protocol.Sandbox {
+	w.Helper()
+	return Decode[protocol.Sandbox](w, w.OK(append([]string{"create", name, "--checkout", checkout, "--json"}, flags...)...))
+}
+
+// Commit writes a file on the host and commits it.
+func (w *World) Commit(name, content string) string {
+	w.Helper()
+	rig.WriteFile(w, w.File(name), content)
+	w.Git("add", "--", name)
+	w.Git("commit", "-qm", "Write "+name)
+	return w.Git("rev-parse", "HEAD")
+}
+
+func (w *World) Read(name string) string {
+	w.Helper()
+	return rig.ReadFile(w, w.File(name))
+}
+
+// Status is a sandbox's changes, as "kind path" in one line.
+func (w *World) Status(sandbox string) string {
+	w.Helper()
+	var all []string
+	for _, change := range Decode[protocol.ChangesResult](w, w.OK("status", sandbox, "--json")).Changes {
+		all = append(all, string(change.Kind)+" "+change.Path)
+	}
+	return strings.Join(all, ", ")
+}
+
+// RepoState is all of a repository that a sandbox could leave a trace in.
+func (w *World) RepoState() string {
+	w.Helper()
+	config := rig.ReadFile(w, w.Git("rev-parse", "--path-format=absolute", "--git-path", "config"))
+	return w.Git("for-each-ref") + w.Git("worktree", "list", "--porcelain") + config
+}
+
+func (w *World) Inspect(name string) protocol.Sandbox {
+	w.Helper()
+	return Decode[protocol.Sandbox](w, w.OK("inspect", name, "--json"))
+}
+
+func (w *World) List(flags ...string) []protocol.Sandbox {
+	w.Helper()
+	return Decode[protocol.ListResult](w, w.OK(append([]string{"ls", "--json"}, flags...)...)).Sandboxes
+}
+
+func (w *World) Host() protocol.HostInfo {
+	w.Helper()
+	return Decode[protocol.HostInfo](w, w.OK("host", "status", "--json"))
+}
+
+// HostPid is never zero, which to kill would mean the tests' own process group.
+func (w *World) HostPid() int {
+	w.Helper()
+	info := w.Host()
+	if !info.Running || info.Pid <= 0 {
+		w.Fatal("there is no host")
+	}
+	return info.Pid
+}
+
+func (w *World) KillHost() {
+	w.Helper()
+	rig.Must(w, syscall.Kill(w.HostPid(), syscall.SIGKILL))
+	rig.Eventually(w, "the host is dead", func() bool { return !w.Host().Running })
+}
+
+// Sleepers counts a sandbox's processes that sleep for a given number of seconds.
+func (w *World) Sleepers(sandbox, seconds string) int {
+	w.Helper()
+	return strings.Count(w.Sh(sandbox, "cat /proc/[0-9]*/cmdline; true"), "sleep\x00"+seconds+"\x00")
+}
+
+func (w *World) Engine() *rig.Engine {
+	if w.OwnEngine != nil {
+		return w.OwnEngine
+	}
+	return rig.Docker(w)
+}
+
+// OnEngine counts the project's containers and volumes.
+func (w *World) OnEngine() (containers, volumes int) {
+	w.Helper()
+	engine, ours := w.Engine(), filters.NewArgs(filters.Arg("label", "dev.berth.project="+w.Project))
+	c, err := engine.ContainerList(w.Context(), container.ListOptions{All: true, Filters: ours})
+	rig.Must(w, err)
+	v, err := engine.VolumeList(w.Context(), volume.ListOptions{Filters: ours})
+	rig.Must(w, err)
+	return len(c), len(v.Volumes)
+}
+
+func (w *World) UsesDocker() bool {
+	return strings.Contains(rig.ReadFile(w, filepath.Join(w.BerthHome, "config.toml")), "docker")
+}
+
+func (w *World) WantNothingLeft() {
+	w.Helper()
+	Equal(w, "sandboxes", len(w.List("--all"))+len(w.List("--all", "--removed")), 0)
+	for _, dir := range []string{"sandboxes", "native", "worktrees"} {
+		if entries, _ := os.ReadDir(w.State(dir)); len(entries) > 0 {
+			w.Errorf("%s still holds %v", dir, entries)
+		}
+	}
+	if w.UsesDocker() {
+		containers, volumes := w.OnEngine()
+		Equal(w, "containers and volumes", containers+volumes, 0)
+	}
+}
+
+func WantIn(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("no %q in:\n%s", part, text)
+		}
+	}
+}
+
+func OneLine(text string) string { return strings.Join(strings.Fields(text), " ") }

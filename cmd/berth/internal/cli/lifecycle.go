@@ -1,0 +1,202 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/rpc/client"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+func (c *cli) startCommand() *cobra.Command {
+	return c.describing(&cobra.Command{
+		Use: "start NAME", Short: "Start a sandbox (using one starts it too)", Example: "  berth start fix",
+	}, protocol.SandboxStart, printName)
+}
+
+func (c *cli) stopCommand() *cobra.Command {
+	return c.describing(&cobra.Command{
+		Use: "stop NAME", Short: "End a sandbox's processes and keep its files", Example: "  berth stop fix",
+	}, protocol.SandboxStop, printName)
+}
+
+func (c *cli) recreateCommand() *cobra.Command {
+	var params protocol.RecreateParams
+	cmd := &cobra.Command{
+		Use:   "recreate NAME",
+		Short: "Rebuild a sandbox around its workspace and home",
+		Long: "Rebuild a sandbox from the flags it was created with and your present config, image and tools, and run setup again.\n" +
+			"The workspace, the home and logins are kept. Running processes, /tmp and what root installed are not.",
+		Example: "  berth recreate fix --dry-run\n  berth recreate fix",
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			params.Sandbox = args[0]
+			result, err := client.Call(ctx, host, protocol.SandboxRecreate, params)
+			return report(c, result, err, func(result protocol.RecreateResult) {
+				if !params.DryRun {
+					printName(result.Sandbox)
+					return
+				}
+				printFields(slices.Concat(labelled("changed", result.Changed), labelled("would lose", append(result.Lost, "/tmp"))))
+			})
+		}),
+	}
+	cmd.Flags().BoolVarP(&params.DryRun, "dry-run", "n", false, "only say what has changed and what would be lost")
+	noHooksFlag(cmd.Flags(), &params.SkipHooks)
+	return c.reporting(c.onSandbox(cmd))
+}
+
+func (c *cli) rmCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:     "rm NAME...",
+		Aliases: []string{"remove"},
+		Short:   "Remove sandboxes, keeping their files for restore",
+		Example: "  berth rm fix\n  berth rm --force fix review",
+		Args:    wantArgs(1, -1, "the name of a sandbox"),
+		RunE: c.connected(func(ctx context.Context, host *client.Client, names []string) error {
+			var failure error
+			for _, name := range names {
+				if failure != nil && ctx.Err() != nil {
+					break
+				}
+				result, err := client.Call(ctx, host, protocol.SandboxRemove, protocol.RemoveParams{Sandbox: name, Force: force})
+				// One failure does not hold up the others. The last is printed on the way out.
+				if err := report(c, result, err, func(r protocol.RemoveResult) { printRemoval(name, r) }); err != nil {
+					if failure != nil {
+						printError(failure)
+					}
+					failure = err
+				}
+			}
+			return failure
+		}),
+		ValidArgsFunction: c.names(protocol.ListParams{}, true),
+	}
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "delete the files for good, also of a sandbox that was removed before")
+	return c.reporting(c.findingName(cmd, 0, protocol.ListParams{}))
+}
+
+func printRemoval(name string, result protocol.RemoveResult) {
+	if result.Sandbox == nil {
+		printNote("there is no sandbox %q to remove", name)
+		return
+	}
+	printName(*result.Sandbox)
+	printLeftBehind(name, result)
+}
+
+func printLeftBehind(name string, result protocol.RemoveResult) {
+	if result.KeptBranch != "" {
+		printNote("the branch %s has commits that are not merged, and is kept", result.KeptBranch)
+	}
+	for _, work := range result.Lacks {
+		if result.Purged {
+			printNote("deleted with it: %s", work)
+		} else {
+			printNote("the host lacks %s", work)
+		}
+	}
+	if !result.Purged {
+		printNote("its files are kept: `berth restore %s` brings it back, `berth rm --force %[1]s` deletes them", name)
+	}
+}
+
+func (c *cli) restoreCommand() *cobra.Command {
+	var params protocol.RestoreParams
+	cmd := &cobra.Command{
+		Use:     "restore NAME",
+		Short:   "Bring a removed sandbox back",
+		Long:    "Bring a removed sandbox back and start it. Of several with one name, the last removed is taken; an id picks another.",
+		Example: "  berth restore fix\n  berth restore fix --as old-fix",
+		Args:    wantArgs(1, 1, "the name of a removed sandbox"),
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			params.Sandbox = args[0]
+			sandbox, err := client.Call(ctx, host, protocol.SandboxRestore, params)
+			return report(c, sandbox, err, printName)
+		}),
+		ValidArgsFunction: c.names(protocol.ListParams{Removed: true}, false),
+	}
+	cmd.Flags().StringVar(&params.Name, "as", "", "restore it under another `NAME`")
+	return c.reporting(c.findingName(cmd, 0, protocol.ListParams{Removed: true}))
+}
+
+func (c *cli) pruneCommand() *cobra.Command {
+	var params protocol.PruneParams
+	cmd := &cobra.Command{
+		Use:   "prune",
+		Short: "Remove old sandboxes, and delete what has expired or is left over",
+		Long: "Remove sandboxes as rm does, by the rules of the flags or else of the config. None is taken that is in use or pinned.\n" +
+			"A removed sandbox is deleted after 14 days unless the host lacks its work, and a run's log after 30.",
+		Example: "  berth prune --idle 7d --dry-run\n  berth prune --merged",
+		Args:    noArgs,
+		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
+			result, err := client.Call(ctx, host, protocol.SandboxPrune, params)
+			if err := report(c, result, err, func(result protocol.PruneResult) { printPruned(result, params) }); err != nil || len(result.Failed) == 0 {
+				return err
+			}
+			return exitError{code: exitFailure}
+		}),
+	}
+	flags := cmd.Flags()
+	millisecondFlag(flags, "idle", "remove those that have not been used for this `DURATION`, such as 7d", false, func(ms int64) { params.IdleMs = ms })
+	millisecondFlag(flags, "max-age", "remove those that were created this `DURATION` ago", false, func(ms int64) { params.MaxAgeMs = ms })
+	flags.BoolVar(&params.Merged, "merged", false, "remove those whose commits are all merged, and that have no other work")
+	flags.BoolVarP(&params.All, "all", "a", false, "take in every project")
+	flags.BoolVarP(&params.DryRun, "dry-run", "n", false, "only say what would go")
+	flags.BoolVarP(&params.Force, "force", "f", false, "also delete files that have lost their sandbox's record")
+	return c.reporting(cmd)
+}
+
+func printPruned(result protocol.PruneResult, params protocol.PruneParams) {
+	name := func(p protocol.Pruned) string {
+		if params.All && p.Project != "" {
+			return p.Name + " in " + p.Project
+		}
+		return p.Name
+	}
+	isSandbox := func(p protocol.Pruned) bool { return p.Kind == protocol.PrunedSandbox }
+	var rows [][]string
+	for _, p := range result.Pruned {
+		verbs := map[bool][2]string{true: {"removed", "would remove"}, false: {"deleted", "would delete"}}[isSandbox(p)]
+		if params.DryRun {
+			verbs[0] = verbs[1]
+		}
+		rows = append(rows, []string{verbs[0], name(p), p.Reason})
+	}
+	printTable(rows)
+	for _, p := range result.Pruned {
+		if p.KeptBranch != "" {
+			printNote("%s: the branch %s has commits that are not merged, and is kept", name(p), p.KeptBranch)
+		}
+		for _, work := range p.Lacks {
+			printNote("%s: the host lacks %s", name(p), work)
+		}
+	}
+	for _, p := range result.Kept {
+		printNote("%s is kept: %s", name(p), p.Reason)
+	}
+	for _, p := range result.Failed {
+		printError(fmt.Errorf("%s: %s", name(p), p.Reason))
+	}
+	switch {
+	case len(result.Pruned)+len(result.Kept)+len(result.Failed) == 0 && params.IdleMs+params.MaxAgeMs == 0 && !params.Merged:
+		printNote("nothing is due; --idle, --max-age and --merged choose sandboxes, as does [prune] in the config")
+	case len(result.Pruned)+len(result.Kept)+len(result.Failed) == 0:
+		printNote("nothing is due")
+	case slices.ContainsFunc(result.Pruned, isSandbox) && !params.DryRun:
+		printNote("`berth restore NAME` brings a sandbox back")
+	}
+}
+
+func (c *cli) pinCommand(use, short string, pinned bool) *cobra.Command {
+	return c.reporting(c.onSandbox(&cobra.Command{
+		Use: use + " NAME", Short: short, Example: "  berth " + use + " fix",
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			sandbox, err := client.Call(ctx, host, protocol.SandboxPin, protocol.PinParams{Sandbox: args[0], Pinned: pinned})
+			return report(c, sandbox, err, printName)
+		}),
+	}))
+}

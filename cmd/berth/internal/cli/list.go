@@ -1,0 +1,155 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/docker/go-units"
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/rpc/client"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+func (c *cli) lsCommand() *cobra.Command {
+	var params protocol.ListParams
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List this project's sandboxes",
+		Example: "  berth ls\n  berth ls --all --removed",
+		Args:    noArgs,
+		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
+			list, err := client.Call(ctx, host, protocol.SandboxList, params)
+			return report(c, list, err, func(list protocol.ListResult) { printList(list.Sandboxes, params) })
+		}),
+	}
+	cmd.Flags().BoolVarP(&params.All, "all", "a", false, "list those of every project")
+	cmd.Flags().BoolVar(&params.Removed, "removed", false, "list those that can be restored")
+	cmd.Flags().BoolVarP(&params.Size, "size", "s", false, "measure their files")
+	return c.reporting(cmd)
+}
+
+func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
+	rows := [][]string{{"NAME", "ID", "STATE", "BACKEND", "CHECKOUT", "BRANCH", "LAST USED", "SIZE", "NOTE", "PORTS", "OVERLAP", "PROJECT"}}
+	for _, s := range sandboxes {
+		var project, size string
+		var notes []string
+		if params.Size {
+			size = units.BytesSize(float64(s.Size))
+		}
+		if s.Drift {
+			notes = append(notes, "drift")
+		}
+		if s.Pinned {
+			notes = append(notes, "pinned")
+		}
+		if params.All {
+			project = s.Project
+		}
+		rows = append(rows, []string{
+			s.Name, s.ID, string(s.State), s.Backend, string(s.Checkout), cmp.Or(s.Branch, "-"), ago(s.LastUsedAt),
+			size, strings.Join(notes, ", "), describePorts(s.Ports), overlapping(s), project,
+		})
+	}
+	// The last columns show only where they have something to say.
+	for column, last := len(rows[0])-1, slices.Index(rows[0], "LAST USED"); column > last; column-- {
+		empty := !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" })
+		for i, row := range rows {
+			if row[column] = cmp.Or(row[column], "-"); empty {
+				rows[i] = slices.Delete(row, column, column+1)
+			}
+		}
+	}
+	printTable(rows)
+}
+
+func overlapping(s protocol.Sandbox) string {
+	switch len(s.Overlaps) {
+	case 0:
+		return ""
+	case 1:
+		return s.Overlaps[0].Path
+	}
+	return s.Overlaps[0].Path + " and more"
+}
+
+func ago(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return strings.ToLower(units.HumanDuration(time.Since(t))) + " ago"
+}
+
+func (c *cli) inspectCommand() *cobra.Command {
+	return c.describing(&cobra.Command{
+		Use: "inspect NAME", Short: "Describe a sandbox", Example: "  berth inspect fix --json",
+	}, protocol.SandboxGet, printDetails)
+}
+
+func (c *cli) pathCommand() *cobra.Command {
+	return c.reporting(c.onSandbox(&cobra.Command{
+		Use:     "path NAME",
+		Short:   "Print where a sandbox's files are on the host",
+		Example: `  cd "$(berth path fix)"`,
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+			s, err := client.Call(ctx, host, protocol.SandboxGet, protocol.SandboxParams{Sandbox: args[0]})
+			if err == nil && s.HostPath == "" {
+				err = protocol.Errorf(protocol.KindUnsupported, "%s has no files on the host", s.Name).WithHint("reach them with `berth cp` or `berth ssh`")
+			}
+			return report(c, s, err, func(s protocol.Sandbox) { fmt.Println(s.HostPath) })
+		}),
+	}))
+}
+
+// describing completes a command whose request takes a sandbox and answers with it.
+func (c *cli) describing(cmd *cobra.Command, method protocol.Request[protocol.SandboxParams, protocol.Sandbox], plain func(protocol.Sandbox)) *cobra.Command {
+	cmd.RunE = c.connected(func(ctx context.Context, host *client.Client, args []string) error {
+		sandbox, err := client.Call(ctx, host, method, protocol.SandboxParams{Sandbox: args[0]})
+		return report(c, sandbox, err, plain)
+	})
+	return c.reporting(c.onSandbox(cmd))
+}
+
+func printDetails(s protocol.Sandbox) {
+	var limits, detached []string
+	for _, command := range s.Detached {
+		detached = append(detached, command.Exec+" ("+command.Program+")")
+	}
+	if s.Limits.CPUs > 0 {
+		limits = append(limits, strconv.FormatFloat(s.Limits.CPUs, 'f', -1, 64)+" cpus")
+	}
+	if s.Limits.Memory > 0 {
+		limits = append(limits, units.BytesSize(float64(s.Limits.Memory)))
+	}
+	if s.Limits.Pids > 0 {
+		limits = append(limits, fmt.Sprint(s.Limits.Pids, " pids"))
+	}
+	printFields(append([][]string{
+		{"name", s.Name}, {"id", s.ID}, {"state", string(s.State)}, {"problem", s.Problem}, {"project", s.Project},
+		{"backend", s.Backend}, {"image", s.Image}, {"runtime", s.Runtime}, {"checkout", string(s.Checkout)}, {"branch", s.Branch},
+		{"target", s.Target}, {"remote", s.Remote},
+		{"workspace", s.Workspace}, {"host path", s.HostPath}, {"network", string(s.Network)},
+		{"profile", s.Profile}, {"limits", cmp.Or(strings.Join(limits, ", "), "none")}, {"ssh host", s.SSHHost}, {"ports", describePorts(s.Ports)},
+		{"detached", strings.Join(detached, ", ")}, {"created", ago(s.CreatedAt)}, {"last used", ago(s.LastUsedAt)}, {"removed", ago(s.RemovedAt)},
+		{"pinned", map[bool]string{true: "yes"}[s.Pinned]},
+	}, labelled("drift", s.Changed)...))
+}
+
+// labelled makes a field of each value.
+func labelled(name string, values []string) (fields [][]string) {
+	for _, value := range values {
+		fields = append(fields, []string{name, value})
+	}
+	return fields
+}
+
+// printFields prints the pairs of name and value that have a value.
+func printFields(fields [][]string) {
+	printTable(slices.DeleteFunc(fields, func(field []string) bool { return field[1] == "" }))
+}
