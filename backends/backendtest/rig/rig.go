@@ -60,6 +60,9 @@ func Missing(t testing.TB, what string) {
 // Tool returns the path of a program that the test needs.
 func Tool(t testing.TB, name string) string {
 	t.Helper()
+	if which := os.Getenv(gitVariable); which != "" && name == "git" {
+		return Installed(t, "git-"+which) + "/bin/git"
+	}
 	path := findTool(name)
 	if path == "" {
 		Missing(t, name)

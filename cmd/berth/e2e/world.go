@@ -44,7 +44,7 @@ func NewWorldIn(t testing.TB, root, backend string) *World {
 	w := &World{TB: t, Berth: rig.Berth(t), Home: filepath.Join(root, "home")}
 	w.BerthHome = filepath.Join(root, "berth's 100% \"own\" home, with a name that is far too long for the address of a socket")
 	w.Env = protocol.Env{
-		"HOME=" + w.Home, "BERTH_HOME=" + w.BerthHome, "PATH=/usr/bin:/bin", "GORACE=atexit_sleep_ms=0", "GIT_CONFIG_NOSYSTEM=1",
+		"HOME=" + w.Home, "BERTH_HOME=" + w.BerthHome, "PATH=" + rig.Path(t), "GORACE=atexit_sleep_ms=0", "GIT_CONFIG_NOSYSTEM=1",
 		"DOCKER_HOST=unix://" + filepath.Join(root, "no-engine.sock"),
 	}
 	rig.WriteFile(t, filepath.Join(w.Home, ".gitconfig"), "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n")

@@ -25,9 +25,10 @@ func ReadConfig(ctx context.Context, r Repo) (Config, error) {
 	config := make(Config, len(entries))
 	for i, entry := range entries {
 		key, value, hasValue := strings.Cut(entry, "\n")
-		if config[i] = [2]string{key, value}; !hasValue {
-			config[i][1] = "true"
+		if !hasValue {
+			value = "true"
 		}
+		config[i] = [2]string{key, value}
 	}
 	return config, err
 }
@@ -71,6 +72,12 @@ func (c Config) Subsections(wanted string) (names []string) {
 		}
 	}
 	return names
+}
+
+func (c Config) hasIncludes() bool {
+	return slices.ContainsFunc(c, func(setting [2]string) bool {
+		return setting[0] == "include.path" || strings.HasPrefix(setting[0], "includeif.")
+	})
 }
 
 func (c Config) hasLFSPrograms() bool {
@@ -128,8 +135,8 @@ func (h *Host) RemoveSection(ctx context.Context, section string) error {
 	})
 }
 
-// lockPatience is how long another git may hold the config's lock.
-const lockPatience = 3 * time.Second
+// lockTimeout is how long another git may hold the config's lock.
+const lockTimeout = 3 * time.Second
 
 // lockMark begins the target of the link that is berth's lock. Git takes it for any
 // other lock, and the pid after it tells one that a killed berth left.
@@ -148,7 +155,7 @@ func clearDeadLock(dir string) {
 // editConfig works the edit out first, so that the lock is held for one write only.
 func (h *Host) editConfig(ctx context.Context, edit func(old []byte) ([]byte, error)) error {
 	path := filepath.Join(h.Dir, "config")
-	for deadline := time.Now().Add(lockPatience); ; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(lockTimeout); ; time.Sleep(5 * time.Millisecond) {
 		old, err := os.ReadFile(path)
 		if err != nil {
 			return err

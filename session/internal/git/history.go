@@ -126,7 +126,8 @@ func (r Repo) MergeTree(ctx context.Context, ours, theirs string) (tree string, 
 	fields, err := r.Fields(ctx, "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
 	switch {
 	case Exited(err, 129):
-		return "", nil, protocol.Errorf(protocol.KindUnavailable, "this needs git 2.38 or later on the host").WithHint("upgrade git, or use `berth fetch`")
+		return "", nil, protocol.Errorf(protocol.KindUnavailable, "this needs git 2.38 or later on the host").
+			WithHint("upgrade git, or use `berth fetch`")
 	case Exited(err, 1) && len(fields) > 0:
 		if conflicts = slices.Compact(fields[1:]); len(conflicts) == 0 {
 			conflicts = []string{"(a renamed directory)"}

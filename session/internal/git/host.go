@@ -71,13 +71,11 @@ func Open(ctx context.Context, caller backends.Caller, dir string) (*Host, error
 	if exposed {
 		h.env = append(h.env, "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=")
 	}
-	h.Repo = h.At(dir, "")
-	if h.Config, err = ReadConfig(ctx, h.Repo); err != nil {
+	if h.Config, err = ReadConfig(ctx, h.armed(dir, "")); err != nil {
 		return nil, err
 	}
 	_, err = caller.LookPath("git-lfs")
 	h.LFS = err == nil && (!exposed || !h.Config.hasLFSPrograms())
-	h.env = h.env.With(h.overrides(h.Config)...)
 	h.Repo = h.At(dir, "")
 	return h, nil
 }
@@ -106,17 +104,23 @@ func checkNotRedirected(dir string, untrusted []string) error {
 	return nil
 }
 
-// overrides go in the environment, where they beat every config file and need no quoting.
+// namedPrograms are the settings that start a program under a name of the user's choosing, by section and last part,
+// each with a value that turns it off. An empty event takes a hook off every event.
+var namedPrograms = map[[2]string]string{
+	{"hook", "event"}:   "",
+	{"filter", "clean"}: "", {"filter", "smudge"}: "", {"filter", "process"}: "", {"filter", "required"}: "false",
+	{"merge", "driver"}: "git merge-file --marker-size %L %A %O %B",
+}
+
+// overrides turns off the programs that config names. They go in the environment, where they beat every config file
+// and need no quoting.
 func (h *Host) overrides(config Config) []string {
 	settings := slices.Clone(disarmed)
-	for _, name := range config.Subsections("filter") {
-		for _, key := range []string{"clean", "smudge", "process"} {
-			settings = append(settings, [2]string{"filter." + name + "." + key, ""})
+	for _, setting := range config {
+		section, _, name := SplitKey(setting[0])
+		if off, found := namedPrograms[[2]string{section, name}]; found {
+			settings = append(settings, [2]string{setting[0], off})
 		}
-		settings = append(settings, [2]string{"filter." + name + ".required", "false"})
-	}
-	for _, name := range config.Subsections("merge") {
-		settings = append(settings, [2]string{"merge." + name + ".driver", "git merge-file --marker-size %L %A %O %B"})
 	}
 	if h.LFS {
 		settings = append(append(settings, LFSFilter...), [2]string{"lfs.skipDownloadErrors", "true"})
@@ -134,20 +138,40 @@ var LFSFilter = [][2]string{
 	{"filter.lfs.process", "git-lfs filter-process"}, {"filter.lfs.required", "true"},
 }
 
-// Worktree is At for a worktree that berth did not make. That may have config of
-// its own, which is returned, and whose filters are turned off too.
+// Worktree is At for a worktree that berth did not make. That may have config of its own, which is returned.
 func (h *Host) Worktree(ctx context.Context, gitDir, tree string) (Repo, Config, error) {
 	if gitDir == h.Dir {
 		return h.At(gitDir, tree), h.Config, nil
 	}
-	config, err := ReadConfig(ctx, h.At(gitDir, tree))
-	// The first reading includes the overrides, which set no name that is not in a file.
-	return h.At(gitDir, tree).WithEnv(h.overrides(config)...), config, err
+	config, err := ReadConfig(ctx, h.armed(gitDir, tree))
+	return h.disarm(gitDir, tree, config), config, err
 }
 
 // At runs git on one worktree of the repository. Its directories are named
 // outright, so git follows no pointer file to find them. tree may be "".
-func (h *Host) At(gitDir, tree string) Repo {
+func (h *Host) At(gitDir, tree string) Repo { return h.disarm(gitDir, tree, h.Config) }
+
+// disarm runs git with the programs of config turned off. If that config may not be all that holds for a command,
+// it is read again before each: an include can depend on the worktree or its branch, or name a file that a merge writes.
+func (h *Host) disarm(gitDir, tree string, config Config) Repo {
+	armed, known := h.armed(gitDir, tree), h.overrides(config)
+	mayDiffer := config.hasIncludes() || gitDir != h.Dir && config.Bool("extensions.worktreeconfig")
+	return Repo{start: func(ctx context.Context, c command) (int, error) {
+		overrides := known
+		if mayDiffer {
+			present, err := ReadConfig(ctx, armed.WithEnv(c.env...))
+			if err != nil {
+				return 0, err
+			}
+			overrides = h.overrides(present)
+		}
+		c.env = c.env.With(overrides...)
+		return armed.start(ctx, c)
+	}}
+}
+
+// armed runs git with its config as it is. That is safe only for reading the config.
+func (h *Host) armed(gitDir, tree string) Repo {
 	dir, env := h.Dir, h.env.With("GIT_DIR="+gitDir, "GIT_COMMON_DIR="+h.Dir)
 	if tree != "" {
 		dir, env = tree, append(env, "GIT_WORK_TREE="+tree)

@@ -23,7 +23,8 @@ func (r Repo) Has(ctx context.Context, ids []string) ([]string, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	out, err := r.WithEnv("GIT_NO_LAZY_FETCH=1").WithInput(strings.Join(ids, "\n")+"\n").Output(ctx, "cat-file", "--batch-check=%(objectname)")
+	r = r.WithEnv("GIT_NO_LAZY_FETCH=1").WithInput(strings.Join(ids, "\n") + "\n")
+	out, err := r.Output(ctx, "cat-file", "--batch-check=%(objectname)")
 	asked := make(map[string]bool, len(ids))
 	for _, id := range ids {
 		asked[id] = true

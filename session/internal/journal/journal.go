@@ -55,9 +55,11 @@ func measure(file io.Reader) (size, lines int64, err error) {
 		if last := bytes.LastIndexByte(buf[:n], '\n'); last >= 0 {
 			size, lines = read+int64(last)+1, lines+int64(bytes.Count(buf[:n], []byte("\n")))
 		}
-		if read += int64(n); errors.Is(err, io.EOF) {
+		read += int64(n)
+		if errors.Is(err, io.EOF) {
 			return size, lines, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return 0, 0, err
 		}
 	}
@@ -124,7 +126,8 @@ func (j *Journal) Follow(ctx context.Context, since int64, take func(protocol.Ru
 			if errors.Is(err, io.EOF) {
 				break
 			}
-			if seq++; err == nil && seq <= since {
+			seq++
+			if err == nil && seq <= since {
 				continue
 			}
 			var event protocol.RunEvent

@@ -288,6 +288,11 @@ func TestTheHostRunsNothingThatTheSandboxSetUp(t *testing.T) {
 		w.Git("config", "filter.mine.smudge", "./tool")
 		w.Git("config", "merge.mine.driver", "./tool")
 		rig.WriteFile(w, w.File(".git/hooks/post-merge"), "#!/bin/sh\n./tool")
+		// Git obeys these from version 2.54.
+		w.Git("config", "hook.mine.command", "./tool </dev/null")
+		for _, event := range []string{"post-merge", "post-index-change", "reference-transaction"} {
+			w.Git("config", "--add", "hook.mine.event", event)
+		}
 		for _, name := range []string{"worktree", "clone"} {
 			w.Create(name, name)
 			w.Sh(name, `printf '#!/bin/sh\ntouch "`+marker+`" 2>/dev/null; cat' > tool; echo '*.txt filter=mine merge=mine' >> .gitattributes
