@@ -3,11 +3,7 @@ import * as vscode from "vscode";
 import { BerthError, isKind, messageOf } from "./connection";
 import { notify, type Actions, type Runner } from "./dialogs";
 import { showReport } from "./reports";
-import { printable } from "./text";
-
-export function withHint(message: string, hint: string | undefined): string {
-  return hint ? `${message.replace(/\.$/, "")}. ${hint.charAt(0).toUpperCase()}${hint.slice(1)}` : message;
-}
+import { printable, withHint } from "./text";
 
 export function explain(error: unknown): string {
   return withHint(messageOf(error), error instanceof BerthError ? error.data.hint : undefined);

@@ -3,11 +3,10 @@ import * as vscode from "vscode";
 import type { Connection } from "./connection";
 import type { Context } from "./context";
 import { notify, type Level } from "./dialogs";
-import { withHint } from "./errors";
 import { isActive, type Project } from "./project";
 import type { Run } from "./protocol";
 import type { Sandbox } from "./sandbox";
-import { count, printable } from "./text";
+import { count, printable, withHint } from "./text";
 import { otherPlaces, type Row } from "./view/rows";
 
 const awaitedKey = "runsToAnnounce";

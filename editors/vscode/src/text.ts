@@ -1,4 +1,5 @@
 // Makes a sandbox's text safe to show. It knows nothing of the editor, so that it can be tested alone.
+import type { Run, RunEvent } from "./protocol";
 
 /* eslint-disable no-control-regex -- control characters are the subject */
 const escapeSequence = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]P^_X][^\x07\x1b\n]*(?:\x07|\x1b\\)/g;
@@ -29,4 +30,43 @@ export function count(number: number, noun: string): string {
 /** The first few items, and how many more there are. */
 export function few(items: readonly string[], limit: number): string[] {
   return items.length > limit ? [...items.slice(0, limit), `and ${items.length - limit} more`] : [...items];
+}
+
+export function withHint(message: string, hint: string | undefined): string {
+  return hint ? `${message.replace(/\.$/, "")}. ${hint.charAt(0).toUpperCase()}${hint.slice(1)}` : message;
+}
+
+/** What a run's transcript shows of an event, if anything. */
+export function renderEvent({ type, text = "", tool = "", iteration, result }: RunEvent): string | undefined {
+  switch (type) {
+    case "text":
+    case "log":
+      return text;
+    case "toolCall":
+      return `> ${tool} ${inert(printable(text), 200)}`;
+    case "iteration":
+      return iteration > 1 ? `\n== iteration ${iteration}` : undefined;
+    case "retry":
+    case "notice":
+      return `berth: ${text}`;
+    case "finished":
+      return result && summary(result);
+    // The summary has both.
+    case "usage":
+    case "error":
+      return undefined;
+  }
+}
+
+function summary(run: Run): string {
+  const { inputTokens, outputTokens, cacheReadTokens = 0, cacheWriteTokens = 0, costUsd } = run.usage;
+  const input = inputTokens + cacheReadTokens + cacheWriteTokens;
+  const facts = [
+    `${run.status} after ${Math.round((Date.parse(run.endedAt ?? run.startedAt) - Date.parse(run.startedAt)) / 1000)} s`,
+    count(run.commits.length, "commit"),
+    input + outputTokens > 0 && `${input} tokens in, ${outputTokens} out`,
+    costUsd && `$${costUsd.toFixed(2)}`,
+  ];
+  const commits = run.commits.map(({ sha, subject }) => `   ${sha.slice(0, 8)} ${subject}`);
+  return ["", `== ${facts.filter(Boolean).join(", ")}`, ...commits, ...(run.error ? [withHint(run.error, run.hint)] : [])].join("\n");
 }

@@ -2,10 +2,9 @@
 import * as vscode from "vscode";
 import { messageOf, type Connection } from "./connection";
 import type { Context } from "./context";
-import { withHint } from "./errors";
 import { isActive, type Project } from "./project";
 import type { Run, RunEvent } from "./protocol";
-import { count, inert, printable } from "./text";
+import { inert, printable, renderEvent } from "./text";
 
 interface Transcript {
   channel: vscode.OutputChannel;
@@ -65,42 +64,8 @@ export class Transcripts {
     if (!transcript || event.seq <= transcript.seq) return;
     transcript.seq = event.seq;
     transcript.finished = event.type === "finished";
-    const text = render(event);
+    const text = renderEvent(event);
     if (text !== undefined) transcript.channel.appendLine(printable(text));
     if (event.result) project.noteRun(event.result);
   }
-}
-
-function render({ type, text = "", tool = "", iteration, result }: RunEvent): string | undefined {
-  switch (type) {
-    case "text":
-    case "log":
-      return text;
-    case "toolCall":
-      return `> ${tool} ${inert(printable(text), 200)}`;
-    case "iteration":
-      return iteration > 1 ? `\n== iteration ${iteration}` : undefined;
-    case "retry":
-    case "notice":
-      return `berth: ${text}`;
-    case "finished":
-      return result && summary(result);
-    // The summary has both.
-    case "usage":
-    case "error":
-      return undefined;
-  }
-}
-
-function summary(run: Run): string {
-  const { inputTokens, outputTokens, cacheReadTokens = 0, cacheWriteTokens = 0, costUsd } = run.usage;
-  const input = inputTokens + cacheReadTokens + cacheWriteTokens;
-  const facts = [
-    `${run.status} after ${Math.round((Date.parse(run.endedAt ?? run.startedAt) - Date.parse(run.startedAt)) / 1000)} s`,
-    count(run.commits.length, "commit"),
-    input + outputTokens > 0 && `${input} tokens in, ${outputTokens} out`,
-    costUsd && `$${costUsd.toFixed(2)}`,
-  ];
-  const commits = run.commits.map(({ sha, subject }) => `   ${sha.slice(0, 8)} ${subject}`);
-  return ["", `== ${facts.filter(Boolean).join(", ")}`, ...commits, ...(run.error ? [withHint(run.error, run.hint)] : [])].join("\n");
 }

@@ -4,7 +4,7 @@ import { homedir } from "node:os";
 import { dirname, join, relative } from "node:path";
 import { test } from "node:test";
 import { BinaryMissing, findBinary } from "../src/binary.ts";
-import { inert, printable, visible } from "../src/text.ts";
+import { inert, printable, renderEvent, visible } from "../src/text.ts";
 
 const read = (name) => readFileSync(new URL(`../${name}`, import.meta.url), "utf8");
 
@@ -19,6 +19,25 @@ test("inert text has no link, icon or second line, and reads as it did", () => {
 test("output loses its escapes, while what is to be trusted loses nothing", () => {
   assert.equal(printable("\x1b[31mred\x1b[m \x1b]8;;command:x\x07link\x1b]8;;\x1b\\\r\n\tnext\x07"), "red link\n\tnext\\u0007");
   assert.equal(visible("true \x1b]; hidden\x07\rfalse"), "true \\u001b]; hidden\\u0007\\u000dfalse");
+});
+
+test("every type of event that the protocol has is shown, or is left out on purpose", () => {
+  const usage = { inputTokens: 1, outputTokens: 2 };
+  const result = { status: "failed", startedAt: "2026-01-01T00:00:00Z", endedAt: "2026-01-01T00:00:03Z", commits: [], usage, error: "refused" };
+  const cases = {
+    iteration: [{ iteration: 2 }, "\n== iteration 2"],
+    text: [{ text: "one\ntwo" }, "one\ntwo"],
+    toolCall: [{ tool: "Bash", text: `ls\n${"x".repeat(300)}` }, `> Bash ls ${"x".repeat(197)}…`],
+    usage: [{ usage }, undefined],
+    retry: [{ text: "rate limited" }, "berth: rate limited"],
+    error: [{ text: "refused" }, undefined],
+    log: [{ text: "on stderr" }, "on stderr"],
+    notice: [{ text: "from berth" }, "berth: from berth"],
+    finished: [{ result }, "\n== failed after 3 s, 0 commits, 1 tokens in, 2 out\nrefused"],
+  };
+  const types = JSON.parse(read("../../docs/protocol.schema.json")).$defs.RunEvent.properties.type.enum;
+  assert.deepEqual(Object.keys(cases).sort(), types.sort());
+  for (const [type, [members, shown]] of Object.entries(cases)) assert.equal(renderEvent({ type, ...members }), shown, type);
 });
 
 test("the binary is the setting's, else the bundled one, else one on the PATH that the workspace does not hold", () => {

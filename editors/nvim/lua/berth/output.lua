@@ -20,6 +20,7 @@ local namespace = vim.api.nvim_create_namespace("berth.output")
 
 -- `berth logs` has what is dropped.
 local MOST_LINES, MOST_OF_LINE, FLUSH_MS = 10000, 4000, 30
+local MOST_OF_TOOL_INPUT = 160
 
 ---@param output berth.Output
 local function flush(output)
@@ -81,7 +82,8 @@ local formats = {
     return event.iteration > 1 and "== iteration " .. event.iteration or nil, "Title"
   end,
   toolCall = function(event)
-    return ("> %s %.160s"):format(event.tool or "", ((event.text or ""):gsub("%s+", " "))), "Comment"
+    local input = (event.text or ""):gsub("%s+", " ")
+    return ("> %s %s"):format(event.tool or "", text.first(input, MOST_OF_TOOL_INPUT)), "Comment"
   end,
   finished = function(event)
     return summary(assert(event.result)), "Title"

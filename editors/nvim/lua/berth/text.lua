@@ -19,6 +19,15 @@ function M.lines(text)
   return vim.tbl_map(M.line, vim.split(plain, "\n", { plain = true }))
 end
 
+---Cuts between characters, never inside one.
+---@param text string
+---@param characters integer
+---@return string
+function M.first(text, characters)
+  local beyond = vim.str_utf_pos(text:sub(1, 4 * characters + 1))[characters + 1]
+  return beyond and text:sub(1, beyond - 1) or text
+end
+
 ---@param count integer
 ---@param noun string
 ---@return string
