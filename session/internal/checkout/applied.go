@@ -49,9 +49,7 @@ func (a *applying) remember(ctx context.Context, past map[string]git.Difference,
 	if _, a.record, err = a.commitSides(ctx, append(slices.Collect(maps.Values(earlier)), current...)); err != nil {
 		return err
 	}
-	var u git.Updates
-	a.pin(&u, a.record)
-	return u.Apply(ctx, a.host.Repo, "apply")
+	return a.pin(ctx, a.host, a.record)
 }
 
 // commitSides makes a commit of the old sides of differences, and on it one of the new sides.

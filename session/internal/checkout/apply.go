@@ -23,7 +23,7 @@ import (
 // changes stay, and a conflict changes nothing. at is where the user is.
 func (c *Live) Apply(ctx context.Context, at project.Location, paths []string) (protocol.ApplyResult, error) {
 	result := protocol.ApplyResult{Paths: []string{}}
-	main, all, err := c.main(ctx)
+	main, all, err := c.mainRepo(ctx)
 	if err == nil {
 		result.Alerts, err = c.Alerts(ctx)
 	}
@@ -97,7 +97,7 @@ func (a *applying) prepare(ctx context.Context, chosen []string) (err error) {
 	if a.host, err = a.destination(ctx, a.found); err != nil {
 		return err
 	}
-	point, err := a.receive(ctx)
+	point, err := a.snapshotToHost(ctx)
 	if err != nil {
 		return err
 	}
@@ -144,8 +144,8 @@ func (a *applying) prepare(ctx context.Context, chosen []string) (err error) {
 	return checkRoom(ctx, a.host, a.tree, a.host.Dir, a.edits)
 }
 
-// receive brings a snapshot to the host, and returns what to compare it with.
-func (a *applying) receive(ctx context.Context) (point string, err error) {
+// snapshotToHost brings a snapshot to the host, and returns what to compare it with.
+func (a *applying) snapshotToHost(ctx context.Context) (point string, err error) {
 	inside := a.inside(a.Repo)
 	tree, treeErr := a.snapshot(ctx, a.Repo)
 	point, pointErr := a.forkPoint(ctx, a.Repo)
@@ -159,7 +159,7 @@ func (a *applying) receive(ctx context.Context) (point string, err error) {
 	if a.work, err = inside.Scaffold(ctx, tree, parent); err != nil {
 		return "", err
 	}
-	return point, a.take(ctx, a.host, a.Repo, []string{a.work}, []string{parent})
+	return point, a.receive(ctx, a.host, a.Repo, []string{a.work}, []string{parent})
 }
 
 // readDisk makes a tree of what the user has at the changed paths, ignored or not, and of whatever is in their way.

@@ -72,7 +72,7 @@ func (c *Host) BaseStamp() string {
 // merge was undone, and forward if a worktree and its target have met.
 func (c *Host) ReviseBase(ctx context.Context) error {
 	i := slices.IndexFunc(c.Repos, func(r Repo) bool { return r.CommonDir == c.CommonDir && r.Base != "" })
-	if i < 0 || c.Target == "" || c.Target == c.Branch || c.Landed == "" && !c.HasWorktree() {
+	if i < 0 || c.Target == "" || c.Target == c.Branch || c.Landed == "" && !c.followsBranch() {
 		return nil
 	}
 	// With no target, or none in common, the base stays.
@@ -88,8 +88,8 @@ func (c *Host) ReviseBase(ctx context.Context) error {
 			}
 		}
 	}
-	if c.HasWorktree() {
-		if fork, err := h.ID(ctx, "merge-base", tip, c.synced(i)); err == nil && fork != base {
+	if c.followsBranch() {
+		if fork, err := h.ID(ctx, "merge-base", tip, c.syncedRef(i)); err == nil && fork != base {
 			if later, _ := h.IsAncestor(ctx, base, fork); later {
 				base = fork
 			}

@@ -1,7 +1,6 @@
 package checkout
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,17 +9,17 @@ import (
 	"github.com/berth/berth/session/internal/git"
 )
 
-// settleBranch leaves a host branch for work that is not merged, and none for work that is.
-func (c *Host) settleBranch(ctx context.Context, h *git.Host) (kept string, err error) {
-	if c.HasRemote() {
-		return c.keepClonesBranch(ctx, h)
+// keepOrDeleteBranch leaves a host branch for work that is not merged, and none for work that is.
+func (c *Host) keepOrDeleteBranch(ctx context.Context, h *git.Host) (kept string, err error) {
+	if !c.followsBranch() {
+		return c.keepCloneBranch(ctx, h)
 	}
 	tip, err := h.Commit(ctx, git.Heads+c.Branch)
 	if err != nil {
 		return "", err
 	}
 	// Without the marker, the create never got as far as making the branch.
-	marker, err := h.Commit(ctx, c.synced(0))
+	marker, err := h.Commit(ctx, c.syncedRef(0))
 	if err != nil || marker == "" || tip == "" {
 		return "", err
 	}
@@ -30,16 +29,16 @@ func (c *Host) settleBranch(ctx context.Context, h *git.Host) (kept string, err 
 	if !c.OwnBranch {
 		return "", nil
 	}
-	return "", c.dropBranch(ctx, h, git.Ref{Name: git.Heads + c.Branch, ID: tip})
+	return "", c.deleteIdleBranch(ctx, h, git.Ref{Name: git.Heads + c.Branch, ID: tip})
 }
 
-// dropBranch deletes a branch that berth made, unless it is in use.
-func (c *Host) dropBranch(ctx context.Context, h *git.Host, ref git.Ref) error {
+// deleteIdleBranch deletes a branch that berth made, unless it is in use.
+func (c *Host) deleteIdleBranch(ctx context.Context, h *git.Host, ref git.Ref) error {
 	if !c.isIdle(ctx, h, strings.TrimPrefix(ref.Name, git.Heads)) {
 		return nil
 	}
 	var u git.Updates
-	c.pin(&u, ref.ID)
+	u.Set(c.pinPrefix()+ref.ID, ref.ID)
 	u.Delete(ref)
 	return u.Apply(ctx, h.Repo, "remove")
 }
@@ -49,16 +48,16 @@ func (c *Host) isIdle(ctx context.Context, h *git.Host, branch string) bool {
 	return err == nil && tree == "" && checkAtRest(h, branch) == nil
 }
 
-// keepClonesBranch never moves a branch that the user made or has moved.
-func (c *Host) keepClonesBranch(ctx context.Context, h *git.Host) (string, error) {
-	tip, err := h.Commit(ctx, c.tracking()+c.InsideBranch)
+// keepCloneBranch never moves a branch that the user made or has moved.
+func (c *Host) keepCloneBranch(ctx context.Context, h *git.Host) (string, error) {
+	tip, err := h.Commit(ctx, c.trackingPrefix()+c.InsideBranch)
 	if err != nil || tip == "" || c.checkRemoteFree(h) != nil {
 		return "", err
 	}
 	if c.Kept.ID != "" {
 		at, _ := h.Commit(ctx, c.Kept.Name)
 		if outgrown, _ := h.IsAncestor(ctx, c.Kept.ID, tip); outgrown && at == c.Kept.ID {
-			if err := c.dropBranch(ctx, h, c.Kept); err != nil {
+			if err := c.deleteIdleBranch(ctx, h, c.Kept); err != nil {
 				return "", err
 			}
 		}
@@ -77,9 +76,17 @@ func (c *Host) keepClonesBranch(ctx context.Context, h *git.Host) (string, error
 		return "", err
 	}
 	c.Kept = git.Ref{Name: git.Heads + name, ID: tip}
+	return name, c.saveAndCreateBranch(ctx, h, name, tip)
+}
+
+// saveAndCreateBranch makes a branch only once the state that names it is on disk.
+func (c *Host) saveAndCreateBranch(ctx context.Context, h *git.Host, name, tip string) error {
+	if err := c.Save(c.State); err != nil || tip == "" {
+		return err
+	}
 	var u git.Updates
-	u.Move(c.Kept.Name, "", tip)
-	return name, cmp.Or(c.Save(c.State), u.Apply(ctx, h.Repo, "remove "+c.Name))
+	u.Move(git.Heads+name, "", tip)
+	return u.Apply(ctx, h.Repo, "keep the work of "+c.Name)
 }
 
 // keepSubmodules makes sure that the submodules' commits which a merged commit names outlast the sandbox.
@@ -89,7 +96,7 @@ func (c *Live) keepSubmodules(ctx context.Context, f found, all []found, commit 
 		if err != nil {
 			return err
 		}
-		if err = c.take(ctx, h, sub.Repo, []string{id}, nil); err == nil {
+		if err = c.receive(ctx, h, sub.Repo, []string{id}, nil); err == nil {
 			err = c.keepInSubmodule(ctx, h, sub.Repo, id)
 		}
 		if err != nil {
@@ -105,7 +112,7 @@ func (c *Host) keepSubmoduleTips(ctx context.Context, h *git.Host) error {
 	if i < 0 {
 		return nil
 	}
-	tips, err := h.Refs(ctx, c.tracking(), c.synced(i))
+	tips, err := h.Refs(ctx, c.trackingPrefix(), c.syncedRef(i))
 	for _, tip := range tips {
 		err = errors.Join(err, c.keepInSubmodule(ctx, h, c.Repos[i], tip.ID))
 	}
@@ -114,7 +121,7 @@ func (c *Host) keepSubmoduleTips(ctx context.Context, h *git.Host) error {
 
 // keepInSubmodule puts a commit on a branch, which git does not do for a submodule.
 func (c *Host) keepInSubmodule(ctx context.Context, h *git.Host, r Repo, id string) error {
-	if c.SharesUserTree() || c.wasLent(ctx, h, id) || len(c.holders(ctx, h, id)) > 0 {
+	if c.SharesUserTree() || c.isSeeded(ctx, h, id) || len(c.holders(ctx, h, id)) > 0 {
 		return nil
 	}
 	name := "berth/" + c.Name
@@ -148,7 +155,7 @@ func (c *Host) isMerged(ctx context.Context, h *git.Host, tip string) bool {
 	if slices.ContainsFunc(holders, func(r git.Ref) bool {
 		return strings.HasPrefix(r.Name, git.Heads) && !slices.Contains(c.Branches, r.Name)
 	}) ||
-		c.OwnBranch && len(holders) > 0 && c.wasLent(ctx, h, tip) {
+		c.OwnBranch && len(holders) > 0 && c.isSeeded(ctx, h, tip) {
 		return true
 	}
 	for _, revision := range []string{git.Heads + c.Target, c.Target + "@{upstream}", "HEAD", "refs/remotes/origin/HEAD"} {

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -129,8 +130,8 @@ type Others struct {
 	Sharing func(tree string) *guest.Client
 }
 
-// host opens a repository on the host, once for each operation.
-func (c *Host) host(ctx context.Context, commonDir string) (*git.Host, error) {
+// open opens a repository on the host, once for each operation.
+func (c *Host) open(ctx context.Context, commonDir string) (*git.Host, error) {
 	if h := c.hosts[commonDir]; h != nil {
 		return h, nil
 	}
@@ -172,19 +173,34 @@ func (c *Live) inside(r Repo) git.Repo {
 	return git.Inside(c.Guest, c.dir(r)).WithEnv("GIT_DIR="+r.GitDir, "GIT_WORK_TREE="+c.dir(r))
 }
 
-// own is a path in the sandbox's own directory that belongs to the i-th repository.
-func (c *Host) own(name string, i int) string {
+// ownPath is a path in the sandbox's own directory that belongs to the i-th repository.
+func (c *Host) ownPath(name string, i int) string {
 	return filepath.Join(c.Dir, name+"-"+strconv.Itoa(i))
 }
 
-// pins is where the host keeps every tip that the sandbox was lent or gave back.
+// pinPrefix is where the host keeps every tip that the sandbox was lent or gave back.
 // Without them, a `git gc` on the host could take what the sandbox builds on.
-func (c *Host) pins() string { return "refs/berth/keep/" + c.ID + "/" }
+func (c *Host) pinPrefix() string { return "refs/berth/keep/" + c.ID + "/" }
 
-func (c *Host) pin(u *git.Updates, id string) { u.Set(c.pins()+id, id) }
+func (c *Host) pin(ctx context.Context, h *git.Host, ids ...string) error {
+	var u git.Updates
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
+		u.Set(c.pinPrefix()+id, id)
+	}
+	return u.Apply(ctx, h.Repo, "keep")
+}
 
-// tracking is where the host keeps the sandbox's branches.
-func (c *Host) tracking() string { return "refs/remotes/" + c.Remote + "/" }
+// pinned lists the commits that the sandbox was given or gave back.
+func (c *Host) pinned(ctx context.Context, h *git.Host) (ids []string, err error) {
+	pins, err := h.Refs(ctx, c.pinPrefix())
+	for _, pin := range pins {
+		ids = append(ids, pin.ID)
+	}
+	return ids, err
+}
+
+// trackingPrefix is where the host keeps the sandbox's branches.
+func (c *Host) trackingPrefix() string { return "refs/remotes/" + c.Remote + "/" }
 
 func (c *Host) warn(format string, args ...any) { c.Caller.Warn(fmt.Sprintf(format, args...)) }
 

@@ -22,7 +22,7 @@ import (
 // through the guest, so the sandbox owns its objects and needs no mount.
 func (c *Live) cloneIn(ctx context.Context, r Repo) error {
 	c.Caller.Progress("copying the history of "+filepath.Base(r.Tree), 0)
-	h, err := c.host(ctx, r.CommonDir)
+	h, err := c.open(ctx, r.CommonDir)
 	if err != nil {
 		return err
 	}
@@ -37,7 +37,7 @@ func (c *Live) cloneIn(ctx context.Context, r Repo) error {
 		return err
 	}
 	var u git.Updates
-	c.pinLent(&u, s.tips)
+	c.pinSeeded(&u, s.tips)
 	if err := u.Apply(ctx, h.Repo, "create "+c.Name); err != nil {
 		return err
 	}
@@ -49,27 +49,19 @@ func (c *Live) cloneIn(ctx context.Context, r Repo) error {
 			return err
 		}
 	}
-	if err := c.give(ctx, h, r, s.tips, nil, r.Base); err != nil {
+	if err := h.Send(ctx, c.inside(r), s.tips, nil); err != nil {
+		return err
+	}
+	if err := c.sendLFS(ctx, h, r, r.Base); err != nil {
 		return err
 	}
 	return c.inside(r).Run(ctx, "-c", "checkout.workers=0", "read-tree", "--reset", "-u", r.Base)
 }
 
-// give copies history into a sandbox that owns its objects, with the large files of tip.
-func (c *Live) give(ctx context.Context, h *git.Host, r Repo, wants, known []string, tip string) error {
-	if c.FilesOnHost() {
-		return nil
-	}
-	if err := h.Send(ctx, c.inside(r), wants, known); err != nil {
-		return err
-	}
-	return c.sendLFS(ctx, h, r, tip)
-}
-
 // addRemote lets a plain `git fetch` reach a clone. The URL is a path, so git
 // needs no helper and no protocol setting; it hands that path to berth's command.
 func (c *Host) addRemote(ctx context.Context) error {
-	h, err := c.host(ctx, c.CommonDir)
+	h, err := c.open(ctx, c.CommonDir)
 	if err != nil {
 		return err
 	}
@@ -82,7 +74,7 @@ func (c *Host) addRemote(ctx context.Context) error {
 	}
 	key := "remote." + c.Remote + "."
 	return h.AddSection(ctx, git.Config{
-		{key + "url", c.Dir}, {key + "uploadpack", strings.Join(command, " ")}, {key + "fetch", "+" + git.Heads + "*:" + c.tracking() + "*"},
+		{key + "url", c.Dir}, {key + "uploadpack", strings.Join(command, " ")}, {key + "fetch", "+" + git.Heads + "*:" + c.trackingPrefix() + "*"},
 		// `git fetch --all` should not start every stopped sandbox.
 		{key + "tagOpt", "--no-tags"}, {key + "skipDefaultUpdate", "true"},
 	})
@@ -134,7 +126,7 @@ func (c *Host) planLocalRepo(ctx context.Context, r Repo, dir string) error {
 	if err != nil || at.GitDir == "" {
 		return protocol.Errorf(protocol.KindNotFound, "%s is not a git repository", dir)
 	}
-	h, err := c.host(ctx, at.CommonDir)
+	h, err := c.open(ctx, at.CommonDir)
 	if err := errors.Join(err, c.checkOwned(at)); err != nil {
 		return err
 	}

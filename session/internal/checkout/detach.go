@@ -1,7 +1,6 @@
 package checkout
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -13,8 +12,8 @@ import (
 	"github.com/berth/berth/session/internal/git"
 )
 
-// aside is where a removed worktree's files wait.
-func (c *Host) aside() string { return filepath.Join(c.Dir, "files") }
+// removedFiles is where a removed worktree's files wait.
+func (c *Host) removedFiles() string { return filepath.Join(c.Dir, "files") }
 
 // Detach takes a stopped sandbox off the host's repositories and sets its files
 // aside. The pins stay. It returns the branch that it kept, and can be repeated.
@@ -32,14 +31,14 @@ func (c *Host) detach(ctx context.Context, restorable bool) (kept string, err er
 			return "", err
 		}
 		if exists(c.HostPath) {
-			if err := os.Rename(c.HostPath, c.aside()); err != nil {
+			if err := os.Rename(c.HostPath, c.removedFiles()); err != nil {
 				return "", err
 			}
 		}
 	}
 	err = c.eachHost(ctx, func(h *git.Host) error {
 		if h.Dir == c.CommonDir && c.Branch != "" {
-			if kept, err = c.settleBranch(ctx, h); err != nil {
+			if kept, err = c.keepOrDeleteBranch(ctx, h); err != nil {
 				return err
 			}
 		}
@@ -54,7 +53,7 @@ func (c *Host) detach(ctx context.Context, restorable bool) (kept string, err er
 				return err
 			}
 		}
-		return deleteRefs(ctx, h, c.tracking())
+		return deleteRefs(ctx, h, c.trackingPrefix())
 	})
 	return kept, err
 }
@@ -78,7 +77,7 @@ func (c *Host) eachHost(ctx context.Context, visit func(*git.Host) error) error 
 		if dir == "" || !exists(filepath.Join(dir, "HEAD")) {
 			continue
 		}
-		h, err := c.host(ctx, dir)
+		h, err := c.open(ctx, dir)
 		// A mountless sandbox needs no git on the host, and without one it has left nothing there.
 		if protocol.IsKind(err, protocol.KindUnavailable) && !c.ComesFromProject() {
 			continue
@@ -119,26 +118,34 @@ const headFile = "berth-head"
 // keepEntry copies the host's entry for a worktree. It has what the user did
 // there: staged changes, a rebase under way, the repositories of submodules.
 func (c *Host) keepEntry(ctx context.Context, i int, r Repo) error {
-	h, err := c.host(ctx, r.CommonDir)
+	h, err := c.open(ctx, r.CommonDir)
 	if err != nil {
 		return err
 	}
-	worktree, kept := h.At(r.GitDir, ""), c.own("entry", i)
-	if err := cmp.Or(os.RemoveAll(kept), copyEntry(r.GitDir, kept), os.RemoveAll(filepath.Join(kept, headFile))); err != nil {
+	worktree, kept := h.At(r.GitDir, ""), c.ownPath("entry", i)
+	if err := os.RemoveAll(kept); err != nil {
 		return err
 	}
-	var u git.Updates
+	if err := copyEntry(r.GitDir, kept); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(filepath.Join(kept, headFile)); err != nil {
+		return err
+	}
+	var pins []string
 	if head, _ := worktree.Commit(ctx, "HEAD"); head != "" {
-		c.pin(&u, head)
-		if branch, _ := worktree.Branch(ctx); r.Submodule || branch != c.Branch {
-			err = os.WriteFile(filepath.Join(kept, headFile), []byte(head), 0o644)
+		pins = append(pins, head)
+		if branch, _ := worktree.Branch(ctx); r.Submodule || branch != c.Branch || c.isReleased() {
+			if err := os.WriteFile(filepath.Join(kept, headFile), []byte(head), 0o644); err != nil {
+				return err
+			}
 		}
 	}
 	// An index with conflicts has no tree. Its entries come from commits.
-	if tree, treeErr := worktree.ID(ctx, "write-tree"); treeErr == nil {
-		c.pin(&u, tree)
+	if tree, err := worktree.ID(ctx, "write-tree"); err == nil {
+		pins = append(pins, tree)
 	}
-	return errors.Join(err, u.Apply(ctx, h.Repo, "remove"))
+	return c.pin(ctx, h, pins...)
 }
 
 func copyEntry(from, to string) error {
@@ -167,5 +174,5 @@ func (c *Host) Purge(ctx context.Context, detached bool) (kept string, err error
 	if c.SharesUserTree() {
 		return "", nil
 	}
-	return kept, c.eachHost(ctx, func(h *git.Host) error { return deleteRefs(ctx, h, c.pins()) })
+	return kept, c.eachHost(ctx, func(h *git.Host) error { return deleteRefs(ctx, h, c.pinPrefix()) })
 }

@@ -12,6 +12,9 @@ import (
 
 // Diff returns the work since the base as a patch.
 func (c *Live) Diff(ctx context.Context, paths []string) (protocol.DiffResult, error) {
+	if _, err := c.followBranch(ctx); err != nil {
+		return protocol.DiffResult{}, err
+	}
 	patch := stream.NewCapped(maxDiff)
 	all, err := c.repositories(ctx)
 	for _, f := range all {

@@ -34,7 +34,7 @@ func (c *Live) repositories(ctx context.Context) ([]found, error) {
 	for i, r := range c.Repos {
 		if r.Path == "." {
 			all = append(all, found{Repo: r, index: i})
-		} else if f, ok := c.examine(ctx, r); ok {
+		} else if f, ok := c.probeRepo(ctx, r); ok {
 			f.index, f.linked = i, false
 			all = append(all, f)
 		}
@@ -61,7 +61,7 @@ func (c *Live) repositories(ctx context.Context) ([]found, error) {
 		if !path.IsAbs(queue[0]) || slices.ContainsFunc(all, func(f found) bool { return f.Path == r.Path }) {
 			continue
 		}
-		if f, ok := c.examine(ctx, r); ok {
+		if f, ok := c.probeRepo(ctx, r); ok {
 			c.findBase(ctx, &f, all)
 			all, queue = append(all, f), append(queue, c.worktreesOf(ctx, f)...)
 		}
@@ -75,8 +75,8 @@ func (c *Live) repositories(ctx context.Context) ([]found, error) {
 	return all, err
 }
 
-// examine reports false for a directory that is no work tree.
-func (c *Live) examine(ctx context.Context, r Repo) (found, bool) {
+// probeRepo reports false for a directory that is no work tree.
+func (c *Live) probeRepo(ctx context.Context, r Repo) (found, bool) {
 	r.GitDir = path.Join(c.dir(r), ".git")
 	out, err := c.inside(r).Line(ctx, "rev-parse", "--absolute-git-dir")
 	r.GitDir = out

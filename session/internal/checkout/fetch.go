@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -25,12 +26,11 @@ func (c *Live) fetch(ctx context.Context, asked bool, wanted func(found) bool) (
 	if c.SharesUserTree() {
 		return result, nil
 	}
-	notes, err := c.Sync(ctx, asked)
-	for _, note := range notes {
-		c.Caller.Warn(note)
+	if err := c.syncAndWarn(ctx, asked); err != nil {
+		return result, err
 	}
-	all, findErr := c.repositories(ctx)
-	if err := errors.Join(err, findErr); err != nil {
+	all, err := c.repositories(ctx)
+	if err != nil {
 		return result, err
 	}
 	// One repository that cannot be fetched does not hold up the others.
@@ -50,7 +50,7 @@ func (c *Live) fetch(ctx context.Context, asked bool, wanted func(found) bool) (
 
 // destination is the host's repository for a sandbox's: the one it came from, or else the project's.
 func (c *Host) destination(ctx context.Context, f found) (*git.Host, error) {
-	return c.host(ctx, cmp.Or(f.CommonDir, c.CommonDir))
+	return c.open(ctx, cmp.Or(f.CommonDir, c.CommonDir))
 }
 
 var notInRefName = lazy.Regexp(`[^A-Za-z0-9_-]+`)
@@ -64,11 +64,11 @@ func (c *Live) fetchRepo(ctx context.Context, f found) (*git.Host, []protocol.Fe
 	if err != nil {
 		return nil, nil, err
 	}
-	pins, err := h.Refs(ctx, c.pins())
+	pins, err := h.Refs(ctx, c.pinPrefix())
 	if err != nil {
 		return nil, nil, err
 	}
-	prefix := c.tracking()
+	prefix := c.trackingPrefix()
 	if !c.ComesFromProject() && f.Path != "." {
 		prefix += strings.Trim(notInRefName().ReplaceAllString(f.Path, "-"), "-") + "/"
 	}
@@ -76,14 +76,14 @@ func (c *Live) fetchRepo(ctx context.Context, f found) (*git.Host, []protocol.Fe
 	var refs []protocol.FetchedRef
 	for _, tip := range tips {
 		// A branch that is as it was lent holds no work.
-		if tip.Name == c.branchOf(f.Repo) || !slices.Contains(pins, git.Ref{Name: c.pins() + "lent-" + tip.ID, ID: tip.ID}) {
+		if tip.Name == c.branchOf(f.Repo) || !slices.Contains(pins, git.Ref{Name: c.pinPrefix() + "lent-" + tip.ID, ID: tip.ID}) {
 			wants, refs = append(wants, tip.ID), append(refs, protocol.FetchedRef{Ref: prefix + tip.Name, SHA: tip.ID, Repository: f.label()})
 		}
 	}
 	for _, pin := range pins {
 		known = append(known, pin.ID)
 	}
-	return h, refs, c.take(ctx, h, f.Repo, wants, known)
+	return h, refs, c.receive(ctx, h, f.Repo, wants, known)
 }
 
 // tips returns a repository's branches by their short names, and a HEAD that is
@@ -118,7 +118,10 @@ func (c *Host) track(ctx context.Context, h *git.Host, refs []protocol.FetchedRe
 	if err := c.checkRemoteFree(h); err != nil {
 		return err
 	}
-	old, err := h.Refs(ctx, c.tracking())
+	old, err := h.Refs(ctx, c.trackingPrefix())
+	if err != nil {
+		return err
+	}
 	var stale, fresh git.Updates
 	for _, ref := range old {
 		if !slices.ContainsFunc(refs, func(r protocol.FetchedRef) bool { return r.Ref == ref.Name }) {
@@ -128,7 +131,10 @@ func (c *Host) track(ctx context.Context, h *git.Host, refs []protocol.FetchedRe
 	for _, ref := range refs {
 		fresh.Set(ref.Ref, ref.SHA)
 	}
-	return errors.Join(err, stale.Apply(ctx, h.Repo, "fetch"), fresh.Apply(ctx, h.Repo, "fetch"))
+	if err := stale.Apply(ctx, h.Repo, "fetch"); err != nil {
+		return err
+	}
+	return fresh.Apply(ctx, h.Repo, "fetch")
 }
 
 // related reports whether a repository inside shares its history with its destination.
@@ -146,8 +152,12 @@ func (c *Live) related(ctx context.Context, f found) bool {
 	})
 }
 
-// main returns the repository inside that is the project's, and all that were found.
-func (c *Live) main(ctx context.Context) (found, []found, error) {
+// mainRepo returns the repository inside that is the project's, and all that were found. It is the first step
+// of merge, apply and update, and refuses a sandbox that does not hold its released branch.
+func (c *Live) mainRepo(ctx context.Context) (found, []found, error) {
+	if err := c.requireBranch(ctx); err != nil {
+		return found{}, nil, err
+	}
 	all, err := c.repositories(ctx)
 	if err != nil {
 		return found{}, nil, err
@@ -167,4 +177,45 @@ func (c *Live) main(ctx context.Context) (found, []found, error) {
 			WithHint("`berth fetch %s` brings the commits of all its repositories", c.Name)
 	}
 	return candidates[0], all, nil
+}
+
+// receive copies commits out of the sandbox, with their large files, and pins them. known are commits that both sides may have.
+func (c *Live) receive(ctx context.Context, h *git.Host, r Repo, wants, known []string) error {
+	if c.SharesUserTree() || len(wants) == 0 {
+		return nil
+	}
+	known = slices.DeleteFunc(append(known, r.Base), func(id string) bool { return id == "" })
+	if err := h.Receive(ctx, c.inside(r), wants, known); err != nil {
+		return fmt.Errorf("fetch from %s: %w", c.Name, err)
+	}
+	if err := c.pin(ctx, h, wants...); err != nil {
+		return err
+	}
+	return c.receiveLFS(ctx, h, r)
+}
+
+// send copies a commit with its history and large files into a sandbox that does not read the host's objects.
+func (c *Live) send(ctx context.Context, h *git.Host, r Repo, tip string) error {
+	if c.FilesOnHost() {
+		return nil
+	}
+	known, err := c.pinned(ctx, h)
+	if err != nil {
+		return err
+	}
+	if r.Base != "" {
+		known = append(known, r.Base)
+	}
+	if err := h.Send(ctx, c.inside(r), []string{tip}, known); err != nil {
+		return err
+	}
+	return c.sendLFS(ctx, h, r, tip)
+}
+
+func (c *Live) syncAndWarn(ctx context.Context, asked bool) error {
+	notes, err := c.Sync(ctx, asked)
+	for _, note := range notes {
+		c.Caller.Warn(note)
+	}
+	return err
 }

@@ -24,7 +24,7 @@ func (c *Live) CheckUnsavedWork(ctx context.Context) (lacks []string) {
 		err = findErr
 	}
 	for _, f := range all {
-		more, repoErr := c.lacking(ctx, f, all)
+		more, repoErr := c.unsavedIn(ctx, f, all)
 		lacks, err = append(lacks, more...), errors.Join(err, repoErr)
 	}
 	if !c.ComesFromProject() {
@@ -44,12 +44,12 @@ func Unchecked(err error) string {
 	return "perhaps work that could not be checked (" + strings.Join(slices.Compact(slices.Sorted(strings.SplitSeq(err.Error(), "\n"))), "; ") + ")"
 }
 
-func (c *Live) lacking(ctx context.Context, f found, all []found) (lacks []string, err error) {
+func (c *Live) unsavedIn(ctx context.Context, f found, all []found) (lacks []string, err error) {
 	where := ""
 	if f.Path != "." {
 		where = " in " + f.Path
 	}
-	dirt, dirtErr := c.dirt(ctx, f, all)
+	dirt, dirtErr := c.uncommitted(ctx, f, all)
 	if paths := dirt.Paths(); len(paths) > 0 {
 		lacks = append(lacks, "uncommitted files"+where+": "+some(paths))
 	}
@@ -62,14 +62,15 @@ func (c *Live) lacking(ctx context.Context, f found, all []found) (lacks []strin
 	h, hostErr := c.destination(ctx, f)
 	for _, tip := range tips {
 		pushed, _ := repo.Refs(ctx, "--count=1", "--contains="+tip.ID, "refs/remotes/") // none, if that cannot be shown
-		if len(pushed) == 0 && hostErr == nil && !c.wasLent(ctx, h, tip.ID) {
+		if len(pushed) == 0 && hostErr == nil && !c.isSeeded(ctx, h, tip.ID) {
 			c.Relied = append(c.Relied, Reliance{h.Dir, tip.ID})
 		}
 		// The sandbox's own branch is kept on the host, unless it has gone another way there.
-		if tip.Name == c.branchOf(f.Repo) && (c.HasRemote() || hostErr == nil && c.onHostBranch(ctx, h, tip.ID)) {
+		own := tip.Name == c.branchOf(f.Repo)
+		if own && (!c.followsBranch() || hostErr == nil && c.isReleased() && c.isMerged(ctx, h, tip.ID)) {
 			continue
 		}
-		if len(pushed) == 0 && tip.ID != f.Base && (hostErr != nil || !c.onHostBranch(ctx, h, tip.ID) && !c.wasLent(ctx, h, tip.ID)) {
+		if len(pushed) == 0 && tip.ID != f.Base && (hostErr != nil || !onHostBranch(ctx, h, tip.ID) && !c.isSeeded(ctx, h, tip.ID)) {
 			name := "the branch " + tip.Name
 			if tip.Name == "detached" {
 				name = "a detached HEAD"
@@ -78,7 +79,9 @@ func (c *Live) lacking(ctx context.Context, f found, all []found) (lacks []strin
 		}
 	}
 	if c.HasWorktree() && hostErr == nil && !f.Submodule {
-		if head, _ := h.At(c.Repos[f.index].GitDir, "").Commit(ctx, "HEAD"); head != "" && !c.onHostBranch(ctx, h, head) {
+		head, _ := h.At(c.Repos[f.index].GitDir, "").Commit(ctx, "HEAD")
+		judged := slices.ContainsFunc(tips, func(tip git.Ref) bool { return tip.ID == head })
+		if head != "" && !judged && !onHostBranch(ctx, h, head) {
 			lacks = append(lacks, fmt.Sprintf("your own commits on the detached HEAD of its worktree (%.12s)", head))
 		}
 	}
@@ -87,18 +90,21 @@ func (c *Live) lacking(ctx context.Context, f found, all []found) (lacks []strin
 
 // The two below are false where git fails, as for a commit that the host does not have.
 
-func (c *Host) onHostBranch(ctx context.Context, h *git.Host, id string) bool {
+func onHostBranch(ctx context.Context, h *git.Host, id string) bool {
 	holders, _ := h.Refs(ctx, "--count=1", "--contains="+id, git.Heads)
 	return len(holders) > 0
 }
 
-func (c *Host) wasLent(ctx context.Context, h *git.Host, id string) bool {
-	pin, _ := h.Commit(ctx, c.pins()+"lent-"+id)
+func (c *Host) isSeeded(ctx context.Context, h *git.Host, id string) bool {
+	pin, _ := h.Commit(ctx, c.pinPrefix()+"lent-"+id)
 	return pin != ""
 }
 
 // looseFiles lists what is at the top of the workspace and is not a repository.
 func (c *Live) looseFiles(ctx context.Context, all []found) (names []string, err error) {
+	if c.ComesFromProject() {
+		return nil, nil
+	}
 	listing, err := c.Guest.List(ctx, c.Workspace)
 	for _, entry := range listing.Entries {
 		if !slices.ContainsFunc(all, func(f found) bool { return backends.Within(c.Workspace+"/"+entry.Name, c.dir(f.Repo)) }) {

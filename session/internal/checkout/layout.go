@@ -104,8 +104,8 @@ func (c *Host) layOutShared(l *Layout, w LayoutOptions) error {
 func (c *Host) layOutWorktree(l *Layout) error {
 	l.mount(c.HostPath, c.Workspace, false)
 	for i, r := range c.Repos {
-		l.mount(c.own("git", i), r.GitDir, false)
-		l.mount(c.own("gitfile", i), path.Join(c.dir(r), ".git"), true)
+		l.mount(c.ownPath("git", i), r.GitDir, false)
+		l.mount(c.ownPath("gitfile", i), path.Join(c.dir(r), ".git"), true)
 		l.watch(path.Join(c.dir(r), ".git"), "the worktree's .git file", "change")
 		for _, store := range r.Stores {
 			l.mount(store, store, true)
@@ -229,7 +229,7 @@ func (c *Host) CheckUntracked(ctx context.Context, w LayoutOptions) error {
 		return nil
 	}
 	for _, glob := range slices.Concat(w.Hide, w.Private) {
-		h, err := c.host(ctx, c.CommonDir)
+		h, err := c.open(ctx, c.CommonDir)
 		if err != nil {
 			return err
 		}

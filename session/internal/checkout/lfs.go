@@ -29,7 +29,7 @@ func (c *Live) setUpLFS(ctx context.Context) (git.Config, error) {
 		if !r.LFS {
 			continue
 		}
-		h, err := c.host(ctx, r.CommonDir)
+		h, err := c.open(ctx, r.CommonDir)
 		if err != nil {
 			return nil, err
 		}

@@ -39,8 +39,8 @@ func withIndex(repo git.Repo, index string) git.Repo {
 	return repo.WithEnv("GIT_INDEX_FILE="+index, "GIT_CONFIG_PARAMETERS='core.splitIndex=false' 'core.hooksPath=/dev/null'")
 }
 
-// dirt returns what is uncommitted in a repository, without the other repositories that lie in it.
-func (c *Live) dirt(ctx context.Context, f found, all []found) (git.Dirt, error) {
+// uncommitted returns what is uncommitted in a repository, without the other repositories that lie in it.
+func (c *Live) uncommitted(ctx context.Context, f found, all []found) (git.Dirt, error) {
 	repo, _, err := c.look(ctx, f.Repo)
 	if err != nil {
 		return git.Dirt{}, err

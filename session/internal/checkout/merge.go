@@ -17,7 +17,7 @@ import (
 // worked out among objects first, so a conflict changes nothing.
 func (c *Live) Merge(ctx context.Context, params protocol.MergeParams) (protocol.MergeResult, error) {
 	result := protocol.MergeResult{Into: cmp.Or(params.Into, c.Target)}
-	f, all, err := c.main(ctx)
+	f, all, err := c.mainRepo(ctx)
 	if err != nil {
 		return result, err
 	}
@@ -25,7 +25,7 @@ func (c *Live) Merge(ctx context.Context, params protocol.MergeParams) (protocol
 	if err != nil {
 		return result, err
 	}
-	if err := c.settleDirt(ctx, f, all, params); err != nil {
+	if err := c.handleUncommitted(ctx, f, all, params); err != nil {
 		return result, err
 	}
 	if _, err := c.fetch(ctx, false, func(other found) bool {
@@ -38,7 +38,7 @@ func (c *Live) Merge(ctx context.Context, params protocol.MergeParams) (protocol
 		err = protocol.Errorf(protocol.KindNotFound, "%s has no commit to merge", c.Name)
 	}
 	if err == nil {
-		err = c.take(ctx, h, f.Repo, []string{head}, []string{old})
+		err = c.receive(ctx, h, f.Repo, []string{head}, []string{old})
 	}
 	if err == nil {
 		result.Alerts, err = c.Alerts(ctx)
@@ -80,7 +80,7 @@ func (c *Host) mergeInto(ctx context.Context, result *protocol.MergeResult, f fo
 }
 
 func (c *Host) branchTip(ctx context.Context, branch string) (*git.Host, string, error) {
-	h, err := c.host(ctx, c.CommonDir)
+	h, err := c.open(ctx, c.CommonDir)
 	if err != nil {
 		return nil, "", err
 	}
@@ -96,15 +96,15 @@ func (c *Host) branchTip(ctx context.Context, branch string) (*git.Host, string,
 	return h, refs[0].ID, nil
 }
 
-// settleDirt deals with uncommitted files, which a merge would leave behind.
-func (c *Live) settleDirt(ctx context.Context, main found, all []found, params protocol.MergeParams) error {
+// handleUncommitted deals with uncommitted files, which a merge would leave behind.
+func (c *Live) handleUncommitted(ctx context.Context, main found, all []found, params protocol.MergeParams) error {
 	var left []string
 	// A submodule's commit comes before the one that points to it.
 	for _, f := range slices.Backward(all) {
 		if !backends.Within(c.dir(f.Repo), c.dir(main.Repo)) {
 			continue
 		}
-		dirt, err := c.dirt(ctx, f, all)
+		dirt, err := c.uncommitted(ctx, f, all)
 		if err == nil && params.Commit {
 			dirt, err = c.commitAll(ctx, f, dirt, cmp.Or(params.Message, "Commit the work left in "+c.Name))
 		}

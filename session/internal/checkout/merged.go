@@ -25,11 +25,11 @@ func (c *Host) NoLongerHas(ctx context.Context) string {
 		}
 	}
 	for _, relied := range c.Relied {
-		h, err := c.host(ctx, relied.CommonDir)
+		h, err := c.open(ctx, relied.CommonDir)
 		if err != nil {
 			return Unchecked(err)
 		}
-		if !c.onHostBranch(ctx, h, relied.ID) && !c.isMerged(ctx, h, relied.ID) {
+		if !onHostBranch(ctx, h, relied.ID) && !c.isMerged(ctx, h, relied.ID) {
 			return fmt.Sprintf("the commit %.12s, which is on no branch any more", relied.ID)
 		}
 	}
@@ -47,22 +47,25 @@ func (c *Host) inTarget(ctx context.Context, h *git.Host, tip string) bool {
 // hasWorked tells a sandbox whose work is merged from one that has done none.
 func (c *Host) hasWorked(ctx context.Context, h *git.Host, r Repo, head string) bool {
 	// A worktree's base follows what the user merges by hand.
-	return c.Landed != "" || head != "" && !c.wasLent(ctx, h, head) && (head != r.Base || c.HasWorktree())
+	return c.Landed != "" || head != "" && !c.isSeeded(ctx, h, head) && (head != r.Base || c.followsBranch())
 }
 
 // SeemsMerged is IsMerged as far as the commits that have come to the host show it.
 func (c *Host) SeemsMerged(ctx context.Context) bool {
-	h, err := c.host(ctx, c.CommonDir)
+	h, err := c.open(ctx, c.CommonDir)
 	if err != nil || len(c.Repos) == 0 {
 		return false
 	}
-	tips, _ := h.Refs(ctx, c.synced(0), c.tracking()) // without any, nothing is merged
+	tips, _ := h.Refs(ctx, c.syncedRef(0), c.trackingPrefix()) // without any, nothing is merged
+	if branch, _ := h.Commit(ctx, git.Heads+c.Branch); branch != "" && c.isReleased() {
+		tips = []git.Ref{{ID: branch}}
+	}
 	return slices.ContainsFunc(tips, func(tip git.Ref) bool { return c.hasWorked(ctx, h, c.Repos[0], tip.ID) && c.inTarget(ctx, h, tip.ID) })
 }
 
 // IsMerged reports whether the sandbox has made commits, the target has them all, and there is no other work. A check that fails says no.
 func (c *Live) IsMerged(ctx context.Context) (worked bool) {
-	if len(c.CheckUnsavedWork(ctx)) > 0 {
+	if c.requireBranch(ctx) != nil || len(c.CheckUnsavedWork(ctx)) > 0 {
 		return false
 	}
 	all, err := c.repositories(ctx)
@@ -73,7 +76,7 @@ func (c *Live) IsMerged(ctx context.Context) (worked bool) {
 			return false
 		}
 		for _, tip := range tips {
-			if lent := c.wasLent(ctx, h, tip.ID); !c.hasWorked(ctx, h, f.Repo, tip.ID) || lent && tip.Name != c.branchOf(f.Repo) {
+			if lent := c.isSeeded(ctx, h, tip.ID); !c.hasWorked(ctx, h, f.Repo, tip.ID) || lent && tip.Name != c.branchOf(f.Repo) {
 				continue
 			}
 			if worked = c.inTarget(ctx, h, tip.ID); !worked {

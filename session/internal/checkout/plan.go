@@ -53,7 +53,7 @@ func (c *Host) Plan(ctx context.Context, at project.Location, source protocol.So
 	if err := c.checkOwned(at); err != nil {
 		return err
 	}
-	h, err := c.host(ctx, at.CommonDir)
+	h, err := c.open(ctx, at.CommonDir)
 	if protocol.IsKind(err, protocol.KindUnavailable) && !c.HasOwnBranch() {
 		// These two work without git on the host.
 		if c.SharesUserTree() {
@@ -154,7 +154,7 @@ func freeBranch(ctx context.Context, h *git.Host, wanted string) (string, error)
 
 // planRepo adds a repository that comes from the host, and then its submodules.
 func (c *Host) planRepo(ctx context.Context, r Repo, at project.Location) error {
-	h, err := c.host(ctx, at.CommonDir)
+	h, err := c.open(ctx, at.CommonDir)
 	if err != nil {
 		return err
 	}
@@ -199,7 +199,7 @@ func (c *Host) planSubmodule(ctx context.Context, r Repo, tree string) error {
 		err := c.checkOwned(at)
 		var h *git.Host
 		if err == nil {
-			h, err = c.host(ctx, at.CommonDir)
+			h, err = c.open(ctx, at.CommonDir)
 		}
 		if err == nil {
 			has, err = h.Has(ctx, []string{r.Base})

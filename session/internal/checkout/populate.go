@@ -32,7 +32,7 @@ func (c *Host) Survey(ctx context.Context) func() (git.Dirt, error) {
 	}
 	var dirt git.Dirt
 	var tree git.Repo
-	h, err := c.host(ctx, c.CommonDir)
+	h, err := c.open(ctx, c.CommonDir)
 	if err == nil {
 		tree, _, err = c.userTree(ctx, h, c.Tree)
 	}
@@ -51,7 +51,7 @@ func (c *Host) Survey(ctx context.Context) func() (git.Dirt, error) {
 
 // Populate does the inside part of a new checkout, once the sandbox runs.
 func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.Options, survey func() (git.Dirt, error)) error {
-	if err := c.settleIn(ctx); err != nil {
+	if err := c.configureGit(ctx); err != nil {
 		return err
 	}
 	if !c.FilesOnHost() {
@@ -66,32 +66,41 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 		}
 	}
 	if c.SharesUserTree() {
-		return nil
+		return c.saveInitial(ctx, nil)
 	}
 	c.Populated = time.Now().Add(-clockTick)
-	dirt, err := survey()
-	switch {
-	case protocol.On(source.IncludeDirty):
-		err = cmp.Or(err, c.bringDirt(ctx, dirt, o))
+	var brought []string
+	switch status, err := survey(); {
+	case err != nil && (protocol.On(source.IncludeDirty) || ctx.Err() != nil):
+		return err
 	case err != nil:
 		c.warn("could not look for uncommitted changes in %s: %v", c.Tree, err)
-		err = ctx.Err()
-	case len(dirt.Paths()) > 0:
-		c.warn("your uncommitted changes are not in the sandbox (%s); --include-dirty brings them", some(dirt.Paths()))
+	case protocol.On(source.IncludeDirty):
+		brought = withheld(status.Paths(), o)
+		if err := c.copyUncommitted(ctx, brought); err != nil {
+			return err
+		}
+	case len(status.Paths()) > 0:
+		c.warn("your uncommitted changes are not in the sandbox (%s); --include-dirty brings them", some(status.Paths()))
 	}
-	if err == nil {
-		err = c.bringCopies(ctx, o)
+	copies, err := c.filesToCopy(ctx, o.Copy)
+	if err != nil {
+		return err
 	}
-	if err == nil && c.HasRemote() {
-		err = c.addRemote(ctx)
+	copies = withheld(copies, o)
+	if err := c.copyUntracked(ctx, copies); err != nil {
+		return err
 	}
-	return err
+	if err := c.saveInitial(ctx, append(brought, copies...)); err != nil || !c.HasRemote() {
+		return err
+	}
+	return c.addRemote(ctx)
 }
 
-// settleIn gives git inside the user's name and ignore rules.
-func (c *Live) settleIn(ctx context.Context) error {
+// configureGit gives git inside the user's name and ignore rules.
+func (c *Live) configureGit(ctx context.Context) error {
 	// Any directory will do to read the user's own config.
-	h, err := c.host(ctx, cmp.Or(c.CommonDir, c.Dir))
+	h, err := c.open(ctx, cmp.Or(c.CommonDir, c.Dir))
 	if protocol.IsKind(err, protocol.KindUnavailable) {
 		return nil
 	}
@@ -158,15 +167,15 @@ func (c *Live) ignore(ctx context.Context, rules []string) error {
 	return err
 }
 
-// bringDirt makes the user's changed files the same inside, all unstaged.
-func (c *Live) bringDirt(ctx context.Context, dirt git.Dirt, o protocol.Options) error {
+// copyUncommitted makes the user's changed files the same inside, all unstaged.
+func (c *Live) copyUncommitted(ctx context.Context, names []string) error {
 	root, err := os.OpenRoot(c.Tree)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
 	var files []string
-	for _, name := range withheld(dirt.Paths(), o) {
+	for _, name := range names {
 		info, err := root.Lstat(name)
 		if strings.HasSuffix(name, "/") || slices.ContainsFunc(c.Repos, func(r Repo) bool { return r.Path == name }) {
 			c.warn("%s is a repository of its own, so its changes are not brought along", name)
@@ -185,11 +194,10 @@ func (c *Live) bringDirt(ctx context.Context, dirt git.Dirt, o protocol.Options)
 	return c.Guest.CopySome(ctx, root, files, c.Workspace)
 }
 
-// bringCopies copies the files that git does not bring but the work needs.
-func (c *Live) bringCopies(ctx context.Context, o protocol.Options) error {
-	names, err := c.copies(ctx, o.Copy)
-	if names = withheld(names, o); err != nil || len(names) == 0 {
-		return err
+// copyUntracked copies the files that git does not bring but the work needs.
+func (c *Live) copyUntracked(ctx context.Context, names []string) error {
+	if len(names) == 0 {
+		return nil
 	}
 	root, err := os.OpenRoot(c.Tree)
 	if err != nil {
@@ -218,8 +226,8 @@ func (c *Live) bringCopies(ctx context.Context, o protocol.Options) error {
 	return errors.Join(err, c.IgnorePaths(ctx, showing))
 }
 
-// copies returns what the globs and .worktreeinclude name, sorted.
-func (c *Host) copies(ctx context.Context, globs []string) ([]string, error) {
+// filesToCopy returns what the globs and .worktreeinclude name, sorted.
+func (c *Host) filesToCopy(ctx context.Context, globs []string) ([]string, error) {
 	if !c.ComesFromProject() {
 		return findGlobs(c.Tree, globs, nil)
 	}
@@ -227,7 +235,7 @@ func (c *Host) copies(ctx context.Context, globs []string) ([]string, error) {
 	if len(globs) == 0 && includes == "" {
 		return nil, nil
 	}
-	h, err := c.host(ctx, c.CommonDir)
+	h, err := c.open(ctx, c.CommonDir)
 	if err != nil {
 		return nil, err
 	}

@@ -25,44 +25,53 @@ func (c *Host) Reattach(ctx context.Context) error {
 		if !exists(c.CommonDir) {
 			return nil
 		}
+		h, err := c.open(ctx, c.CommonDir)
+		if err == nil && c.isReleased() {
+			_, err = c.claimReleasedBranch(ctx, h)
+		}
+		if err != nil {
+			return err
+		}
 		return c.addRemote(ctx)
 	}
-	if exists(c.aside()) {
+	if exists(c.removedFiles()) {
 		// An editor that still had a file open may have saved it there.
 		if stray := c.HostPath + "-" + rand.Text()[:6]; os.Remove(c.HostPath) != nil && os.Rename(c.HostPath, stray) == nil {
 			c.warn("files were written at %s after the removal, and are now in %s", c.HostPath, stray)
 		}
-		if err := errors.Join(os.MkdirAll(c.Worktrees, 0o700), os.Rename(c.aside(), c.HostPath)); err != nil {
+		if err := errors.Join(os.MkdirAll(c.Worktrees, 0o700), os.Rename(c.removedFiles(), c.HostPath)); err != nil {
 			return err
 		}
 	}
-	if _, err := c.remake(); err != nil {
+	if _, err := c.recreateDir(); err != nil {
 		return err
 	}
 	for i, r := range c.Repos {
 		if err := c.relink(ctx, i, r); err != nil {
-			return protocol.AsError(err).WithHint("the sandbox's files are in %s", c.aside())
+			return protocol.AsError(err).WithHint("the sandbox's files are in %s", c.removedFiles())
 		}
 	}
 	return nil
 }
 
 func (c *Host) relink(ctx context.Context, i int, r Repo) error {
-	h, err := c.host(ctx, r.CommonDir)
+	h, err := c.open(ctx, r.CommonDir)
 	if err != nil {
 		return err
 	}
-	head, err := h.Commit(ctx, c.synced(i))
+	head, err := h.Commit(ctx, c.syncedRef(i))
 	if err == nil && head == "" {
-		err = protocol.Errorf(protocol.KindNotFound, "%s no longer has the ref %s", r.CommonDir, c.synced(i))
+		err = protocol.Errorf(protocol.KindNotFound, "%s no longer has the ref %s", r.CommonDir, c.syncedRef(i))
 	}
 	if err == nil {
 		err = unlink(r)
 	}
-	if err == nil && !r.Submodule {
-		err = c.regainBranch(ctx, h, head)
+	if err == nil && !r.Submodule && c.isReleased() {
+		head, err = c.claimReleasedBranch(ctx, h)
+	} else if err == nil && !r.Submodule {
+		err = c.claimBranch(ctx, h, head)
 	}
-	kept := c.own("entry", i)
+	kept := c.ownPath("entry", i)
 	if err == nil && exists(filepath.Join(kept, "index")) {
 		err = errors.Join(copyEntry(kept, staging(r)), os.RemoveAll(filepath.Join(staging(r), "reftable")))
 	}
@@ -110,12 +119,18 @@ func (c *Host) markAbsent(ctx context.Context, h *git.Host, r Repo) error {
 	return errors.Join(err, index.WithInput(strings.Join(absent, "\x00")).Run(ctx, "update-index", "--skip-worktree", "-z", "--stdin"))
 }
 
-// regainBranch takes the branch back, or a new one if the old has moved on or is
-// in use: the files are still those of head, and would undo the newer commits.
-func (c *Host) regainBranch(ctx context.Context, h *git.Host, head string) error {
+// claimBranch keeps the name Branch if it can, and otherwise makes a new branch at last, the commit at which both sides last stood.
+// A released branch is followed wherever it has moved. Another must still be at last, or the files would undo its newer commits.
+func (c *Host) claimBranch(ctx context.Context, h *git.Host, last string) error {
 	tip, err := h.Commit(ctx, git.Heads+c.Branch)
-	if err != nil || tip == head && c.checkBranchFree(ctx, h) == nil {
+	if err != nil {
 		return err
+	}
+	if c.isReleased() && tip != "" && last != "" && !slices.Contains(c.Branches, git.Heads+c.Branch) {
+		return nil
+	}
+	if tip == last && last != "" && c.checkBranchFree(ctx, h) == nil {
+		return nil
 	}
 	name, err := freeBranch(ctx, h, c.Branch)
 	if err != nil {
@@ -125,7 +140,5 @@ func (c *Host) regainBranch(ctx context.Context, h *git.Host, head string) error
 		c.warn("the branch %s has moved on or is in use, so the sandbox is on %s", c.Branch, name)
 	}
 	c.Branch, c.OwnBranch = name, true
-	var u git.Updates
-	u.Move(git.Heads+name, "", head)
-	return errors.Join(c.Save(c.State), u.Apply(ctx, h.Repo, "restore "+c.Name))
+	return c.saveAndCreateBranch(ctx, h, name, last)
 }

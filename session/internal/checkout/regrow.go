@@ -7,23 +7,23 @@ import (
 	"path/filepath"
 )
 
-// regrowing is a file that is there from when a worktree's directory is made anew until it has its files.
-func (c *Host) regrowing() string { return filepath.Join(c.Dir, "regrowing") }
+// refillMarker is a file that is there from when a worktree's directory is made anew until it has its files.
+func (c *Host) refillMarker() string { return filepath.Join(c.Dir, "regrowing") }
 
 // AwaitsRefill reports whether the worktree of the sandbox with that directory has been made anew, and has not got its files.
-func AwaitsRefill(dir string) bool { return exists((&Host{Dir: dir}).regrowing()) }
+func AwaitsRefill(dir string) bool { return exists((&Host{Dir: dir}).refillMarker()) }
 
-// remake makes the directory of a worktree that has been deleted outside berth, and reports whether it is still empty.
-func (c *Host) remake() (bool, error) {
+// recreateDir makes the directory of a worktree that has been deleted outside berth, and reports whether it is still empty.
+func (c *Host) recreateDir() (bool, error) {
 	if !c.HasWorktree() || exists(c.HostPath) {
-		return exists(c.regrowing()), nil
+		return exists(c.refillMarker()), nil
 	}
-	return true, errors.Join(os.WriteFile(c.regrowing(), nil, 0o600), os.MkdirAll(c.Worktrees, 0o700), os.Mkdir(c.HostPath, 0o777))
+	return true, errors.Join(os.WriteFile(c.refillMarker(), nil, 0o600), os.MkdirAll(c.Worktrees, 0o700), os.Mkdir(c.HostPath, 0o777))
 }
 
 // RecreateWorktree does the host's part of bringing back a worktree that has been deleted outside berth. Refill does the rest.
 func (c *Host) RecreateWorktree(ctx context.Context) error {
-	empty, err := c.remake()
+	empty, err := c.recreateDir()
 	for i, r := range c.Repos {
 		switch {
 		case err != nil || !empty:
@@ -39,7 +39,7 @@ func (c *Host) RecreateWorktree(ctx context.Context) error {
 // Refill writes such a worktree's files from the sandbox's own index, which has what was staged too.
 // It leaves those that the user has put back meanwhile.
 func (c *Live) Refill(ctx context.Context) error {
-	if !exists(c.regrowing()) {
+	if !exists(c.refillMarker()) {
 		return nil
 	}
 	for _, r := range c.Repos {
@@ -52,5 +52,5 @@ func (c *Live) Refill(ctx context.Context) error {
 		}
 	}
 	c.warn("%s was deleted outside berth, so it has only what was committed or staged", c.HostPath)
-	return os.Remove(c.regrowing())
+	return os.Remove(c.refillMarker())
 }

@@ -33,7 +33,7 @@ func (c *Host) WatchSpec() watch.Spec {
 	for i, r := range c.Repos {
 		dirs := slices.Compact([]string{r.GitDir, r.CommonDir})
 		if c.HasWorktree() {
-			dirs = slices.Insert(dirs, 0, c.own("git", i))
+			dirs = slices.Insert(dirs, 0, c.ownPath("git", i))
 		} else if c.Unguarded {
 			spec.Exposed = append(spec.Exposed, filepath.Join(r.CommonDir, "hooks"), filepath.Join(r.CommonDir, "config"),
 				filepath.Join(r.CommonDir, "commondir"), filepath.Join(r.GitDir, "config.worktree"))
@@ -54,7 +54,7 @@ func (c *Host) hooksDir(h *git.Host) string {
 
 // ReviseHooks follows a change of the user's config. Where their git cannot be asked, the last answer stands.
 func (c *Host) ReviseHooks(ctx context.Context) error {
-	if h, err := c.host(ctx, c.CommonDir); err == nil && c.hooksDir(h) != c.HooksDir {
+	if h, err := c.open(ctx, c.CommonDir); err == nil && c.hooksDir(h) != c.HooksDir {
 		c.HooksDir = c.hooksDir(h)
 		return c.Save(c.State)
 	}
@@ -82,11 +82,11 @@ func (c *Live) Alerts(ctx context.Context) ([]protocol.Alert, error) {
 		return nil, err
 	}
 	work, err := c.work(ctx, true)
-	return c.sift(ctx, found.Risks, work), err
+	return c.filterRisks(ctx, found.Risks, work), err
 }
 
-// sift adds the risks among the changes, and takes out those that git tracks and that have not changed.
-func (c *Live) sift(ctx context.Context, written []watch.Risk, work Work) []protocol.Alert {
+// filterRisks adds the risks among the changes, and takes out those that git tracks and that have not changed.
+func (c *Live) filterRisks(ctx context.Context, written []watch.Risk, work Work) []protocol.Alert {
 	tracked := map[string]bool{}
 	for _, f := range work.repositories {
 		var names []string

@@ -62,7 +62,7 @@ func (c *Host) shape(ctx context.Context, h *git.Host, r Repo) (seed, error) {
 }
 
 func (c *Host) addRefs(ctx context.Context, h *git.Host, r Repo, s seed, branch string) (seed, error) {
-	refs, err := c.lent(ctx, h)
+	refs, err := c.seedRefs(ctx, h)
 	if branch != "" {
 		s.files["HEAD"], s.files[git.Heads+branch] = "ref: "+git.Heads+branch+"\n", r.Base+"\n"
 		delete(refs, git.Heads+branch)
@@ -85,8 +85,8 @@ func sparseSettings(config git.Config) git.Config {
 	return git.Config{{"core.sparsecheckout", "true"}, {"core.sparsecheckoutcone", strconv.FormatBool(config.Bool("core.sparsecheckoutcone"))}}
 }
 
-// lent returns the host's branches and tags by name, without the work of other sandboxes.
-func (c *Host) lent(ctx context.Context, h *git.Host) (map[string]string, error) {
+// seedRefs returns the host's branches and tags by name, without the work of other sandboxes.
+func (c *Host) seedRefs(ctx context.Context, h *git.Host) (map[string]string, error) {
 	refs, err := h.Refs(ctx, "--sort=-creatordate", git.Heads, "refs/remotes/", "refs/tags/")
 	lent := map[string]string{}
 	for _, ref := range refs {
@@ -140,10 +140,10 @@ func withoutCredentials(address string) string {
 	return scheme + "://" + rest[at+1:]
 }
 
-// pinLent marks the tips that the sandbox starts with, so that a fetch can tell them from work.
-func (c *Host) pinLent(u *git.Updates, tips []string) {
+// pinSeeded marks the tips that the sandbox starts with, so that a fetch can tell them from work.
+func (c *Host) pinSeeded(u *git.Updates, tips []string) {
 	for _, id := range tips {
-		u.Set(c.pins()+"lent-"+id, id)
+		u.Set(c.pinPrefix()+"lent-"+id, id)
 	}
 }
 

@@ -37,6 +37,9 @@ type Work struct {
 
 // Changes lists the work since the base, with its alerts.
 func (c *Live) Changes(ctx context.Context) (Work, error) {
+	if _, err := c.followBranch(ctx); err != nil {
+		return Work{}, err
+	}
 	var written watch.Findings
 	scanned := inBackground(func() (err error) {
 		written, err = c.scan(ctx)
@@ -47,7 +50,7 @@ func (c *Live) Changes(ctx context.Context) (Work, error) {
 		return work, err
 	}
 	c.linked = written.Linked
-	work.Alerts = c.sift(ctx, written.Risks, work)
+	work.Alerts = c.filterRisks(ctx, written.Risks, work)
 	work.Truncated = len(work.Changes) > maxChanges || len(work.Commits) > maxCommits
 	work.Changes, work.Commits = work.Changes[:min(len(work.Changes), maxChanges)], work.Commits[:min(len(work.Commits), maxCommits)]
 	return work, nil

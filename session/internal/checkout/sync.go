@@ -1,7 +1,9 @@
 package checkout
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -10,31 +12,45 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
 )
 
-// refFiles lists the host files, the private ones among them, of which one changes whenever a tip moves on either side.
+// refFiles lists the host files of which one changes whenever a tip moves on either side, or a released branch becomes free.
 func (c *Host) refFiles() (files []string) {
-	if !c.HasWorktree() {
-		return nil
-	}
-	for i, r := range c.Repos {
-		for dir, names := range map[string][]string{
-			c.own("git", i): {"HEAD", "logs/HEAD", "packed-refs", git.Heads + c.InsideBranch},
-			r.GitDir:        {"HEAD", "reftable/tables.list"},
-			r.CommonDir:     {"packed-refs", "reftable/tables.list", git.Heads + c.Branch},
-		} {
-			for _, name := range names {
-				files = append(files, filepath.Join(dir, name))
-			}
+	add := func(dir string, names ...string) {
+		for _, name := range names {
+			files = append(files, filepath.Join(dir, name))
 		}
 	}
-	slices.Sort(files)
+	if c.followsBranch() {
+		add(c.CommonDir, "packed-refs", "reftable/tables.list", git.Heads+c.Branch)
+	}
+	if c.isReleased() {
+		for _, dir := range gitDirs(c.CommonDir) {
+			add(dir, "HEAD", "reftable/tables.list", "rebase-merge", "rebase-apply", "BISECT_START")
+		}
+	}
+	for i, r := range c.Repos {
+		if c.HasWorktree() {
+			add(c.ownPath("git", i), "HEAD", "logs/HEAD", "packed-refs", git.Heads+c.InsideBranch)
+			add(r.GitDir, "HEAD", "reftable/tables.list")
+		}
+	}
 	return files
 }
 
-// Stamp differs from its last value whenever Sync may have work. It runs no git.
-func (c *Host) Stamp() string { return stamp(c.refFiles()) }
+// followsBranch reports whether Sync keeps Branch on the host and InsideBranch at one commit.
+func (s State) followsBranch() bool { return s.HasWorktree() || s.isReleased() }
+
+// Stamp differs from its last value whenever Sync may have work, and is "" if it never has. It runs no git.
+// The host cannot see a clone's refs, so the stamp of one with a released branch differs at every call.
+func (c *Host) Stamp() string {
+	if c.isReleased() && !c.FilesOnHost() {
+		return rand.Text()
+	}
+	return stamp(c.refFiles())
+}
 
 func stamp(files []string) string {
 	var stamp strings.Builder
@@ -57,157 +73,267 @@ func (c *Host) RefDirs() (dirs []string) {
 	return dirs
 }
 
-// Sync carries a worktree's commits to whichever side lacks them, and returns
-// what it had to leave for the user. The two sides share their files, so only a
-// ref and an index move. Unless the user asked for it, a new gitlink is held back:
-// once that is in the host's index, a plain `git status` there obeys the nested repository's config.
+// Sync carries commits to whichever side does not have them, and returns notes on what it had to leave for the user.
+// Unless the user asked for it, a commit that adds a gitlink is held back: once that is in the
+// host's index, a plain `git status` there obeys the nested repository's config.
 func (c *Live) Sync(ctx context.Context, asked bool) (notes []string, err error) {
-	if !c.HasWorktree() {
-		return nil, nil
-	}
-	// A commit in a submodule arrives before the one that points to it.
-	for i, r := range slices.Backward(c.Repos) {
-		h, err := c.host(ctx, r.CommonDir)
-		if err != nil {
-			return notes, err
-		}
-		s := syncing{Live: c, repo: r, host: h, outside: h.At(r.GitDir, ""), marker: c.synced(i), hostRef: "HEAD", insideRef: "HEAD"}
-		if !r.Submodule {
-			s.hostRef, s.insideRef = git.Heads+c.Branch, git.Heads+c.InsideBranch
-		}
-		note, err := s.run(ctx, asked)
-		if err != nil {
-			return notes, err
-		}
-		if note != "" {
-			notes = append(notes, note)
-		}
-	}
-	return notes, nil
+	s := syncer{Live: c, asked: asked}
+	err = s.syncAll(ctx)
+	return s.notes, err
 }
 
-type syncing struct {
+// syncer is one pass of Sync.
+type syncer struct {
 	*Live
+	asked bool
+	notes []string
+	// conflict is set if the sandbox does not hold what the user has committed.
+	conflict error
+	// wroteFiles says that the sandbox has followed the released branch.
+	wroteFiles bool
+}
+
+// refPair is a ref on the host and one in the sandbox that are kept at the same commit.
+type refPair struct {
 	repo    Repo
 	host    *git.Host
 	outside git.Repo
-	// marker is the host's ref for where both last stood.
+	// marker is the host's ref for the commit at which both last stood.
 	marker, hostRef, insideRef string
+	// ownFiles says that the sandbox's files do not move with hostRef. Otherwise the two sides share their files.
+	ownFiles bool
+	// last, ours and theirs are the commits of marker, hostRef and insideRef.
+	last, ours, theirs string
 }
 
-func (s syncing) run(ctx context.Context, asked bool) (note string, err error) {
-	last, lastErr := s.outside.Commit(ctx, s.marker)
-	ours, oursErr := s.outside.Commit(ctx, s.hostRef)
-	theirs, theirsErr := s.inside(s.repo).Commit(ctx, s.insideRef)
-	if errors.Is(theirsErr, git.ErrNotInside) {
-		return "", nil
-	}
-	// A branch that one side has deleted has nothing to follow.
-	if err := errors.Join(lastErr, oursErr, theirsErr); err != nil || ours == "" || theirs == "" || ours == last && theirs == last {
-		return "", err
-	}
-	if theirs != last {
-		if err := s.take(ctx, s.host, s.repo, []string{theirs}, []string{last, ours}); err != nil {
-			return "", err
-		}
-	}
-	var u git.Updates
-	if s.pin(&u, ours); ours == theirs {
-		u.Set(s.marker, ours)
-	}
-	if err := u.Apply(ctx, s.host.Repo, "sync"); err != nil || ours == theirs {
-		return "", err
-	}
-	outward, inward := ours == last, theirs == last
-	if !outward && !inward {
-		if outward, err = s.host.IsAncestor(ctx, ours, theirs); err == nil && !outward {
-			inward, err = s.host.IsAncestor(ctx, theirs, ours)
-		}
-	}
-	switch {
-	case err != nil:
-		return "", err
-	case outward:
-		return s.moveHost(ctx, ours, theirs, asked)
-	case inward:
-		return "", s.moveInside(ctx, theirs, ours)
-	default:
-		return s.keepBoth(ctx, ours, theirs)
-	}
-}
-
-func (s syncing) moveHost(ctx context.Context, from, to string, asked bool) (string, error) {
-	if busy := checkMovable(s.host, s.Branch); busy != nil && !s.repo.Submodule {
-		return busy.Error() + ", so the commits of " + s.Name + " wait", nil
-	}
-	differences, err := s.host.Differences(ctx, from, to)
-	if err != nil {
-		return "", err
-	}
-	for _, d := range differences {
-		if d.New.Mode == git.ModeGitlink && d.Old.Mode != git.ModeGitlink && !asked {
-			return fmt.Sprintf("a commit in %s adds the nested repository %s, whose config your git would obey; "+
-				"look at it, then `berth fetch %s` brings the commit", s.Name, d.Path, s.Name), nil
-		}
-	}
-	var u git.Updates
-	u.Set(s.marker, to)
-	return "", s.move(ctx, s.outside, &u, s.hostRef, from, to)
-}
-
-func (s syncing) moveInside(ctx context.Context, from, to string) error {
-	if err := s.move(ctx, s.inside(s.repo), &git.Updates{}, s.insideRef, from, to); err != nil {
+// syncAll keeps a worktree in step with the sandbox, and the sandbox with a released branch.
+func (s *syncer) syncAll(ctx context.Context) error {
+	if err := s.syncWorktrees(ctx); err != nil || !s.isReleased() {
 		return err
 	}
-	var u git.Updates
-	u.Set(s.marker, to)
-	return u.Apply(ctx, s.host.Repo, "sync")
-}
-
-// move moves a ref, and the index if that ref is checked out. The index goes
-// first, because doing that twice is harmless. What is staged stays, if it can.
-func (s syncing) move(ctx context.Context, side git.Repo, u *git.Updates, ref, from, to string) error {
-	branch, err := side.Branch(ctx)
-	if err == nil && (ref == "HEAD" || ref == git.Heads+branch) {
-		if err = side.Run(ctx, "read-tree", "-i", "-m", from, to); err != nil && !strings.Contains(err.Error(), "index.lock") {
-			err = side.Run(ctx, "read-tree", "-i", "--reset", to)
-		}
-	}
+	h, err := s.open(ctx, s.CommonDir)
 	if err != nil {
 		return err
 	}
-	u.Move(ref, from, to)
-	return u.Apply(ctx, side, "sync with "+s.Name)
+	err = s.syncPair(ctx, refPair{
+		repo: s.Repos[0], host: h, outside: h.Repo, ownFiles: true,
+		marker: s.syncedRef(0), hostRef: git.Heads + s.Branch, insideRef: git.Heads + s.InsideBranch,
+	})
+	if err != nil || !s.wroteFiles {
+		return err
+	}
+	if err := s.syncWorktrees(ctx); err != nil {
+		return err
+	}
+	return s.ReviseBase(ctx)
 }
 
-func (s syncing) keepBoth(ctx context.Context, ours, theirs string) (string, error) {
-	name := strings.TrimPrefix(s.hostRef, git.Heads)
-	if s.repo.Submodule {
-		name = "detached"
-	}
-	var outside, inside git.Updates
-	outside.Set(s.tracking()+name, theirs)
-	inside.Set("refs/remotes/host/"+name, ours)
-	note := fmt.Sprintf("%s has moved both on the host and in %s, and both tips are kept; merge %s/%s on the host, or host/%[4]s inside",
-		filepath.Join(s.repo.Path, name), s.Name, s.Remote, name)
-	if err := s.checkRemoteFree(s.host); err != nil {
-		return "", err
-	}
-	return note, errors.Join(outside.Apply(ctx, s.host.Repo, "sync"), inside.Apply(ctx, s.inside(s.repo), "sync"))
-}
-
-// take copies commits out of the sandbox, with their large files, and pins them.
-func (c *Live) take(ctx context.Context, h *git.Host, r Repo, wants, known []string) error {
-	if c.SharesUserTree() || len(wants) == 0 {
+func (s *syncer) syncWorktrees(ctx context.Context) error {
+	if !s.HasWorktree() {
 		return nil
 	}
-	known = slices.DeleteFunc(append(known, r.Base), func(id string) bool { return id == "" })
-	if err := h.Receive(ctx, c.inside(r), wants, known); err != nil {
-		return fmt.Errorf("fetch from %s: %w", c.Name, err)
+	// A commit in a submodule arrives before the one that points to it.
+	for i, r := range slices.Backward(s.Repos) {
+		h, err := s.open(ctx, r.CommonDir)
+		if err != nil {
+			return err
+		}
+		p := refPair{repo: r, host: h, outside: h.At(r.GitDir, ""), marker: s.syncedRef(i), hostRef: "HEAD", insideRef: "HEAD"}
+		switch {
+		case r.Submodule:
+		case !s.isReleased():
+			p.hostRef, p.insideRef = git.Heads+s.Branch, git.Heads+s.InsideBranch
+		case s.worktreeIsElsewhere(ctx, h):
+			continue
+		default:
+			p.marker, p.insideRef = s.headRef(), git.Heads+s.InsideBranch
+		}
+		if err := s.syncPair(ctx, p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *syncer) note(format string, args ...any) {
+	if note := fmt.Sprintf(format, args...); !slices.Contains(s.notes, note) {
+		s.notes = append(s.notes, note)
+	}
+}
+
+func (s *syncer) noteConflict(conflict *protocol.Error) {
+	s.conflict = conflict
+	s.note("%s; %s", conflict.Message, conflict.Hint)
+}
+
+func (s *syncer) syncPair(ctx context.Context, p refPair) (err error) {
+	var lastErr, oursErr error
+	p.last, lastErr = p.outside.Commit(ctx, p.marker)
+	p.ours, oursErr = p.outside.Commit(ctx, p.hostRef)
+	p.theirs, err = s.inside(p.repo).Commit(ctx, p.insideRef)
+	if errors.Is(err, git.ErrNotInside) {
+		return nil
+	}
+	if err := errors.Join(lastErr, oursErr, err); err != nil {
+		return err
+	}
+	// A branch that one side has deleted has nothing to follow, but a released one is made again for new commits.
+	hostMoved, insideMoved := p.ours != p.last && p.ours != "", p.theirs != p.last
+	if p.theirs == "" || p.ours == "" && !p.ownFiles || !hostMoved && !insideMoved {
+		return nil
+	}
+	if insideMoved {
+		if err := s.receive(ctx, p.host, p.repo, []string{p.theirs}, []string{p.last, p.ours}); err != nil {
+			return err
+		}
+	}
+	if hostMoved {
+		if err := s.pin(ctx, p.host, p.ours); err != nil {
+			return err
+		}
+	}
+	if p.ours == p.theirs {
+		return setRef(ctx, p.outside, p.marker, p.ours)
+	}
+	outward, inward := !hostMoved, !insideMoved
+	if hostMoved && insideMoved {
+		if outward, inward, err = p.direction(ctx); err != nil {
+			return err
+		}
+	}
+	if outward {
+		return s.moveHost(ctx, p)
+	}
+	if err := s.send(ctx, p.host, p.repo, p.ours); err != nil {
+		return err
+	}
+	if inward {
+		return s.moveInside(ctx, p)
+	}
+	return s.keepBoth(ctx, p)
+}
+
+// direction tells which side has taken in the other's commits, when both have moved. It may be neither.
+func (p refPair) direction(ctx context.Context) (outward, inward bool, err error) {
+	if inward, err = p.host.IsAncestor(ctx, p.theirs, p.ours); inward || err != nil {
+		return false, inward, err
+	}
+	if outward, err = p.host.IsAncestor(ctx, p.ours, p.theirs); !outward || !p.ownFiles || p.last == "" {
+		return outward, false, err
+	}
+	// If the user took commits off the end of the branch, a sandbox that built on those must not bring them back.
+	if rewound, err := p.host.IsAncestor(ctx, p.ours, p.last); !rewound {
+		return err == nil, false, err
+	}
+	fork, err := p.host.ID(ctx, "merge-base", p.last, p.theirs)
+	return fork == p.ours, false, err
+}
+
+func (s *syncer) moveHost(ctx context.Context, p refPair) error {
+	var busy error
+	if p.ownFiles {
+		busy = s.checkBranchFree(ctx, p.host)
+	} else if p.hostRef != "HEAD" {
+		busy = checkMovable(p.host, s.Branch)
+	}
+	if protocol.IsKind(busy, protocol.KindBusy) {
+		s.note("%v, so the commits of %s wait", busy, s.Name)
+		return nil
+	}
+	if busy != nil {
+		return busy
+	}
+	if s.HasWorktree() && !s.asked {
+		differences, err := p.host.Differences(ctx, cmp.Or(p.ours, p.last), p.theirs)
+		if err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(differences, addsGitlink); i >= 0 {
+			s.note("a commit in %s adds the nested repository %s, whose config your git would obey; "+
+				"look at it, then `berth fetch %[1]s` brings the commit", s.Name, differences[i].Path)
+			return nil
+		}
+	}
+	if !p.ownFiles {
+		if err := moveIndex(ctx, p.outside, p.hostRef, p.ours, p.theirs); err != nil {
+			return err
+		}
 	}
 	var u git.Updates
-	for _, id := range slices.Compact(slices.Sorted(slices.Values(wants))) {
-		c.pin(&u, id)
+	u.Set(p.marker, p.theirs)
+	u.Move(p.hostRef, p.ours, p.theirs)
+	return u.Apply(ctx, p.outside, "sync with "+s.Name)
+}
+
+func addsGitlink(d git.Difference) bool {
+	return d.New.Mode == git.ModeGitlink && d.Old.Mode != git.ModeGitlink
+}
+
+// moveInside moves the index and files before the ref, because doing that twice is harmless.
+func (s *syncer) moveInside(ctx context.Context, p refPair) (err error) {
+	inside := s.inside(p.repo)
+	if p.ownFiles {
+		err = s.moveFiles(ctx, p)
+	} else {
+		err = moveIndex(ctx, inside, p.insideRef, p.theirs, p.ours)
 	}
-	return errors.Join(u.Apply(ctx, h.Repo, "fetch"), c.receiveLFS(ctx, h, r))
+	if protocol.IsKind(err, protocol.KindConflict) {
+		s.noteConflict(protocol.AsError(err))
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	var u git.Updates
+	u.Move(p.insideRef, p.theirs, p.ours)
+	if err := u.Apply(ctx, inside, "sync with "+s.Name); err != nil {
+		return err
+	}
+	s.wroteFiles = s.wroteFiles || p.ownFiles
+	return setRef(ctx, p.outside, p.marker, p.ours)
+}
+
+// moveIndex moves the index from one commit to another, if ref is checked out. What is staged stays, if it can.
+func moveIndex(ctx context.Context, side git.Repo, ref, from, to string) error {
+	branch, err := side.Branch(ctx)
+	if err != nil || ref != "HEAD" && ref != git.Heads+branch {
+		return err
+	}
+	err = side.Run(ctx, "read-tree", "-i", "-m", from, to)
+	if err == nil || isLocked(err) {
+		return err
+	}
+	return side.Run(ctx, "read-tree", "-i", "--reset", to)
+}
+
+func isLocked(err error) bool { return strings.Contains(err.Error(), "index.lock") }
+
+// keepBoth gives each side a ref for the other's tip.
+func (s *syncer) keepBoth(ctx context.Context, p refPair) error {
+	if err := s.checkRemoteFree(p.host); err != nil {
+		return err
+	}
+	name, isBranch := strings.CutPrefix(p.hostRef, git.Heads)
+	if !isBranch {
+		name = "detached"
+	}
+	if err := setRef(ctx, p.outside, s.trackingPrefix()+name, p.theirs); err != nil {
+		return err
+	}
+	if err := setRef(ctx, s.inside(p.repo), "refs/remotes/host/"+name, p.ours); err != nil {
+		return err
+	}
+	other := "host/" + name + " inside"
+	if p.ownFiles {
+		other = fmt.Sprintf("drop the sandbox's new commits with `berth exec %s -- git reset --keep host/%s`", s.Name, name)
+	}
+	s.noteConflict(protocol.Errorf(protocol.KindConflict, "%s has moved both on the host and in %s, and both tips are kept",
+		filepath.Join(p.repo.Path, name), s.Name).WithHint("merge %s/%s on the host, or %s", s.Remote, name, other))
+	return nil
+}
+
+func setRef(ctx context.Context, repo git.Repo, ref, id string) error {
+	var u git.Updates
+	u.Set(ref, id)
+	return u.Apply(ctx, repo, "sync")
 }

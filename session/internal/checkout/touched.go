@@ -5,7 +5,6 @@ import (
 	"crypto/sha1" //nolint:gosec // git names its objects with it
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
@@ -68,20 +67,14 @@ func (c *Live) Touched(ctx context.Context) (Touched, error) {
 // LoadTouched returns what was last saved. That is a cache, so a damaged one is none.
 func (c *Host) LoadTouched() Touched {
 	var touched Touched
-	if text, err := os.ReadFile(filepath.Join(c.Dir, touchedFile)); err != nil || json.Unmarshal(text, &touched) != nil || touched == nil {
+	if !c.readJSON(touchedFile, &touched) || touched == nil {
 		return Touched{}
 	}
 	return touched
 }
 
 // SaveTouched keeps the files for when the sandbox is stopped.
-func (c *Host) SaveTouched(touched Touched) error {
-	text, err := json.Marshal(touched)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(c.Dir, touchedFile), text, 0o600)
-}
+func (c *Host) SaveTouched(touched Touched) error { return c.writeJSON(touchedFile, touched) }
 
 // Contest compares the files with the user's own. What earlier knows of one that has not changed is reused.
 // Without a guest, a file counts as the same on both sides only if it was so before.
@@ -183,7 +176,7 @@ func (c *Host) dropFiltered(ctx context.Context, touched Touched, names []string
 	if len(names) == 0 {
 		return nil
 	}
-	h, err := c.host(ctx, c.CommonDir)
+	h, err := c.open(ctx, c.CommonDir)
 	if err != nil {
 		return err
 	}

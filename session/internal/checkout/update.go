@@ -15,7 +15,7 @@ const updateGrace = 3 * time.Second
 // Update brings the target's new commits into the sandbox. Conflicts are left there, to be solved by whoever works in it.
 func (c *Live) Update(ctx context.Context, rebase bool) (protocol.UpdateResult, error) {
 	result := protocol.UpdateResult{From: c.Target, Conflicts: []string{}}
-	f, all, err := c.main(ctx)
+	f, all, err := c.mainRepo(ctx)
 	if err != nil {
 		return result, err
 	}
@@ -25,7 +25,7 @@ func (c *Live) Update(ctx context.Context, rebase bool) (protocol.UpdateResult, 
 	}
 	h, tip, err := c.branchTip(ctx, c.Target)
 	if err == nil {
-		err = c.lend(ctx, h, f, tip)
+		err = c.sendTarget(ctx, h, f, tip)
 	}
 	if err != nil {
 		return result, err
@@ -68,35 +68,31 @@ func (c *Host) updateCommand(ctx context.Context, h *git.Host, repo git.Repo, ti
 	return []string{"merge", "--quiet", "--autostash", "--ff", "--no-edit", "-m", message, tip}, err
 }
 
-// lend gives the sandbox a commit of the target, and moves its own copy of that branch unless it works on it.
-func (c *Live) lend(ctx context.Context, h *git.Host, f found, tip string) error {
+// sendTarget gives the sandbox a commit of the target, and moves its own copy of that branch unless it works on it.
+func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string) error {
 	if c.SharesUserTree() {
 		return nil
 	}
-	pins, err := h.Refs(ctx, c.pins())
-	known := []string{}
-	for _, pin := range append(pins, git.Ref{ID: f.Base}) {
-		if pin.ID != "" {
-			known = append(known, pin.ID)
-		}
-	}
 	var outside, inside git.Updates
-	c.pinLent(&outside, []string{tip})
-	if err := errors.Join(err, outside.Apply(ctx, h.Repo, "update")); err != nil {
+	c.pinSeeded(&outside, []string{tip})
+	if err := outside.Apply(ctx, h.Repo, "update"); err != nil {
 		return err
 	}
-	if err := c.give(ctx, h, f.Repo, []string{tip}, known, tip); err != nil {
+	if err := c.send(ctx, h, f.Repo, tip); err != nil {
 		return err
 	}
 	repo := c.inside(f.Repo)
-	current, branchErr := repo.Branch(ctx)
+	if current, err := repo.Branch(ctx); err != nil || current == c.Target {
+		return err
+	}
 	old, err := repo.Commit(ctx, git.Heads+c.Target)
 	behind := old == ""
-	if !behind && err == nil {
+	if !behind {
 		behind, err = repo.IsAncestor(ctx, old, tip)
 	}
-	if behind && current != c.Target {
-		inside.Move(git.Heads+c.Target, old, tip)
+	if err != nil || !behind {
+		return err
 	}
-	return errors.Join(branchErr, err, inside.Apply(ctx, repo, "update"))
+	inside.Move(git.Heads+c.Target, old, tip)
+	return inside.Apply(ctx, repo, "update")
 }

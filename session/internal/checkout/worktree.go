@@ -31,8 +31,8 @@ var plainIndex = []string{
 	"-c", "index.skipHash=false", "-c", "index.version=2",
 }
 
-// synced is the host's ref for the commit at which both sides last stood.
-func (c *Host) synced(i int) string { return c.pins() + "synced-" + strconv.Itoa(i) }
+// syncedRef is the host's ref for the commit at which both sides last stood.
+func (c *Host) syncedRef(i int) string { return c.pinPrefix() + "synced-" + strconv.Itoa(i) }
 
 // Attach does the host's part of a new checkout. Where the layout does not depend
 // on the files, they are still being written when it returns, so that the sandbox
@@ -44,12 +44,12 @@ func (c *Host) Attach(ctx context.Context, w LayoutOptions) (written func() erro
 	}
 	c.Caller.Progress("checking out "+c.Branch, 0)
 	for i, r := range c.Repos {
-		h, err := c.host(ctx, r.CommonDir)
+		h, err := c.open(ctx, r.CommonDir)
 		if err := errors.Join(err, written()); err != nil {
 			return written, err
 		}
 		s, err := c.shape(ctx, h, r)
-		private := c.own("git", i)
+		private := c.ownPath("git", i)
 		if err == nil {
 			err = errors.Join(os.MkdirAll(private, 0o777), os.MkdirAll(c.Worktrees, 0o700), os.MkdirAll(c.dir(r), 0o777))
 		}
@@ -97,8 +97,8 @@ func (c *Host) seedWorktree(ctx context.Context, h *git.Host, i int, r Repo, s s
 		return err
 	}
 	var u git.Updates
-	c.pinLent(&u, s.tips)
-	u.Set(c.synced(i), r.Base)
+	c.pinSeeded(&u, s.tips)
+	u.Set(c.syncedRef(i), r.Base)
 	if !r.Submodule && c.OwnBranch {
 		u.Move(git.Heads+c.Branch, "", r.Base)
 	}
@@ -106,10 +106,10 @@ func (c *Host) seedWorktree(ctx context.Context, h *git.Host, i int, r Repo, s s
 		return err
 	}
 	s.files["objects/info/alternates"] = strings.Join(r.Stores, "\n") + "\n"
-	private, pointer := c.own("git", i), "gitdir: "+r.GitDir+"\n"
+	private, pointer := c.ownPath("git", i), "gitdir: "+r.GitDir+"\n"
 	return errors.Join(
 		writeFiles(private, s.files), os.MkdirAll(filepath.Join(private, git.Heads), 0o755), os.MkdirAll(filepath.Join(private, "hooks"), 0o755),
-		os.WriteFile(c.own("gitfile", i), []byte(pointer), 0o644),
+		os.WriteFile(c.ownPath("gitfile", i), []byte(pointer), 0o644),
 	)
 }
 
@@ -122,7 +122,7 @@ func (c *Host) link(ctx context.Context, h *git.Host, r Repo, head string, spars
 		"locked": "in use by the berth sandbox " + c.Name + "\n",
 	}
 	setHead := []string{"update-ref", "--no-deref", "HEAD", head}
-	if !r.Submodule {
+	if !r.Submodule && !c.isReleased() {
 		if !c.OwnBranch {
 			if err := c.checkBranchFree(ctx, h); err != nil {
 				return err
@@ -181,12 +181,7 @@ func checkMovable(h *git.Host, branch string) error {
 }
 
 func checkNotNamed(h *git.Host, branch, doing string, files ...string) error {
-	dirs := []string{h.Dir}
-	linked, _ := os.ReadDir(filepath.Join(h.Dir, "worktrees")) // there may be none
-	for _, entry := range linked {
-		dirs = append(dirs, filepath.Join(h.Dir, "worktrees", entry.Name()))
-	}
-	for _, dir := range dirs {
+	for _, dir := range gitDirs(h.Dir) {
 		for _, file := range files {
 			if name := strings.TrimSpace(project.Read(filepath.Join(dir, file))); name != "" && strings.TrimPrefix(name, git.Heads) == branch {
 				return protocol.Errorf(protocol.KindBusy, "the branch %s is being %s", branch, doing).WithHint("finish or abort that first")
@@ -248,4 +243,14 @@ func copyIndex(from, to string) error {
 		return err
 	}
 	return errors.Join(os.WriteFile(to, data, 0o644), os.Chtimes(to, info.ModTime(), info.ModTime()))
+}
+
+// gitDirs lists the git directory of each of a repository's work trees.
+func gitDirs(commonDir string) []string {
+	dirs := []string{commonDir}
+	linked, _ := os.ReadDir(filepath.Join(commonDir, "worktrees")) // there may be none
+	for _, entry := range linked {
+		dirs = append(dirs, filepath.Join(commonDir, "worktrees", entry.Name()))
+	}
+	return dirs
 }
