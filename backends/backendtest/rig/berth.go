@@ -20,9 +20,26 @@ import (
 // guestVariable hands the built guest to tests that run as a user who cannot build it.
 const guestVariable = "BERTH_TEST_GUEST"
 
-// build builds berth from the source in sourceDir, and copies it to output. Every package of tests needs the same
-// programs, so they are kept under a name in bin/test, where `go build` leaves alone one that is up to date.
-func build(name, sourceDir, output string, cgo bool, flags ...string) (string, error) {
+var staticFlags = []string{"-trimpath", "-ldflags=-s -w"}
+
+func goBuild(source, output string, cgo bool, flags ...string) error {
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-o", output}, flags, []string{"./cmd/berth"})...)
+	cmd.Dir = source
+	cmd.Env = append(os.Environ(), "GOOS=linux", "CGO_ENABLED="+map[bool]string{false: "0", true: "1"}[cgo])
+	if text, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("build berth: %w\n%s", err, text)
+	}
+	return nil
+}
+
+// build builds the present source. `go build` does nothing if the program that was kept is up to date.
+func build(name, output string, cgo bool, flags ...string) (string, error) {
+	return keep(name, output, func(kept string) error { return goBuild(Source("."), kept, cgo, flags...) })
+}
+
+// keep brings a program in bin/test up to date, and copies it to output. Every package of tests needs the same
+// programs, and so they are built only once.
+func keep(name, output string, update func(kept string) error) (string, error) {
 	kept := Source("bin/test/" + name)
 	if err := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o755), os.MkdirAll(filepath.Dir(output), 0o755)); err != nil {
 		return "", err
@@ -32,11 +49,8 @@ func build(name, sourceDir, output string, cgo bool, flags ...string) (string, e
 		return "", err
 	}
 	defer lock.Close()
-	cmd := exec.Command("go", slices.Concat([]string{"build", "-o", kept}, flags, []string{"./cmd/berth"})...)
-	cmd.Dir = sourceDir
-	cmd.Env = append(os.Environ(), "GOOS=linux", "CGO_ENABLED="+map[bool]string{false: "0", true: "1"}[cgo])
-	if text, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build berth: %w\n%s", err, text)
+	if err := update(kept); err != nil {
+		return "", err
 	}
 	// Another process writes the copy. A descriptor of this one could leak to a child, and keep the program from starting.
 	if text, err := exec.Command("cp", kept, output).CombinedOutput(); err != nil {
@@ -50,15 +64,16 @@ var (
 		if built := os.Getenv(guestVariable); built != "" {
 			return built, nil
 		}
-		return build("static", Source("."), filepath.Join(dir, "bin", "berth-guest-linux-"+runtime.GOARCH), false, "-trimpath", "-ldflags=-s -w")
+		return build("static", filepath.Join(dir, "bin", "berth-guest-linux-"+runtime.GOARCH), false, staticFlags...)
 	})
-	racing = sync.OnceValues(func() (string, error) { return buildDynamic(filepath.Join(dir, "bin", "berth")) })
-	linked = sync.OnceValues(func() (string, error) { return buildDynamic(filepath.Join(dir, "dynamic", "berth")) })
+	racing   = sync.OnceValues(func() (string, error) { return buildDynamic(filepath.Join(dir, "bin", "berth")) })
+	released = sync.OnceValues(buildReleased)
+	linked   = sync.OnceValues(func() (string, error) { return buildDynamic(filepath.Join(dir, "dynamic", "berth")) })
 )
 
 // buildDynamic adds the race detector if the tests have it.
 func buildDynamic(output string) (string, error) {
-	return build("dynamic"+strings.Join(raceFlag(), ""), Source("."), output, true, raceFlag()...)
+	return build("dynamic"+strings.Join(raceFlag(), ""), output, true, raceFlag()...)
 }
 
 func raceFlag() []string {
@@ -99,4 +114,36 @@ func DynamicBerth(t testing.TB) string {
 	t.Helper()
 	Tool(t, "gcc")
 	return built(t, linked)
+}
+
+// ReleasedCommit is the version whose state and guests are on users' machines.
+const ReleasedCommit = "d04a41e515ff384cd2d4062553067a17eb5fb3fc"
+
+// buildReleased builds ReleasedCommit only if no earlier run of the tests has.
+func buildReleased() (string, error) {
+	return keep("released-"+ReleasedCommit[:7], filepath.Join(dir, "released", "berth"), func(kept string) error {
+		if Exists(kept) {
+			return nil
+		}
+		source := filepath.Join(dir, "released-source")
+		unpack := exec.Command("sh", "-ec", `mkdir "$1"; git archive -o "$1.tar" "$2"; tar -xf "$1.tar" -C "$1"`, "sh", source, ReleasedCommit)
+		unpack.Dir = Source(".")
+		if text, err := unpack.CombinedOutput(); err != nil {
+			return fmt.Errorf("unpack %s: %w\n%s", ReleasedCommit, err, text)
+		}
+		if err := goBuild(source, kept+".part", false, staticFlags...); err != nil {
+			return err
+		}
+		return os.Rename(kept+".part", kept)
+	})
+}
+
+// ReleasedBerth returns a static berth of ReleasedCommit, built from the repository's history. No tool can bring that
+// history to a shallow clone or a source archive, so there the test is skipped, even where skips are failures.
+func ReleasedBerth(t testing.TB) string {
+	t.Helper()
+	if exec.Command("git", "-C", Source("."), "cat-file", "-e", ReleasedCommit+"^{commit}").Run() != nil {
+		skip(t, "the commit "+ReleasedCommit[:7]+" in this checkout")
+	}
+	return built(t, released)
 }

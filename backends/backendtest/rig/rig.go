@@ -50,6 +50,11 @@ func Missing(t testing.TB, what string) {
 	if os.Getenv("BERTH_TEST_STRICT") != "" {
 		t.Fatalf("this test needs %s", what)
 	}
+	skip(t, what)
+}
+
+func skip(t testing.TB, what string) {
+	t.Helper()
 	if list, err := os.OpenFile(os.Getenv("BERTH_TEST_SKIPS"), os.O_WRONLY|os.O_APPEND, 0); err == nil {
 		defer list.Close()
 		fmt.Fprintf(list, "%s: needs %s\n", t.Name(), what)

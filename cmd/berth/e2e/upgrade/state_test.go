@@ -33,6 +33,8 @@ func writeState(w *e2e.World) (format int) {
 	w.Project = w.NewRepo("project")
 	w.Commit(".berth/config.toml", "env = ['FROM_PROJECT=trusted']\nsetup = ['true']\n")
 	w.BecomeOrdinary()
+	writeImage(w)
+	startEngine(w)
 	w.OK("trust", "--yes")
 	w.StoreKey("notes", fixtureKey)
 
@@ -45,9 +47,13 @@ func writeState(w *e2e.World) (format int) {
 	for _, name := range []string{"clone", "removed"} {
 		w.Sh(name, e2e.Commits("in-"+name))
 	}
-	for _, name := range fixtureSandboxes {
-		w.Sh(name, "echo "+name+" | tee loose > ~/note")
+	w.Create("docker", "worktree", "--backend", "docker", "--image", fixtureImage, "--mount", "/usr:ro", "--private", "deps")
+	w.Sh("docker", e2e.Commits("in-docker")+"echo private > deps/file")
+	for _, name := range append(fixtureSandboxes, "docker") {
+		w.Sh(name, "echo "+name+" | tee loose /tmp/note > ~/note")
 	}
+	unnamed := w.AgentRun("--label", "unnamed", "-p", e2e.Commits("by-unnamed-run"))
+	unnamed.Want(protocol.RunSucceeded)
 	for _, name := range []string{"clone", "removed", "worktree"} {
 		w.Sh(name, "echo staged > staged; git add staged; echo edited >> README.md")
 	}
@@ -63,7 +69,7 @@ func writeState(w *e2e.World) (format int) {
 	rig.WriteFile(w, filepath.Join(w.Home, "host-key"), sshHostKey(w))
 
 	record := w.State("sandboxes/" + w.Inspect("worktree").ID + "/record.json")
-	for _, name := range fixtureSandboxes {
+	for _, name := range append(fixtureSandboxes, "docker") {
 		w.OK("stop", name)
 	}
 	w.OK("rm", "removed")
@@ -71,12 +77,23 @@ func writeState(w *e2e.World) (format int) {
 	return e2e.Decode[struct{ Format int }](w, rig.ReadFile(w, record)).Format
 }
 
-// wantStateWhole checks all that writeState made. It must pass for every fixture, so what is added there later is checked only if it is found.
+// wantStateWhole checks all that writeState made. It must pass for every fixture. The first one has no engine, and
+// lacks all else that wantLaterAdditions checks.
 func wantStateWhole(w *e2e.World) {
+	before := instances(w)
+	wantNoDrift(w)
+	runs := map[string]protocol.Run{}
+	for _, run := range e2e.Decode[protocol.Runs](w, w.OK("runs", "--json")).Runs {
+		runs[run.Label] = run
+	}
+	hasAdditions := rig.Exists(engineDir)
+	e2e.Equal(w, "the runs", len(runs), map[bool]int{false: 1, true: 2}[hasAdditions])
 	describe := func(sandboxes []protocol.Sandbox) string {
 		var all []string
 		for _, s := range sandboxes {
-			all = append(all, fmt.Sprint(s.Name, " ", s.Checkout, " ", s.State, " ", s.Pinned))
+			if s.Name != "docker" && s.ID != runs["unnamed"].SandboxID {
+				all = append(all, fmt.Sprint(s.Name, " ", s.Checkout, " ", s.State, " ", s.Pinned))
+			}
 		}
 		slices.Sort(all)
 		return strings.Join(all, ", ")
@@ -85,13 +102,9 @@ func wantStateWhole(w *e2e.World) {
 	e2e.Equal(w, "the removed ones", describe(w.List("--removed")), "removed worktree removed false")
 	e2e.Equal(w, "the project is trusted", e2e.Decode[protocol.Trust](w, w.Editor().Call("trust/get", nil)).Trusted, true)
 
-	runs := e2e.Decode[protocol.Runs](w, w.OK("runs", "--json")).Runs
-	if len(runs) != 1 {
-		w.Fatalf("the runs: %+v", runs)
-	}
-	run := w.Logs(runs[0].ID)
+	run := w.Logs(runs["first"].ID)
 	e2e.Equal(w, "the run in its log", fmt.Sprint(run.Label, " ", run.Status, " ", run.Text, " ", len(run.Commits)), "first succeeded all done 1")
-	e2e.Equal(w, "the run in the list", fmt.Sprint(runs[0].Label, " ", runs[0].Status), "first succeeded")
+	e2e.Equal(w, "the run in the list", runs["first"].Status, protocol.RunSucceeded)
 
 	w.OK("restore", "removed")
 	for _, name := range fixtureSandboxes {
@@ -117,6 +130,12 @@ func wantStateWhole(w *e2e.World) {
 	e2e.Equal(w, "over SSH, with the config from then", w.Must(w.Program("ssh", "-F", filepath.Join(w.Home, "berth.conf"), "worktree.project.berth", "cat note")), "worktree")
 	e2e.Equal(w, "the host key", sshHostKey(w), rig.ReadFile(w, filepath.Join(w.Home, "host-key")))
 
+	if hasAdditions {
+		wantLaterAdditions(w, runs["unnamed"])
+	}
+	wantNoDrift(w)
+	wantSameInstances(w, before)
+
 	// A new instance is made from the record's flags, and not from its spec.
 	w.OK("recreate", "clone")
 	for name, file := range map[string]string{"clone": "in-clone", "removed": "in-removed", "worktree": "by-agent"} {
@@ -124,6 +143,60 @@ func wantStateWhole(w *e2e.World) {
 		e2e.Equal(w, "the file merged from "+name, w.Read(file), file+"\n")
 	}
 	w.Git("fsck", "--no-dangling")
+}
+
+func wantLaterAdditions(w *e2e.World, unnamed protocol.Run) {
+	docker := w.Inspect("docker")
+	e2e.Equal(w, "the docker sandbox", fmt.Sprint(docker.Backend, " ", docker.State), "docker stopped")
+	e2e.Equal(w, "its files", w.Sh("docker", "cat loose ~/note deps/file; git log -1 --format=%s"), "docker\ndocker\nprivate\nin-docker")
+	for _, name := range []string{"clone", "docker", "mountless", "shared", "worktree"} {
+		e2e.Equal(w, "/tmp in "+name, w.Sh(name, "cat /tmp/note"), name)
+	}
+	w.OK("merge", "docker", "--leave-uncommitted")
+	e2e.Equal(w, "the file merged from docker", w.Read("in-docker"), "in-docker\n")
+
+	e2e.Equal(w, "the changes of the unnamed run", w.Status(unnamed.ID), "created by-unnamed-run")
+	e2e.WantIn(w, w.OK("diff", unnamed.ID), "+by-unnamed-run")
+	w.OK("merge", unnamed.ID)
+	e2e.Equal(w, "the file merged from that run", w.Read("by-unnamed-run"), "by-unnamed-run\n")
+}
+
+func wantNoDrift(w *e2e.World) {
+	w.Helper()
+	for _, listed := range w.List() {
+		if s := w.Inspect(listed.ID); listed.Drift || s.Drift || len(s.Changed) > 0 {
+			w.Errorf("%s has drifted: %q", s.Name, s.Changed)
+		}
+	}
+}
+
+// instances has, by name, the instance of each sandbox that is not removed. Recreating one changes it.
+func instances(w *e2e.World) map[string]string {
+	w.Helper()
+	paths, err := filepath.Glob(w.State("sandboxes/*/record.json"))
+	rig.Must(w, err)
+	all := map[string]string{}
+	for _, path := range paths {
+		record := e2e.Decode[struct {
+			Name, Phase, SpecHash string
+			Spec                  struct{ Instance int }
+		}](w, rig.ReadFile(w, path))
+		if record.Phase != "removed" {
+			all[record.Name] = fmt.Sprint(record.Spec.Instance, " ", record.SpecHash)
+		}
+	}
+	if len(all) == 0 {
+		w.Fatal("there is no record")
+	}
+	return all
+}
+
+func wantSameInstances(w *e2e.World, before map[string]string) {
+	w.Helper()
+	now := instances(w)
+	for name, instance := range before {
+		e2e.Equal(w, "the instance of "+name, now[name], instance)
+	}
 }
 
 // sshHostKey is the fingerprint of the key that the gateway presents.

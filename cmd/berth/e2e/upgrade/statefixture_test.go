@@ -22,7 +22,10 @@ import (
 // A fixture is an archive of one user's berth and home, as some version left them. This file
 // has how one is made, kept and unpacked; state_test.go has what is in it.
 
-var keepState = flag.String("keep-state", "", "keep the state that this version writes as testdata/state/`NAME`.tar.gz")
+var (
+	keepState = flag.String("keep-state", "", "keep the state that this version writes as testdata/state/`NAME`.tar.gz")
+	byRelease = flag.Bool("by-release", false, "have the released berth write that state")
+)
 
 const (
 	// fixtureRoot is where every fixture is written and opened, in a mount namespace. Records hold paths, and hashes of them.
@@ -39,15 +42,19 @@ func apart(t *testing.T) *e2e.World {
 	if programs == "" {
 		t.Parallel()
 		rig.NeedRoot(t)
-		for _, name := range []string{"git", "ssh", "socat", "curl", "ip", "tar"} {
+		for _, name := range []string{"git", "ssh", "socat", "curl", "ip", "tar", "dockerd", "iptables", "nsenter", "busybox"} {
 			rig.Tool(t, name)
 		}
 		programs = rig.TempDir(t)
 		rig.Must(t, os.Link(rig.Berth(t), filepath.Join(programs, "berth")))
 		rig.Must(t, os.Link(rig.Guest(t), filepath.Join(programs, filepath.Base(rig.Guest(t)))))
+		if *byRelease {
+			rig.Must(t, os.Link(rig.ReleasedBerth(t), filepath.Join(programs, "released")))
+		}
 		self, err := os.Executable()
 		rig.Must(t, err)
-		cmd := exec.Command(self, "-test.v", "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$", "-keep-state="+*keepState)
+		thisTest := "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"
+		cmd := exec.Command(self, "-test.v", "-test.run="+thisTest, "-keep-state="+*keepState, fmt.Sprint("-by-release=", *byRelease))
 		cmd.Env = append(os.Environ(), apartVariable+"="+programs)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET}
 		if output, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()+" ") {
@@ -65,10 +72,15 @@ func apart(t *testing.T) *e2e.World {
 	w := &e2e.World{TB: t, Berth: fixtureRoot + "/bin/berth", Home: fixtureRoot + "/home", BerthHome: fixtureRoot + "/berth", Project: "/"}
 	w.Env = protocol.Env{
 		"HOME=" + w.Home, "BERTH_HOME=" + w.BerthHome, "PATH=/usr/bin:/bin", "GORACE=atexit_sleep_ms=0", "GIT_CONFIG_NOSYSTEM=1",
-		"DOCKER_HOST=unix://" + fixtureRoot + "/no-engine.sock",
+		"DOCKER_HOST=unix://" + engineSocket,
 	}
 	w.Must(w.Program("ip", "link", "set", "lo", "up"))
 	w.Must(w.Program("cp", "-R", programs, filepath.Dir(w.Berth)))
+	t.Cleanup(func() {
+		if rig.Exists(engineSocket) {
+			rig.Must(t, syscall.Unmount(engineSocket, syscall.MNT_DETACH))
+		}
+	})
 	t.Cleanup(w.TearDown)
 	return w
 }
@@ -81,24 +93,26 @@ func packState(w *e2e.World, archive string) {
 	for _, guest := range guests {
 		rig.Must(w, os.Truncate(guest, 0))
 	}
-	wantNothingOfThisMachine(w)
 	outside := w.In("/")
 	outside.User = nil
-	outside.Must(outside.Program("tar", "-czf", archive, "--sort=name", "--numeric-owner", "-C", fixtureRoot, "berth", "home"))
-	rig.Must(w, backends.RemoveTree(w.BerthHome))
-	rig.Must(w, backends.RemoveTree(w.Home))
+	saveEngine(outside)
+	wantNothingOfThisMachine(w)
+	outside.Must(outside.Program("tar", "-czf", archive, "--sort=name", "--numeric-owner", "-C", fixtureRoot, "berth", "home", "engine"))
+	for _, top := range []string{w.BerthHome, w.Home, engineDir} {
+		rig.Must(w, backends.RemoveTree(top))
+	}
 }
 
 func wantNothingOfThisMachine(w *e2e.World) {
 	w.Helper()
 	source := rig.Source(".")
-	for _, top := range []string{w.BerthHome, w.Home} {
+	for _, top := range []string{w.BerthHome, w.Home, engineDir} {
 		rig.Must(w, filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || !entry.Type().IsRegular() {
 				return err
 			}
 			content := rig.ReadFile(w, path)
-			for _, trace := range []string{source + "/", filepath.Dir(os.Getenv(apartVariable)), "\x7fELF"} {
+			for _, trace := range []string{source + "/", "/berth-rig", "\x7fELF"} {
 				if strings.Contains(content, trace) {
 					return fmt.Errorf("%s holds %q", path, trace)
 				}
@@ -117,6 +131,9 @@ func unpackState(w *e2e.World, archive string) {
 	rig.Must(w, err)
 	for _, guest := range guests {
 		w.Must(w.Program("sh", "-c", `cat "$1"/berth-guest-* >"$2"`, "sh", filepath.Dir(w.Berth), guest))
+	}
+	if rig.Exists(engineDir) {
+		restoreEngine(w)
 	}
 	w.User, w.Project = &syscall.Credential{Uid: rig.OrdinaryID, Gid: rig.OrdinaryID}, filepath.Join(w.Home, "project")
 }
@@ -145,7 +162,15 @@ func TestTheStateOfThisVersionOpensAndHasAFixture(t *testing.T) {
 	if w == nil {
 		return
 	}
+	// Configs hold the program's path, so whichever version is in use lies there.
+	install := func(name string) {
+		rig.Must(t, exec.Command("cp", "--remove-destination", filepath.Join(os.Getenv(apartVariable), name), w.Berth).Run())
+	}
+	if *byRelease {
+		install("released")
+	}
 	format := writeState(w)
+	install("berth")
 	archive := filepath.Join(rig.TempDir(t), "state.tar.gz")
 	packState(w, archive)
 	unpackState(w, archive)
