@@ -177,20 +177,29 @@ func TestNativeDoesNotFollowToolsThatASandboxCouldRedirect(t *testing.T) {
 	b.Fails(`test -e "$1"`, private)
 }
 
-// Whichever of these this machine has are the real thing, wherever it installed them.
+// These are the real thing, wherever this machine installed them.
 func TestThisMachinesToolsWorkInside(t *testing.T) {
-	b := suite(t).Box(t)
-	b.Caller.Env = nil
-	for _, name := range []string{"PATH", "HOME", "RUSTUP_HOME", "PYENV_VERSION"} {
-		b.Caller.Env = b.Caller.Env.With(name + "=" + os.Getenv(name))
-	}
-	b.Resolve()
-	b.Up()
-	for _, script := range []string{"git --version", "go env GOOS", "node --version", "python3 -c 'import ssl; print(1)'", "rustc --version"} {
-		onHost := exec.Command("sh", "-c", script)
-		onHost.Dir, onHost.Env = "/", b.Caller.Env
-		if want, err := onHost.Output(); err == nil {
-			b.Want(script, strings.TrimSpace(string(want)))
-		}
+	for tool, args := range map[string]string{
+		"git": "--version", "go": "env GOOS", "node": "--version", "python3": "-c 'import ssl; print(1)'", "rustc": "--version",
+	} {
+		t.Run(tool, func(t *testing.T) {
+			b := suite(t).Box(t)
+			b.Caller.Env = nil
+			for _, name := range []string{"PATH", "HOME", "RUSTUP_HOME", "PYENV_VERSION"} {
+				b.Caller.Env = b.Caller.Env.With(name + "=" + os.Getenv(name))
+			}
+			if _, err := exec.LookPath(tool); err != nil && tool == "node" {
+				b.Caller.Env = b.Caller.Env.With("PATH=" + os.Getenv("PATH") + ":" + rig.Installed(t, "node") + "/bin")
+			}
+			onHost := exec.Command("sh", "-c", tool+" "+args)
+			onHost.Dir, onHost.Env = "/", b.Caller.Env
+			want, err := onHost.Output()
+			if err != nil {
+				rig.Missing(t, tool)
+			}
+			b.Resolve()
+			b.Up()
+			b.Want(tool+" "+args, strings.TrimSpace(string(want)))
+		})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -43,8 +44,15 @@ var (
 // Docker returns the package's engine, with ToolsImage and BusyboxImage in it.
 func Docker(t testing.TB) *Engine {
 	t.Helper()
-	return started(t, engine, "dockerd", "iptables", "nsenter")
+	e := started(t, engine, "dockerd", "iptables", "nsenter")
+	dockerRuns.Store(true)
+	return e
 }
+
+var dockerRuns atomic.Bool
+
+// DockerRuns reports whether any test of the package has started Docker's engine.
+func DockerRuns() bool { return dockerRuns.Load() }
 
 func startDocker(name string) (*Engine, error) {
 	return startEngine(name, engineScript, installed("trixie/usr/bin/runsc"))

@@ -306,7 +306,8 @@ func (w *World) WantNothingLeft() {
 			w.Errorf("%s still holds %v", dir, entries)
 		}
 	}
-	if w.UsesDocker() {
+	// A flag or the project's config can choose docker too, so the engine is asked whenever one runs.
+	if w.OwnEngine != nil || rig.DockerRuns() {
 		containers, volumes := w.OnEngine()
 		Equal(w, "containers and volumes", containers+volumes, 0)
 	}

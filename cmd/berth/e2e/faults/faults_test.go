@@ -3,6 +3,7 @@
 package faults_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -25,50 +26,62 @@ func handleOn(t testing.TB, pid int) *os.Process {
 	return process
 }
 
+// fault does its harm, and calls awaitVerb before it repairs anything.
+type fault func(awaitVerb func())
+
+// injectFaults runs verbs in turn until count faults have struck, each at a random point of a verb that had not ended.
+// prepare is called just before each verb starts.
+func injectFaults(w *e2e.World, count int, verbs []string, prepare func() fault) {
+	random, usual := seeded(w), map[string]time.Duration{}
+	// This is only a first guess. A verb that ends before its fault has shown how long it takes.
+	guess := e2e.Timed(func() { w.OK("doctor", "--help") }) * map[bool]time.Duration{false: 10, true: 50}[w.UsesDocker()]
+	for n := 0; count > 0; n++ {
+		verb := verbs[n%len(verbs)]
+		usual[verb] = cmp.Or(usual[verb], guess)
+		o := prepareOrdeal(w, n, verb, []string{"worktree", "worktree", "clone"}[random.IntN(3)])
+		strike, cmd, ended := prepare(), w.Command(o.args()...), make(chan error, 1)
+		delay, began := time.Duration(random.Float64()*float64(usual[verb])), time.Now()
+		rig.Must(w, cmd.Start())
+		go func() { ended <- cmd.Wait() }()
+		var failure error
+		select {
+		case failure = <-ended:
+			rig.Must(w, failure)
+			usual[verb] = time.Since(began)
+		case <-time.After(delay):
+			w.Logf("%s, %s: struck after %v", o.name, o.checkout, delay)
+			strike(func() { failure = <-ended })
+			count--
+			usual[verb] = usual[verb] * 11 / 10
+		}
+		o.judge(failure == nil)
+	}
+}
+
 func TestFaultTheHostIsKilledAtAnyPoint(t *testing.T) {
 	e2e.OnEachBackend(t, func(w *e2e.World) {
 		w.AddConfig(e2e.ScriptedAgents)
 		w.OK("ls")
 		kills := map[bool]int{false: rounds(15, 150), true: rounds(5, 50)}[w.UsesDocker()]
-		random, usual := seeded(w), map[string]time.Duration{}
-		for n := 0; kills > 0; n++ {
-			verb := ordealVerbs[n%len(ordealVerbs)]
-			o := prepareOrdeal(w, n, verb, []string{"worktree", "worktree", "clone"}[random.IntN(3)])
-			host, cmd, ended := handleOn(w, w.HostPid()), w.Command(o.args()...), make(chan error, 1)
-			// It begins with a guess. A verb that ends before its kill has shown how long it takes.
-			if usual[verb] == 0 {
-				usual[verb] = 2 * e2e.Timed(func() { w.OK("doctor", "--help") }) * map[bool]time.Duration{false: 5, true: 25}[w.UsesDocker()]
-			}
-			delay, began := time.Duration(random.Float64()*float64(usual[verb])), time.Now()
-			rig.Must(w, cmd.Start())
-			go func() { ended <- cmd.Wait() }()
-			select {
-			case err := <-ended:
-				rig.Must(w, err)
-				usual[verb] = time.Since(began)
-				o.judge(true)
-			case <-time.After(delay):
-				w.Logf("%s, %s: killed after %v", o.name, o.checkout, delay)
+		injectFaults(w, kills, ordealVerbs, func() fault {
+			host := handleOn(w, w.HostPid())
+			return func(awaitVerb func()) {
 				rig.Must(w, host.Kill())
-				kills, usual[verb] = kills-1, usual[verb]*11/10
-				o.judge(<-ended == nil)
+				awaitVerb()
 			}
-		}
+		})
 	})
 }
 
 func TestFaultTheGuestIsKilledAtAnyPoint(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
-	random, usual := seeded(t), time.Duration(0)
-	for n := range rounds(4, 40) {
-		var o *ordeal
-		usual = e2e.Timed(func() { o = prepareOrdeal(w, n, ordealVerbs[1+n%4], []string{"worktree", "clone"}[random.IntN(2)]) })
-		guest, cmd := handleOn(t, jails(w)[0]), w.Command(o.args()...)
-		rig.Must(t, cmd.Start())
-		time.Sleep(time.Duration(random.Float64() * float64(usual) / 2))
-		_ = guest.Kill() // the verb may have ended it
-		o.judge(cmd.Wait() == nil)
-	}
+	injectFaults(w, rounds(4, 40), []string{"run", "merge", "recreate", "rm"}, func() fault {
+		guest := handleOn(t, jails(w)[0])
+		return func(awaitVerb func()) {
+			_ = guest.Kill() // the verb may have ended it
+			awaitVerb()
+		}
+	})
 }
 
 func TestFaultTheEngineRestarts(t *testing.T) {
@@ -77,18 +90,9 @@ func TestFaultTheEngineRestarts(t *testing.T) {
 	w.Cleanup(w.TearDown) // while the engine is still there
 	w.AddEnv("DOCKER_HOST=" + w.OwnEngine.Host)
 	w.Configure("backend = 'docker'\nimage = '" + rig.ToolsImage + "'\n" + e2e.ScriptedAgents)
-	random := seeded(t)
-	for n := range rounds(2, 15) {
-		var o *ordeal
-		usual := e2e.Timed(func() { o = prepareOrdeal(w, n, ordealVerbs[(n+3)%5], []string{"worktree", "clone"}[random.IntN(2)]) })
-		cmd := w.Command(o.args()...)
-		rig.Must(t, cmd.Start())
-		time.Sleep(time.Duration(random.Float64() * float64(max(usual/2, 300*time.Millisecond))))
-		var failure error
-		w.OwnEngine.Restart(t, func() { failure = cmd.Wait() })
-		w.Logf("%s, %s: %v", o.name, o.checkout, failure)
-		o.judge(failure == nil)
-	}
+	injectFaults(w, rounds(2, 15), []string{"recreate", "rm", "create", "run", "merge"}, func() fault {
+		return func(awaitVerb func()) { w.OwnEngine.Restart(t, awaitVerb) }
+	})
 }
 
 func TestFaultTheDiskIsFull(t *testing.T) {
