@@ -3,7 +3,7 @@ VERSION ?=
 
 NODE = PATH="$(CURDIR)/.tools/node/bin:$$PATH"
 
-.PHONY: build vsix dist demo test fuzz lint faults bench clean
+.PHONY: build vsix dist demo test check fuzz lint faults bench clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' -o bin/berth ./cmd/berth
@@ -26,12 +26,21 @@ demo: build
 # RACE=1 adds the race detector, which needs a C compiler. STRICT=1 makes a skip a failure.
 # RACED is a pattern for the tests in which the berth program has the detector too; by default all.
 # The longest packages come first, so that the others run beside them.
+PACKAGES = ./editors/... ./cmd/... ./...
 test:
 	@skips=$$(mktemp); \
-	BERTH_TEST_SKIPS=$$skips BERTH_TEST_STRICT=$(STRICT) BERTH_TEST_RACED='$(RACED)' go test $(if $(RACE),-race) -count=1 -timeout=60m $(TESTFLAGS) ./cmd/... ./...; status=$$?; \
-	if [ -s $$skips ]; then echo "Skipped for a missing tool (.ci/install-tools gets them):"; sort -u $$skips | sed 's/^/  /'; \
-	else echo "Nothing was skipped."; fi; \
+	BERTH_TEST_SKIPS=$$skips BERTH_TEST_STRICT=$(STRICT) BERTH_TEST_RACED='$(RACED)' \
+		go test $(if $(RACE),-race) -count=1 -timeout=60m $(TESTFLAGS) $(PACKAGES); status=$$?; \
+	if [ -s $$skips ]; then echo "Tests skipped, by what they need (.ci/install-tools gets the tools):"; \
+		sort -u $$skips | cut -f 1 | uniq -c; \
+	else echo "Nothing was skipped for a missing tool."; fi; \
 	rm -f $$skips; exit $$status
+
+# The unit tests, and the scenarios of one directory of cmd/berth/e2e on the native backend.
+AREA = lifecycle
+check:
+	@$(MAKE) --no-print-directory test TESTFLAGS='-short $(TESTFLAGS)' \
+		PACKAGES="./cmd/berth/e2e/$(AREA) $$(go list ./... | grep -vE '/(cmd/berth/e2e|editors)/' | xargs)"
 
 # FUZZTIME is the time for each target, and FUZZ chooses among them.
 fuzz:

@@ -123,6 +123,7 @@ func TestFiveHundredConnectionsAtOnce(t *testing.T) {
 }
 
 func TestAnAllowListOpensWhatItNamesAndLooksUpNothingElse(t *testing.T) {
+	rig.Tool(t, "curl")
 	onEachBackend(t, func(t *testing.T, backend string) {
 		server := addressOf(serve(t, hello))
 		l := newLab(t, backend, map[uint16]string{80: server, 8080: server})
@@ -170,6 +171,7 @@ func corporateProxy(t *testing.T, password string, ports map[uint16]string) (add
 }
 
 func TestTheUsersOwnProxyAndAuthority(t *testing.T) {
+	rig.Tool(t, "curl")
 	onEachBackend(t, func(t *testing.T, backend string) {
 		const password = "dummy/pass@word"
 		secure := serveTLS(t, hello)
@@ -202,6 +204,7 @@ func TestTheUsersOwnProxyAndAuthority(t *testing.T) {
 }
 
 func TestAProxyThatQuotesARequestKeepsItsPassword(t *testing.T) {
+	rig.Tool(t, "curl")
 	t.Parallel()
 	proxy := addressOf(serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodTrace {
@@ -219,6 +222,7 @@ func TestAProxyThatQuotesARequestKeepsItsPassword(t *testing.T) {
 }
 
 func TestUpstreamProxiesOverTLSAndSOCKS(t *testing.T) {
+	rig.Tool(t, "curl")
 	t.Parallel()
 	secure := serveTLS(t, hello)
 	plain, asked := corporateProxy(t, "dummy", map[uint16]string{443: addressOf(secure)})

@@ -131,6 +131,7 @@ func forgeLab(t *testing.T, backend string) *lab {
 }
 
 func TestAGitCredentialIsLentForOneHost(t *testing.T) {
+	rig.Tool(t, "curl")
 	onEachBackend(t, func(t *testing.T, backend string) {
 		l := forgeLab(t, backend)
 		if _, err := l.tryCreate(protocol.Options{}, "https://example.com/app.git"); !strings.Contains(protocol.AsError(err).Hint, "--git-credential") {

@@ -86,7 +86,11 @@ func TestScenarios(t *testing.T) {
 		for _, script := range scripts {
 			t.Run(filepath.Base(script), func(t *testing.T) {
 				u := newUser(t, version)
-				if said := u.run(u.nvim, "--clean", "--headless", "-l", u.plugin+"/tests/run.lua", u.plugin+"/"+script); !strings.HasSuffix(strings.TrimSpace(said), "passed") {
+				if strings.Contains(rig.ReadFile(t, script), "socat") {
+					rig.Tool(t, "socat")
+				}
+				said := u.run(u.nvim, "--clean", "--headless", "-l", u.plugin+"/tests/run.lua", u.plugin+"/"+script)
+				if !strings.HasSuffix(strings.TrimSpace(said), "passed") {
 					t.Error(said)
 				}
 			})

@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,31 +16,35 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// guestVariable hands the built guest to tests that run as a user who cannot build it.
-const guestVariable = "BERTH_TEST_GUEST"
+const (
+	// guestVariable hands the built guest to tests that run as a user who cannot build it.
+	guestVariable = "BERTH_TEST_GUEST"
+	// racingVariable hands a berth with the race detector to tests that run where there is no C compiler.
+	racingVariable = "BERTH_TEST_RACING"
+)
 
 var staticFlags = []string{"-trimpath", "-ldflags=-s -w"}
 
-func goBuild(source, output string, cgo bool, flags ...string) error {
-	cmd := exec.Command("go", slices.Concat([]string{"build", "-o", output}, flags, []string{"./cmd/berth"})...)
-	cmd.Dir = source
+func goBuild(program, output string, cgo bool, flags ...string) error {
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-o", output}, flags, []string{"."})...)
+	cmd.Dir = program
 	cmd.Env = append(os.Environ(), "GOOS=linux", "CGO_ENABLED="+map[bool]string{false: "0", true: "1"}[cgo])
 	if text, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("build berth: %w\n%s", err, text)
+		return fmt.Errorf("build %s: %w\n%s", program, err, text)
 	}
 	return nil
 }
 
-// build builds the present source. `go build` does nothing if the program that was kept is up to date.
+// build builds the present berth. `go build` does nothing if the program that was kept is up to date.
 func build(name, output string, cgo bool, flags ...string) (string, error) {
-	return keep(name, output, func(kept string) error { return goBuild(Source("."), kept, cgo, flags...) })
+	return keep(name, output, func(kept string) error { return goBuild(Source("cmd/berth"), kept, cgo, flags...) })
 }
 
 // keep brings a program in bin/test up to date, and copies it to output. Every package of tests needs the same
 // programs, and so they are built only once.
 func keep(name, output string, update func(kept string) error) (string, error) {
 	kept := Source("bin/test/" + name)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o755), os.MkdirAll(filepath.Dir(output), 0o755)); err != nil {
+	if err := os.MkdirAll(filepath.Dir(kept), 0o755); err != nil {
 		return "", err
 	}
 	lock := flock.New(kept + ".lock")
@@ -52,11 +55,19 @@ func keep(name, output string, update func(kept string) error) (string, error) {
 	if err := update(kept); err != nil {
 		return "", err
 	}
-	// Another process writes the copy. A descriptor of this one could leak to a child, and keep the program from starting.
-	if text, err := exec.Command("cp", kept, output).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("copy berth: %w\n%s", err, text)
+	return output, copyProgram(kept, output)
+}
+
+// copyProgram has another process write the copy. A descriptor of this one could leak to a child, and keep the
+// program from starting.
+func copyProgram(from, to string) error {
+	if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+		return err
 	}
-	return output, nil
+	if text, err := exec.Command("cp", from, to).CombinedOutput(); err != nil {
+		return fmt.Errorf("copy %s: %w\n%s", from, err, text)
+	}
+	return nil
 }
 
 var (
@@ -66,7 +77,13 @@ var (
 		}
 		return build("static", filepath.Join(dir, "bin", "berth-guest-linux-"+runtime.GOARCH), false, staticFlags...)
 	})
-	racing   = sync.OnceValues(func() (string, error) { return buildDynamic(filepath.Join(dir, "bin", "berth")) })
+	racing = sync.OnceValues(func() (string, error) {
+		output := filepath.Join(dir, "bin", "berth")
+		if built := os.Getenv(racingVariable); built != "" {
+			return output, copyProgram(built, output)
+		}
+		return buildDynamic(output)
+	})
 	released = sync.OnceValues(buildReleased)
 	linked   = sync.OnceValues(func() (string, error) { return buildDynamic(filepath.Join(dir, "dynamic", "berth")) })
 )
@@ -116,6 +133,18 @@ func DynamicBerth(t testing.TB) string {
 	return built(t, linked)
 }
 
+var shout = sync.OnceValues(func() (string, error) {
+	return keep("shout", filepath.Join(dir, "shout"), func(kept string) error {
+		return goBuild(Source("backends/backendtest/rig/shout"), kept, false, staticFlags...)
+	})
+})
+
+// Shout returns a static server that runs in any sandbox. It takes a network and an address, and answers a line in upper case.
+func Shout(t testing.TB) string {
+	t.Helper()
+	return built(t, shout)
+}
+
 // ReleasedCommit is the version whose state and guests are on users' machines.
 const ReleasedCommit = "d04a41e515ff384cd2d4062553067a17eb5fb3fc"
 
@@ -131,7 +160,7 @@ func buildReleased() (string, error) {
 		if text, err := unpack.CombinedOutput(); err != nil {
 			return fmt.Errorf("unpack %s: %w\n%s", ReleasedCommit, err, text)
 		}
-		if err := goBuild(source, kept+".part", false, staticFlags...); err != nil {
+		if err := goBuild(source+"/cmd/berth", kept+".part", false, staticFlags...); err != nil {
 			return err
 		}
 		return os.Rename(kept+".part", kept)

@@ -82,6 +82,7 @@ func Podman(t testing.TB, rootless bool) *Engine {
 
 func started(t testing.TB, start func() (*Engine, error), tools ...string) *Engine {
 	t.Helper()
+	Slow(t)
 	for _, name := range append(tools, "ip", "busybox", "git") {
 		Tool(t, name)
 	}

@@ -2,6 +2,8 @@ package rig
 
 import (
 	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 )
 
@@ -16,7 +18,14 @@ func Path(t testing.TB) string {
 	if which := os.Getenv(gitVariable); which != "" {
 		return PathWithGit(t, which)
 	}
-	return systemPath
+	// The README does not say where git and ssh must be installed.
+	path := systemPath
+	for _, name := range []string{"git", "ssh"} {
+		if dir := filepath.Dir(findTool(name)); filepath.IsAbs(dir) && !slices.Contains(filepath.SplitList(path), dir) {
+			path += ":" + dir
+		}
+	}
+	return path
 }
 
 // PathWithGit is Path with the "oldest" git that berth supports, or the "newest".

@@ -10,6 +10,7 @@ import (
 // MicroVM returns the settings that boot the installed kernel on any machine, which is under emulation.
 func MicroVM(t testing.TB) backends.MicroVMSettings {
 	t.Helper()
+	Slow(t)
 	Tool(t, "qemu-system-x86_64")
 	kernels, _ := filepath.Glob(Installed(t, "kernel") + "/boot/vmlinuz-*") // the pattern is well formed
 	if len(kernels) == 0 {

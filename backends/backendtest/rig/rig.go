@@ -44,7 +44,7 @@ func Main(m *testing.M) {
 }
 
 // Missing skips a test for want of something, and lists it for the end of `make
-// test`. In CI it fails the test. Tests must skip in no other way.
+// test`. In CI it fails the test. Tests must skip in no other way, apart from Slow.
 func Missing(t testing.TB, what string) {
 	t.Helper()
 	if os.Getenv("BERTH_TEST_STRICT") != "" {
@@ -57,9 +57,17 @@ func skip(t testing.TB, what string) {
 	t.Helper()
 	if list, err := os.OpenFile(os.Getenv("BERTH_TEST_SKIPS"), os.O_WRONLY|os.O_APPEND, 0); err == nil {
 		defer list.Close()
-		fmt.Fprintf(list, "%s: needs %s\n", t.Name(), what)
+		fmt.Fprintf(list, "%s\t%s\n", what, t.Name())
 	}
-	t.Skipf("needs %s", what) //nolint:forbidigo // the one place
+	t.Skipf("needs %s", what) //nolint:forbidigo // it is listed
+}
+
+// Slow skips a test under -short, which leaves out engines, virtual machines and whatever else takes many seconds.
+func Slow(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("this test is slow") //nolint:forbidigo // it was asked for
+	}
 }
 
 // Tool returns the path of a program that the test needs.

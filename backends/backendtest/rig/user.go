@@ -15,6 +15,7 @@ const OrdinaryID = 1234
 // AsOrdinaryUser runs the package's tests that match pattern again as OrdinaryID, with env added.
 func AsOrdinaryUser(t *testing.T, pattern string, env ...string) {
 	t.Helper()
+	Slow(t)
 	NeedRoot(t)
 	self, err := os.Executable()
 	Must(t, err)

@@ -57,9 +57,13 @@ func (w *World) NetLog(args ...string) string {
 	return strings.Join(all, ", ")
 }
 
-func (w *World) Serve(sandbox, listen string) string {
+// Serve starts a server in a sandbox, for WantAnswer to reach. listen is a network and an address, as in "tcp4 :3000".
+func (w *World) Serve(sandbox, listen string) {
 	w.Helper()
-	return w.OK("exec", sandbox, "--detach", "--", "sh", "-c", "exec "+Shouter(listen))
+	if w.Sh(sandbox, "ls /tmp/shout 2>/dev/null; true") == "" {
+		w.OK("cp", rig.Shout(w), sandbox+":/tmp/shout")
+	}
+	w.OK(append([]string{"exec", sandbox, "--detach", "--", "/tmp/shout"}, Argv(listen)...)...)
 }
 
 func (w *World) WantAnswer(when, url string) {

@@ -83,7 +83,9 @@ func Dialer(network, address string) func() (net.Conn, error) {
 }
 
 // Shouter is a server that answers a line in upper case, given an address of socat's.
-func Shouter(listen string) string {
+func Shouter(t testing.TB, listen string) string {
+	t.Helper()
+	rig.Tool(t, "socat")
 	return "socat -t 30 " + listen + ",fork SYSTEM:'head -1 | tr a-z A-Z'"
 }
 

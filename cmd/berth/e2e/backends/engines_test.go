@@ -122,7 +122,7 @@ func TestAnEngineOverSSH(t *testing.T) {
 	e.Call("watch/subscribe", e2e.Obj{"sandbox": "far"})
 	w.Sh("far", "echo edited > README.md && git commit -qam Edit")
 	e.AwaitChange(protocol.Change{Path: "README.md", Kind: protocol.Changed})
-	w.Serve("far", "TCP-LISTEN:3000")
+	w.Serve("far", "tcp4 :3000")
 
 	link.pull(true)
 	e.AwaitState("far", protocol.StateBroken)
@@ -147,7 +147,7 @@ func TestASilentLinkComesBackWithNoClientThere(t *testing.T) {
 	}
 	w.AddEnv("PATH="+w.Home+"/bin:"+tools+":"+path, "SSH_AUTH_SOCK="+first)
 	url := w.Create("far", "mountless", "--port", "3000").Ports[0].URL
-	w.Serve("far", "TCP-LISTEN:3000")
+	w.Serve("far", "tcp4 :3000")
 	e2e.Equal(t, "what ssh got at first", rig.ReadFile(t, w.Home+"/given"), w.Home+"/bin:"+tools+":"+path+" "+first+"\n")
 
 	// The user logs in anew, and a sandbox that can write part of that PATH comes and stops.
@@ -248,7 +248,7 @@ func TestTheJourneyInAStandInForSBX(t *testing.T) {
 	e2e.WantIn(t, w.Run("doctor").Stdout, "sbx v0.54.1; this backend has not been run against the real program")
 	url := w.Create("fix", "worktree", "--port", "3000", "--cpus", "1", "--memory", "512m").Ports[0].URL
 	w.Sh("fix", "echo edited > README.md && git commit -qam Edit")
-	w.Serve("fix", "TCP-LISTEN:3000")
+	w.Serve("fix", "tcp4 :3000")
 	w.KillHost()
 	rig.Eventually(t, "it listens", func() bool { return len(w.Inspect("fix").Listening) > 0 })
 	w.WantAnswer("under the next host", url)

@@ -15,6 +15,7 @@ import (
 )
 
 func TestTheJourneyInAMicroVM(t *testing.T) {
+	rig.Tool(t, "curl")
 	w := e2e.ParallelWorld(t, "native")
 	kernel := rig.MicroVM(t).Kernel
 	w.Configure("cache = true\nsetup = [{ run = 'id -u > /run/../etc/installed', root = true }]\n" + e2e.Emulated(kernel))
@@ -35,7 +36,7 @@ func TestTheJourneyInAMicroVM(t *testing.T) {
 
 	there := "cd '" + strings.ReplaceAll(vm.Workspace, "'", `'\''`) + "'"
 	e2e.Equal(t, "over SSH", w.Must(w.SSHConfig()("ssh", vm.SSHHost, there+" && git log -1 --format=%s")), "Edit")
-	w.Serve("vm", "TCP-LISTEN:3000")
+	w.Serve("vm", "tcp4 :3000")
 	rig.Eventually(t, "it listens", func() bool { return len(w.Inspect("vm").Listening) > 0 })
 	w.WantAnswer("from the machine", vm.Ports[0].URL)
 	e2e.Equal(t, "a host that is not allowed", w.Sh("vm", "curl -s -o /dev/null -w '%{http_code}' http://other.example"), "403")

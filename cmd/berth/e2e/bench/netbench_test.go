@@ -14,6 +14,7 @@ import (
 )
 
 func BenchmarkProxy(b *testing.B) {
+	rig.Tool(b, "curl")
 	w := e2e.NewWorld(b, "native")
 	chunk := make([]byte, 1<<20)
 	address := e2e.ServeBehindProxy(b, func(out http.ResponseWriter, r *http.Request) {

@@ -19,6 +19,7 @@ import (
 )
 
 func TestARefusalIsToldAndOneCallAllowsIt(t *testing.T) {
+	rig.Tool(t, "curl")
 	e2e.OnEachBackend(t, func(w *e2e.World) {
 		address, other := e2e.ServeBehindProxy(w, e2e.Greet), e2e.ServeBehindProxy(w, e2e.Greet)
 		w.Create("box", "shared")
@@ -49,6 +50,7 @@ func TestARefusalIsToldAndOneCallAllowsIt(t *testing.T) {
 }
 
 func TestDenyEndsOpenConnections(t *testing.T) {
+	rig.Tool(t, "curl")
 	w := e2e.ParallelWorld(t, "native")
 	address := e2e.ServeBehindProxy(w, e2e.Greet)
 	w.Create("box", "shared", "--allow", "127.0.0.0/8")
@@ -68,6 +70,7 @@ func TestDenyEndsOpenConnections(t *testing.T) {
 }
 
 func TestARuleForOneAddressLeavesAnotherAlone(t *testing.T) {
+	rig.Tool(t, "curl")
 	w := e2e.ParallelWorld(t, "native")
 	address := e2e.ServeBehindProxy(w, e2e.Greet)
 	w.Create("box", "shared", "--deny", "127.0.0.9")
@@ -82,6 +85,7 @@ func TestARuleForOneAddressLeavesAnotherAlone(t *testing.T) {
 }
 
 func TestTheSandboxsOwnAddressesSkipTheProxy(t *testing.T) {
+	rig.Tool(t, "curl")
 	w := e2e.ParallelWorld(t, "native")
 	w.Create("box", "shared")
 	// berth's port for services is a server that every sandbox has.
@@ -114,6 +118,7 @@ func TestMistakesInRules(t *testing.T) {
 }
 
 func TestARunTellsOfARefusal(t *testing.T) {
+	rig.Tool(t, "curl")
 	w := e2e.ScriptedWorld(t)
 	address := e2e.ServeBehindProxy(w, e2e.Greet)
 	w.AddConfig("[agents.getter]\ncommand = ['curl', '-sS', 'http://" + address + "']\n")
@@ -141,6 +146,7 @@ func startPostgreSQL(w *e2e.World) (port, programs string) {
 }
 
 func TestPsqlReachesTheHostsDatabase(t *testing.T) {
+	rig.Tool(t, "curl")
 	e2e.OnEachBackend(t, func(w *e2e.World) {
 		port, programs := startPostgreSQL(w)
 		query := programs + "/psql -At -h 127.0.0.1 -p " + port + " -U app postgres -c 'select 6 * 7' 2>&1 || true"

@@ -17,9 +17,9 @@ func TestAPublishedPortReachesAServerHoweverItIsBound(t *testing.T) {
 	e2e.OnEachBackend(t, func(w *e2e.World) {
 		w.Create("fix", "mountless")
 		e := w.Editor()
-		binds := []string{"TCP-LISTEN:3000", "TCP-LISTEN:3001,bind=127.0.0.1", "TCP-LISTEN:3002,bind=127.0.0.5"}
+		binds := []string{"tcp4 :3000", "tcp4 127.0.0.1:3001", "tcp4 127.0.0.5:3002"}
 		if w.Sh("fix", "cat /proc/net/if_inet6; true") != "" {
-			binds = append(binds, "TCP6-LISTEN:3003,bind=[::1]", "TCP6-LISTEN:3004,ipv6only")
+			binds = append(binds, "tcp6 [::1]:3003", "tcp6 [::]:3004")
 		}
 		for i, bind := range binds {
 			w.Serve("fix", bind)
@@ -70,7 +70,7 @@ func TestAHostPortThatIsInUse(t *testing.T) {
 		rig.Must(t, err)
 		squatters = append(squatters, listener)
 	}
-	w.Serve("fix", "TCP-LISTEN:4000")
+	w.Serve("fix", "tcp4 :4000")
 	ports := w.Inspect("fix").Ports
 	e2e.WantIn(t, ports[0].Problem, fixed, "in use")
 	e2e.Equal(t, "the free one has stayed", e2e.PortOf(ports[1].URL) == free, false)
@@ -87,7 +87,7 @@ func TestPortsFromTheConfigAreStableForEachSandbox(t *testing.T) {
 	a, b := w.Create("a", "mountless").Ports[0], w.Create("b", "mountless", "--network", "none").Ports[0]
 	e2e.Equal(t, "two share a port", a.HostPort == b.HostPort, false)
 	e2e.WantIn(t, w.OK("ls"), "PORTS", a.URL, b.URL)
-	w.Serve("b", "TCP-LISTEN:3000")
+	w.Serve("b", "tcp4 :3000")
 	w.WantAnswer("without a network", b.URL)
 	w.OK("rm", "--force", "a")
 	e2e.Equal(t, "for a new one of that name", w.Create("a", "mountless").Ports[0], a)

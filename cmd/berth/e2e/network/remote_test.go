@@ -156,7 +156,7 @@ var forwardCases = map[string]remoteCase{
 		shared, end := r.Master()
 		defer end()
 		port := rig.FreePort(r)
-		home := shared.Must(shared.SSH(inBackground(e2e.Shouter("TCP-LISTEN:"+port+",bind=127.0.0.1")) + inBackground(e2e.Shouter("UNIX-LISTEN:in.sock")) + "pwd"))
+		home := shared.Must(shared.SSH(inBackground(e2e.Shouter(r, "TCP-LISTEN:"+port+",bind=127.0.0.1")) + inBackground(e2e.Shouter(r, "UNIX-LISTEN:in.sock")) + "pwd"))
 		shared.Control("forward", "-L", r.File("tcp")+":localhost:"+port)
 		shared.Control("forward", "-L", r.File("unix")+":"+home+"/in.sock")
 		return e2e.Ask(r, e2e.Dialer("unix", r.File("tcp"))) + " " + e2e.Ask(r, e2e.Dialer("unix", r.File("unix")))
@@ -167,6 +167,7 @@ var forwardCases = map[string]remoteCase{
 		server, home := shoutOnHost(r, "tcp", "127.0.0.1:0"), r.Must(r.SSH("pwd"))
 		port := strings.TrimSpace(shared.Control("forward", "-R", "0:"+server).Stdout)
 		shared.Control("forward", "-R", home+"/out.sock:"+shoutOnHost(r, "unix", r.File("server")))
+		rig.Tool(r, "socat")
 		got := shared.Must(shared.SSH("echo $(echo tcp | socat -t 30 - TCP:localhost:" + port + "; echo unix | socat -t 30 - UNIX:out.sock; stat -c %a out.sock)"))
 		got += fmt.Sprint(" in use: ", r.Finish(r.SSH("-o", "ExitOnForwardFailure=yes", "-R", port+":"+server, "true")).Code)
 		fixed := rig.FreePort(r)
@@ -196,11 +197,11 @@ var editorCases = map[string]remoteCase{
 			rig.Must(r, err)
 			return strings.ReplaceAll(strings.TrimSuffix(said, "marker:"), "\n", " ") + e2e.Ask(r, func() (net.Conn, error) { return through.Dial("tcp", "127.0.0.1:"+port) })
 		}
-		return reach("uname -s\nmkdir -p ~/.vscode-server && cd ~/.vscode-server\n"+inBackground(e2e.Shouter("TCP-LISTEN:"+port+",bind=127.0.0.1"))) + " " + reach("")
+		return reach("uname -s\nmkdir -p ~/.vscode-server && cd ~/.vscode-server\n"+inBackground(e2e.Shouter(r, "TCP-LISTEN:"+port+",bind=127.0.0.1"))) + " " + reach("")
 	}},
 	"open-remote-ssh": {"Linux HELLO", func(r e2e.Remote) string {
 		port := rig.FreePort(r)
-		script := base64.StdEncoding.EncodeToString([]byte(inBackground(e2e.Shouter("TCP-LISTEN:" + port + ",bind=127.0.0.1"))))
+		script := base64.StdEncoding.EncodeToString([]byte(inBackground(e2e.Shouter(r, "TCP-LISTEN:"+port+",bind=127.0.0.1"))))
 		system := r.Must(r.SSH("uname -s"))
 		r.Must(r.SSH("echo " + script + " | base64 -d | bash -l"))
 		var got e2e.Outcome

@@ -93,6 +93,7 @@ ca_certs = ["~/ca.pem"]`, check: func(w *e2e.World, use func(...any)) {
 		w.Configure("network.mode = 'none'")
 		use(server.URL, server.URL[strings.LastIndex(server.URL, ":")+1:])
 		e2e.Equal(w, "the published port", w.Create("fix", "mountless").Ports[0].Port, 3000)
+		rig.Tool(w, "curl")
 		e2e.WantIn(w, w.Sh("fix", `curl -sS `+server.URL+`; curl -sS -H "X-Key: $KEY" "$AT"; ssh-add -l; echo url=https://git.example | git credential fill
 			curl -s http://closed.open.example; curl -s http://unlisted.example`), "false\ntrue\n", "no identities", "password=lent")
 		e2e.WantIn(w, e2e.OneLine(w.OK("net", "log", "fix", "--json")), "denied by the rule closed.open.example", "unlisted.example:80 is not on")

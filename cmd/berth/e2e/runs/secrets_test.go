@@ -56,6 +56,7 @@ func describe(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestAConfiguredService(t *testing.T) {
+	rig.Tool(t, "curl")
 	e2e.OnEachBackend(t, func(w *e2e.World) {
 		elsewhere := e2e.ServeBehindProxy(w, describe)
 		upstream := e2e.ServeBehindProxy(w, func(out http.ResponseWriter, r *http.Request) {
@@ -108,6 +109,7 @@ func TestAConfiguredService(t *testing.T) {
 }
 
 func TestAKeptKeyDoesNotFollowAServiceToAnotherHost(t *testing.T) {
+	rig.Tool(t, "curl")
 	w := e2e.ParallelWorld(t, "native")
 	gateway, other := e2e.ServeBehindProxy(w, describe), e2e.ServeBehindProxy(w, describe)
 	w.AddConfig("[services.anthropic]\nheader = 'X-Token: {key}'\n")

@@ -152,6 +152,10 @@ func TestThePublishedImageHasEveryBuiltInAgent(t *testing.T) {
 func TestGoInstallFromAGitURL(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	m, remote := maintainer(w), filepath.Join(w.Home, "berth.git")
+	// An install reads more go.mod files than a build has downloaded.
+	if m.Finish(m.Program(goEnv(t, "GOROOT")+"/bin/go", "mod", "download")).Code != 0 {
+		rig.Missing(t, "all of `go mod download`")
+	}
 	w.Git("init", "-q", "--bare", remote)
 	// This takes the files as they are now, committed or not.
 	for _, args := range []string{"add --all", "commit -qm Release", "tag v0.7.0"} {

@@ -123,7 +123,7 @@ func wantStateWhole(w *e2e.World) {
 	e2e.Equal(w, "the network log", w.NetLog("worktree", "denied.example"), "refused 1")
 	rules := e2e.Decode[protocol.NetRules](w, w.OK("net", "allow", "worktree", "--json"))
 	e2e.Equal(w, "the rules", fmt.Sprint(rules.Listed, slices.Sorted(slices.Values(rules.Allow)), rules.Deny), "true [*.later.example:443 allowed.example] [denied.example]")
-	w.Serve("worktree", "TCP-LISTEN:3000")
+	w.OK("exec", "worktree", "--detach", "--", "sh", "-c", "exec "+e2e.Shouter(w, "TCP-LISTEN:3000"))
 	rig.Eventually(w, "it listens", func() bool { return len(w.Inspect("worktree").Listening) > 0 })
 	w.WantAnswer("on the published port", "http://127.0.0.1:18080")
 

@@ -41,6 +41,7 @@ func apart(t *testing.T) *e2e.World {
 	programs := os.Getenv(apartVariable)
 	if programs == "" {
 		t.Parallel()
+		rig.Slow(t)
 		rig.NeedRoot(t)
 		for _, name := range []string{"git", "ssh", "socat", "curl", "ip", "tar", "dockerd", "iptables", "nsenter", "busybox"} {
 			rig.Tool(t, name)
