@@ -3,14 +3,14 @@ package checkout
 import (
 	"context"
 	"iter"
-	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/git"
 )
 
-// moveBase records that a repository's work up to commit, and its submodules', is no longer news.
+// moveBase makes commit the base of a repository, and the commits that it names those of its submodules.
 func (c *Live) moveBase(ctx context.Context, f found, all []found, commit string) error {
 	c.Repos = slices.Clone(c.Repos)
 	if f.index >= 0 {
@@ -30,7 +30,7 @@ func (c *Live) submodulesAt(ctx context.Context, f found, all []found, commit st
 			if !below || !sub.Submodule {
 				continue
 			}
-			// This fails for one that lies in another, which then yields it.
+			// This fails for a nested submodule, which the recursion below finds.
 			id, err := c.inside(f.Repo).ID(ctx, "rev-parse", "--verify", commit+":"+name)
 			if err != nil {
 				continue
@@ -50,26 +50,25 @@ func (c *Live) submodulesAt(ctx context.Context, f found, all []found, commit st
 	}
 }
 
-// squashStands reports whether the target, at tip, still holds the last squash, and head builds on
-// what went into it without having merged it. side has head. A check that fails says no.
-func (c *Host) squashStands(ctx context.Context, h *git.Host, tip string, side git.Repo, head string) bool {
-	if c.Squashed == "" {
+// squashStands reports whether the target, at tip, still holds the last squash, while head builds on
+// the commit that was squashed and has not merged the result. side is a repository that has head. It is false if git fails.
+func (s State) squashStands(ctx context.Context, h *git.Host, tip string, side git.Repo, head string) bool {
+	if s.Squashed == "" {
 		return false
 	}
-	stands, _ := h.IsAncestor(ctx, c.Landed, tip)
-	builds, _ := side.IsAncestor(ctx, c.Squashed, head)
-	merged, _ := side.IsAncestor(ctx, c.Landed, head)
+	stands, _ := h.IsAncestor(ctx, s.Landed, tip)
+	builds, _ := side.IsAncestor(ctx, s.Squashed, head)
+	merged, _ := side.IsAncestor(ctx, s.Landed, head)
 	return stands && builds && !merged
 }
 
 // BaseStamp differs from its last value whenever ReviseBase or ReviseHooks may have work. It runs no git.
 func (c *Host) BaseStamp() string {
-	return stamp(append(c.refFiles(), filepath.Join(c.CommonDir, "config"),
-		filepath.Join(c.CommonDir, git.Heads, c.Target), filepath.Join(c.CommonDir, "packed-refs"), filepath.Join(c.CommonDir, "reftable/tables.list")))
+	return stamp(append(c.refFiles(), filesIn(c.CommonDir, "config", git.Heads+c.Target, "packed-refs", "reftable/tables.list")...))
 }
 
 // ReviseBase follows what the user did with plain git. The base goes back if a
-// merge was undone, and forward if a worktree and its target have met.
+// merge was undone, and forward if the branch was rebased on the target or merged with it.
 func (c *Host) ReviseBase(ctx context.Context) error {
 	i := slices.IndexFunc(c.Repos, func(r Repo) bool { return r.CommonDir == c.CommonDir && r.Base != "" })
 	if i < 0 || c.Target == "" || c.Target == c.Branch || c.Landed == "" && !c.followsBranch() {
@@ -82,14 +81,14 @@ func (c *Host) ReviseBase(ctx context.Context) error {
 	}
 	base := c.Repos[i].Base
 	if c.Landed != "" {
-		if stands, err := h.IsAncestor(ctx, c.Landed, tip); err == nil && !stands && !holdsWork(ctx, h, tip, base) {
+		if stands, err := h.IsAncestor(ctx, c.Landed, tip); err == nil && !stands && !hostrepo.HoldsWork(ctx, h, tip, base) {
 			if fork, err := h.ID(ctx, "merge-base", tip, base); err == nil {
 				base, c.Landed, c.Squashed = fork, "", ""
 			}
 		}
 	}
 	if c.followsBranch() {
-		if fork, err := h.ID(ctx, "merge-base", tip, c.syncedRef(i)); err == nil && fork != base {
+		if fork, err := h.ID(ctx, "merge-base", tip, c.pins().Synced(i)); err == nil && fork != base {
 			if later, _ := h.IsAncestor(ctx, base, fork); later {
 				base = fork
 			}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/git"
 )
 
@@ -19,7 +20,7 @@ func (c *Host) keepOrDeleteBranch(ctx context.Context, h *git.Host) (kept string
 		return "", err
 	}
 	// Without the marker, the create never got as far as making the branch.
-	marker, err := h.Commit(ctx, c.syncedRef(0))
+	marker, err := h.Commit(ctx, c.pins().Synced(0))
 	if err != nil || marker == "" || tip == "" {
 		return "", err
 	}
@@ -32,26 +33,23 @@ func (c *Host) keepOrDeleteBranch(ctx context.Context, h *git.Host) (kept string
 	return "", c.deleteIdleBranch(ctx, h, git.Ref{Name: git.Heads + c.Branch, ID: tip})
 }
 
-// deleteIdleBranch deletes a branch that berth made, unless it is in use.
+// deleteIdleBranch deletes a branch that berth made, unless it is in use. Its tip stays pinned.
 func (c *Host) deleteIdleBranch(ctx context.Context, h *git.Host, ref git.Ref) error {
-	if !c.isIdle(ctx, h, strings.TrimPrefix(ref.Name, git.Heads)) {
-		return nil
+	if hostrepo.CheckFree(ctx, h, strings.TrimPrefix(ref.Name, git.Heads), c.Tree) != nil {
+		return nil //nolint:nilerr // a branch that may be in use stays
+	}
+	if err := c.pins().Keep(ctx, h, ref.ID); err != nil {
+		return err
 	}
 	var u git.Updates
-	u.Set(c.pinPrefix()+ref.ID, ref.ID)
 	u.Delete(ref)
 	return u.Apply(ctx, h.Repo, "remove")
 }
 
-func (c *Host) isIdle(ctx context.Context, h *git.Host, branch string) bool {
-	tree, err := c.checkedOutAt(ctx, h, branch)
-	return err == nil && tree == "" && checkAtRest(h, branch) == nil
-}
-
-// keepCloneBranch never moves a branch that the user made or has moved.
+// keepCloneBranch makes a host branch for a clone's unmerged work. It never moves one that the user made or has moved.
 func (c *Host) keepCloneBranch(ctx context.Context, h *git.Host) (string, error) {
-	tip, err := h.Commit(ctx, c.trackingPrefix()+c.InsideBranch)
-	if err != nil || tip == "" || c.checkRemoteFree(h) != nil {
+	tip, err := h.Commit(ctx, c.remote().Prefix()+c.InsideBranch)
+	if err != nil || tip == "" || c.remote().CheckFree(h) != nil {
 		return "", err
 	}
 	if c.Kept.ID != "" {
@@ -71,7 +69,7 @@ func (c *Host) keepCloneBranch(ctx context.Context, h *git.Host) (string, error)
 		}
 		return c.Branch, nil
 	}
-	name, err := freeBranch(ctx, h, c.Branch)
+	name, err := hostrepo.FreeBranch(ctx, h, c.Branch)
 	if err != nil {
 		return "", err
 	}
@@ -106,29 +104,29 @@ func (c *Live) keepSubmodules(ctx context.Context, f found, all []found, commit 
 	return nil
 }
 
-// keepSubmoduleTips does the same for all that was fetched, since the user may merge the kept branch later.
+// keepSubmoduleTips keeps every tip that was fetched from a submodule, since the user may merge the kept branch later.
 func (c *Host) keepSubmoduleTips(ctx context.Context, h *git.Host) error {
 	i := slices.IndexFunc(c.Repos, func(r Repo) bool { return r.Submodule && r.CommonDir == h.Dir })
 	if i < 0 {
 		return nil
 	}
-	tips, err := h.Refs(ctx, c.trackingPrefix(), c.syncedRef(i))
+	tips, err := h.Refs(ctx, c.remote().Prefix(), c.pins().Synced(i))
 	for _, tip := range tips {
 		err = errors.Join(err, c.keepInSubmodule(ctx, h, c.Repos[i], tip.ID))
 	}
 	return err
 }
 
-// keepInSubmodule puts a commit on a branch, which git does not do for a submodule.
+// keepInSubmodule puts a commit on a branch of the user's copy of a submodule, where git would leave it unreachable.
 func (c *Host) keepInSubmodule(ctx context.Context, h *git.Host, r Repo, id string) error {
-	if c.SharesUserTree() || c.isSeeded(ctx, h, id) || len(c.holders(ctx, h, id)) > 0 {
+	if c.SharesUserTree() || c.pins().IsSeeded(ctx, h, id) || len(c.holders(ctx, h, id)) > 0 {
 		return nil
 	}
 	name := "berth/" + c.Name
 	old, err := h.Commit(ctx, git.Heads+name)
-	if outgrown, _ := h.IsAncestor(ctx, git.Heads+name, id); err == nil && (!outgrown || !c.isIdle(ctx, h, name)) {
+	if outgrown, _ := h.IsAncestor(ctx, git.Heads+name, id); err == nil && (!outgrown || hostrepo.CheckFree(ctx, h, name, c.Tree) != nil) {
 		old = ""
-		name, err = freeBranch(ctx, h, name)
+		name, err = hostrepo.FreeBranch(ctx, h, name)
 	}
 	if err != nil {
 		return err
@@ -139,7 +137,7 @@ func (c *Host) keepInSubmodule(ctx context.Context, h *git.Host, r Repo, id stri
 	return u.Apply(ctx, h.Repo, "keep the work of "+c.Name)
 }
 
-// holders lists the branches and tags, remote ones too, that hold a commit and do not go with the sandbox.
+// holders lists the branches and tags, remote ones too, that hold a commit and will outlast the sandbox.
 func (c *Host) holders(ctx context.Context, h *git.Host, id string) []git.Ref {
 	refs, _ := h.Refs(ctx, "--contains="+id, git.Heads, "refs/tags/", "refs/remotes/") // none, if that cannot be shown
 	return slices.DeleteFunc(refs, func(r git.Ref) bool {
@@ -150,44 +148,46 @@ func (c *Host) holders(ctx context.Context, h *git.Host, id string) []git.Ref {
 // isMerged reports whether the work up to tip is on the host's other branches, by
 // merge, squash, rebase or cherry-pick. A check that fails says no.
 func (c *Host) isMerged(ctx context.Context, h *git.Host, tip string) bool {
-	// Another sandbox's branch may go in its turn, trusting this one.
-	holders := c.holders(ctx, h, tip)
-	if slices.ContainsFunc(holders, func(r git.Ref) bool {
+	// Another sandbox's branch does not count, or each of the two could be deleted because the other holds the work.
+	isUsers := func(r git.Ref) bool {
 		return strings.HasPrefix(r.Name, git.Heads) && !slices.Contains(c.Branches, r.Name)
-	}) ||
-		c.OwnBranch && len(holders) > 0 && c.isSeeded(ctx, h, tip) {
+	}
+	holders := c.holders(ctx, h, tip)
+	if slices.ContainsFunc(holders, isUsers) || c.OwnBranch && len(holders) > 0 && c.pins().IsSeeded(ctx, h, tip) {
 		return true
 	}
 	for _, revision := range []string{git.Heads + c.Target, c.Target + "@{upstream}", "HEAD", "refs/remotes/origin/HEAD"} {
-		if name, _ := h.Line(ctx, "rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", revision); name == "" || name == git.Heads+c.Branch {
+		name, _ := h.Line(ctx, "rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", revision)
+		if name == "" || name == git.Heads+c.Branch {
 			continue
 		}
-		if target, _ := h.Commit(ctx, revision); target != "" && holdsWork(ctx, h, target, tip) {
+		if target, _ := h.Commit(ctx, revision); target != "" && hostrepo.HoldsWork(ctx, h, target, tip) {
 			return true
 		}
 	}
 	return false
 }
 
-func holdsWork(ctx context.Context, h *git.Host, target, tip string) bool {
-	fork, err := h.ID(ctx, "merge-base", target, tip)
-	if err != nil || fork == tip {
-		return err == nil
+// claimBranch keeps the name Branch if it can, and otherwise makes a new branch at last, the commit at which both sides last stood.
+// A released branch is followed wherever it has moved. Another must still be at last, or the files would undo its newer commits.
+func (c *Host) claimBranch(ctx context.Context, h *git.Host, last string) error {
+	tip, err := h.Commit(ctx, git.Heads+c.Branch)
+	if err != nil {
+		return err
 	}
-	// Commits that add up to no change cannot be found in the target by their content.
-	if differences, err := h.Differences(ctx, fork, tip); err != nil || len(differences) == 0 {
-		return false
+	if c.isReleased() && tip != "" && last != "" && !slices.Contains(c.Branches, git.Heads+c.Branch) {
+		return nil
 	}
-	// Merging it would change nothing.
-	merged, _, _ := h.MergeTree(ctx, target, tip)
-	if tree, _ := h.ID(ctx, "rev-parse", target+"^{tree}"); merged != "" && merged == tree {
-		return true
+	if tip == last && last != "" && hostrepo.CheckFree(ctx, h, c.Branch, c.Tree) == nil {
+		return nil
 	}
-	// The target has changed those lines since, but has the same patches, one by one or as one.
-	whole, _ := h.Scaffold(ctx, tip+"^{tree}", fork)
-	merges, _ := h.Output(ctx, "rev-list", "--merges", tip, "^"+target)
-	return slices.ContainsFunc([]string{tip, whole}, func(commits string) bool {
-		missing, err := h.Output(ctx, "cherry", target, commits)
-		return err == nil && commits != "" && !strings.Contains(missing, "+") && (commits == whole || merges == "")
-	})
+	name, err := hostrepo.FreeBranch(ctx, h, c.Branch)
+	if err != nil {
+		return err
+	}
+	if name != c.Branch {
+		c.warn("the branch %s has moved on or is in use, so the sandbox is on %s", c.Branch, name)
+	}
+	c.Branch, c.OwnBranch = name, true
+	return c.saveAndCreateBranch(ctx, h, name, last)
 }

@@ -4,25 +4,31 @@
 //
 // Whatever reads a sandbox's files runs inside. The host only takes objects,
 // checked, and moves refs.
+//
+// This package holds the state and puts the steps in order. Its parts never see that state:
+//   - review reads the work in one repository, inside;
+//   - landing merges and applies commits that are on the host;
+//   - hostrepo keeps branches, pins, the remote and linked worktrees in the user's repository;
+//   - layout works out mounts and guards, and fileset matches globs.
 package checkout
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/hostrepo"
+	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
-	"github.com/berth/berth/session/internal/project"
 	"github.com/berth/berth/watch"
 )
 
@@ -43,10 +49,10 @@ type State struct {
 	// IgnoreFile holds the user's own ignore rules, and HooksDir is where in the tree their git looks for hooks.
 	IgnoreFile string `json:"ignoreFile,omitempty"`
 	HooksDir   string `json:"hooksDir,omitempty"`
-	// Populated is the time from which on a file's changes may be the sandbox's.
+	// Populated is when berth finished putting files there. Only later changes may be the sandbox's.
 	Populated time.Time `json:"furnished,omitzero"`
 
-	// Branch is the name on the host. InsideBranch differs if that name was taken at a restore.
+	// Branch is the name on the host. InsideBranch differs if that name was taken at a restore or a release.
 	Branch       string `json:"branch,omitempty"`
 	InsideBranch string `json:"insideBranch,omitempty"`
 	// BranchReleased says that the user may check Branch out anywhere, and that the sandbox follows it.
@@ -57,12 +63,12 @@ type State struct {
 	// Remote is the name under which the host's repository knows the sandbox's branches.
 	Remote string `json:"remote"`
 	// Landed is the commit that Target was at after the last merge. If that was a squash,
-	// which history does not show, Squashed is the commit that went in.
+	// Squashed is the sandbox's commit that was squashed, which the history does not show.
 	Landed   string `json:"landed,omitempty"`
 	Squashed string `json:"squashed,omitempty"`
 	// Kept is the branch that the last removal made for a clone's work.
 	Kept git.Ref `json:"kept,omitzero"`
-	// Relied are the commits that the last removal left to the host.
+	// Relied are the commits that the last removal counted as saved because the host had them.
 	Relied []Reliance `json:"relied,omitempty"`
 	// Repos are those that berth put there. A submodule comes after what holds it.
 	Repos []Repo `json:"repos,omitempty"`
@@ -103,7 +109,7 @@ type Host struct {
 	Others
 
 	hosts map[string]*git.Host
-	// linked is what the last scan found risky links to lead to.
+	// linked holds the targets of the risky links that the last scan found.
 	linked []watch.Risk
 }
 
@@ -147,30 +153,39 @@ func (c *Host) open(ctx context.Context, commonDir string) (*git.Host, error) {
 	return h, err
 }
 
-// userTree returns git on one of the user's own work trees. While a sandbox can
-// write that tree, git runs in that sandbox.
-func (c *Host) userTree(ctx context.Context, h *git.Host, tree string) (git.Repo, project.Location, error) {
-	at := project.At(tree)
-	if at.CommonDir != h.Dir || at.IsBare() {
-		return git.Repo{}, at, protocol.Errorf(protocol.KindNotFound, "%s is not a work tree of %s", tree, h.Dir)
-	}
-	if client := c.Sharing(tree); client != nil {
-		return git.Inside(client, tree), at, nil
-	}
-	repo, _, err := h.Worktree(ctx, at.GitDir, tree)
-	return repo, at, err
-}
-
 // dir is a repository's work tree inside.
-func (c *Host) dir(r Repo) string {
+func (s State) dir(r Repo) string {
 	if path.IsAbs(r.Path) {
 		return r.Path
 	}
-	return path.Join(c.Workspace, r.Path)
+	return path.Join(s.Workspace, r.Path)
 }
 
-func (c *Live) inside(r Repo) git.Repo {
-	return git.Inside(c.Guest, c.dir(r)).WithEnv("GIT_DIR="+r.GitDir, "GIT_WORK_TREE="+c.dir(r))
+func (c *Live) tree(r Repo) review.Tree {
+	return review.Tree{Guest: c.Guest, Dir: c.dir(r), GitDir: r.GitDir, Base: r.Base}
+}
+
+func (c *Live) inside(r Repo) git.Repo { return c.tree(r).Git() }
+
+// userTree returns git on the work tree that the sandbox was made from.
+func (c *Host) userTree(ctx context.Context) (git.Repo, error) {
+	h, err := c.open(ctx, c.CommonDir)
+	if err != nil {
+		return git.Repo{}, err
+	}
+	return hostrepo.OpenTree(ctx, h, c.Tree, c.Sharing)
+}
+
+func (c *Host) pins() hostrepo.Pins { return hostrepo.PinsOf(c.ID) }
+
+func (c *Host) remote() hostrepo.Remote { return hostrepo.Remote{Name: c.Remote, URL: c.Dir} }
+
+// branchOf is the branch that a repository starts on inside. A submodule has none.
+func (s State) branchOf(r Repo) string {
+	if r.Submodule || !s.ComesFromProject() {
+		return ""
+	}
+	return s.InsideBranch
 }
 
 // ownPath is a path in the sandbox's own directory that belongs to the i-th repository.
@@ -178,60 +193,25 @@ func (c *Host) ownPath(name string, i int) string {
 	return filepath.Join(c.Dir, name+"-"+strconv.Itoa(i))
 }
 
-// pinPrefix is where the host keeps every tip that the sandbox was lent or gave back.
-// Without them, a `git gc` on the host could take what the sandbox builds on.
-func (c *Host) pinPrefix() string { return "refs/berth/keep/" + c.ID + "/" }
-
-func (c *Host) pin(ctx context.Context, h *git.Host, ids ...string) error {
-	var u git.Updates
-	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
-		u.Set(c.pinPrefix()+id, id)
-	}
-	return u.Apply(ctx, h.Repo, "keep")
-}
-
-// pinned lists the commits that the sandbox was given or gave back.
-func (c *Host) pinned(ctx context.Context, h *git.Host) (ids []string, err error) {
-	pins, err := h.Refs(ctx, c.pinPrefix())
-	for _, pin := range pins {
-		ids = append(ids, pin.ID)
-	}
-	return ids, err
-}
-
-// trackingPrefix is where the host keeps the sandbox's branches.
-func (c *Host) trackingPrefix() string { return "refs/remotes/" + c.Remote + "/" }
-
 func (c *Host) warn(format string, args ...any) { c.Caller.Warn(fmt.Sprintf(format, args...)) }
 
-// landings holds a *sync.Mutex for each host repository.
-var landings sync.Map
-
-// land lets one sandbox at a time change a repository's branches or files, so
-// that merges which come together all succeed.
-func land(commonDir string) (done func()) {
-	lock, _ := landings.LoadOrStore(commonDir, &sync.Mutex{})
-	lock.(*sync.Mutex).Lock()
-	return lock.(*sync.Mutex).Unlock
+// inBackground starts work, and returns what waits for its outcome, any number of times.
+func inBackground(work func() error) func() error {
+	outcome := make(chan error, 1)
+	go func() { outcome <- work() }()
+	return sync.OnceValue(func() error { return <-outcome })
 }
 
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
+// readJSON reports whether it could read the file.
+func readJSON(dir, name string, value any) bool {
+	text, err := os.ReadFile(filepath.Join(dir, name))
+	return err == nil && json.Unmarshal(text, value) == nil
 }
 
-// some names the first few of many paths.
-func some(paths []string) string {
-	const most = 10
-	if len(paths) <= most {
-		return strings.Join(paths, ", ")
+func writeJSON(dir, name string, value any) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(paths[:most], ", "), len(paths)-most)
-}
-
-// aboutPaths makes an error that names files. format has one %s for them.
-func aboutPaths(kind protocol.Kind, paths []string, format string, args ...any) *protocol.Error {
-	err := protocol.Errorf(kind, format, append(args, some(paths))...)
-	err.Paths = paths[:min(len(paths), 1000)]
-	return err
+	return os.WriteFile(filepath.Join(dir, name), text, 0o600)
 }

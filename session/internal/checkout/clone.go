@@ -2,7 +2,6 @@ package checkout
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -11,8 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/hostrepo"
+	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/project"
@@ -32,108 +32,32 @@ func (c *Live) cloneIn(ctx context.Context, r Repo) error {
 			return err
 		}
 	}
-	s, err := c.seed(ctx, h, r, branch)
+	seed, err := hostrepo.NewSeed(ctx, h, r.Tree, r.Base)
 	if err != nil {
 		return err
 	}
-	var u git.Updates
-	c.pinSeeded(&u, s.tips)
-	if err := u.Apply(ctx, h.Repo, "create "+c.Name); err != nil {
+	if err := seed.AddRefs(ctx, h, r.Base, branch, c.Target); err != nil {
 		return err
 	}
-	if _, err := c.runTool(ctx, "mkdir", "-p", r.GitDir+"/objects/info", r.GitDir+"/refs/heads", r.GitDir+"/hooks"); err != nil {
+	if err := c.pins().Seed(seed.Tips...).Apply(ctx, h.Repo, "create "+c.Name); err != nil {
 		return err
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.files)) {
-		if _, err := c.Guest.Write(ctx, path.Join(r.GitDir, name), strings.NewReader(s.files[name])); err != nil {
+	_, err = review.RunTool(ctx, c.Guest, "mkdir", "-p", r.GitDir+"/objects/info", r.GitDir+"/refs/heads", r.GitDir+"/hooks")
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(seed.Files)) {
+		if _, err := c.Guest.Write(ctx, path.Join(r.GitDir, name), strings.NewReader(seed.Files[name])); err != nil {
 			return err
 		}
 	}
-	if err := h.Send(ctx, c.inside(r), s.tips, nil); err != nil {
+	if err := h.Send(ctx, c.inside(r), seed.Tips, nil); err != nil {
 		return err
 	}
 	if err := c.sendLFS(ctx, h, r, r.Base); err != nil {
 		return err
 	}
 	return c.inside(r).Run(ctx, "-c", "checkout.workers=0", "read-tree", "--reset", "-u", r.Base)
-}
-
-// addRemote lets a plain `git fetch` reach a clone. The URL is a path, so git
-// needs no helper and no protocol setting; it hands that path to berth's command.
-func (c *Host) addRemote(ctx context.Context) error {
-	h, err := c.open(ctx, c.CommonDir)
-	if err != nil {
-		return err
-	}
-	if err := c.checkRemoteFree(h); err != nil || c.ownsRemote(h) {
-		return err
-	}
-	var command []string
-	for _, word := range append(slices.Clone(c.UploadPack), c.ID) {
-		command = append(command, backends.ShellQuote(word))
-	}
-	key := "remote." + c.Remote + "."
-	return h.AddSection(ctx, git.Config{
-		{key + "url", c.Dir}, {key + "uploadpack", strings.Join(command, " ")}, {key + "fetch", "+" + git.Heads + "*:" + c.trackingPrefix() + "*"},
-		// `git fetch --all` should not start every stopped sandbox.
-		{key + "tagOpt", "--no-tags"}, {key + "skipDefaultUpdate", "true"},
-	})
-}
-
-func (c *Host) ownsRemote(h *git.Host) bool {
-	return h.Config.Get("remote."+c.Remote+".url") == c.Dir
-}
-
-func (c *Host) checkRemoteFree(h *git.Host) error {
-	if slices.Contains(h.Config.Subsections("remote"), c.Remote) && !c.ownsRemote(h) {
-		return protocol.Errorf(protocol.KindAlreadyExists, "the repository has a remote named %s already", c.Remote).
-			WithHint("choose another name for the sandbox, or remove that remote")
-	}
-	return nil
-}
-
-// planRepos plans the repositories of a mountless sandbox, each in a directory of its name.
-func (c *Host) planRepos(ctx context.Context, addresses []string) error {
-	for _, address := range addresses {
-		r := Repo{Path: repoName(address)}
-		switch {
-		case withoutCredentials(address) != address:
-			return protocol.Errorf(protocol.KindRefused, "the URL of %s holds a credential, which the sandbox would keep", withoutCredentials(address))
-		case !filepath.IsLocal(r.Path) || r.Path == "." || r.Path == ".git" || address[0] == '-':
-			return protocol.Errorf(protocol.KindInvalidParams, "%q is not the URL or path of a repository", address)
-		case slices.ContainsFunc(c.Repos, func(other Repo) bool { return other.Path == r.Path }):
-			return protocol.Errorf(protocol.KindInvalidParams, "two repositories are named %s", r.Path).WithHint("clone one of them yourself, inside")
-		case filepath.IsAbs(address):
-			if err := c.planLocalRepo(ctx, r, address); err != nil {
-				return err
-			}
-		default:
-			r.GitDir = path.Join(c.dir(r), ".git")
-			c.Repos = append(c.Repos, r)
-		}
-	}
-	return nil
-}
-
-func repoName(address string) string {
-	address = strings.TrimSuffix(strings.TrimRight(address, "/"), "/.git")
-	return strings.TrimSuffix(address[strings.LastIndexAny(address, "/:")+1:], ".git")
-}
-
-func (c *Host) planLocalRepo(ctx context.Context, r Repo, dir string) error {
-	resolved, err := filepath.EvalSymlinks(strings.TrimSuffix(dir, "/.git"))
-	at := project.At(resolved)
-	if err != nil || at.GitDir == "" {
-		return protocol.Errorf(protocol.KindNotFound, "%s is not a git repository", dir)
-	}
-	h, err := c.open(ctx, at.CommonDir)
-	if err := errors.Join(err, c.checkOwned(at)); err != nil {
-		return err
-	}
-	if r.Base, err = h.At(at.GitDir, "").Commit(ctx, "HEAD"); err != nil || r.Base == "" {
-		return errors.Join(err, protocol.Errorf(protocol.KindNotFound, "%s has no commit at its HEAD", dir))
-	}
-	return c.planRepo(ctx, r, at)
 }
 
 // cloneURL clones the i-th repository from inside, through the sandbox's own network.
@@ -151,7 +75,7 @@ func (c *Live) cloneURL(ctx context.Context, i int, addresses []string) error {
 	return c.Save(c.State)
 }
 
-// allowAdvice is the proxy's, which names a sandbox that a failed create does not leave.
+// allowAdvice matches the proxy's advice. It has to be replaced, because it names a sandbox that is gone after a failed create.
 var allowAdvice = lazy.Regexp("; the user can allow it with `berth net allow \\S+ (\\S+)`")
 
 func cloneError(address string, err error) error {
@@ -159,11 +83,20 @@ func cloneError(address string, err error) error {
 	advice := allowAdvice().FindStringSubmatch(err.Error())
 	switch parsed, parseErr := url.Parse(address); {
 	case advice != nil:
-		return protocol.Errorf(protocol.KindFailed, "clone %s: %s", address, strings.Replace(err.Error(), advice[0], ";", 1)).WithHint("`--allow %s` opens it", advice[1])
+		return protocol.Errorf(protocol.KindFailed, "clone %s: %s", address, strings.Replace(err.Error(), advice[0], ";", 1)).
+			WithHint("`--allow %s` opens it", advice[1])
 	case strings.Contains(failure.Error(), "could not read Username") && parseErr == nil && parsed.Scheme == "https":
 		return failure.WithHint("`--git-credential %s` lends your credential", parsed.Host)
 	case strings.Contains(failure.Error(), "Permission denied (publickey"):
 		return failure.WithHint("`--ssh-agent` lends your SSH agent")
 	}
 	return fmt.Errorf("clone %s: %w", address, err)
+}
+
+func (c *Host) addRemote(ctx context.Context) error {
+	h, err := c.open(ctx, c.CommonDir)
+	if err != nil {
+		return err
+	}
+	return c.remote().Add(ctx, h, append(slices.Clone(c.UploadPack), c.ID))
 }

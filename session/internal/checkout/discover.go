@@ -2,21 +2,18 @@ package checkout
 
 import (
 	"context"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
-	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/review"
 )
 
-const (
-	maxRepos      = 200
-	maxToolOutput = 16 << 20
-)
+// maxRepos bounds the repositories of a mountless sandbox that are covered.
+const maxRepos = 200
 
 // found is a work tree that is in the sandbox now.
 type found struct {
@@ -41,13 +38,14 @@ func (c *Live) repositories(ctx context.Context) ([]found, error) {
 	}
 	if c.ComesFromProject() {
 		if len(all) == 0 {
-			return nil, protocol.Errorf(protocol.KindUnsupported, "%s was not a git repository when %s was created, so it has no base", c.Tree, c.Name)
+			return nil, protocol.Errorf(protocol.KindUnsupported, "%s was not a git repository when %s was created, so it has no base",
+				c.Tree, c.Name)
 		}
 		return all, ctx.Err()
 	}
 	// The home's dot-directories are where tools keep clones of their own.
-	out, err := c.runTool(ctx, "find", c.Workspace, guest.Home, "(", "-path", guest.Home+"/.*", "-o", "-name", "node_modules", ")", "-prune",
-		"-o", "-name", ".git", "-prune", "-print0")
+	out, err := review.RunTool(ctx, c.Guest, "find", c.Workspace, guest.Home,
+		"(", "-path", guest.Home+"/.*", "-o", "-name", "node_modules", ")", "-prune", "-o", "-name", ".git", "-prune", "-print0")
 	queue := strings.Split(strings.TrimSuffix(out, "\x00"), "\x00")
 	slices.Sort(queue)
 	for _, f := range all {
@@ -99,8 +97,8 @@ func (c *Live) worktreesOf(ctx context.Context, f found) (files []string) {
 	return files
 }
 
-// findBase measures a repository that berth did not put there from its remote,
-// and a worktree as its repository is. With neither, all of it is new.
+// findBase sets the base of a repository that berth did not put there: that of its main
+// work tree if it is a linked one, and otherwise its remote's tip. With neither, all of it is new.
 func (c *Live) findBase(ctx context.Context, f *found, others []found) {
 	for _, other := range others {
 		if f.linked && path.Dir(path.Dir(f.GitDir)) == other.GitDir {
@@ -110,26 +108,11 @@ func (c *Live) findBase(ctx context.Context, f *found, others []found) {
 	}
 	for _, revision := range []string{"refs/remotes/origin/HEAD", "@{upstream}"} {
 		// Git fails on the second where there is no upstream.
-		if f.Base, _ = c.inside(f.Repo).Commit(ctx, revision); f.Base != "" {
+		f.Base, _ = c.inside(f.Repo).Commit(ctx, revision)
+		if f.Base != "" {
 			return
 		}
 	}
-}
-
-// runTool runs a program inside and returns its output. A status of 1 is no
-// failure: `find` gives it for one directory that it cannot read.
-func (c *Live) runTool(ctx context.Context, args ...string) (string, error) {
-	p, err := c.Guest.Start(ctx, guest.Command{Args: args, Dir: "/"})
-	if err != nil {
-		return "", err
-	}
-	defer context.AfterFunc(ctx, func() { _ = p.Close() })()
-	stdout, stderr := stream.NewCapped(maxToolOutput), stream.NewCapped(1<<10)
-	status, err := p.Wait(stdout, stderr)
-	if err == nil && (status.ExitCode > 1 || status.ExitCode == 1 && args[0] != "find" || stdout.Cut) {
-		err = fmt.Errorf("%s failed in the sandbox: %s", args[0], strings.TrimSpace(stderr.String()))
-	}
-	return stdout.String(), err
 }
 
 // shown is a path in a repository as the user sees it.
@@ -162,4 +145,18 @@ func (f found) choose(paths []string) ([]string, bool) {
 		}
 	}
 	return own, len(paths) == 0 || len(own) > 0
+}
+
+func (f found) labelled(commits []protocol.Commit) []protocol.Commit {
+	for i := range commits {
+		commits[i].Repository = f.label()
+	}
+	return commits
+}
+
+// isOneOf returns a test for whether an untracked path in this repository is another of those that were found.
+func (f found) isOneOf(all []found) func(name string) bool {
+	return func(name string) bool {
+		return slices.ContainsFunc(all, func(other found) bool { return other.Path+"/" == f.shown(name) })
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/lazy"
 )
@@ -38,12 +39,13 @@ func (c *Live) fetch(ctx context.Context, asked bool, wanted func(found) bool) (
 	byHost := map[*git.Host][]protocol.FetchedRef{}
 	for _, f := range slices.DeleteFunc(all, func(f found) bool { return !wanted(f) }) {
 		h, refs, err := c.fetchRepo(ctx, f)
-		if errs = append(errs, err); err == nil {
+		errs = append(errs, err)
+		if err == nil {
 			byHost[h], result.Refs = append(byHost[h], refs...), append(result.Refs, refs...)
 		}
 	}
 	for h, refs := range byHost {
-		errs = append(errs, c.track(ctx, h, refs))
+		errs = append(errs, c.remote().Track(ctx, h, refs))
 	}
 	return result, errors.Join(errs...)
 }
@@ -64,20 +66,21 @@ func (c *Live) fetchRepo(ctx context.Context, f found) (*git.Host, []protocol.Fe
 	if err != nil {
 		return nil, nil, err
 	}
-	pins, err := h.Refs(ctx, c.pinPrefix())
+	pins, err := h.Refs(ctx, string(c.pins()))
 	if err != nil {
 		return nil, nil, err
 	}
-	prefix := c.trackingPrefix()
+	prefix := c.remote().Prefix()
 	if !c.ComesFromProject() && f.Path != "." {
 		prefix += strings.Trim(notInRefName().ReplaceAllString(f.Path, "-"), "-") + "/"
 	}
 	var wants []string
 	var refs []protocol.FetchedRef
 	for _, tip := range tips {
-		// A branch that is as it was lent holds no work.
-		if tip.Name == c.branchOf(f.Repo) || !slices.Contains(pins, git.Ref{Name: c.pinPrefix() + "lent-" + tip.ID, ID: tip.ID}) {
-			wants, refs = append(wants, tip.ID), append(refs, protocol.FetchedRef{Ref: prefix + tip.Name, SHA: tip.ID, Repository: f.label()})
+		// A branch that is still as it came from the host holds no work.
+		if tip.Name == c.branchOf(f.Repo) || !slices.Contains(pins, git.Ref{Name: c.pins().Seeded(tip.ID), ID: tip.ID}) {
+			wants = append(wants, tip.ID)
+			refs = append(refs, protocol.FetchedRef{Ref: prefix + tip.Name, SHA: tip.ID, Repository: f.label()})
 		}
 	}
 	for _, pin := range pins {
@@ -111,30 +114,6 @@ func (c *Live) tips(ctx context.Context, f found) (tips []git.Ref, known []strin
 		tips = append(tips, git.Ref{Name: name, ID: head})
 	}
 	return tips, known, errors.Join(err, branchErr, headErr)
-}
-
-// track makes the host's refs for the sandbox exactly these. The commits of those that go stay pinned.
-func (c *Host) track(ctx context.Context, h *git.Host, refs []protocol.FetchedRef) error {
-	if err := c.checkRemoteFree(h); err != nil {
-		return err
-	}
-	old, err := h.Refs(ctx, c.trackingPrefix())
-	if err != nil {
-		return err
-	}
-	var stale, fresh git.Updates
-	for _, ref := range old {
-		if !slices.ContainsFunc(refs, func(r protocol.FetchedRef) bool { return r.Ref == ref.Name }) {
-			stale.Delete(ref)
-		}
-	}
-	for _, ref := range refs {
-		fresh.Set(ref.Ref, ref.SHA)
-	}
-	if err := stale.Apply(ctx, h.Repo, "fetch"); err != nil {
-		return err
-	}
-	return fresh.Apply(ctx, h.Repo, "fetch")
 }
 
 // related reports whether a repository inside shares its history with its destination.
@@ -173,7 +152,8 @@ func (c *Live) mainRepo(ctx context.Context) (found, []found, error) {
 		}
 	}
 	if len(candidates) != 1 {
-		return found{}, nil, protocol.Errorf(protocol.KindUnsupported, "%s must hold exactly one clone of %s for that, and holds %d %s", c.Name, c.Tree, len(paths), some(paths)).
+		return found{}, nil, protocol.Errorf(protocol.KindUnsupported, "%s must hold exactly one clone of %s for that, and holds %d %s",
+			c.Name, c.Tree, len(paths), fileset.Summary(paths)).
 			WithHint("`berth fetch %s` brings the commits of all its repositories", c.Name)
 	}
 	return candidates[0], all, nil
@@ -188,7 +168,7 @@ func (c *Live) receive(ctx context.Context, h *git.Host, r Repo, wants, known []
 	if err := h.Receive(ctx, c.inside(r), wants, known); err != nil {
 		return fmt.Errorf("fetch from %s: %w", c.Name, err)
 	}
-	if err := c.pin(ctx, h, wants...); err != nil {
+	if err := c.pins().Keep(ctx, h, wants...); err != nil {
 		return err
 	}
 	return c.receiveLFS(ctx, h, r)
@@ -199,12 +179,15 @@ func (c *Live) send(ctx context.Context, h *git.Host, r Repo, tip string) error 
 	if c.FilesOnHost() {
 		return nil
 	}
-	known, err := c.pinned(ctx, h)
+	pins, err := h.Refs(ctx, string(c.pins()))
 	if err != nil {
 		return err
 	}
-	if r.Base != "" {
-		known = append(known, r.Base)
+	var known []string
+	for _, pin := range append(pins, git.Ref{ID: r.Base}) {
+		if pin.ID != "" {
+			known = append(known, pin.ID)
+		}
 	}
 	if err := h.Send(ctx, c.inside(r), []string{tip}, known); err != nil {
 		return err

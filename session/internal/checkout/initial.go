@@ -2,7 +2,6 @@ package checkout
 
 import (
 	"context"
-	"encoding/json"
 	"os"
 	"path"
 	"path/filepath"
@@ -36,14 +35,14 @@ func (c *Live) saveInitial(ctx context.Context, files []string) error {
 			start.Refs[r.Path] = refs
 		}
 	}
-	return c.writeJSON(initialFile, start)
+	return writeJSON(c.Dir, initialFile, start)
 }
 
 // HasChanged is false only if the sandbox has made no commit, branch, tag or stash, has landed nothing, and has no uncommitted
 // file but those that it was given and that are still like the user's. Whatever cannot be shown counts as a change.
 func (c *Live) HasChanged(ctx context.Context) (bool, error) {
 	var start initial
-	if !c.readJSON(initialFile, &start) || c.Landed != "" || c.ComesFromProject() && len(c.Repos) == 0 {
+	if !readJSON(c.Dir, initialFile, &start) || c.Landed != "" || c.ComesFromProject() && len(c.Repos) == 0 {
 		return true, nil
 	}
 	all, err := c.repositories(ctx)
@@ -110,18 +109,4 @@ func (c *Live) differFromUser(ctx context.Context, names []string) (bool, error)
 		return !protocol.IsKind(err, protocol.KindNotFound)
 	})
 	return differs, ctx.Err()
-}
-
-// readJSON reads a file of the sandbox's own directory, and reports whether it could.
-func (c *Host) readJSON(name string, value any) bool {
-	text, err := os.ReadFile(filepath.Join(c.Dir, name))
-	return err == nil && json.Unmarshal(text, value) == nil
-}
-
-func (c *Host) writeJSON(name string, value any) error {
-	text, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(c.Dir, name), text, 0o600)
 }

@@ -82,7 +82,8 @@ func (l *lab) create(kind protocol.Checkout, source protocol.Source, options pro
 	l.backend = native.New(l.stateDir+"/native", guests)
 	resolved, err := l.backend.Resolve(ctx, c.Caller, backends.Request{Project: l.tree})
 	rig.Must(l, err)
-	l.spec = backends.Spec{ID: l.id, Instance: 1, Hostname: "box", Placement: resolved.Placement, Mounts: layout.Mounts, Volumes: layout.Volumes}
+	l.spec = backends.Spec{ID: l.id, Instance: 1, Hostname: "box", Placement: resolved.Placement}
+	l.spec.Mounts, l.spec.Volumes = layout.Mounts, layout.Volumes
 	l.spec.Guest, err = guests.Install(resolved.Arch)
 	rig.Must(l, err)
 	l.Cleanup(func() {
@@ -144,7 +145,8 @@ func (l *lab) inWorktree(script string) string {
 // agent is user in the sandbox.
 func (l *lab) agent(script string) string {
 	l.Helper()
-	p, err := l.client.Start(l.Context(), guest.Command{Args: []string{"sh", "-ec", "exec 2>&1; " + helpers + script}, Dir: l.state.Workspace})
+	args := []string{"sh", "-ec", "exec 2>&1; " + helpers + script}
+	p, err := l.client.Start(l.Context(), guest.Command{Args: args, Dir: l.state.Workspace})
 	rig.Must(l, err)
 	var output strings.Builder
 	if status, err := p.Wait(&output, &output); err != nil || status.ExitCode != 0 {

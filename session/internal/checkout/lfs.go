@@ -14,8 +14,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/archive"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
 )
 
@@ -61,16 +64,19 @@ func (c *Live) backToPointers(ctx context.Context, r Repo) error {
 		return nil
 	}
 	paths, err := c.inside(r).Fields(ctx, "ls-files", "-z", "--", ":(attr:filter=lfs)")
+	if err != nil && !errors.Is(err, git.ErrNotInside) {
+		return err
+	}
 	var present []string
 	for _, name := range paths {
 		if c.Guest.Remove(ctx, path.Join(c.dir(r), name), false) == nil {
 			present = append(present, name)
 		}
 	}
-	if errors.Is(err, git.ErrNotInside) || len(present) == 0 {
+	if len(present) == 0 {
 		return nil
 	}
-	return errors.Join(err, c.inside(r).WithInput(strings.Join(present, "\x00")).Run(ctx, "checkout-index", "-u", "-z", "--stdin"))
+	return c.inside(r).WithInput(strings.Join(present, "\x00")).Run(ctx, "checkout-index", "-u", "-z", "--stdin")
 }
 
 // sendLFS copies the large files of a commit into a sandbox that owns its objects.
@@ -96,13 +102,13 @@ func (c *Live) sendLFS(ctx context.Context, h *git.Host, r Repo, commit string) 
 	return c.Guest.CopySome(ctx, root, names, r.GitDir)
 }
 
-// receiveLFS copies back the large files that the host lacks. Without them its merge would fail.
+// receiveLFS copies back the large files that the host does not have. Without them its merge would fail.
 func (c *Live) receiveLFS(ctx context.Context, h *git.Host, r Repo) error {
 	store := path.Join(r.GitDir, "lfs/objects")
 	if _, err := c.Guest.Stat(ctx, store); protocol.IsKind(err, protocol.KindNotFound) {
 		return nil
 	}
-	found, err := c.runTool(ctx, "find", store, "-type", "f")
+	found, err := review.RunTool(ctx, c.Guest, "find", store, "-type", "f")
 	if err != nil {
 		return err
 	}
@@ -113,10 +119,10 @@ func (c *Live) receiveLFS(ctx context.Context, h *git.Host, r Repo) error {
 	defer root.Close()
 	for line := range strings.Lines(found) {
 		id := path.Base(strings.TrimSpace(line))
-		if len(id) != 2*sha256.Size || !git.IsID(id) || exists(filepath.Join(h.Dir, lfsObject(id))) {
+		if len(id) != 2*sha256.Size || !git.IsID(id) || fileset.Exists(filepath.Join(h.Dir, lfsObject(id))) {
 			continue
 		}
-		content := &verified{ctx: ctx, c: c, path: path.Join(r.GitDir, lfsObject(id)), id: id, hash: sha256.New()}
+		content := &verified{ctx: ctx, client: c.Guest, path: path.Join(r.GitDir, lfsObject(id)), id: id, hash: sha256.New()}
 		if err := root.MkdirAll(path.Dir(lfsObject(id)), 0o777); err != nil {
 			return err
 		}
@@ -130,7 +136,7 @@ func (c *Live) receiveLFS(ctx context.Context, h *git.Host, r Repo) error {
 // verified reads a file inside, and fails at its end unless it has the hash that it is named after.
 type verified struct {
 	ctx      context.Context
-	c        *Live
+	client   *guest.Client
 	path, id string
 	hash     hash.Hash
 	offset   int64
@@ -139,7 +145,7 @@ type verified struct {
 
 func (v *verified) Read(p []byte) (n int, err error) {
 	if len(v.part.Data) == 0 && !v.part.EOF {
-		if v.part, err = v.c.Guest.Read(v.ctx, v.path, v.offset, 4<<20); err != nil {
+		if v.part, err = v.client.Read(v.ctx, v.path, v.offset, 4<<20); err != nil {
 			return 0, err
 		}
 		v.offset += int64(len(v.part.Data))

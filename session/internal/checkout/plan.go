@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -17,6 +15,8 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/project"
 )
@@ -45,17 +45,14 @@ func (c *Host) Place(kind protocol.Checkout, at project.Location, source protoco
 	return nil
 }
 
-// Plan settles the repositories, branch and base. It changes nothing.
+// Plan chooses the repositories, branch and base. It changes nothing.
 func (c *Host) Plan(ctx context.Context, at project.Location, source protocol.Source) error {
 	if at.GitDir == "" {
 		return c.planRepos(ctx, source.Repos)
 	}
-	if err := c.checkOwned(at); err != nil {
-		return err
-	}
-	h, err := c.open(ctx, at.CommonDir)
+	h, err := c.openOwned(ctx, at)
 	if protocol.IsKind(err, protocol.KindUnavailable) && !c.HasOwnBranch() {
-		// These two work without git on the host.
+		// Only a checkout with a branch of its own needs git on the host.
 		if c.SharesUserTree() {
 			c.Repos = []Repo{{Path: ".", GitDir: at.GitDir, CommonDir: at.CommonDir, Tree: at.Tree}}
 		}
@@ -66,10 +63,12 @@ func (c *Host) Plan(ctx context.Context, at project.Location, source protocol.So
 	}
 	here := h.At(at.GitDir, "")
 	if !c.ComesFromProject() {
-		c.Target, err = here.Branch(ctx)
-		return errors.Join(err, c.planRepos(ctx, source.Repos))
+		if c.Target, err = here.Branch(ctx); err != nil {
+			return err
+		}
+		return c.planRepos(ctx, source.Repos)
 	}
-	// Each question is a process, and none depends on another.
+	// These run at once, because each takes a process and none depends on another.
 	var current, named, base, tip string
 	var asking errgroup.Group
 	asking.Go(func() (err error) { current, err = here.Branch(ctx); return err })
@@ -77,33 +76,38 @@ func (c *Host) Plan(ctx context.Context, at project.Location, source protocol.So
 	if !c.SharesUserTree() {
 		tip, err = c.planBranch(ctx, h, source)
 	}
-	if err := cmp.Or(asking.Wait(), err); err != nil {
+	askErr := asking.Wait()
+	if err := cmp.Or(askErr, err); err != nil {
 		return err
 	}
-	if c.Target, base = cmp.Or(named, current), cmp.Or(tip, base); base == "" && !c.SharesUserTree() {
+	c.Target, base = cmp.Or(named, current), cmp.Or(tip, base)
+	if base == "" && !c.SharesUserTree() {
 		return protocol.Errorf(protocol.KindUnsupported, "HEAD has no commit yet to start a %s from", c.Checkout).
 			WithHint("make a first commit, or use --checkout shared")
 	}
 	if protocol.On(source.IncludeDirty) {
 		if head, err := here.Commit(ctx, "HEAD"); err != nil || head != base || at.IsBare() {
-			return errors.Join(err, protocol.Errorf(protocol.KindInvalidParams, "--include-dirty needs the sandbox to start from the HEAD of your work tree"))
+			return errors.Join(err,
+				protocol.Errorf(protocol.KindInvalidParams, "--include-dirty needs the sandbox to start from the HEAD of your work tree"))
 		}
 	}
 	return c.planRepo(ctx, Repo{Path: ".", Base: base}, at)
 }
 
-// checkOwned stops at a .git file that a sandbox may have pointed at a repository which it was never given.
-func (c *Host) checkOwned(at project.Location) error {
-	if backends.WithinAny(at.Tree, c.Caller.Untrusted) && at.GitDir == at.CommonDir && !backends.WithinAny(at.CommonDir, c.Caller.Untrusted) {
-		return protocol.Errorf(protocol.KindRefused, "the repository of %s has been redirected to %s", at.Tree, at.CommonDir).
+// openOwned is open, but refuses a .git file that a sandbox may have pointed at a repository which it was never given.
+func (c *Host) openOwned(ctx context.Context, at project.Location) (*git.Host, error) {
+	writable := c.Caller.Untrusted
+	if backends.WithinAny(at.Tree, writable) && at.GitDir == at.CommonDir && !backends.WithinAny(at.CommonDir, writable) {
+		return nil, protocol.Errorf(protocol.KindRefused, "the repository of %s has been redirected to %s", at.Tree, at.CommonDir).
 			WithHint("a sandbox may have done that; look at its .git before you run git there")
 	}
-	return nil
+	return c.open(ctx, at.CommonDir)
 }
 
-// findBase also returns the branch that was named, if one was.
+// findBase returns the commit to start from and, if named is a branch, that branch.
 func findBase(ctx context.Context, here git.Repo, named string) (base, branch string, err error) {
-	if base, err = here.Commit(ctx, cmp.Or(named, "HEAD")); named == "" {
+	base, err = here.Commit(ctx, cmp.Or(named, "HEAD"))
+	if named == "" {
 		return base, "", err
 	}
 	if err != nil || base == "" {
@@ -116,13 +120,15 @@ func findBase(ctx context.Context, here git.Repo, named string) (base, branch st
 	return base, "", err
 }
 
-// planBranch returns the branch's tip, if it exists.
+// planBranch chooses the sandbox's branch, and returns its tip if it exists.
 func (c *Host) planBranch(ctx context.Context, h *git.Host, source protocol.Source) (tip string, err error) {
-	if c.Branch = source.Branch; c.Branch == "" {
-		c.Branch, err = freeBranch(ctx, h, "berth/"+c.Name)
-	} else if h.Run(ctx, "check-ref-format", git.Heads+c.Branch) != nil || c.Branch[0] == '-' || c.Branch == "HEAD" {
+	c.Branch = source.Branch
+	switch {
+	case c.Branch == "":
+		c.Branch, err = hostrepo.FreeBranch(ctx, h, "berth/"+c.Name)
+	case h.Run(ctx, "check-ref-format", git.Heads+c.Branch) != nil || c.Branch[0] == '-' || c.Branch == "HEAD":
 		err = protocol.Errorf(protocol.KindInvalidParams, "%q is not a valid branch name", c.Branch)
-	} else {
+	default:
 		tip, err = h.Commit(ctx, git.Heads+c.Branch)
 	}
 	c.InsideBranch, c.OwnBranch = c.Branch, tip == ""
@@ -133,25 +139,6 @@ func (c *Host) planBranch(ctx context.Context, h *git.Host, source protocol.Sour
 	return tip, err
 }
 
-// freeBranch returns wanted, or the first like it that no branch is in the way of.
-func freeBranch(ctx context.Context, h *git.Host, wanted string) (string, error) {
-	top, _, _ := strings.Cut(wanted, "/")
-	refs, err := h.Refs(ctx, git.Heads+top+"*", git.Heads+top+"*/**")
-	for n := 1; ; n++ {
-		name := wanted
-		if n > 1 {
-			name += "-" + strconv.Itoa(n)
-		}
-		// A branch named like one of its directories can never be got past by a number.
-		if slices.ContainsFunc(refs, func(r git.Ref) bool { return strings.HasPrefix(git.Heads+name, r.Name+"/") }) {
-			name = strings.ReplaceAll(name, "/", "-")
-		}
-		if !slices.ContainsFunc(refs, func(r git.Ref) bool { return backends.Within(r.Name, git.Heads+name) }) {
-			return name, err
-		}
-	}
-}
-
 // planRepo adds a repository that comes from the host, and then its submodules.
 func (c *Host) planRepo(ctx context.Context, r Repo, at project.Location) error {
 	h, err := c.open(ctx, at.CommonDir)
@@ -160,14 +147,18 @@ func (c *Host) planRepo(ctx context.Context, r Repo, at project.Location) error 
 	}
 	r.CommonDir, r.Tree, r.GitDir = at.CommonDir, at.Tree, path.Join(c.dir(r), ".git")
 	attributes := project.Read(filepath.Join(at.Tree, ".gitattributes"))
-	r.LFS = exists(filepath.Join(at.CommonDir, "lfs", "objects")) || strings.Contains(attributes, "filter=lfs")
+	r.LFS = fileset.Exists(filepath.Join(at.CommonDir, "lfs", "objects")) || strings.Contains(attributes, "filter=lfs")
 	if c.SharesUserTree() {
 		r.GitDir = at.GitDir
 	} else if c.HasWorktree() {
 		r.GitDir = filepath.Join(at.CommonDir, "worktrees", fmt.Sprintf("berth-%s-%d", c.ID, len(c.Repos)))
 	}
 	if c.FilesOnHost() {
-		if r.Stores, err = c.stores(h, filepath.Join(at.CommonDir, "objects"), nil); err != nil {
+		// A repository that a sandbox can write may borrow only from what sandboxes see already.
+		allowed := func(dir string) bool {
+			return !backends.WithinAny(h.Dir, c.Caller.Untrusted) || backends.WithinAny(dir, c.Mounted)
+		}
+		if r.Stores, err = hostrepo.Stores(h, filepath.Join(at.CommonDir, "objects"), nil, allowed); err != nil {
 			return err
 		}
 	}
@@ -177,7 +168,7 @@ func (c *Host) planRepo(ctx context.Context, r Repo, at project.Location) error 
 		}
 	}
 	c.Repos = append(c.Repos, r)
-	if r.Base == "" || !exists(filepath.Join(at.Tree, ".gitmodules")) {
+	if r.Base == "" || !fileset.Exists(filepath.Join(at.Tree, ".gitmodules")) {
 		return nil
 	}
 	entries, err := h.Fields(ctx, "ls-tree", "-r", "-z", "--full-tree", r.Base)
@@ -196,11 +187,7 @@ func (c *Host) planSubmodule(ctx context.Context, r Repo, tree string) error {
 	resolved, _ := filepath.EvalSymlinks(tree) // empty if it is not there
 	at := project.At(tree)
 	if at.GitDir != "" && resolved == tree && filepath.IsLocal(r.Path) {
-		err := c.checkOwned(at)
-		var h *git.Host
-		if err == nil {
-			h, err = c.open(ctx, at.CommonDir)
-		}
+		h, err := c.openOwned(ctx, at)
 		if err == nil {
 			has, err = h.Has(ctx, []string{r.Base})
 		}
@@ -212,38 +199,54 @@ func (c *Host) planSubmodule(ctx context.Context, r Repo, tree string) error {
 		return c.planRepo(ctx, r, at)
 	}
 	if !c.SharesUserTree() {
-		c.warn("the submodule %s stays empty, because your own copy lacks its commit; run `git submodule update --init` in your own tree, then create the sandbox again", r.Path)
+		c.warn("the submodule %s stays empty, because your own copy lacks its commit; "+
+			"run `git submodule update --init` in your own tree, then create the sandbox again", r.Path)
 	}
 	return nil
 }
 
-// stores adds an object directory to found, and those that it borrows from.
-func (c *Host) stores(h *git.Host, dir string, found []string) ([]string, error) {
-	resolved, err := filepath.EvalSymlinks(dir)
-	if os.IsNotExist(err) && len(found) > 0 || slices.Contains(found, resolved) {
-		return found, nil // git passes over these too
+// planRepos plans the repositories of a mountless sandbox, each in a directory of its name.
+func (c *Host) planRepos(ctx context.Context, addresses []string) error {
+	for _, address := range addresses {
+		r := Repo{Path: repoName(address)}
+		switch {
+		case hostrepo.WithoutCredentials(address) != address:
+			return protocol.Errorf(protocol.KindRefused, "the URL of %s holds a credential, which the sandbox would keep",
+				hostrepo.WithoutCredentials(address))
+		case !filepath.IsLocal(r.Path) || r.Path == "." || r.Path == ".git" || address[0] == '-':
+			return protocol.Errorf(protocol.KindInvalidParams, "%q is not the URL or path of a repository", address)
+		case slices.ContainsFunc(c.Repos, func(other Repo) bool { return other.Path == r.Path }):
+			return protocol.Errorf(protocol.KindInvalidParams, "two repositories are named %s", r.Path).
+				WithHint("clone one of them yourself, inside")
+		case filepath.IsAbs(address):
+			if err := c.planLocalRepo(ctx, r, address); err != nil {
+				return err
+			}
+		default:
+			r.GitDir = path.Join(c.dir(r), ".git")
+			c.Repos = append(c.Repos, r)
+		}
 	}
+	return nil
+}
+
+func repoName(address string) string {
+	address = strings.TrimSuffix(strings.TrimRight(address, "/"), "/.git")
+	return strings.TrimSuffix(address[strings.LastIndexAny(address, "/:")+1:], ".git")
+}
+
+func (c *Host) planLocalRepo(ctx context.Context, r Repo, dir string) error {
+	resolved, err := filepath.EvalSymlinks(strings.TrimSuffix(dir, "/.git"))
+	at := project.At(resolved)
+	if err != nil || at.GitDir == "" {
+		return protocol.Errorf(protocol.KindNotFound, "%s is not a git repository", dir)
+	}
+	h, err := c.openOwned(ctx, at)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if backends.WithinAny(h.Dir, c.Caller.Untrusted) && !backends.WithinAny(resolved, c.Mounted) {
-		return nil, protocol.Errorf(protocol.KindRefused, "the repository %s has been redirected: it borrows objects from %s", h.Dir, resolved).
-			WithHint("a sandbox may have done that; look at objects/info/alternates")
+	if r.Base, err = h.At(at.GitDir, "").Commit(ctx, "HEAD"); err != nil || r.Base == "" {
+		return errors.Join(err, protocol.Errorf(protocol.KindNotFound, "%s has no commit at its HEAD", dir))
 	}
-	found = append(found, resolved)
-	for line := range strings.Lines(project.Read(filepath.Join(resolved, "info", "alternates"))) {
-		if line = strings.TrimSuffix(line, "\n"); line == "" || line[0] == '#' {
-			continue
-		}
-		if unquoted, err := strconv.Unquote(line); err == nil {
-			line = unquoted
-		}
-		if !filepath.IsAbs(line) {
-			line = filepath.Join(resolved, line)
-		}
-		if found, err = c.stores(h, line, found); err != nil {
-			return nil, err
-		}
-	}
-	return found, nil
+	return c.planRepo(ctx, r, at)
 }

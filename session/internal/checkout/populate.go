@@ -10,10 +10,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/project"
 )
@@ -25,28 +27,18 @@ const (
 	maxIgnores = 4 << 20
 )
 
-// Survey starts to look at the user's own tree, for Populate, and returns what waits for the result.
+// Survey starts to look for uncommitted changes in the user's own tree, for Populate, and returns what waits for the result.
 func (c *Host) Survey(ctx context.Context) func() (git.Dirt, error) {
 	if !c.HasOwnBranch() || c.Tree == c.CommonDir {
 		return func() (git.Dirt, error) { return git.Dirt{}, nil }
 	}
-	var dirt git.Dirt
-	var tree git.Repo
-	h, err := c.open(ctx, c.CommonDir)
-	if err == nil {
-		tree, _, err = c.userTree(ctx, h, c.Tree)
+	tree, err := c.userTree(ctx)
+	if err != nil {
+		return func() (git.Dirt, error) { return git.Dirt{}, err }
 	}
-	scanned := func() error { return err }
-	if err == nil {
-		scanned = inBackground(func() (err error) {
-			dirt, err = tree.Dirt(ctx)
-			return err
-		})
-	}
-	return func() (git.Dirt, error) {
-		err := scanned()
-		return dirt, err
-	}
+	result := sync.OnceValues(func() (git.Dirt, error) { return tree.Dirt(ctx) })
+	go result() //nolint:errcheck // the caller gets the same outcome
+	return result
 }
 
 // Populate does the inside part of a new checkout, once the sandbox runs.
@@ -54,15 +46,15 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 	if err := c.configureGit(ctx); err != nil {
 		return err
 	}
-	if !c.FilesOnHost() {
-		for i, r := range c.Repos {
-			clone := func() error { return c.cloneIn(ctx, r) }
-			if r.CommonDir == "" {
-				clone = func() error { return c.cloneURL(ctx, i, source.Repos) }
-			}
-			if err := clone(); err != nil {
-				return err
-			}
+	for i, r := range c.Repos {
+		var err error
+		if r.CommonDir == "" {
+			err = c.cloneURL(ctx, i, source.Repos)
+		} else if !c.FilesOnHost() {
+			err = c.cloneIn(ctx, r)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	if c.SharesUserTree() {
@@ -76,18 +68,18 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 	case err != nil:
 		c.warn("could not look for uncommitted changes in %s: %v", c.Tree, err)
 	case protocol.On(source.IncludeDirty):
-		brought = withheld(status.Paths(), o)
+		brought = withoutHidden(status.Paths(), o)
 		if err := c.copyUncommitted(ctx, brought); err != nil {
 			return err
 		}
 	case len(status.Paths()) > 0:
-		c.warn("your uncommitted changes are not in the sandbox (%s); --include-dirty brings them", some(status.Paths()))
+		c.warn("your uncommitted changes are not in the sandbox (%s); --include-dirty brings them", fileset.Summary(status.Paths()))
 	}
 	copies, err := c.filesToCopy(ctx, o.Copy)
 	if err != nil {
 		return err
 	}
-	copies = withheld(copies, o)
+	copies = withoutHidden(copies, o)
 	if err := c.copyUntracked(ctx, copies); err != nil {
 		return err
 	}
@@ -111,7 +103,8 @@ func (c *Live) configureGit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for key, variable := range map[string]string{"user.name": "GIT_AUTHOR_NAME", "user.email": "GIT_AUTHOR_EMAIL", "init.defaultbranch": ""} {
+	variables := map[string]string{"user.name": "GIT_AUTHOR_NAME", "user.email": "GIT_AUTHOR_EMAIL", "init.defaultbranch": ""}
+	for key, variable := range variables {
 		if value := cmp.Or(h.Config.Get(key), c.Caller.Env.Get(variable)); value != "" {
 			settings = append(settings, [2]string{key, value})
 		}
@@ -123,7 +116,8 @@ func (c *Live) configureGit(ctx context.Context) error {
 	home := c.Caller.Env.Get("HOME")
 	rules := filepath.Join(cmp.Or(c.Caller.Env.Get("XDG_CONFIG_HOME"), home+"/.config"), "git/ignore")
 	// A config that a sandbox may have written could name any of the user's files.
-	if named := h.Config.Get("core.excludesfile"); named != "" && !strings.Contains(strings.ToLower(project.Read(filepath.Join(h.Dir, "config"))), "excludesfile") {
+	named := h.Config.Get("core.excludesfile")
+	if named != "" && !strings.Contains(strings.ToLower(project.Read(filepath.Join(h.Dir, "config"))), "excludesfile") {
 		rules = strings.Replace(named, "~/", home+"/", 1)
 	}
 	c.IgnoreFile, c.HooksDir = rules, c.hooksDir(h)
@@ -156,7 +150,8 @@ func (c *Live) ignore(ctx context.Context, rules []string) error {
 	}
 	var more strings.Builder
 	for _, rule := range rules {
-		if rule = strings.TrimRight(rule, "\r\n"); !present[rule] {
+		rule = strings.TrimRight(rule, "\r\n")
+		if !present[rule] {
 			more.WriteString(rule + "\n")
 		}
 	}
@@ -207,7 +202,7 @@ func (c *Live) copyUntracked(ctx context.Context, names []string) error {
 	if err := c.Guest.CopySome(ctx, root, names, c.Workspace); err != nil {
 		return err
 	}
-	// What is copied must not be taken for the sandbox's work, nor the reverse.
+	// A risky file that was copied must be older than Populated, and whatever the sandbox writes must be newer.
 	if spec := c.WatchSpec(); slices.ContainsFunc(names, func(name string) bool { return spec.Reason(name, false) != "" }) {
 		c.Populated = time.Now()
 		time.Sleep(clockTick)
@@ -215,31 +210,30 @@ func (c *Live) copyUntracked(ctx context.Context, names []string) error {
 	if !c.ComesFromProject() {
 		return nil
 	}
-	dirt, err := c.inside(c.Repos[0]).Dirt(ctx)
+	status, err := c.inside(c.Repos[0]).Dirt(ctx)
 	if errors.Is(err, git.ErrNotInside) {
 		return nil
 	}
-	showing := slices.DeleteFunc(dirt.Untracked, func(name string) bool {
+	if err != nil {
+		return err
+	}
+	showing := slices.DeleteFunc(status.Untracked, func(name string) bool {
 		_, copied := slices.BinarySearch(names, name)
 		return !copied
 	})
-	return errors.Join(err, c.IgnorePaths(ctx, showing))
+	return c.IgnorePaths(ctx, showing)
 }
 
 // filesToCopy returns what the globs and .worktreeinclude name, sorted.
 func (c *Host) filesToCopy(ctx context.Context, globs []string) ([]string, error) {
 	if !c.ComesFromProject() {
-		return findGlobs(c.Tree, globs, nil)
+		return fileset.Find(c.Tree, globs, nil)
 	}
 	includes := project.Read(filepath.Join(c.Tree, includeFile))
 	if len(globs) == 0 && includes == "" {
 		return nil, nil
 	}
-	h, err := c.open(ctx, c.CommonDir)
-	if err != nil {
-		return nil, err
-	}
-	tree, _, err := c.userTree(ctx, h, c.Tree)
+	tree, err := c.userTree(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -250,7 +244,7 @@ func (c *Host) filesToCopy(ctx context.Context, globs []string) ([]string, error
 		}
 	}
 	for _, glob := range globs {
-		found, err := listMatching(ctx, tree, glob, "--others")
+		found, err := fileset.FindUntracked(ctx, tree, glob)
 		if err != nil {
 			return nil, err
 		}
@@ -263,8 +257,8 @@ func (c *Host) filesToCopy(ctx context.Context, globs []string) ([]string, error
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return strings.HasSuffix(name, "/") }), nil
 }
 
-// withheld returns names without what is hidden or private.
-func withheld(names []string, o protocol.Options) []string {
+// withoutHidden returns names without what is hidden or private.
+func withoutHidden(names []string, o protocol.Options) []string {
 	globs := slices.Concat(o.Hide, o.Private)
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return covers(globs, name) })
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return fileset.Covers(globs, name) })
 }

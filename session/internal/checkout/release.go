@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/git"
 )
 
@@ -17,9 +19,6 @@ import (
 // of refs in step: the sandbox's branch with the host's, and with the detached HEAD of its host worktree, if it has one.
 
 func (s State) isReleased() bool { return s.BranchReleased && s.HasOwnBranch() }
-
-// headRef is the host's ref for the commit at which the sandbox and its detached worktree last stood.
-func (c *Host) headRef() string { return c.pinPrefix() + "synced-head" }
 
 // ReleaseBranch puts the sandbox's branch on the host, under the name Branch, for the user to check out anywhere.
 // From then on the sandbox follows it. It can be repeated, and does nothing for a checkout without a branch of its own.
@@ -56,7 +55,7 @@ func detachHead(ctx context.Context, worktree git.Repo, from string) error {
 // claimReleasedBranch chooses the host's branch to follow, and sets the markers that Sync starts from.
 // It returns the commit that a worktree's files are at.
 func (c *Host) claimReleasedBranch(ctx context.Context, h *git.Host) (head string, err error) {
-	last, err := h.Commit(ctx, c.syncedRef(0))
+	last, err := h.Commit(ctx, c.pins().Synced(0))
 	if err != nil {
 		return "", err
 	}
@@ -66,17 +65,18 @@ func (c *Host) claimReleasedBranch(ctx context.Context, h *git.Host) (head strin
 		if err := c.Save(c.State); err != nil {
 			return "", err
 		}
-		if err := setRef(ctx, h.Repo, c.syncedRef(0), last); err != nil {
+		if err := setRef(ctx, h.Repo, c.pins().Synced(0), last); err != nil {
 			return "", err
 		}
 	}
 	if err := c.claimBranch(ctx, h, last); err != nil || !c.HasWorktree() {
 		return "", err
 	}
-	if head, err = h.Commit(ctx, c.headRef()); head != "" || err != nil {
+	head, err = h.Commit(ctx, c.pins().SyncedHead())
+	if head != "" || err != nil {
 		return head, err
 	}
-	return last, setRef(ctx, h.Repo, c.headRef(), last)
+	return last, setRef(ctx, h.Repo, c.pins().SyncedHead(), last)
 }
 
 // worktreeIsElsewhere reports whether the user has taken the detached worktree to another branch or to an
@@ -88,12 +88,12 @@ func (c *Host) worktreeIsElsewhere(ctx context.Context, h *git.Host) bool {
 	if err != nil || branch != "" {
 		return branch != c.Branch
 	}
-	if exists(filepath.Join(gitDir, "rebase-merge")) || exists(filepath.Join(gitDir, "rebase-apply")) {
+	if fileset.Exists(filepath.Join(gitDir, "rebase-merge")) || fileset.Exists(filepath.Join(gitDir, "rebase-apply")) {
 		return true
 	}
-	tips, err := worktree.Output(ctx, "rev-parse", "--revs-only", "HEAD", c.headRef(), git.Heads+c.Branch)
+	tips, err := worktree.Output(ctx, "rev-parse", "--revs-only", "HEAD", c.pins().SyncedHead(), git.Heads+c.Branch)
 	ids := strings.Fields(tips)
-	return err != nil || len(ids) > 0 && !slices.Contains(ids[1:], ids[0]) && onHostBranch(ctx, h, ids[0])
+	return err != nil || len(ids) > 0 && !slices.Contains(ids[1:], ids[0]) && hostrepo.OnBranch(ctx, h, ids[0])
 }
 
 // followBranch brings the sandbox to a released branch. conflict says why its HEAD does not hold that branch, if it does not.
@@ -139,7 +139,7 @@ func (s *syncer) moveFiles(ctx context.Context, p refPair) error {
 		return err
 	}
 	if len(untracked) > 0 {
-		return blocked(some(untracked))
+		return blocked(fileset.Summary(untracked))
 	}
 	// Git takes a file whose time has changed for a changed one until the index is refreshed.
 	if err := inside.Run(ctx, "update-index", "-q", "--unmerged", "--refresh"); err != nil {

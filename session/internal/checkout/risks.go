@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/watch"
 )
@@ -44,8 +45,8 @@ func (c *Host) WatchSpec() watch.Spec {
 }
 
 // hooksDir returns where the user's git looks for hooks, if that is in the work tree.
-func (c *Host) hooksDir(h *git.Host) string {
-	dir := strings.TrimPrefix(filepath.Clean(h.Config.Own("core.hookspath")), c.Tree+"/")
+func (s State) hooksDir(h *git.Host) string {
+	dir := strings.TrimPrefix(filepath.Clean(h.Config.Own("core.hookspath")), s.Tree+"/")
 	if dir == "." || !filepath.IsLocal(dir) || backends.Within(dir, ".git") {
 		return ""
 	}
@@ -61,16 +62,18 @@ func (c *Host) ReviseHooks(ctx context.Context) error {
 	return nil
 }
 
-// scan finds the risky files, ignored or not, that have been written since the checkout was furnished.
+// scan finds the risky files, ignored or not, that have been written since the checkout was populated.
 func (c *Live) scan(ctx context.Context) (found watch.Findings, err error) {
 	spec := c.WatchSpec()
-	if spec.Since = c.Populated; spec.OnHost {
+	spec.Since = c.Populated
+	if spec.OnHost {
 		found, err = watch.Scan(spec)
 	} else {
 		found, err = c.Guest.Scan(ctx, spec)
 	}
 	if found.Partial {
-		found.Risks = append(found.Risks, watch.Risk{Path: ".", Reason: "there is more here than berth scans for files that the host would run"})
+		const reason = "there is more here than berth scans for files that the host would run"
+		found.Risks = append(found.Risks, watch.Risk{Path: ".", Reason: reason})
 	}
 	return found, err
 }
@@ -78,14 +81,15 @@ func (c *Live) scan(ctx context.Context) (found watch.Findings, err error) {
 // Alerts returns the risky files that are not as they were at the base.
 func (c *Live) Alerts(ctx context.Context) ([]protocol.Alert, error) {
 	found, err := c.scan(ctx)
-	if c.linked = found.Linked; err != nil || len(found.Risks) == 0 {
+	c.linked = found.Linked
+	if err != nil || len(found.Risks) == 0 {
 		return nil, err
 	}
 	work, err := c.work(ctx, true)
 	return c.filterRisks(ctx, found.Risks, work), err
 }
 
-// filterRisks adds the risks among the changes, and takes out those that git tracks and that have not changed.
+// filterRisks returns the risky files among the changes, and those of written that git does not track.
 func (c *Live) filterRisks(ctx context.Context, written []watch.Risk, work Work) []protocol.Alert {
 	tracked := map[string]bool{}
 	for _, f := range work.repositories {
@@ -98,8 +102,9 @@ func (c *Live) filterRisks(ctx context.Context, written []watch.Risk, work Work)
 		if len(names) == 0 {
 			continue
 		}
-		// Any other letter means that git was told not to look at the file. If git fails, all count.
-		entries, _ := c.inside(f.Repo).WithEnv("GIT_LITERAL_PATHSPECS=1").Fields(ctx, append([]string{"ls-files", "-v", "-z", "--"}, names...)...)
+		// A letter other than H means that git was told not to look at the file. If git fails, all count.
+		args := append([]string{"ls-files", "-v", "-z", "--"}, names...)
+		entries, _ := c.inside(f.Repo).WithEnv("GIT_LITERAL_PATHSPECS=1").Fields(ctx, args...)
 		for _, entry := range entries {
 			if name, ok := strings.CutPrefix(entry, "H "); ok {
 				tracked[f.shown(name)] = true
@@ -118,15 +123,15 @@ func (c *Live) filterRisks(ctx context.Context, written []watch.Risk, work Work)
 			alerts = append(alerts, protocol.Alert{Sandbox: c.Name, Path: change.Path, Reason: reason})
 		}
 	}
-	return tidy(alerts)
+	return sortAlerts(alerts)
 }
 
-// alertsAmong judges what is to land on the host by the host's own account of it.
+// alertsAmong finds the risky files in differences that the host worked out, and so does not rely on what the sandbox reports.
 func (c *Host) alertsAmong(differences []git.Difference, f found) (alerts []protocol.Alert) {
 	spec := c.WatchSpec()
 	for _, d := range differences {
 		reason := spec.Reason(d.Path, false)
-		if d.New.Mode == git.ModeGitlink && d.Old.Mode != git.ModeGitlink {
+		if addsGitlink(d) {
 			reason = watch.NestedRepository
 		}
 		if reason != "" && d.New.Mode != git.ModeAbsent {
@@ -136,17 +141,17 @@ func (c *Host) alertsAmong(differences []git.Difference, f found) (alerts []prot
 	return alerts
 }
 
-func tidy(alerts []protocol.Alert) []protocol.Alert {
+func sortAlerts(alerts []protocol.Alert) []protocol.Alert {
 	slices.SortStableFunc(alerts, func(a, b protocol.Alert) int { return cmp.Compare(a.Path, b.Path) })
 	alerts = slices.CompactFunc(alerts, func(a, b protocol.Alert) bool { return a.Path == b.Path })
 	return alerts[:min(len(alerts), maxAlerts)]
 }
 
-func (c *Host) errRisky(alerts []protocol.Alert) error {
+func errRisky(sandbox string, alerts []protocol.Alert) error {
 	var paths []string
 	for _, alert := range alerts {
 		paths = append(paths, alert.Path)
 	}
-	return aboutPaths(protocol.KindRisky, paths, "%s has written files that the host would run, and nothing was merged: %s", c.Name).
-		WithHint("look at them with `berth status %s`, then `berth merge %[1]s`", c.Name)
+	return fileset.Errorf(protocol.KindRisky, paths, "%s has written files that the host would run, and nothing was merged: %s", sandbox).
+		WithHint("look at them with `berth status %s`, then `berth merge %[1]s`", sandbox)
 }

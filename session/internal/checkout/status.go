@@ -1,30 +1,26 @@
 package checkout
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
+	"unicode/utf8"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/watch"
 )
 
 const (
 	maxChanges = 50_000
-	maxCommits = 1000
 	maxDiff    = 16 << 20
-	// Lines are counted in the first maxCounted untracked files, up to maxCountedSize each.
-	maxCounted     = 2000
-	maxCountedSize = 8 << 20
 )
 
 // Work is what a sandbox has done since its base.
@@ -46,17 +42,19 @@ func (c *Live) Changes(ctx context.Context) (Work, error) {
 		return err
 	})
 	work, err := c.work(ctx, false)
-	if err := cmp.Or(err, scanned()); err != nil {
+	scanErr := scanned()
+	if err := cmp.Or(err, scanErr); err != nil {
 		return work, err
 	}
 	c.linked = written.Linked
 	work.Alerts = c.filterRisks(ctx, written.Risks, work)
-	work.Truncated = len(work.Changes) > maxChanges || len(work.Commits) > maxCommits
-	work.Changes, work.Commits = work.Changes[:min(len(work.Changes), maxChanges)], work.Commits[:min(len(work.Commits), maxCommits)]
+	work.Truncated = len(work.Changes) > maxChanges || len(work.Commits) > review.MaxCommits
+	work.Changes = work.Changes[:min(len(work.Changes), maxChanges)]
+	work.Commits = work.Commits[:min(len(work.Commits), review.MaxCommits)]
 	return work, nil
 }
 
-// work leaves out commits and line counts if it is to be brief.
+// work gathers the work of every repository. If it is to be brief, it leaves out commits and line counts.
 func (c *Live) work(ctx context.Context, brief bool) (Work, error) {
 	all, err := c.repositories(ctx)
 	result := Work{protocol.ChangesResult{Changes: []protocol.FileChange{}, Commits: []protocol.Commit{}}, Touched{}, all}
@@ -73,170 +71,126 @@ func (c *Live) work(ctx context.Context, brief bool) (Work, error) {
 }
 
 func (c *Live) addChanges(ctx context.Context, result *Work, f found, brief bool) error {
-	repo, _, err := c.look(ctx, f.Repo)
-	if err != nil {
-		return err
-	}
-	var dirt git.Dirt
-	var changes []protocol.FileChange
-	var bases map[string]string
-	var commits []protocol.Commit
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) { dirt, err = repo.Dirt(groupCtx); return err })
-	group.Go(func() (err error) { changes, bases, err = c.tracked(groupCtx, repo, f.Repo, brief); return err })
-	if !brief {
-		group.Go(func() (err error) {
-			commits, err = commitsSince(groupCtx, repo, f.label(), []string{f.Base})
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return fmt.Errorf("look at %s: %w", c.dir(f.Repo), err)
-	}
-	dirt = withoutRepos(dirt, f, result.repositories)
-	position := map[string]int{}
-	for i, change := range changes {
-		position[change.Path] = i
-	}
-	for _, name := range dirt.Changed {
-		if i, ok := position[name]; ok {
-			changes[i].Uncommitted = true
-		}
-	}
-	for n, name := range dirt.Untracked {
-		change := protocol.FileChange{Path: name, Kind: protocol.Created, Uncommitted: true}
-		if n < maxCounted && !brief {
-			change.Added, change.Binary = c.countLines(ctx, path.Join(c.dir(f.Repo), name))
-		}
-		// A file that was only taken out of the index is still there.
-		if i, ok := position[name]; ok {
-			change.Kind, change.Removed = protocol.Changed, changes[i].Removed
-			changes[i] = change
-		} else {
-			changes = append(changes, change)
-		}
-	}
-	for _, change := range changes {
+	work, err := c.tree(f.Repo).Work(ctx, brief, f.isOneOf(result.repositories))
+	for _, change := range work.Changes {
 		for _, name := range []string{change.Path, change.From} {
-			if name != "" && bases[name] != git.ModeGitlink {
-				c.addTouch(result.Touched, f, name, bases[name])
+			if name != "" && work.Bases[name] != git.ModeGitlink {
+				c.addTouch(result.Touched, f, name, work.Bases[name])
 			}
 		}
-		if change.Path = f.shown(change.Path); change.From != "" {
+		change.Path = f.shown(change.Path)
+		if change.From != "" {
 			change.From = f.shown(change.From)
 		}
 		result.Changes = append(result.Changes, change)
 	}
-	result.Commits = append(result.Commits, commits...)
-	return ctx.Err()
+	result.Commits = append(result.Commits, f.labelled(work.Commits)...)
+	return err
 }
 
-// tracked compares the files that git knows with the base. It also returns what parseDiff does.
-func (c *Live) tracked(ctx context.Context, repo git.Repo, r Repo, brief bool) ([]protocol.FileChange, map[string]string, error) {
-	diff := func(against ...string) ([]string, error) {
-		if !brief {
-			against = append([]string{"--numstat"}, against...)
-		}
-		return repo.Fields(ctx, slices.Concat([]string{
-			"-c", "diff.autoRefreshIndex=true", "diff", "--raw", "--no-abbrev", "-z", "-M", "--no-ext-diff", "--no-textconv", "--no-relative",
-			"--ignore-submodules=dirty",
-		}, against, []string{"--"})...)
-	}
-	// This finds the fork point without a process of its own, unless there is none.
-	fields, err := diff("--merge-base", r.Base)
-	if errors.As(err, new(*git.Failure)) {
-		var point string
-		if point, err = c.forkPoint(ctx, r); err == nil {
-			fields, err = diff(point)
-		}
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	return parseDiff(fields)
+// uncommitted returns what is uncommitted in a repository, without the other repositories that lie in it.
+func (c *Live) uncommitted(ctx context.Context, f found, all []found) (git.Dirt, error) {
+	status, err := c.tree(f.Repo).Uncommitted(ctx)
+	status.Untracked = slices.DeleteFunc(status.Untracked, f.isOneOf(all))
+	return status, err
 }
 
-// parseDiff reads the raw entries of `git diff -z`, and then as many counts in the same order.
-// bases gives each path's old blob, or the mode of a gitlink.
-func parseDiff(fields []string) (changes []protocol.FileChange, bases map[string]string, err error) {
-	bases = map[string]string{}
-	next := func() (field string) {
-		if len(fields) == 0 {
-			err = errors.New("git diff stopped in the middle of an entry")
-			return ""
-		}
-		field, fields = fields[0], fields[1:]
-		return field
+// Diff returns the work since the base as a patch.
+func (c *Live) Diff(ctx context.Context, paths []string) (protocol.DiffResult, error) {
+	if _, err := c.followBranch(ctx); err != nil {
+		return protocol.DiffResult{}, err
 	}
-	for len(fields) > 0 && fields[0][0] == ':' {
-		raw := next()
-		change := protocol.FileChange{Path: next(), Kind: protocol.Changed}
-		if parts := strings.Fields(raw); len(parts) == 5 {
-			if bases[change.Path] = parts[2]; parts[0] == ":"+git.ModeGitlink || parts[1] == git.ModeGitlink {
-				bases[change.Path] = git.ModeGitlink
-			}
-		}
-		switch status := raw[strings.LastIndex(raw, " ")+1:]; {
-		case status == "A":
-			change.Kind = protocol.Created
-		case status == "D":
-			change.Kind = protocol.Deleted
-		case strings.HasPrefix(status, "R"):
-			change.Kind, change.From, change.Path = protocol.Renamed, change.Path, next()
-		}
-		changes = append(changes, change)
-	}
-	position := map[string]int{}
-	for i, change := range changes {
-		position[change.Path] = i
-	}
-	for len(fields) > 0 {
-		added, rest, _ := strings.Cut(next(), "\t")
-		removed, name, _ := strings.Cut(rest, "\t")
-		if name == "" {
-			_, name = next(), next()
-		}
-		if i, ok := position[name]; ok {
-			plus, _ := strconv.ParseUint(added, 10, 31) // "-" for a binary file
-			minus, _ := strconv.ParseUint(removed, 10, 31)
-			changes[i].Added, changes[i].Removed, changes[i].Binary = int(plus), int(minus), added == "-"
+	patch := stream.NewCapped(maxDiff)
+	all, err := c.repositories(ctx)
+	for _, f := range all {
+		if chosen, wanted := f.choose(paths); wanted && err == nil {
+			err = c.tree(f.Repo).Diff(ctx, patch, f.Path, chosen)
 		}
 	}
-	return changes, bases, err
+	result := protocol.DiffResult{Diff: patch.String(), Truncated: patch.Cut}
+	if !utf8.ValidString(result.Diff) {
+		result.Raw = []byte(result.Diff)
+	}
+	return result, err
 }
 
-func commitsSince(ctx context.Context, repo git.Repo, label string, since []string, paths ...string) (commits []protocol.Commit, err error) {
-	args := []string{"rev-list", "--ignore-missing", "--format=%s", fmt.Sprint("--max-count=", maxCommits+1), "HEAD"}
-	for _, id := range since {
-		if id != "" {
-			args = append(args, "^"+id)
+// ReadBase reads part of a file as it was at the base, and as git would check it out. file is absolute.
+func (c *Live) ReadBase(ctx context.Context, file string, offset, length int64) (result protocol.ReadResult, err error) {
+	all, err := c.repositories(ctx)
+	var holder Repo
+	var name string
+	for _, f := range all {
+		if below, ok := strings.CutPrefix(file, c.dir(f.Repo)+"/"); ok && (name == "" || len(below) < len(name)) {
+			holder, name = f.Repo, below
 		}
 	}
-	out, err := repo.WithEnv("GIT_LITERAL_PATHSPECS=1").Output(ctx, slices.Concat(args, []string{"--"}, paths)...)
-	for line := range strings.Lines(out) {
-		line = strings.TrimSuffix(line, "\n")
-		if id, ok := strings.CutPrefix(line, "commit "); ok && git.IsID(id) {
-			commits = append(commits, protocol.Commit{SHA: id, Repository: label})
-		} else if len(commits) > 0 {
-			commits[len(commits)-1].Subject = line[:min(len(line), 1000)]
-		}
+	existed := false
+	if err == nil && name != "" {
+		result, existed, err = c.tree(holder).ReadBase(ctx, name, offset, length)
 	}
-	return commits, err
+	if err == nil && !existed {
+		err = protocol.Errorf(protocol.KindNotFound, "there was no file %s at the base", file)
+	}
+	return result, err
 }
 
-// countLines is zero for what is not a readable file.
-func (c *Live) countLines(ctx context.Context, file string) (lines int, binary bool) {
-	if info, err := c.Guest.Stat(ctx, file); err != nil || info.Type != protocol.FileRegular {
-		return 0, false
+// treesAt returns the work tree that holds dir and those below it, each with its base. Without git there are none.
+func (c *Live) treesAt(ctx context.Context, dir string) map[string]string {
+	trees := map[string]string{}
+	top, err := git.Inside(c.Guest, dir).Line(ctx, "rev-parse", "--show-toplevel")
+	if err == nil && path.IsAbs(top) {
+		trees[top] = ""
 	}
-	content, _ := c.Guest.Read(ctx, file, 0, maxCountedSize)
-	data := content.Data
-	// This is git's own test.
-	if bytes.IndexByte(data[:min(len(data), 8000)], 0) >= 0 {
-		return 0, true
+	all, _ := c.repositories(ctx)
+	for _, f := range all {
+		if tree := c.dir(f.Repo); tree == top || backends.Within(tree, dir) {
+			trees[tree] = f.Base
+		}
 	}
-	if lines = bytes.Count(data, []byte("\n")); len(data) > 0 && data[len(data)-1] != '\n' {
-		lines++
+	return trees
+}
+
+// Mark returns where the work trees at dir stand, for CommitsSince, and the branch of the one that holds it.
+func (c *Live) Mark(ctx context.Context, dir string) (marks map[string]string, branch string, err error) {
+	marks = c.treesAt(ctx, dir)
+	for tree := range marks {
+		// A work tree that git cannot read gets no mark.
+		marks[tree], _ = git.Inside(c.Guest, tree).Commit(ctx, "HEAD")
 	}
-	return lines, false
+	branch, _ = c.BranchAt(ctx, dir) // none outside a repository
+	return marks, branch, ctx.Err()
+}
+
+// BranchAt returns the branch of the work tree that holds dir, or "" if it is on none.
+func (c *Live) BranchAt(ctx context.Context, dir string) (string, error) {
+	branch, err := git.Inside(c.Guest, dir).Branch(ctx)
+	if branch == c.InsideBranch && branch != "" {
+		branch = c.Branch
+	}
+	return branch, err
+}
+
+// CommitsSince lists the commits that the work trees at dir have gained, oldest
+// first. With narrow, a work tree that lies above dir gives only the commits that touch dir.
+func (c *Live) CommitsSince(ctx context.Context, dir string, marks map[string]string, narrow bool) ([]protocol.Commit, error) {
+	all, trees := []protocol.Commit{}, c.treesAt(ctx, dir)
+	for _, tree := range slices.Sorted(maps.Keys(trees)) {
+		// An update moves the base over commits that are not the sandbox's, so those are left out. A merge moves it over its own.
+		since := []string{cmp.Or(marks[tree], trees[tree])}
+		if c.Landed == "" {
+			since = append(since, trees[tree])
+		}
+		var paths []string
+		if below, ok := strings.CutPrefix(dir, tree+"/"); ok && narrow {
+			paths = []string{below}
+		}
+		f := found{Repo: Repo{Path: cmp.Or(strings.TrimPrefix(strings.TrimPrefix(tree, c.Workspace+"/"), c.Workspace), ".")}}
+		commits, err := review.CommitsSince(ctx, git.Inside(c.Guest, tree), since, paths...)
+		if err != nil && !errors.Is(err, git.ErrNotInside) {
+			return nil, err
+		}
+		slices.Reverse(commits)
+		all = append(all, f.labelled(commits)...)
+	}
+	return all[max(0, len(all)-review.MaxCommits):], ctx.Err()
 }

@@ -13,31 +13,35 @@ import (
 	"syscall"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/git"
 )
 
 // refFiles lists the host files of which one changes whenever a tip moves on either side, or a released branch becomes free.
 func (c *Host) refFiles() (files []string) {
-	add := func(dir string, names ...string) {
-		for _, name := range names {
-			files = append(files, filepath.Join(dir, name))
-		}
-	}
 	if c.followsBranch() {
-		add(c.CommonDir, "packed-refs", "reftable/tables.list", git.Heads+c.Branch)
+		files = append(files, filesIn(c.CommonDir, "packed-refs", "reftable/tables.list", git.Heads+c.Branch)...)
 	}
 	if c.isReleased() {
-		for _, dir := range gitDirs(c.CommonDir) {
-			add(dir, "HEAD", "reftable/tables.list", "rebase-merge", "rebase-apply", "BISECT_START")
+		for _, dir := range hostrepo.GitDirs(c.CommonDir) {
+			files = append(files, filesIn(dir, "HEAD", "reftable/tables.list", "rebase-merge", "rebase-apply", "BISECT_START")...)
 		}
 	}
 	for i, r := range c.Repos {
 		if c.HasWorktree() {
-			add(c.ownPath("git", i), "HEAD", "logs/HEAD", "packed-refs", git.Heads+c.InsideBranch)
-			add(r.GitDir, "HEAD", "reftable/tables.list")
+			files = append(files, filesIn(c.ownPath("git", i), "HEAD", "logs/HEAD", "packed-refs", git.Heads+c.InsideBranch)...)
+			files = append(files, filesIn(r.GitDir, "HEAD", "reftable/tables.list")...)
 		}
 	}
 	return files
+}
+
+func filesIn(dir string, names ...string) []string {
+	for i, name := range names {
+		names[i] = filepath.Join(dir, name)
+	}
+	return names
 }
 
 // followsBranch reports whether Sync keeps Branch on the host and InsideBranch at one commit.
@@ -66,7 +70,7 @@ func stamp(files []string) string {
 // RefDirs lists the directories in which something is made or removed when Stamp changes.
 func (c *Host) RefDirs() (dirs []string) {
 	for _, file := range c.refFiles() {
-		if dir := filepath.Dir(file); isDir(dir) && !slices.Contains(dirs, dir) {
+		if dir := filepath.Dir(file); fileset.IsDir(dir) && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}
 	}
@@ -117,7 +121,7 @@ func (s *syncer) syncAll(ctx context.Context) error {
 	}
 	err = s.syncPair(ctx, refPair{
 		repo: s.Repos[0], host: h, outside: h.Repo, ownFiles: true,
-		marker: s.syncedRef(0), hostRef: git.Heads + s.Branch, insideRef: git.Heads + s.InsideBranch,
+		marker: s.pins().Synced(0), hostRef: git.Heads + s.Branch, insideRef: git.Heads + s.InsideBranch,
 	})
 	if err != nil || !s.wroteFiles {
 		return err
@@ -138,7 +142,7 @@ func (s *syncer) syncWorktrees(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		p := refPair{repo: r, host: h, outside: h.At(r.GitDir, ""), marker: s.syncedRef(i), hostRef: "HEAD", insideRef: "HEAD"}
+		p := refPair{repo: r, host: h, outside: h.At(r.GitDir, ""), marker: s.pins().Synced(i), hostRef: "HEAD", insideRef: "HEAD"}
 		switch {
 		case r.Submodule:
 		case !s.isReleased():
@@ -146,7 +150,7 @@ func (s *syncer) syncWorktrees(ctx context.Context) error {
 		case s.worktreeIsElsewhere(ctx, h):
 			continue
 		default:
-			p.marker, p.insideRef = s.headRef(), git.Heads+s.InsideBranch
+			p.marker, p.insideRef = s.pins().SyncedHead(), git.Heads+s.InsideBranch
 		}
 		if err := s.syncPair(ctx, p); err != nil {
 			return err
@@ -188,7 +192,7 @@ func (s *syncer) syncPair(ctx context.Context, p refPair) (err error) {
 		}
 	}
 	if hostMoved {
-		if err := s.pin(ctx, p.host, p.ours); err != nil {
+		if err := s.pins().Keep(ctx, p.host, p.ours); err != nil {
 			return err
 		}
 	}
@@ -215,10 +219,12 @@ func (s *syncer) syncPair(ctx context.Context, p refPair) (err error) {
 
 // direction tells which side has taken in the other's commits, when both have moved. It may be neither.
 func (p refPair) direction(ctx context.Context) (outward, inward bool, err error) {
-	if inward, err = p.host.IsAncestor(ctx, p.theirs, p.ours); inward || err != nil {
+	inward, err = p.host.IsAncestor(ctx, p.theirs, p.ours)
+	if inward || err != nil {
 		return false, inward, err
 	}
-	if outward, err = p.host.IsAncestor(ctx, p.ours, p.theirs); !outward || !p.ownFiles || p.last == "" {
+	outward, err = p.host.IsAncestor(ctx, p.ours, p.theirs)
+	if !outward || !p.ownFiles || p.last == "" {
 		return outward, false, err
 	}
 	// If the user took commits off the end of the branch, a sandbox that built on those must not bring them back.
@@ -232,9 +238,9 @@ func (p refPair) direction(ctx context.Context) (outward, inward bool, err error
 func (s *syncer) moveHost(ctx context.Context, p refPair) error {
 	var busy error
 	if p.ownFiles {
-		busy = s.checkBranchFree(ctx, p.host)
+		busy = hostrepo.CheckFree(ctx, p.host, s.Branch, s.Tree)
 	} else if p.hostRef != "HEAD" {
-		busy = checkMovable(p.host, s.Branch)
+		busy = hostrepo.CheckMovable(p.host, s.Branch)
 	}
 	if protocol.IsKind(busy, protocol.KindBusy) {
 		s.note("%v, so the commits of %s wait", busy, s.Name)
@@ -310,14 +316,14 @@ func isLocked(err error) bool { return strings.Contains(err.Error(), "index.lock
 
 // keepBoth gives each side a ref for the other's tip.
 func (s *syncer) keepBoth(ctx context.Context, p refPair) error {
-	if err := s.checkRemoteFree(p.host); err != nil {
+	if err := s.remote().CheckFree(p.host); err != nil {
 		return err
 	}
 	name, isBranch := strings.CutPrefix(p.hostRef, git.Heads)
 	if !isBranch {
 		name = "detached"
 	}
-	if err := setRef(ctx, p.outside, s.trackingPrefix()+name, p.theirs); err != nil {
+	if err := setRef(ctx, p.outside, s.remote().Prefix()+name, p.theirs); err != nil {
 		return err
 	}
 	if err := setRef(ctx, s.inside(p.repo), "refs/remotes/host/"+name, p.ours); err != nil {

@@ -33,10 +33,10 @@ type Touch struct {
 	// Inside is its path there, and Base its blob at the base, or "".
 	Inside string `json:"inside"`
 	Base   string `json:"base,omitempty"`
-	// Same says that the user's file is as in the sandbox, and Agreed is Own when it last was, as after an apply.
+	// Same says that the user's file is as in the sandbox. Agreed is the value that Own had when that was last so, as after an apply.
 	Same   bool   `json:"same,omitempty"`
 	Agreed string `json:"agreed,omitempty"`
-	// Stamp is that of the user's file, and Own its SHA-256 if it differs from the base.
+	// Stamp changes whenever the user's file does. Own is that file's SHA-256, or "" if it is as at the base.
 	Stamp string `json:"stamp,omitempty"`
 	Own   string `json:"own,omitempty"`
 }
@@ -44,9 +44,9 @@ type Touch struct {
 // Contested reports whether the user has changed the file too, in a way that the sandbox has not had.
 func (t Touch) Contested() bool { return t.Own != "" && t.Own != t.Agreed }
 
-// addTouch leaves out a repository that is not the project's.
-func (c *Host) addTouch(touched Touched, f found, name, base string) {
-	below, err := filepath.Rel(c.Tree, f.Tree)
+// addTouch records a changed file, unless its repository is not the project's.
+func (s State) addTouch(touched Touched, f found, name, base string) {
+	below, err := filepath.Rel(s.Tree, f.Tree)
 	if err != nil || !filepath.IsLocal(below) || !fs.ValidPath(name) || len(name) > 1024 || len(touched) == maxTouched {
 		return
 	}
@@ -54,11 +54,11 @@ func (c *Host) addTouch(touched Touched, f found, name, base string) {
 		base = ""
 	}
 	if _, known := touched[path.Join(below, name)]; !known {
-		touched[path.Join(below, name)] = Touch{Inside: path.Join(c.dir(f.Repo), name), Base: base}
+		touched[path.Join(below, name)] = Touch{Inside: path.Join(s.dir(f.Repo), name), Base: base}
 	}
 }
 
-// Touched is that part of Changes, at less cost.
+// Touched returns only the Touched of Changes, which costs less.
 func (c *Live) Touched(ctx context.Context) (Touched, error) {
 	work, err := c.work(ctx, true)
 	return work.Touched, err
@@ -67,16 +67,16 @@ func (c *Live) Touched(ctx context.Context) (Touched, error) {
 // LoadTouched returns what was last saved. That is a cache, so a damaged one is none.
 func (c *Host) LoadTouched() Touched {
 	var touched Touched
-	if !c.readJSON(touchedFile, &touched) || touched == nil {
+	if !readJSON(c.Dir, touchedFile, &touched) || touched == nil {
 		return Touched{}
 	}
 	return touched
 }
 
 // SaveTouched keeps the files for when the sandbox is stopped.
-func (c *Host) SaveTouched(touched Touched) error { return c.writeJSON(touchedFile, touched) }
+func (c *Host) SaveTouched(touched Touched) error { return writeJSON(c.Dir, touchedFile, touched) }
 
-// Contest compares the files with the user's own. What earlier knows of one that has not changed is reused.
+// Contest compares the files with the user's own. The hashes in earlier are reused for files that have not changed.
 // Without a guest, a file counts as the same on both sides only if it was so before.
 func (c *Host) Contest(ctx context.Context, touched, earlier Touched) (Touched, error) {
 	return c.contest(ctx, touched, earlier, func(t Touch) bool { return t.Same && t.Own == t.Agreed })
@@ -88,7 +88,7 @@ func (c *Live) Contest(ctx context.Context, touched, earlier Touched) (Touched, 
 }
 
 func (c *Host) contest(ctx context.Context, touched, earlier Touched, same func(Touch) bool) (Touched, error) {
-	if len(touched) == 0 || c.HostPath == c.Tree || c.Tree == c.CommonDir {
+	if len(touched) == 0 || c.SharesUserTree() || c.Tree == c.CommonDir {
 		return touched, nil
 	}
 	root, err := os.OpenRoot(c.Tree)
@@ -100,9 +100,11 @@ func (c *Host) contest(ctx context.Context, touched, earlier Touched, same func(
 	var unsure []string
 	for name, t := range touched {
 		old := earlier[name]
-		if t.Stamp, t.Own, t.Agreed = stampIn(root, name), old.Own, old.Agreed; t.Stamp != old.Stamp || t.Base != old.Base {
+		t.Stamp, t.Own, t.Agreed = stampIn(root, name), old.Own, old.Agreed
+		if t.Stamp != old.Stamp || t.Base != old.Base {
 			var regular bool
-			if t.Own, regular = ownVersion(root, name, t.Base); t.Own != "" && t.Base != "" && regular {
+			t.Own, regular = ownVersion(root, name, t.Base)
+			if t.Own != "" && t.Base != "" && regular {
 				unsure = append(unsure, name)
 			}
 		}
@@ -176,11 +178,7 @@ func (c *Host) dropFiltered(ctx context.Context, touched Touched, names []string
 	if len(names) == 0 {
 		return nil
 	}
-	h, err := c.open(ctx, c.CommonDir)
-	if err != nil {
-		return err
-	}
-	tree, _, err := c.userTree(ctx, h, c.Tree)
+	tree, err := c.userTree(ctx)
 	if err != nil {
 		return err
 	}

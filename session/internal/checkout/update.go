@@ -20,8 +20,8 @@ func (c *Live) Update(ctx context.Context, rebase bool) (protocol.UpdateResult, 
 		return result, err
 	}
 	repo := c.inside(f.Repo)
-	if unsolved, err := unmerged(ctx, repo); err != nil || len(unsolved) > 0 {
-		return result, errors.Join(err, aboutPaths(protocol.KindConflict, unsolved, "%s still has conflicts to solve: %s", c.Name))
+	if err := c.refuseConflicts(ctx, f, "%s still has conflicts to solve: %s"); err != nil {
+		return result, err
 	}
 	h, tip, err := c.branchTip(ctx, c.Target)
 	if err == nil {
@@ -35,12 +35,12 @@ func (c *Live) Update(ctx context.Context, rebase bool) (protocol.UpdateResult, 
 		return result, err
 	}
 	// A merge that is nearly done should finish, but a hook may never end.
-	patient, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer giveUp()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(updateGrace, giveUp) })()
-	// Git's own children must find the repository for themselves.
-	updateErr := git.Inside(c.Guest, c.dir(f.Repo)).Run(patient, args...)
-	conflicts, err := unmerged(ctx, repo)
+	graceful, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(updateGrace, cancel) })()
+	// GIT_DIR is not set here, because hooks and git's commands in submodules would inherit it.
+	updateErr := git.Inside(c.Guest, c.dir(f.Repo)).Run(graceful, args...)
+	conflicts, err := c.tree(f.Repo).Unmerged(ctx)
 	if len(conflicts) == 0 {
 		err = errors.Join(updateErr, err)
 	}
@@ -54,16 +54,16 @@ func (c *Live) Update(ctx context.Context, rebase bool) (protocol.UpdateResult, 
 	return result, c.moveBase(ctx, f, all, tip)
 }
 
-func (c *Host) updateCommand(ctx context.Context, h *git.Host, repo git.Repo, tip string, rebase bool) (args []string, err error) {
-	message, squashed := "Merge branch '"+c.Target+"'", c.squashStands(ctx, h, tip, repo, "HEAD")
+func (s State) updateCommand(ctx context.Context, h *git.Host, repo git.Repo, tip string, rebase bool) (args []string, err error) {
+	message, squashed := "Merge branch '"+s.Target+"'", s.squashStands(ctx, h, tip, repo, "HEAD")
 	switch {
 	case rebase && squashed:
-		return []string{"rebase", "--quiet", "--autostash", "--onto", tip, c.Squashed}, nil
+		return []string{"rebase", "--quiet", "--autostash", "--onto", tip, s.Squashed}, nil
 	case rebase:
 		return []string{"rebase", "--quiet", "--autostash", tip}, nil
 	case squashed:
 		// This commit says what history does not: that the target has the work up to there.
-		tip, err = repo.NewCommit(ctx, tip+"^{tree}", message, c.Squashed, tip)
+		tip, err = repo.NewCommit(ctx, tip+"^{tree}", message, s.Squashed, tip)
 	}
 	return []string{"merge", "--quiet", "--autostash", "--ff", "--no-edit", "-m", message, tip}, err
 }
@@ -73,9 +73,7 @@ func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string)
 	if c.SharesUserTree() {
 		return nil
 	}
-	var outside, inside git.Updates
-	c.pinSeeded(&outside, []string{tip})
-	if err := outside.Apply(ctx, h.Repo, "update"); err != nil {
+	if err := c.pins().Seed(tip).Apply(ctx, h.Repo, "update"); err != nil {
 		return err
 	}
 	if err := c.send(ctx, h, f.Repo, tip); err != nil {
@@ -93,6 +91,7 @@ func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string)
 	if err != nil || !behind {
 		return err
 	}
-	inside.Move(git.Heads+c.Target, old, tip)
-	return inside.Apply(ctx, repo, "update")
+	var u git.Updates
+	u.Move(git.Heads+c.Target, old, tip)
+	return u.Apply(ctx, repo, "update")
 }

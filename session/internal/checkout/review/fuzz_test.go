@@ -1,4 +1,4 @@
-package checkout
+package review
 
 import (
 	"fmt"
@@ -29,9 +29,12 @@ func FuzzDiff(f *testing.F) {
 			return
 		}
 		changes, _, err := parseDiff([]string{
-			":000000 100644 0 1 A", created, ":100644 100644 2 3 R090", from, to, fmt.Sprintf("%d\t0\t%s", lines, created), "-\t-\t", from, to,
+			":000000 100644 0 1 A", created, ":100644 100644 2 3 R090", from, to,
+			fmt.Sprintf("%d\t0\t%s", lines, created), "-\t-\t", from, to,
 		})
-		want := []protocol.FileChange{{Path: created, Kind: protocol.Created, Added: int(lines)}, {Path: to, From: from, Kind: protocol.Renamed, Binary: true}}
+		want := []protocol.FileChange{
+			{Path: created, Kind: protocol.Created, Added: int(lines)}, {Path: to, From: from, Kind: protocol.Renamed, Binary: true},
+		}
 		if err != nil || !slices.Equal(changes, want) {
 			t.Errorf("got %+v, %v; want %+v", changes, err, want)
 		}

@@ -1,4 +1,4 @@
-package checkout
+package layout
 
 import (
 	"io/fs"
@@ -6,16 +6,17 @@ import (
 	"path/filepath"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/project"
 )
 
-// guard keeps a sandbox from the parts of a writable repository that make the
+// Guard keeps a sandbox from the parts of a writable repository that make the
 // host's git run programs. Each git directory becomes a mount point, so that it
 // cannot be moved aside. inside gives a host path's place in the sandbox, or "".
-func (c *Host) guard(l *Layout, at project.Location, inside func(string) string) error {
-	g := guardian{c, l, inside}
+func (b *Builder) Guard(at project.Location, inside func(string) string) error {
+	g := guardian{b, inside}
 	if at.GitDir != filepath.Join(at.Tree, ".git") && !at.IsBare() {
-		g.seal(filepath.Join(at.Tree, ".git"))
+		g.makeReadOnly(filepath.Join(at.Tree, ".git"))
 	}
 	if inside(at.CommonDir) == "" {
 		return nil
@@ -28,32 +29,33 @@ func (c *Host) guard(l *Layout, at project.Location, inside func(string) string)
 	if err := os.MkdirAll(worktrees, 0o777); err != nil {
 		return err
 	}
-	if g.seal(worktrees); at.GitDir == at.CommonDir {
+	g.makeReadOnly(worktrees)
+	if at.GitDir == at.CommonDir {
 		return nil
 	}
-	g.pin(at.GitDir)
+	g.fixInPlace(at.GitDir)
 	for _, name := range []string{"commondir", "gitdir", "config.worktree"} {
-		g.seal(filepath.Join(at.GitDir, name))
+		g.makeReadOnly(filepath.Join(at.GitDir, name))
 	}
 	return g.modules(filepath.Join(at.GitDir, "modules"))
 }
 
 type guardian struct {
-	*Host
-	layout *Layout
+	*Builder
 	inside func(string) string
 }
 
 func (g guardian) gitDir(dir string) error {
-	g.pin(dir)
-	if err := os.MkdirAll(filepath.Join(dir, "hooks"), 0o777); err != nil && !exists(filepath.Join(dir, "hooks")) {
+	g.fixInPlace(dir)
+	if err := os.MkdirAll(filepath.Join(dir, "hooks"), 0o777); err != nil && !fileset.Exists(filepath.Join(dir, "hooks")) {
 		return err
 	}
 	for _, name := range []string{"hooks", "config", "config.worktree"} {
-		g.seal(filepath.Join(dir, name))
+		g.makeReadOnly(filepath.Join(dir, name))
 	}
-	g.layout.Sentinels = append(g.layout.Sentinels, Sentinel{
-		filepath.Join(dir, "commondir"), "this file sends the host's git to another directory for its config and hooks; delete it before you run git",
+	g.Layout.Sentinels = append(g.Layout.Sentinels, Sentinel{
+		filepath.Join(dir, "commondir"),
+		"this file sends the host's git to another directory for its config and hooks; delete it before you run git",
 	})
 	return g.modules(filepath.Join(dir, "modules"))
 }
@@ -63,10 +65,10 @@ func (g guardian) modules(dir string) error {
 	if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
 		return nil //nolint:nilerr // there are none
 	}
-	if exists(filepath.Join(dir, "HEAD")) && exists(filepath.Join(dir, "config")) {
+	if fileset.Exists(filepath.Join(dir, "HEAD")) && fileset.Exists(filepath.Join(dir, "config")) {
 		return g.gitDir(dir)
 	}
-	g.pin(dir)
+	g.fixInPlace(dir)
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		if err == nil {
@@ -76,31 +78,32 @@ func (g guardian) modules(dir string) error {
 	return err
 }
 
-func (g guardian) pin(dir string) { g.layout.mount(dir, g.inside(dir), false) }
+// fixInPlace makes a directory a mount point, which cannot be renamed.
+func (g guardian) fixInPlace(dir string) { g.Mount(dir, g.inside(dir), false) }
 
-func (g guardian) seal(hostPath string) {
+func (g guardian) makeReadOnly(hostPath string) {
 	switch info, err := os.Lstat(hostPath); {
 	case err != nil || g.inside(hostPath) == "":
 	case info.Mode()&fs.ModeSymlink != 0:
-		g.warn("%s is a link, so the git guard cannot protect it", hostPath)
+		g.Warn(hostPath + " is a link, so the git guard cannot protect it")
 	default:
-		g.layout.mount(hostPath, g.inside(hostPath), true)
-		g.layout.watch(hostPath, "this guarded part of the repository", "change")
+		g.Mount(hostPath, g.inside(hostPath), true)
+		g.Watch(hostPath, "this guarded part of the repository", "change")
 	}
 }
 
 // guardProgram makes berth's own executable read-only where a sandbox could
 // otherwise replace it: ssh and git are told to run it.
-func guardProgram(l *Layout, program string) {
-	for _, m := range l.Mounts {
-		if m.ReadOnly || !backends.Within(program, m.Source) || !exists(program) {
+func (b *Builder) guardProgram(program string) {
+	for _, m := range b.Layout.Mounts {
+		if m.ReadOnly || !backends.Within(program, m.Source) || !fileset.Exists(program) {
 			continue
 		}
 		for dir := filepath.Dir(program); len(dir) > len(m.Source); dir = filepath.Dir(dir) {
-			l.mount(dir, m.Target+dir[len(m.Source):], false)
+			b.Mount(dir, m.Target+dir[len(m.Source):], false)
 		}
-		l.mount(program, m.Target+program[len(m.Source):], true)
-		l.watch(program, "berth's own program", "change")
+		b.Mount(program, m.Target+program[len(m.Source):], true)
+		b.Watch(program, "berth's own program", "change")
 		return
 	}
 }

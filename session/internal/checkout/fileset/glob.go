@@ -1,8 +1,11 @@
-package checkout
+// Package fileset finds files by glob, and names sets of files in messages.
+package fileset
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -15,8 +18,8 @@ import (
 	"github.com/berth/berth/session/internal/git"
 )
 
-// CleanGlobs checks globs, and returns them as paths from the top of the project.
-func CleanGlobs(globs []string) ([]string, error) {
+// Clean checks globs, and returns them as paths from the top of the project.
+func Clean(globs []string) ([]string, error) {
 	var clean []string
 	for _, glob := range globs {
 		if !filepath.IsLocal(glob) || path.Clean(glob) == "." || !doublestar.ValidatePattern(glob) || strings.HasPrefix(glob, "~/") {
@@ -32,8 +35,8 @@ func matches(globs []string, name string) bool {
 	return slices.ContainsFunc(globs, func(glob string) bool { return doublestar.MatchUnvalidated(glob, name) })
 }
 
-// covers reports whether a glob matches a path or a directory above it.
-func covers(globs []string, name string) bool {
+// Covers reports whether a glob matches a path or a directory above it.
+func Covers(globs []string, name string) bool {
 	for name = path.Clean(name); name != "." && name != "/"; name = path.Dir(name) {
 		if matches(globs, name) {
 			return true
@@ -42,8 +45,8 @@ func covers(globs []string, name string) bool {
 	return false
 }
 
-// listMatching returns the files of `git ls-files` that a glob covers.
-func listMatching(ctx context.Context, tree git.Repo, glob string, flags ...string) ([]string, error) {
+// FindUntracked returns the untracked files, ignored or not, that a glob covers.
+func FindUntracked(ctx context.Context, tree git.Repo, glob string) ([]string, error) {
 	// Git's globs have no braces, so it only narrows the search to the fixed start.
 	start := "."
 	if end := strings.IndexAny(glob, `*?[{\`); end < 0 {
@@ -51,8 +54,8 @@ func listMatching(ctx context.Context, tree git.Repo, glob string, flags ...stri
 	} else if slash := strings.LastIndex(glob[:end], "/"); slash > 0 {
 		start = glob[:slash]
 	}
-	names, err := tree.WithEnv("GIT_LITERAL_PATHSPECS=1").Fields(ctx, slices.Concat([]string{"ls-files", "-z"}, flags, []string{"--", start})...)
-	return slices.DeleteFunc(names, func(name string) bool { return !covers([]string{glob}, name) }), err
+	names, err := tree.WithEnv("GIT_LITERAL_PATHSPECS=1").Fields(ctx, "ls-files", "-z", "--others", "--", start)
+	return slices.DeleteFunc(names, func(name string) bool { return !Covers([]string{glob}, name) }), err
 }
 
 // walkGlobs visits each path below dir that one of globs could match or lead to.
@@ -60,7 +63,8 @@ func listMatching(ctx context.Context, tree git.Repo, glob string, flags ...stri
 func walkGlobs(dir string, globs []string, visit func(name string, entry fs.DirEntry) (done bool)) error {
 	depth := 0
 	for _, glob := range globs {
-		if depth = max(depth, strings.Count(glob, "/")+1); strings.Contains(glob, "**") {
+		depth = max(depth, strings.Count(glob, "/")+1)
+		if strings.Contains(glob, "**") {
 			depth = 1 << 20
 		}
 	}
@@ -72,17 +76,20 @@ func walkGlobs(dir string, globs []string, visit func(name string, entry fs.DirE
 		return err
 	}
 	defer root.Close()
-	// What cannot be read here cannot be read inside either.
 	return fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && name != "." && (entry.Name() == ".git" || visit(name, entry) || strings.Count(name, "/")+1 >= depth) && entry.IsDir() {
+		if err != nil || name == "." {
+			return nil //nolint:nilerr // what cannot be read here cannot be read in the sandbox either
+		}
+		done := entry.Name() == ".git" || visit(name, entry)
+		if entry.IsDir() && (done || strings.Count(name, "/")+1 >= depth) {
 			return fs.SkipDir
 		}
 		return nil
 	})
 }
 
-// findGlobs returns the paths below dir that globs match, outside those that skip matches.
-func findGlobs(dir string, globs, skip []string) (found []string, err error) {
+// Find returns the paths below dir that globs match, outside those that skip matches.
+func Find(dir string, globs, skip []string) (found []string, err error) {
 	err = walkGlobs(dir, globs, func(name string, _ fs.DirEntry) bool {
 		if matches(skip, name) {
 			return true
@@ -102,9 +109,9 @@ var manifests = map[string][]string{
 	".venv": {"pyproject.toml", "requirements.txt", "setup.py"}, "venv": {"pyproject.toml", "requirements.txt", "setup.py"},
 }
 
-// findPrivate is findGlobs for directories, with those that are not made yet:
+// FindPrivate is Find for directories, and adds those that do not exist yet:
 // wherever the glob's last name could go or, under **, in every package.
-func findPrivate(dir string, globs []string) ([]string, error) {
+func FindPrivate(dir string, globs []string) ([]string, error) {
 	var found []string
 	consider := func(parent string) {
 		for _, glob := range globs {
@@ -128,7 +135,7 @@ func findPrivate(dir string, globs []string) ([]string, error) {
 		return matched
 	})
 	for _, glob := range globs {
-		if !strings.ContainsAny(glob, `*?[{\`) && !covers(globs, path.Dir(glob)) {
+		if !strings.ContainsAny(glob, `*?[{\`) && !Covers(globs, path.Dir(glob)) {
 			found = append(found, glob)
 		}
 	}
@@ -137,10 +144,37 @@ func findPrivate(dir string, globs []string) ([]string, error) {
 }
 
 func isPackage(dir, folder string) bool {
-	for kind, files := range manifests {
-		if (kind == folder || manifests[folder] == nil) && slices.ContainsFunc(files, func(file string) bool { return exists(filepath.Join(dir, file)) }) {
-			return true
-		}
+	files := manifests[folder]
+	if files == nil {
+		files = slices.Concat(slices.Collect(maps.Values(manifests))...)
 	}
-	return false
+	return slices.ContainsFunc(files, func(file string) bool { return Exists(filepath.Join(dir, file)) })
+}
+
+// Exists reports whether anything is at a path, even a broken link.
+func Exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// IsDir reports whether a path leads to a directory.
+func IsDir(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir()
+}
+
+// Summary names the first few of many paths.
+func Summary(paths []string) string {
+	const most = 10
+	if len(paths) <= most {
+		return strings.Join(paths, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(paths[:most], ", "), len(paths)-most)
+}
+
+// Errorf makes an error that names files. The last verb of format is a %s for them.
+func Errorf(kind protocol.Kind, paths []string, format string, args ...any) *protocol.Error {
+	err := protocol.Errorf(kind, format, append(args, Summary(paths))...)
+	err.Paths = paths[:min(len(paths), 1000)]
+	return err
 }
