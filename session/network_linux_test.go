@@ -100,6 +100,7 @@ func TestTheProxyCarriesHTTPAndConnect(t *testing.T) {
 }
 
 func TestFiveHundredConnectionsAtOnce(t *testing.T) {
+	rig.Tool(t, "curl")
 	onEachBackend(t, func(t *testing.T, backend string) {
 		const count = 500
 		var arrived atomic.Int32
