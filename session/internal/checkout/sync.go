@@ -70,7 +70,10 @@ func stamp(files []string) string {
 // RefDirs lists the directories in which something is made or removed when Stamp changes.
 func (c *Host) RefDirs() (dirs []string) {
 	for _, file := range c.refFiles() {
-		if dir := filepath.Dir(file); fileset.IsDir(dir) && !slices.Contains(dirs, dir) {
+		// Sync itself writes in a reftable. With a stamp that always differs, each pass would cause the next.
+		dir := filepath.Dir(file)
+		selfTriggering := !c.FilesOnHost() && filepath.Base(dir) == "reftable"
+		if !selfTriggering && fileset.IsDir(dir) && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}
 	}
