@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,8 +37,8 @@ func (c *cli) agentCommand() *cobra.Command {
 			}
 			more := args[len(names):]
 			if ready.Open && len(more) > 0 {
-				return protocol.Errorf(protocol.KindBusy, "%s is open in %s already, so it cannot take arguments", ready.Agent, ready.Sandbox.Name).
-					WithHint("leave them out to get back to it, or use another sandbox")
+				return protocol.Errorf(protocol.KindBusy, "%s is open in %s already, so it cannot take arguments",
+					ready.Agent, ready.Sandbox.Name).WithHint("leave them out to get back to it, or use another sandbox")
 			}
 			return c.openAgent(cmd.Context(), ready, protocol.Command{Sandbox: ready.Sandbox.ID, Command: more, Cwd: cwd, Env: params.Env})
 		},
@@ -94,23 +93,27 @@ func (c *cli) openAgent(ctx context.Context, ready protocol.PrepareAgentResult, 
 			if sig == syscall.SIGWINCH {
 				_ = process.Resize(terminalSize())
 			} else {
-				leave(process)
+				detachFrom(process)
 			}
 		}
 	}()
-	go passKeys(process)
+	go forwardKeys(process)
 	status, err := process.Wait(os.Stdout, os.Stderr)
-	if restore(); isTerminal(os.Stdout) && (err != nil || status.Detached || status.Signal != "") {
+	restore()
+	if isTerminal(os.Stdout) && (err != nil || status.Detached || status.Signal != "") {
 		fmt.Print(resetTerminal)
 	}
 	if status.Detached {
 		printNote("%s goes on; `berth agent %s --agent %[1]s` brings it back", ready.Agent, ready.Sandbox.Name)
 	}
-	return cmp.Or(err, passOn(status))
+	if err != nil {
+		return err
+	}
+	return exitWith(status)
 }
 
-// leave does not wait long for a sandbox that hangs.
-func leave(process client.Process) {
+// detachFrom leaves the agent running. It closes the connection itself if the sandbox does not answer soon.
+func detachFrom(process client.Process) {
 	time.AfterFunc(3*time.Second, func() { _ = process.Close() })
 	_ = process.Hangup()
 }
@@ -118,12 +121,12 @@ func leave(process client.Process) {
 // detachKeys are Ctrl-\ as a terminal sends it: plain, in kitty's protocol, and with xterm's modifyOtherKeys.
 var detachKeys = [][]byte{{0x1c}, []byte("\x1b[92;5u"), []byte("\x1b[92;5:1u"), []byte("\x1b[27;5;92~")}
 
-func passKeys(process client.Process) {
+func forwardKeys(process client.Process) {
 	for buf := make([]byte, 32<<10); ; {
 		n, err := os.Stdin.Read(buf)
-		// A key comes alone. Among other bytes it is part of a paste.
+		// A pressed key arrives by itself. The same bytes among others are part of a paste.
 		if slices.ContainsFunc(detachKeys, func(key []byte) bool { return bytes.Equal(buf[:n], key) }) {
-			leave(process)
+			detachFrom(process)
 			return
 		}
 		if _, writeErr := process.Stdin().Write(buf[:n]); err != nil || writeErr != nil {

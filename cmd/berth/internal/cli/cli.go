@@ -45,13 +45,13 @@ func (c *cli) connected(run verb) func(*cobra.Command, []string) error {
 			return err
 		}
 		defer host.Close()
-		showNews(host)
-		return askingForTrust(ctx, host, func() error { return run(ctx, host, args) })
+		showNotifications(host)
+		return retryAfterTrust(ctx, host, func() error { return run(ctx, host, args) })
 	}
 }
 
-// reporting gives a command the --json flag.
-func (c *cli) reporting(cmd *cobra.Command) *cobra.Command {
+// withJSON gives a command the --json flag.
+func (c *cli) withJSON(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().BoolVar(&c.json, "json", false, "print the protocol's JSON")
 	return cmd
 }
@@ -68,7 +68,7 @@ func report[R any](c *cli, result R, err error, plain func(R)) error {
 	return nil
 }
 
-// names completes the first argument, or with many any, with the project's sandboxes.
+// names completes the project's sandboxes as the first argument, or as any argument if many is set.
 func (c *cli) names(params protocol.ListParams, many bool) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 && !many {
@@ -86,7 +86,9 @@ func (c *cli) names(params protocol.ListParams, many bool) cobra.CompletionFunc 
 }
 
 // complete asks the host for the words that a shell may offer.
-func complete[P, R any](ctx context.Context, c *cli, method protocol.Request[P, R], params P, words func(R) []string) ([]string, cobra.ShellCompDirective) {
+func complete[P, R any](
+	ctx context.Context, c *cli, method protocol.Request[P, R], params P, words func(R) []string,
+) ([]string, cobra.ShellCompDirective) {
 	options := c.options()
 	options.Warn = nil
 	host, err := client.Dial(ctx, options)
@@ -104,13 +106,13 @@ func complete[P, R any](ctx context.Context, c *cli, method protocol.Request[P, 
 // onSandbox makes a command's first argument a sandbox, which by default is its only one.
 func (c *cli) onSandbox(cmd *cobra.Command) *cobra.Command { return c.onSandboxAnd(0, cmd) }
 
-// onSandboxAnd is onSandbox for a command that needs more arguments.
+// onSandboxAnd is onSandbox for a command that needs that many arguments after the name.
 func (c *cli) onSandboxAnd(following int, cmd *cobra.Command) *cobra.Command {
 	if cmd.Args == nil {
 		cmd.Args = wantArgs(1, 1, "the name of a sandbox")
 	}
 	cmd.ValidArgsFunction = c.names(protocol.ListParams{}, false)
-	return c.findingName(cmd, following, protocol.ListParams{})
+	return c.withOptionalName(cmd, following, protocol.ListParams{})
 }
 
 // group makes a command that only holds others.

@@ -19,7 +19,7 @@ import (
 )
 
 func (c *cli) configCommand() *cobra.Command {
-	return group(&cobra.Command{Use: "config", Short: "Look at the config", Example: "  berth config show"}, c.reporting(&cobra.Command{
+	return group(&cobra.Command{Use: "config", Short: "Look at the config", Example: "  berth config show"}, c.withJSON(&cobra.Command{
 		Use:     "show",
 		Short:   "Print each value in effect, and where it comes from",
 		Example: "  berth config show",
@@ -48,8 +48,9 @@ func (c *cli) configCommand() *cobra.Command {
 func printConfig(config protocol.Config) {
 	rows, waiting := [][]string{{"KEY", "VALUE", "FROM"}}, false
 	for _, s := range config.Settings {
-		from := placeOf(s)
-		switch waiting = waiting || s.Untrusted; {
+		from := sourceOf(s)
+		waiting = waiting || s.Untrusted
+		switch {
 		case s.Dropped:
 			from += " (taken out, not trusted)"
 		case s.Untrusted:
@@ -66,15 +67,15 @@ func printConfig(config protocol.Config) {
 	}
 }
 
-func placeOf(s protocol.Setting) string {
+func sourceOf(s protocol.Setting) string {
 	if s.Line == 0 {
-		return nearby(s.Source)
+		return shortPath(s.Source)
 	}
-	return fmt.Sprintf("%s:%d", nearby(s.Source), s.Line)
+	return fmt.Sprintf("%s:%d", shortPath(s.Source), s.Line)
 }
 
-// nearby shortens a path below the current directory.
-func nearby(path string) string {
+// shortPath shortens a path below the current directory.
+func shortPath(path string) string {
 	dir, _ := os.Getwd() // without it, the path stays whole
 	if short, err := filepath.Rel(dir, path); err == nil && filepath.IsLocal(short) && dir != "/" {
 		return short
@@ -100,9 +101,10 @@ func asTOML(value any) string {
 func (c *cli) initCommand() *cobra.Command {
 	var params protocol.InitParams
 	cmd := &cobra.Command{
-		Use:     "init",
-		Short:   "Write .berth/ for this project: a config, a prompt and, for docker, a Dockerfile",
-		Long:    "Write the files that .berth/ lacks, and change none that is there. The project's package manager decides setup and private.",
+		Use:   "init",
+		Short: "Write .berth/ for this project: a config, a prompt and, for docker, a Dockerfile",
+		Long: "Write the files that .berth/ lacks, and change none that is there. " +
+			"The project's package manager decides setup and private.",
 		Example: "  berth init\n  berth init --template loop --agent claude --backend docker --cache",
 		Args:    noArgs,
 		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
@@ -115,18 +117,19 @@ func (c *cli) initCommand() *cobra.Command {
 	cmd.Flags().StringVar(&params.Backend, "backend", "", "the project's backend")
 	cmd.Flags().BoolVar(&params.Cache, "cache", false, "give the project's sandboxes one package cache")
 	_ = cmd.RegisterFlagCompletionFunc("agent", c.agentNames) // fails only for a flag that is not there
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func printInit(result protocol.InitResult) {
 	next := `berth run --arg TASK="..."`
 	for _, path := range result.Created {
-		if fmt.Println(printable(nearby(path))); strings.HasSuffix(path, ".sh") {
-			next = nearby(path) + ` NAME "TASK"`
+		fmt.Println(printable(shortPath(path)))
+		if strings.HasSuffix(path, ".sh") {
+			next = shortPath(path) + ` NAME "TASK"`
 		}
 	}
 	for _, path := range result.Kept {
-		printNote("%s is there already, and is kept", nearby(path))
+		printNote("%s is there already, and is kept", shortPath(path))
 	}
 	if len(result.Kept) > 0 {
 		return
@@ -140,9 +143,10 @@ func printInit(result protocol.InitResult) {
 func (c *cli) trustCommand() *cobra.Command {
 	var yes, revoke bool
 	cmd := &cobra.Command{
-		Use:     "trust",
-		Short:   "Show what the project's config asks for, and accept it",
-		Long:    "Show the settings of the project's config that reach beyond the sandbox, and ask whether to accept them.\nThe answer holds until the file changes.",
+		Use:   "trust",
+		Short: "Show what the project's config asks for, and accept it",
+		Long: "Show the settings of the project's config that reach beyond the sandbox, and ask whether to accept them.\n" +
+			"The answer holds until the file changes.",
 		Example: "  berth trust\n  berth trust --yes",
 		Args:    noArgs,
 		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
@@ -178,7 +182,7 @@ func (c *cli) trustCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "accept it without asking")
 	cmd.Flags().BoolVar(&revoke, "revoke", false, "take the trust back")
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func printAsks(out io.Writer, trust protocol.Trust) {
@@ -187,7 +191,7 @@ func printAsks(out io.Writer, trust protocol.Trust) {
 		if s.Dropped {
 			setting = "no longer " + setting
 		}
-		fmt.Fprintf(out, "%s%s\n    %s\n", clearLineOn(out), printable(placeOf(s)+": "+setting), printable(s.NeedsTrust))
+		fmt.Fprintf(out, "%s%s\n    %s\n", clearLineOn(out), printable(sourceOf(s)+": "+setting), printable(s.NeedsTrust))
 		for _, file := range s.Files {
 			fmt.Fprintf(out, "    %s:\n", printable(file.Path))
 			for line := range strings.Lines(file.Text) {
@@ -204,26 +208,28 @@ func clearLineOn(out io.Writer) string {
 	return ""
 }
 
-// grant asks first, unless the answer is known.
+// grant trusts the config. It asks the user first, unless they gave --yes.
 func grant(ctx context.Context, host *client.Client, trust protocol.Trust, yes bool) (protocol.Trust, error) {
 	refusal := protocol.Errorf(protocol.KindUntrusted, "the config of %s is not trusted", trust.Directory)
 	if !yes && !canAsk() {
 		return trust, refusal.WithHint("there is no terminal to ask on; `berth trust --yes` accepts it")
 	}
 	if !yes {
-		answer, err := askLine(ctx, "Trust this? [y/N] ")
+		confirmed, err := confirm(ctx, "Trust this?")
 		if err != nil {
 			return trust, err
 		}
-		if answer = strings.ToLower(answer); answer != "y" && answer != "yes" {
+		if !confirmed {
 			return trust, refusal
 		}
 	}
-	return client.Call(ctx, host, protocol.TrustGrant, protocol.GrantTrustParams{TrustParams: protocol.TrustParams{Directory: trust.Directory}, Digest: trust.Digest})
+	return client.Call(ctx, host, protocol.TrustGrant, protocol.GrantTrustParams{
+		TrustParams: protocol.TrustParams{Directory: trust.Directory}, Digest: trust.Digest,
+	})
 }
 
-// askingForTrust runs a verb again once the user has trusted the config that stopped it. Such a verb has done nothing yet.
-func askingForTrust(ctx context.Context, host *client.Client, run func() error) error {
+// retryAfterTrust runs a verb again once the user has trusted the config that stopped it. Such a verb has done nothing yet.
+func retryAfterTrust(ctx context.Context, host *client.Client, run func() error) error {
 	err := run()
 	if !protocol.IsKind(err, protocol.KindUntrusted) || len(protocol.AsError(err).Paths) == 0 || !canAsk() {
 		return err

@@ -15,11 +15,12 @@ import (
 func (c *cli) createCommand() *cobra.Command {
 	var params protocol.CreateParams
 	cmd := &cobra.Command{
-		Use:     "create [NAME]",
-		Short:   "Create a sandbox and start it",
-		Long:    "Create a sandbox for this project, start it and print its name. An option left out takes the config's value.",
-		Example: "  berth create fix\n  berth create fix --branch feat/login --copy .env.test --private '**/node_modules'\n  berth create --checkout mountless --backend docker --image node:22 --memory 4g",
-		Args:    wantArgs(0, 1, ""),
+		Use:   "create [NAME]",
+		Short: "Create a sandbox and start it",
+		Long:  "Create a sandbox for this project, start it and print its name. An option left out takes the config's value.",
+		Example: "  berth create fix\n  berth create fix --branch feat/login --copy .env.test --private '**/node_modules'\n" +
+			"  berth create --checkout mountless --backend docker --image node:22 --memory 4g",
+		Args: wantArgs(0, 1, ""),
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
 			if len(args) == 1 {
 				params.Name = args[0]
@@ -31,7 +32,7 @@ func (c *cli) createCommand() *cobra.Command {
 	}
 	optionFlags(cmd.Flags(), &params.Options)
 	sourceFlags(cmd.Flags(), &params.Source)
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func printName(s protocol.Sandbox) { fmt.Println(s.Name) }
@@ -73,7 +74,9 @@ func optionFlags(flags *pflag.FlagSet, o *protocol.Options) {
 	switchFlag(flags, &o.ShareConfig, "share-config", "copy in your instructions and skills for agents")
 	flags.StringArrayVar(&o.Dotfiles, "dotfile", nil, "copy in this `PATH` of your home")
 	flags.Float64Var(&o.CPUs, "cpus", 0, "use at most `N` cpus")
-	flags.Func("memory", "use at most `SIZE` of memory, such as 4g", func(text string) error { return o.Memory.UnmarshalText([]byte(text)) })
+	flags.Func("memory", "use at most `SIZE` of memory, such as 4g", func(text string) error {
+		return o.Memory.UnmarshalText([]byte(text))
+	})
 	flags.Int64Var(&o.Pids, "pids", 0, "run at most `N` processes and threads")
 }
 

@@ -24,7 +24,7 @@ func (c *cli) loginCommand() *cobra.Command {
 		Use:     "login",
 		Short:   "Keep agents' logins in profiles that sandboxes share",
 		Example: "  berth login add claude",
-	}, c.loginAddCommand(), c.loginImportCommand(), c.loginRemoveCommand(), c.reporting(&cobra.Command{
+	}, c.loginAddCommand(), c.loginImportCommand(), c.loginRemoveCommand(), c.withJSON(&cobra.Command{
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the logins of every profile",
@@ -46,7 +46,9 @@ func printLogins(list protocol.Logins) {
 }
 
 func (c *cli) loginAddCommand() *cobra.Command {
-	params := protocol.PrepareAgentParams{Options: protocol.Options{Checkout: protocol.CheckoutMountless}, Source: protocol.Source{SkipHooks: true}}
+	params := protocol.PrepareAgentParams{
+		Options: protocol.Options{Checkout: protocol.CheckoutMountless}, Source: protocol.Source{SkipHooks: true},
+	}
 	cmd := &cobra.Command{
 		Use:     "add [AGENT] [flags] [-- ARG...]",
 		Short:   "Run an agent's own login in a scratch sandbox, and keep the result",
@@ -84,14 +86,16 @@ func (c *cli) loginAddCommand() *cobra.Command {
 	return cmd
 }
 
-// endLogin deletes the scratch sandbox, which is when its login is taken at the latest.
+// endLogin deletes the scratch sandbox. That makes the host save the sandbox's login, if it has not yet done so.
 func endLogin(ctx context.Context, host *client.Client, ready protocol.PrepareAgentResult, began time.Time, failure error) error {
 	_, err := client.Call(ctx, host, protocol.SandboxRemove, protocol.RemoveParams{Sandbox: ready.Sandbox.ID, Force: true})
 	list, listErr := client.Call(ctx, host, protocol.LoginList, protocol.Empty{})
 	if err := cmp.Or(failure, err, listErr); err != nil {
 		return err
 	}
-	i := slices.IndexFunc(list.Logins, func(l protocol.Login) bool { return l.Profile == ready.Sandbox.Profile && l.UpdatedAt.After(began) })
+	i := slices.IndexFunc(list.Logins, func(l protocol.Login) bool {
+		return l.Profile == ready.Sandbox.Profile && l.UpdatedAt.After(began)
+	})
 	if i < 0 {
 		return fmt.Errorf("%s left no new login, so the profile %s is as it was", ready.Agent, ready.Sandbox.Profile)
 	}
@@ -111,14 +115,15 @@ func (c *cli) loginImportCommand() *cobra.Command {
 			list, err := client.Call(ctx, host, protocol.LoginImport, params)
 			return report(c, list, err, func(list protocol.Logins) {
 				printLogins(list)
-				printNote("when one copy of a subscription's login renews its token, the other may be logged out; `berth login add` makes a separate one")
+				printNote("when one copy of a subscription's login renews its token, the other may be logged out; " +
+					"`berth login add` makes a separate one")
 			})
 		}),
 		ValidArgsFunction: c.agentNames,
 	}
 	cmd.Flags().StringVar(&params.Agent, "agent", "", "the `AGENT`, if it is not the argument")
 	cmd.Flags().StringVar(&params.Profile, "profile", "", "keep it in this `PROFILE` (default \"default\")")
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func (c *cli) loginRemoveCommand() *cobra.Command {
@@ -130,7 +135,8 @@ func (c *cli) loginRemoveCommand() *cobra.Command {
 		Example: "  berth login rm work\n  berth login rm default --agent codex",
 		Args:    wantArgs(0, 1, ""),
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
-			if params.Profile = cmp.Or(strings.Join(args, ""), params.Profile); params.Profile == "" {
+			params.Profile = cmp.Or(strings.Join(args, ""), params.Profile)
+			if params.Profile == "" {
 				return usageError("login rm needs the name of a profile")
 			}
 			list, err := client.Call(ctx, host, protocol.LoginRemove, params)
@@ -146,7 +152,7 @@ func (c *cli) loginRemoveCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&params.Agent, "agent", "", "delete only the login of this `AGENT`")
 	cmd.Flags().StringVar(&params.Profile, "profile", "", "the `PROFILE`, if it is not the argument")
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func (c *cli) secretCommand() *cobra.Command {
@@ -154,7 +160,7 @@ func (c *cli) secretCommand() *cobra.Command {
 		Use:     "secret",
 		Short:   "Keep the keys of services on the host, where sandboxes use them unseen",
 		Example: "  berth secret set anthropic < key.txt",
-	}, c.secretSetCommand(), c.reporting(&cobra.Command{
+	}, c.secretSetCommand(), c.withJSON(&cobra.Command{
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the stored keys, without their values",
@@ -164,7 +170,7 @@ func (c *cli) secretCommand() *cobra.Command {
 			list, err := client.Call(ctx, host, protocol.SecretList, protocol.Empty{})
 			return report(c, list, err, printSecrets)
 		}),
-	}), c.reporting(&cobra.Command{
+	}), c.withJSON(&cobra.Command{
 		Use:     "rm SERVICE",
 		Short:   "Forget a key, also for the sandboxes that are running",
 		Example: "  berth secret rm anthropic",
@@ -177,10 +183,11 @@ func (c *cli) secretCommand() *cobra.Command {
 }
 
 func (c *cli) secretSetCommand() *cobra.Command {
-	return c.reporting(&cobra.Command{
-		Use:     "set SERVICE [-- COMMAND...]",
-		Short:   "Store a key from stdin, or a command that prints it",
-		Long:    "Store the key of anthropic, openai, gemini or a service in your config: from stdin, or as a command that prints it when it is needed.",
+	return c.withJSON(&cobra.Command{
+		Use:   "set SERVICE [-- COMMAND...]",
+		Short: "Store a key from stdin, or a command that prints it",
+		Long: "Store the key of anthropic, openai, gemini or a service in your config: from stdin, " +
+			"or as a command that prints it when it is needed.",
 		Example: "  berth secret set anthropic < key.txt\n  berth secret set openai -- pass show openai",
 		Args: func(cmd *cobra.Command, args []string) error {
 			// The argument is left out of the message, since it is likely the key.

@@ -33,7 +33,8 @@ func (c *cli) showEvents(ctx context.Context, host *client.Client, id string, fo
 		if event.Result != nil {
 			run.Run = *event.Result
 		}
-		if over = failure != nil || event.Result != nil || !follow && event.Seq >= run.Seq && run.EndedAt.IsZero(); over {
+		over = failure != nil || event.Result != nil || !follow && event.Seq >= run.Seq && run.EndedAt.IsZero()
+		if over {
 			end()
 		}
 	})
@@ -47,7 +48,8 @@ func (c *cli) showEvents(ctx context.Context, host *client.Client, id string, fo
 	})
 	result, err := client.Call(ctx, host, protocol.RunSubscribe, protocol.SubscribeRunParams{Run: id})
 	run = result
-	if close(subscribed); err != nil || !follow && result.Seq == 0 {
+	close(subscribed)
+	if err != nil || !follow && result.Seq == 0 {
 		return result.Run, err
 	}
 	select {
@@ -135,12 +137,14 @@ func printSummary(run protocol.Run) {
 	} else if len(run.Commits) == 0 {
 		fields = append(fields, []string{"commits", "none"})
 	}
-	printFields(slices.Concat(fields, whereItIs(run), nextSteps(run)))
+	printFields(slices.Concat(fields, locationFields(run), nextSteps(run)))
 }
 
-func whereItIs(run protocol.Run) (fields [][]string) {
+func locationFields(run protocol.Run) (fields [][]string) {
 	if run.Merge != nil {
-		fields = append(fields, []string{"merged", fmt.Sprintf("%s %s %.12s", run.Merge.Into, mergeWords[run.Merge.Outcome], run.Merge.SHA)})
+		fields = append(fields, []string{
+			"merged", fmt.Sprintf("%s %s %.12s", run.Merge.Into, mergeWords[run.Merge.Outcome], run.Merge.SHA),
+		})
 	} else if len(run.Commits) > 0 {
 		fields = append(fields, []string{"branch", run.Branch})
 	}

@@ -40,9 +40,9 @@ func (c *cli) execCommand() *cobra.Command {
 			command.Sandbox, command.Command = args[0], args[1:]
 			command.TimeoutMs = (timeout + time.Millisecond - 1).Milliseconds()
 			if detach {
-				return ownFailure(c.connected(detached(command))(cmd, args))
+				return asOwnFailure(c.connected(detached(command))(cmd, args))
 			}
-			return ownFailure(c.attached(cmd.Context(), startParams(command, terminal)))
+			return asOwnFailure(c.attached(cmd.Context(), startParams(command, terminal)))
 		},
 	}
 	execFlags(cmd, &command)
@@ -60,22 +60,22 @@ func (c *cli) shellCommand() *cobra.Command {
 		Example: "  berth shell fix",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			command.Sandbox = args[0]
-			return ownFailure(c.attached(cmd.Context(), startParams(command, isTerminal(os.Stdin))))
+			return asOwnFailure(c.attached(cmd.Context(), startParams(command, isTerminal(os.Stdin))))
 		},
 	}
 	execFlags(cmd, &command)
 	return c.onSandbox(cmd)
 }
 
-// ownFailure keeps berth's failures apart from the statuses of commands.
-func ownFailure(err error) error {
+// asOwnFailure gives an error of berth's the exit status that tells it from a failure of the command.
+func asOwnFailure(err error) error {
 	if err == nil || errors.As(err, new(exitError)) {
 		return err
 	}
 	return exitError{protocol.ExitOwnFailure, err}
 }
 
-func passOn(status protocol.ExitStatus) error {
+func exitWith(status protocol.ExitStatus) error {
 	switch {
 	case status.TimedOut:
 		return exitError{status.ExitCode, errors.New("the command timed out and was killed")}
@@ -91,10 +91,11 @@ func detached(command protocol.Command) verb {
 		if err != nil {
 			return err
 		}
-		if fmt.Fprint(os.Stderr, result.Stderr); result.Exec != "" {
+		fmt.Fprint(os.Stderr, result.Stderr)
+		if result.Exec != "" {
 			fmt.Println(result.Exec)
 		}
-		return passOn(result.ExitStatus)
+		return exitWith(result.ExitStatus)
 	}
 }
 
@@ -133,7 +134,7 @@ func (c *cli) attached(ctx context.Context, params protocol.StartParams) error {
 
 func (c *cli) cpCommand() *cobra.Command {
 	var params protocol.CopyParams
-	return c.reporting(&cobra.Command{
+	return c.withJSON(&cobra.Command{
 		Use:   "cp SOURCE DESTINATION",
 		Short: "Copy a file or a directory into or out of a sandbox",
 		Long: "Copy as `cp -R` does. One side is NAME:PATH, where a relative path starts at the workspace and ~ is the home.\n" +

@@ -114,7 +114,7 @@ func (c *cli) hostCommand() *cobra.Command {
 		Use:     "host",
 		Short:   "Look at or stop the per-user host",
 		Example: "  berth host status",
-	}, c.reporting(&cobra.Command{
+	}, c.withJSON(&cobra.Command{
 		Use:     "status",
 		Short:   "Describe the host, without starting one",
 		Example: "  berth host status --json",
@@ -124,9 +124,10 @@ func (c *cli) hostCommand() *cobra.Command {
 			return report(c, info, err, printHost)
 		},
 	}), &cobra.Command{
-		Use:     "stop",
-		Short:   "End the host, and leave sandboxes running",
-		Long:    "End the host. Sandboxes and detached commands go on, without network, until the next command starts a new one.\nRuns under way are interrupted.",
+		Use:   "stop",
+		Short: "End the host, and leave sandboxes running",
+		Long: "End the host. Sandboxes and detached commands go on, without network, until the next command starts a new one.\n" +
+			"Runs under way are interrupted.",
 		Example: "  berth host stop",
 		Args:    noArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return client.StopHost(cmd.Context(), c.options()) },
@@ -165,7 +166,7 @@ func printHost(info protocol.HostInfo) {
 }
 
 func (c *cli) doctorCommand() *cobra.Command {
-	return c.reporting(&cobra.Command{
+	return c.withJSON(&cobra.Command{
 		Use:     "doctor",
 		Short:   "Check what berth needs, and say how to fix what is missing",
 		Example: "  berth doctor",
@@ -195,7 +196,7 @@ func printChecks(result protocol.DoctorResult) {
 }
 
 func (c *cli) versionCommand() *cobra.Command {
-	return c.reporting(&cobra.Command{
+	return c.withJSON(&cobra.Command{
 		Use:     "version",
 		Short:   "Print berth's version",
 		Example: "  berth version",

@@ -12,13 +12,16 @@ import (
 )
 
 func (c *cli) imageCommand() *cobra.Command {
-	return group(&cobra.Command{Use: "image", Short: "Build, pull and remove images", Example: "  berth image build"}, c.imageBuildCommand(),
+	return group(&cobra.Command{
+		Use: "image", Short: "Build, pull and remove images", Example: "  berth image build",
+	}, c.imageBuildCommand(),
 		c.onImage(&cobra.Command{
 			Use: "pull [IMAGE]", Short: "Get an image ahead of time: by default the project's, which is built if it has a Dockerfile",
 			Example: "  berth image pull\n  berth image pull node:22",
 		}, protocol.ImagePull),
 		c.onImage(&cobra.Command{
-			Use: "rm [IMAGE]", Aliases: []string{"remove"}, Short: "Remove an image that no sandbox has: by default the project's", Example: "  berth image rm my-image",
+			Use: "rm [IMAGE]", Aliases: []string{"remove"}, Short: "Remove an image that no sandbox has: by default the project's",
+			Example: "  berth image rm my-image",
 		}, protocol.ImageRemove))
 }
 
@@ -38,9 +41,10 @@ func (c *cli) imageBuildCommand() *cobra.Command {
 	cmd.Flags().StringVarP(&params.Dockerfile, "dockerfile", "f", "", "build this `FILE`")
 	cmd.Flags().StringVarP(&params.Tag, "tag", "t", "", "give the image this `NAME`")
 	cmd.Flags().StringVar(&params.Context, "context", "", "let COPY read this `DIR` (default the top of the project)")
-	cmd.Flags().StringArrayVar((*[]string)(&params.Args), "build-arg", nil, "set the build argument `NAME[=VALUE]`; a bare name passes yours")
+	cmd.Flags().StringArrayVar((*[]string)(&params.Args), "build-arg", nil,
+		"set the build argument `NAME[=VALUE]`; a bare name passes yours")
 	cmd.Flags().BoolVar(&params.NoCache, "no-cache", false, "run every step again, as for newer agents")
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func (c *cli) onImage(cmd *cobra.Command, method protocol.Request[protocol.ImageParams, protocol.Image]) *cobra.Command {
@@ -49,7 +53,7 @@ func (c *cli) onImage(cmd *cobra.Command, method protocol.Request[protocol.Image
 		image, err := client.Call(ctx, host, method, protocol.ImageParams{Image: strings.Join(args, "")})
 		return report(c, image, err, printImage)
 	})
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func printImage(image protocol.Image) {

@@ -13,7 +13,7 @@ import (
 )
 
 func (c *cli) fetchCommand() *cobra.Command {
-	return c.reporting(c.onSandbox(&cobra.Command{
+	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use:     "fetch NAME",
 		Short:   "Bring a sandbox's branches to your repository, as berth-NAME/BRANCH",
 		Example: "  berth fetch fix\n  git log berth-fix/berth/fix",
@@ -24,7 +24,8 @@ func (c *cli) fetchCommand() *cobra.Command {
 				for _, ref := range result.Refs {
 					rows = append(rows, []string{ref.SHA[:12], strings.TrimPrefix(ref.Ref, "refs/remotes/"), ref.Repository})
 				}
-				if printTable(rows); len(rows) == 0 {
+				printTable(rows)
+				if len(rows) == 0 {
 					printNote("there is nothing to fetch")
 				}
 			})
@@ -40,16 +41,18 @@ var mergeWords = map[protocol.MergeOutcome]string{
 func (c *cli) mergeCommand() *cobra.Command {
 	var params protocol.MergeParams
 	cmd := &cobra.Command{
-		Use:     "merge NAME",
-		Short:   "Merge a sandbox's commits into the branch that it was made from",
-		Long:    "Merge a sandbox's HEAD into a branch of yours. On a conflict, or if your own uncommitted work is in the way, nothing changes.",
+		Use:   "merge NAME",
+		Short: "Merge a sandbox's commits into the branch that it was made from",
+		Long: "Merge a sandbox's HEAD into a branch of yours. On a conflict, or if your own uncommitted work is in the way, " +
+			"nothing changes.",
 		Example: "  berth merge fix\n  berth merge fix --commit --squash -m 'Fix the login' --rm",
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
 			params.Sandbox = args[0]
 			result, err := client.Call(ctx, host, protocol.ChangesMerge, params)
 			return report(c, result, err, func(result protocol.MergeResult) {
 				fmt.Printf("%s %s %.12s\n", printable(result.Into), mergeWords[result.Outcome], result.SHA)
-				if printAlerts(result.Alerts...); result.Removal != nil {
+				printAlerts(result.Alerts...)
+				if result.Removal != nil {
 					printNote("%s is removed", args[0])
 					printLeftBehind(args[0], *result.Removal)
 				}
@@ -62,11 +65,11 @@ func (c *cli) mergeCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&params.LeaveUncommitted, "leave-uncommitted", false, "merge even though files inside are uncommitted")
 	cmd.Flags().StringVarP(&params.Message, "message", "m", "", "the `MESSAGE` of the commits that this makes")
 	cmd.Flags().BoolVar(&params.Remove, "rm", false, "remove the sandbox afterwards")
-	return c.reporting(c.onSandbox(cmd))
+	return c.withJSON(c.onSandbox(cmd))
 }
 
 func (c *cli) applyCommand() *cobra.Command {
-	return c.reporting(c.onSandbox(&cobra.Command{
+	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use:     "apply NAME [PATH...]",
 		Short:   "Put a sandbox's work in your tree, uncommitted",
 		Long:    "Merge the changes since the base into your files. On a conflict nothing changes. Paths are as `berth status` shows them.",
@@ -78,7 +81,8 @@ func (c *cli) applyCommand() *cobra.Command {
 				for _, path := range result.Paths {
 					fmt.Println(printable(path))
 				}
-				if printAlerts(result.Alerts...); len(result.Paths) == 0 {
+				printAlerts(result.Alerts...)
+				if len(result.Paths) == 0 {
 					printNote("your tree has it all already")
 				}
 			})
@@ -111,13 +115,13 @@ func (c *cli) updateCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&params.Rebase, "rebase", false, "rebase instead of merging")
-	return c.reporting(c.onSandbox(cmd))
+	return c.withJSON(c.onSandbox(cmd))
 }
 
 // UploadPackVerb is written into users' git configs, so it cannot change.
 const UploadPackVerb = "__upload-pack"
 
-// uploadPackCommand is the far end of `git fetch berth-NAME`. Git adds the remote's path, which says nothing more.
+// uploadPackCommand is the far end of `git fetch berth-NAME`. Git appends the remote's path, which is ignored.
 func (c *cli) uploadPackCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:                UploadPackVerb + " STATE_DIR ID PATH",
@@ -128,7 +132,8 @@ func (c *cli) uploadPackCommand() *cobra.Command {
 			options := c.options()
 			options.StateDir, options.Dir = args[0], "/"
 			process, err := client.Exec(cmd.Context(), options, protocol.StartParams{Command: protocol.Command{
-				Sandbox: args[1], Command: []string{"git", "upload-pack", "."}, Env: protocol.Env{"GIT_PROTOCOL=" + os.Getenv("GIT_PROTOCOL")},
+				Sandbox: args[1], Command: []string{"git", "upload-pack", "."},
+				Env: protocol.Env{"GIT_PROTOCOL=" + os.Getenv("GIT_PROTOCOL")},
 			}})
 			if err != nil {
 				return err

@@ -12,13 +12,13 @@ import (
 )
 
 func (c *cli) startCommand() *cobra.Command {
-	return c.describing(&cobra.Command{
+	return c.sandboxVerb(&cobra.Command{
 		Use: "start NAME", Short: "Start a sandbox (using one starts it too)", Example: "  berth start fix",
 	}, protocol.SandboxStart, printName)
 }
 
 func (c *cli) stopCommand() *cobra.Command {
-	return c.describing(&cobra.Command{
+	return c.sandboxVerb(&cobra.Command{
 		Use: "stop NAME", Short: "End a sandbox's processes and keep its files", Example: "  berth stop fix",
 	}, protocol.SandboxStop, printName)
 }
@@ -45,7 +45,7 @@ func (c *cli) recreateCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&params.DryRun, "dry-run", "n", false, "only say what has changed and what would be lost")
 	noHooksFlag(cmd.Flags(), &params.SkipHooks)
-	return c.reporting(c.onSandbox(cmd))
+	return c.withJSON(c.onSandbox(cmd))
 }
 
 func (c *cli) rmCommand() *cobra.Command {
@@ -76,7 +76,7 @@ func (c *cli) rmCommand() *cobra.Command {
 		ValidArgsFunction: c.names(protocol.ListParams{}, true),
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "delete the files for good, also of a sandbox that was removed before")
-	return c.reporting(c.findingName(cmd, 0, protocol.ListParams{}))
+	return c.withJSON(c.withOptionalName(cmd, 0, protocol.ListParams{}))
 }
 
 func printRemoval(name string, result protocol.RemoveResult) {
@@ -120,7 +120,7 @@ func (c *cli) restoreCommand() *cobra.Command {
 		ValidArgsFunction: c.names(protocol.ListParams{Removed: true}, false),
 	}
 	cmd.Flags().StringVar(&params.Name, "as", "", "restore it under another `NAME`")
-	return c.reporting(c.findingName(cmd, 0, protocol.ListParams{Removed: true}))
+	return c.withJSON(c.withOptionalName(cmd, 0, protocol.ListParams{Removed: true}))
 }
 
 func (c *cli) pruneCommand() *cobra.Command {
@@ -134,20 +134,22 @@ func (c *cli) pruneCommand() *cobra.Command {
 		Args:    noArgs,
 		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
 			result, err := client.Call(ctx, host, protocol.SandboxPrune, params)
-			if err := report(c, result, err, func(result protocol.PruneResult) { printPruned(result, params) }); err != nil || len(result.Failed) == 0 {
+			err = report(c, result, err, func(result protocol.PruneResult) { printPruned(result, params) })
+			if err != nil || len(result.Failed) == 0 {
 				return err
 			}
 			return exitError{code: exitFailure}
 		}),
 	}
 	flags := cmd.Flags()
-	millisecondFlag(flags, "idle", "remove those that have not been used for this `DURATION`, such as 7d", false, func(ms int64) { params.IdleMs = ms })
+	millisecondFlag(flags, "idle", "remove those that have not been used for this `DURATION`, such as 7d", false,
+		func(ms int64) { params.IdleMs = ms })
 	millisecondFlag(flags, "max-age", "remove those that were created this `DURATION` ago", false, func(ms int64) { params.MaxAgeMs = ms })
 	flags.BoolVar(&params.Merged, "merged", false, "remove those whose commits are all merged, and that have no other work")
 	flags.BoolVarP(&params.All, "all", "a", false, "take in every project")
 	flags.BoolVarP(&params.DryRun, "dry-run", "n", false, "only say what would go")
 	flags.BoolVarP(&params.Force, "force", "f", false, "also delete files that have lost their sandbox's record")
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func printPruned(result protocol.PruneResult, params protocol.PruneParams) {
@@ -192,7 +194,7 @@ func printPruned(result protocol.PruneResult, params protocol.PruneParams) {
 }
 
 func (c *cli) pinCommand(use, short string, pinned bool) *cobra.Command {
-	return c.reporting(c.onSandbox(&cobra.Command{
+	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use: use + " NAME", Short: short, Example: "  berth " + use + " fix",
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
 			sandbox, err := client.Call(ctx, host, protocol.SandboxPin, protocol.PinParams{Sandbox: args[0], Pinned: pinned})

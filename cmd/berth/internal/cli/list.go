@@ -32,7 +32,7 @@ func (c *cli) lsCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&params.All, "all", "a", false, "list those of every project")
 	cmd.Flags().BoolVar(&params.Removed, "removed", false, "list those that can be restored")
 	cmd.Flags().BoolVarP(&params.Size, "size", "s", false, "measure their files")
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
@@ -57,11 +57,12 @@ func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
 			size, strings.Join(notes, ", "), describePorts(s.Ports), overlapping(s), project,
 		})
 	}
-	// The last columns show only where they have something to say.
+	// A column after LAST USED is left out if it is empty in every row.
 	for column, last := len(rows[0])-1, slices.Index(rows[0], "LAST USED"); column > last; column-- {
 		empty := !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" })
 		for i, row := range rows {
-			if row[column] = cmp.Or(row[column], "-"); empty {
+			row[column] = cmp.Or(row[column], "-")
+			if empty {
 				rows[i] = slices.Delete(row, column, column+1)
 			}
 		}
@@ -87,33 +88,36 @@ func ago(t time.Time) string {
 }
 
 func (c *cli) inspectCommand() *cobra.Command {
-	return c.describing(&cobra.Command{
+	return c.sandboxVerb(&cobra.Command{
 		Use: "inspect NAME", Short: "Describe a sandbox", Example: "  berth inspect fix --json",
 	}, protocol.SandboxGet, printDetails)
 }
 
 func (c *cli) pathCommand() *cobra.Command {
-	return c.reporting(c.onSandbox(&cobra.Command{
+	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use:     "path NAME",
 		Short:   "Print where a sandbox's files are on the host",
 		Example: `  cd "$(berth path fix)"`,
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
 			s, err := client.Call(ctx, host, protocol.SandboxGet, protocol.SandboxParams{Sandbox: args[0]})
 			if err == nil && s.HostPath == "" {
-				err = protocol.Errorf(protocol.KindUnsupported, "%s has no files on the host", s.Name).WithHint("reach them with `berth cp` or `berth ssh`")
+				err = protocol.Errorf(protocol.KindUnsupported, "%s has no files on the host", s.Name).
+					WithHint("reach them with `berth cp` or `berth ssh`")
 			}
 			return report(c, s, err, func(s protocol.Sandbox) { fmt.Println(s.HostPath) })
 		}),
 	}))
 }
 
-// describing completes a command whose request takes a sandbox and answers with it.
-func (c *cli) describing(cmd *cobra.Command, method protocol.Request[protocol.SandboxParams, protocol.Sandbox], plain func(protocol.Sandbox)) *cobra.Command {
+// sandboxVerb makes cmd send a request that names a sandbox, and print the sandbox in the reply.
+func (c *cli) sandboxVerb(
+	cmd *cobra.Command, method protocol.Request[protocol.SandboxParams, protocol.Sandbox], plain func(protocol.Sandbox),
+) *cobra.Command {
 	cmd.RunE = c.connected(func(ctx context.Context, host *client.Client, args []string) error {
 		sandbox, err := client.Call(ctx, host, method, protocol.SandboxParams{Sandbox: args[0]})
 		return report(c, sandbox, err, plain)
 	})
-	return c.reporting(c.onSandbox(cmd))
+	return c.withJSON(c.onSandbox(cmd))
 }
 
 func printDetails(s protocol.Sandbox) {
@@ -135,9 +139,9 @@ func printDetails(s protocol.Sandbox) {
 		{"backend", s.Backend}, {"image", s.Image}, {"runtime", s.Runtime}, {"checkout", string(s.Checkout)}, {"branch", s.Branch},
 		{"target", s.Target}, {"remote", s.Remote},
 		{"workspace", s.Workspace}, {"host path", s.HostPath}, {"network", string(s.Network)},
-		{"profile", s.Profile}, {"limits", cmp.Or(strings.Join(limits, ", "), "none")}, {"ssh host", s.SSHHost}, {"ports", describePorts(s.Ports)},
-		{"detached", strings.Join(detached, ", ")}, {"created", ago(s.CreatedAt)}, {"last used", ago(s.LastUsedAt)}, {"removed", ago(s.RemovedAt)},
-		{"pinned", map[bool]string{true: "yes"}[s.Pinned]},
+		{"profile", s.Profile}, {"limits", cmp.Or(strings.Join(limits, ", "), "none")}, {"ssh host", s.SSHHost},
+		{"ports", describePorts(s.Ports)}, {"detached", strings.Join(detached, ", ")}, {"created", ago(s.CreatedAt)},
+		{"last used", ago(s.LastUsedAt)}, {"removed", ago(s.RemovedAt)}, {"pinned", map[bool]string{true: "yes"}[s.Pinned]},
 	}, labelled("drift", s.Changed)...))
 }
 

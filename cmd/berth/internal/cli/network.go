@@ -43,13 +43,15 @@ func onRule[R any](c *cli, method protocol.Request[protocol.NetParams, R], plain
 		result, err := client.Call(ctx, host, method, protocol.NetParams{Sandbox: args[0], Rule: strings.Join(args[1:], "")})
 		return report(c, result, err, plain)
 	})
-	return c.reporting(c.onSandbox(cmd))
+	return c.withJSON(c.onSandbox(cmd))
 }
 
 func printNetLog(log protocol.NetEntries) {
 	rows := [][]string{{"LAST", "VERDICT", "DESTINATION", "COUNT", "REASON"}}
 	for _, e := range log.Entries {
-		rows = append(rows, []string{ago(e.LastAt), string(e.Verdict), net.JoinHostPort(e.Host, fmt.Sprint(e.Port)), fmt.Sprint(e.Count), e.Reason})
+		rows = append(rows, []string{
+			ago(e.LastAt), string(e.Verdict), net.JoinHostPort(e.Host, fmt.Sprint(e.Port)), fmt.Sprint(e.Count), e.Reason,
+		})
 	}
 	printTable(rows)
 }
@@ -73,13 +75,13 @@ func (c *cli) portCommand() *cobra.Command {
 		Use:     "port",
 		Short:   "Reach a sandbox's servers from your machine",
 		Example: "  berth port publish fix 3000\n  berth port ls fix",
-	}, c.reporting(c.onSandboxAnd(1, &cobra.Command{
+	}, c.withJSON(c.onSandboxAnd(1, &cobra.Command{
 		Use:     "publish NAME [HOSTPORT:]PORT",
 		Short:   "Open a port inside on your loopback, and print its URL",
 		Example: "  berth port publish fix 3000\n  berth port publish fix 8080:3000",
 		Args:    wantArgs(2, 2, "the name of a sandbox and a port"),
 		RunE:    onPort(c, protocol.PortPublish, func(port protocol.Port) { fmt.Println(port.URL) }),
-	})), c.reporting(c.onSandbox(&cobra.Command{
+	})), c.withJSON(c.onSandbox(&cobra.Command{
 		Use:     "ls NAME",
 		Aliases: []string{"list"},
 		Short:   "List the ports that are published, and those that are listened on inside",
@@ -88,7 +90,7 @@ func (c *cli) portCommand() *cobra.Command {
 			listing, err := client.Call(ctx, host, protocol.PortList, protocol.SandboxParams{Sandbox: args[0]})
 			return report(c, listing, err, printPorts)
 		}),
-	})), c.reporting(c.onSandboxAnd(1, &cobra.Command{
+	})), c.withJSON(c.onSandboxAnd(1, &cobra.Command{
 		Use:     "unpublish NAME PORT",
 		Short:   "Close a published port",
 		Example: "  berth port unpublish fix 3000",

@@ -92,8 +92,8 @@ func clearLine() string {
 	return ""
 }
 
-// showNews prints the host's warnings, and on a terminal its progress.
-func showNews(host *client.Client) {
+// showNotifications prints the host's warnings, and on a terminal its progress.
+func showNotifications(host *client.Client) {
 	client.On(host, protocol.ShowMessage, func(m protocol.MessageParams) { printWarning(m.Message) })
 	if !showsProgress() {
 		return

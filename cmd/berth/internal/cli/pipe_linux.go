@@ -13,8 +13,8 @@ type end interface {
 	syscall.Conn
 }
 
-// pourPipe copies until either end closes. Between a pipe and a socket the kernel moves the bytes itself.
-func pourPipe(dst, src end) {
+// copyPipe copies until either end closes. Between a pipe and a socket the kernel moves the bytes itself.
+func copyPipe(dst, src end) {
 	const size = 1 << 20
 	var fds [2]int
 	for i, e := range []end{src, dst} {

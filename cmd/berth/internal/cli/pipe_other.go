@@ -4,5 +4,5 @@ package cli
 
 import "io"
 
-// pourPipe copies until either end closes.
-func pourPipe(dst io.Writer, src io.Reader) { _, _ = io.Copy(dst, src) }
+// copyPipe copies until either end closes.
+func copyPipe(dst io.Writer, src io.Reader) { _, _ = io.Copy(dst, src) }

@@ -17,11 +17,12 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// findingName lets a command do without its first argument, a sandbox, where it has only as many as must follow that one.
-func (c *cli) findingName(cmd *cobra.Command, following int, among protocol.ListParams) *cobra.Command {
+// withOptionalName lets the user leave out a command's first argument, the sandbox, which findName then supplies.
+// following is the number of arguments that must come after that name.
+func (c *cli) withOptionalName(cmd *cobra.Command, following int, among protocol.ListParams) *cobra.Command {
 	check, run := cmd.Args, cmd.RunE
 	lacksName := func(cmd *cobra.Command, args []string) bool {
-		// After a bare --, all is the command to run.
+		// If nothing comes before --, every argument belongs to the command to run.
 		return len(args) == following || cmd.ArgsLenAtDash() == 0 && strings.Contains(cmd.Use, "-- COMMAND")
 	}
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
@@ -81,7 +82,9 @@ func pick(ctx context.Context, sandboxes []protocol.Sandbox) (string, error) {
 	slices.SortStableFunc(sandboxes, func(a, b protocol.Sandbox) int { return b.LastUsedAt.Compare(a.LastUsedAt) })
 	var rows [][]string
 	for i, s := range sandboxes {
-		rows = append(rows, []string{fmt.Sprintf("%3d", i+1), s.Name, string(s.State), cmp.Or(s.Branch, string(s.Checkout)), ago(s.LastUsedAt)})
+		rows = append(rows, []string{
+			fmt.Sprintf("%3d", i+1), s.Name, string(s.State), cmp.Or(s.Branch, string(s.Checkout)), ago(s.LastUsedAt),
+		})
 	}
 	writeTable(os.Stderr, rows)
 	for {
@@ -98,7 +101,7 @@ func pick(ctx context.Context, sandboxes []protocol.Sandbox) (string, error) {
 		if len(chosen) != 1 {
 			continue
 		}
-		// Several that were removed may have one name.
+		// Several removed sandboxes may have the same name.
 		if chosen[0].State == protocol.StateRemoved {
 			return chosen[0].ID, nil
 		}
@@ -108,7 +111,7 @@ func pick(ctx context.Context, sandboxes []protocol.Sandbox) (string, error) {
 
 func canAsk() bool { return isTerminal(os.Stdin) && isTerminal(os.Stderr) }
 
-// askLine reads no more than the answer, since a command may want the rest of the input. The end of the input is an empty one.
+// askLine reads no more than the answer, since a command may want the rest. At the end of the input the answer is empty.
 func askLine(ctx context.Context, question string) (string, error) {
 	fmt.Fprint(os.Stderr, clearLine(), question)
 	answer := make(chan string, 1)
@@ -129,4 +132,13 @@ func askLine(ctx context.Context, question string) (string, error) {
 		fmt.Fprintln(os.Stderr)
 		return "", exitError{code: exitFailure}
 	}
+}
+
+// confirm asks a question whose answer is no by default, and without a terminal.
+func confirm(ctx context.Context, question string) (bool, error) {
+	if !canAsk() {
+		return false, nil
+	}
+	answer, err := askLine(ctx, question+" [y/N] ")
+	return strings.EqualFold(answer, "y") || strings.EqualFold(answer, "yes"), err
 }

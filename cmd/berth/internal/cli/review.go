@@ -15,7 +15,7 @@ import (
 )
 
 func (c *cli) statusCommand() *cobra.Command {
-	return c.reporting(c.onSandbox(&cobra.Command{
+	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use:     "status NAME",
 		Short:   "List a sandbox's commits and changed files since its base",
 		Example: "  berth status fix",
@@ -48,7 +48,8 @@ func printChanges(result protocol.ChangesResult) {
 		changes = append(changes, []string{string(change.Kind), change.Path, detail})
 	}
 	printTable(commits)
-	if printTable(changes); len(commits)+len(changes) == 0 {
+	printTable(changes)
+	if len(commits)+len(changes) == 0 {
 		fmt.Println("no changes")
 	}
 	if result.Truncated {
@@ -78,7 +79,7 @@ func printAlerts(alerts ...protocol.Alert) {
 }
 
 func (c *cli) diffCommand() *cobra.Command {
-	return c.reporting(c.onSandbox(&cobra.Command{
+	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use:     "diff NAME [PATH...]",
 		Short:   "Print a sandbox's work since its base, as a patch",
 		Long:    "Print the committed, uncommitted and untracked changes since the base. Paths are as `berth status` shows them.",
@@ -86,7 +87,8 @@ func (c *cli) diffCommand() *cobra.Command {
 		Args:    wantArgs(1, -1, "the name of a sandbox"),
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
 			result, err := client.Call(ctx, host, protocol.ChangesDiff, protocol.PathsParams{Sandbox: args[0], Paths: args[1:]})
-			if err = report(c, result, err, printPatch); err == nil && result.Truncated {
+			err = report(c, result, err, printPatch)
+			if err == nil && result.Truncated {
 				return errors.New("the patch is cut off at 16 MiB; name fewer paths, or use `berth fetch` and git")
 			}
 			return err

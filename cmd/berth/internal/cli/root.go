@@ -70,9 +70,10 @@ func Run(program Program, args []string) error {
 func newRoot(program Program) *cobra.Command {
 	c := &cli{Program: program}
 	root := &cobra.Command{
-		Use:           "berth",
-		Short:         "Give each coding agent a sandbox, without losing sight of it",
-		Example:       "  berth run --agent claude --prompt 'fix the failing test'\n  berth create fix\n  berth exec fix -- make test\n  berth diff fix\n  berth merge fix --rm",
+		Use:   "berth",
+		Short: "Give each coding agent a sandbox, without losing sight of it",
+		Example: "  berth run --agent claude --prompt 'fix the failing test'\n  berth create fix\n  berth exec fix -- make test\n" +
+			"  berth diff fix\n  berth merge fix --rm",
 		Version:       c.Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -82,11 +83,13 @@ func newRoot(program Program) *cobra.Command {
 		c.runCommand(), c.agentCommand(), c.runsCommand(), c.logsCommand(), c.waitCommand(), c.cancelCommand(), c.loginCommand(),
 		c.createCommand(), c.lsCommand(), c.inspectCommand(), c.pathCommand(),
 		c.startCommand(), c.stopCommand(), c.recreateCommand(), c.rmCommand(), c.restoreCommand(),
-		c.pruneCommand(), c.pinCommand("pin", "Keep a sandbox from prune and from expiry", true), c.pinCommand("unpin", "Let prune take a sandbox again", false),
+		c.pruneCommand(), c.pinCommand("pin", "Keep a sandbox from prune and from expiry", true),
+		c.pinCommand("unpin", "Let prune take a sandbox again", false),
 		c.initCommand(), c.trustCommand(), c.configCommand(), c.imageCommand(),
 		c.execCommand(), c.shellCommand(), c.cpCommand(), c.watchCommand(),
 		c.statusCommand(), c.diffCommand(), c.fetchCommand(), c.mergeCommand(), c.applyCommand(), c.updateCommand(), c.uploadPackCommand(),
-		c.sshCommand(), c.sshConfigCommand(), c.sshListenCommand(), c.openCommand(), c.portCommand(), c.netCommand(), c.secretCommand(), c.sshProxyCommand(),
+		c.sshCommand(), c.sshConfigCommand(), c.sshListenCommand(), c.openCommand(), c.portCommand(), c.netCommand(), c.secretCommand(),
+		c.sshProxyCommand(),
 		c.serveCommand(), c.hostCommand(), c.hostProcessCommand(), c.doctorCommand(), c.versionCommand(),
 	)
 	offerChoices(root)
@@ -96,20 +99,22 @@ func newRoot(program Program) *cobra.Command {
 
 // choices are the values that a shell offers for a flag of that name, on any verb.
 var choices = map[string]string{
-	"backend": "native docker microvm sbx", "checkout": "worktree shared clone mountless", "network": "proxy none direct", "template": "blank loop implement-and-review",
+	"backend": "native docker microvm sbx", "checkout": "worktree shared clone mountless", "network": "proxy none direct",
+	"template": "blank loop implement-and-review",
 }
 
 func offerChoices(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
 		for name, values := range choices {
 			if cmd.Flags().Lookup(name) != nil {
-				_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(strings.Fields(values), cobra.ShellCompDirectiveNoFileComp)) // it has none yet
+				// It fails only if called twice.
+				_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(strings.Fields(values), cobra.ShellCompDirectiveNoFileComp))
 			}
 		}
 	}
 }
 
-// showSwitchesPlainly takes out what the library adds to each of them, and keeps the columns.
+// showSwitchesPlainly blanks the suffix that pflag adds to a switch in the help, and keeps the columns aligned.
 func showSwitchesPlainly(root *cobra.Command) {
 	const added = "[=true|false]"
 	usual := root.UsageFunc()

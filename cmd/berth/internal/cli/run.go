@@ -30,10 +30,11 @@ func (c *cli) runCommand() *cobra.Command {
 			"  berth run --resume run-3fa9c2d1 --prompt 'add a test for it' --merge",
 		Args: wantArgs(0, 1, ""),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if params.Sandbox = strings.Join(args, ""); cmd.Flags().Changed("max-iterations") && params.MaxIterations < 1 {
+			params.Sandbox = strings.Join(args, "")
+			if cmd.Flags().Changed("max-iterations") && params.MaxIterations < 1 {
 				return usageError("--max-iterations must be at least 1")
 			}
-			if err := takePrompt(cmd.Flags(), &params); err != nil {
+			if err := readPrompt(cmd.Flags(), &params); err != nil {
 				return err
 			}
 			return c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
@@ -41,7 +42,7 @@ func (c *cli) runCommand() *cobra.Command {
 				if err != nil || detach {
 					return report(c, run, err, func(run protocol.Run) { fmt.Println(run.ID) })
 				}
-				return c.attend(ctx, host, run)
+				return c.followRun(ctx, host, run)
 			})(cmd, args)
 		},
 		ValidArgsFunction: c.names(protocol.ListParams{}, false),
@@ -55,11 +56,16 @@ func (c *cli) runCommand() *cobra.Command {
 	flags.StringVar(&params.Effort, "effort", "", "how hard the model thinks, as the agent names it")
 	flags.StringVar(&params.Label, "label", "", "a note that tells this run from others")
 	flags.StringVarP(&params.Cwd, "workdir", "w", "", "work in `DIR`: absolute, or relative to the workspace")
-	flags.IntVar(&params.MaxIterations, "max-iterations", 0, "start the agent afresh up to `N` times, until it gives the signal (default 1)")
-	flags.StringArrayVar(&params.CompletionSignals, "completion-signal", nil, "the `TEXT` by which the agent ends the loop (default <promise>COMPLETE</promise>)")
-	millisecondFlag(flags, "idle-timeout", "fail if the agent prints nothing for this `DURATION` (default 10m)", false, func(ms int64) { params.IdleTimeoutMs = ms })
-	millisecondFlag(flags, "timeout", "fail if the whole run takes longer than this `DURATION`", false, func(ms int64) { params.TimeoutMs = ms })
-	millisecondFlag(flags, "max-wait", "wait up to this `DURATION` for a rate limit or an outage to pass (default 6h in a loop, else 2m)", true,
+	flags.IntVar(&params.MaxIterations, "max-iterations", 0,
+		"start the agent afresh up to `N` times, until it gives the signal (default 1)")
+	flags.StringArrayVar(&params.CompletionSignals, "completion-signal", nil,
+		"the `TEXT` by which the agent ends the loop (default <promise>COMPLETE</promise>)")
+	millisecondFlag(flags, "idle-timeout", "fail if the agent prints nothing for this `DURATION` (default 10m)", false,
+		func(ms int64) { params.IdleTimeoutMs = ms })
+	millisecondFlag(flags, "timeout", "fail if the whole run takes longer than this `DURATION`", false,
+		func(ms int64) { params.TimeoutMs = ms })
+	millisecondFlag(flags, "max-wait",
+		"wait up to this `DURATION` for a rate limit or an outage to pass (default 6h in a loop, else 2m)", true,
 		func(ms int64) { params.MaxWaitMs = &ms })
 	switchFlag(flags, &params.Merge, "merge", "merge into the target branch if the run succeeds")
 	flags.StringVar(&params.Resume, "resume", "", "go on with the conversation of this `RUN`, in its sandbox")
@@ -68,7 +74,7 @@ func (c *cli) runCommand() *cobra.Command {
 	optionFlags(flags, &params.Options)
 	_ = cmd.RegisterFlagCompletionFunc("agent", c.agentNames) // these fail only for a flag that is not there
 	_ = cmd.RegisterFlagCompletionFunc("resume", c.runIDs)
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func millisecondFlag(flags *pflag.FlagSet, name, usage string, mayBeZero bool, set func(int64)) {
@@ -82,11 +88,11 @@ func millisecondFlag(flags *pflag.FlagSet, name, usage string, mayBeZero bool, s
 	})
 }
 
-// maxPiped is more than the host takes, so that it is the one to refuse.
-const maxPiped = 9 << 20
+// maxPipedPrompt is above the host's limit, so that a prompt that is too long is refused there and not cut short here.
+const maxPipedPrompt = 9 << 20
 
-// takePrompt reads what only this process can: its input, and a file that is a pipe.
-func takePrompt(flags *pflag.FlagSet, params *protocol.StartRunParams) error {
+// readPrompt reads a prompt from stdin or a named pipe, which the host cannot open. The host reads ordinary files.
+func readPrompt(flags *pflag.FlagSet, params *protocol.StartRunParams) error {
 	in, into := os.Stdin, &params.Prompt
 	info, statErr := os.Stat(params.PromptFile)
 	switch given := flags.Changed("prompt"); {
@@ -107,32 +113,33 @@ func takePrompt(flags *pflag.FlagSet, params *protocol.StartRunParams) error {
 		in = nil // the config may have one
 	}
 	if in != nil {
-		text, err := io.ReadAll(io.LimitReader(in, maxPiped))
-		if *into, params.PromptFile = string(text), ""; err != nil {
+		text, err := io.ReadAll(io.LimitReader(in, maxPipedPrompt))
+		*into, params.PromptFile = string(text), ""
+		if err != nil {
 			return fmt.Errorf("read the prompt: %w", err)
 		}
 	}
 	if (flags.Changed("prompt") || flags.Changed("prompt-file")) && params.Prompt+params.Template+params.PromptFile == "" {
 		return usageError("the prompt is empty")
 	}
-	// JSON would replace the other bytes without a word.
-	if text := params.Prompt + params.Template + strings.Join(params.Args, ""); len(text) < maxPiped && !utf8.ValidString(text) {
+	// JSON encoding would silently replace invalid bytes.
+	if text := params.Prompt + params.Template + strings.Join(params.Args, ""); len(text) < maxPipedPrompt && !utf8.ValidString(text) {
 		return usageError("the prompt and its arguments must be UTF-8 text")
 	}
 	return nil
 }
 
-// attend shows a run to its end, and cancels it when ctx ends.
-func (c *cli) attend(ctx context.Context, host *client.Client, run protocol.Run) error {
+// followRun shows a run to its end, and cancels it when ctx ends.
+func (c *cli) followRun(ctx context.Context, host *client.Client, run protocol.Run) error {
 	if !c.json {
 		printNote("%s: %s is at work in %s", run.ID, run.Agent, run.Sandbox)
 	}
-	patient := context.WithoutCancel(ctx)
+	uncancelled := context.WithoutCancel(ctx)
 	defer context.AfterFunc(ctx, func() {
 		printNote("cancelling; a second Ctrl-C stops waiting for that")
-		_, _ = client.Call(patient, host, protocol.RunCancel, protocol.RunIDParams{Run: run.ID}) // the events show how it ended
+		_, _ = client.Call(uncancelled, host, protocol.RunCancel, protocol.RunIDParams{Run: run.ID}) // the events show how it ended
 	})()
-	run, err := c.showEvents(patient, host, run.ID, true)
+	run, err := c.showEvents(uncancelled, host, run.ID, true)
 	if err != nil {
 		return err
 	}

@@ -38,15 +38,16 @@ func (c *cli) runsCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVarP(&params.All, "all", "a", false, "list those of every project")
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func (c *cli) logsCommand() *cobra.Command {
 	var follow bool
 	cmd := &cobra.Command{
-		Use:     "logs RUN",
-		Short:   "Print a run's events, or a detached command's output",
-		Long:    "Print a run's events from the start. For the id of a detached command print its output, and for a sandbox that of all of them.",
+		Use:   "logs RUN",
+		Short: "Print a run's events, or a detached command's output",
+		Long: "Print a run's events from the start. For the id of a detached command print its output, " +
+			"and for a sandbox that of all of them.",
 		Example: "  berth logs run-3fa9c2d1 -f\n  berth logs fix -f",
 		Args:    wantArgs(1, 1, "the id of a run or a detached command"),
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
@@ -64,11 +65,11 @@ func (c *cli) logsCommand() *cobra.Command {
 		ValidArgsFunction: c.runIDs,
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the run ends; Ctrl-C leaves it running")
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func (c *cli) waitCommand() *cobra.Command {
-	return c.reporting(&cobra.Command{
+	return c.withJSON(&cobra.Command{
 		Use:     "wait RUN...",
 		Short:   "Wait for runs to end, and fail unless all succeed",
 		Example: `  berth wait "$first" "$second"`,
@@ -98,7 +99,7 @@ func (c *cli) waitCommand() *cobra.Command {
 }
 
 func (c *cli) cancelCommand() *cobra.Command {
-	return c.reporting(&cobra.Command{
+	return c.withJSON(&cobra.Command{
 		Use:     "cancel RUN",
 		Short:   "End a run's agent, or a detached command, with all that it started",
 		Example: "  berth cancel run-3fa9c2d1",
@@ -125,7 +126,7 @@ func (c *cli) runIDs(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.
 
 const (
 	detachedPrefix = "exec-"
-	followPause    = 150 * time.Millisecond
+	pollInterval   = 150 * time.Millisecond
 )
 
 // detachedCommands returns the command with that id, or all of the sandbox with that name. For a run it returns none.
@@ -139,7 +140,8 @@ func detachedCommands(ctx context.Context, host *client.Client, ref string) (com
 			commands = append(commands, protocol.DetachedParams{Sandbox: sandbox.ID, Exec: command.Exec})
 		}
 		if commands == nil {
-			err = protocol.Errorf(protocol.KindNotFound, "%s has no detached command", ref).WithHint("for an agent's log, give an id that `berth runs` lists")
+			err = protocol.Errorf(protocol.KindNotFound, "%s has no detached command", ref).
+				WithHint("for an agent's log, give an id that `berth runs` lists")
 		}
 		return commands, err
 	}
@@ -163,7 +165,8 @@ func findDetached(ctx context.Context, host *client.Client, id string) (protocol
 		}
 	}
 	if err == nil {
-		err = protocol.Errorf(protocol.KindNotFound, "there is no detached command %q", id).WithHint("`berth inspect NAME` lists a sandbox's")
+		err = protocol.Errorf(protocol.KindNotFound, "there is no detached command %q", id).
+			WithHint("`berth inspect NAME` lists a sandbox's")
 	}
 	return protocol.DetachedParams{}, err
 }
@@ -180,7 +183,7 @@ func (c *cli) killDetached(ctx context.Context, host *client.Client, id string) 
 // showOutput prints what the commands have written, and with follow what they write until all have ended.
 func (c *cli) showOutput(ctx context.Context, host *client.Client, commands []protocol.DetachedParams, follow bool) error {
 	several, last := len(commands) > 1, ""
-	for ; len(commands) > 0; time.Sleep(followPause) {
+	for ; len(commands) > 0; time.Sleep(pollInterval) {
 		var running []protocol.DetachedParams
 		for _, command := range commands {
 			part, err := client.Call(ctx, host, protocol.ExecLogs, command)
@@ -188,7 +191,8 @@ func (c *cli) showOutput(ctx context.Context, host *client.Client, commands []pr
 				if several && last != command.Exec {
 					printNote("%s:", command.Exec)
 				}
-				if last = command.Exec; part.Offset > command.Offset {
+				last = command.Exec
+				if part.Offset > command.Offset {
 					printWarning(fmt.Sprintf("%d bytes of output are no longer kept", part.Offset-command.Offset))
 				}
 				if err := report(c, part, nil, printOutput); err != nil {
@@ -205,7 +209,8 @@ func (c *cli) showOutput(ctx context.Context, host *client.Client, commands []pr
 				running = append(running, command)
 			}
 		}
-		if commands = running; len(running) == 0 {
+		commands = running
+		if len(running) == 0 {
 			break
 		}
 	}

@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"os"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -32,7 +30,8 @@ func (c *cli) sshCommand() *cobra.Command {
 				return err
 			}
 			if target.Client == "" {
-				return protocol.Errorf(protocol.KindUnavailable, "ssh is not on the PATH").WithHint("install OpenSSH's client, or use `berth shell`")
+				return protocol.Errorf(protocol.KindUnavailable, "ssh is not on the PATH").
+					WithHint("install OpenSSH's client, or use `berth shell`")
 			}
 			argv := []string{"ssh", "-F", target.ConfigFile, "-o", "SetEnv=" + sshgw.WorkspaceVariable + "=1", "--", target.Host}
 			return fmt.Errorf("run %s: %w", target.Client, syscall.Exec(target.Client, append(argv, args[1:]...), os.Environ()))
@@ -73,7 +72,7 @@ func (c *cli) sshConfigCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&install, "install", false, "add one Include line to ~/.ssh/config")
 	cmd.Flags().BoolVar(&uninstall, "uninstall", false, "remove that line")
-	return c.reporting(cmd)
+	return c.withJSON(cmd)
 }
 
 func (c *cli) sshListenCommand() *cobra.Command {
@@ -106,7 +105,7 @@ func (c *cli) sshListenCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().Uint16Var(&params.Port, "port", 0, "listen on this `PORT` (default a free one)")
-	return c.reporting(c.onSandbox(cmd))
+	return c.withJSON(c.onSandbox(cmd))
 }
 
 // sshProxyCommand is ssh's ProxyCommand. It is told the state directory, because
@@ -124,12 +123,12 @@ func (c *cli) sshProxyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			// SSH has its own way to report a connection that is cut.
+			// Errors are not reported here, because ssh tells of a broken connection itself.
 			go func() {
-				pourPipe(conn, os.Stdin)
+				copyPipe(conn, os.Stdin)
 				_ = conn.CloseWrite()
 			}()
-			pourPipe(os.Stdout, conn)
+			copyPipe(os.Stdout, conn)
 			return nil
 		},
 	}
@@ -150,7 +149,7 @@ func (c *cli) openCommand() *cobra.Command {
 				return report(c, result, err, nil)
 			}
 			if params.Local {
-				// An editor there obeys the sandbox's files. Where there is no repository, there is nothing to compare them with.
+				// A local editor may run what the sandbox's files name. Without a repository this call fails, and there are no alerts.
 				changes, _ := client.Call(ctx, host, protocol.ChangesList, protocol.SandboxParams{Sandbox: args[0]})
 				printAlerts(changes.Alerts...)
 			} else if !result.Target.Installed {
@@ -173,33 +172,14 @@ func (c *cli) openCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&params.Editor, "editor", "", "the editor's `PROGRAM`, such as code, cursor or zed, or jetbrains")
 	cmd.Flags().BoolVar(&params.Local, "local", false, "open the workspace's directory on the host")
-	return c.reporting(c.onSandbox(cmd))
+	return c.withJSON(c.onSandbox(cmd))
 }
 
 func offerInstall(ctx context.Context, host *client.Client) error {
-	if !confirm(ctx, "Your editor finds sandboxes through one Include line in ~/.ssh/config. Add it?") {
-		return protocol.Errorf(protocol.KindUnavailable, "your SSH config does not know berth's sandboxes").WithHint("`berth ssh-config --install` adds one line to it")
+	if yes, _ := confirm(ctx, "Your editor finds sandboxes through one Include line in ~/.ssh/config. Add it?"); !yes {
+		return protocol.Errorf(protocol.KindUnavailable, "your SSH config does not know berth's sandboxes").
+			WithHint("`berth ssh-config --install` adds one line to it")
 	}
 	_, err := client.Call(ctx, host, protocol.SSHInstall, protocol.Empty{})
 	return err
-}
-
-// confirm is false without a terminal.
-func confirm(ctx context.Context, question string) bool {
-	if !isTerminal(os.Stdin) || !isTerminal(os.Stderr) {
-		return false
-	}
-	fmt.Fprint(os.Stderr, question, " [y/N] ")
-	answers := make(chan string, 1)
-	// If ctx ends first, so does the program.
-	go func() {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		return answer == "y" || answer == "yes"
-	case <-ctx.Done():
-		return false
-	}
 }

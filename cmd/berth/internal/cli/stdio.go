@@ -25,7 +25,7 @@ func relay(process client.Process) error {
 	if err != nil {
 		return err
 	}
-	return passOn(status)
+	return exitWith(status)
 }
 
 // forwardSignals passes on changes of the terminal's size, and the signals that
@@ -48,7 +48,8 @@ func forwardSignals(process client.Process) (stop func()) {
 				_ = process.Resize(terminalSize())
 				continue
 			}
-			switch asked++; asked {
+			asked++
+			switch asked {
 			case 1:
 				_ = process.Cancel(unix.SignalName(sig.(syscall.Signal)))
 			case 2:

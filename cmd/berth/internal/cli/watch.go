@@ -14,7 +14,7 @@ import (
 )
 
 func (c *cli) watchCommand() *cobra.Command {
-	return c.reporting(c.onSandbox(&cobra.Command{
+	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use:     "watch NAME",
 		Short:   "Print a sandbox's edits as they happen",
 		Example: "  berth watch fix\n  berth watch fix --json",
@@ -37,7 +37,8 @@ func (c *cli) watchCommand() *cobra.Command {
 			})
 			client.On(host, protocol.WatchDidOverlap, func(overlap protocol.Overlap) {
 				if slices.Contains(overlap.Sandboxes, sandbox.Name) {
-					_ = report(c, overlap, nil, func(o protocol.Overlap) { fmt.Println(clock(), "overlap", describeOverlap(o)) }) // as above
+					// This fails only if stdout is closed.
+					_ = report(c, overlap, nil, func(o protocol.Overlap) { fmt.Println(clock(), "overlap", describeOverlap(o)) })
 				}
 			})
 			head := sandbox.Branch + " " + sandbox.Head
