@@ -44,10 +44,14 @@ func TestNativeSystemIsReadOnlyAndTheUserIsNotRoot(t *testing.T) {
 	b.Up()
 	b.Want("id -u; id -un", "1000\nagent")
 	// These ask for permission and change nothing.
-	for _, path := range []string{"/", "/usr", "/usr/bin/env", "/etc", "/etc/passwd", "/dev", "/home", "/proc/sys/kernel/core_pattern", "/proc/irq"} {
+	for _, path := range []string{
+		"/", "/usr", "/usr/bin/env", "/etc", "/etc/passwd", "/dev", "/home", "/proc/sys/kernel/core_pattern", "/proc/irq",
+	} {
 		b.Fails(`test -w "$1"`, path)
 	}
-	for _, path := range []string{"/etc/shadow", "/etc/ssl/private", "/etc/gitconfig", "/etc/sudoers", "/run", "/var/lib", "/root", "/sys/firmware"} {
+	for _, path := range []string{
+		"/etc/shadow", "/etc/ssl/private", "/etc/gitconfig", "/etc/sudoers", "/run", "/var/lib", "/root", "/sys/firmware",
+	} {
 		b.Fails(`test -e "$1"`, path)
 	}
 	b.Want("ls -A /etc/ssh; cat /etc/ssh/ssh_config", "ssh_config\n"+strings.TrimSpace(guest.SSHConfig))
@@ -114,11 +118,12 @@ func TestNativeToolsUnderTheHome(t *testing.T) {
 		".pyenv/libexec/pyenv":                               sh + `exec "$PYENV_ROOT/versions/$(cat "$PYENV_ROOT/version")/bin/python"`,
 		".pyenv/version":                                     "3.12",
 		".pyenv/versions/3.12/bin/python":                    sh + "echo python",
-		".cargo/bin/rustup":                                  sh + `test -f "$RUSTUP_HOME/settings.toml" && exec "$RUSTUP_HOME/toolchains/stable/bin/cargo"`,
-		".rustup/settings.toml":                              "",
-		".rustup/toolchains/stable/bin/cargo":                sh + "echo cargo",
-		".local/share/pipx/venvs/black/bin/black":            sh + `cat "$(dirname "$(readlink -f "$0")")/../lib/black"`,
-		".local/share/pipx/venvs/black/lib/black":            "black\n",
+		".cargo/bin/rustup": sh +
+			`test -f "$RUSTUP_HOME/settings.toml" && exec "$RUSTUP_HOME/toolchains/stable/bin/cargo"`,
+		".rustup/settings.toml":                   "",
+		".rustup/toolchains/stable/bin/cargo":     sh + "echo cargo",
+		".local/share/pipx/venvs/black/bin/black": sh + `cat "$(dirname "$(readlink -f "$0")")/../lib/black"`,
+		".local/share/pipx/venvs/black/lib/black": "black\n",
 	} {
 		rig.WriteFile(t, at(name), content)
 	}

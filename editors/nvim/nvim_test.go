@@ -36,7 +36,8 @@ func newUser(t *testing.T, version string) *user {
 	u := &user{T: t, home: rig.TempDir(t), nvim: rig.Installed(t, version) + "/bin/nvim", plugin: plugin}
 	u.project = filepath.Join(u.home, "my project")
 	rig.WriteFile(t, u.home+"/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n")
-	rig.WriteFile(t, u.home+"/berth/config.toml", "agent = 'sh'\nagents.sh = { command = ['sh', '-e'], interactive = ['echo', 'its own interface'] }\n")
+	rig.WriteFile(t, u.home+"/berth/config.toml",
+		"agent = 'sh'\nagents.sh = { command = ['sh', '-e'], interactive = ['echo', 'its own interface'] }\n")
 	rig.WriteFile(t, u.home+"/bin/xdg-open", "#!/bin/sh\necho \"$1\" > ~/opened\n")
 	rig.Must(t, os.Symlink(rig.Guest(t), u.home+"/bin/berth"))
 	rig.WriteFile(t, u.project+"/README.md", "# A project\n")
@@ -113,10 +114,14 @@ func TestInstalledFromGitOnARealTerminal(t *testing.T) {
 		copying.Go(func() { _, _ = io.Copy(screen, terminal) })
 		go io.Copy(terminal, screen) //nolint:errcheck // it ends with the screen
 		for _, step := range [][2]string{
-			{"# A project", ":Berth\r"}, {"Press r", "r"}, {"Task:", "mkdir .vscode .zed; touch .vscode/tasks.json .zed/tasks.json; echo all ''done\r"},
-			{"1: worktree", "1\r"}, {"Name", "fix\r"}, {"all done", ""}, {"A .zed/tasks.json", ""}, {"finished in fix", ":help berth\r"}, {"berth.txt", ":qa!\r"},
+			{"# A project", ":Berth\r"}, {"Press r", "r"}, {
+				"Task:", "mkdir .vscode .zed; touch .vscode/tasks.json .zed/tasks.json; echo all ''done\r",
+			},
+			{"1: worktree", "1\r"}, {"Name", "fix\r"}, {"all done", ""}, {"A .zed/tasks.json", ""}, {"finished in fix", ":help berth\r"},
+			{"berth.txt", ":qa!\r"},
 		} {
-			for deadline := time.Now().Add(rig.Timeout); !strings.Contains(ansi.Strip(screen.Render()), step[0]); time.Sleep(20 * time.Millisecond) {
+			for deadline := time.Now().Add(rig.Timeout); !strings.Contains(ansi.Strip(screen.Render()),
+				step[0]); time.Sleep(20 * time.Millisecond) {
 				if time.Now().After(deadline) {
 					t.Fatalf("no %q on the screen:\n%s", step[0], ansi.Strip(screen.Render()))
 				}

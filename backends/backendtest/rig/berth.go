@@ -155,7 +155,8 @@ func buildReleased() (string, error) {
 			return nil
 		}
 		source := filepath.Join(dir, "released-source")
-		unpack := exec.Command("sh", "-ec", `mkdir "$1"; git archive -o "$1.tar" "$2"; tar -xf "$1.tar" -C "$1"`, "sh", source, ReleasedCommit)
+		unpack := exec.Command("sh", "-ec", `mkdir "$1"; git archive -o "$1.tar" "$2"; tar -xf "$1.tar" -C "$1"`, "sh", source,
+			ReleasedCommit)
 		unpack.Dir = Source(".")
 		if text, err := unpack.CombinedOutput(); err != nil {
 			return fmt.Errorf("unpack %s: %w\n%s", ReleasedCommit, err, text)

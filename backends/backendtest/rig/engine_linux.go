@@ -132,7 +132,8 @@ func startEngine(name, script, argument string) (*Engine, error) {
 		cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"}
 		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS}
 		log := filepath.Join(home, "log")
-		if e.stop, err = startDaemon(cmd, log, map[bool]syscall.Signal{false: syscall.SIGTERM, true: syscall.SIGKILL}[script == podmanScript]); err != nil {
+		if e.stop, err = startDaemon(cmd, log,
+			map[bool]syscall.Signal{false: syscall.SIGTERM, true: syscall.SIGKILL}[script == podmanScript]); err != nil {
 			return err
 		}
 		e.pid = cmd.Process.Pid

@@ -35,7 +35,8 @@ var (
 		apt-get dpkg dpkg-deb dpkg-split ldconfig start-stop-daemon`)
 	toolTrees = []string{
 		"/usr/lib/git-core", "/usr/libexec/git-core", "/usr/share/git-core", "/usr/share/dpkg",
-		"/usr/lib/apt/methods/copy", "/usr/lib/apt/methods/file", "/usr/lib/apt/methods/store", "/usr/lib/apt/methods/http", "/usr/lib/apt/methods/https",
+		"/usr/lib/apt/methods/copy", "/usr/lib/apt/methods/file", "/usr/lib/apt/methods/store", "/usr/lib/apt/methods/http",
+		"/usr/lib/apt/methods/https",
 	}
 	toolDirs = strings.Fields(`tmp root etc/profile.d etc/apt/apt.conf.d etc/apt/preferences.d var/lib/apt/lists/partial var/log/apt
 		var/cache/apt/archives/partial var/lib/dpkg/info var/lib/dpkg/updates`)
@@ -135,14 +136,16 @@ func (e *Engine) importImages() error {
 		busybox.link("bin/"+name, "busybox")
 	}
 	return errors.Join(err, listErr,
-		e.importImage(ToolsImage, tools, "ENV FROM_IMAGE=yes PATH=/from/image:/usr/sbin:/usr/bin:/sbin:/bin", `ENTRYPOINT ["false"]`), e.importImage(BusyboxImage, busybox, "VOLUME /home/agent/cache"))
+		e.importImage(ToolsImage, tools, "ENV FROM_IMAGE=yes PATH=/from/image:/usr/sbin:/usr/bin:/sbin:/bin", `ENTRYPOINT ["false"]`),
+		e.importImage(BusyboxImage, busybox, "VOLUME /home/agent/cache"))
 }
 
 func (e *Engine) importImage(name string, files *rootfs, changes ...string) error {
 	if err := errors.Join(files.err, files.tar.Close()); err != nil {
 		return err
 	}
-	return Finished(e.ImageImport(context.Background(), image.ImportSource{Source: files, SourceName: "-"}, name, image.ImportOptions{Changes: changes}))
+	return Finished(e.ImageImport(context.Background(), image.ImportSource{Source: files, SourceName: "-"}, name,
+		image.ImportOptions{Changes: changes}))
 }
 
 // Finished reads an engine's stream of progress to its end, and returns the failure in it.

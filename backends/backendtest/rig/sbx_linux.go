@@ -14,6 +14,7 @@ func SBX(t testing.TB, version string) string {
 	t.Helper()
 	Tool(t, "docker")
 	bin := TempDir(t)
-	WriteFile(t, bin+"/sbx", fmt.Sprintf("#!/bin/bash\nexport DOCKER_HOST=%s\nWORLD=%s TEMPLATE=%s VERSION=%s\n%s", Docker(t).Host, bin, ToolsImage, version, sbxScript))
+	WriteFile(t, bin+"/sbx", fmt.Sprintf("#!/bin/bash\nexport DOCKER_HOST=%s\nWORLD=%s TEMPLATE=%s VERSION=%s\n%s", Docker(t).Host, bin,
+		ToolsImage, version, sbxScript))
 	return bin
 }

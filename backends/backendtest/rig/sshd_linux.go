@@ -50,8 +50,10 @@ func StartSSHD(t testing.TB) SSHD {
 	}
 	// Its user must be able to run this, wherever the project lies.
 	Must(t, exec.Command("cp", tools+"/usr/lib/openssh/sftp-server", dir).Run())
-	config := fmt.Sprintf("ListenAddress 127.0.0.1:%s\nHostKey %s/host_key\nAuthorizedKeysFile %[2]s/key.pub\nSubsystem sftp %[2]s/sftp-server\n", s.Port, dir) +
-		"PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\nPrintMotd no\nPrintLastLog no\nMaxSessions 200\nAcceptEnv LANG LC_* GIT_PROTOCOL\n"
+	config := fmt.Sprintf("ListenAddress 127.0.0.1:%s\nHostKey %s/host_key\nAuthorizedKeysFile %[2]s/key.pub\n"+
+		"Subsystem sftp %[2]s/sftp-server\n", s.Port, dir) +
+		"PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\nPrintMotd no\nPrintLastLog no\nMaxSessions 200\n" +
+		"AcceptEnv LANG LC_* GIT_PROTOCOL\n"
 	for option, program := range map[string]string{"SshdSessionPath": "sshd-session", "SshdAuthPath": "sshd-auth"} {
 		if path := tools + "/usr/lib/openssh/" + program; Exists(path) {
 			config += option + " " + path + "\n"
@@ -59,9 +61,11 @@ func StartSSHD(t testing.TB) SSHD {
 	}
 	WriteFile(t, dir+"/config", config)
 	WriteFile(t, dir+"/empty", "")
-	WriteFile(t, dir+"/passwd", fmt.Sprintf("root:*:0:0::/:/bin/false\nsshd:*:65533:65533::/:/bin/false\nagent:*:%d:%[1]d::%s:/bin/bash\n", OrdinaryID, s.Home))
+	WriteFile(t, dir+"/passwd",
+		fmt.Sprintf("root:*:0:0::/:/bin/false\nsshd:*:65533:65533::/:/bin/false\nagent:*:%d:%[1]d::%s:/bin/bash\n", OrdinaryID, s.Home))
 	WriteFile(t, dir+"/known_hosts", "sshd "+ReadFile(t, dir+"/host_key.pub"))
-	s.ClientConfig = fmt.Sprintf("Host sshd\n HostName 127.0.0.1\n Port %s\n User agent\n IdentityFile %s/key\n IdentitiesOnly yes\n", s.Port, dir) +
+	s.ClientConfig = fmt.Sprintf("Host sshd\n HostName 127.0.0.1\n Port %s\n User agent\n IdentityFile %s/key\n IdentitiesOnly yes\n",
+		s.Port, dir) +
 		" HostKeyAlias sshd\n UserKnownHostsFile " + dir + "/known_hosts\n PreferredAuthentications publickey\n UpdateHostKeys no\n"
 	cmd := exec.Command(Tool(t, "unshare"), "--mount", "--pid", "--fork", "--kill-child", "sh", "-ec", sshdScript, "sh", dir,
 		tools+"/usr/sbin/sshd", "-D", "-f", dir+"/config", "-E", dir+"/log")

@@ -6,20 +6,25 @@ import (
 	"strings"
 )
 
+// ClaudeLogin is where Claude Code keeps its login, below the home.
 const ClaudeLogin = ".claude/.credentials.json"
 
+// Token is the content of that file for an access token.
 func Token(value string) string { return `{"claudeAiOauth":{"accessToken":"` + value + `"}}` }
 
+// Rotate replaces Claude Code's login in a sandbox, as a renewal of its token does.
 func (w *World) Rotate(sandbox, content string) {
 	w.Helper()
 	w.OK("exec", sandbox, "--", "sh", "-ec", `mkdir -p ~/.claude; printf %s "$1" > ~/next; mv ~/next ~/`+ClaudeLogin, "sh", content)
 }
 
+// LoginIn returns Claude Code's login in a sandbox, or "".
 func (w *World) LoginIn(sandbox string) string {
 	w.Helper()
 	return strings.Join(strings.Fields(w.Sh(sandbox, "cat ~/"+ClaudeLogin+" 2>/dev/null || true")), "")
 }
 
+// StoreKey stores a service's key with `berth secret set`.
 func (w *World) StoreKey(service, key string) {
 	w.Helper()
 	cmd := w.Command("secret", "set", service)
@@ -33,5 +38,6 @@ const (
 	FirstTask  = "Do the FIRST-TASK. When it is done, say <promise>COMPLETE</promise>."
 	SecondTask = "Now the SECOND-TASK."
 	// ModelsWork also keeps what the sandbox's processes show while the agent is at work.
-	ModelsWork = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline > /tmp/seen 2>&1; echo work > work.txt && git add work.txt && git commit -qm 'Do the work'"
+	ModelsWork = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline > /tmp/seen 2>&1; " +
+		"echo work > work.txt && git add work.txt && git commit -qm 'Do the work'"
 )

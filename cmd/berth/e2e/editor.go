@@ -20,8 +20,10 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
+// Obj is a JSON object.
 type Obj = map[string]any
 
+// Message is any JSON-RPC message.
 type Message struct {
 	ID     json.RawMessage
 	Method string
@@ -48,6 +50,7 @@ type Editor struct {
 	Exit     func() int
 }
 
+// Spawn starts `berth serve`, and sends nothing yet.
 func (w *World) Spawn(flags ...string) *Editor {
 	w.Helper()
 	e := &Editor{World: w, Cmd: w.Command(append([]string{"serve"}, flags...)...), incoming: make(chan Message, 1<<16)}
@@ -77,6 +80,7 @@ func (w *World) Spawn(flags ...string) *Editor {
 	return e
 }
 
+// Editor starts `berth serve`, and initializes it for the project.
 func (w *World) Editor(flags ...string) *Editor {
 	w.Helper()
 	e := w.Spawn(flags...)
@@ -85,6 +89,7 @@ func (w *World) Editor(flags ...string) *Editor {
 	return e
 }
 
+// RootURI is the project as an editor names it.
 func (w *World) RootURI() string { return (&url.URL{Scheme: "file", Path: w.Project}).String() }
 
 func (e *Editor) read() {
@@ -103,8 +108,10 @@ func (e *Editor) read() {
 	}
 }
 
+// Frame puts the header before a message.
 func Frame(body string) string { return fmt.Sprintf("Content-Length: %d\r\n\r\n%s", len(body), body) }
 
+// Write sends bytes as they are.
 func (e *Editor) Write(text string) {
 	e.Helper()
 	_, err := io.WriteString(e.Stdin, text)
@@ -119,8 +126,10 @@ func (e *Editor) send(m Obj) {
 	e.Write(Frame(string(body)))
 }
 
+// Notify sends a notification.
 func (e *Editor) Notify(method string, params any) { e.send(Obj{"method": method, "params": params}) }
 
+// Request sends a request, and returns its id without waiting.
 func (e *Editor) Request(method string, params any) int {
 	e.Helper()
 	e.lastID++
@@ -152,11 +161,13 @@ func (e *Editor) Next(what string, wanted func(Message) bool) Message {
 	}
 }
 
+// Reply waits for the reply to a request, which may be an error.
 func (e *Editor) Reply(id any) Message {
 	e.Helper()
 	return e.Next(fmt.Sprint("the reply to ", id), func(m Message) bool { return m.Method == "" && string(m.ID) == fmt.Sprint(id) })
 }
 
+// Result waits for the reply to a request, which must succeed.
 func (e *Editor) Result(id int) string {
 	e.Helper()
 	m := e.Reply(id)
@@ -166,11 +177,13 @@ func (e *Editor) Result(id int) string {
 	return string(m.Result)
 }
 
+// Call sends a request, and returns its result as JSON.
 func (e *Editor) Call(method string, params any) string {
 	e.Helper()
 	return e.Result(e.Request(method, params))
 }
 
+// WantError checks that a request fails in a given way.
 func (e *Editor) WantError(id any, code int, kind protocol.Kind) {
 	e.Helper()
 	if m := e.Reply(id); m.Error == nil || m.Error.Code != code || m.Error.Data.Kind != kind {
@@ -178,16 +191,19 @@ func (e *Editor) WantError(id any, code int, kind protocol.Kind) {
 	}
 }
 
+// Notified waits for the next notification of a method.
 func Notified[P any](e *Editor, method protocol.Notification[P]) P {
 	e.Helper()
 	return Decode[P](e, string(e.Next(method.Method, func(m Message) bool { return m.Method == method.Method }).Params))
 }
 
+// Exec runs a script in a sandbox to its end.
 func (e *Editor) Exec(sandbox, script string) protocol.RunResult {
 	e.Helper()
 	return Decode[protocol.RunResult](e, e.Call("exec/run", Obj{"sandbox": sandbox, "command": []string{"sh", "-c", script}}))
 }
 
+// Start starts a script with more parameters of exec/start, and returns the command's id.
 func (e *Editor) Start(sandbox, script string, more Obj) string {
 	e.Helper()
 	more["sandbox"], more["command"] = sandbox, []string{"sh", "-c", script}
@@ -206,6 +222,7 @@ func (e *Editor) AwaitOutput(text string) string {
 	return string(all)
 }
 
+// AwaitChange waits to hear of an edit. An empty hash matches any.
 func (e *Editor) AwaitChange(want protocol.Change) {
 	e.Helper()
 	for {
@@ -217,6 +234,7 @@ func (e *Editor) AwaitChange(want protocol.Change) {
 	}
 }
 
+// AwaitState waits to hear that a sandbox is in a state.
 func (e *Editor) AwaitState(name string, want protocol.State) {
 	e.Helper()
 	for {
@@ -226,6 +244,7 @@ func (e *Editor) AwaitState(name string, want protocol.State) {
 	}
 }
 
+// AwaitProgress waits for a progress message with a given end.
 func (e *Editor) AwaitProgress(end string) {
 	e.Helper()
 	for {
@@ -235,6 +254,7 @@ func (e *Editor) AwaitProgress(end string) {
 	}
 }
 
+// Quit shuts the server down, and checks that it exits cleanly.
 func (e *Editor) Quit() {
 	e.Helper()
 	Equal(e, "the result of shutdown", e.Call("shutdown", nil), "null")
@@ -242,25 +262,30 @@ func (e *Editor) Quit() {
 	Equal(e, "the exit code", e.Exit(), 0)
 }
 
+// ExecTrue runs the cheapest command there is.
 func (e *Editor) ExecTrue(sandbox string) {
-	Equal(e, "the result", e.Call("exec/run", Obj{"sandbox": sandbox, "command": []string{"true"}}), `{"exitCode":0,"stdout":"","stderr":""}`)
+	Equal(e, "the result", e.Call("exec/run", Obj{"sandbox": sandbox, "command": []string{"true"}}),
+		`{"exitCode":0,"stdout":"","stderr":""}`)
 }
 
 // LateWriters write a marker once "go" exists: one a plain child, one in a session of its own.
 const LateWriters = `w='until test -e go; do sleep 0.05; done; touch marker'
 	sh -c "$w" & setsid sh -c "$w" & setsid sleep 1000 & wait`
 
+// AwaitSleepers waits until Sleepers gives want.
 func (w *World) AwaitSleepers(sandbox, seconds string, want int) {
 	w.Helper()
 	rig.Eventually(w, fmt.Sprint(want, " processes sleep"), func() bool { return w.Sleepers(sandbox, seconds) == want })
 }
 
+// WantNoSurvivor checks that no process of LateWriters is left.
 func (w *World) WantNoSurvivor(sandbox string) {
 	w.Helper()
 	Equal(w, "survivors", w.Sh(sandbox, "grep -l 'touch mar[k]er' /proc/[0-9]*/cmdline 2>/dev/null; true"), "")
 	Equal(w, "sleepers", w.Sleepers(sandbox, "1000"), 0)
 }
 
+// HashOf is a file's hash as a change reports it.
 func HashOf(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 
 // Live is a sandbox named fix, with an editor, whose repository is at the path top in the workspace.
@@ -270,6 +295,7 @@ type Live struct {
 	Top string
 }
 
+// Live creates a sandbox and an editor for it.
 func (w *World) Live(checkout string) Live {
 	w.Helper()
 	if checkout != "mountless" {
@@ -278,9 +304,11 @@ func (w *World) Live(checkout string) Live {
 	return Live{Box: w.Create("fix", checkout, "--repo", w.Project), Editor: w.Editor(), Top: filepath.Base(w.Project) + "/"}
 }
 
+// Do runs a script at the top of the sandbox's repository.
 func (l Live) Do(script string) {
 	l.Helper()
 	l.Sh("fix", "set -e; cd './"+l.Top+"'; "+script)
 }
 
+// AllCheckouts names every kind of checkout.
 var AllCheckouts = []string{"shared", "worktree", "clone", "mountless"}

@@ -48,6 +48,7 @@ func (w *World) FirstLine(sandbox, script string) (line string, end func() error
 	}
 }
 
+// NetLog is a sandbox's network log, as "verdict count" in one line.
 func (w *World) NetLog(args ...string) string {
 	w.Helper()
 	var all []string
@@ -66,9 +67,11 @@ func (w *World) Serve(sandbox, listen string) {
 	w.OK(append([]string{"exec", sandbox, "--detach", "--", "/tmp/shout"}, Argv(listen)...)...)
 }
 
+// WantAnswer checks that the server of Serve answers at a URL.
 func (w *World) WantAnswer(when, url string) {
 	w.Helper()
 	Equal(w, "the answer "+when, Ask(w, Dialer("tcp", strings.TrimPrefix(url, "http://"))), "HELLO")
 }
 
+// PortOf returns the port at the end of a URL or an address.
 func PortOf(url string) string { return url[strings.LastIndex(url, ":")+1:] }

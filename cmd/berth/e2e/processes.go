@@ -20,6 +20,7 @@ func ProcNumber(t testing.TB, pid int, file, label string) float64 {
 	return n
 }
 
+// AllPids lists the machine's processes.
 func AllPids() (pids []int) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
@@ -30,6 +31,7 @@ func AllPids() (pids []int) {
 	return pids
 }
 
+// Emulated is the config that boots a kernel without KVM.
 func Emulated(kernel string) string {
 	return fmt.Sprintf("[microvm]\nkernel = '%s'\naccel = 'tcg'\n", kernel)
 }

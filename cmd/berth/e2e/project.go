@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
+// CommitFiles commits that many files, for a repository of some size.
 func (w *World) CommitFiles(files int) {
 	for i := range files {
 		rig.WriteFile(w, w.File(fmt.Sprintf("dir%d/file%d.txt", i/20, i)), strings.Repeat(fmt.Sprintln("line", i), 100))
@@ -19,6 +20,7 @@ func (w *World) CommitFiles(files int) {
 	w.Must(w.Program("sh", "-ec", "git add .; git -c gc.auto=0 commit -qm Files; git gc -q"))
 }
 
+// Script runs a script on the host, in the project.
 func (w *World) Script(text string) string {
 	w.Helper()
 	return w.Must(w.Program("sh", "-ec", text))
@@ -39,6 +41,7 @@ func (w *World) Prune(flags ...string) (pruned, kept string) {
 	return names(result.Pruned), names(result.Kept)
 }
 
+// WantPruned checks what Prune returns.
 func (w *World) WantPruned(flags, pruned, kept string) {
 	w.Helper()
 	gotPruned, gotKept := w.Prune(Argv(flags)...)
@@ -46,14 +49,17 @@ func (w *World) WantPruned(flags, pruned, kept string) {
 	Equal(w, "kept by "+flags, gotKept, kept)
 }
 
+// Timed returns how long work takes.
 func Timed(work func()) time.Duration {
 	start := time.Now()
 	work()
 	return time.Since(start)
 }
 
+// ConfigureProject writes the project's config, and does not trust it.
 func (w *World) ConfigureProject(text string) { rig.WriteFile(w, w.File(".berth/config.toml"), text) }
 
+// TrustProject writes the project's config and trusts it.
 func (w *World) TrustProject(text string) {
 	w.Helper()
 	w.ConfigureProject(text)

@@ -25,12 +25,15 @@ command = ["sh", "-c", "exec sh -e"]
 
 const commitScript = "echo %s > %[1]s; git add %[1]s; git commit -qm %[1]s\n"
 
+// Commits is a script that commits a file whose name, content and commit message are name.
 func Commits(name string) string { return fmt.Sprintf(commitScript, name) }
 
+// AddConfig appends to the user's config.
 func (w *World) AddConfig(text string) {
 	w.Configure(rig.ReadFile(w, filepath.Join(w.BerthHome, "config.toml")) + text)
 }
 
+// ScriptedWorld is a parallel world on native that has ScriptedAgents.
 func ScriptedWorld(t *testing.T) *World {
 	w := ParallelWorld(t, "native")
 	w.AddConfig(ScriptedAgents)
@@ -45,6 +48,7 @@ type FinishedRun struct {
 	Events []protocol.RunEvent
 }
 
+// ReadRun parses a run's events, and checks their numbers.
 func (w *World) ReadRun(got Outcome) FinishedRun {
 	w.Helper()
 	r := FinishedRun{Outcome: got, t: w}
@@ -59,11 +63,13 @@ func (w *World) ReadRun(got Outcome) FinishedRun {
 	return r
 }
 
+// AgentRun runs `berth run` to its end, whether or not it succeeds.
 func (w *World) AgentRun(args ...string) FinishedRun {
 	w.Helper()
 	return w.ReadRun(w.Run(append([]string{"run", "--json"}, args...)...))
 }
 
+// Logs follows a run to its end.
 func (w *World) Logs(id string) FinishedRun {
 	w.Helper()
 	return w.ReadRun(w.Run("logs", id, "--json", "-f"))
@@ -77,6 +83,7 @@ func (w *World) Detach(args ...string) string {
 	return id
 }
 
+// Want checks the status, the exit code, and that the error has each of reasons.
 func (r FinishedRun) Want(status protocol.RunStatus, reasons ...string) {
 	r.t.Helper()
 	if r.Status != status || (r.Code == 0) != (status == protocol.RunSucceeded) {
@@ -85,6 +92,7 @@ func (r FinishedRun) Want(status protocol.RunStatus, reasons ...string) {
 	WantIn(r.t, r.Error, reasons...)
 }
 
+// All joins the texts of the events of one type.
 func (r FinishedRun) All(kind protocol.EventType) string {
 	var texts []string
 	for _, event := range r.Events {
@@ -95,6 +103,7 @@ func (r FinishedRun) All(kind protocol.EventType) string {
 	return strings.Join(texts, "\n")
 }
 
+// Subjects joins the subjects of the run's commits.
 func (r FinishedRun) Subjects() string {
 	var all []string
 	for _, commit := range r.Commits {

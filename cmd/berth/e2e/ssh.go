@@ -20,6 +20,7 @@ type Remote struct {
 	Config, Host string
 }
 
+// RemoteOf reaches a host with the text of an SSH config.
 func (w *World) RemoteOf(host, config string) Remote {
 	r := Remote{w.In(rig.TempDir(w)), "", host}
 	r.Config = r.File("config")
@@ -28,6 +29,7 @@ func (w *World) RemoteOf(host, config string) Remote {
 	return r
 }
 
+// OpenSSH makes a command of ssh, scp or sftp that uses the remote's config.
 func (r Remote) OpenSSH(program string, args ...string) *exec.Cmd {
 	return r.Program(program, append([]string{"-F", r.Config}, args...)...)
 }
@@ -37,6 +39,7 @@ func (r Remote) SSH(args ...string) *exec.Cmd {
 	return r.OpenSSH("ssh", slices.Insert(args, len(args)-1, r.Host)...)
 }
 
+// With runs a command with an input.
 func (r Remote) With(input string, cmd *exec.Cmd) Outcome {
 	cmd.Stdin = strings.NewReader(input)
 	return r.Finish(cmd)
@@ -54,6 +57,7 @@ func (r Remote) Master() (Remote, func()) {
 	}
 }
 
+// Control asks the connection of Master to add or cancel a forward.
 func (r Remote) Control(verb, kind, spec string) Outcome {
 	return r.Finish(r.OpenSSH("ssh", "-O", verb, kind, spec, r.Host))
 }
@@ -78,6 +82,7 @@ func Ask(t testing.TB, dial func() (net.Conn, error)) (answer string) {
 	return answer
 }
 
+// Dialer is for Ask.
 func Dialer(network, address string) func() (net.Conn, error) {
 	return func() (net.Conn, error) { return net.Dial(network, address) }
 }

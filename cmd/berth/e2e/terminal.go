@@ -31,11 +31,13 @@ type Terminal struct {
 	raw    strings.Builder
 }
 
+// OpenTerminal runs berth on a new terminal.
 func (w *World) OpenTerminal(args ...string) *Terminal {
 	w.Helper()
 	return w.TerminalOf(w.Command(args...))
 }
 
+// TerminalOf runs any command on a new terminal.
 func (w *World) TerminalOf(cmd *exec.Cmd) *Terminal {
 	w.Helper()
 	t := &Terminal{World: w, Cmd: cmd, screen: vt.NewEmulator(100, 30)}
@@ -59,6 +61,7 @@ func (w *World) TerminalOf(cmd *exec.Cmd) *Terminal {
 	return t
 }
 
+// Write takes the command's output.
 func (t *Terminal) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -66,6 +69,7 @@ func (t *Terminal) Write(p []byte) (int, error) {
 	return t.screen.Write(p)
 }
 
+// Shown returns what is on the screen, and all bytes that led to it.
 func (t *Terminal) Shown() (screen, raw string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -84,11 +88,13 @@ func (t *Terminal) Await(text string) string {
 	}
 }
 
+// Send types keys.
 func (t *Terminal) Send(keys string) {
 	_, err := t.master.WriteString(keys)
 	rig.Must(t, err)
 }
 
+// HangUp closes the terminal, and waits for the command to exit.
 func (t *Terminal) HangUp() {
 	rig.Must(t, t.master.Close())
 	t.Exit()

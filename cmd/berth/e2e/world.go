@@ -34,11 +34,13 @@ type World struct {
 	OwnEngine *rig.Engine
 }
 
+// NewWorld makes a world whose default backend is "native" or "docker". It is cleared up with the test.
 func NewWorld(t testing.TB, backend string) *World {
 	t.Helper()
 	return NewWorldIn(t, rig.TempDir(t), backend)
 }
 
+// NewWorldIn is NewWorld in a given directory.
 func NewWorldIn(t testing.TB, root, backend string) *World {
 	t.Helper()
 	w := &World{TB: t, Berth: rig.Berth(t), Home: filepath.Join(root, "home")}
@@ -58,6 +60,7 @@ func NewWorldIn(t testing.TB, root, backend string) *World {
 	return w
 }
 
+// OnEachBackend runs a test in parallel on native and on docker.
 func OnEachBackend(t *testing.T, test func(*World)) {
 	t.Parallel()
 	for _, backend := range []string{"native", "docker"} {
@@ -68,11 +71,13 @@ func OnEachBackend(t *testing.T, test func(*World)) {
 	}
 }
 
+// ParallelWorld is NewWorld for a test that runs beside others.
 func ParallelWorld(t *testing.T, backend string) *World {
 	t.Parallel()
 	return NewWorld(t, backend)
 }
 
+// TearDown deletes every sandbox, stops the host, and checks its log for races and panics.
 func (w *World) TearDown() {
 	w.Project = "/"
 	for _, which := range [][]string{{"--all"}, {"--all", "--removed"}} {
@@ -86,12 +91,16 @@ func (w *World) TearDown() {
 	}
 }
 
+// State is a path in berth's state directory.
 func (w *World) State(name string) string { return filepath.Join(w.BerthHome, "state", name) }
 
+// File is a path in the project.
 func (w *World) File(name string) string { return filepath.Join(w.Project, name) }
 
+// AddEnv sets variables for the user's later commands.
 func (w *World) AddEnv(entries ...string) { w.Env = w.Env.With(entries...) }
 
+// Configure replaces the user's config.
 func (w *World) Configure(text string) {
 	rig.WriteFile(w, filepath.Join(w.BerthHome, "config.toml"), text)
 }
@@ -103,6 +112,7 @@ func (w *World) In(dir string) *World {
 	return &other
 }
 
+// NewRepo makes a repository with one commit in the home, and returns its path.
 func (w *World) NewRepo(name string) string {
 	repo := w.In(filepath.Join(w.Home, name))
 	rig.WriteFile(w, repo.File("README.md"), "# A project\n")
@@ -120,6 +130,7 @@ func (w *World) BecomeOrdinary() {
 	w.User = &syscall.Credential{Uid: rig.OrdinaryID, Gid: rig.OrdinaryID}
 }
 
+// Program makes a command of the user's. If the machine lacks the program, the test is skipped.
 func (w *World) Program(name string, args ...string) *exec.Cmd {
 	if !filepath.IsAbs(name) {
 		name = rig.Tool(w, name)
@@ -129,13 +140,16 @@ func (w *World) Program(name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// Command is Program for berth.
 func (w *World) Command(args ...string) *exec.Cmd { return w.Program(w.Berth, args...) }
 
+// Outcome is how a command ended.
 type Outcome struct {
 	Code           int
 	Stdout, Stderr string
 }
 
+// Finish runs a command, which may fail.
 func (w *World) Finish(cmd *exec.Cmd) Outcome {
 	w.Helper()
 	var stdout, stderr strings.Builder
@@ -146,6 +160,7 @@ func (w *World) Finish(cmd *exec.Cmd) Outcome {
 	return Outcome{cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
 }
 
+// Must runs a command that must succeed, and returns its trimmed output.
 func (w *World) Must(cmd *exec.Cmd) string {
 	w.Helper()
 	got := w.Finish(cmd)
@@ -155,16 +170,19 @@ func (w *World) Must(cmd *exec.Cmd) string {
 	return strings.TrimSpace(got.Stdout)
 }
 
+// Run is Finish for berth.
 func (w *World) Run(args ...string) Outcome {
 	w.Helper()
 	return w.Finish(w.Command(args...))
 }
 
+// OK is Must for berth.
 func (w *World) OK(args ...string) string {
 	w.Helper()
 	return w.Must(w.Command(args...))
 }
 
+// Git is Must for the host's git.
 func (w *World) Git(args ...string) string {
 	w.Helper()
 	return w.Must(w.Program("git", args...))
@@ -186,8 +204,10 @@ func (w *World) Fails(code int, args []string, words ...string) {
 	}
 }
 
+// Argv splits a command line at spaces.
 var Argv = strings.Fields
 
+// Equal checks a value, and lets the test go on.
 func Equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
@@ -195,6 +215,7 @@ func Equal[T comparable](t testing.TB, what string, got, want T) {
 	}
 }
 
+// Decode parses JSON.
 func Decode[T any](t testing.TB, text string) (value T) {
 	t.Helper()
 	if err := json.Unmarshal([]byte(text), &value); err != nil {
@@ -203,6 +224,7 @@ func Decode[T any](t testing.TB, text string) (value T) {
 	return value
 }
 
+// Create creates a sandbox.
 func (w *World) Create(name, checkout string, flags ...string) protocol.Sandbox {
 	w.Helper()
 	return Decode[protocol.Sandbox](w, w.OK(append([]string{"create", name, "--checkout", checkout, "--json"}, flags...)...))
@@ -217,6 +239,7 @@ func (w *World) Commit(name, content string) string {
 	return w.Git("rev-parse", "HEAD")
 }
 
+// Read returns a file of the project.
 func (w *World) Read(name string) string {
 	w.Helper()
 	return rig.ReadFile(w, w.File(name))
@@ -239,16 +262,19 @@ func (w *World) RepoState() string {
 	return w.Git("for-each-ref") + w.Git("worktree", "list", "--porcelain") + config
 }
 
+// Inspect describes a sandbox.
 func (w *World) Inspect(name string) protocol.Sandbox {
 	w.Helper()
 	return Decode[protocol.Sandbox](w, w.OK("inspect", name, "--json"))
 }
 
+// List returns what `berth ls` lists.
 func (w *World) List(flags ...string) []protocol.Sandbox {
 	w.Helper()
 	return Decode[protocol.ListResult](w, w.OK(append([]string{"ls", "--json"}, flags...)...)).Sandboxes
 }
 
+// Host describes the host, without starting one.
 func (w *World) Host() protocol.HostInfo {
 	w.Helper()
 	return Decode[protocol.HostInfo](w, w.OK("host", "status", "--json"))
@@ -264,6 +290,7 @@ func (w *World) HostPid() int {
 	return info.Pid
 }
 
+// KillHost ends the host as a crash would.
 func (w *World) KillHost() {
 	w.Helper()
 	rig.Must(w, syscall.Kill(w.HostPid(), syscall.SIGKILL))
@@ -276,6 +303,7 @@ func (w *World) Sleepers(sandbox, seconds string) int {
 	return strings.Count(w.Sh(sandbox, "cat /proc/[0-9]*/cmdline; true"), "sleep\x00"+seconds+"\x00")
 }
 
+// Engine returns the world's Docker engine, and starts it if need be.
 func (w *World) Engine() *rig.Engine {
 	if w.OwnEngine != nil {
 		return w.OwnEngine
@@ -294,10 +322,12 @@ func (w *World) OnEngine() (containers, volumes int) {
 	return len(c), len(v.Volumes)
 }
 
+// UsesDocker reports whether the user's config names docker.
 func (w *World) UsesDocker() bool {
 	return strings.Contains(rig.ReadFile(w, filepath.Join(w.BerthHome, "config.toml")), "docker")
 }
 
+// WantNothingLeft checks that no sandbox has left a record, a directory, a container or a volume.
 func (w *World) WantNothingLeft() {
 	w.Helper()
 	Equal(w, "sandboxes", len(w.List("--all"))+len(w.List("--all", "--removed")), 0)
@@ -313,6 +343,7 @@ func (w *World) WantNothingLeft() {
 	}
 }
 
+// WantIn checks that text has each of parts.
 func WantIn(t testing.TB, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
@@ -322,4 +353,5 @@ func WantIn(t testing.TB, text string, parts ...string) {
 	}
 }
 
+// OneLine joins the words of text with single spaces.
 func OneLine(text string) string { return strings.Join(strings.Fields(text), " ") }

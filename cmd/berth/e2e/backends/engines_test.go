@@ -101,7 +101,8 @@ func worldOverSSH(t *testing.T) (*e2e.World, *cable, string) {
 	link := layCable(w, listener, "tcp", "127.0.0.1:"+sshd.Port)
 	// OpenSSH looks for its config by the account, and not by HOME.
 	rig.WriteFile(t, w.Home+"/ssh.conf", sshd.ClientConfig)
-	rig.WriteFile(t, w.Home+"/bin/ssh", "#!/bin/sh\necho \"$PATH $SSH_AUTH_SOCK\" > ~/given\nexec "+rig.Tool(t, "ssh")+` -F "$HOME/ssh.conf" "$@"`)
+	rig.WriteFile(t, w.Home+"/bin/ssh",
+		"#!/bin/sh\necho \"$PATH $SSH_AUTH_SOCK\" > ~/given\nexec "+rig.Tool(t, "ssh")+` -F "$HOME/ssh.conf" "$@"`)
 	address := "sshd:" + e2e.PortOf(listener.Addr().String()) + strings.TrimPrefix(rig.Docker(t).Host, "unix://")
 	w.AddEnv("PATH="+w.Home+"/bin:/usr/bin:/bin", "DOCKER_HOST=ssh://"+address)
 	return w, link, address
@@ -215,14 +216,17 @@ func TestAnEngineOverTLS(t *testing.T) {
 	certs, strangers := w.Home+"/.docker/contexts/tls/"+id+"/docker", w.Home+"/strangers"
 	for _, dir := range []string{certs, strangers} {
 		rig.Must(t, os.MkdirAll(dir, 0o700))
-		w.Must(w.In(dir).Program("openssl", e2e.Argv("req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem")...))
+		w.Must(w.In(dir).Program("openssl",
+			e2e.Argv("req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem")...))
 		rig.Must(t, os.Link(dir+"/cert.pem", dir+"/ca.pem"))
 	}
 	pair, err := tls.LoadX509KeyPair(certs+"/cert.pem", certs+"/key.pem")
 	rig.Must(t, err)
 	clients := x509.NewCertPool()
 	clients.AddCert(pair.Leaf)
-	listener, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: clients})
+	listener, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{
+		Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: clients,
+	})
 	rig.Must(t, err)
 	layCable(w, listener, "unix", strings.TrimPrefix(rig.Docker(t).Host, "unix://"))
 	address := "tcp://" + listener.Addr().String()
@@ -233,7 +237,8 @@ func TestAnEngineOverTLS(t *testing.T) {
 	w.Create("far", "mountless", "--repo", w.Project)
 	e2e.Equal(t, "the file inside", w.Sh("far", "cat */README.md"), "# A project")
 
-	rig.WriteFile(t, w.Home+"/.docker/contexts/meta/"+id+"/meta.json", `{"Name":"far","Metadata":{},"Endpoints":{"docker":{"Host":"`+address+`"}}}`)
+	rig.WriteFile(t, w.Home+"/.docker/contexts/meta/"+id+"/meta.json",
+		`{"Name":"far","Metadata":{},"Endpoints":{"docker":{"Host":"`+address+`"}}}`)
 	w.AddEnv("DOCKER_HOST=", "DOCKER_TLS_VERIFY=", "DOCKER_CERT_PATH=", "DOCKER_CONTEXT=far")
 	w.Create("by-context", "clone")
 	w.Fails(1, e2e.Argv("create near --checkout shared"), "cannot see", "clone")

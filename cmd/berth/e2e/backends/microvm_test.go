@@ -65,7 +65,9 @@ func TestUnpackingAnImageSurvivesCancelsAndLeavesNoMachine(t *testing.T) {
 	w.AddConfig("cpus = 1\n" + e2e.Emulated(rig.MicroVM(t).Kernel))
 	e := w.Editor()
 	create := func(name string) int {
-		return e.Request("sandbox/create", e2e.Obj{"name": name, "backend": "microvm", "checkout": "mountless", "image": rig.BusyboxImage, "workDoneToken": name})
+		return e.Request("sandbox/create", e2e.Obj{
+			"name": name, "backend": "microvm", "checkout": "mountless", "image": rig.BusyboxImage, "workDoneToken": name,
+		})
 	}
 	first := create("first")
 	e.AwaitProgress("making a disk of " + rig.BusyboxImage)

@@ -41,7 +41,8 @@ func BenchmarkCreate(b *testing.B) {
 	w := e2e.NewWorld(b, "docker")
 	peers, node := rig.Installed(b, "peers"), rig.Installed(b, "node")+"/bin/node"
 	w.Must(w.Program("sh", "-ec", `docker run --name peer --entrypoint mkdir "$1" -p /home/agent
-		docker export peer | docker import -c 'CMD ["sh", "-c", "trap exit TERM; sleep infinity & wait"]' - "$2"; docker rm peer`, "sh", rig.ToolsImage, peerImage))
+		docker export peer | docker import -c 'CMD ["sh", "-c", "trap exit TERM; sleep infinity & wait"]' - "$2"; docker rm peer`, "sh",
+		rig.ToolsImage, peerImage))
 	w.CommitFiles(2000)
 	w.Configure("backend = 'docker'\nimage = '" + peerImage + "'\n")
 	e, n := w.Editor(), 0

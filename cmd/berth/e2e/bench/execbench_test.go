@@ -39,9 +39,11 @@ func BenchmarkExec(b *testing.B) {
 	w.Create("native", "shared", "--backend", "native")
 	e := w.Editor()
 	for b.Loop() {
-		whole := inTurns(31, running(w, "docker", "exec", container, "true"), running(w, w.Berth, "exec", "native", "--", "true"), running(w, w.Berth, "exec", "docker", "--", "true"))
+		whole := inTurns(31, running(w, "docker", "exec", container, "true"), running(w, w.Berth, "exec", "native", "--", "true"),
+			running(w, w.Berth, "exec", "docker", "--", "true"))
 		for i, backend := range []string{"native", "docker"} {
-			compared(b, "`exec/run` of `true`, "+backend, ms(median(301, func() { e.ExecTrue(backend) })), "`docker exec`", ms(whole[0]), atMost(0.05))
+			compared(b, "`exec/run` of `true`, "+backend, ms(median(301, func() { e.ExecTrue(backend) })), "`docker exec`", ms(whole[0]),
+				atMost(0.05))
 			compared(b, "`berth exec NAME -- true`, "+backend, ms(whole[i+1]), "`docker exec`", ms(whole[0]), atMost(0.25))
 		}
 		bulk := func(program string, args ...string) func() time.Duration {
@@ -52,6 +54,7 @@ func BenchmarkExec(b *testing.B) {
 			}
 		}
 		times := inTurns(3, bulk("docker", "exec", container), bulk(w.Berth, "exec", "native", "--"))
-		compared(b, "Output of `berth exec`, native", rate(size/times[1].Seconds()), "`docker exec`", rate(size/times[0].Seconds()), atLeast(1))
+		compared(b, "Output of `berth exec`, native", rate(size/times[1].Seconds()), "`docker exec`", rate(size/times[0].Seconds()),
+			atLeast(1))
 	}
 }

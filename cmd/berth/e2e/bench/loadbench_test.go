@@ -35,7 +35,8 @@ func guestPid(w *e2e.World, id string) (pid int) {
 
 func childOf(t testing.TB, parent int) int {
 	for _, pid := range e2e.AllPids() {
-		if status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)); strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", parent)) {
+		if status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)); strings.Contains(string(status),
+			fmt.Sprintf("\nPPid:\t%d\n", parent)) {
 			return pid
 		}
 	}

@@ -81,13 +81,17 @@ func TestPrivateDependencyFolders(t *testing.T) {
 		w.Commit("packages/b/package.json", "{}")
 		rig.WriteFile(w, w.File("packages/a/node_modules/dep/binary"), "host")
 		w.Create("fix", "shared", "--private", "**/node_modules")
-		w.Sh("fix", "set -e; for p in . packages/a packages/b; do mkdir -p $p/node_modules/dep; echo linux > $p/node_modules/dep/binary; done")
+		w.Sh("fix", "set -e; for p in . packages/a packages/b; do mkdir -p $p/node_modules/dep; "+
+			"echo linux > $p/node_modules/dep/binary; done")
 		w.OK("stop", "fix")
 		w.Commit("packages/c/package.json", "{}")
 		w.Sh("fix", "echo linux > packages/c/node_modules/binary")
 		w.OK("recreate", "fix")
-		e2e.Equal(w, "inside", w.Sh("fix", "cat node_modules/dep/binary packages/*/node_modules/dep/binary packages/c/node_modules/binary | tr '\\n' ' '"), "linux linux linux linux")
-		e2e.Equal(w, "on the host", w.Must(w.Program("find", ".", "-name", "binary"))+w.Read("packages/a/node_modules/dep/binary"), "./packages/a/node_modules/dep/binaryhost")
+		e2e.Equal(w, "inside", w.Sh("fix",
+			"cat node_modules/dep/binary packages/*/node_modules/dep/binary packages/c/node_modules/binary | tr '\\n' ' '"),
+			"linux linux linux linux")
+		e2e.Equal(w, "on the host", w.Must(w.Program("find", ".", "-name", "binary"))+w.Read("packages/a/node_modules/dep/binary"),
+			"./packages/a/node_modules/dep/binaryhost")
 		e2e.Equal(w, "a folder where no package is", rig.Exists(w.File("src/node_modules")), false)
 		w.Fails(1, e2e.Argv("create --private src"), "git tracks src/main.go")
 	})
@@ -127,10 +131,13 @@ func TestExtraMounts(t *testing.T) {
 		library := w.NewRepo("library")
 		rig.WriteFile(w, w.Home+"/reference/doc", "read me")
 		rig.WriteFile(w, w.Home+"/single", "one file")
-		w.Create("fix", "worktree", "--mount", "../reference:ro", "--mount", "~/library:/mnt/library", "--mount", "../single:/mnt/single:ro")
+		w.Create("fix", "worktree", "--mount", "../reference:ro", "--mount", "~/library:/mnt/library", "--mount",
+			"../single:/mnt/single:ro")
 		w.In("/").OK("recreate", w.Inspect("fix").ID)
-		e2e.Equal(w, "the files", w.Sh("fix", "cat "+w.Home+"/reference/doc /mnt/single; ! touch "+w.Home+"/reference/new 2>/dev/null"), "read meone file")
-		e2e.Equal(w, "what can be changed in the other repository", w.Sh("fix", "cd /mnt/library; git commit -q --allow-empty -m Inside; "+tampering), "")
+		e2e.Equal(w, "the files", w.Sh("fix", "cat "+w.Home+"/reference/doc /mnt/single; ! touch "+w.Home+"/reference/new 2>/dev/null"),
+			"read meone file")
+		e2e.Equal(w, "what can be changed in the other repository",
+			w.Sh("fix", "cd /mnt/library; git commit -q --allow-empty -m Inside; "+tampering), "")
 		e2e.Equal(w, "its commit", w.In(library).Git("log", "-1", "--format=%s"), "Inside")
 	})
 }
@@ -151,7 +158,8 @@ func TestMountsThatWouldExposeTooMuchAreRefused(t *testing.T) {
 	for mount, reason := range map[string]string{
 		"/:/host:ro": "whole file system", "~": "home directory", filepath.Dir(w.Home): "home directory", "~/.aws:ro": "credentials",
 		"~/.aws/sso": "credentials", "~/.config": "credentials", "~/innocent": "credentials", sockets: "engine's socket",
-		sockets + "/engine.sock": "a socket", w.BerthHome: "berth's own state", w.State("host.log"): "berth's own state", "~/absent": "does not exist",
+		sockets + "/engine.sock": "a socket", w.BerthHome: "berth's own state", w.State("host.log"): "berth's own state",
+		"~/absent": "does not exist",
 	} {
 		w.Fails(1, []string{"create", "--mount", mount}, reason)
 	}

@@ -152,7 +152,8 @@ func TestABranchThatIsBeingRebasedOrBisectedIsLeftAlone(t *testing.T) {
 	w.Commit("one", "")
 	head := w.Commit("two", "")
 	for doing, steps := range map[string][2]string{
-		"rebased": {"git rebase -q --exec false HEAD~1 || true", "git rebase --abort"}, "bisected": {"git bisect start HEAD HEAD~2", "git bisect reset"},
+		"rebased":  {"git rebase -q --exec false HEAD~1 || true", "git rebase --abort"},
+		"bisected": {"git bisect start HEAD HEAD~2", "git bisect reset"},
 	} {
 		w.Script(steps[0])
 		if doing == "rebased" {

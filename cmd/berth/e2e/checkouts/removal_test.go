@@ -38,7 +38,8 @@ func TestEveryKindOfWorkCanBeHadBack(t *testing.T) {
 						if e2e.Equal(w, "the exit code", got.Code, 0); verb == "rm" {
 							if kind != "shared" {
 								e2e.WantIn(w, got.Stderr, "README.md, untracked", "a stash", "the branch second", "a detached HEAD")
-								e2e.Equal(w, "left on the host", w.Git("remote")+w.Git("branch", "--all")+fmt.Sprint(strings.Count(w.Git("worktree", "list"), "\n")), "* main0")
+								e2e.Equal(w, "left on the host", w.Git("remote")+w.Git("branch", "--all")+
+									fmt.Sprint(strings.Count(w.Git("worktree", "list"), "\n")), "* main0")
 							}
 							w.Git("gc", "-q", "--prune=now")
 							w.OK("restore", "fix")
@@ -110,7 +111,8 @@ func TestABranchGoesQuietlyOnlyIfItsWorkIsMerged(t *testing.T) {
 				w.Must(w.Program("sh", "-ec", script, "sh", tip))
 				result := e2e.Decode[protocol.RemoveResult](t, w.OK("rm", "fix", "--json"))
 				want := map[string]string{"not at all": "berth/fix", "in part": "berth/fix"}[how]
-				e2e.Equal(t, "the kept branch", result.KeptBranch+" "+w.Git("branch", "--list", "berth/*")+fmt.Sprint(result.Lacks), want+" "+want+"[]")
+				e2e.Equal(t, "the kept branch", result.KeptBranch+" "+w.Git("branch", "--list", "berth/*")+fmt.Sprint(result.Lacks),
+					want+" "+want+"[]")
 				w.OK("restore", "fix")
 				e2e.Equal(t, "after a restore", w.Sh("fix", "git commit -q --allow-empty -m More; git rev-parse HEAD~1"), head)
 				w.OK("fetch", "fix")

@@ -71,7 +71,8 @@ func TestEveryKindOfChangeSurvivesDiffApplyAndMerge(t *testing.T) {
 		result := e2e.Decode[protocol.ChangesResult](c, c.OK("status", "fix", "--json"))
 		var changes []string
 		for _, change := range result.Changes {
-			changes = append(changes, fmt.Sprint(change.Kind, " ", strings.TrimPrefix(change.Path, c.prefix), " ", change.Added, change.Removed, change.Binary, change.Uncommitted))
+			changes = append(changes, fmt.Sprint(change.Kind, " ", strings.TrimPrefix(change.Path, c.prefix), " ", change.Added,
+				change.Removed, change.Binary, change.Uncommitted))
 		}
 		e2e.Equal(c, "the changes", strings.Join(changes, "\n"), `deleted README.md 0 1 false false
 created binary 0 0 true true
@@ -113,7 +114,9 @@ func TestTheUsersOwnWorkIsNeverOverwritten(t *testing.T) {
 	onEachCheckout(t, withFiles, func(c checkedOut) {
 		c.work("sed -i 's/^1$/one/' lines; echo theirs > fresh; echo theirs > local.cfg; git add .; git commit -qm Work")
 		rig.WriteFile(c, c.File(".git/info/exclude"), "*.cfg\n")
-		for name, content := range map[string]string{"lines": "mine\n" + tenLines[2:], "fresh": "mine", "local.cfg": "mine", "fresh/inner": "mine"} {
+		for name, content := range map[string]string{
+			"lines": "mine\n" + tenLines[2:], "fresh": "mine", "local.cfg": "mine", "fresh/inner": "mine",
+		} {
 			rig.WriteFile(c, c.File(name), content)
 			before := c.Git("status", "--short", "--ignored") + c.Git("rev-parse", "HEAD")
 			for _, verb := range []string{"merge", "apply"} {
@@ -149,7 +152,8 @@ func TestAConflictChangesNothingAndUpdateLeavesItInside(t *testing.T) {
 		c.Commit("other", "meanwhile")
 		rig.WriteFile(c, c.File("README.md"), "not committed")
 		c.OK("merge", "fix")
-		e2e.Equal(c, "the merge", fmt.Sprint(len(strings.Fields(c.Git("log", "-1", "--format=%P"))), c.Read("lines"), c.Read("README.md")), "2ours\n"+tenLines[2:]+"both\nnot committed")
+		e2e.Equal(c, "the merge", fmt.Sprint(len(strings.Fields(c.Git("log", "-1", "--format=%P"))), c.Read("lines"), c.Read("README.md")),
+			"2ours\n"+tenLines[2:]+"both\nnot committed")
 
 		c.work("echo a > a; git add a; git commit -qm A; echo dirty > b")
 		c.OK("update", "fix", "--rebase")
@@ -252,11 +256,14 @@ func TestAMountlessSandboxCoversEveryRepositoryAndWorktree(t *testing.T) {
 		e2e.Equal(w, "the changes", w.Status("fix"), "created /home/agent/scratch/c, created /tmp/side/b, changed my project/README.md")
 		e2e.WantIn(w, w.OK("diff", "fix"), "b/my project/README.md", "b/tmp/side/b", "b/home/agent/scratch/c")
 		w.OK("fetch", "fix")
-		e2e.Equal(w, "in the library", library.Git("log", "--no-walk=unsorted", "--format=%s", "berth-fix/library/main", "berth-fix/tmp-side/detached"), "Library\nSide")
+		e2e.Equal(w, "in the library", library.Git("log", "--no-walk=unsorted", "--format=%s", "berth-fix/library/main",
+			"berth-fix/tmp-side/detached"), "Library\nSide")
 		e2e.Equal(w, "in the project", w.Git("log", "--format=%s", "berth-fix/home-agent-scratch/main"), "Scratch")
-		e2e.WantIn(w, w.Run("rm", "fix").Stderr, "uncommitted files in my project", "the branch main in library", "a detached HEAD in /tmp/side", "outside any repository: loose")
+		e2e.WantIn(w, w.Run("rm", "fix").Stderr, "uncommitted files in my project", "the branch main in library",
+			"a detached HEAD in /tmp/side", "outside any repository: loose")
 
-		w.Fails(1, e2e.Argv("create bad --checkout mountless --repo https://user:dummy@example.com/app"), "https://example.com/app holds a credential")
+		w.Fails(1, e2e.Argv("create bad --checkout mountless --repo https://user:dummy@example.com/app"),
+			"https://example.com/app holds a credential")
 		w.Fails(1, e2e.Argv("create bad --checkout mountless --repo ./nothing"), "not a git repository")
 		w.Fails(2, e2e.Argv("create bad --repo ."), "mountless")
 	})
@@ -267,6 +274,8 @@ func TestARepositoryURLIsClonedThroughTheSandboxsNetwork(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	server := httptest.NewServer(http.NotFoundHandler())
 	defer server.Close()
-	w.Fails(1, []string{"create", "--checkout", "mountless", "--env", "no_proxy=", "--env", "NO_PROXY=", "--repo", server.URL + "/app.git"}, "an address of the host itself", "`--allow "+server.Listener.Addr().String()+"`")
+	w.Fails(1, []string{
+		"create", "--checkout", "mountless", "--env", "no_proxy=", "--env", "NO_PROXY=", "--repo", server.URL + "/app.git",
+	}, "an address of the host itself", "`--allow "+server.Listener.Addr().String()+"`")
 	w.WantNothingLeft()
 }

@@ -22,7 +22,8 @@ func TestGitWorksInAWorktreeAndTheHostSeesEachCommit(t *testing.T) {
 		w.Git("worktree", "add", "-qb", "side", linked.Project)
 		for name, from := range map[string]*e2e.World{"fix": w, "from-linked": linked} {
 			s := e2e.Decode[protocol.Sandbox](w, from.OK("create", name, "--json"))
-			e2e.Equal(w, "the defaults", fmt.Sprint(s.Checkout, " ", s.Branch, " ", s.Target), "worktree berth/"+name+" "+from.Git("branch", "--show-current"))
+			e2e.Equal(w, "the defaults", fmt.Sprint(s.Checkout, " ", s.Branch, " ", s.Target),
+				"worktree berth/"+name+" "+from.Git("branch", "--show-current"))
 			e2e.Equal(w, "the remote inside", w.Sh(name, "git remote get-url origin"), "https://example.com/app.git")
 			e2e.Equal(w, "where a command starts", from.In(from.File("src")).Sh(name, "pwd"), s.Workspace+"/src")
 			tree := w.In(s.HostPath)
@@ -65,14 +66,16 @@ func TestCommitsTravelBothWaysWithNobodyAsking(t *testing.T) {
 func TestWhenBothSidesMoveBothTipsAreKept(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	tree := w.In(w.Create("fix", "worktree").HostPath)
-	w.OK("exec", "fix", "--detach", "--", "sh", "-c", "until [ -e go ]; do sleep 0.02; done; git commit -q --allow-empty -m Inside; mv go done")
+	w.OK("exec", "fix", "--detach", "--", "sh", "-c",
+		"until [ -e go ]; do sleep 0.02; done; git commit -q --allow-empty -m Inside; mv go done")
 	w.OK("host", "stop")
 	rig.WriteFile(t, tree.File("go"), "")
 	rig.Eventually(t, "the commit is made inside", func() bool { return rig.Exists(tree.File("done")) })
 	tree.Git("commit", "-q", "--allow-empty", "-m", "Outside")
 
 	e2e.WantIn(t, w.Run("exec", "fix", "--", "true").Stderr, "both tips are kept", "berth-fix/berth/fix")
-	e2e.Equal(t, "the tips on the host", w.Git("log", "--no-walk=unsorted", "--format=%s", "berth/fix", "berth-fix/berth/fix"), "Outside\nInside")
+	e2e.Equal(t, "the tips on the host", w.Git("log", "--no-walk=unsorted", "--format=%s", "berth/fix", "berth-fix/berth/fix"),
+		"Outside\nInside")
 	merged := w.Sh("fix", "git merge -q --no-edit host/berth/fix && git rev-parse HEAD")
 	e2e.Equal(t, "after merging inside", w.Git("rev-parse", "berth/fix"), merged)
 	e2e.Equal(t, "the warning afterwards", w.Run("exec", "fix", "--", "true").Stderr, "")
@@ -158,13 +161,16 @@ func TestChoosingTheBranchAndTheBase(t *testing.T) {
 func TestUncommittedChangesAreWarnedOfOrBroughtAlong(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	w.Commit("turns", "a file")
-	w.Must(w.Program("sh", "-c", "echo more >> README.md; git rm -q src/main.go; rm turns; mkdir turns; echo in > turns/dir; echo new > new; chmod +x new; ln -s new link"))
+	w.Must(w.Program("sh", "-c",
+		"echo more >> README.md; git rm -q src/main.go; rm turns; mkdir turns; echo in > turns/dir; echo new > new; chmod +x new; "+
+			"ln -s new link"))
 	before := w.Git("status", "--short")
 	e2e.WantIn(t, w.Run("create", "plain").Stderr, "README.md", "--include-dirty")
 	e2e.Equal(t, "without them", w.Status("plain"), "")
 	for _, checkout := range []string{"worktree", "clone"} {
 		e2e.Equal(t, "the warning", w.Run("create", checkout, "--checkout", checkout, "--include-dirty").Stderr, "")
-		e2e.Equal(t, "with them", w.Status(checkout), "changed README.md, created link, created new, deleted src/main.go, deleted turns, created turns/dir")
+		e2e.Equal(t, "with them", w.Status(checkout),
+			"changed README.md, created link, created new, deleted src/main.go, deleted turns, created turns/dir")
 		w.Sh(checkout, "test -x new -a -L link")
 	}
 	e2e.Equal(t, "the user's tree", w.Git("status", "--short"), before)
@@ -194,7 +200,8 @@ func TestNestedSubmodules(t *testing.T) {
 			e2e.Equal(w, "applying it", w.OK("apply", name), "libs/middle/deep/README.md")
 			inner.Git("checkout", "-q", ".")
 
-			head := w.Sh(name, "cd libs/middle/deep && git commit -qam Edit && cd .. && git commit -qam Bump && cd .. && git commit -qam Bump; git -C middle/deep rev-parse HEAD")
+			head := w.Sh(name, "cd libs/middle/deep && git commit -qam Edit && cd .. && git commit -qam Bump && cd .. "+
+				"&& git commit -qam Bump; git -C middle/deep rev-parse HEAD")
 			w.OK("fetch", name)
 			e2e.Equal(w, "the commit in the user's submodule", inner.Git("log", "-1", "--format=%s", head), "Edit")
 			if s.HostPath != "" {
@@ -271,7 +278,8 @@ func TestIgnoredFilesAreCopiedOnlyWhenNamed(t *testing.T) {
 		rig.Must(w, os.Chmod(w.File(".env"), 0o600))
 		for _, name := range []string{"worktree", "clone"} {
 			w.Create(name, name, "--copy", "fixtures", "--copy", "*.txt", "--hide", "fixtures/secret")
-			e2e.Equal(w, "the files", w.Sh(name, "stat -c %a .env; cat fixtures/a/b *.txt; test ! -e key.pem -a ! -e fixtures/secret"), "600\nfixtures/a/bnotes [1].txt")
+			e2e.Equal(w, "the files", w.Sh(name, "stat -c %a .env; cat fixtures/a/b *.txt; test ! -e key.pem -a ! -e fixtures/secret"),
+				"600\nfixtures/a/bnotes [1].txt")
 			e2e.Equal(w, "in a diff", w.Status(name)+w.OK("diff", name)+w.Sh(name, "git add . && git status --short"), "")
 		}
 		w.Create("mountless", "mountless", "--copy", "src/**/*.go")
@@ -295,7 +303,8 @@ func TestTheHostRunsNothingThatTheSandboxSetUp(t *testing.T) {
 		}
 		for _, name := range []string{"worktree", "clone"} {
 			w.Create(name, name)
-			w.Sh(name, `printf '#!/bin/sh\ntouch "`+marker+`" 2>/dev/null; cat' > tool; echo '*.txt filter=mine merge=mine' >> .gitattributes
+			w.Sh(name, `printf '#!/bin/sh\ntouch "`+marker+
+				`" 2>/dev/null; cat' > tool; echo '*.txt filter=mine merge=mine' >> .gitattributes
 				echo text > `+name+`.txt; echo large > `+name+`.bin; git add . && git commit -qm Work
 				for key in core.fsmonitor diff.external filter.mine.clean; do git config $key "$PWD/tool"; done
 				for hook in post-merge post-checkout reference-transaction; do cp tool "$(git rev-parse --git-path hooks)/$hook"; done`)
@@ -315,7 +324,8 @@ func TestANewNestedRepositoryWaitsForFetch(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	base := w.Git("rev-parse", "HEAD")
 	w.Create("fix", "worktree")
-	got := w.Run("exec", "fix", "--", "sh", "-c", "git init -q nested && git -C nested commit -q --allow-empty -m N && git add nested 2>/dev/null && git commit -qm Nest")
+	got := w.Run("exec", "fix", "--", "sh", "-c",
+		"git init -q nested && git -C nested commit -q --allow-empty -m N && git add nested 2>/dev/null && git commit -qm Nest")
 	e2e.WantIn(t, got.Stderr, "nested repository nested", "berth fetch fix")
 	w.Git("branch", "other")
 	w.OK("merge", "fix", "--into", "other")
@@ -348,7 +358,8 @@ func TestAHostGCDoesNotBreakASandbox(t *testing.T) {
 		w.Sh("fix", "git commit -q --allow-empty -m Kept && git branch kept && git reset -q --hard HEAD~1 && git reset -q --hard kept")
 		w.Sh("fix", "git reset -q --hard main && git gc -q --prune=now")
 		w.Git("switch", "-q", "main")
-		w.Must(w.Program("sh", "-c", "git branch -qD base side && git tag -d v1 && git reflog expire --expire=now --all && git gc -q --prune=now"))
+		w.Must(w.Program("sh", "-c",
+			"git branch -qD base side && git tag -d v1 && git reflog expire --expire=now --all && git gc -q --prune=now"))
 		e2e.Equal(w, "the history", w.Sh("fix", "git fsck --full >/dev/null && git show kept:base v1:side"), "only on baseonly on side")
 	})
 }
@@ -378,7 +389,8 @@ func TestEveryKindOfRepository(t *testing.T) {
 			config := it.Git("config", "--list", "--local")
 			for _, name := range []string{"worktree", "clone"} {
 				it.Create(name, name)
-				it.Sh(name, `test -z "$(git status --short)" && echo new > "-`+name+` é*" && git add . && git commit -qm New && git fsck >/dev/null`)
+				it.Sh(name, `test -z "$(git status --short)" && echo new > "-`+name+
+					` é*" && git add . && git commit -qm New && git fsck >/dev/null`)
 				e2e.Equal(t, "the changes", it.Status(name), "created -"+name+" é*")
 				it.OK("merge", name, "--rm")
 				e2e.Equal(t, "on main", it.Git("cat-file", "-p", "main:-"+name+" é*"), "new")
@@ -387,11 +399,13 @@ func TestEveryKindOfRepository(t *testing.T) {
 			}
 			if kind != "bare" {
 				it.Create("shared", "shared")
-				e2e.Equal(t, "shared", it.Sh("shared", "git status --short; git commit -q --allow-empty -m Shared; git log -1 --format=%s"), "Shared")
+				e2e.Equal(t, "shared", it.Sh("shared",
+					"git status --short; git commit -q --allow-empty -m Shared; git log -1 --format=%s"), "Shared")
 			}
 			it.Git("fsck")
 			e2e.Equal(t, "the config", it.Git("config", "--list", "--local"), config)
-			e2e.Equal(t, "berth's refs", it.Git("for-each-ref", "refs/berth", "refs/heads/berth/", "refs/heads/berth-*", "refs/remotes/berth-*/**"), "")
+			e2e.Equal(t, "berth's refs",
+				it.Git("for-each-ref", "refs/berth", "refs/heads/berth/", "refs/heads/berth-*", "refs/remotes/berth-*/**"), "")
 		})
 	}
 }

@@ -125,7 +125,8 @@ func TestFaultTheDiskIsFull(t *testing.T) {
 			failures++
 		}
 		// An agent's own failure is in its own words.
-		if said := strings.ToLower(got.Stderr); got.Code != 0 && o.verb != "run" && !strings.Contains(said, "space") && !strings.Contains(said, "disk") {
+		if said := strings.ToLower(got.Stderr); got.Code != 0 && o.verb != "run" && !strings.Contains(said, "space") &&
+			!strings.Contains(said, "disk") {
 			t.Errorf("it does not name the disk: %s", got.Stderr)
 		}
 		w.OK("ls")
@@ -171,7 +172,9 @@ func TestFaultARecordIsDamaged(t *testing.T) {
 		name := records[n%len(records)]
 		whole := rig.ReadFile(t, name)
 		at := random.IntN(len(whole))
-		damaged := []string{"", whole[:at], whole[:at] + strings.Repeat("\x00", len(whole)-at), "null", "[]", `{"format": 1}`}[random.IntN(6)]
+		damaged := []string{
+			"", whole[:at], whole[:at] + strings.Repeat("\x00", len(whole)-at), "null", "[]", `{"format": 1}`,
+		}[random.IntN(6)]
 		rig.WriteFile(t, name, damaged)
 		what := fmt.Sprintf("with %s as %.40q", filepath.Base(name), damaged)
 		listing := w.Run("ls")
@@ -183,7 +186,8 @@ func TestFaultARecordIsDamaged(t *testing.T) {
 		}
 		e2e.Equal(t, what+", another sandbox", other.Sh("other", "echo works"), "works")
 		for _, args := range [][]string{{"status", o.name}, {"runs"}, {"net", "log", o.name}, {"prune", "--force"}} {
-			if got := w.Run(args...); got.Code > 1 || got.Code == 1 && !strings.Contains(got.Stderr, id) && !strings.Contains(got.Stderr, o.name) {
+			if got := w.Run(args...); got.Code > 1 || got.Code == 1 && !strings.Contains(got.Stderr, id) &&
+				!strings.Contains(got.Stderr, o.name) {
 				t.Errorf("%s, %s: %+v", what, args, got)
 			}
 		}
@@ -208,7 +212,8 @@ func TestFaultFloodsInASandboxWithLimits(t *testing.T) {
 	w.OK("exec", "flood", "--detach", "--", "yes")
 	// It has an end, so that an engine that ignores the limit fails the test and spares the machine.
 	const hoard = "exec tail < <(head -c 1G /dev/zero) >/dev/null"
-	e2e.Equal(t, "the status of what takes too much memory", w.Run("exec", "flood", "--", "bash", "-c", hoard).Code, 128+int(syscall.SIGKILL))
+	e2e.Equal(t, "the status of what takes too much memory", w.Run("exec", "flood", "--", "bash", "-c", hoard).Code,
+		128+int(syscall.SIGKILL))
 	forks := e.Start("flood", "exec bash -c 'for i in {1..500}; do sleep 600 & done; wait' 2>&1", e2e.Obj{})
 	e.Next("the pid limit", func(m e2e.Message) bool {
 		if m.Method != protocol.ExecOutput.Method {

@@ -129,12 +129,14 @@ func lies(outside string) map[string]lie {
 		"endless empty data":     endlessly(guestFrame(dataFrame, "")),
 		"endless output":         endlessly(guestFrame(stdoutFrame, strings.Repeat("x", 1000))),
 		"endless messages":       endlessly(guestFrame(messageFrame, `{"changes":[{"path":"a","kind":"changed"}]}`)),
-		"errors with escapes":    saying(guestFrame(replyFrame, `{"error":{"message":"`+escapes+`","kind":"`+escapes+`","hint":"`+escapes+`"}}`)),
-		"paths that lead out":    saying(guestFrame(replyFrame, `{"result":`+everything+`}`), guestFrame(messageFrame, everything), ok),
-		"a git that names them":  saying(ok, guestFrame(stdoutFrame, "../../outside/planted\x00"), ok),
-		"an archive with ..":     archiveOf(top, tar.Header{Name: "../../outside/planted"}, tar.Header{Name: outside + "/planted"}),
-		"an archive with a link": archiveOf(top, tar.Header{Name: "way", Typeflag: tar.TypeSymlink, Linkname: outside}, tar.Header{Name: "way/planted"}),
-		"a hard link":            archiveOf(top, tar.Header{Name: "way", Typeflag: tar.TypeLink, Linkname: outside + "/own"}, tar.Header{Name: "way"}),
+		"errors with escapes": saying(guestFrame(replyFrame,
+			`{"error":{"message":"`+escapes+`","kind":"`+escapes+`","hint":"`+escapes+`"}}`)),
+		"paths that lead out":   saying(guestFrame(replyFrame, `{"result":`+everything+`}`), guestFrame(messageFrame, everything), ok),
+		"a git that names them": saying(ok, guestFrame(stdoutFrame, "../../outside/planted\x00"), ok),
+		"an archive with ..":    archiveOf(top, tar.Header{Name: "../../outside/planted"}, tar.Header{Name: outside + "/planted"}),
+		"an archive with a link": archiveOf(top, tar.Header{Name: "way", Typeflag: tar.TypeSymlink, Linkname: outside},
+			tar.Header{Name: "way/planted"}),
+		"a hard link": archiveOf(top, tar.Header{Name: "way", Typeflag: tar.TypeLink, Linkname: outside + "/own"}, tar.Header{Name: "way"}),
 	}
 }
 
@@ -156,7 +158,10 @@ func TestFaultAGuestThatLies(t *testing.T) {
 		l.told.Store(0)
 		var verbs []*exec.Cmd
 		var ended sync.WaitGroup
-		for _, args := range []string{"status liar", "diff liar", "apply liar", "merge liar", "watch liar", "exec liar -- true", "cp liar:src " + filepath.Base(rig.TempDir(t))} {
+		for _, args := range []string{
+			"status liar", "diff liar", "apply liar", "merge liar", "watch liar", "exec liar -- true",
+			"cp liar:src " + filepath.Base(rig.TempDir(t)),
+		} {
 			cmd, said := w.Command(e2e.Argv(args)...), stream.NewCapped(1<<20)
 			if cmd.Stderr = said; args == "status liar" || args == "watch liar" {
 				cmd.Stdout = said
@@ -169,7 +174,9 @@ func TestFaultAGuestThatLies(t *testing.T) {
 				}
 			})
 		}
-		requests := []int{e.Request("fs/list", e2e.Obj{"sandbox": "liar", "path": "."}), e.Request("fs/read", e2e.Obj{"sandbox": "liar", "path": "a"})}
+		requests := []int{
+			e.Request("fs/list", e2e.Obj{"sandbox": "liar", "path": "."}), e.Request("fs/read", e2e.Obj{"sandbox": "liar", "path": "a"}),
+		}
 		// The verbs that use git take turns.
 		rig.Eventually(t, "the lie has been told", func() bool { return l.told.Load() >= 5 })
 		for deadline := time.Now().Add(time.Duration(rounds(300, 5000)) * time.Millisecond); time.Now().Before(deadline); {

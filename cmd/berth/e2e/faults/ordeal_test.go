@@ -105,9 +105,11 @@ func (o *ordeal) judgeWork(removed bool) {
 	if removed {
 		o.OK("restore", o.name)
 	}
-	e2e.Equal(o, "the work", o.Sh(o.name, "git merge-base --is-ancestor "+o.work+" HEAD && cat loose ~/kept "+o.name), "loose\nkept\n"+o.name)
+	e2e.Equal(o, "the work", o.Sh(o.name, "git merge-base --is-ancestor "+o.work+" HEAD && cat loose ~/kept "+o.name),
+		"loose\nkept\n"+o.name)
 	rig.Eventually(o, "the agent has ended", func() bool { return o.Sleepers(o.name, "4321") == 0 })
-	if runs := e2e.Decode[protocol.Runs](o, o.OK("runs", "--json")).Runs; o.verb == "run" && len(runs) > 0 && runs[0].Status == protocol.RunRunning {
+	if runs := e2e.Decode[protocol.Runs](o, o.OK("runs", "--json")).Runs; o.verb == "run" && len(runs) > 0 &&
+		runs[0].Status == protocol.RunRunning {
 		o.Errorf("the run goes on: %+v", runs[0])
 	}
 	// An agent that is killed in the middle of a git command leaves that one's locks, as it would anywhere.
@@ -121,7 +123,8 @@ func instances(w *e2e.World) int {
 	if !w.UsesDocker() {
 		return len(jails(w))
 	}
-	found, err := w.Engine().ContainerList(w.Context(), container.ListOptions{Filters: filters.NewArgs(filters.Arg("label", "dev.berth.project="+w.Project))})
+	found, err := w.Engine().ContainerList(w.Context(),
+		container.ListOptions{Filters: filters.NewArgs(filters.Arg("label", "dev.berth.project="+w.Project))})
 	rig.Must(w, err)
 	return len(found)
 }

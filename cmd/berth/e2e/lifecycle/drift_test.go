@@ -54,7 +54,9 @@ func TestAStaleSandboxStaysWhereRecreatingWouldCostSomething(t *testing.T) {
 	server := w.OK("exec", "busy", "--detach", "--", "sleep", "1000")
 	hangUp := holdSSH(w, "reached")
 	w.ConfigureProject("env = ['A=new']")
-	for name, reason := range map[string]string{"inside": "mountless", "rooted": "root commands", "busy": "running processes (sleep)", "reached": "a connection open"} {
+	for name, reason := range map[string]string{
+		"inside": "mountless", "rooted": "root commands", "busy": "running processes (sleep)", "reached": "a connection open",
+	} {
 		got := w.Run("exec", name, "--", "sh", "-c", "echo $A")
 		e2e.Equal(t, "the variable in "+name, got.Stdout, "old\n")
 		e2e.WantIn(t, got.Stderr, "out of date", reason, "berth recreate "+name)
@@ -89,7 +91,8 @@ func TestARecreateThatFailsLeavesTheOldSandboxWorking(t *testing.T) {
 	w.Sh("fix", "echo old > /tmp/instance")
 	rig.WriteFile(t, w.File("Dockerfile"), "FROM "+rig.BusyboxImage+"\nRUN echo the reason && false\n")
 	for config, cause := range map[string]string{
-		"image = '127.0.0.1:1/missing:1'": "could not be pulled", "dockerfile = 'Dockerfile'": "the reason", "setup = ['echo x >> ~/tries; exit 9']": "exited with 9",
+		"image = '127.0.0.1:1/missing:1'": "could not be pulled", "dockerfile = 'Dockerfile'": "the reason",
+		"setup = ['echo x >> ~/tries; exit 9']": "exited with 9",
 	} {
 		w.TrustProject(config)
 		got := w.Run("recreate", "fix")

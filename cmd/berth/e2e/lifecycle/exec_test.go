@@ -21,7 +21,8 @@ import (
 func TestExecPassesOnStreamsAndStatus(t *testing.T) {
 	e2e.OnEachBackend(t, func(w *e2e.World) {
 		w.Create("fix", "shared")
-		cmd := w.Command("exec", "fix", "-w", "src", "-e", "A=1", "-e", "HOME", "--", "sh", "-c", `cat; ls; echo "$A $HOME $1" >&2; exit 7`, "sh", "\xff")
+		cmd := w.Command("exec", "fix", "-w", "src", "-e", "A=1", "-e", "HOME", "--", "sh", "-c",
+			`cat; ls; echo "$A $HOME $1" >&2; exit 7`, "sh", "\xff")
 		cmd.Stdin = strings.NewReader("in\x00put\n")
 		e2e.Equal(w, "the outcome", w.Finish(cmd), e2e.Outcome{Code: 7, Stdout: "in\x00put\nmain.go\n", Stderr: "1 " + w.Home + " \xff\n"})
 		e2e.Equal(w, "after a signal", w.Run("exec", "fix", "--", "sh", "-c", "kill -s USR1 $$"), e2e.Outcome{Code: 138})
@@ -126,7 +127,8 @@ func TestCopy(t *testing.T) {
 		w.Create("fix", "mountless")
 		rig.WriteFile(w, w.File("src/run me"), "#!/bin/sh\necho ran")
 		rig.Must(w, os.Symlink("main.go", w.File("src/link")))
-		e2e.Equal(w, "the count", e2e.Decode[protocol.CopyResult](w, w.OK("cp", "--json", "src", "fix:")), protocol.CopyResult{Files: 3, Bytes: 31})
+		e2e.Equal(w, "the count", e2e.Decode[protocol.CopyResult](w, w.OK("cp", "--json", "src", "fix:")),
+			protocol.CopyResult{Files: 3, Bytes: 31})
 		w.OK("cp", "src/.", "fix:renamed")
 		w.OK("cp", "README.md", "fix:~/notes")
 		e2e.Equal(w, "inside", w.Sh("fix", "'src/run me'; readlink renamed/link; cat ~/notes"), "ran\nmain.go\n# A project")

@@ -72,11 +72,13 @@ func TestAnOrdinaryUserWhomTheImageDoesNotKnow(t *testing.T) {
 		rig.Must(w, os.Remove(w.File("roots")))
 		for _, name := range []string{"worktree", "clone"} {
 			w.Create(name, name, "--private", "deps", "--mount", "README.md:/mnt/readme:ro")
-			w.Sh(name, "mkdir -p deps "+name+"/locked && echo a > deps/a && touch "+name+"/locked/a && git add . && git commit -qm Work && chmod 555 "+name+"/locked")
+			w.Sh(name, "mkdir -p deps "+name+"/locked && echo a > deps/a && touch "+name+
+				"/locked/a && git add . && git commit -qm Work && chmod 555 "+name+"/locked")
 			w.OK("merge", name, "--rm")
 			w.OK("restore", name)
 		}
-		e2e.Equal(w, "files in the project or a worktree that are not the user's", w.Must(w.Program("find", ".", w.State("worktrees"), "!", "-uid", "1234")), "")
+		e2e.Equal(w, "files in the project or a worktree that are not the user's",
+			w.Must(w.Program("find", ".", w.State("worktrees"), "!", "-uid", "1234")), "")
 	})
 }
 
@@ -86,7 +88,8 @@ func TestTheDemo(t *testing.T) {
 	script := rig.Source("docs/demo.sh")
 	scratch := rig.TempDir(t)
 	w.AddEnv("TMPDIR=" + scratch)
-	e2e.WantIn(t, w.Must(w.Program("sh", script, w.Berth)), `"method":"watch/didChange"`, `"path":"greeting.txt"`, "hello over ssh", "(scripted agent)", "Say farewell")
+	e2e.WantIn(t, w.Must(w.Program("sh", script, w.Berth)), `"method":"watch/didChange"`, `"path":"greeting.txt"`, "hello over ssh",
+		"(scripted agent)", "Say farewell")
 	left, err := os.ReadDir(scratch)
 	rig.Must(t, err)
 	e2e.Equal(t, "files left behind", len(left), 0)

@@ -153,11 +153,13 @@ func TestAMountIsCheckedAgainAtEveryStart(t *testing.T) {
 func TestConfigLiesUnderFlagsAndRecreateReadsItAgain(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	w.AddEnv("PASSED=dummy-secret")
-	w.Configure("\ufeffcheckout = 'mountless'\r\nimage = 'only-for-docker'\r\nenv = ['A=config', 'B=config', 'PASSED']\r\n[network]\r\nmode = 'none'\r\n")
+	w.Configure("\ufeffcheckout = 'mountless'\r\nimage = 'only-for-docker'\r\nenv = ['A=config', 'B=config', 'PASSED']\r\n[network]\r\n" +
+		"mode = 'none'\r\n")
 	w.OK("create", "fix", "--env", "B=flag")
 	const show = `echo "$A $B $PASSED ${https_proxy:-none}"`
 	e2e.Equal(t, "at first", w.Sh("fix", show), "config flag dummy-secret none")
-	e2e.Equal(t, "files with the secret", w.Must(w.Program("grep", "-rl", "dummy-secret", w.State(""))), w.State("sandboxes/"+w.Inspect("fix").ID+"/secrets.json"))
+	e2e.Equal(t, "files with the secret", w.Must(w.Program("grep", "-rl", "dummy-secret", w.State(""))),
+		w.State("sandboxes/"+w.Inspect("fix").ID+"/secrets.json"))
 
 	w.Configure("env = ['A=changed', 'B=changed', 'PASSED']")
 	w.Env = w.Env[:len(w.Env)-1]

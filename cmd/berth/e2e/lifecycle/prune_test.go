@@ -59,7 +59,8 @@ func TestAWorktreeThatTheUserEditsIsNotIdle(t *testing.T) {
 func TestPruneOfMergedSandboxes(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	for name, checkout := range map[string]string{
-		"fresh": "worktree", "here": "shared", "unmerged": "worktree", "by-hand": "worktree", "squashed": "clone", "dirty": "worktree", "more": "clone",
+		"fresh": "worktree", "here": "shared", "unmerged": "worktree", "by-hand": "worktree", "squashed": "clone", "dirty": "worktree",
+		"more": "clone",
 	} {
 		if w.Create(name, checkout); name != "fresh" && name != "here" {
 			w.Sh(name, e2e.Commits(name))

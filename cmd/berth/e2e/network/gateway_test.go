@@ -32,7 +32,9 @@ func sshLogin(w *e2e.World, conn net.Conn, user string, auth ...gossh.AuthMethod
 	w.Cleanup(func() { _ = conn.Close() })
 	hostKey, err := gossh.ParsePrivateKey([]byte(rig.ReadFile(w, w.State("ssh/host_key"))))
 	rig.Must(w, err)
-	c, channels, requests, err := gossh.NewClientConn(conn, "berth", &gossh.ClientConfig{User: user, Auth: auth, HostKeyCallback: gossh.FixedHostKey(hostKey.PublicKey())})
+	c, channels, requests, err := gossh.NewClientConn(conn, "berth", &gossh.ClientConfig{
+		User: user, Auth: auth, HostKeyCallback: gossh.FixedHostKey(hostKey.PublicKey()),
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +72,9 @@ func TestAKeyOpensOnlyItsOwnSandbox(t *testing.T) {
 	stranger, err := gossh.NewSignerFromKey(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)))
 	rig.Must(t, err)
 	for i, via := range []func(string) net.Conn{viaPort, func(host string) net.Conn { return viaProxy(w, host) }} {
-		for _, auth := range [][]gossh.AuthMethod{nil, {gossh.Password("")}, {gossh.PublicKeys(stranger)}, {sshKey(e, "other")}, {earlier}} {
+		for _, auth := range [][]gossh.AuthMethod{
+			nil, {gossh.Password("")}, {gossh.PublicKeys(stranger)}, {sshKey(e, "other")}, {earlier},
+		} {
 			if _, err := sshLogin(w, via(host), host, auth...); err == nil || !strings.Contains(err.Error(), "unable to authenticate") {
 				t.Errorf("logging in without its key: %v", err)
 			}
@@ -154,7 +158,8 @@ func TestTheSSHAgentIsThereOnlyForASandboxThatOptedIn(t *testing.T) {
 		e2e.Equal(w, "without the option", plain.Must(plain.SSH("-A", "echo socket=$SSH_AUTH_SOCK")), "socket=")
 
 		host := w.Create("lent", "mountless", "--ssh-agent").SSHHost
-		e2e.Equal(w, "for a command", w.Sh("lent", "ssh-add -L > key.pub && ssh-add -T key.pub && ! ssh-add -D 2>/dev/null && ssh-add -l"), key)
+		e2e.Equal(w, "for a command",
+			w.Sh("lent", "ssh-add -L > key.pub && ssh-add -T key.pub && ! ssh-add -D 2>/dev/null && ssh-add -l"), key)
 		w.OK("stop", "lent")
 		e2e.Equal(w, "after a restart", w.Sh("lent", "ssh-add -l"), key)
 
@@ -169,13 +174,15 @@ func TestInstallingTheSSHConfig(t *testing.T) {
 	host, file := w.Create("fix", "mountless").SSHHost, w.Home+"/.ssh/config"
 	rig.WriteFile(t, w.Home+"/more", "Host other\n Port 2200\n")
 	for _, text := range []string{
-		"", "Host *\n User me\n ProxyJump elsewhere\n ForwardAgent yes\n StrictHostKeyChecking no", "Match user me\r\n Port 23\r\n", "Include " + w.Home + "/more\nCompression yes\n",
+		"", "Host *\n User me\n ProxyJump elsewhere\n ForwardAgent yes\n StrictHostKeyChecking no", "Match user me\r\n Port 23\r\n",
+		"Include " + w.Home + "/more\nCompression yes\n",
 		"Host *\n ProxyUseFdpass yes\n HostKeyAlgorithms rsa-sha2-512\n PubkeyAcceptedAlgorithms rsa-sha2-512\n",
 	} {
 		rig.WriteFile(t, file, text)
 		before := w.Must(w.Program("ssh", "-F", file, "-G", "other"))
 		w.OK("ssh-config", "--install")
-		e2e.Equal(t, "a second install changed it", e2e.Decode[protocol.SSHInstallResult](t, w.OK("ssh-config", "--install", "--json")).Changed, false)
+		e2e.Equal(t, "a second install changed it",
+			e2e.Decode[protocol.SSHInstallResult](t, w.OK("ssh-config", "--install", "--json")).Changed, false)
 		e2e.Equal(t, "lines added", strings.Count(rig.ReadFile(t, file), "\n")-strings.Count(text, "\n"), 1)
 		e2e.Equal(t, "another host's settings", w.Must(w.Program("ssh", "-F", file, "-G", "other")), before)
 		e2e.WantIn(t, w.Must(w.Program("ssh", "-F", file, "-G", host)), "forwardagent no", "stricthostkeychecking true", "user agent")
@@ -188,7 +195,8 @@ func TestInstallingTheSSHConfig(t *testing.T) {
 	w.Fails(1, e2e.Argv("ssh-config --install"), "read-only", "Include \"")
 	rig.Must(t, os.Chmod(file, 0o640))
 	w.OK("ssh-config", "--install")
-	e2e.Equal(t, "the link and its file", w.Must(w.Program("sh", "-c", "cd; readlink .ssh/config; stat -c %a dotfile; grep -c ssh/config dotfile")), "../dotfile\n640\n1")
+	e2e.Equal(t, "the link and its file",
+		w.Must(w.Program("sh", "-c", "cd; readlink .ssh/config; stat -c %a dotfile; grep -c ssh/config dotfile")), "../dotfile\n640\n1")
 
 	rig.Must(t, os.Link(w.Home+"/dotfile", w.Home+"/hard"))
 	w.Fails(1, e2e.Argv("ssh-config --uninstall"), "hard links", "Include \"")
@@ -219,7 +227,8 @@ func TestAnIncludeThatTheUserWroteCounts(t *testing.T) {
 	} {
 		rig.WriteFile(t, file, text)
 		e2e.Equal(t, "installed by "+text, target().Installed, want)
-		e2e.Equal(t, "an install changes "+text, e2e.Decode[protocol.SSHInstallResult](t, w.OK("ssh-config", "--install", "--json")).Changed, !want)
+		e2e.Equal(t, "an install changes "+text,
+			e2e.Decode[protocol.SSHInstallResult](t, w.OK("ssh-config", "--install", "--json")).Changed, !want)
 	}
 	rig.WriteFile(t, file, "Include \"~/berth ssh/config\"\nInclude ~/*/config\n")
 	w.OK("ssh-config", "--uninstall")
@@ -269,7 +278,9 @@ func TestOpenStartsTheEditorOnTheWorkspace(t *testing.T) {
 	}
 	w.Fails(1, e2e.Argv("open fix --editor bin/code"), w.File("bin/code"), "a sandbox can write")
 	w.Sh("fix", "touch .exrc")
-	e2e.Equal(t, "locally", w.Run("open", "fix", "--local", "--editor", "vim"), e2e.Outcome{Code: 0, Stdout: "vim " + w.Project + "\n", Stderr: "berth: warning: .exrc: an editor may run what this names\n"})
+	e2e.Equal(t, "locally", w.Run("open", "fix", "--local", "--editor", "vim"), e2e.Outcome{
+		Code: 0, Stdout: "vim " + w.Project + "\n", Stderr: "berth: warning: .exrc: an editor may run what this names\n",
+	})
 	w.Create("inside", "clone")
 	w.Fails(1, e2e.Argv("open inside --local"), "no files on the host")
 }

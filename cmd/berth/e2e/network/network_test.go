@@ -24,11 +24,13 @@ func TestARefusalIsToldAndOneCallAllowsIt(t *testing.T) {
 		address, other := e2e.ServeBehindProxy(w, e2e.Greet), e2e.ServeBehindProxy(w, e2e.Greet)
 		w.Create("box", "shared")
 		e := w.Editor()
-		e2e.WantIn(w, w.Sh("box", "curl -sS http://"+address+"/private-path"), "an address of the host itself", "berth net allow box "+address)
+		e2e.WantIn(w, w.Sh("box", "curl -sS http://"+address+"/private-path"), "an address of the host itself",
+			"berth net allow box "+address)
 		refusal := e2e.Notified(e, protocol.NetDidRefuse)
 		e2e.Equal(w, "the refusal", refusal.Sandbox+" "+refusal.Rule, "box "+address)
 
-		e2e.Equal(w, "the rules", e.Call("net/allow", e2e.Obj{"sandbox": "box", "rule": refusal.Rule}), `{"listed":false,"allow":["`+address+`"],"deny":[]}`)
+		e2e.Equal(w, "the rules", e.Call("net/allow", e2e.Obj{"sandbox": "box", "rule": refusal.Rule}),
+			`{"listed":false,"allow":["`+address+`"],"deny":[]}`)
 		e2e.Equal(w, "the reply", w.Sh("box", "curl -sS http://"+address), "hello")
 		e2e.WantIn(w, w.OK("net", "allow", "box"), address, "every public host")
 		e2e.Equal(w, "the log", w.NetLog("box"), "refused 1, allowed 1")
@@ -40,7 +42,8 @@ func TestARefusalIsToldAndOneCallAllowsIt(t *testing.T) {
 
 		w.OK("net", "deny", "box", other)
 		w.Sh("box", "curl -sS http://"+other)
-		e2e.Equal(w, "two refusals of one destination", e2e.Notified(e, protocol.NetDidRefuse).Rule+","+e2e.Notified(e, protocol.NetDidRefuse).Rule, other+",")
+		e2e.Equal(w, "two refusals of one destination",
+			e2e.Notified(e, protocol.NetDidRefuse).Rule+","+e2e.Notified(e, protocol.NetDidRefuse).Rule, other+",")
 
 		w.OK("recreate", "box")
 		w.OK("host", "stop")
@@ -134,7 +137,9 @@ func startPostgreSQL(w *e2e.World) (port, programs string) {
 	port, programs = rig.FreePort(w), filepath.Join(tools, "bin")
 	asNobody := func(args ...string) *exec.Cmd {
 		cmd := w.In(dir).Program(filepath.Join(programs, args[0]), args[1:]...)
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}, AmbientCaps: []uintptr{unix.CAP_DAC_READ_SEARCH}}
+		cmd.SysProcAttr = &syscall.SysProcAttr{
+			Credential: &syscall.Credential{Uid: 65534, Gid: 65534}, AmbientCaps: []uintptr{unix.CAP_DAC_READ_SEARCH},
+		}
 		return cmd
 	}
 	w.Must(asNobody("initdb", "--no-sync", "--auth=trust", "--username=app", "data"))
@@ -153,7 +158,9 @@ func TestPsqlReachesTheHostsDatabase(t *testing.T) {
 		tools := "--mount=" + filepath.Dir(programs) + ":ro"
 		w.Create("plain", "shared", tools)
 		e2e.WantIn(w, w.Sh("plain", query), "Connection refused")
-		for name, flags := range map[string][]string{"short": {"--host-port", port}, "long": {"--host-port", "127.0.0.1:" + port, "--network", "none"}} {
+		for name, flags := range map[string][]string{
+			"short": {"--host-port", port}, "long": {"--host-port", "127.0.0.1:" + port, "--network", "none"},
+		} {
 			w.Create(name, "shared", append(flags, tools)...)
 			e2e.Equal(w, "the answer", w.Sh(name, query), "42")
 		}

@@ -23,7 +23,8 @@ func TestAPublishedPortReachesAServerHoweverItIsBound(t *testing.T) {
 		}
 		for i, bind := range binds {
 			w.Serve("fix", bind)
-			e2e.Equal(w, "the notification", e2e.Notified(e, protocol.PortDidListen), protocol.Listening{Sandbox: "fix", Port: uint16(3000 + i)})
+			e2e.Equal(w, "the notification", e2e.Notified(e, protocol.PortDidListen),
+				protocol.Listening{Sandbox: "fix", Port: uint16(3000 + i)})
 			w.WantAnswer("from "+bind, w.OK("port", "publish", "fix", fmt.Sprint(3000+i)))
 		}
 		url := w.OK("port", "publish", "fix", "3000")
@@ -136,14 +137,16 @@ func TestADetachedCommandKeepsItsOutput(t *testing.T) {
 	e2e.OnEachBackend(t, func(w *e2e.World) {
 		w.Create("fix", "mountless")
 		w.Fails(1, e2e.Argv("logs fix"), "no detached command")
-		id := w.OK("exec", "fix", "-d", "--", "sh", "-c", "echo out; echo err >&2; until [ -e go ]; do sleep 0.02; done; echo later; exit 3")
+		id := w.OK("exec", "fix", "-d", "--", "sh", "-c",
+			"echo out; echo err >&2; until [ -e go ]; do sleep 0.02; done; echo later; exit 3")
 		w.KillHost()
 		rig.Eventually(w, "the output is there", func() bool { return w.OK("logs", id) == "out\nerr" })
 		w.OK("exec", "fix", "-d", "--", "sh", "-c", "sleep 0.3; touch go")
 		e2e.Equal(w, "followed to its end", w.OK("logs", "-f", id), "out\nerr\nlater\nberth: sh exited with 3")
 		e2e.WantIn(w, w.OK("logs", "fix"), "later")
 
-		flood := w.OK("exec", "fix", "-d", "--", "sh", "-c", "yes | head -c 50000000; echo last; setsid sleep 1001 & touch flooded; sleep 1001")
+		flood := w.OK("exec", "fix", "-d", "--", "sh", "-c",
+			"yes | head -c 50000000; echo last; setsid sleep 1001 & touch flooded; sleep 1001")
 		w.Sh("fix", "until [ -e flooded ]; do sleep 0.02; done")
 		got := w.Run("logs", flood)
 		e2e.Equal(w, "only the end is kept", len(got.Stdout) <= 5<<20 && strings.HasSuffix(got.Stdout, "y\nlast\n"), true)

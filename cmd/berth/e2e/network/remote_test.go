@@ -53,16 +53,23 @@ var sessionCases = map[string]remoteCase{
 		return fmt.Sprint(r.With("a\r\nb\x00\xff", r.SSH("cat; printf err >&2; exit 3")))
 	}},
 	"the variables of a session": {"home agent agent bash 3 4 tty= de", func(r e2e.Remote) string {
-		return r.Must(r.SSH("-o", "SetEnv=LC_PAPER=de LD_PRELOAD=x", `[ "$PWD" = "$HOME" ] && set -- $SSH_CLIENT && n=$# && set -- $SSH_CONNECTION &&
+		return r.Must(r.SSH("-o", "SetEnv=LC_PAPER=de LD_PRELOAD=x",
+			`[ "$PWD" = "$HOME" ] && set -- $SSH_CLIENT && n=$# && set -- $SSH_CONNECTION &&
 			echo home ${USER/root/agent} ${LOGNAME/root/agent} ${SHELL##*/} $n $# tty=$SSH_TTY $LC_PAPER $LD_PRELOAD`))
 	}},
 	"a login shell": {"{0 -bash profile\n }", func(r e2e.Remote) string {
 		r.Must(r.SSH("echo READ=profile > .bash_profile"))
 		return fmt.Sprint(r.With("echo $0 $READ", r.OpenSSH("ssh", "-T", r.Host)))
 	}},
-	"a command that is not there":                 {"127", func(r e2e.Remote) string { return fmt.Sprint(r.Finish(r.SSH("no-such-program")).Code) }},
-	"death by a signal":                           {"{255  }", func(r e2e.Remote) string { return fmt.Sprint(r.Finish(r.SSH("kill -s TERM $$"))) }},
-	"output of a child that outlives the command": {"early\nlate", func(r e2e.Remote) string { return r.Must(r.SSH("(sleep 0.5; echo late) & echo early")) }},
+	"a command that is not there": {
+		"127", func(r e2e.Remote) string { return fmt.Sprint(r.Finish(r.SSH("no-such-program")).Code) },
+	},
+	"death by a signal": {
+		"{255  }", func(r e2e.Remote) string { return fmt.Sprint(r.Finish(r.SSH("kill -s TERM $$"))) },
+	},
+	"output of a child that outlives the command": {
+		"early\nlate", func(r e2e.Remote) string { return r.Must(r.SSH("(sleep 0.5; echo late) & echo early")) },
+	},
 	"a reader that leaves": {"y", func(r e2e.Remote) string {
 		return r.Must(r.Program("sh", "-c", "ssh -F config "+r.Host+" yes | head -1"))
 	}},
@@ -73,10 +80,12 @@ var sessionCases = map[string]remoteCase{
 	"a terminal's modes, size and keys": {"done", func(r e2e.Remote) string {
 		script := `stty -a | tr -d '\n' | grep -o 'intr = ^B\| -ixon\| iutf8' | tr -d '\n'; echo; trap 'stty size' WINCH; trap 'echo interrupted; exit 7' INT
 			echo ready; while :; do sleep 0.05; done`
-		term := r.TerminalOf(r.Program("sh", "-c", `stty intr ^B -ixon iutf8; exec "$@"`, "sh", "ssh", "-F", r.Config, "-tq", r.Host, script))
+		term := r.TerminalOf(r.Program("sh", "-c", `stty intr ^B -ixon iutf8; exec "$@"`, "sh", "ssh", "-F", r.Config, "-tq",
+			r.Host, script))
 		term.Await("intr = ^B -ixon iutf8")
 		term.Await("ready")
-		r.Must(r.Program("stty", "-F", r.Must(r.Program("readlink", fmt.Sprintf("/proc/%d/fd/0", term.Cmd.Process.Pid))), "rows", "33", "cols", "99"))
+		r.Must(r.Program("stty", "-F", r.Must(r.Program("readlink", fmt.Sprintf("/proc/%d/fd/0", term.Cmd.Process.Pid))), "rows", "33",
+			"cols", "99"))
 		term.Await("33 99")
 		term.Send("\x02")
 		term.Await("interrupted")
@@ -89,11 +98,14 @@ var sessionCases = map[string]remoteCase{
 		var all sync.WaitGroup
 		for i := range 100 {
 			all.Go(func() {
-				e2e.Equal(r, "a channel", shared.Finish(shared.SSH(fmt.Sprintf("mkdir -p many; echo >> many/%d; until [ -e many/go ]; do sleep 0.5; done; echo %[1]d", i))).Stdout, fmt.Sprintln(i))
+				e2e.Equal(r, "a channel",
+					shared.Finish(shared.SSH(fmt.Sprintf("mkdir -p many; echo >> many/%d; until [ -e many/go ]; do sleep 0.5; done; "+
+						"echo %[1]d", i))).Stdout, fmt.Sprintln(i))
 			})
 		}
 		defer all.Wait()
-		return shared.Must(shared.SSH("mkdir -p many; until [ $(ls many | wc -l) = 100 ]; do sleep 0.2; done; ls many | wc -l; touch many/go"))
+		return shared.Must(shared.SSH("mkdir -p many; until [ $(ls many | wc -l) = 100 ]; do sleep 0.2; done; ls many | wc -l; " +
+			"touch many/go"))
 	}},
 	"a command outlives its channel": {"alive", func(r e2e.Remote) string {
 		cmd := r.SSH("echo started; until [ -e cut ]; do sleep 0.05; done; echo alive > outlived")
@@ -121,16 +133,19 @@ var fileCases = map[string]remoteCase{
 		return strings.Join(results, " ")
 	}},
 	"scp keeps modes, and with -p times": {"755 600 750 600 1000000000\n1 1", func(r e2e.Remote) string {
-		r.Must(r.Program("sh", "-ec", "mkdir -m 750 tree; echo > tree/run; chmod 755 tree/run; echo > tree/key; chmod 600 tree/key; touch -d @1000000000 tree/key"))
+		r.Must(r.Program("sh", "-ec",
+			"mkdir -m 750 tree; echo > tree/run; chmod 755 tree/run; echo > tree/key; chmod 600 tree/key; touch -d @1000000000 tree/key"))
 		r.Must(r.OpenSSH("scp", "-r", "tree", r.Host+":plain"))
 		r.Must(r.OpenSSH("scp", "-rp", "tree", r.Host+":~/kept"))
 		return r.Must(r.SSH("echo $(stat -c %a plain/run plain/key kept kept/key) $(stat -c %Y kept/key)")) + "\n" +
-			fmt.Sprint(r.Finish(r.OpenSSH("scp", r.Host+":missing", ".")).Code, r.Finish(r.OpenSSH("scp", "tree/run", r.Host+":/proc/denied")).Code)
+			fmt.Sprint(r.Finish(r.OpenSSH("scp", r.Host+":missing", ".")).Code,
+				r.Finish(r.OpenSSH("scp", "tree/run", r.Host+":/proc/denied")).Code)
 	}},
 	"sftp": {"one two\nmoved\n640 2\nhard link moved", func(r e2e.Remote) string {
 		rig.WriteFile(r, r.File("half"), "one ")
 		rig.WriteFile(r, r.File("whole"), "one two\n")
-		got := r.With("mkdir s\ncd s\nput half f\nreput whole f\nrename f moved\nln -s moved link\nln moved hard\nchmod 640 moved\nput -f half synced\nrm synced\n"+
+		got := r.With("mkdir s\ncd s\nput half f\nreput whole f\nrename f moved\nln -s moved link\nln moved hard\nchmod 640 moved\n"+
+			"put -f half synced\nrm synced\n"+
 			"mkdir empty\nrmdir empty\nls -l\ndf\nget link got\n", r.OpenSSH("sftp", "-b", "-", r.Host))
 		e2e.Equal(r, "sftp: "+got.Stderr, got.Code, 0)
 		return r.Read("got") + r.Must(r.SSH("cd s; readlink link; stat -c '%a %h' moved; echo *"))
@@ -156,7 +171,8 @@ var forwardCases = map[string]remoteCase{
 		shared, end := r.Master()
 		defer end()
 		port := rig.FreePort(r)
-		home := shared.Must(shared.SSH(inBackground(e2e.Shouter(r, "TCP-LISTEN:"+port+",bind=127.0.0.1")) + inBackground(e2e.Shouter(r, "UNIX-LISTEN:in.sock")) + "pwd"))
+		home := shared.Must(shared.SSH(inBackground(e2e.Shouter(r, "TCP-LISTEN:"+port+",bind=127.0.0.1")) +
+			inBackground(e2e.Shouter(r, "UNIX-LISTEN:in.sock")) + "pwd"))
 		shared.Control("forward", "-L", r.File("tcp")+":localhost:"+port)
 		shared.Control("forward", "-L", r.File("unix")+":"+home+"/in.sock")
 		return e2e.Ask(r, e2e.Dialer("unix", r.File("tcp"))) + " " + e2e.Ask(r, e2e.Dialer("unix", r.File("unix")))
@@ -168,13 +184,15 @@ var forwardCases = map[string]remoteCase{
 		port := strings.TrimSpace(shared.Control("forward", "-R", "0:"+server).Stdout)
 		shared.Control("forward", "-R", home+"/out.sock:"+shoutOnHost(r, "unix", r.File("server")))
 		rig.Tool(r, "socat")
-		got := shared.Must(shared.SSH("echo $(echo tcp | socat -t 30 - TCP:localhost:" + port + "; echo unix | socat -t 30 - UNIX:out.sock; stat -c %a out.sock)"))
+		got := shared.Must(shared.SSH("echo $(echo tcp | socat -t 30 - TCP:localhost:" + port +
+			"; echo unix | socat -t 30 - UNIX:out.sock; stat -c %a out.sock)"))
 		got += fmt.Sprint(" in use: ", r.Finish(r.SSH("-o", "ExitOnForwardFailure=yes", "-R", port+":"+server, "true")).Code)
 		fixed := rig.FreePort(r)
 		shared.Control("forward", "-R", fixed+":"+server)
 		shared.Must(shared.SSH("echo | socat - TCP:localhost:" + fixed))
 		shared.Control("cancel", "-R", fixed+":"+server)
-		return got + " " + shared.Must(shared.SSH("while echo | socat - TCP:localhost:"+fixed+" >/dev/null 2>&1; do :; done; echo cancelled"))
+		return got + " " + shared.Must(shared.SSH("while echo | socat - TCP:localhost:"+fixed+
+			" >/dev/null 2>&1; do :; done; echo cancelled"))
 	}},
 	"a forward to where nothing listens": {"255", func(r e2e.Remote) string {
 		return fmt.Sprint(r.Finish(r.OpenSSH("ssh", "-W", "localhost:"+rig.FreePort(r), r.Host)).Code)
@@ -195,9 +213,12 @@ var editorCases = map[string]remoteCase{
 			said, _ := bufio.NewReader(out).ReadString(':')
 			through, err := proxy.SOCKS5("tcp", "127.0.0.1:"+socks, nil, nil)
 			rig.Must(r, err)
-			return strings.ReplaceAll(strings.TrimSuffix(said, "marker:"), "\n", " ") + e2e.Ask(r, func() (net.Conn, error) { return through.Dial("tcp", "127.0.0.1:"+port) })
+			return strings.ReplaceAll(strings.TrimSuffix(said, "marker:"), "\n", " ") + e2e.Ask(r, func() (net.Conn, error) {
+				return through.Dial("tcp", "127.0.0.1:"+port)
+			})
 		}
-		return reach("uname -s\nmkdir -p ~/.vscode-server && cd ~/.vscode-server\n"+inBackground(e2e.Shouter(r, "TCP-LISTEN:"+port+",bind=127.0.0.1"))) + " " + reach("")
+		return reach("uname -s\nmkdir -p ~/.vscode-server && cd ~/.vscode-server\n"+
+			inBackground(e2e.Shouter(r, "TCP-LISTEN:"+port+",bind=127.0.0.1"))) + " " + reach("")
 	}},
 	"open-remote-ssh": {"Linux HELLO", func(r e2e.Remote) string {
 		port := rig.FreePort(r)
@@ -219,8 +240,10 @@ var editorCases = map[string]remoteCase{
 		shared.Must(shared.Program("gzip", "server"))
 		shared.Must(shared.SSH("mkdir .zed_server"))
 		shared.Must(shared.OpenSSH("scp", "server.gz", r.Host+":.zed_server/server.gz"))
-		got += " " + shared.Must(shared.SSH("-ttq", "gunzip -f .zed_server/server.gz && chmod 755 .zed_server/server && .zed_server/server version"))
-		return got + " " + shared.With("\x04\x00\x00\x00ping", shared.SSH("-T", "cd; exec env RUST_LOG=info .zed_server/server proxy")).Stdout
+		got += " " + shared.Must(shared.SSH("-ttq",
+			"gunzip -f .zed_server/server.gz && chmod 755 .zed_server/server && .zed_server/server version"))
+		return got + " " + shared.With("\x04\x00\x00\x00ping",
+			shared.SSH("-T", "cd; exec env RUST_LOG=info .zed_server/server proxy")).Stdout
 	}},
 }
 

@@ -79,6 +79,7 @@ func TestAnSSHSessionSeesACommitJustMadeOnTheHost(t *testing.T) {
 	defer end()
 	for _, subject := range e2e.Argv("one two three four five") {
 		w.In(sandbox.HostPath).Git("commit", "-q", "--allow-empty", "-m", subject)
-		e2e.Equal(t, "the last commit", shared.Must(shared.SSH("git -C "+backends.ShellQuote(sandbox.Workspace)+" log -1 --format=%s")), subject)
+		e2e.Equal(t, "the last commit",
+			shared.Must(shared.SSH("git -C "+backends.ShellQuote(sandbox.Workspace)+" log -1 --format=%s")), subject)
 	}
 }

@@ -47,8 +47,10 @@ func TestAHookThatFailsFailsTheCreateAndShowsTheEndOfItsOutput(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	before := w.RepoState()
 	for config, words := range map[string][]string{
-		`setup = ["seq 1000; printf '\\033[31mno such package\\033[m' >&2; exit 3", "never"]`: {"exited with 3", "no such package", "| 990\n"},
-		`setup = [{ run = "echo waiting; sleep 1000", timeout = "200ms" }]`:                   {"timed out after 200ms", "waiting"},
+		`setup = ["seq 1000; printf '\\033[31mno such package\\033[m' >&2; exit 3", "never"]`: {
+			"exited with 3", "no such package", "| 990\n",
+		},
+		`setup = [{ run = "echo waiting; sleep 1000", timeout = "200ms" }]`: {"timed out after 200ms", "waiting"},
 		"hooks.start = ['false']":                                    {"start command"},
 		"hooks.host_ready = ['echo why; exit 4']":                    {"host_ready command", "exited with 4", "why"},
 		"hooks = { timeout = '200ms', host_ready = ['sleep 1000'] }": {"timed out"},
@@ -58,7 +60,8 @@ func TestAHookThatFailsFailsTheCreateAndShowsTheEndOfItsOutput(t *testing.T) {
 		got := w.Run("create", "fix")
 		e2e.Equal(t, "the status", got.Code, 1)
 		e2e.WantIn(t, got.Stderr, words...)
-		e2e.Equal(t, "it shows the start of the output, or escapes", strings.Contains(got.Stderr, "| 1\n") || strings.Contains(got.Stderr, "\x1b"), false)
+		e2e.Equal(t, "it shows the start of the output, or escapes", strings.Contains(got.Stderr, "| 1\n") ||
+			strings.Contains(got.Stderr, "\x1b"), false)
 	}
 	w.WantNothingLeft()
 	e2e.Equal(t, "the repository", w.RepoState(), before)
@@ -121,7 +124,8 @@ func TestAHostHooksScriptIsKnownHoweverItIsNamed(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	rig.WriteFile(t, w.File("tools/notify"), "the script's text")
 	for _, command := range []string{
-		"sh -e tools/notify", ". tools/notify", "cd tools && A=b/c ./notify >/dev/null", `bash -c "cd tools; sh notify"`, "true\npython3 ~/'my project'/tools/notify",
+		"sh -e tools/notify", ". tools/notify", "cd tools && A=b/c ./notify >/dev/null", `bash -c "cd tools; sh notify"`,
+		"true\npython3 ~/'my project'/tools/notify",
 	} {
 		w.ConfigureProject("hooks.host_ready = ['''" + command + "''']")
 		e2e.WantIn(t, w.Run("trust").Stdout, "| the script's text")

@@ -118,7 +118,8 @@ func TestADevcontainerGivesTheImageEnvironmentPortsAndSetup(t *testing.T) {
 	w.Fails(1, e2e.Argv("create fix"), "needs your trust for dockerfile", "env", "ports")
 	w.OK("trust", "--yes")
 	e2e.WantIn(t, w.Run("create", "fix", "--checkout", "clone").Stderr, "are ignored: initializeCommand, runArgs")
-	e2e.Equal(t, "inside", w.Sh("fix", `echo $A $THEIRS ${PATH%%:*} ${PATH##*:} $(cat "a file")`), "1 from the host /from/image /workspace/bin beside")
+	e2e.Equal(t, "inside", w.Sh("fix", `echo $A $THEIRS ${PATH%%:*} ${PATH##*:} $(cat "a file")`),
+		"1 from the host /from/image /workspace/bin beside")
 	e2e.Equal(t, "the port", w.Inspect("fix").Ports[0].Port, 3000)
 	e2e.Equal(t, "its command for the host ran", rig.Exists(w.Home+"/ran"), false)
 }

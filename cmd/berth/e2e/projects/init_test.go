@@ -35,7 +35,9 @@ func TestTheSchemaInTheDocsIsTheProgramsOwn(t *testing.T) {
 	if w.OK("config", "schema")+"\n" != rig.ReadFile(t, rig.Source("docs/config.schema.json")) {
 		t.Error("run: berth config schema > docs/config.schema.json")
 	}
-	for _, text := range []string{"imgae = 'x'", "checkout = 'Clone'", "timeout = 'soon'", "setup = [{ root = true }]", "agents.a.comand = []"} {
+	for _, text := range []string{
+		"imgae = 'x'", "checkout = 'Clone'", "timeout = 'soon'", "setup = [{ root = true }]", "agents.a.comand = []",
+	} {
 		e2e.Equal(t, text+" fits", fitsSchema(t, text) == nil, false)
 	}
 }
@@ -43,8 +45,10 @@ func TestTheSchemaInTheDocsIsTheProgramsOwn(t *testing.T) {
 func TestInitFillsInThePackageManagerAndNeverOverwrites(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	for files, want := range map[string]string{
-		"package.json pnpm-lock.yaml": "setup = [\"CI=1 pnpm install --frozen-lockfile\"]", "package.json package-lock.json": "\nprivate = [\"**/node_modules\"]",
-		"pyproject.toml uv.lock go.mod": `setup = ["uv sync --frozen", "go mod download"]`, "Cargo.toml": "\nprivate = [\"target\"]", "Makefile": "# setup =",
+		"package.json pnpm-lock.yaml":    "setup = [\"CI=1 pnpm install --frozen-lockfile\"]",
+		"package.json package-lock.json": "\nprivate = [\"**/node_modules\"]",
+		"pyproject.toml uv.lock go.mod":  `setup = ["uv sync --frozen", "go mod download"]`, "Cargo.toml": "\nprivate = [\"target\"]",
+		"Makefile": "# setup =",
 	} {
 		project := w.In(filepath.Join(w.Home, files))
 		for _, name := range e2e.Argv(files) {
@@ -103,7 +107,8 @@ func TestAfterInitRealNpmInstallsPrivatelyAndFromTheCache(t *testing.T) {
 	registry := httptest.NewServer(http.FileServer(http.Dir(w.Home)))
 	w.Commit("package.json", `{"dependencies": {"dep": "`+registry.URL+`/dep.tgz"}}`)
 	w.Configure("network.mode = 'none'\nenv = ['npm_config_audit=false', 'npm_config_update_notifier=false']")
-	w.OK("create", "lock", "--checkout", "shared", "--host-port", strings.TrimPrefix(registry.URL, "http://"), "--setup", "npm install --package-lock-only")
+	w.OK("create", "lock", "--checkout", "shared", "--host-port", strings.TrimPrefix(registry.URL, "http://"), "--setup",
+		"npm install --package-lock-only")
 	w.OK("rm", "--force", "lock")
 	w.Commit("package-lock.json", w.Read("package-lock.json"))
 
@@ -163,7 +168,8 @@ func TestDoctorGivesARemedyForEachFailure(t *testing.T) {
 	writeScript(w, "bin/git", "echo git version 2.30.2")
 	writeScript(w, "bin/claude", "")
 	w.AddEnv("PATH=" + w.File("bin"))
-	e2e.WantIn(t, findings(), "native:ok", "docker:warning", "git:warning", "2.38", "ssh:warning", "claude:warning", "berth login add claude", "watch:")
+	e2e.WantIn(t, findings(), "native:ok", "docker:warning", "git:warning", "2.38", "ssh:warning", "claude:warning",
+		"berth login add claude", "watch:")
 	w.AddEnv("ANTHROPIC_API_KEY=" + e2e.DummyKey)
 	w.ConfigureProject("agent = 'codex'\nssh_agent = true")
 	e2e.WantIn(t, findings(), "config:failed", "berth trust", "claude:ok", "codex:failed", "npm install -g @openai/codex")

@@ -42,7 +42,8 @@ hooks.host_ready = ['echo ready > "$BERTH_HOST_PATH/hook"']`, check: func(w *e2e
 		}
 		use()
 		e2e.Equal(w, "the branch", w.Create("fix", "worktree").Branch, "agent/fix")
-		e2e.Equal(w, "inside", e2e.OneLine(w.Sh("fix", "test ! -e newer && echo $A $PASSED; cat .env.test ~/.vimrc ~/.claude/CLAUDE.md ~/log hook /docs/diary")),
+		e2e.Equal(w, "inside", e2e.OneLine(w.Sh("fix",
+			"test ! -e newer && echo $A $PASSED; cat .env.test ~/.vimrc ~/.claude/CLAUDE.md ~/log hook /docs/diary")),
 			"1 2 copied vimrc rules setup start ready private")
 		w.Create("inside", "mountless", "--no-hooks")
 	}},
@@ -56,7 +57,8 @@ profile = "work"`, check: func(w *e2e.World, use func(...any)) {
 		use()
 		w.OK("create", "fix")
 		e2e.Equal(w, "the hidden file", w.Sh("fix", "touch made build/made && git config a.b c && cat .env"), "")
-		e2e.Equal(w, "on the host", fmt.Sprint(rig.Exists(w.File("made")), rig.Exists(w.File("build/made")), w.Git("config", "a.b")), "true falsec")
+		e2e.Equal(w, "on the host", fmt.Sprint(rig.Exists(w.File("made")), rig.Exists(w.File("build/made")), w.Git("config", "a.b")),
+			"true falsec")
 		e2e.Equal(w, "the profile", w.Inspect("fix").Profile, "work")
 		w.Fails(1, e2e.Argv("open fix"), "zed is not on the PATH")
 	}},
@@ -67,7 +69,8 @@ profile = "work"`, check: func(w *e2e.World, use func(...any)) {
 		w.Create("dirty", "clone")
 		w.Create("clean", "clone", "--include-dirty=false")
 		w.Create("inside", "mountless")
-		e2e.Equal(w, "what each has", fmt.Sprint(sees(w, "dirty", "dirt"), sees(w, "clean", "dirt"), sees(w, "inside", "other/README.md")), "true false true")
+		e2e.Equal(w, "what each has", fmt.Sprint(sees(w, "dirty", "dirt"), sees(w, "clean", "dirt"), sees(w, "inside", "other/README.md")),
+			"true false true")
 		w.Fails(1, []string{"create", "--setup", "sleep 1000"}, "timed out after 100ms")
 	}},
 	"network": {config: `ports = [3000]
@@ -94,9 +97,11 @@ ca_certs = ["~/ca.pem"]`, check: func(w *e2e.World, use func(...any)) {
 		use(server.URL, server.URL[strings.LastIndex(server.URL, ":")+1:])
 		e2e.Equal(w, "the published port", w.Create("fix", "mountless").Ports[0].Port, 3000)
 		rig.Tool(w, "curl")
-		e2e.WantIn(w, w.Sh("fix", `curl -sS `+server.URL+`; curl -sS -H "X-Key: $KEY" "$AT"; ssh-add -l; echo url=https://git.example | git credential fill
+		e2e.WantIn(w, w.Sh("fix",
+			`curl -sS `+server.URL+`; curl -sS -H "X-Key: $KEY" "$AT"; ssh-add -l; echo url=https://git.example | git credential fill
 			curl -s http://closed.open.example; curl -s http://unlisted.example`), "false\ntrue\n", "no identities", "password=lent")
-		e2e.WantIn(w, e2e.OneLine(w.OK("net", "log", "fix", "--json")), "denied by the rule closed.open.example", "unlisted.example:80 is not on")
+		e2e.WantIn(w, e2e.OneLine(w.OK("net", "log", "fix", "--json")), "denied by the rule closed.open.example",
+			"unlisted.example:80 is not on")
 		e2e.WantIn(w, w.OK("net", "allow", "fix"), "*.open.example")
 	}},
 	"runs": {config: `agent = "mine"
@@ -110,32 +115,36 @@ merge = true
 max_iterations = 3
 completion_signals = ["ENOUGH"]
 hooks.host_run_end = ["echo $BERTH_RUN_STATUS > ~/ended"]
-agents.mine = { command = ["sh", "-e"], interactive = ["echo", "opened"], env = ["OWN=own"] }`, check: func(w *e2e.World, use func(...any)) {
-		rig.WriteFile(w, w.File(".berth/task.md"), "test ! -e said || echo 'ENO''UGH'\necho {{WORD}} $BERTH_MODEL $BERTH_EFFORT $OWN >> said; git add said; git commit -qm Say\n")
-		use()
-		got := w.AgentRun()
-		e2e.Equal(w, "the run", fmt.Sprint(got.Label, " ", got.Iterations, " ", got.CompletionSignal), "ours 2 ENOUGH")
-		e2e.Equal(w, "it warns of an argument", strings.Contains(got.Stderr, "SPARE"), false)
-		e2e.Equal(w, "what is merged", w.Read("src/said"), strings.Repeat("hello big high own\n", 2))
-		e2e.Equal(w, "the hook's note", rig.ReadFile(w, w.Home+"/ended"), "succeeded\n")
-		e2e.Equal(w, "a flag turns merging off", w.AgentRun("--merge=false").Merge, nil)
-		w.OpenTerminal("agent").Await("opened")
-	}},
+agents.mine = { command = ["sh", "-e"], interactive = ["echo", "opened"], env = ["OWN=own"] }`,
+		check: func(w *e2e.World, use func(...any)) {
+			rig.WriteFile(w, w.File(".berth/task.md"), "test ! -e said || echo 'ENO''UGH'\n"+
+				"echo {{WORD}} $BERTH_MODEL $BERTH_EFFORT $OWN >> said; git add said; git commit -qm Say\n")
+			use()
+			got := w.AgentRun()
+			e2e.Equal(w, "the run", fmt.Sprint(got.Label, " ", got.Iterations, " ", got.CompletionSignal), "ours 2 ENOUGH")
+			e2e.Equal(w, "it warns of an argument", strings.Contains(got.Stderr, "SPARE"), false)
+			e2e.Equal(w, "what is merged", w.Read("src/said"), strings.Repeat("hello big high own\n", 2))
+			e2e.Equal(w, "the hook's note", rig.ReadFile(w, w.Home+"/ended"), "succeeded\n")
+			e2e.Equal(w, "a flag turns merging off", w.AgentRun("--merge=false").Merge, nil)
+			w.OpenTerminal("agent").Await("opened")
+		}},
 	"limits of runs": {config: `prompt = "sleep 1000"
 idle_timeout = "300ms"
 timeout = "1500ms"
 max_wait = "1ms"
 agents.sh.command = ["sh"]
-agents.like = { adapter = "claude", command = ["sh", "-c", 'echo "$*" > args; exec sh', "sh"], model = "own", effort = "low" }`, check: func(w *e2e.World, use func(...any)) {
-		use()
-		e2e.WantIn(w, w.AgentRun("fix", "--agent", "sh").Error, "300ms")
-		e2e.WantIn(w, w.AgentRun("fix", "--agent", "sh", "--idle-timeout", "1h").Error, "timed out after 1.5s")
-		limited := w.AgentRun("fix", "--agent", "like", "--timeout", "1h", "--idle-timeout", "1h", "-p",
-			`echo '{"type":"result","is_error":true,"api_error_status":529,"result":"API Error: 529 overloaded"}'; exit 1`)
-		e2e.WantIn(w, limited.Hint, "within 1ms")
-		e2e.WantIn(w, w.Sh("fix", "cat args"), "--model own", "low")
-	}},
-	"image": {backend: "docker", config: "backend = 'docker'\nimage = '" + rig.BusyboxImage + "'\ncpus = 0.5\nmemory = '256MiB'\npids = 99\ncache = true", check: func(w *e2e.World, use func(...any)) {
+agents.like = { adapter = "claude", command = ["sh", "-c", 'echo "$*" > args; exec sh', "sh"], model = "own", effort = "low" }`,
+		check: func(w *e2e.World, use func(...any)) {
+			use()
+			e2e.WantIn(w, w.AgentRun("fix", "--agent", "sh").Error, "300ms")
+			e2e.WantIn(w, w.AgentRun("fix", "--agent", "sh", "--idle-timeout", "1h").Error, "timed out after 1.5s")
+			limited := w.AgentRun("fix", "--agent", "like", "--timeout", "1h", "--idle-timeout", "1h", "-p",
+				`echo '{"type":"result","is_error":true,"api_error_status":529,"result":"API Error: 529 overloaded"}'; exit 1`)
+			e2e.WantIn(w, limited.Hint, "within 1ms")
+			e2e.WantIn(w, w.Sh("fix", "cat args"), "--model own", "low")
+		}},
+	"image": {backend: "docker", config: "backend = 'docker'\nimage = '" + rig.BusyboxImage +
+		"'\ncpus = 0.5\nmemory = '256MiB'\npids = 99\ncache = true", check: func(w *e2e.World, use func(...any)) {
 		w.Configure("")
 		use()
 		made := w.Create("one", "mountless")
@@ -144,22 +153,25 @@ agents.like = { adapter = "claude", command = ["sh", "-c", 'echo "$*" > args; ex
 		e2e.Equal(w, "the cache", w.Sh("two", "cat $GOMODCACHE/file"), "shared")
 		container, err := rig.Docker(w).ContainerInspect(w.Context(), "berth-"+made.ID+"-1")
 		rig.Must(w, err)
-		e2e.Equal(w, "the limits", fmt.Sprint(container.HostConfig.NanoCPUs, container.HostConfig.Memory, *container.HostConfig.PidsLimit), "500000000 268435456 99")
+		e2e.Equal(w, "the limits", fmt.Sprint(container.HostConfig.NanoCPUs, container.HostConfig.Memory, *container.HostConfig.PidsLimit),
+			"500000000 268435456 99")
 	}},
-	"dockerfile": {backend: "docker", config: "dockerfile = 'Dockerfile'\nbuild = { context = 'src', target = 'dev', args = ['WORD=hello'] }", check: func(w *e2e.World, use func(...any)) {
+	"dockerfile": {backend: "docker", config: "dockerfile = 'Dockerfile'\n" +
+		"build = { context = 'src', target = 'dev', args = ['WORD=hello'] }", check: func(w *e2e.World, use func(...any)) {
 		rig.WriteFile(w, w.File("Dockerfile"), "FROM "+rig.BusyboxImage+" AS dev\nARG WORD\nCOPY main.go /$WORD\nFROM dev\nRUN false\n")
 		use()
 		w.Create("fix", "mountless")
 		e2e.Equal(w, "what was copied", w.Sh("fix", "cat /hello"), "package main")
 	}},
-	"built-in image": {backend: "docker", config: "devcontainer = false\nbuild.agents = ['pi', 'opencode']", check: func(w *e2e.World, use func(...any)) {
-		w.Configure("backend = 'docker'\nbuild.args = ['BASE=" + baseImage(w) + "']")
-		rig.WriteFile(w, w.File(".devcontainer.json"), "not even JSON")
-		w.Fails(1, e2e.Argv("create"), ".devcontainer.json:1:", "devcontainer = false")
-		use()
-		w.Create("fix", "mountless")
-		e2e.WantIn(w, w.Sh("fix", "cat /installed"), "--global opencode-ai @earendil-works/pi-coding-agent\n")
-	}},
+	"built-in image": {backend: "docker", config: "devcontainer = false\nbuild.agents = ['pi', 'opencode']",
+		check: func(w *e2e.World, use func(...any)) {
+			w.Configure("backend = 'docker'\nbuild.args = ['BASE=" + baseImage(w) + "']")
+			rig.WriteFile(w, w.File(".devcontainer.json"), "not even JSON")
+			w.Fails(1, e2e.Argv("create"), ".devcontainer.json:1:", "devcontainer = false")
+			use()
+			w.Create("fix", "mountless")
+			e2e.WantIn(w, w.Sh("fix", "cat /installed"), "--global opencode-ai @earendil-works/pi-coding-agent\n")
+		}},
 	"automatic prune": {config: "prune.idle = '1ms'", check: func(w *e2e.World, use func(...any)) {
 		other := w.In(w.NewRepo("other"))
 		other.Create("unasked", "mountless")
@@ -180,24 +192,26 @@ agents.like = { adapter = "claude", command = ["sh", "-c", 'echo "$*" > args; ex
 		w.Fails(1, e2e.Argv("create --runtime none-such"), "none-such")
 		w.Fails(1, e2e.Argv("create --backend native --runtime runsc"), "choice of runtime")
 	}},
-	"microvm": {config: "backend = 'microvm'\n[microvm]\nkernel = '%s'\nmodules = '%s'\naccel = 'tcg'\nboot_timeout = '1ms'", check: func(w *e2e.World, use func(...any)) {
-		kernel := rig.MicroVM(w).Kernel
-		use(kernel, "~/none")
-		w.Fails(1, e2e.Argv("create fix"), w.Home+"/none: no such file")
-		use(kernel, rig.TempDir(w))
-		e2e.WantIn(w, w.Run("doctor").Stdout, filepath.Base(kernel)+" under tcg")
-		w.Fails(1, e2e.Argv("create fix"), "did not boot within 1ms")
-	}},
-	"prune": {config: "[prune]\nautomatic = false\nmerged = true\nmax_age = '%s'\nkeep_removed = '1ms'\nkeep_runs = '1ms'", check: func(w *e2e.World, use func(...any)) {
-		w.Configure(e2e.ScriptedAgents)
-		run := w.AgentRun("done", "--merge", "-p", e2e.Commits("work"))
-		use("7d")
-		w.OK("host", "stop")
-		w.Create("fresh", "mountless")
-		w.WantPruned("", "done "+run.ID, "")
-		use("1ms")
-		w.WantPruned("", "done fresh", "")
-	}},
+	"microvm": {config: "backend = 'microvm'\n[microvm]\nkernel = '%s'\nmodules = '%s'\naccel = 'tcg'\nboot_timeout = '1ms'",
+		check: func(w *e2e.World, use func(...any)) {
+			kernel := rig.MicroVM(w).Kernel
+			use(kernel, "~/none")
+			w.Fails(1, e2e.Argv("create fix"), w.Home+"/none: no such file")
+			use(kernel, rig.TempDir(w))
+			e2e.WantIn(w, w.Run("doctor").Stdout, filepath.Base(kernel)+" under tcg")
+			w.Fails(1, e2e.Argv("create fix"), "did not boot within 1ms")
+		}},
+	"prune": {config: "[prune]\nautomatic = false\nmerged = true\nmax_age = '%s'\nkeep_removed = '1ms'\nkeep_runs = '1ms'",
+		check: func(w *e2e.World, use func(...any)) {
+			w.Configure(e2e.ScriptedAgents)
+			run := w.AgentRun("done", "--merge", "-p", e2e.Commits("work"))
+			use("7d")
+			w.OK("host", "stop")
+			w.Create("fresh", "mountless")
+			w.WantPruned("", "done "+run.ID, "")
+			use("1ms")
+			w.WantPruned("", "done fresh", "")
+		}},
 }
 
 func TestEachKeyHasItsEffect(t *testing.T) {

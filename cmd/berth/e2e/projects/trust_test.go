@@ -43,8 +43,10 @@ func TestAFaultInTheProjectsConfigGivesFileLineAndCause(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	w.Create("fix", "mountless")
 	for text, cause := range map[string]string{
-		"setpu = []": `the nearest known key is "setup"`, "profile = 'a b'": "profile", "mounts = [':ro']": "not a mount", "hide = ['../x']": "not a glob",
-		"ports = ['http']": "not a port", "env = ['=x']": "variable", "memory = '1k'": "32m", "max_iterations = -1": "iteration", "model = '--x'": "model",
+		"setpu = []": `the nearest known key is "setup"`, "profile = 'a b'": "profile", "mounts = [':ro']": "not a mount",
+		"hide = ['../x']":  "not a glob",
+		"ports = ['http']": "not a port", "env = ['=x']": "variable", "memory = '1k'": "32m", "max_iterations = -1": "iteration",
+		"model = '--x'":       "model",
 		"dotfiles = ['/etc']": "not in your home", "args = ['x']": "KEY=VALUE", "network.host_ports = [0]": "port",
 	} {
 		w.ConfigureProject("# Ours.\n" + text)
@@ -119,7 +121,8 @@ func TestAnAgentsConfigIsNotGranted(t *testing.T) {
 	inside.OK("recreate", "fix")
 	inside.OK("create", "second")
 	for _, name := range []string{"fix", "second"} {
-		e2e.Equal(t, "what "+name+" has of its checkout's config", w.Sh(name, "echo $MINE; ls ~/documents '"+diary+"' 2>/dev/null; true"), "")
+		e2e.Equal(t, "what "+name+" has of its checkout's config",
+			w.Sh(name, "echo $MINE; ls ~/documents '"+diary+"' 2>/dev/null; true"), "")
 	}
 	e2e.WantIn(t, w.Run("merge", "fix").Stderr, ".berth/config.toml", ".vscode/tasks.json")
 	w.Fails(1, e2e.Argv("recreate fix"), "needs your trust for mounts")
@@ -154,7 +157,8 @@ func TestTheLossOfAGuardNeedsTrust(t *testing.T) {
 
 func TestTheProjectAndFlagsBeatADevcontainersVariables(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
-	rig.WriteFile(t, w.File(".devcontainer.json"), `{"containerEnv": {"A": "${containerEnv:X:a}", "B": "${containerEnv:X:b}", "C": "${containerEnv:X:c}"}}`)
+	rig.WriteFile(t, w.File(".devcontainer.json"),
+		`{"containerEnv": {"A": "${containerEnv:X:a}", "B": "${containerEnv:X:b}", "C": "${containerEnv:X:c}"}}`)
 	w.ConfigureProject("devcontainer = true\nenv = ['A=project']")
 	w.Create("fix", "mountless", "-e", "B=flag")
 	e2e.Equal(t, "the variables", w.Sh("fix", "echo $A $B $C"), "project flag c")

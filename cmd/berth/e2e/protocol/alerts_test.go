@@ -90,7 +90,8 @@ func TestNestedRepositoriesAndUnguardedHooksRaiseAlerts(t *testing.T) {
 	w.Configure("git_guard = false")
 	l := w.Live("shared")
 	for script, path := range map[string]string{
-		"git init -q vendor": "vendor/.git", "git config my.key value": ".git/config", "touch .git/hooks/post-checkout": ".git/hooks/post-checkout",
+		"git init -q vendor": "vendor/.git", "git config my.key value": ".git/config",
+		"touch .git/hooks/post-checkout": ".git/hooks/post-checkout",
 	} {
 		l.Do(script)
 		awaitAlert(l.Editor, path)
@@ -106,7 +107,8 @@ func TestARiskIsFollowedThroughLinksMovesAndNestedRepositories(t *testing.T) {
 	w.Commit("template/tasks.json", "{}")
 	w.Commit("tools/pre-commit", "")
 	w.Commit(".gitignore", ".vscode\nnested\n")
-	w.Must(w.Program("sh", "-ec", "ln -s scripts/env.sh .envrc; ln -s config/zed .zed; git add .; git commit -qm Links; git init -q nested"))
+	w.Must(w.Program("sh", "-ec",
+		"ln -s scripts/env.sh .envrc; ln -s config/zed .zed; git add .; git commit -qm Links; git init -q nested"))
 	l := w.Live("worktree")
 	l.Do("echo more >> .zed/tasks.json")
 	awaitAlert(l.Editor, "config/zed/tasks.json")

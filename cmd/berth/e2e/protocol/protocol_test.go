@@ -108,7 +108,9 @@ func TestRequestsAlreadyReadAreAnsweredWhenStdinCloses(t *testing.T) {
 	w.Create("fix", "shared")
 	e := w.Spawn()
 	first := e.Request("initialize", e2e.Obj{"rootUri": w.RootURI()})
-	slow := e.Request("exec/run", e2e.Obj{"sandbox": "fix", "command": []string{"sh", "-c", "until test -e go; do sleep 0.02; done; cat"}, "stdin": "late"})
+	slow := e.Request("exec/run", e2e.Obj{
+		"sandbox": "fix", "command": []string{"sh", "-c", "until test -e go; do sleep 0.02; done; cat"}, "stdin": "late",
+	})
 	rig.Must(t, e.Stdin.Close())
 	e.Result(first)
 	rig.WriteFile(t, w.File("go"), "")
@@ -126,14 +128,18 @@ func TestCancelLeavesNoSurvivorAndOtherCommandsGoOn(t *testing.T) {
 	e2e.OnEachBackend(t, func(w *e2e.World) {
 		w.Create("fix", "shared")
 		e := w.Editor()
-		other := e.Request("exec/run", e2e.Obj{"sandbox": "fix", "command": []string{"sh", "-c", "until test -e go; do sleep 0.05; done; echo on"}})
+		other := e.Request("exec/run", e2e.Obj{
+			"sandbox": "fix", "command": []string{"sh", "-c", "until test -e go; do sleep 0.05; done; echo on"},
+		})
 		doomed := e.Request("exec/run", e2e.Obj{"sandbox": "fix", "command": []string{"sh", "-c", e2e.LateWriters}})
 		w.AwaitSleepers("fix", "1000", 1)
 		e.Notify("$/cancelRequest", e2e.Obj{"id": doomed})
 		e.WantError(doomed, -32800, protocol.KindCancelled)
 		w.WantNoSurvivor("fix")
 
-		timed := e2e.Decode[protocol.RunResult](w, e.Call("exec/run", e2e.Obj{"sandbox": "fix", "command": []string{"sh", "-c", e2e.LateWriters}, "timeoutMs": 1500}))
+		timed := e2e.Decode[protocol.RunResult](w, e.Call("exec/run", e2e.Obj{
+			"sandbox": "fix", "command": []string{"sh", "-c", e2e.LateWriters}, "timeoutMs": 1500,
+		}))
 		e2e.Equal(w, "after a timeout", timed.ExitStatus, protocol.ExitStatus{ExitCode: 137, Signal: "SIGKILL", TimedOut: true})
 		w.WantNoSurvivor("fix")
 
@@ -180,7 +186,8 @@ func TestInputToOneProcessStaysInOrder(t *testing.T) {
 	e2e.Equal(t, "the output is the input", e.AwaitOutput("1999\n") == want.String(), true)
 	e.Call("exec/input", e2e.Obj{"exec": name, "eof": true})
 	e2e.Equal(t, "the last stream", e2e.Notified(e, protocol.ExecOutput).Stream, "stderr")
-	e2e.Equal(t, "the exit", e2e.Notified(e, protocol.ExecExit), protocol.ExitParams{Exec: name, ExitStatus: protocol.ExitStatus{ExitCode: 4}})
+	e2e.Equal(t, "the exit", e2e.Notified(e, protocol.ExecExit),
+		protocol.ExitParams{Exec: name, ExitStatus: protocol.ExitStatus{ExitCode: 4}})
 	e.WantError(e.Request("exec/input", e2e.Obj{"exec": name, "eof": true}), -32803, protocol.KindNotFound)
 }
 
@@ -194,7 +201,9 @@ func TestOutputWaitsForAcknowledgement(t *testing.T) {
 	}
 	e2e.Equal(t, "another command meanwhile", e.Exec("fix", "ls").Stdout, "")
 	e2e.Equal(t, "bytes sent ahead", received, 1<<20)
-	e2e.Equal(t, "output past the window", slices.ContainsFunc(e.Kept, func(m e2e.Message) bool { return m.Method == "exec/output" }), false)
+	e2e.Equal(t, "output past the window", slices.ContainsFunc(e.Kept, func(m e2e.Message) bool {
+		return m.Method == "exec/output"
+	}), false)
 	e.Notify("exec/ack", e2e.Obj{"exec": name, "bytes": received})
 	e2e.Equal(t, "bytes in all", received+len(e.AwaitOutput("end")), 20000004)
 
@@ -205,7 +214,8 @@ func TestOutputWaitsForAcknowledgement(t *testing.T) {
 func TestTerminalResizeAndSignal(t *testing.T) {
 	e := e2e.ParallelWorld(t, "native").Editor()
 	e.Create("fix", "mountless")
-	name := e.Start("fix", `echo "$TERM $A"; read -r line; stty size; sleep 1000`, e2e.Obj{"terminal": e2e.Obj{"rows": 10, "cols": 20}, "env": e2e.Obj{"A": "b"}})
+	name := e.Start("fix", `echo "$TERM $A"; read -r line; stty size; sleep 1000`,
+		e2e.Obj{"terminal": e2e.Obj{"rows": 10, "cols": 20}, "env": e2e.Obj{"A": "b"}})
 	e.AwaitOutput("xterm-256color b")
 	e.Call("exec/resize", e2e.Obj{"exec": name, "rows": 33, "cols": 44})
 	e.Notify("exec/input", e2e.Obj{"exec": name, "data": []byte("\r")})
@@ -225,7 +235,9 @@ func TestFilesOverTheProtocol(t *testing.T) {
 	e.Call("fs/write", at("dir/a", e2e.Obj{"data": []byte("\x00\xffdata")}))
 	e.Call("fs/rename", at("dir/a", e2e.Obj{"to": "dir/b"}))
 	e2e.Equal(t, "the listing", e2e.Decode[protocol.DirListing](t, e.Call("fs/list", at("dir", e2e.Obj{}))).Entries[0].Name, "b")
-	e2e.Equal(t, "a range", string(e2e.Decode[protocol.ReadResult](t, e.Call("fs/read", at("/workspace/dir/b", e2e.Obj{"offset": 1, "length": 3}))).Data), "\xffda")
+	e2e.Equal(t, "a range",
+		string(e2e.Decode[protocol.ReadResult](t, e.Call("fs/read", at("/workspace/dir/b", e2e.Obj{"offset": 1, "length": 3}))).Data),
+		"\xffda")
 	for _, whole := range []string{"", ".", "dir/..", "/"} {
 		e.WantError(e.Request("fs/remove", at(whole, e2e.Obj{"recursive": true})), -32803, protocol.KindRefused)
 	}
@@ -253,7 +265,9 @@ func TestTwoWindowsSeeOneTruthAndOtherProjectsHearNothing(t *testing.T) {
 	second.AwaitChange(protocol.Change{Path: "src/new", Kind: protocol.Created})
 	first.Call("sandbox/stop", e2e.Obj{"sandbox": "fix"})
 	second.AwaitState("fix", protocol.StateStopped)
-	e2e.Equal(t, "edits after unsubscribing", slices.ContainsFunc(first.Kept, func(m e2e.Message) bool { return m.Method == "watch/didChange" }), false)
+	e2e.Equal(t, "edits after unsubscribing", slices.ContainsFunc(first.Kept, func(m e2e.Message) bool {
+		return m.Method == "watch/didChange"
+	}), false)
 
 	first.Call("watch/subscribe", e2e.Obj{"sandbox": "fix", "since": 1})
 	e2e.Equal(t, "a resync for an old seq", e2e.Notified(first, protocol.WatchDidChange).Resync, true)

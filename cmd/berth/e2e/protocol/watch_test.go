@@ -61,9 +61,12 @@ func TestLiveEditsAreTheSameInEveryCheckout(t *testing.T) {
 		l.Do("mkdir -p ignored/deep; echo x > ignored/deep/file; rm README.md; ln -s /etc zz")
 		e2e.Equal(l, "the edits", fmt.Sprint(editsUntil(l.Editor, l.Top+"zz")), "[deleted "+l.Top+"README.md]")
 
-		saved := e2e.Decode[protocol.FileInfo](l, l.Call("fs/write", e2e.Obj{"sandbox": "fix", "path": l.Top + "src/main.go", "data": []byte("saved")}))
+		saved := e2e.Decode[protocol.FileInfo](l, l.Call("fs/write", e2e.Obj{
+			"sandbox": "fix", "path": l.Top + "src/main.go", "data": []byte("saved"),
+		}))
 		e2e.Equal(l, "the hash of an editor's own save", saved.Hash, e2e.HashOf("saved"))
-		e2e.Equal(l, "its event", fmt.Sprint(e2e.Notified(l.Editor, protocol.WatchDidChange).Changes), fmt.Sprint([]protocol.Change{{Path: l.Top + "src/main.go", Kind: protocol.Changed, Hash: saved.Hash}}))
+		e2e.Equal(l, "its event", fmt.Sprint(e2e.Notified(l.Editor, protocol.WatchDidChange).Changes),
+			fmt.Sprint([]protocol.Change{{Path: l.Top + "src/main.go", Kind: protocol.Changed, Hash: saved.Hash}}))
 		if l.Box.HostPath != "" {
 			rig.WriteFile(l, l.Box.HostPath+"/src/host.go", "from the host")
 			l.AwaitChange(protocol.Change{Path: "src/host.go", Kind: protocol.Created})
@@ -88,7 +91,9 @@ func TestLiveEditsAreTheSameInEveryCheckout(t *testing.T) {
 
 func TestACommitOrASwitchIsAnnouncedWithoutASubscription(t *testing.T) {
 	inEachCheckout(t, func(l e2e.Live) {
-		for _, step := range []string{"git commit -q --allow-empty -m Inside", "git switch -qc other/branch", "git commit -q --allow-empty -m Again"} {
+		for _, step := range []string{
+			"git commit -q --allow-empty -m Inside", "git switch -qc other/branch", "git commit -q --allow-empty -m Again",
+		} {
 			l.Do(step)
 			want := l.Sh("fix", "cd './"+l.Top+"'; git rev-parse HEAD; git branch --show-current")
 			awaitSandbox(l.Editor, func(s protocol.Sandbox) bool { return s.Head+"\n"+s.Branch == want })
@@ -180,7 +185,8 @@ func TestAtTheWatchLimitBerthSaysSoAndPolls(t *testing.T) {
 	// The limit is that of a user namespace of the host's own.
 	limited := *w
 	limited.Berth = w.Home + "/limited"
-	rig.WriteFile(t, limited.Berth, "#!/bin/sh\nexec unshare -Ur sh -c 'echo 50 > /proc/sys/user/max_inotify_watches; exec \"$@\"' sh '"+w.Berth+"' \"$@\"\n")
+	rig.WriteFile(t, limited.Berth,
+		"#!/bin/sh\nexec unshare -Ur sh -c 'echo 50 > /proc/sys/user/max_inotify_watches; exec \"$@\"' sh '"+w.Berth+"' \"$@\"\n")
 	rig.Must(t, os.Chmod(limited.Berth, 0o755))
 	e := limited.Editor("--standalone")
 	e.Call("watch/subscribe", e2e.Obj{"sandbox": "fix"})
@@ -239,12 +245,16 @@ func TestAnEditorReadsAndSavesAnyFileSafely(t *testing.T) {
 			return e2e.Decode[protocol.ReadResult](l, l.Call("fs/read", at(name, more)))
 		}
 		part := read("README.md", e2e.Obj{"length": 3})
-		e2e.Equal(l, "a part, with the hash of the whole", fmt.Sprint(string(part.Data), part.EOF, " ", part.Hash), "# Afalse "+e2e.HashOf("# A project\n"))
+		e2e.Equal(l, "a part, with the hash of the whole", fmt.Sprint(string(part.Data), part.EOF, " ", part.Hash),
+			"# Afalse "+e2e.HashOf("# A project\n"))
 		const binary = "\x00\xff\r\n"
 		l.Call("fs/write", at("README.md", e2e.Obj{"data": []byte(binary), "ifHash": part.Hash}))
-		l.WantError(l.Request("fs/write", at("README.md", e2e.Obj{"data": []byte("late"), "ifHash": part.Hash})), -32803, protocol.KindConflict)
-		l.WantError(l.Request("fs/write", at("README.md", e2e.Obj{"data": []byte("late"), "ifAbsent": true})), -32803, protocol.KindConflict)
-		l.WantError(l.Request("fs/write", at("gone/file", e2e.Obj{"data": []byte("late"), "ifHash": part.Hash})), -32803, protocol.KindConflict)
+		l.WantError(l.Request("fs/write", at("README.md", e2e.Obj{"data": []byte("late"), "ifHash": part.Hash})), -32803,
+			protocol.KindConflict)
+		l.WantError(l.Request("fs/write", at("README.md", e2e.Obj{"data": []byte("late"), "ifAbsent": true})), -32803,
+			protocol.KindConflict)
+		l.WantError(l.Request("fs/write", at("gone/file", e2e.Obj{"data": []byte("late"), "ifHash": part.Hash})), -32803,
+			protocol.KindConflict)
 		l.Do("[ ! -e gone ]")
 		e2e.Equal(l, "the file", string(read("README.md", e2e.Obj{}).Data), binary)
 		l.Call("fs/mkdir", at("new/dir", e2e.Obj{}))

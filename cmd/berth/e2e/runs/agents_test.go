@@ -32,12 +32,14 @@ var realAgents = map[string]realAgent{
 		own: []string{"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1"},
 	},
 	"codex": {
-		key: "OPENAI_API_KEY", model: "scripted-model", callers: []string{"OPENAI_BASE_URL=@/v1"}, file: ".codex/config.toml", text: quietCodex,
+		key: "OPENAI_API_KEY", model: "scripted-model", callers: []string{"OPENAI_BASE_URL=@/v1"}, file: ".codex/config.toml",
+		text: quietCodex,
 		ownAddress: "model_provider = 'mock'\n" + quietCodex +
 			"[model_providers.mock]\nname = 'mock'\nbase_url = '@/v1'\nenv_key = 'OPENAI_API_KEY'\nwire_api = 'responses'\n",
 	},
 	"opencode": {
-		key: "ANTHROPIC_API_KEY", model: "anthropic/claude-sonnet-4-6", own: []string{"OPENCODE_DISABLE_AUTOUPDATE=1", "OPENCODE_DISABLE_MODELS_FETCH=1"},
+		key: "ANTHROPIC_API_KEY", model: "anthropic/claude-sonnet-4-6",
+		own:     []string{"OPENCODE_DISABLE_AUTOUPDATE=1", "OPENCODE_DISABLE_MODELS_FETCH=1"},
 		callers: []string{"ANTHROPIC_BASE_URL=@"}, file: ".config/opencode/opencode.json", text: `{"share": "disabled"}`,
 		ownAddress: `{"share": "disabled", "provider": {"anthropic": {"options": {"baseURL": "@/v1"}}}}`,
 	},
@@ -65,7 +67,8 @@ func useAgent(w *e2e.World, name string) realAgent {
 	for _, entry := range a.callers {
 		w.AddEnv(strings.Replace(entry, "@", address, 1))
 	}
-	config := fmt.Sprintf("agent = %q\nmodel = %q\nnetwork.deny = ['*:1-1023']\nnetwork.allow = []\nnetwork.host_ports = [%s]\n", name, a.model, port)
+	config := fmt.Sprintf("agent = %q\nmodel = %q\nnetwork.deny = ['*:1-1023']\nnetwork.allow = []\nnetwork.host_ports = [%s]\n", name,
+		a.model, port)
 	if a.file != "" {
 		rig.WriteFile(w, filepath.Join(w.Home, a.file), a.text)
 		config += fmt.Sprintf("dotfiles = ['~/%s']\n", a.file)
@@ -98,7 +101,8 @@ func TestRealAgentsCommitResumeAndReportARefusedKey(t *testing.T) {
 
 			first := w.AgentRun("--prompt", e2e.FirstTask, "--max-iterations", "2")
 			first.Want(protocol.RunSucceeded)
-			e2e.Equal(t, "the end", fmt.Sprint(first.Iterations, " ", first.CompletionSignal, " ", first.Text), "1 <promise>COMPLETE</promise> All done. <promise>COMPLETE</promise>")
+			e2e.Equal(t, "the end", fmt.Sprint(first.Iterations, " ", first.CompletionSignal, " ", first.Text),
+				"1 <promise>COMPLETE</promise> All done. <promise>COMPLETE</promise>")
 			e2e.Equal(t, "the commit", first.Subjects()+" "+w.Git("show", first.Branch+":work.txt"), "Do the work work")
 			e2e.Equal(t, "what it said", first.All(protocol.EventText), first.Text)
 			e2e.WantIn(t, first.All(protocol.EventToolCall), "git add work.txt")
@@ -111,7 +115,8 @@ func TestRealAgentsCommitResumeAndReportARefusedKey(t *testing.T) {
 			}
 			second := w.AgentRun(flags...)
 			second.Want(protocol.RunSucceeded)
-			e2e.Equal(t, "the answer", second.Text, fmt.Sprintf("I remember the first task: true. Model: %s. Effort: %v.", filepath.Base(a.model), name != "gemini"))
+			e2e.Equal(t, "the answer", second.Text,
+				fmt.Sprintf("I remember the first task: true. Model: %s. Effort: %v.", filepath.Base(a.model), name != "gemini"))
 			e2e.Equal(t, "its own tokens", second.Usage.InputTokens, 100)
 			e2e.Equal(t, "its own cost is less", second.Usage.CostUSD <= first.Usage.CostUSD, true)
 
@@ -129,7 +134,10 @@ func TestRealAgentsCommitResumeAndReportARefusedKey(t *testing.T) {
 func TestRealAgentsWorkWithAnImportedLogin(t *testing.T) {
 	t.Parallel()
 	for name, login := range map[string][2]string{
-		"claude":   {".claude/.credentials.json", `{"claudeAiOauth": {"accessToken": "KEY", "refreshToken": "dummy-refresh", "expiresAt": 4102444800000, "scopes": ["user:inference"], "subscriptionType": "max"}}`},
+		"claude": {
+			".claude/.credentials.json",
+			`{"claudeAiOauth": {"accessToken": "KEY", "refreshToken": "dummy-refresh", "expiresAt": 4102444800000, "scopes": ["user:inference"], "subscriptionType": "max"}}`,
+		},
 		"codex":    {".codex/auth.json", `{"auth_mode": "apikey", "OPENAI_API_KEY": "KEY"}`},
 		"opencode": {".local/share/opencode/auth.json", `{"anthropic": {"type": "api", "key": "KEY"}}`},
 		"pi":       {".pi/agent/auth.json", `{"anthropic": {"type": "api_key", "key": "KEY"}}`},
@@ -140,7 +148,8 @@ func TestRealAgentsWorkWithAnImportedLogin(t *testing.T) {
 			useOwnAddress(w, a)
 			if w.AddEnv(a.key + "="); name == "codex" {
 				settings := filepath.Join(w.Home, a.file)
-				rig.WriteFile(t, settings, strings.Replace(rig.ReadFile(t, settings), "env_key = 'OPENAI_API_KEY'", "requires_openai_auth = true", 1))
+				rig.WriteFile(t, settings,
+					strings.Replace(rig.ReadFile(t, settings), "env_key = 'OPENAI_API_KEY'", "requires_openai_auth = true", 1))
 			}
 			w.Fails(1, e2e.Argv("login import "+name), "berth login add "+name)
 			rig.WriteFile(t, filepath.Join(w.Home, login[0]), strings.Replace(login[1], `"KEY"`, `"`+e2e.DummyKey+`"`, 1))
@@ -192,7 +201,10 @@ func TestRealAgentsWorkThroughTheProxy(t *testing.T) {
 			w := e2e.ParallelWorld(t, "native")
 			a, address := useAgent(w, name), e2e.ServeBehindProxy(w, serveModel)
 			variable, value, _ := strings.Cut(a.callers[0], "=")
-			flags := []string{"box", "--prompt", e2e.FirstTask, "--allow", address, "--env", a.key, "--env", variable + "=" + strings.Replace(value, "@", "http://"+address, 1)}
+			flags := []string{
+				"box", "--prompt", e2e.FirstTask, "--allow", address, "--env", a.key, "--env",
+				variable + "=" + strings.Replace(value, "@", "http://"+address, 1),
+			}
 			if settings := realAgents[name].ownAddress; settings != "" {
 				rig.WriteFile(t, filepath.Join(w.Home, a.file), strings.Replace(settings, "@", "http://"+address, 1))
 			} else if name == "gemini" {

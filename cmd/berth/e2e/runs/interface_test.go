@@ -52,13 +52,18 @@ func TestAnAgentsInterfaceSurvivesItsTerminalAndItsHost(t *testing.T) {
 		e2e.Equal(w, "the exit code of the one that was sent away", second.Exit(), 0)
 		third.Await("waiting")
 		third.Send("ask\r")
-		rig.Eventually(w, "the agent has read that", func() bool { return strings.Contains(w.Sh("mine", "cat /proc/[0-9]*/cmdline; true"), "sleep\x000.02") })
+		rig.Eventually(w, "the agent has read that", func() bool {
+			return strings.Contains(w.Sh("mine", "cat /proc/[0-9]*/cmdline; true"), "sleep\x000.02")
+		})
 		third.Send("\x1c")
 		third.Await("goes on")
-		e2e.Equal(w, "where the cursor is said to be", w.Sh("mine", "touch ~/alone; until [ -s ~/answer ]; do sleep 0.02; done; cat ~/answer"), "12;34R")
+		e2e.Equal(w, "where the cursor is said to be",
+			w.Sh("mine", "touch ~/alone; until [ -s ~/answer ]; do sleep 0.02; done; cat ~/answer"), "12;34R")
 
 		e := w.Editor()
-		exec := e2e.Decode[protocol.StartResult](w, e.Call("exec/start", e2e.Obj{"sandbox": "mine", "agent": "mine", "command": []string{}, "terminal": e2e.Obj{"rows": 40, "cols": 90}})).Exec
+		exec := e2e.Decode[protocol.StartResult](w, e.Call("exec/start", e2e.Obj{
+			"sandbox": "mine", "agent": "mine", "command": []string{}, "terminal": e2e.Obj{"rows": 40, "cols": 90},
+		})).Exec
 		e.AwaitOutput("the frame")
 		e.Call("exec/input", e2e.Obj{"exec": exec, "data": []byte("size\r")})
 		e.AwaitOutput("got size at 40 90")

@@ -29,12 +29,15 @@ func TestALoginReachesEverySandboxOfItsProfile(t *testing.T) {
 		w.Create("c", "mountless", "--profile", "other")
 		w.Create("d", "mountless", "--profile", "none")
 		w.OK("recreate", "running")
-		for name, want := range map[string]string{"b": e2e.Token("dummy-token-3"), "stopped": e2e.Token("dummy-token-3"), "running": e2e.Token("dummy-token-3"), "c": "", "d": ""} {
+		for name, want := range map[string]string{
+			"b": e2e.Token("dummy-token-3"), "stopped": e2e.Token("dummy-token-3"), "running": e2e.Token("dummy-token-3"), "c": "", "d": "",
+		} {
 			e2e.Equal(w, "the login in "+name, w.LoginIn(name), want)
 		}
 		e2e.Equal(w, "its mode", w.Sh("b", "stat -c %a ~/"+e2e.ClaudeLogin), "600")
 		e2e.Equal(w, "in a run's log", w.AgentRun("b", "-p", "grep accessToken ~/"+e2e.ClaudeLogin).Text, `"accessToken": "[secret]"`)
-		e2e.Equal(w, "files of berth's with it", w.Must(w.Program("grep", "-rl", "--exclude-dir=native", "dummy-token", w.BerthHome)), w.State("logins/default.json"))
+		e2e.Equal(w, "files of berth's with it", w.Must(w.Program("grep", "-rl", "--exclude-dir=native", "dummy-token", w.BerthHome)),
+			w.State("logins/default.json"))
 
 		// Neither logging out nor a broken file takes the login from the profile.
 		w.Rotate("running", "{broken")
@@ -91,7 +94,8 @@ func TestConfigIsSharedOnlyWhenAskedAndOneWay(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	home := w.In(w.Home)
 	for name, text := range map[string]string{
-		"dots/CLAUDE.md": "mine", "dots/skill/run": "#!/bin/sh\necho skill", ".claude/settings.json": "{}", ".vimrc": "set nu", ".ssh/id": "dummy", ".claude/skills/.keep": "",
+		"dots/CLAUDE.md": "mine", "dots/skill/run": "#!/bin/sh\necho skill", ".claude/settings.json": "{}", ".vimrc": "set nu",
+		".ssh/id": "dummy", ".claude/skills/.keep": "",
 	} {
 		rig.WriteFile(t, home.File(name), text)
 	}
@@ -100,7 +104,8 @@ func TestConfigIsSharedOnlyWhenAskedAndOneWay(t *testing.T) {
 	e2e.Equal(t, "by default", w.Sh("plain", "ls -A ~"), ".gitconfig")
 
 	w.Create("fix", "mountless", "--share-config", "--dotfile", "~/.vimrc")
-	e2e.Equal(t, "inside", w.Sh("fix", "cd; cat .claude/CLAUDE.md .vimrc; .claude/skills/linked/run; ls .claude; echo changed > .vimrc"), "mineset nuskill\nCLAUDE.md\nskills")
+	e2e.Equal(t, "inside", w.Sh("fix", "cd; cat .claude/CLAUDE.md .vimrc; .claude/skills/linked/run; ls .claude; echo changed > .vimrc"),
+		"mineset nuskill\nCLAUDE.md\nskills")
 	rig.WriteFile(t, home.File("dots/CLAUDE.md"), "newer")
 	w.OK("recreate", "fix")
 	e2e.Equal(t, "after a recreate", w.Sh("fix", "cat ~/.claude/CLAUDE.md")+home.Read(".vimrc"), "newerset nu")
@@ -144,7 +149,9 @@ func TestEachProvidersLoginComesAndGoesByItself(t *testing.T) {
 	}
 	await := func(sandbox, text string) {
 		t.Helper()
-		rig.Eventually(t, sandbox+" has "+text, func() bool { return strings.Join(strings.Fields(w.Sh(sandbox, "cat ~/"+file+"; true")), "") == text })
+		rig.Eventually(t, sandbox+" has "+text, func() bool {
+			return strings.Join(strings.Fields(w.Sh(sandbox, "cat ~/"+file+"; true")), "") == text
+		})
 	}
 	w.Create("a", "mountless")
 	w.Create("b", "mountless")

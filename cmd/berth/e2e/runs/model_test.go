@@ -78,13 +78,18 @@ func shellInput(field string) string {
 
 func sendMessage(send func(string, e2e.Obj), tool, text string) {
 	send("message_start", e2e.Obj{"message": e2e.Obj{
-		"id": "msg_" + tool, "type": "message", "role": "assistant", "model": "claude-sonnet-4-6", "content": []any{}, "usage": e2e.Obj{"input_tokens": 100, "output_tokens": 1},
+		"id": "msg_" + tool, "type": "message", "role": "assistant", "model": "claude-sonnet-4-6", "content": []any{},
+		"usage": e2e.Obj{"input_tokens": 100, "output_tokens": 1},
 	}})
 	stop := "end_turn"
 	if tool != "" {
 		stop = "tool_use"
-		send("content_block_start", e2e.Obj{"index": 0, "content_block": e2e.Obj{"type": "tool_use", "id": "toolu_1", "name": tool, "input": e2e.Obj{}}})
-		send("content_block_delta", e2e.Obj{"index": 0, "delta": e2e.Obj{"type": "input_json_delta", "partial_json": shellInput("command")}})
+		send("content_block_start", e2e.Obj{
+			"index": 0, "content_block": e2e.Obj{"type": "tool_use", "id": "toolu_1", "name": tool, "input": e2e.Obj{}},
+		})
+		send("content_block_delta", e2e.Obj{
+			"index": 0, "delta": e2e.Obj{"type": "input_json_delta", "partial_json": shellInput("command")},
+		})
 	} else {
 		send("content_block_start", e2e.Obj{"index": 0, "content_block": e2e.Obj{"type": "text", "text": ""}})
 		// The signal is split between the pieces.
@@ -112,7 +117,9 @@ func sendResponse(send func(string, e2e.Obj), tool, text string) {
 		send("response.output_text.delta", e2e.Obj{"output_index": 0, "item_id": item["id"], "delta": text})
 	}
 	send("response.output_item.done", e2e.Obj{"output_index": 0, "item": item})
-	send("response.completed", e2e.Obj{"response": e2e.Obj{"id": "resp_1", "usage": e2e.Obj{"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}}})
+	send("response.completed", e2e.Obj{"response": e2e.Obj{
+		"id": "resp_1", "usage": e2e.Obj{"input_tokens": 100, "output_tokens": 10, "total_tokens": 110},
+	}})
 }
 
 func sendContent(send func(string, e2e.Obj), tool, text string) {

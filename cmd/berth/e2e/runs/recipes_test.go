@@ -41,7 +41,8 @@ func TestTheRecipes(t *testing.T) {
 				return w.Must(w.Program(filepath.Join(bin, name), args...))
 			}
 			e2e.Equal(t, "runs that succeeded", strings.Count(recipe("parallel", "author", "One", "Two"), "succeeded"), 2)
-			e2e.Equal(t, "the branches", w.Git("branch", "--list", "berth/*", "--sort=subject", "--format=%(subject)"), "One. Commit your work.\nTwo. Commit your work.")
+			e2e.Equal(t, "the branches", w.Git("branch", "--list", "berth/*", "--sort=subject", "--format=%(subject)"),
+				"One. Commit your work.\nTwo. Commit your work.")
 			recipe("review", "author", "reviewer", "Three")
 			e2e.WantIn(t, w.Read("notes"), "Three", "Mind the gap")
 			e2e.Equal(t, "commits on main, and sandboxes", w.Git("rev-list", "--count", "main")+w.OK("ls", "--json"), `3{"sandboxes":[]}`)

@@ -43,13 +43,15 @@ func TestWhatAPromptsCommandStartsEndsWithIt(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	file := filepath.Join(w.Home, "task")
 	rig.WriteFile(t, file, "echo !`setsid sleep 975 >/dev/null 2>&1 & until grep -q ^sleep /proc/$!/cmdline; do :; done; echo started`")
-	e2e.Equal(t, "its output, and survivors", fmt.Sprint(w.AgentRun("fix", "--prompt-file", file).Text, w.Sleepers("fix", "975")), "started0")
+	e2e.Equal(t, "its output, and survivors", fmt.Sprint(w.AgentRun("fix", "--prompt-file", file).Text, w.Sleepers("fix", "975")),
+		"started0")
 }
 
 func TestATokenThatWasJustRenewedReachesNoLog(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	renew := func(value string) string {
-		return "mkdir -p ~/.claude; t=dummy-renewed-token-" + value + `; printf '` + e2e.Token("%s") + `' $t > ~/` + e2e.ClaudeLogin + "; echo $t"
+		return "mkdir -p ~/.claude; t=dummy-renewed-token-" + value + `; printf '` + e2e.Token("%s") + `' $t > ~/` + e2e.ClaudeLogin +
+			"; echo $t"
 	}
 	const commit = "0123456789abcdef0123456789abcdef01234567"
 	run := w.AgentRun("fix", "-p", "for i in 1 2 3 4 5; do "+renew("$i")+"; echo $t >&2; sleep 0.3; done; echo "+commit+"; echo end")
@@ -76,7 +78,8 @@ func TestOldRunsGoAndTheirWorkStays(t *testing.T) {
 	first, second := w.AgentRun("-p", e2e.Commits("a")), w.AgentRun("fix", "-p", "true")
 	rig.Must(t, os.Truncate(first.LogPath, 1<<30))
 	third := w.AgentRun("fix", "-p", "true")
-	e2e.Equal(t, "with too many bytes", fmt.Sprint(ids(), rig.Exists(filepath.Dir(first.LogPath))), fmt.Sprint([]string{third.ID, second.ID}, false))
+	e2e.Equal(t, "with too many bytes", fmt.Sprint(ids(), rig.Exists(filepath.Dir(first.LogPath))),
+		fmt.Sprint([]string{third.ID, second.ID}, false))
 	w.OK("restore", first.Sandbox)
 	e2e.Equal(t, "its work", w.Git("show", first.Branch+":a")+w.Sh(first.Sandbox, "cat a"), "aa")
 

@@ -19,9 +19,11 @@ func TestARunMakesItsOwnSandboxAndLeavesABranch(t *testing.T) {
 	e2e.OnEachBackend(t, func(w *e2e.World) {
 		w.AddConfig(e2e.ScriptedAgents)
 		for _, kind := range []string{"worktree", "clone"} {
-			got := w.Run("run", "--checkout", kind, "--label", "a label", "--prompt", e2e.Commits(kind)+`printf 'hello\033]0;title\007\rthere\n'`)
+			got := w.Run("run", "--checkout", kind, "--label", "a label", "--prompt",
+				e2e.Commits(kind)+`printf 'hello\033]0;title\007\rthere\n'`)
 			run := e2e.Decode[protocol.Runs](w, w.OK("runs", "--json")).Runs[0]
-			e2e.WantIn(w, got.Stdout, `hello\rthere`, "succeeded", run.Branch, "berth diff "+run.ID, "berth merge "+run.ID, "berth apply "+run.ID)
+			e2e.WantIn(w, got.Stdout, `hello\rthere`, "succeeded", run.Branch, "berth diff "+run.ID, "berth merge "+run.ID,
+				"berth apply "+run.ID)
 			e2e.WantIn(w, w.OK("runs"), run.ID, "succeeded", "a label")
 			e2e.Equal(w, "the branch", w.Git("log", "-1", "--format=%H", run.Branch), run.Commits[0].SHA)
 
@@ -103,11 +105,13 @@ func TestPrompts(t *testing.T) {
 
 	const value = "it's \"$(touch ran)\" `touch ran`; !`touch ran` {{OTHER}} *"
 	file := filepath.Join(w.Home, "task.md")
-	rig.WriteFile(t, file, "\ufeff{{ V }} on {{SOURCE_BRANCH}} for {{TARGET_BRANCH}}\r\n!`printf '%s|' {{V}} \"{{V}}\" '{{V}}'`\r\n!`echo x >> ~/count; wc -l < ~/count`\r\n")
+	rig.WriteFile(t, file, "\ufeff{{ V }} on {{SOURCE_BRANCH}} for {{TARGET_BRANCH}}\r\n!`printf '%s|' {{V}} \"{{V}}\" '{{V}}'`\r\n"+
+		"!`echo x >> ~/count; wc -l < ~/count`\r\n")
 	w.Fails(2, []string{"run", "--prompt-file", file}, "no value for V")
 	e2e.Equal(t, "sandboxes", len(w.List()), 0)
 	rig.Must(t, os.Symlink(file, w.File("linked.md")))
-	filled := w.AgentRun("fix", "--agent", "cat", "--prompt-file", "linked.md", "--arg", "V="+value, "--arg", "OTHER=1", "--max-iterations", "2")
+	filled := w.AgentRun("fix", "--agent", "cat", "--prompt-file", "linked.md", "--arg", "V="+value, "--arg", "OTHER=1",
+		"--max-iterations", "2")
 	e2e.Equal(t, "from a file", filled.Text, value+" on berth/fix for main\n"+strings.Repeat(value+"|", 3)+"\n2")
 	e2e.WantIn(t, filled.Stderr, "unused", "OTHER")
 	e2e.Equal(t, "what a value ran", w.Status("fix"), "")
@@ -134,7 +138,8 @@ func TestWhatCannotRunIsRefusedAndLeavesNothing(t *testing.T) {
 	w.Fails(1, e2e.Argv("run --resume run-0 -p x"), "no run")
 	for flags, words := range map[string]string{
 		"--agent nobody -p x": "choose one of", "": "empty", "-p x --prompt-file y": "not both", "-p x --max-iterations 0": "at least 1",
-		"-p x --timeout 5": "duration", "-p x --model=--help": "not the name", "-p x --completion-signal=": "one line", "--prompt-file src": "regular",
+		"-p x --timeout 5": "duration", "-p x --model=--help": "not the name", "-p x --completion-signal=": "one line",
+		"--prompt-file src":   "regular",
 		"-p x --host-port db": "[HOST:]PORT", "-p x --profile ../x": "profile",
 	} {
 		w.Fails(2, e2e.Argv("run "+flags), words)
@@ -146,7 +151,8 @@ func TestWhatCannotRunIsRefusedAndLeavesNothing(t *testing.T) {
 func TestTheLoopEndsOnTheAgentsOwnSignal(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	const count = "echo >> ~/n; n=$(wc -l < ~/n)\n"
-	done := w.AgentRun("--max-iterations", "9", "--completion-signal", "NEVER", "--completion-signal", "END 3", "-p", count+e2e.Commits("f$n")+"echo END $n")
+	done := w.AgentRun("--max-iterations", "9", "--completion-signal", "NEVER", "--completion-signal", "END 3", "-p",
+		count+e2e.Commits("f$n")+"echo END $n")
 	e2e.Equal(t, "the loop", fmt.Sprint(done.Iterations, " ", done.CompletionSignal, " ", done.Subjects()), "3 END 3 f1 f2 f3")
 	for _, prompt := range []string{"Say <promise>COMPLETE</promise> at the end.", "At the end, say:\n\n<promise>COMPLETE</promise>\n"} {
 		echo := w.AgentRun("--agent", "cat", "--max-iterations", "2", "-p", prompt)
@@ -164,14 +170,16 @@ func TestTimeoutsAndCancelEndTheWholeTreeAndKeepTheWork(t *testing.T) {
 
 		id := w.Detach("fix", "-p", e2e.Commits("a")+"touch b; "+stubborn)
 		cancelled := e2e.Decode[protocol.Run](w, w.OK("cancel", id, "--json"))
-		e2e.Equal(w, "after a cancel", fmt.Sprint(cancelled.Status, len(cancelled.Commits), w.Sleepers("fix", "971"), " ", w.Status("fix")), "cancelled1 0 created a, created b")
+		e2e.Equal(w, "after a cancel", fmt.Sprint(cancelled.Status, len(cancelled.Commits), w.Sleepers("fix", "971"), " ",
+			w.Status("fix")), "cancelled1 0 created a, created b")
 
 		attached := w.Command("run", "fix", "-p", "touch ~/started; sleep 971")
 		rig.Must(w, attached.Start())
 		w.Sh("fix", "until [ -e ~/started ]; do sleep 0.02; done")
 		rig.Must(w, attached.Process.Signal(syscall.SIGINT))
 		_ = attached.Wait()
-		e2e.Equal(w, "after Ctrl-C", fmt.Sprint(attached.ProcessState.ExitCode(), e2e.Decode[protocol.Runs](w, w.OK("runs", "--json")).Runs[0].Status), "1cancelled")
+		e2e.Equal(w, "after Ctrl-C", fmt.Sprint(attached.ProcessState.ExitCode(),
+			e2e.Decode[protocol.Runs](w, w.OK("runs", "--json")).Runs[0].Status), "1cancelled")
 
 		id = w.Detach("fix", "-p", "echo ready; sleep 971")
 		w.OK("stop", "fix")
@@ -200,12 +208,19 @@ func TestAnAgentThatMisbehaves(t *testing.T) {
 		status        protocol.RunStatus
 		shown         []string
 	}{
-		"prints anything": {"as-claude", `head -c 70000000 /dev/zero | tr '\0' x; echo; echo not json; echo '{"type":"new"}'; ` + claudeResult,
+		"prints anything": {"as-claude",
+			`head -c 70000000 /dev/zero | tr '\0' x; echo; echo not json; echo '{"type":"new"}'; ` + claudeResult,
 			protocol.RunSucceeded, []string{"70000000 bytes is too long", `"log"`, "not json", `"text":"the result"`}},
-		"prints a long line":       {"sh", `head -c 70000000 /dev/zero | tr '\0' x; echo; printf 'the result'`, protocol.RunSucceeded, []string{"was cut", `"text":"the result"`}},
-		"hangs after its result":   {"as-claude", claudeResult + "; echo; sleep 972", protocol.RunSucceeded, []string{"did not exit"}},
-		"hangs after the signal":   {"sh", "echo '<promise>'COMPLETE'</promise>'; sleep 972", protocol.RunFailed, []string{"idle for 15s"}},
-		"hangs after a failure":    {"as-claude", `echo '{"type":"result","subtype":"success","is_error":true,"result":"no good"}'; sleep 972`, protocol.RunFailed, []string{"no good"}},
+		"prints a long line": {
+			"sh", `head -c 70000000 /dev/zero | tr '\0' x; echo; printf 'the result'`, protocol.RunSucceeded,
+			[]string{"was cut", `"text":"the result"`},
+		},
+		"hangs after its result": {"as-claude", claudeResult + "; echo; sleep 972", protocol.RunSucceeded, []string{"did not exit"}},
+		"hangs after the signal": {"sh", "echo '<promise>'COMPLETE'</promise>'; sleep 972", protocol.RunFailed, []string{"idle for 15s"}},
+		"hangs after a failure": {
+			"as-claude", `echo '{"type":"result","subtype":"success","is_error":true,"result":"no good"}'; sleep 972`, protocol.RunFailed,
+			[]string{"no good"},
+		},
 		"leaves a child":           {"as-claude", "sleep 972 & " + claudeResult, protocol.RunSucceeded, nil},
 		"reports nothing":          {"as-claude", "true", protocol.RunFailed, []string{"without reporting a result"}},
 		"crashes after its result": {"as-claude", claudeResult + "; kill -SEGV $$", protocol.RunFailed, []string{"SIGSEGV"}},
@@ -242,8 +257,9 @@ func TestARateLimitIsWaitedOutVisiblyAndWithinABound(t *testing.T) {
 func TestARunOutlivesItsEditorAndReplaysWithoutGapOrRepeat(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	e := w.Editor()
-	run := e2e.Decode[protocol.Run](t, e.Call("run/start", e2e.Obj{"sandbox": "fix", "template": "for i in $(seq {{N}}); do echo $i; echo >&2 .; done\n" +
-		"until [ -e ~/go ]; do echo more; sleep 0.01; done", "args": e2e.Obj{"N": "50"}}))
+	run := e2e.Decode[protocol.Run](t,
+		e.Call("run/start", e2e.Obj{"sandbox": "fix", "template": "for i in $(seq {{N}}); do echo $i; echo >&2 .; done\n" +
+			"until [ -e ~/go ]; do echo more; sleep 0.01; done", "args": e2e.Obj{"N": "50"}}))
 	e.Call("run/subscribe", e2e.Obj{"run": run.ID})
 	var seen []protocol.RunEvent
 	for range 3 {
@@ -252,7 +268,8 @@ func TestARunOutlivesItsEditorAndReplaysWithoutGapOrRepeat(t *testing.T) {
 	rig.Must(t, e.Cmd.Process.Kill())
 
 	e = w.Editor()
-	e2e.Equal(t, "the run", e2e.Decode[protocol.Run](t, e.Call("run/subscribe", e2e.Obj{"run": run.ID, "since": 3})).Status, protocol.RunRunning)
+	e2e.Equal(t, "the run", e2e.Decode[protocol.Run](t, e.Call("run/subscribe", e2e.Obj{"run": run.ID, "since": 3})).Status,
+		protocol.RunRunning)
 	w.Sh("fix", "touch ~/go")
 	for seen[len(seen)-1].Type != protocol.EventFinished {
 		seen = append(seen, e2e.Notified(e, protocol.RunDidEmit))
@@ -270,14 +287,16 @@ func TestARunWhoseHostDiesIsInterrupted(t *testing.T) {
 	e2e.OnEachBackend(t, func(w *e2e.World) {
 		w.AddConfig(e2e.ScriptedAgents)
 		for _, end := range []func(){w.KillHost, func() { w.OK("host", "stop") }} {
-			id := w.Detach("--agent", "as-claude", "-p", `echo '{"type":"system","session_id":"one"}'; `+e2e.Commits("a")+"echo ready; sleep 973")
+			id := w.Detach("--agent", "as-claude", "-p",
+				`echo '{"type":"system","session_id":"one"}'; `+e2e.Commits("a")+"echo ready; sleep 973")
 			end()
 			log, err := os.OpenFile(w.State("runs/"+id+"/events.jsonl"), os.O_WRONLY|os.O_APPEND, 0)
 			rig.Must(w, err)
 			fmt.Fprint(log, `{"torn`)
 			rig.Must(w, log.Close())
 			run := w.Logs(id)
-			e2e.Equal(w, "the run", fmt.Sprint(run.Status, " ", run.Subjects(), " ", run.All(protocol.EventLog), " ", w.Sleepers(run.Sandbox, "973")), "interrupted a ready 0")
+			e2e.Equal(w, "the run", fmt.Sprint(run.Status, " ", run.Subjects(), " ", run.All(protocol.EventLog), " ",
+				w.Sleepers(run.Sandbox, "973")), "interrupted a ready 0")
 			e2e.Equal(w, "the branch", w.Git("show", run.Branch+":a"), "a")
 			resumed := w.AgentRun("--resume", id, "-p", claudeResult)
 			e2e.Equal(w, "when it is resumed", fmt.Sprint(resumed.Sandbox, resumed.Removed), run.Sandbox+"true")
@@ -291,7 +310,8 @@ func TestAKeyGoesToItsAgentAloneAndIntoNoLog(t *testing.T) {
 	file := filepath.Join(w.Home, "task")
 	rig.WriteFile(t, file, "echo command=!`printenv ANTHROPIC_API_KEY | wc -c` own=$(echo $ANTHROPIC_API_KEY | cut -d- -f1,2) other=$OPENAI_API_KEY; exit 1")
 	e2e.WantIn(t, w.AgentRun("fix", "--agent", "as-claude", "--prompt-file", file).Error, "command=0 own=berth-placeholder other=")
-	e2e.WantIn(t, w.AgentRun("given", "--env", "ANTHROPIC_API_KEY", "--agent", "as-claude", "-p", "echo own=$ANTHROPIC_API_KEY; exit 1").Error, "own=[secret]")
+	e2e.WantIn(t, w.AgentRun("given", "--env", "ANTHROPIC_API_KEY", "--agent", "as-claude", "-p",
+		"echo own=$ANTHROPIC_API_KEY; exit 1").Error, "own=[secret]")
 	w.OK("rm", "given", "--force")
 	e2e.Equal(t, "another agent", w.AgentRun("fix", "-p", "env | grep -c dummy || true").Text, "0")
 	e2e.Equal(t, "a command", w.Sh("fix", "env | grep -c dummy || true"), "0")
@@ -302,7 +322,8 @@ func TestTheHostStaysSmallWhileAnAgentPrintsAGigabyte(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	// The race detector has memory of its own.
 	w.Berth = rig.Guest(t)
-	id := w.OK("run", "-d", "-p", "yes 'a line of output that is about as long as those of a build tend to be' | head -c 1000000000; echo; echo the end")
+	id := w.OK("run", "-d", "-p",
+		"yes 'a line of output that is about as long as those of a build tend to be' | head -c 1000000000; echo; echo the end")
 	stalled := w.Command("logs", id, "-f")
 	_, err := stalled.StdoutPipe()
 	rig.Must(t, err)

@@ -30,8 +30,10 @@ func TestARealAgentWorksWithAKeyThatIsNowhereInside(t *testing.T) {
 
 			// Its last 20 characters are what claude would store.
 			part := e2e.DummyKey[len(e2e.DummyKey)-20:]
-			e2e.Equal(t, "files inside with the key", w.Run("exec", "box", "--", "grep", "-rlsF", "-e", part, "/home/agent", "/tmp", "/etc", ".").Stdout, "")
-			e2e.Equal(t, "files of berth's with the key", w.Finish(w.Program("grep", "-rlsF", "--exclude-dir=guests", "-e", part, w.BerthHome)).Stdout, "")
+			e2e.Equal(t, "files inside with the key",
+				w.Run("exec", "box", "--", "grep", "-rlsF", "-e", part, "/home/agent", "/tmp", "/etc", ".").Stdout, "")
+			e2e.Equal(t, "files of berth's with the key",
+				w.Finish(w.Program("grep", "-rlsF", "--exclude-dir=guests", "-e", part, w.BerthHome)).Stdout, "")
 			if w.UsesDocker() {
 				described := w.Must(w.Program("docker", "inspect", "berth-"+id+"-1"))
 				e2e.Equal(t, "docker inspect has the key", strings.Contains(described, part), false)

@@ -85,7 +85,8 @@ func TestAReleaseArchive(t *testing.T) {
 
 	downloads.Must(downloads.Program("tar", "-xzf", name+".tar.gz"))
 	unpacked := downloads.File(name)
-	e2e.Equal(t, "the archive's files", downloads.Must(downloads.Program("sh", "-c", "cd "+name+" && find . -type f -printf '%P %m\n' | LC_ALL=C sort")),
+	e2e.Equal(t, "the archive's files",
+		downloads.Must(downloads.Program("sh", "-c", "cd "+name+" && find . -type f -printf '%P %m\n' | LC_ALL=C sort")),
 		"berth 755\n"+companion+" 755\ncompletions/_berth 644\ncompletions/berth.bash 644\ncompletions/berth.fish 644")
 	wantStatic(t, filepath.Join(unpacked, "berth"), runtime.GOARCH)
 	wantStatic(t, filepath.Join(unpacked, companion), other)
@@ -119,7 +120,8 @@ func TestAReleaseArchive(t *testing.T) {
 	}
 	e2e.WantIn(t, inVSIX("extension.vsixmanifest"), `Version="`+version[1:]+`"`, `TargetPlatform="`+platform+`"`)
 	for _, program := range []string{"berth", companion} {
-		e2e.Equal(t, "the .vsix has the archive's "+program, inVSIX("extension/bin/"+program) == rig.ReadFile(t, filepath.Join(unpacked, program)), true)
+		e2e.Equal(t, "the .vsix has the archive's "+program,
+			inVSIX("extension/bin/"+program) == rig.ReadFile(t, filepath.Join(unpacked, program)), true)
 		info, err := fs.Stat(vsix, "extension/bin/"+program)
 		rig.Must(t, err)
 		e2e.Equal(t, "its mode", info.Mode().Perm(), 0o755)
@@ -128,7 +130,9 @@ func TestAReleaseArchive(t *testing.T) {
 
 func TestDistRefusesWhatItCannotBuild(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
-	for setting, complaint := range map[string]string{"VERSION=1.2": "is not a version", "VERSION=v1.2.3 -X": "is not a version", "TARGETS=windows/amd64": "is not a target"} {
+	for setting, complaint := range map[string]string{
+		"VERSION=1.2": "is not a version", "VERSION=v1.2.3 -X": "is not a version", "TARGETS=windows/amd64": "is not a target",
+	} {
 		m, out := maintainer(w), filepath.Join(w.Home, "out")
 		m.AddEnv(setting)
 		got := m.Finish(m.Program(m.File(".ci/dist"), out))

@@ -28,7 +28,8 @@ var fixtureSandboxes = []string{"clone", "mountless", "removed", "shared", "work
 // writeState uses berth as a user would, ends its host, and returns the format of its records.
 func writeState(w *e2e.World) (format int) {
 	// Without a template, git copies no sample hooks.
-	rig.WriteFile(w, filepath.Join(w.Home, ".gitconfig"), "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\ntemplateDir =\n")
+	rig.WriteFile(w, filepath.Join(w.Home, ".gitconfig"),
+		"[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\ntemplateDir =\n")
 	w.Configure(e2e.ScriptedAgents + "[services.notes]\nurl = 'http://" + fixtureUpstream + "'\nheader = 'Authorization: {key}'\n")
 	w.Project = w.NewRepo("project")
 	w.Commit(".berth/config.toml", "env = ['FROM_PROJECT=trusted']\nsetup = ['true']\n")
@@ -43,7 +44,8 @@ func writeState(w *e2e.World) (format int) {
 	for _, name := range []string{"clone", "mountless", "shared"} {
 		w.Create(name, name)
 	}
-	e2e.Equal(w, "the run's status", w.AgentRun("worktree", "--label", "first", "-p", e2e.Commits("by-agent")+"echo all done").Status, protocol.RunSucceeded)
+	e2e.Equal(w, "the run's status", w.AgentRun("worktree", "--label", "first", "-p", e2e.Commits("by-agent")+"echo all done").Status,
+		protocol.RunSucceeded)
 	for _, name := range []string{"clone", "removed"} {
 		w.Sh(name, e2e.Commits("in-"+name))
 	}
@@ -98,12 +100,14 @@ func wantStateWhole(w *e2e.World) {
 		slices.Sort(all)
 		return strings.Join(all, ", ")
 	}
-	e2e.Equal(w, "the sandboxes", describe(w.List()), "clone clone stopped true, mountless mountless stopped false, shared shared stopped false, worktree worktree stopped false")
+	e2e.Equal(w, "the sandboxes", describe(w.List()),
+		"clone clone stopped true, mountless mountless stopped false, shared shared stopped false, worktree worktree stopped false")
 	e2e.Equal(w, "the removed ones", describe(w.List("--removed")), "removed worktree removed false")
 	e2e.Equal(w, "the project is trusted", e2e.Decode[protocol.Trust](w, w.Editor().Call("trust/get", nil)).Trusted, true)
 
 	run := w.Logs(runs["first"].ID)
-	e2e.Equal(w, "the run in its log", fmt.Sprint(run.Label, " ", run.Status, " ", run.Text, " ", len(run.Commits)), "first succeeded all done 1")
+	e2e.Equal(w, "the run in its log", fmt.Sprint(run.Label, " ", run.Status, " ", run.Text, " ", len(run.Commits)),
+		"first succeeded all done 1")
 	e2e.Equal(w, "the run in the list", runs["first"].Status, protocol.RunSucceeded)
 
 	w.OK("restore", "removed")
@@ -111,7 +115,8 @@ func wantStateWhole(w *e2e.World) {
 		e2e.Equal(w, "the files and variables of "+name, w.Sh(name, "cat loose ~/note; echo $FROM_PROJECT"), name+"\n"+name+"\ntrusted")
 	}
 	for name, commit := range map[string]string{"clone": "in-clone", "removed": "in-removed", "worktree": "by-agent"} {
-		e2e.Equal(w, "git in "+name, w.Sh(name, "git fsck --no-dangling && git log -1 --format=%s && git status --short"), commit+"\n M README.md\nA  staged\n?? loose")
+		e2e.Equal(w, "git in "+name, w.Sh(name, "git fsck --no-dangling && git log -1 --format=%s && git status --short"),
+			commit+"\n M README.md\nA  staged\n?? loose")
 		e2e.WantIn(w, w.Status(name), "changed README.md", "created "+commit, "created loose", "created staged")
 	}
 	e2e.Equal(w, "the private directory and the flag's variable", w.Sh("worktree", "cat deps/file; echo $FROM_FLAG"), "private\nkept")
@@ -122,12 +127,14 @@ func wantStateWhole(w *e2e.World) {
 
 	e2e.Equal(w, "the network log", w.NetLog("worktree", "denied.example"), "refused 1")
 	rules := e2e.Decode[protocol.NetRules](w, w.OK("net", "allow", "worktree", "--json"))
-	e2e.Equal(w, "the rules", fmt.Sprint(rules.Listed, slices.Sorted(slices.Values(rules.Allow)), rules.Deny), "true [*.later.example:443 allowed.example] [denied.example]")
+	e2e.Equal(w, "the rules", fmt.Sprint(rules.Listed, slices.Sorted(slices.Values(rules.Allow)), rules.Deny),
+		"true [*.later.example:443 allowed.example] [denied.example]")
 	w.OK("exec", "worktree", "--detach", "--", "sh", "-c", "exec "+e2e.Shouter(w, "TCP-LISTEN:3000"))
 	rig.Eventually(w, "it listens", func() bool { return len(w.Inspect("worktree").Listening) > 0 })
 	w.WantAnswer("on the published port", "http://127.0.0.1:18080")
 
-	e2e.Equal(w, "over SSH, with the config from then", w.Must(w.Program("ssh", "-F", filepath.Join(w.Home, "berth.conf"), "worktree.project.berth", "cat note")), "worktree")
+	e2e.Equal(w, "over SSH, with the config from then",
+		w.Must(w.Program("ssh", "-F", filepath.Join(w.Home, "berth.conf"), "worktree.project.berth", "cat note")), "worktree")
 	e2e.Equal(w, "the host key", sshHostKey(w), rig.ReadFile(w, filepath.Join(w.Home, "host-key")))
 
 	if hasAdditions {
