@@ -59,7 +59,10 @@ func withParams[P any](handle func(*call, P) (any, error)) handler {
 
 var routes = func() map[string]handler {
 	table := map[string]handler{}
-	for _, group := range [][]route{lifecycleRoutes, sandboxRoutes, execRoutes, fileRoutes, changeRoutes, runRoutes, agentRoutes, watchRoutes, portRoutes, networkRoutes, sshRoutes, projectRoutes, hostRoutes} {
+	for _, group := range [][]route{
+		lifecycleRoutes, sandboxRoutes, execRoutes, fileRoutes, changeRoutes, runRoutes, agentRoutes,
+		watchRoutes, portRoutes, networkRoutes, sshRoutes, projectRoutes, hostRoutes,
+	} {
 		for _, r := range group {
 			table[r.method] = r.handle
 		}
@@ -130,7 +133,8 @@ func (c *call) background(work func() (any, error)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.pending) >= maxRunning {
-		return protocol.Errorf(protocol.KindBusy, "%d requests are under way on this connection", maxRunning).WithHint("wait for some to finish")
+		return protocol.Errorf(protocol.KindBusy, "%d requests are under way on this connection", maxRunning).
+			WithHint("wait for some to finish")
 	}
 	c.pending[c] = struct{}{}
 	go c.run(work)
@@ -179,4 +183,25 @@ func worthShowing(method string, err error) bool {
 // as is the caller for work whose progress and warnings go to this call.
 func (c *call) as() session.Caller { return c.caller.Reporting(&c.news) }
 
-func (c *call) sandbox(ref string) (*session.Sandbox, error) { return c.Sandboxes.Find(c.caller, ref) }
+// sandbox takes the name or the id of a sandbox, or the id of a run.
+func (c *call) sandbox(ref string) (*session.Sandbox, error) {
+	return c.Runs.Sandbox(c.ctx, c.as(), ref)
+}
+
+// onSandbox acts on a sandbox without holding it.
+func onSandbox[R any](c *call, ref string, act func(*session.Sandbox) (R, error)) (none R, err error) {
+	s, err := c.sandbox(ref)
+	if err != nil {
+		return none, err
+	}
+	return act(s)
+}
+
+// leased works in a sandbox, under a lease that lasts as long as the request.
+func leased[P, R any](c *call, ref string, params P, work func(*session.Lease, context.Context, P) (R, error)) (R, error) {
+	return onSandbox(c, ref, func(s *session.Sandbox) (R, error) {
+		l := s.Acquire(c.ctx, c.as(), "a request for "+c.req.Method)
+		defer l.Release()
+		return work(l, c.ctx, params)
+	})
+}

@@ -26,17 +26,13 @@ var errExecEnded = protocol.Errorf(protocol.KindNotFound, "no such command is ru
 
 var execRoutes = []route{
 	concurrent(protocol.ExecLogs, func(c *call, params protocol.DetachedParams) (protocol.LogsResult, error) {
-		return named(c, params.Sandbox, given(params, (*session.Sandbox).Logs))
+		return leased(c, params.Sandbox, params, (*session.Lease).Logs)
 	}),
 	concurrent(protocol.ExecKill, func(c *call, params protocol.DetachedParams) (protocol.Empty, error) {
-		return named(c, params.Sandbox, given(params, (*session.Sandbox).Kill))
+		return leased(c, params.Sandbox, params, (*session.Lease).Kill)
 	}),
 	concurrent(protocol.ExecRun, func(c *call, params protocol.RunParams) (protocol.RunResult, error) {
-		s, err := c.sandbox(params.Sandbox)
-		if err != nil {
-			return protocol.RunResult{}, err
-		}
-		return s.Run(c.ctx, c.as(), params)
+		return onSandbox(c, params.Sandbox, func(s *session.Sandbox) (protocol.RunResult, error) { return s.Run(c.ctx, c.as(), params) })
 	}),
 	concurrent(protocol.ExecStart, startExec),
 	inOrder(protocol.ExecInput, inputExec),
@@ -63,15 +59,12 @@ type execution struct {
 }
 
 func startExec(c *call, params protocol.StartParams) (protocol.StartResult, error) {
-	s, err := c.sandbox(params.Sandbox)
-	if err != nil {
-		return protocol.StartResult{}, err
-	}
 	// The command outlives this request, but not the connection.
 	life, kill := context.WithCancel(c.connection.ctx)
-	spare := context.AfterFunc(c.ctx, kill)
-	process, err := s.Exec(life, c.as(), params.Command, session.ExecOptions{Terminal: params.Terminal, Agent: params.Agent, Login: params.Login})
-	if spare(); err != nil {
+	outliveRequest := context.AfterFunc(c.ctx, kill)
+	process, err := c.Runs.Exec(life, c.as(), params)
+	outliveRequest()
+	if err != nil {
 		kill()
 		return protocol.StartResult{}, err
 	}
@@ -163,7 +156,8 @@ func inputExec(c *call, params protocol.InputParams) (protocol.Empty, error) {
 func signalExec(c *call, params protocol.SignalParams) (protocol.Empty, error) {
 	name := "SIG" + strings.TrimPrefix(strings.ToUpper(params.Signal), "SIG")
 	if unix.SignalNum(name) == 0 {
-		return protocol.Empty{}, protocol.Errorf(protocol.KindInvalidParams, "there is no signal %q", params.Signal).WithHint("use a name such as SIGTERM")
+		return protocol.Empty{}, protocol.Errorf(protocol.KindInvalidParams, "there is no signal %q", params.Signal).
+			WithHint("use a name such as SIGTERM")
 	}
 	return protocol.Empty{}, c.control(params.Exec, func(p *session.Process) error {
 		if name == "SIGKILL" {

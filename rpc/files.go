@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"bytes"
+	"context"
 	"path"
 
 	"github.com/berth/berth/backends"
@@ -18,7 +19,7 @@ var fileRoutes = []route{
 		return onFile(c, params, func(f file) (protocol.FileInfo, error) { return f.guest.Stat(c.ctx, f.path) })
 	}),
 	concurrent(protocol.FSList, func(c *call, params protocol.PathParams) (protocol.DirListing, error) {
-		return onFile(c, params, func(f file) (protocol.DirListing, error) { return f.sandbox.List(c.ctx, f.guest, f.path) })
+		return onFile(c, params, func(f file) (protocol.DirListing, error) { return f.lease.List(c.ctx, f.path) })
 	}),
 	concurrent(protocol.FSRead, func(c *call, params protocol.ReadParams) (protocol.ReadResult, error) {
 		if params.Offset < 0 || params.Length < 0 {
@@ -29,7 +30,7 @@ var fileRoutes = []route{
 		}
 		return onFile(c, params.PathParams, func(f file) (protocol.ReadResult, error) {
 			if params.Base {
-				return f.sandbox.ReadBase(c.ctx, c.as(), params)
+				return f.lease.ReadBase(c.ctx, params)
 			}
 			return f.guest.ReadHashed(c.ctx, f.path, params.Offset, params.Length)
 		})
@@ -39,7 +40,8 @@ var fileRoutes = []route{
 			return protocol.FileInfo{}, protocol.Errorf(protocol.KindInvalidParams, "a write can have ifHash or ifAbsent, not both")
 		}
 		return editing(c, params.PathParams, func(f file) (protocol.FileInfo, error) {
-			return f.guest.WriteWith(c.ctx, f.path, bytes.NewReader(params.Data), guest.WriteOptions{IfHash: params.IfHash, IfAbsent: params.IfAbsent})
+			options := guest.WriteOptions{IfHash: params.IfHash, IfAbsent: params.IfAbsent}
+			return f.guest.WriteWith(c.ctx, f.path, bytes.NewReader(params.Data), options)
 		})
 	}),
 	concurrent(protocol.FSMkdir, func(c *call, params protocol.PathParams) (protocol.Empty, error) {
@@ -47,7 +49,7 @@ var fileRoutes = []route{
 	}),
 	concurrent(protocol.FSRename, func(c *call, params protocol.RenameParams) (protocol.Empty, error) {
 		return editing(c, params.PathParams, func(f file) (protocol.Empty, error) {
-			return protocol.Empty{}, f.guest.Rename(c.ctx, f.path, f.sandbox.Path(params.To), params.Overwrite)
+			return protocol.Empty{}, f.guest.Rename(c.ctx, f.path, f.lease.Sandbox.Path(params.To), params.Overwrite)
 		})
 	}),
 	concurrent(protocol.FSRemove, func(c *call, params protocol.RemovePathParams) (protocol.Empty, error) {
@@ -56,46 +58,38 @@ var fileRoutes = []route{
 		})
 	}),
 	concurrent(protocol.FSCopy, func(c *call, params protocol.CopyParams) (protocol.CopyResult, error) {
-		s, err := c.sandbox(params.Sandbox)
-		if err != nil {
-			return protocol.CopyResult{}, err
-		}
-		defer s.Edited()
-		return s.Copy(c.ctx, c.as(), params)
+		return leased(c, params.Sandbox, params, (*session.Lease).Copy)
 	}),
 }
 
 // file is an absolute path in a running sandbox.
 type file struct {
-	sandbox *session.Sandbox
-	guest   *guest.Client
-	path    string
+	lease *session.Lease
+	guest *guest.Client
+	path  string
 }
 
 func onFile[R any](c *call, params protocol.PathParams, act func(file) (R, error)) (R, error) {
-	var none R
-	s, err := c.sandbox(params.Sandbox)
-	if err != nil {
-		return none, err
-	}
-	client, err := s.Guest(c.ctx)
-	if err != nil {
-		return none, err
-	}
-	return act(file{s, client, s.Path(params.Path)})
+	return leased(c, params.Sandbox, params.Path, func(l *session.Lease, ctx context.Context, name string) (none R, err error) {
+		client, err := l.Guest(ctx)
+		if err != nil {
+			return none, err
+		}
+		return act(file{l, client, l.Sandbox.Path(name)})
+	})
 }
 
 // editing is onFile for a change.
 func editing[R any](c *call, params protocol.PathParams, act func(file) (R, error)) (R, error) {
 	return onFile(c, params, func(f file) (R, error) {
-		defer f.sandbox.Edited()
+		defer f.lease.Edited()
 		return act(f)
 	})
 }
 
 // remove refuses what an empty or mistaken path would otherwise wipe.
 func (f file) remove(c *call, recursive bool) error {
-	if backends.Within(f.sandbox.Path(""), path.Clean(f.path)) {
+	if backends.Within(f.lease.Sandbox.Path(""), path.Clean(f.path)) {
 		return protocol.Errorf(protocol.KindRefused, "refusing to remove %s: it is, or holds, the whole workspace", f.path)
 	}
 	return f.guest.Remove(c.ctx, f.path, recursive)

@@ -1,6 +1,9 @@
 package rpc
 
-import "github.com/berth/berth/rpc/protocol"
+import (
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/doctor"
+)
 
 var hostRoutes = []route{
 	inOrder(protocol.HostStatus, func(c *call, _ protocol.Empty) (protocol.HostInfo, error) { return c.Host.Info(), nil }),
@@ -9,6 +12,6 @@ var hostRoutes = []route{
 		return protocol.Empty{}, nil
 	}),
 	concurrent(protocol.HostDoctor, func(c *call, _ protocol.Empty) (protocol.DoctorResult, error) {
-		return protocol.DoctorResult{Checks: c.Sandboxes.Doctor(c.ctx, c.caller)}, nil
+		return protocol.DoctorResult{Checks: doctor.Check(c.ctx, c.Sandboxes, c.caller)}, nil
 	}),
 }

@@ -34,7 +34,8 @@ func initialize(c *call, params protocol.InitializeParams) (protocol.InitializeR
 	if params.RootURI != "" {
 		uri, err := url.Parse(params.RootURI)
 		if err != nil || uri.Scheme != "file" || (uri.Host != "" && uri.Host != "localhost") {
-			return protocol.InitializeResult{}, protocol.Errorf(protocol.KindInvalidParams, "rootUri %q is not a file: URI on this machine", params.RootURI)
+			return protocol.InitializeResult{}, protocol.Errorf(protocol.KindInvalidParams,
+				"rootUri %q is not a file: URI on this machine", params.RootURI)
 		}
 		dir = uri.Path
 	}
@@ -44,7 +45,7 @@ func initialize(c *call, params protocol.InitializeParams) (protocol.InitializeR
 	}
 	c.stage, c.caller = serving, caller
 	c.Sandboxes.Greet(caller)
-	events := c.Sandboxes.Observe(c.connection.ctx, caller.Project())
+	events := c.Sandboxes.Events.Observe(c.connection.ctx, caller.Project())
 	c.afterReply = func() {
 		c.streams.Go(func() {
 			for event := range events {

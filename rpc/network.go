@@ -7,13 +7,13 @@ import (
 
 var networkRoutes = []route{
 	concurrent(protocol.NetLog, func(c *call, params protocol.NetParams) (protocol.NetEntries, error) {
-		return named(c, params.Sandbox, given(params.Rule, (*session.Sandbox).NetLog))
+		return onSandbox(c, params.Sandbox, func(s *session.Sandbox) (protocol.NetEntries, error) { return s.Network.Log(params.Rule) })
 	}),
 	concurrent(protocol.NetAllow, func(c *call, params protocol.NetParams) (protocol.NetRules, error) {
-		return named(c, params.Sandbox, given(params.Rule, (*session.Sandbox).Allow))
+		return onSandbox(c, params.Sandbox, func(s *session.Sandbox) (protocol.NetRules, error) { return s.Network.Allow(c.as(), params.Rule) })
 	}),
 	concurrent(protocol.NetDeny, func(c *call, params protocol.NetParams) (protocol.NetRules, error) {
-		return named(c, params.Sandbox, given(params.Rule, (*session.Sandbox).Deny))
+		return onSandbox(c, params.Sandbox, func(s *session.Sandbox) (protocol.NetRules, error) { return s.Network.Deny(params.Rule) })
 	}),
 	concurrent(protocol.SecretSet, func(c *call, params protocol.SetSecretParams) (protocol.Secrets, error) {
 		return c.Sandboxes.SetSecret(c.ctx, c.as(), params)

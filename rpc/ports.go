@@ -7,10 +7,12 @@ import (
 
 var portRoutes = []route{
 	concurrent(protocol.PortPublish, func(c *call, params protocol.PortParams) (protocol.Port, error) {
-		return named(c, params.Sandbox, given(params, (*session.Sandbox).Publish))
+		return leased(c, params.Sandbox, params, (*session.Lease).Publish)
 	}),
 	concurrent(protocol.PortUnpublish, func(c *call, params protocol.PortParams) (protocol.Empty, error) {
-		return named(c, params.Sandbox, given(params, (*session.Sandbox).Unpublish))
+		return onSandbox(c, params.Sandbox, func(s *session.Sandbox) (protocol.Empty, error) {
+			return protocol.Empty{}, s.Ports.Unpublish(params.Port)
+		})
 	}),
 	concurrent(protocol.PortList, func(c *call, params protocol.SandboxParams) (protocol.PortListing, error) {
 		s, err := c.describe(c.sandbox(params.Sandbox))

@@ -3,19 +3,23 @@ package rpc
 import "github.com/berth/berth/rpc/protocol"
 
 var projectRoutes = []route{
-	concurrent(protocol.ConfigShow, func(c *call, _ protocol.Empty) (protocol.Config, error) { return c.Sandboxes.ShowConfig(c.caller) }),
-	inOrder(protocol.ConfigSchema, func(c *call, _ protocol.Empty) (map[string]any, error) { return c.Sandboxes.ConfigSchema(), nil }),
+	concurrent(protocol.ConfigShow, func(c *call, _ protocol.Empty) (protocol.Config, error) {
+		return c.Sandboxes.Settings.ShowConfig(c.caller)
+	}),
+	inOrder(protocol.ConfigSchema, func(c *call, _ protocol.Empty) (map[string]any, error) {
+		return c.Sandboxes.Settings.ConfigSchema(), nil
+	}),
 	concurrent(protocol.TrustGet, func(c *call, params protocol.TrustParams) (protocol.Trust, error) {
-		return c.Sandboxes.Trust(c.caller, params)
+		return c.Sandboxes.Settings.Trust(c.caller, params)
 	}),
 	concurrent(protocol.TrustGrant, func(c *call, params protocol.GrantTrustParams) (protocol.Trust, error) {
-		return c.Sandboxes.GrantTrust(c.caller, params)
+		return c.Sandboxes.Settings.GrantTrust(c.caller, params)
 	}),
 	concurrent(protocol.TrustRevoke, func(c *call, params protocol.TrustParams) (protocol.Trust, error) {
-		return c.Sandboxes.RevokeTrust(c.caller, params)
+		return c.Sandboxes.Settings.RevokeTrust(c.caller, params)
 	}),
 	concurrent(protocol.ProjectInit, func(c *call, params protocol.InitParams) (protocol.InitResult, error) {
-		return c.Sandboxes.Init(c.as(), params)
+		return c.Sandboxes.Settings.Init(c.as(), params)
 	}),
 	concurrent(protocol.ImageBuild, func(c *call, params protocol.BuildImageParams) (protocol.Image, error) {
 		return c.Sandboxes.BuildImage(c.ctx, c.as(), params)

@@ -5,26 +5,26 @@ import (
 	"fmt"
 
 	"github.com/berth/berth/rpc/protocol"
-	"github.com/berth/berth/session"
+	"github.com/berth/berth/session/runs"
 )
 
 var runRoutes = []route{
 	concurrent(protocol.RunStart, func(c *call, params protocol.StartRunParams) (protocol.Run, error) {
-		run, err := c.Sandboxes.StartRun(c.ctx, c.as(), params)
+		run, err := c.Runs.Start(c.ctx, c.as(), params)
 		if err != nil {
 			return protocol.Run{}, err
 		}
 		return run.Describe(c.ctx), nil
 	}),
-	concurrent(protocol.RunGet, onRun(func(run *session.Run, ctx context.Context) (protocol.Run, error) { return run.Describe(ctx), nil })),
-	concurrent(protocol.RunWait, onRun((*session.Run).Wait)),
-	concurrent(protocol.RunCancel, onRun((*session.Run).Cancel)),
+	concurrent(protocol.RunGet, onRun(func(run *runs.Run, ctx context.Context) (protocol.Run, error) { return run.Describe(ctx), nil })),
+	concurrent(protocol.RunWait, onRun((*runs.Run).Wait)),
+	concurrent(protocol.RunCancel, onRun((*runs.Run).Cancel)),
 	concurrent(protocol.RunList, func(c *call, params protocol.ListRunsParams) (protocol.Runs, error) {
-		return c.Sandboxes.Runs(c.ctx, c.caller, params), nil
+		return c.Runs.List(c.ctx, c.caller, params), nil
 	}),
 	inOrder(protocol.RunSubscribe, subscribeRun),
 	inOrder(protocol.RunUnsubscribe, func(c *call, params protocol.RunIDParams) (protocol.Empty, error) {
-		_, err := c.Sandboxes.FindRun(params.Run)
+		_, err := c.Runs.Find(params.Run)
 		if err == nil {
 			c.setWatch(params.Run, nil)
 		}
@@ -32,9 +32,9 @@ var runRoutes = []route{
 	}),
 }
 
-func onRun(act func(*session.Run, context.Context) (protocol.Run, error)) func(*call, protocol.RunIDParams) (protocol.Run, error) {
+func onRun(act func(*runs.Run, context.Context) (protocol.Run, error)) func(*call, protocol.RunIDParams) (protocol.Run, error) {
 	return func(c *call, params protocol.RunIDParams) (protocol.Run, error) {
-		run, err := c.Sandboxes.FindRun(params.Run)
+		run, err := c.Runs.Find(params.Run)
 		if err != nil {
 			return protocol.Run{}, err
 		}
@@ -43,7 +43,7 @@ func onRun(act func(*session.Run, context.Context) (protocol.Run, error)) func(*
 }
 
 func subscribeRun(c *call, params protocol.SubscribeRunParams) (none protocol.SubscribeRunResult, err error) {
-	run, err := c.Sandboxes.FindRun(params.Run)
+	run, err := c.Runs.Find(params.Run)
 	if err != nil {
 		return none, err
 	}

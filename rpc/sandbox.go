@@ -7,10 +7,15 @@ import (
 
 var sandboxRoutes = []route{
 	concurrent(protocol.SandboxCreate, func(c *call, params protocol.CreateParams) (protocol.Sandbox, error) {
-		return c.describe(c.Sandboxes.Create(c.ctx, c.as(), params))
+		l, err := c.Sandboxes.Create(c.ctx, c.as(), params, session.Purpose{Holder: "its creation"})
+		if err != nil {
+			return protocol.Sandbox{}, err
+		}
+		l.Release()
+		return l.Sandbox.Describe(c.ctx), nil
 	}),
 	concurrent(protocol.SandboxGet, func(c *call, params protocol.SandboxParams) (protocol.Sandbox, error) {
-		s, err := c.Sandboxes.Get(c.caller, params.Sandbox)
+		s, err := c.sandboxOrRemoved(params.Sandbox)
 		if err != nil {
 			return protocol.Sandbox{}, err
 		}
@@ -19,30 +24,43 @@ var sandboxRoutes = []route{
 	concurrent(protocol.SandboxList, func(c *call, params protocol.ListParams) (protocol.ListResult, error) {
 		return protocol.ListResult{Sandboxes: c.Sandboxes.List(c.ctx, c.as(), params)}, nil
 	}),
-	concurrent(protocol.SandboxStart, changing(func(c *call, s *session.Sandbox) error {
-		_, err := s.Use(c.ctx, c.as())
-		return err
-	})),
-	concurrent(protocol.SandboxStop, changing(func(c *call, s *session.Sandbox) error { return s.Stop(c.ctx) })),
+	concurrent(protocol.SandboxStart, changing(func(c *call, s *session.Sandbox) error { return s.Start(c.ctx, c.as()) })),
+	concurrent(protocol.SandboxStop, changing(func(c *call, s *session.Sandbox) error { return s.Stop(c.ctx, c.as()) })),
 	concurrent(protocol.SandboxRecreate, func(c *call, params protocol.RecreateParams) (protocol.RecreateResult, error) {
-		return named(c, params.Sandbox, given(params, (*session.Sandbox).Recreate))
+		return onSandbox(c, params.Sandbox, func(s *session.Sandbox) (protocol.RecreateResult, error) {
+			return s.Recreate(c.ctx, c.as(), params)
+		})
 	}),
 	concurrent(protocol.SandboxPin, func(c *call, params protocol.PinParams) (protocol.Sandbox, error) {
-		s, err := c.Sandboxes.Get(c.caller, params.Sandbox)
+		s, err := c.sandboxOrRemoved(params.Sandbox)
 		if err == nil {
 			err = s.Pin(params.Pinned)
 		}
 		return c.describe(s, err)
 	}),
 	concurrent(protocol.SandboxPrune, func(c *call, params protocol.PruneParams) (protocol.PruneResult, error) {
-		return c.Sandboxes.Prune(c.ctx, c.as(), params)
+		return c.Sandboxes.Pruner.Prune(c.ctx, c.as(), params)
 	}),
-	concurrent(protocol.SandboxRemove, func(c *call, params protocol.RemoveParams) (protocol.RemoveResult, error) {
+	concurrent(protocol.SandboxRemove, func(c *call, params protocol.RemoveParams) (none protocol.RemoveResult, err error) {
+		if params.Sandbox, err = c.Runs.SandboxRef(c.caller, params.Sandbox); err != nil {
+			return none, nil //nolint:nilerr // the run's sandbox has been deleted already
+		}
 		return c.Sandboxes.Remove(c.ctx, c.as(), params)
 	}),
-	concurrent(protocol.SandboxRestore, func(c *call, params protocol.RestoreParams) (protocol.Sandbox, error) {
+	concurrent(protocol.SandboxRestore, func(c *call, params protocol.RestoreParams) (none protocol.Sandbox, err error) {
+		if params.Sandbox, err = c.Runs.SandboxRef(c.caller, params.Sandbox); err != nil {
+			return none, err
+		}
 		return c.describe(c.Sandboxes.Restore(c.ctx, c.as(), params))
 	}),
+}
+
+func (c *call) sandboxOrRemoved(ref string) (*session.Sandbox, error) {
+	ref, err := c.Runs.SandboxRef(c.caller, ref)
+	if err != nil {
+		return nil, err
+	}
+	return c.Sandboxes.Get(c.caller, ref)
 }
 
 // changing makes a handler that acts on the named sandbox and answers with its new state.

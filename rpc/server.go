@@ -1,5 +1,5 @@
 // Package rpc serves berth's JSON-RPC protocol on one connection: lifecycle,
-// dispatch, and thin handlers that delegate to session. It knows nothing of
+// dispatch, and thin handlers that delegate to session and runs. It knows nothing of
 // sockets, backends or the CLI.
 package rpc
 
@@ -16,11 +16,13 @@ import (
 	"github.com/berth/berth/rpc/internal/wire"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
+	"github.com/berth/berth/session/runs"
 )
 
 // Server is what all connections share.
 type Server struct {
 	Sandboxes *session.Registry
+	Runs      *runs.Manager
 	Host      Host
 	Gateway   Gateway
 	Log       *slog.Logger

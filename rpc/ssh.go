@@ -32,7 +32,7 @@ var sshRoutes = []route{
 		return c.Gateway.Listen(c.connection.ctx, params.Port)
 	}),
 	concurrent(protocol.EditorCommand, func(c *call, params protocol.EditorParams) (protocol.EditorResult, error) {
-		command, err := named(c, params.Sandbox, given(params, (*session.Sandbox).EditorCommand))
+		command, err := onSandbox(c, params.Sandbox, func(s *session.Sandbox) ([]string, error) { return s.EditorCommand(c.as(), params) })
 		if err != nil || params.Local {
 			return protocol.EditorResult{Command: command}, err
 		}
@@ -46,9 +46,9 @@ func sshTarget(c *call, params protocol.SandboxParams) (protocol.SSHTargetResult
 	if err != nil {
 		return protocol.SSHTargetResult{}, err
 	}
-	// A connection does not say whose config to go by.
+	// This is done here, because the SSH connection itself does not say whose config to go by.
 	s.Freshen(c.ctx, c.as())
 	target, err := c.Gateway.Target(s.SSHHost(), c.origin.Env.Get("HOME"))
-	target.Client, _ = c.Sandboxes.LookPath(c.caller, "ssh") // an editor may bring its own
+	target.Client, _ = c.Sandboxes.Guard.LookPath(c.caller, "ssh") // an editor may bring its own
 	return target, err
 }

@@ -11,25 +11,35 @@ var watchRoutes = []route{
 	inOrder(protocol.WatchSubscribe, subscribe),
 	inOrder(protocol.WatchUnsubscribe, func(c *call, params protocol.SandboxParams) (protocol.Empty, error) {
 		// A sandbox that is gone has no subscription left to end.
-		if s, err := c.sandbox(params.Sandbox); err == nil {
+		if s, err := c.sandboxAsItIs(params.Sandbox); err == nil {
 			c.setWatch(s.ID(), nil)
 		}
 		return protocol.Empty{}, nil
 	}),
 }
 
+// sandboxAsItIs is sandbox for the read loop, which must not wait for one to be restored.
+func (c *call) sandboxAsItIs(ref string) (*session.Sandbox, error) {
+	return c.Runs.Sandbox(session.Passively(c.ctx, true), c.caller, ref)
+}
+
 // subscribe takes its place on the read loop, so that an unsubscribe sent right after it counts.
 func subscribe(c *call, params protocol.SubscribeParams) (protocol.SubscribeResult, error) {
-	s, err := c.sandbox(params.Sandbox)
+	s, err := c.sandboxAsItIs(params.Sandbox)
 	if err != nil {
 		return protocol.SubscribeResult{}, err
 	}
 	life, end := context.WithCancel(session.Passively(c.connection.ctx, c.passive))
 	c.setWatch(s.ID(), end)
 	return protocol.SubscribeResult{}, c.background(func() (any, error) {
-		seq, batches, err := s.Watch(life, params.Since)
+		// The subscription outlives this request, unless the request is cancelled or fails.
+		outliveRequest := context.AfterFunc(c.ctx, end)
+		seq, batches, err := s.Watch(life, c.as(), params.Since)
 		if err != nil {
 			return nil, err
+		}
+		if !outliveRequest() {
+			return nil, c.ctx.Err()
 		}
 		c.afterReply = func() {
 			c.streams.Go(func() {
@@ -56,7 +66,8 @@ func (c *connection) setWatch(id string, next context.CancelFunc) {
 	if end := c.watches[id]; end != nil {
 		end()
 	}
-	if delete(c.watches, id); next != nil {
+	delete(c.watches, id)
+	if next != nil {
 		c.watches[id] = next
 	}
 }

@@ -23,10 +23,6 @@ func cacheName(project string) string {
 	return fmt.Sprintf("cache-%x", sum[:8])
 }
 
-func errNoCache(can backends.Properties) error {
-	return errLacks(can, "package cache, since its file locks do not reach other sandboxes")
-}
-
 func cacheVolumes(instance store.Instance) []backends.Volume {
 	if instance.Cache == "" {
 		return nil

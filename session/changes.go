@@ -1,172 +1,165 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"path"
-	"path/filepath"
-	"slices"
+	"strings"
 
-	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/async"
 	"github.com/berth/berth/session/internal/checkout"
-	"github.com/berth/berth/session/internal/git"
-	"github.com/berth/berth/session/internal/store"
+	"github.com/berth/berth/session/internal/lease"
 )
 
-// layout returns the sandbox's checkout for saying where things are, which runs nothing.
-func (s *Sandbox) layout() *checkout.Host {
-	record := s.snapshot()
-	return &checkout.Host{
-		State: record.State, ID: record.ID, Name: record.Name, Dir: s.registry.store.Dir(record.ID), Unguarded: !record.Wishes.GitGuard,
-	}
-}
-
-// checkout returns the sandbox's checkout for one operation on the host alone.
-func (s *Sandbox) checkout(caller Caller) *checkout.Host {
-	r, record := s.registry, s.snapshot()
-	c := s.layout()
-	c.Caller, c.Unmade = r.onHost(caller), record.Phase == store.Creating
-	c.Save = func(state checkout.State) error {
-		defer s.stir() // the base may have moved
-		return s.amend(func(r *store.Record) { r.State = state })
-	}
-	c.Others = checkout.Others{Worktrees: r.worktrees(), UploadPack: r.config.UploadPack, Sharing: r.sharing}
-	for _, other := range r.all() {
-		if o := other.snapshot(); other != s && holdsName(o) && o.Checkout == protocol.CheckoutWorktree && o.CommonDir == record.CommonDir {
-			c.Branches = append(c.Branches, git.Heads+o.Branch)
-		}
-		for _, mount := range other.snapshot().Spec.Mounts {
-			c.Mounted = append(c.Mounted, mount.Source)
-		}
-	}
-	return c
-}
-
-// unattended stands for the user in work that no request is waiting for.
-func (s *Sandbox) unattended() Caller {
-	record := s.snapshot()
-	return Caller{env: record.HostEnv, configFile: record.ConfigFile}
-}
-
-func (r *Registry) worktrees() string { return filepath.Join(r.config.StateDir, "worktrees") }
-
-func (r *Registry) sharing(tree string) *guest.Client {
-	for _, s := range r.all() {
-		if record := s.snapshot(); record.Checkout == protocol.CheckoutShared && record.HostPath == tree && s.connected() != nil {
-			return s.connected()
-		}
-	}
-	return nil
-}
-
-// withGit runs one operation on the checkout, after any other has ended.
-func (s *Sandbox) withGit(ctx context.Context, caller Caller, client *guest.Client, operate func(*checkout.Live) error) error {
-	select {
-	case s.gitTurn <- struct{}{}:
-		defer func() { <-s.gitTurn }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	c := s.checkout(caller)
-	return operate(c.With(client))
-}
-
-// onCheckout is withGit for a request, with the sandbox running and its commits where they belong.
-func onCheckout[R any](ctx context.Context, s *Sandbox, caller Caller, operate func(*checkout.Live) (R, error)) (result R, err error) {
-	ctx, done := context.WithCancel(ctx)
-	defer done()
-	client, err := s.Guest(ctx)
+// WithCheckout runs one operation on the checkout, with the sandbox running and its commits on both sides.
+func (l *Lease) WithCheckout(ctx context.Context, operate func(*checkout.Live) error) error {
+	client, err := l.Guest(ctx)
 	if err != nil {
-		return result, err
+		return err
 	}
-	s.settle(ctx, client)
-	defer s.settle(ctx, client)
-	err = s.withGit(ctx, caller, client, func(c *checkout.Live) (err error) {
-		if err = s.reviseBase(ctx, c); err == nil {
-			result, err = operate(c)
-		}
+	return l.Sandbox.monitor.WithCurrentCheckout(ctx, l.Caller, func(c *checkout.Host) error { return operate(c.With(client)) })
+}
+
+// WithCheckoutAsItIs is WithCheckout for a quick look, which does not wait for the commits or the base to be brought up to date.
+func (l *Lease) WithCheckoutAsItIs(ctx context.Context, operate func(*checkout.Live) error) error {
+	client, err := l.Guest(ctx)
+	if err != nil {
+		return err
+	}
+	return l.Sandbox.monitor.WithCheckout(ctx, l.Caller, func(c *checkout.Host) error { return operate(c.With(client)) })
+}
+
+func onCheckout[R any](ctx context.Context, l *Lease, operate func(*checkout.Live) (R, error)) (result R, err error) {
+	err = l.WithCheckout(ctx, func(c *checkout.Live) (err error) {
+		result, err = operate(c)
 		return err
 	})
 	return result, err
 }
 
-// reviseBase is for the holder of gitTurn.
-func (s *Sandbox) reviseBase(ctx context.Context, c *checkout.Live) error {
-	if stamp := c.BaseStamp(); stamp != s.baseStamp {
-		if err := cmp.Or(c.ReviseBase(ctx), c.ReviseHooks(ctx)); err != nil {
-			return err
-		}
-		s.baseStamp = stamp
+// changeCheckout is onCheckout for an operation that a stop or a removal must wait for.
+func changeCheckout[R any](ctx context.Context, l *Lease, holder string, operate func(*checkout.Live) (R, error)) (none R, err error) {
+	if err := l.Protect(ctx, lease.Terms{Holder: holder, Kind: lease.Task}); err != nil {
+		return none, err
 	}
-	return nil
+	return onCheckout(ctx, l, operate)
 }
 
 // Changes lists the sandbox's work since its base.
-func (s *Sandbox) Changes(ctx context.Context, caller Caller) (protocol.ChangesResult, error) {
-	others := s.registry.recountOthers(s.snapshot().Project, s)
-	result, err := onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.ChangesResult, error) {
-		s.tally.stale.Store(false)
-		s.noteCounted()
-		work, err := c.Changes(ctx)
-		if err != nil {
-			return protocol.ChangesResult{}, err
-		}
-		if err := s.setTouched(ctx, c, work.Touched); err != nil {
-			work.Notes = append(work.Notes, "could not compare with your own tree: "+err.Error())
-		}
-		return work.ChangesResult, nil
-	})
-	await(ctx, statusPatience, others)
-	result.Alerts = s.withLostGuards(result.Alerts)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	result.Notes, result.Overlaps = slices.Concat(result.Notes, s.syncNotes), s.tally.overlaps
-	return result, err
+func (l *Lease) Changes(ctx context.Context, _ protocol.SandboxParams) (protocol.ChangesResult, error) {
+	client, err := l.Guest(ctx)
+	if err != nil {
+		return protocol.ChangesResult{}, err
+	}
+	return l.Sandbox.monitor.Changes(ctx, l.Caller, client)
 }
 
 // ReadBase reads part of a file as it was at the base.
-func (s *Sandbox) ReadBase(ctx context.Context, caller Caller, params protocol.ReadParams) (protocol.ReadResult, error) {
-	return onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.ReadResult, error) {
-		return c.ReadBase(ctx, path.Clean(s.Path(params.Path)), params.Offset, params.Length)
+func (l *Lease) ReadBase(ctx context.Context, params protocol.ReadParams) (protocol.ReadResult, error) {
+	return onCheckout(ctx, l, func(c *checkout.Live) (protocol.ReadResult, error) {
+		return c.ReadBase(ctx, path.Clean(l.Sandbox.Path(params.Path)), params.Offset, params.Length)
 	})
 }
 
-// Diff returns that work as a patch.
-func (s *Sandbox) Diff(ctx context.Context, caller Caller, params protocol.PathsParams) (protocol.DiffResult, error) {
-	return onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.DiffResult, error) { return c.Diff(ctx, params.Paths) })
+// Diff returns the sandbox's work as a patch.
+func (l *Lease) Diff(ctx context.Context, params protocol.PathsParams) (protocol.DiffResult, error) {
+	return onCheckout(ctx, l, func(c *checkout.Live) (protocol.DiffResult, error) { return c.Diff(ctx, params.Paths) })
 }
 
 // Fetch brings the sandbox's commits to the host.
-func (s *Sandbox) Fetch(ctx context.Context, caller Caller) (protocol.FetchResult, error) {
-	return onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.FetchResult, error) { return c.Fetch(ctx) })
+func (l *Lease) Fetch(ctx context.Context, _ protocol.SandboxParams) (protocol.FetchResult, error) {
+	return onCheckout(ctx, l, func(c *checkout.Live) (protocol.FetchResult, error) { return c.Fetch(ctx) })
 }
 
 // Apply puts the sandbox's work in the caller's tree, uncommitted.
-func (s *Sandbox) Apply(ctx context.Context, caller Caller, params protocol.PathsParams) (protocol.ApplyResult, error) {
-	return onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.ApplyResult, error) {
-		result, err := c.Apply(ctx, caller.location, params.Paths)
-		if result.Alerts = s.withLostGuards(result.Alerts); len(result.Paths) > 0 {
-			s.logFailure("note which files the two sides agree on", s.count(ctx, c))
+func (l *Lease) Apply(ctx context.Context, params protocol.PathsParams) (protocol.ApplyResult, error) {
+	return changeCheckout(ctx, l, "an apply", func(c *checkout.Live) (protocol.ApplyResult, error) {
+		result, err := c.Apply(ctx, l.Caller.Location, params.Paths)
+		result.Alerts = l.Sandbox.monitor.WithLostGuards(result.Alerts)
+		if len(result.Paths) > 0 {
+			l.Sandbox.monitor.Applied(ctx, c)
 		}
 		return result, err
 	})
 }
 
 // Update brings the target branch's new commits into the sandbox.
-func (s *Sandbox) Update(ctx context.Context, caller Caller, params protocol.UpdateParams) (protocol.UpdateResult, error) {
-	return onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.UpdateResult, error) { return c.Update(ctx, params.Rebase) })
+func (l *Lease) Update(ctx context.Context, params protocol.UpdateParams) (protocol.UpdateResult, error) {
+	return changeCheckout(ctx, l, "an update", func(c *checkout.Live) (protocol.UpdateResult, error) { return c.Update(ctx, params.Rebase) })
 }
 
-// Merge merges the sandbox's commits into a branch on the host.
-func (s *Sandbox) Merge(ctx context.Context, caller Caller, params protocol.MergeParams) (protocol.MergeResult, error) {
-	result, err := onCheckout(ctx, s, caller, func(c *checkout.Live) (protocol.MergeResult, error) {
-		return c.Merge(ctx, params)
+// Merge merges the sandbox's commits into a branch on the host. It does not remove the sandbox.
+func (l *Lease) Merge(ctx context.Context, params protocol.MergeParams) (protocol.MergeResult, error) {
+	s := l.Sandbox
+	return changeCheckout(ctx, l, "a merge", func(c *checkout.Live) (protocol.MergeResult, error) {
+		// The files that an agent has not committed yet are half-done work.
+		if agents := s.leases.Others(l.held, lease.Agent); params.Commit && len(agents) > 0 {
+			return protocol.MergeResult{}, s.errBusy(holders(agents))
+		}
+		return s.merge(ctx, c, params)
 	})
-	if result.Alerts = s.withLostGuards(result.Alerts); err != nil || !params.Remove {
+}
+
+func (s *Sandbox) merge(ctx context.Context, c *checkout.Live, params protocol.MergeParams) (protocol.MergeResult, error) {
+	result, err := c.Merge(ctx, params)
+	result.Alerts = s.monitor.WithLostGuards(result.Alerts)
+	return result, err
+}
+
+// Merge is Lease.Merge, after which the sandbox is removed if that was asked for, or if it is temporary and has no more work.
+func (s *Sandbox) Merge(ctx context.Context, caller Caller, params protocol.MergeParams) (protocol.MergeResult, error) {
+	if params.Remove {
+		return s.mergeAndRemove(ctx, caller, params)
+	}
+	// An agent that has just finished may still be putting the sandbox away, and the two would yield to each other.
+	for _, held := range s.leases.Others(nil, lease.Task) {
+		if held.Kind == lease.Task {
+			async.Wait(ctx, taskTimeout, held.Done)
+		}
+	}
+	l := s.Acquire(ctx, caller, "a merge")
+	defer l.Release()
+	result, err := l.Merge(ctx, params)
+	if err != nil {
 		return result, err
 	}
-	removal, err := s.registry.Remove(ctx, caller, protocol.RemoveParams{Sandbox: s.ID()})
+	if removal, err := l.Tidy(ctx, Tidying{Merged: true}); err != nil {
+		caller.Warn(err.Error())
+	} else if removal.Sandbox != nil {
+		result.Removal = &removal
+	}
+	return result, nil
+}
+
+// mergeAndRemove holds the lock throughout, so that no agent can begin between the two steps.
+func (s *Sandbox) mergeAndRemove(ctx context.Context, caller Caller, params protocol.MergeParams) (result protocol.MergeResult, err error) {
+	s.upgradeGuest(ctx, caller)
+	l, err := s.lockAlone(ctx, caller, "")
+	if err != nil {
+		return result, err
+	}
+	defer l.unlock(ctx)
+	if err := l.checkLive(); err != nil {
+		return result, err
+	}
+	l.leases.SetBlocked(true)
+	client, err := l.ensureRunning(ctx)
+	if err != nil {
+		return result, err
+	}
+	// An agent on its own interface outlives its client and even the host, so only the guest knows of it.
+	if agents, err := client.Terminals(ctx); err != nil {
+		return result, err
+	} else if len(agents) > 0 {
+		return result, s.errBusy("the agent " + strings.Join(agents, " and "))
+	}
+	if err := s.monitor.WithCurrentCheckout(ctx, caller, func(c *checkout.Host) (err error) {
+		result, err = s.merge(ctx, c.With(client), params)
+		return err
+	}); err != nil {
+		return result, err
+	}
+	removal, err := l.remove(ctx, false)
 	result.Removal = &removal
 	return result, err
 }

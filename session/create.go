@@ -3,106 +3,89 @@ package session
 import (
 	"cmp"
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
+	"maps"
+	"reflect"
+	"slices"
 	"strings"
 
-	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
 )
 
-// Create makes a sandbox and starts it. If it fails or is cancelled, nothing is left.
-func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.CreateParams) (*Sandbox, error) {
-	return r.create(ctx, caller, params, "")
+// Purpose says what a new sandbox is for.
+type Purpose struct {
+	// Holder is that of its first lease.
+	Holder string
+	// Agent is installed in the built-in image, if the sandbox gets that.
+	Agent string
+	// Temporary makes it stop when it is idle, and go once its work has landed.
+	Temporary bool
 }
 
-// create is Create for an agent, which the built-in image then has.
-func (r *Registry) create(ctx context.Context, caller Caller, params protocol.CreateParams, agent string) (*Sandbox, error) {
+// Create makes a sandbox and starts it, and returns its first lease. If it fails or is cancelled, nothing is left.
+func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.CreateParams, purpose Purpose) (*Lease, error) {
 	if params.Name != "" {
 		if err := checkName(params.Name); err != nil {
 			return nil, err
 		}
 	}
-	params, err := caller.anchor(params)
+	params, err := settings.Anchor(caller, params)
 	if err != nil {
 		return nil, err
 	}
-	options, err := r.options(caller, params.Options, func() []string { return append(r.installedAgents(caller), agent) })
+	o, err := r.Settings.Resolve(caller, params.Options, func() []string { return append(r.Settings.InstalledAgents(caller), purpose.Agent) })
 	if err == nil {
-		err = options.adopt(caller)
+		err = o.Accept(caller)
 	}
 	if err != nil {
 		return nil, err
 	}
-	secrets, err := r.gatherSecrets(caller, options, store.Secrets{FlagEnv: params.Env})
-	if err != nil {
+	p := &provisioning{caller: caller, settings: &o, skipHooks: params.SkipHooks}
+	if p.secrets, err = o.Secrets(caller, store.Secrets{FlagEnv: params.Env}); err != nil {
 		return nil, err
 	}
 	record := store.Record{
-		ID: newID(), Name: params.Name, Project: caller.Project(), Phase: store.Creating,
-		Backend: options.Backend, Profile: options.Profile, Flags: params.Options, CreatedAt: now(),
-		ConfigFile: caller.configFile, ImageAgents: options.agents,
+		ID: NewID(), Name: params.Name, Project: caller.Project(), Phase: store.Creating, Temporary: purpose.Temporary,
+		Backend: o.Backend, Profile: o.Profile, Flags: params.Options, CreatedAt: now(), ConfigFile: caller.ConfigFile, ImageAgents: o.ImageAgents,
 	}
-	record.Flags.Env, record.LastUsedAt, record.Checkout = nil, record.CreatedAt, options.Checkout
-	record.Spec.ID, record.Image, record.Network = record.ID, options.Image, options.Network
-	s, err := r.admit(options.backend, record)
+	record.Flags.Env, record.LastUsedAt, record.Checkout = nil, record.CreatedAt, o.Checkout
+	record.Spec.ID, record.Image, record.Network = record.ID, o.Image, o.Network
+	l, err := r.addNamed(o.Provider, record, caller)
 	if err != nil {
 		return nil, err
 	}
-	defer s.release()
-	source := options.file.UnderSource(params.Source, options.Checkout)
-	source.Branch = strings.ReplaceAll(source.Branch, "{name}", s.snapshot().Name)
-	if err := s.build(ctx, caller, source, options, secrets); err != nil {
-		return nil, s.undoCreate(ctx, err)
+	defer l.unlock(ctx)
+	first := l.Acquire(Passively(ctx, false), caller, purpose.Holder)
+	source := o.Config.UnderSource(params.Source, o.Checkout)
+	source.Branch = strings.ReplaceAll(source.Branch, "{name}", l.Record().Name)
+	if err := l.create(ctx, p, source); err != nil {
+		first.Release()
+		return nil, l.undoCreate(ctx, err)
 	}
-	s.touch()
-	nudge(r.upkeepDue)
-	return s, nil
+	r.Pruner.due.Notify()
+	return first, nil
 }
 
-// adopt is for settings that a sandbox is about to get.
-func (o settings) adopt(caller Caller) error {
-	for _, note := range o.file.notes {
-		caller.warn(note)
-	}
-	return o.configs.keepGuards()
-}
-
-// admit takes the record's name, or makes one up. The sandbox's turn is the caller's.
-func (r *Registry) admit(backend backends.Backend, record store.Record) (*Sandbox, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if record.Name == "" {
-		record.Name = r.freeName(record.Project)
-	}
-	if err := r.checkFree(record.Project, record.Name); err != nil {
-		return nil, err
-	}
-	record.ProjectLabel = r.projectLabel(record.Project)
-	s := newSandbox(r, backend, record)
-	close(s.settled)
-	r.sandboxes = append(r.sandboxes, s)
-	return s, nil
-}
-
-func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Source, options settings, secrets store.Secrets) error {
-	ready := planHostHooks("host_ready", options.file.File, options.file.Hooks.HostReady, options.configs.caller)
-	c, instance, err := s.prepare(ctx, caller, source, options, &secrets)
-	if err != nil {
+// create makes the checkout, which later instances only reuse, and provisions the first instance around it.
+func (l *locked) create(ctx context.Context, p *provisioning, source protocol.Source) error {
+	readyHooks := p.settings.ReadyHooks()
+	if err := l.planFirst(ctx, p, source); err != nil {
 		return err
 	}
 	// Nothing is made before the record says what.
-	if err := s.amend(func(r *store.Record) { r.Instance = instance }); err != nil {
+	c := p.checkout
+	if err := l.record.Update(func(r *store.Record) { r.State, r.Instance = c.State, p.instance }); err != nil {
 		return err
 	}
-	if err := s.registry.store.SaveSecrets(s.ID(), secrets); err != nil {
-		return err
-	}
-	// Both go on in the background, and must have ended before a failure is undone.
+	// Both of these go on in the background, and must have ended before a failure is undone.
 	ctx, stop := context.WithCancel(ctx)
-	written, err := c.Attach(ctx, instance.Wishes)
+	written, err := c.Attach(ctx, p.instance.Layout)
 	survey := c.Survey(ctx)
 	defer func() {
 		stop()
@@ -112,92 +95,135 @@ func (s *Sandbox) build(ctx context.Context, caller Caller, source protocol.Sour
 	if err != nil {
 		return err
 	}
-	s.noteSynced(c.Stamp(), nil)
-	instance, covered, err := s.layOut(c, instance)
-	if err == nil {
-		err = s.createInstance(ctx, caller, instance)
-	}
-	if err == nil {
-		err = s.boot(ctx, instance, secrets)
-	}
-	if err == nil {
-		err = written()
-	}
-	if err != nil {
-		return err
-	}
-	live := c.With(s.link) // only the holder of the turn sets it
-	if err := live.Populate(ctx, source, options.Options, survey); err != nil {
-		return err
-	}
-	if err := cmp.Or(s.shareConfig(ctx, caller, live.Guest, options.Options), live.IgnorePaths(ctx, covered)); err != nil {
-		return err
-	}
-	if err := s.configurePorts(options.Ports); err != nil {
-		return err
-	}
-	if s.startDue = false; !source.SkipHooks {
-		err = s.registry.runHostHooks(ctx, ready, caller.reporter, s.snapshot())
-		if err == nil {
-			err = s.setUp(ctx, caller, instance, secrets)
-		}
-		if err != nil {
+	l.monitor.MarkSynced(c.Stamp(), nil)
+	p.populate = func(live *checkout.Live) error {
+		if err := written(); err != nil {
 			return err
 		}
+		if err := live.Populate(ctx, source, p.settings.Options, survey); err != nil {
+			return err
+		}
+		if err := l.Ports.Configure(p.settings.Ports); err != nil || p.skipHooks {
+			return err
+		}
+		// Nothing of the project's has run in this sandbox yet, so what it can write is still the user's own.
+		return l.registry.guardExcept(l.Sandbox).RunHooks(ctx, readyHooks, p.caller.Reporter, l.Record())
 	}
-	if err := s.amend(func(r *store.Record) { r.State, r.Instance, r.Phase = c.State, instance, store.Live }); err != nil {
+	if err := l.provision(ctx, p); err != nil {
 		return err
 	}
+	conn := l.conn.Load()
+	l.monitor.WatchRisks(conn.life, conn.client)
 	// The two sides agree on the files that were brought along, until one of them changes.
-	if s.postSentry(ctx, live.Guest); protocol.On(source.IncludeDirty) {
-		s.tally.stale.Store(true)
-		<-s.recount()
+	if protocol.On(source.IncludeDirty) {
+		l.monitor.Reindex(ctx, stepTimeout)
+	}
+	if l.Record().Temporary {
+		_, err := conn.client.Write(ctx, readyMarker, strings.NewReader(""))
+		l.logFailure("mark the end of the set-up", err)
 	}
 	return nil
 }
 
-// prepare settles the checkout and the instance, and makes nothing.
-func (s *Sandbox) prepare(ctx context.Context, caller Caller, source protocol.Source, options settings, secrets *store.Secrets) (*checkout.Host, store.Instance, error) {
-	c := s.checkout(caller)
-	show := func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.record.State = c.State
-	}
-	if err := c.Place(options.Checkout, caller.location, source); err != nil {
-		return nil, store.Instance{}, err
-	}
-	show()
-	s.announce(true)
-	planned := make(chan error)
-	go func() { planned <- c.Plan(ctx, caller.location, source) }()
-	instance, err := s.plan(ctx, caller, options, secrets)
-	if err = cmp.Or(err, <-planned); err == nil {
-		err = errors.Join(c.CheckUntracked(ctx, instance.Wishes), s.registry.noteReuse(s))
-	}
-	show()
-	return c, instance, err
-}
-
-func (s *Sandbox) createInstance(ctx context.Context, caller Caller, instance store.Instance) error {
-	if err := ctx.Err(); err != nil {
+// planFirst decides on the checkout and the instance side by side, and makes nothing.
+func (l *locked) planFirst(ctx context.Context, p *provisioning, source protocol.Source) error {
+	c := l.checkout(p.caller)
+	p.checkout = c
+	if err := c.Place(p.settings.Checkout, p.caller.Location, source); err != nil {
 		return err
 	}
-	host := s.registry.onHost(caller)
-	host.Progress("starting "+s.snapshot().Name, 0)
-	ctx, cancel := uncancelled(ctx)
-	defer cancel()
-	return s.backend.Create(ctx, host, instance.Spec)
+	l.record.Stage(func(r *store.Record) { r.State = c.State })
+	l.announce()
+	planned := make(chan error)
+	go func() { planned <- c.Plan(ctx, p.caller.Location, source) }()
+	err := l.plan(ctx, p)
+	if err = cmp.Or(err, <-planned); err != nil {
+		return err
+	}
+	if err := c.CheckUntracked(ctx, p.instance.Layout); err != nil {
+		return err
+	}
+	return l.registry.markNameReused(l.Record())
 }
 
 // undoCreate returns cause, and says so if something could not be cleared up.
-func (s *Sandbox) undoCreate(ctx context.Context, cause error) error {
+func (l *locked) undoCreate(ctx context.Context, cause error) error {
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
-	if _, err := s.destroy(ctx, s.unattended()); err != nil {
-		s.setProblem(err)
-		s.keepTrying()
+	l.caller = hostguard.Unattended(l.Record())
+	if _, err := l.purge(ctx); err != nil {
+		l.health.set(err)
+		l.retryInBackground()
 		return fmt.Errorf("%w (and what was made could not be removed: %s)", cause, err.Error())
 	}
 	return cause
+}
+
+// FindOrCreate leases the sandbox with that name or id, as Join does, or makes it if there is none.
+func (r *Registry) FindOrCreate(
+	ctx context.Context, caller Caller, params protocol.CreateParams, purpose Purpose,
+) (l *Lease, made bool, err error) {
+	s := r.find(caller, params.Name, false)
+	if s == nil {
+		if l, err = r.Create(ctx, caller, params, purpose); err == nil {
+			return l, true, nil
+		}
+		// Another request may have taken the name meanwhile.
+		if s = r.find(caller, params.Name, false); s == nil || !protocol.IsKind(err, protocol.KindAlreadyExists) {
+			return nil, false, err
+		}
+	}
+	l, err = s.Join(ctx, caller, params, purpose.Holder)
+	return l, false, err
+}
+
+// Join brings the sandbox up to date, leases it and starts it. It fails unless the sandbox has the options in params.
+func (s *Sandbox) Join(ctx context.Context, caller Caller, params protocol.CreateParams, holder string) (*Lease, error) {
+	s.Freshen(ctx, caller)
+	l := s.Acquire(Passively(ctx, false), caller, holder)
+	_, err := l.Guest(ctx)
+	if err == nil {
+		err = checkFits(caller, params, s.Record())
+	}
+	if err != nil {
+		l.Release()
+		return nil, err
+	}
+	return l, nil
+}
+
+// checkFits ignores env, which goes to the agent, and the options that only say where the code first came from.
+func checkFits(caller Caller, params protocol.CreateParams, record store.Record) (err error) {
+	if params, err = settings.Anchor(caller, params); err != nil {
+		return err
+	}
+	has := protocol.CreateParams{Source: protocol.Source{Branch: record.Branch}, Options: record.Flags}
+	has.Backend, has.Checkout, has.Image, has.Network, has.Profile = record.Backend, record.Checkout, record.Image, record.Network, record.Profile
+	params.Name, params.Env, params.Source = "", nil, protocol.Source{Branch: params.Branch}
+	var asked, got map[string]any
+	for members, from := range map[*map[string]any]protocol.CreateParams{&asked: params, &got: has} {
+		if err := json.Unmarshal([]byte(config.Show(from)), members); err != nil {
+			return err
+		}
+	}
+	for _, option := range slices.Sorted(maps.Keys(asked)) {
+		if !reflect.DeepEqual(asked[option], got[option]) {
+			return protocol.Errorf(protocol.KindAlreadyExists, "%s exists already, and differs in the option %q", record.Name, option).
+				WithHint("leave that out, or name another sandbox")
+		}
+	}
+	return nil
+}
+
+// Abandon deletes a sandbox that was made for work which cannot start, unless anyone else has used it meanwhile.
+func (l *Lease) Abandon(ctx context.Context) {
+	ctx, cancel := uncancelled(ctx)
+	defer cancel()
+	_, err := l.Sandbox.whenIdle(ctx, l.Caller, l.held, func(locked *locked) (err error) {
+		if locked.leases.Granted() == 1 {
+			_, err = locked.remove(ctx, true)
+		}
+		return err
+	})
+	l.Sandbox.logFailure("remove an unused sandbox", err)
 }

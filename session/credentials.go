@@ -1,115 +1,128 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
+	"sync"
 
-	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
-	"github.com/berth/berth/session/internal/egress"
-	"github.com/berth/berth/session/internal/lazy"
-	"github.com/berth/berth/session/internal/store"
+	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/login"
+	"github.com/berth/berth/session/internal/settings"
+	"github.com/berth/berth/session/internal/vault"
 )
 
-// credentialTarget reads HOST[:PORT], and spells it as git does.
-func credentialTarget(text string) (target egress.Target, host string, err error) {
-	text = strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(text), "https://"), "/")
-	if target, err = egress.ParseTarget(text); err != nil {
-		target, err = egress.ParseTarget(text + ":443")
+func (r *Registry) openLogins(dir string) *login.Profiles {
+	profiles := &login.Profiles{Dir: dir, Files: map[string][]login.File{}, Changed: func(profile string) {
+		for _, s := range r.All() {
+			s.logins.ProfileChanged(profile)
+		}
+	}}
+	for _, adapter := range agent.BuiltIn {
+		profiles.Files[adapter.Name] = adapter.Logins
 	}
-	if err != nil {
-		// The text is left out of the message, since a URL may hold a password.
-		err = protocol.Errorf(protocol.KindInvalidParams, "a git credential is lent for one host").WithHint("write HOST[:PORT], as in github.com")
-	}
-	return target, strings.TrimSuffix(target.String(), ":443"), err
+	return profiles
 }
 
-// cleanCredentialHosts also returns the rules that let the hosts be reached.
-func cleanCredentialHosts(texts []string) (hosts, rules []string, err error) {
-	for _, text := range texts {
-		target, host, err := credentialTarget(text)
-		if err != nil {
-			return nil, nil, err
+// ImportLogins copies the caller's own logins into a profile.
+func (r *Registry) ImportLogins(ctx context.Context, caller Caller, params protocol.LoginParams) (protocol.Logins, error) {
+	return r.changeLogins(ctx, caller, params, func(profile string) ([]protocol.Login, error) {
+		logins, err := r.Logins.Import(profile, params.Agent, caller.Env)
+		if err == nil && len(logins) == 0 {
+			err = protocol.Errorf(protocol.KindNotFound, "your home has no file with a login of %s", cmp.Or(params.Agent, "any agent")).
+				WithHint("one in a keychain cannot be imported; log in with `berth login add %s`", cmp.Or(params.Agent, "AGENT"))
 		}
-		if hosts, rules = union(hosts, []string{host}), append(rules, target.String()); host == "github.com" {
-			rules = append(rules, "api.github.com:443", "uploads.github.com:443")
-		}
-	}
-	return hosts, rules, nil
+		return logins, err
+	})
 }
 
-// credentialEnv makes berth git's only helper for the lent hosts, so that no other one stores the credential.
-func credentialEnv(instance store.Instance, withTools bool) protocol.Env {
-	var settings []string
-	for _, host := range instance.GitCredentials {
-		for _, setting := range []string{"helper=", "helper=" + guest.Path + " " + guest.Verb + " " + guest.RoleCredential, "useHttpPath=true"} {
-			settings = append(settings, "'credential.https://"+host+"."+setting+"'")
+// RemoveLogins deletes logins from a profile, and from its sandboxes: the running ones now, the others as they start.
+func (r *Registry) RemoveLogins(ctx context.Context, caller Caller, params protocol.LoginParams) (protocol.Logins, error) {
+	return r.changeLogins(ctx, caller, params, func(profile string) ([]protocol.Login, error) { return r.Logins.Remove(profile, params.Agent) })
+}
+
+func (r *Registry) changeLogins(
+	ctx context.Context, caller Caller, params protocol.LoginParams, change func(profile string) ([]protocol.Login, error),
+) (none protocol.Logins, err error) {
+	file, _, err := r.Settings.Load(caller, "profile")
+	profile := cmp.Or(params.Profile, file.Profile, protocol.DefaultProfile)
+	switch err = cmp.Or(err, login.CheckName(profile)); {
+	case err != nil:
+		return none, err
+	case profile == protocol.NoProfile:
+		return none, protocol.Errorf(protocol.KindInvalidParams, "the profile %q holds no logins", profile).WithHint("name another")
+	case params.Agent != "" && agent.Find(params.Agent) == nil:
+		return none, config.ErrChoice("agent with a login", params.Agent, settings.AgentNames(config.File{}))
+	}
+	logins, err := change(profile)
+	var syncs sync.WaitGroup
+	for _, s := range r.All() {
+		if s.Record().Profile == profile && err == nil {
+			syncs.Go(func() {
+				if err := s.SyncLogins(ctx, true); err != nil {
+					caller.Warn(err.Error())
+				}
+			})
 		}
 	}
-	if settings == nil {
+	syncs.Wait()
+	return protocol.Logins{Logins: append([]protocol.Login{}, logins...)}, err
+}
+
+// SyncLogins exchanges logins with the sandbox, if it is running. With refill it gets back those that were deleted inside.
+func (s *Sandbox) SyncLogins(ctx context.Context, refill bool) error {
+	return s.aboutLogins(s.logins.Sync(ctx, s.guest(), refill))
+}
+
+func (s *Sandbox) aboutLogins(err error) error {
+	if err == nil {
 		return nil
 	}
-	env := protocol.Env{"GIT_CONFIG_PARAMETERS=" + strings.Join(settings, " ")}
-	if withTools {
-		env = append(env, guest.ToolsVariable+"="+guest.ToolsDir)
-	}
-	return env
+	return fmt.Errorf("the logins of %s %w", s.Record().Name, err)
 }
 
-func installTools(ctx context.Context, client *guest.Client, instance store.Instance) error {
-	if len(instance.GitCredentials) == 0 {
-		return nil
-	}
-	script := fmt.Sprintf("#!/bin/sh\nexec %s %s %s '%s' \"$@\"\n", guest.Path, guest.Verb, guest.RoleGH, strings.Join(instance.GitCredentials, ","))
-	if _, err := client.WriteWith(ctx, guest.ToolsDir+"/gh", strings.NewReader(script), guest.WriteOptions{Mode: 0o755}); err != nil {
-		return fmt.Errorf("set up gh: %w", err)
-	}
-	return nil
+// Secrets lists the stored keys.
+func (r *Registry) Secrets() (protocol.Secrets, error) {
+	secrets, err := r.Network.Vault.List()
+	return protocol.Secrets{Secrets: secrets}, err
 }
 
-// plainPath matches the paths that a helper on the host may be told. Some keep a credential for each.
-var plainPath = lazy.Regexp(`^[\w~][\w./~ +-]{0,500}$`)
-
-// credentialLender asks the user's own helpers, one request at a time, and keeps nothing.
-func (s *Sandbox) credentialLender(instance store.Instance, secrets store.Secrets) func(ctx context.Context, host, path string) (guest.Credential, error) {
-	turn := make(chan struct{}, 1)
-	return func(ctx context.Context, asked, path string) (guest.Credential, error) {
-		target, host, err := credentialTarget(asked)
-		if err != nil || !slices.Contains(instance.GitCredentials, host) {
-			return guest.Credential{}, fmt.Errorf("the credential for %.100q is not lent to this sandbox", asked)
+// SetSecret stores a service's key, or a command for it. Running sandboxes use it from their next request.
+func (r *Registry) SetSecret(ctx context.Context, caller Caller, params protocol.SetSecretParams) (protocol.Secrets, error) {
+	entry := vault.Entry{Value: params.Value, Command: params.Command}
+	if len(params.Command) > 0 {
+		if params.Value != "" {
+			return protocol.Secrets{}, protocol.Errorf(protocol.KindInvalidParams, "a secret has a value or a command, not both")
 		}
-		select {
-		case turn <- struct{}{}:
-			defer func() { <-turn }()
-		case <-ctx.Done():
-			return guest.Credential{}, ctx.Err()
+		entry.Env = hostguard.HelperEnv(caller.Env)
+		if strings.Contains(params.Command[0], "/") {
+			entry.Command[0] = caller.Absolute(params.Command[0])
 		}
-		entry := protocol.NetEntry{Host: target.Host, Port: target.Port, Verdict: protocol.NetLent, Reason: "your git credential"}
-		credential := s.registry.findCredential(ctx, secrets.HelperEnv, host, path)
-		if credential.Password == "" {
-			entry.Verdict, entry.Reason = protocol.NetFailed, "neither git's helpers nor gh on the host have a credential for "+host
-			err = fmt.Errorf("%s; the user can sign in with either", entry.Reason)
-		} else {
-			s.registry.lent.add(credential.Password)
-		}
-		s.noteAttempt(entry)
-		return credential, err
 	}
+	service, known := r.Settings.Service(caller, params.Name)
+	if err := r.Network.Vault.Set(ctx, service.Name, entry); err != nil {
+		return protocol.Secrets{}, err
+	}
+	if !known {
+		caller.Warn(fmt.Sprintf("the key is stored, and unused until your config has a [services.%s]", service.Name))
+	} else if caller.Env.Get(service.KeyEnv) != "" {
+		caller.Warn(fmt.Sprintf("the key is stored, and %s goes before it wherever that is set", service.KeyEnv))
+	}
+	return r.Secrets()
 }
 
-// findCredential is empty if there is none, which is what a failure of either program means.
-func (r *Registry) findCredential(ctx context.Context, env protocol.Env, host, path string) guest.Credential {
-	question := "protocol=https\nhost=" + host + "\n"
-	if plainPath().MatchString(path) {
-		question += "path=" + path + "\n"
+// RemoveSecret forgets a stored key.
+func (r *Registry) RemoveSecret(caller Caller, name string) (protocol.Secrets, error) {
+	if !r.Network.Vault.Has(name) {
+		service, _ := r.Settings.Service(caller, name)
+		name = service.Name
 	}
-	env = env.With("GIT_TERMINAL_PROMPT=0", "GIT_ASKPASS=", "GCM_INTERACTIVE=never")
-	answer, _ := r.askProgram(ctx, []string{"git", "credential", "fill"}, env, question+"\n")
-	if fields := protocol.Env(strings.Split(answer, "\n")); fields.Get("password") != "" {
-		return guest.Credential{Username: fields.Get("username"), Password: fields.Get("password")}
+	if err := r.Network.Vault.Remove(name); err != nil {
+		return protocol.Secrets{}, err
 	}
-	token, _ := r.askProgram(ctx, []string{"gh", "auth", "token", "--hostname=" + host}, env, "")
-	return guest.Credential{Username: "x-access-token", Password: strings.TrimSpace(token)}
+	return r.Secrets()
 }

@@ -21,69 +21,67 @@ const (
 func logOf(exec string) string { return "/tmp/.berth-" + exec + ".log" }
 
 // detach starts a command that outlives its caller and the host.
-func (s *Sandbox) detach(ctx context.Context, caller Caller, cmd protocol.Command) (protocol.RunResult, error) {
-	if err := s.makeRoomToDetach(ctx); err != nil {
+func (l *Lease) detach(ctx context.Context, cmd protocol.Command) (protocol.RunResult, error) {
+	s := l.Sandbox
+	if err := l.makeRoomToDetach(ctx); err != nil {
 		return protocol.RunResult{}, err
 	}
-	// The entry comes first, so that no command runs unlisted. A recreate would clear it, and so comes before that.
-	ctx, done := context.WithCancel(ctx)
-	defer done()
-	if _, err := s.Use(ctx, caller); err != nil {
+	// The entry comes first, so that no command runs unlisted.
+	entry := protocol.Detached{Exec: "exec-" + NewID()[:8], Program: path.Base(cmd.Command[0]), Root: cmd.Root, StartedAt: now()}
+	if err := s.record.Update(func(r *store.Record) { r.Detached = append(slices.Clone(r.Detached), entry) }); err != nil {
 		return protocol.RunResult{}, err
 	}
-	entry := protocol.Detached{Exec: "exec-" + newID()[:8], Program: path.Base(cmd.Command[0]), Root: cmd.Root, StartedAt: now()}
-	if err := s.amend(func(r *store.Record) { r.Detached = append(slices.Clone(r.Detached), entry) }); err != nil {
-		return protocol.RunResult{}, err
-	}
-	defer s.announce(true)
-	result, err := s.run(ctx, caller, protocol.RunParams{Command: cmd}, ExecOptions{Detach: true, log: logOf(entry.Exec)})
-	if err != nil && (ctx.Err() != nil || s.connected() == nil) {
+	defer s.announce()
+	result, err := l.run(ctx, cmd, "", ExecOptions{Detach: true, log: logOf(entry.Exec)})
+	if err != nil && (ctx.Err() != nil || s.guest() == nil) {
 		return result, err // it may have started
 	}
 	if err != nil || result.ExitCode != 0 {
-		return result, cmp.Or(err, s.forgetDetached(entry.Exec))
+		return result, cmp.Or(err, l.forgetDetached(entry.Exec))
 	}
 	result.Exec = entry.Exec
 	return result, nil
 }
 
-func (s *Sandbox) forgetDetached(exec string) error {
-	return s.amend(func(r *store.Record) {
+func (l *Lease) forgetDetached(exec string) error {
+	return l.Sandbox.record.Update(func(r *store.Record) {
 		r.Detached = slices.DeleteFunc(slices.Clone(r.Detached), func(d protocol.Detached) bool { return d.Exec == exec })
 	})
 }
 
 // makeRoomToDetach forgets the oldest commands that have ended. One that runs keeps its id, which is the way to end it.
-func (s *Sandbox) makeRoomToDetach(ctx context.Context) error {
-	for _, old := range s.snapshot().Detached {
-		if len(s.snapshot().Detached) < maxDetached {
+func (l *Lease) makeRoomToDetach(ctx context.Context) error {
+	// A start may make a new instance, which clears the entries, and so it comes first.
+	client, err := l.Guest(ctx)
+	if err != nil {
+		return err
+	}
+	s := l.Sandbox
+	for _, old := range s.Record().Detached {
+		if len(s.Record().Detached) < maxDetached {
 			break
 		}
-		client, err := s.Guest(ctx)
-		if err != nil {
-			return err
-		}
-		// A log that cannot be read is no way to end its command either.
+		// If a log cannot be read, its entry could not be used to end the command either.
 		if part, err := client.ReadLog(ctx, logOf(old.Exec), pastAnyLog); err == nil && part.Running {
 			continue
 		}
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := s.forgetDetached(old.Exec); err != nil {
+		if err := l.forgetDetached(old.Exec); err != nil {
 			return err
 		}
 		_ = client.Remove(ctx, logOf(old.Exec), false) // it may be gone, or root's
 	}
-	if record := s.snapshot(); len(record.Detached) >= maxDetached {
+	if record := s.Record(); len(record.Detached) >= maxDetached {
 		return protocol.Errorf(protocol.KindBusy, "%s has %d detached commands running", record.Name, len(record.Detached)).
 			WithHint("`berth inspect %s` lists them, and `berth cancel ID` ends one", record.Name)
 	}
 	return nil
 }
 
-func (s *Sandbox) findDetached(exec string) (protocol.Detached, error) {
-	record := s.snapshot()
+func (l *Lease) findDetached(exec string) (protocol.Detached, error) {
+	record := l.Sandbox.Record()
 	i := slices.IndexFunc(record.Detached, func(d protocol.Detached) bool { return d.Exec == exec })
 	if i < 0 {
 		return protocol.Detached{}, protocol.Errorf(protocol.KindNotFound, "%s has no detached command %q", record.Name, exec)
@@ -92,15 +90,15 @@ func (s *Sandbox) findDetached(exec string) (protocol.Detached, error) {
 }
 
 // Logs reads part of a detached command's output.
-func (s *Sandbox) Logs(ctx context.Context, _ Caller, params protocol.DetachedParams) (protocol.LogsResult, error) {
-	if _, err := s.findDetached(params.Exec); err != nil {
+func (l *Lease) Logs(ctx context.Context, params protocol.DetachedParams) (protocol.LogsResult, error) {
+	if _, err := l.findDetached(params.Exec); err != nil {
 		return protocol.LogsResult{}, err
 	}
 	// One who is following the output must not start a sandbox that has just been stopped.
-	if params.Offset > 0 && s.connected() == nil {
+	if params.Offset > 0 && l.Sandbox.guest() == nil {
 		return protocol.LogsResult{Exec: params.Exec, Offset: params.Offset, Data: []byte{}}, nil
 	}
-	client, err := s.Guest(ctx)
+	client, err := l.Guest(ctx)
 	if err != nil {
 		return protocol.LogsResult{}, err
 	}
@@ -112,13 +110,12 @@ func (s *Sandbox) Logs(ctx context.Context, _ Caller, params protocol.DetachedPa
 }
 
 // Kill ends a detached command and all that it started, after three seconds' grace.
-func (s *Sandbox) Kill(ctx context.Context, caller Caller, params protocol.DetachedParams) (protocol.Empty, error) {
-	entry, err := s.findDetached(params.Exec)
-	if err != nil || s.connected() == nil {
+func (l *Lease) Kill(ctx context.Context, params protocol.DetachedParams) (protocol.Empty, error) {
+	entry, err := l.findDetached(params.Exec)
+	if err != nil || l.Sandbox.guest() == nil {
 		return protocol.Empty{}, err
 	}
-	s.hold(ctx) // it is not to be recreated for this
-	client, done, err := s.guestFor(ctx, caller, entry.Root)
+	client, done, err := l.guestAs(ctx, entry.Root)
 	if err != nil {
 		return protocol.Empty{}, err
 	}

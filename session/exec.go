@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"path"
 	"slices"
@@ -14,24 +15,26 @@ import (
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
 )
 
 const (
-	// killPatience is how long a cancelled command's guest has to confirm its end.
-	killPatience = 10 * time.Second
+	// killTimeout is how long a cancelled command's guest has to confirm its end.
+	killTimeout = 10 * time.Second
 	// maxRunOutput bounds each of Run's outputs, so that both fit in a frame even if every byte needs escaping.
 	maxRunOutput = 4 << 20
-	maxTimeoutMs = int64(10 * 365 * 24 * time.Hour / time.Millisecond)
 )
 
-var errTimedOut = errors.New("the command timed out")
+// ErrTimedOut, as the cause of the end of a command's context, shows in its status and not as an error.
+var ErrTimedOut = errors.New("the command timed out")
 
 // Process is a command that runs in a sandbox. Its owner must call Wait.
 type Process struct {
 	*guest.Process
-	ctx     context.Context
-	release func()
+	ctx context.Context
+	// afterExit are called in order at the end of Wait.
+	afterExit []func()
 	// held says that the command outlives ctx and its client.
 	held bool
 	// delivering is set while output waits for the client, and not for the guest.
@@ -44,65 +47,96 @@ type ExecOptions struct {
 	Detach   bool
 	// log is where a detached command's output goes.
 	log string
-	// Agent and Login are as in protocol.StartParams.
-	Agent string
-	Login bool
+	// Agent names the agent whose interface or login this is. Prepare then turns the command into that agent's.
+	Agent   string
+	Prepare func(context.Context, *Lease, *guest.Command) error
 }
 
-// Exec starts a command. When ctx ends or the command times out, it is killed with all its descendants.
+// Exec starts a command under a lease of its own. When ctx ends or the command times out, it is killed with all its descendants.
 func (s *Sandbox) Exec(ctx context.Context, caller Caller, cmd protocol.Command, options ExecOptions) (*Process, error) {
-	env, err := caller.resolveEnv(cmd.Env, nil)
-	if err := errors.Join(err, checkCommand(cmd, options)); err != nil {
-		return nil, err
-	}
-	if options.Terminal != nil {
-		env = protocol.Env{"TERM=xterm-256color"}.With(env...)
-	}
-	// The sandbox is idle again before the client hears of the command's end.
-	using, used := context.WithCancel(ctx)
-	client, done, err := s.guestFor(using, caller, cmd.Root)
+	l, cmd, err := s.acquireForCommand(ctx, caller, cmd, options)
 	if err != nil {
-		used()
 		return nil, err
 	}
-	s.followAgent(caller)
-	// A commit that builds on a stale tip would part the two sides.
-	s.catchUp(ctx, s.connected())
+	return l.exec(ctx, cmd, options, l.Release)
+}
+
+// acquireForCommand checks a command and resolves its variables, brings the sandbox up to date, and leases it.
+func (s *Sandbox) acquireForCommand(
+	ctx context.Context, caller Caller, cmd protocol.Command, options ExecOptions,
+) (_ *Lease, _ protocol.Command, err error) {
+	cmd.Env, err = caller.ResolveEnv(cmd.Env, nil)
+	if err := errors.Join(err, checkCommand(cmd, options)); err != nil {
+		return nil, cmd, err
+	}
+	if can := s.Backend.Properties(); cmd.Root && !can.Root {
+		return nil, cmd, settings.ErrUnsupported(can, "root user")
+	}
+	holder := "a shell"
+	if options.Agent != "" {
+		holder = "the agent " + options.Agent
+	} else if len(cmd.Command) > 0 {
+		holder = fmt.Sprintf("the command %.40s", path.Base(cmd.Command[0]))
+	}
+	s.Freshen(ctx, caller)
+	return s.Acquire(ctx, caller, holder), cmd, nil
+}
+
+// exec calls ended once the command is over or has failed to start, before its client hears of that.
+func (l *Lease) exec(ctx context.Context, cmd protocol.Command, options ExecOptions, ended func()) (p *Process, err error) {
+	client, disconnect, err := l.guestAs(ctx, cmd.Root)
+	if err != nil {
+		ended()
+		return nil, err
+	}
+	l.CatchUp(ctx)
 	cancel := context.CancelFunc(func() {})
 	if cmd.TimeoutMs > 0 {
-		ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(cmd.TimeoutMs)*time.Millisecond, errTimedOut)
+		ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(cmd.TimeoutMs)*time.Millisecond, ErrTimedOut)
 	}
 	end := func() {
 		cancel()
-		done()
-		used()
+		disconnect()
+		ended()
 	}
-	command := guest.Command{Args: cmd.Command, Dir: s.workDir(ctx, client, caller, cmd.Cwd), Env: env, Terminal: options.Terminal, Detach: options.Detach, Log: options.log}
-	if options.Agent != "" {
-		if err := s.agentCommand(ctx, caller, client, &command, options); err != nil {
-			end()
-			return nil, err
-		}
+	command := guest.Command{
+		Args: cmd.Command, Dir: l.WorkDir(ctx, client, cmd.Cwd), Env: cmd.Env, Terminal: options.Terminal, Detach: options.Detach, Log: options.log,
 	}
-	return s.start(ctx, caller, client, command, end)
-}
-
-// start calls end once the command is over or has failed to start.
-func (s *Sandbox) start(ctx context.Context, caller Caller, client *guest.Client, cmd guest.Command, end func()) (*Process, error) {
-	p, err := startProcess(ctx, client, cmd)
+	if options.Terminal != nil {
+		command.Env = protocol.Env{"TERM=xterm-256color"}.With(cmd.Env...)
+	}
+	if options.Prepare != nil {
+		err = options.Prepare(ctx, l, &command)
+	}
+	if err == nil {
+		p, err = l.Start(ctx, client, command)
+	}
 	if err != nil {
 		end()
 		return nil, err
 	}
-	spare := p.release
-	p.release = func() {
-		spare()
-		end()
-		s.Edited()
-		for _, note := range s.settle(s.registry.ctx, s.connected()) {
-			caller.warn(note)
-		}
+	p.afterExit = append(p.afterExit, end)
+	return p, nil
+}
+
+// CatchUp comes before a command. It brings in the host's commits, and the caller's SSH agent if the old one has gone.
+func (l *Lease) CatchUp(ctx context.Context) {
+	l.Sandbox.Network.FollowSSHAgent(l.Caller)
+	l.Sandbox.monitor.CatchUp(ctx)
+}
+
+// Start starts a command that is ready for the guest. When it has ended, its commits are brought to the host.
+func (l *Lease) Start(ctx context.Context, client *guest.Client, cmd guest.Command) (*Process, error) {
+	p, err := startProcess(ctx, client, cmd)
+	if err != nil {
+		return nil, err
 	}
+	p.afterExit = append(p.afterExit, func() {
+		l.Edited()
+		for _, note := range l.Sandbox.monitor.Sync(l.Sandbox.registry.Workers.Ctx) {
+			l.Caller.Warn(note)
+		}
+	})
 	return p, nil
 }
 
@@ -112,15 +146,15 @@ func startProcess(ctx context.Context, client *guest.Client, cmd guest.Command) 
 		return nil, err
 	}
 	p := &Process{Process: started, ctx: ctx, held: cmd.Hold != ""}
-	spare := context.AfterFunc(ctx, func() {
+	stopWatching := context.AfterFunc(ctx, func() {
 		if p.held {
 			_ = p.Close()
 			return
 		}
-		time.AfterFunc(killPatience, p.giveUp)
+		time.AfterFunc(killTimeout, p.giveUp)
 		_ = p.Cancel("SIGKILL") // fails if the command has just ended
 	})
-	p.release = func() { spare() }
+	p.afterExit = []func(){func() { stopWatching() }}
 	return p, nil
 }
 
@@ -132,10 +166,10 @@ func (p *Process) Signal(name string) error {
 	return p.Process.Signal(name)
 }
 
-// giveUp stops waiting for a guest that has not confirmed the kill. A client that is slow to read is not that.
+// giveUp stops waiting for a guest that has not confirmed the kill. It waits on while the delay is the client's, which is slow to read.
 func (p *Process) giveUp() {
 	if p.delivering.Load() {
-		time.AfterFunc(killPatience, p.giveUp)
+		time.AfterFunc(killTimeout, p.giveUp)
 		return
 	}
 	_ = p.Close()
@@ -159,10 +193,8 @@ func checkCommand(cmd protocol.Command, options ExecOptions) error {
 		return invalid("the command's name is empty")
 	case slices.ContainsFunc(cmd.Command, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
 		return invalid("an argument cannot hold a NUL byte")
-	case cmd.TimeoutMs < 0 || cmd.TimeoutMs > maxTimeoutMs:
+	case cmd.TimeoutMs < 0 || cmd.TimeoutMs > settings.MaxTimeoutMs:
 		return invalid("the timeout must be between zero and ten years")
-	case options.Login && options.Agent == "":
-		return invalid("a login needs an agent")
 	case options.Agent != "" && (cmd.Root || cmd.TimeoutMs > 0 || options.Terminal == nil):
 		return invalid("an agent's interface needs a terminal, and can have neither root nor a timeout")
 	case options.Detach && (cmd.TimeoutMs > 0 || options.Terminal != nil):
@@ -171,64 +203,50 @@ func checkCommand(cmd protocol.Command, options ExecOptions) error {
 	return nil
 }
 
-// guestFor returns the guest to run a command in, and what to call after the command.
-func (s *Sandbox) guestFor(ctx context.Context, caller Caller, root bool) (*guest.Client, func(), error) {
-	if can := s.backend.Properties(); root && !can.Root {
-		return nil, nil, errLacks(can, "root user")
-	}
-	client, err := s.Use(ctx, caller)
-	if err != nil || !root {
+// guestAs returns the guest to run a command in, and what to call after the command.
+func (l *Lease) guestAs(ctx context.Context, root bool) (client *guest.Client, disconnect func(), err error) {
+	if client, err = l.Guest(ctx); err != nil || !root {
 		return client, func() {}, err
 	}
-	secrets, err := s.registry.store.Secrets(s.ID())
-	if err == nil && !s.snapshot().Rooted {
-		err = s.amend(func(r *store.Record) { r.Rooted = true })
+	s := l.Sandbox
+	secrets, err := s.Secrets()
+	if err == nil && !s.Record().Rooted {
+		err = s.record.Update(func(r *store.Record) { r.Rooted = true })
 	}
 	if err == nil {
-		client, err = s.connectRoot(ctx, s.snapshot().Instance, secrets)
+		client, err = s.connectRoot(ctx, s.Record().Instance, secrets)
 	}
-	if err != nil {
-		return nil, nil, err
-	}
-	return client, func() { _ = client.Close() }, nil
+	return client, func() { _ = client.Close() }, err
 }
 
-func (s *Sandbox) connectRoot(ctx context.Context, instance store.Instance, secrets store.Secrets) (*guest.Client, error) {
-	client, err := s.backend.ConnectRoot(ctx, instance.Spec, commandEnv(instance, secrets, rootBundle))
-	if err != nil {
-		return nil, err
-	}
-	if err := installCertificates(ctx, client, secrets, rootBundle); err != nil {
-		return nil, errors.Join(err, client.Close())
-	}
-	return client, nil
-}
-
-// workDir is by default the sandbox's own copy of the directory that the caller is in.
-func (s *Sandbox) workDir(ctx context.Context, client *guest.Client, caller Caller, cwd string) string {
-	record := s.snapshot()
+// WorkDir makes cwd absolute. If it is "", the result is the sandbox's own copy of the directory that the caller is in.
+func (l *Lease) WorkDir(ctx context.Context, client *guest.Client, cwd string) string {
+	record, caller := l.Sandbox.Record(), l.Caller
 	top := record.HostPath
-	if !backends.Within(caller.dir, top) && record.Checkout != protocol.CheckoutMountless {
-		if top = record.Tree; caller.Project() == record.Project {
-			top = caller.location.Tree
+	if !backends.Within(caller.Dir, top) && record.ComesFromProject() {
+		top = record.Tree
+		if caller.Project() == record.Project {
+			top = caller.Location.Tree
 		}
 	}
-	if cwd == "" && caller.dir != top && backends.Within(caller.dir, top) {
-		dir := path.Join(record.Workspace, caller.dir[len(top):])
+	if cwd == "" && caller.Dir != top && backends.Within(caller.Dir, top) {
+		dir := path.Join(record.Workspace, caller.Dir[len(top):])
 		if info, err := client.Stat(ctx, dir); err == nil && info.Type == protocol.FileDirectory {
 			return dir
 		}
 	}
-	return path.Clean(s.Path(cwd))
+	return path.Clean(l.Sandbox.Path(cwd))
 }
 
 // Wait copies the command's output until it ends. A timeout is part of the
 // status; any other end of the context is an error.
 func (p *Process) Wait(stdout, stderr io.Writer) (protocol.ExitStatus, error) {
-	defer p.release()
+	for _, after := range slices.Backward(p.afterExit) {
+		defer after()
+	}
 	status, err := p.Process.Wait(delivery{stdout, &p.delivering}, delivery{stderr, &p.delivering})
 	switch cause := context.Cause(p.ctx); {
-	case errors.Is(cause, errTimedOut):
+	case errors.Is(cause, ErrTimedOut):
 		status.TimedOut = status.Signal == "SIGKILL"
 	case cause != nil:
 		err = p.ctx.Err()
@@ -241,20 +259,25 @@ func (s *Sandbox) Run(ctx context.Context, caller Caller, params protocol.RunPar
 	if len(params.Command.Command) == 0 {
 		return protocol.RunResult{}, protocol.Errorf(protocol.KindInvalidParams, "the command is empty")
 	}
-	if params.Detach {
-		return s.detach(ctx, caller, params.Command)
+	l, cmd, err := s.acquireForCommand(ctx, caller, params.Command, ExecOptions{Detach: params.Detach})
+	if err != nil {
+		return protocol.RunResult{}, err
 	}
-	return s.run(ctx, caller, params, ExecOptions{})
+	defer l.Release()
+	if params.Detach {
+		return l.detach(ctx, cmd)
+	}
+	return l.run(ctx, cmd, params.Stdin, ExecOptions{})
 }
 
-func (s *Sandbox) run(ctx context.Context, caller Caller, params protocol.RunParams, options ExecOptions) (protocol.RunResult, error) {
-	p, err := s.Exec(ctx, caller, params.Command, options)
+func (l *Lease) run(ctx context.Context, cmd protocol.Command, stdin string, options ExecOptions) (protocol.RunResult, error) {
+	p, err := l.exec(ctx, cmd, options, func() {})
 	if err != nil {
 		return protocol.RunResult{}, err
 	}
 	// This ends with Wait, and a command need not read its input.
 	go func() {
-		_, _ = io.WriteString(p.Stdin(), params.Stdin)
+		_, _ = io.WriteString(p.Stdin(), stdin)
 		_ = p.Stdin().Close()
 	}()
 	stdout, stderr := stream.NewCapped(maxRunOutput), stream.NewCapped(maxRunOutput)

@@ -2,53 +2,50 @@ package session
 
 import (
 	"context"
+	"iter"
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
-	"strings"
-	"syscall"
 
-	"github.com/berth/berth/backends"
-	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/archive"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/monitor"
+	"github.com/berth/berth/session/internal/store"
 )
 
-// Path makes a path inside the sandbox absolute: "~" is the home, and what is
-// relative starts at the workspace. A final "/" or "/." is kept.
-func (s *Sandbox) Path(name string) string {
-	switch {
-	case path.IsAbs(name):
-		return name
-	case name == "~" || strings.HasPrefix(name, "~/"):
-		return guest.Home + name[1:]
-	case name == "":
-		return s.snapshot().Workspace
-	default:
-		return s.snapshot().Workspace + "/" + name
+// Edited tells the sandbox that its files may have been changed.
+func (l *Lease) Edited() { l.Sandbox.monitor.Edited() }
+
+// List lists a directory, given by its absolute path.
+func (l *Lease) List(ctx context.Context, dir string) (protocol.DirListing, error) {
+	client, err := l.Guest(ctx)
+	if err != nil {
+		return protocol.DirListing{}, err
 	}
+	return l.Sandbox.monitor.List(ctx, client, dir)
 }
 
 // Copy copies a file or a tree between the host and the sandbox.
-func (s *Sandbox) Copy(ctx context.Context, caller Caller, params protocol.CopyParams) (protocol.CopyResult, error) {
+func (l *Lease) Copy(ctx context.Context, params protocol.CopyParams) (none protocol.CopyResult, err error) {
 	in := params.Direction == protocol.CopyIn
 	if !in && params.Direction != protocol.CopyOut {
-		return protocol.CopyResult{}, errChoice("direction", params.Direction, []protocol.CopyDirection{protocol.CopyIn, protocol.CopyOut})
+		return none, config.ErrChoice("direction", params.Direction, []protocol.CopyDirection{protocol.CopyIn, protocol.CopyOut})
 	}
-	inside, outside := s.Path(params.Path), params.HostPath
+	inside, outside := l.Sandbox.Path(params.Path), params.HostPath
 	if !filepath.IsAbs(outside) {
-		outside = caller.dir + "/" + outside
+		outside = l.Caller.Dir + "/" + outside
 	}
-	place, err := s.registry.reachHostPath(outside, in)
+	place, err := l.Sandbox.registry.Guard.Confine(outside, in)
 	if err != nil {
-		return protocol.CopyResult{}, err
+		return none, err
 	}
 	defer place.Root.Close()
-	client, err := s.Guest(ctx)
+	client, err := l.Guest(ctx)
 	if err != nil {
-		return protocol.CopyResult{}, err
+		return none, err
 	}
+	defer l.Edited()
 	if in {
 		return client.CopyIn(ctx, place, inside, copyName(outside))
 	}
@@ -67,47 +64,20 @@ func copyName(source string) string {
 	return "."
 }
 
-// openHostFile opens a file that the user has named, and follows no link that a sandbox could have planted to lead out.
-func (r *Registry) openHostFile(name string) (*os.File, error) {
-	place, err := r.reachHostPath(name, true)
-	if err != nil {
-		return nil, err
+// Watch returns once the sandbox's workspace is watched, with a sequence number and the edits after it, as Monitor.Watch describes.
+// Files on the host are watched without the sandbox. For files inside it is started, and leased until ctx ends.
+func (s *Sandbox) Watch(ctx context.Context, caller Caller, since int64) (int64, iter.Seq[monitor.Edits], error) {
+	l := s.Acquire(ctx, caller, "a client that watches its edits")
+	record := s.Record()
+	if record.FilesOnHost() {
+		defer l.Release()
+	} else {
+		context.AfterFunc(ctx, l.Release)
 	}
-	defer place.Root.Close()
-	const flags = os.O_RDONLY | syscall.O_NONBLOCK
-	file, err := place.Root.OpenFile(place.Path, flags, 0)
-	// The user's own link may lead anywhere.
-	if target, links, traceErr := backends.Trace(name); err != nil && traceErr == nil && !slices.ContainsFunc(links, func(link backends.Link) bool {
-		return backends.WithinAny(link.Path, r.writableBySandboxes())
-	}) {
-		return os.OpenFile(target, flags|syscall.O_NOFOLLOW, 0)
-	}
-	return file, err
-}
-
-// reachHostPath confines a path that enters a directory which a sandbox can
-// write to that directory, so that a link planted there leads nowhere else.
-func (r *Registry) reachHostPath(name string, source bool) (archive.Place, error) {
-	writable := r.writableBySandboxes()
-	parts := strings.Split(name, "/")
-	for i := range parts {
-		dir, rest := whereItLeads("/"+path.Join(parts[:i+1]...)), path.Join(parts[i+1:]...)
-		if rest == "" || !filepath.IsLocal(rest) {
-			continue
-		}
-		for _, top := range writable {
-			if backends.Within(dir, top) {
-				root, err := os.OpenRoot(top)
-				rest = path.Join(".", strings.TrimPrefix(dir, top), rest)
-				if strings.HasSuffix(name, "/") || strings.HasSuffix(name, "/.") {
-					rest += "/"
-				}
-				return archive.Place{Root: root, Path: rest}, err
-			}
+	if !record.FilesOnHost() || record.Phase != store.Live {
+		if _, err := l.Guest(ctx); err != nil {
+			return 0, nil, err
 		}
 	}
-	if source {
-		return archive.Source(name)
-	}
-	return archive.Destination(name)
+	return s.monitor.Watch(ctx, since)
 }

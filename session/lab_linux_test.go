@@ -64,7 +64,7 @@ func newLab(t *testing.T, backend string, ports map[uint16]string, more ...strin
 		Backends: []backends.Backend{native.New(state+"/native", guests), docker.New(filepath.Base(state))},
 	})
 	public := netip.MustParseAddr("93.184.215.14")
-	l.registry.network = egress.Network{
+	l.registry.Network.Internet = egress.Network{
 		Resolve: func(_ context.Context, host string) ([]netip.Addr, error) {
 			if l.lookedUp.Store(host, true); strings.HasSuffix("."+host, ".example.com") {
 				return []netip.Addr{public}, nil
@@ -83,7 +83,7 @@ func newLab(t *testing.T, backend string, ports map[uint16]string, more ...strin
 		Own: func() ([]netip.Addr, error) { return nil, nil },
 	}
 	t.Cleanup(func() {
-		for _, s := range l.registry.all() {
+		for _, s := range l.registry.All() {
 			_, err := l.registry.Remove(context.Background(), l.caller(), protocol.RemoveParams{Sandbox: s.ID(), Force: true})
 			rig.Must(t, err)
 		}
@@ -115,8 +115,13 @@ func (l *lab) tryCreate(options protocol.Options, repos ...string) (box, error) 
 	if options.Backend, options.Checkout = l.backend, protocol.CheckoutMountless; l.backend == "docker" {
 		options.Image = rig.ToolsImage
 	}
-	s, err := l.registry.Create(l.Context(), l.caller(), protocol.CreateParams{Source: protocol.Source{Repos: repos}, Options: options})
-	return box{s, l}, err
+	params := protocol.CreateParams{Source: protocol.Source{Repos: repos}, Options: options}
+	first, err := l.registry.Create(l.Context(), l.caller(), params, Purpose{})
+	if err != nil {
+		return box{}, err
+	}
+	first.Release()
+	return box{first.Sandbox, l}, nil
 }
 
 func (l *lab) create(options protocol.Options, repos ...string) box {
@@ -127,7 +132,9 @@ func (l *lab) create(options protocol.Options, repos ...string) box {
 }
 
 func (b box) guest() *guest.Client {
-	client, err := b.Guest(b.lab.Context())
+	lease := b.Acquire(b.lab.Context(), b.lab.caller(), "a test")
+	defer lease.Release()
+	client, err := lease.Guest(b.lab.Context())
 	rig.Must(b.lab, err)
 	return client
 }

@@ -6,59 +6,66 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// knows takes what backends.Known.Has takes. A record that cannot be read still accounts for its sandbox.
+const leftoversTimeout = 10 * time.Second
+
+// knows reports whether a record accounts for the id of a sandbox or an image, or the name of a shared volume.
+// A record that cannot be read still accounts for its sandbox.
 func (r *Registry) knows(key string) bool {
-	return r.store.Has(key) || slices.ContainsFunc(r.all(), func(s *Sandbox) bool {
-		record := s.snapshot()
+	return r.store.Has(key) || slices.ContainsFunc(r.All(), func(s *Sandbox) bool {
+		record := s.Record()
 		return key == record.ID || key == record.Cache || key == record.ImageID
 	})
 }
 
-// sweep clears up what this state directory has made and no record accounts for.
-func (p *pruner) sweep(ctx context.Context) {
+// removeLeftovers clears up what this state directory has made and no record accounts for.
+func (p *PrunePass) removeLeftovers(ctx context.Context) {
 	r := p.registry
 	var found []backends.Leftover
-	for _, s := range r.all() {
-		if record := s.snapshot(); len(record.Leftovers) > 0 && len(s.turn) == 0 {
+	for _, s := range r.All() {
+		if record := s.Record(); len(record.Leftovers) > 0 && !s.opLock.Held() {
 			found = append(found, backends.Leftover{What: "an old instance of " + record.Name, Remove: func(ctx context.Context) error {
-				if err := s.take(ctx); err != nil {
+				l, err := s.lock(ctx, p.caller)
+				if err != nil {
 					return err
 				}
-				defer s.release()
-				return s.discardLeftovers(ctx)
+				defer l.unlock(ctx)
+				return l.discardLeftovers(ctx)
 			}})
 		}
 	}
-	for _, backend := range r.config.Backends {
+	for _, backend := range r.Backends {
 		known := backends.Known{Has: r.knows}
-		for _, s := range r.all() {
-			if s.backend == backend {
-				known.Specs = append(known.Specs, s.snapshot().Spec)
+		for _, s := range r.All() {
+			if s.Backend == backend {
+				known.Specs = append(known.Specs, s.Record().Spec)
 			}
 		}
-		looking, cancel := context.WithTimeout(ctx, checkTimeout)
-		more, err := backend.Leftovers(looking, r.onHost(p.caller), known)
-		if cancel(); err != nil {
-			p.caller.warn("could not look for all leftovers: " + err.Error())
+		looking, cancel := context.WithTimeout(ctx, leftoversTimeout)
+		more, err := backend.Leftovers(looking, r.Guard.Host(p.caller), known)
+		cancel()
+		if err != nil {
+			p.caller.Warn("could not look for all leftovers: " + err.Error())
 		}
-		// One without a key may be what a record that cannot be read has.
-		found = append(found, slices.DeleteFunc(more, func(left backends.Leftover) bool { return left.Key == "" && r.incomplete })...)
+		// A leftover without a key may belong to a sandbox whose record cannot be read.
+		found = append(found, slices.DeleteFunc(more, func(left backends.Leftover) bool { return left.Key == "" && r.lostRecords })...)
 	}
 	for _, left := range append(found, r.strayFiles()...) {
 		// A sandbox that has been made meanwhile may have taken it up.
 		if ctx.Err() != nil || left.Key != "" && r.knows(left.Key) {
 			continue
 		}
-		d := &due{Pruned: protocol.Pruned{Kind: protocol.PrunedLeftover, Name: left.What, Reason: "no sandbox has it"}, remove: func() error { return left.Remove(ctx) }}
+		item := protocol.Pruned{Kind: protocol.PrunedLeftover, Name: left.What, Reason: "no sandbox has it"}
 		if left.Precious && !p.Force {
-			d.keptFor = "it may hold work; --force deletes it"
+			p.keep(item, "it may hold work; --force deletes it")
+		} else {
+			p.Remove(&item, func() error { return left.Remove(ctx) })
 		}
-		p.settle(d)
 	}
 }
 
@@ -75,14 +82,14 @@ func (r *Registry) strayFiles() (found []backends.Leftover) {
 			}
 		}
 	}
-	if r.incomplete {
+	if r.lostRecords {
 		return found
 	}
 	var used []string
-	for _, s := range r.all() {
-		used = append(used, s.snapshot().Spec.Guest)
+	for _, s := range r.All() {
+		used = append(used, s.Record().Spec.Guest)
 	}
-	for _, path := range r.config.Guests.Unused(used) {
+	for _, path := range r.Guests.Unused(used) {
 		add(path, backends.Leftover{What: "the old guest program"})
 	}
 	return found

@@ -9,9 +9,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/lazy"
+	"github.com/berth/berth/session/internal/project"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -28,15 +31,18 @@ func checkName(name string) error {
 		WithHint("use up to %d letters, digits, '-', '_' and '.', beginning with a letter or digit", maxName)
 }
 
-func newID() string {
+// NewID returns twelve random hexadecimal digits.
+func NewID() string {
 	var id [6]byte
 	_, _ = rand.Read(id[:]) // never fails
 	return hex.EncodeToString(id[:])
 }
 
 var (
-	adjectives = strings.Fields("amber bold brisk calm clear deep eager fair fleet fond hardy keen lucid merry nimble quiet rapid snug steady tidy vivid warm wise young")
-	nouns      = strings.Fields("anchor beacon buoy cove cutter dory ferry fjord galley gull haven heron inlet jetty keel ketch mast otter pier quay reef skiff sloop tern")
+	adjectives = strings.Fields(`amber bold brisk calm clear deep eager fair fleet fond hardy keen
+		lucid merry nimble quiet rapid snug steady tidy vivid warm wise young`)
+	nouns = strings.Fields(`anchor beacon buoy cove cutter dory ferry fjord galley gull haven heron
+		inlet jetty keel ketch mast otter pier quay reef skiff sloop tern`)
 )
 
 // Find returns the sandbox with that name in the caller's project, or with that id in any.
@@ -44,8 +50,8 @@ func (r *Registry) Find(caller Caller, ref string) (*Sandbox, error) {
 	if s := r.find(caller, ref, false); s != nil {
 		return s, nil
 	}
-	if r.find(caller, ref, true) != nil {
-		return nil, errRemoved(ref)
+	if removed := r.find(caller, ref, true); removed != nil {
+		return nil, errRemoved(removed.Record().Name)
 	}
 	if err := checkName(ref); err != nil {
 		return nil, err
@@ -63,25 +69,25 @@ func (r *Registry) Get(caller Caller, ref string) (*Sandbox, error) {
 	return s, err
 }
 
-// FindSSHHost returns the sandbox that an SSH host name stands for.
-func (r *Registry) FindSSHHost(host string) (*Sandbox, error) {
-	for _, s := range r.all() {
-		if record := s.snapshot(); holdsName(record) && strings.EqualFold(sshHost(record), host) {
-			return s, nil
+// ByID returns the sandbox with that id, removed or not, or nil.
+func (r *Registry) ByID(id string) *Sandbox {
+	for _, s := range r.All() {
+		if s.ID() == id {
+			return s
 		}
 	}
-	return nil, protocol.Errorf(protocol.KindNotFound, "no sandbox has the SSH host %q", host).WithHint("`berth inspect NAME` shows a sandbox's")
+	return nil
 }
 
 // find looks among the removed sandboxes or among the others. Of several
 // removed ones with one name, it takes the one that was removed last.
 func (r *Registry) find(caller Caller, ref string, removed bool) *Sandbox {
 	var byName, byID *Sandbox
-	for _, s := range r.all() {
-		switch record := s.snapshot(); {
-		case holdsName(record) == removed:
+	for _, s := range r.All() {
+		switch record := s.Record(); {
+		case record.HoldsName() == removed:
 		case record.Project == caller.Project() && record.Name == ref:
-			if byName == nil || record.RemovedAt.After(byName.snapshot().RemovedAt) {
+			if byName == nil || record.RemovedAt.After(byName.Record().RemovedAt) {
 				byName = s
 			}
 		case record.ID == ref:
@@ -94,25 +100,14 @@ func (r *Registry) find(caller Caller, ref string, removed bool) *Sandbox {
 	return byID
 }
 
-// holdsName is false from the moment that a sandbox has been removed.
-func holdsName(record store.Record) bool { return record.RemovedAt.IsZero() }
-
-// withdrawName ends what others know the sandbox by: their subscriptions, and its SSH key.
-func (s *Sandbox) withdrawName() {
-	s.registry.feeds.end(s)
-	if record := s.snapshot(); s.registry.config.Released != nil {
-		s.registry.config.Released(sshHost(record), record.ID)
-	}
-}
-
 func errRemoved(name string) error {
 	return protocol.Errorf(protocol.KindNotFound, "the sandbox %q was removed", name).WithHint("`berth restore %s` brings it back", name)
 }
 
-// checkFree ignores case, as SSH host names do. r.mu is held.
+// checkFree ignores case, as SSH host names do.
 func (r *Registry) checkFree(project, name string) error {
-	for _, s := range r.sandboxes {
-		if record := s.snapshot(); holdsName(record) && record.Project == project && strings.EqualFold(record.Name, name) {
+	for _, record := range r.records() {
+		if record.HoldsName() && record.Project == project && strings.EqualFold(record.Name, name) {
 			return protocol.Errorf(protocol.KindAlreadyExists, "there is a sandbox %q in %s already", record.Name, project).
 				WithHint("use it, remove it, or choose another name")
 		}
@@ -120,12 +115,41 @@ func (r *Registry) checkFree(project, name string) error {
 	return nil
 }
 
-// noteReuse marks the removed sandboxes whose name s has taken.
-func (r *Registry) noteReuse(s *Sandbox) error {
-	taken := s.snapshot()
-	for _, other := range r.all() {
-		if old := other.snapshot(); !holdsName(old) && !old.NameReused && old.Project == taken.Project && old.Name == taken.Name {
-			if err := other.amend(func(r *store.Record) { r.NameReused = true }); err != nil {
+// addNamed is add for a new sandbox, which takes the record's name or a made-up one.
+func (r *Registry) addNamed(backend backends.Backend, record store.Record, caller Caller) (*locked, error) {
+	r.namesMu.Lock()
+	defer r.namesMu.Unlock()
+	if record.Name == "" {
+		record.Name = r.freeName(record.Project)
+	}
+	if err := r.checkFree(record.Project, record.Name); err != nil {
+		return nil, err
+	}
+	record.ProjectLabel = r.projectLabel(record.Project)
+	l := r.add(backend, record, caller)
+	close(l.adopted)
+	return l, nil
+}
+
+// takeName gives a removed sandbox a name again.
+func (l *locked) takeName(name string) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	l.registry.namesMu.Lock()
+	defer l.registry.namesMu.Unlock()
+	if err := l.registry.checkFree(l.Record().Project, name); err != nil {
+		return protocol.AsError(err).WithHint("restore this one under another name, with --as NAME")
+	}
+	l.record.Stage(func(r *store.Record) { r.Name, r.RemovedAt = name, time.Time{} })
+	return nil
+}
+
+// markNameReused marks the removed sandboxes whose name another has taken.
+func (r *Registry) markNameReused(taker store.Record) error {
+	for _, s := range r.All() {
+		if old := s.Record(); !old.HoldsName() && !old.NameReused && old.Project == taker.Project && old.Name == taker.Name {
+			if err := s.record.Update(func(r *store.Record) { r.NameReused = true }); err != nil {
 				return err
 			}
 		}
@@ -133,7 +157,7 @@ func (r *Registry) noteReuse(s *Sandbox) error {
 	return nil
 }
 
-// freeName makes up a name. r.mu is held.
+// freeName makes up a name.
 func (r *Registry) freeName(project string) string {
 	for attempt := 0; ; attempt++ {
 		name := adjectives[mathrand.N(len(adjectives))] + "-" + nouns[mathrand.N(len(nouns))]
@@ -146,32 +170,19 @@ func (r *Registry) freeName(project string) string {
 	}
 }
 
-var notInLabel = lazy.Regexp(`[^a-z0-9]+`)
-
-// hostLabel makes text one label of a host name.
-func hostLabel(text string, limit int) string {
-	label := strings.TrimLeft(notInLabel().ReplaceAllString(strings.ToLower(text), "-"), "-")
-	return strings.TrimRight(label[:min(len(label), limit)], "-")
-}
-
-// projectLabel is the project's directory name, with a hash if another project has that. r.mu is held.
-func (r *Registry) projectLabel(project string) string {
+// projectLabel is the project's directory name, with a hash if another project has that.
+func (r *Registry) projectLabel(dir string) string {
 	var taken []string
-	for _, s := range r.sandboxes {
-		record := s.snapshot()
-		if record.Project == project {
+	for _, record := range r.records() {
+		if record.Project == dir {
 			return record.ProjectLabel
 		}
 		taken = append(taken, record.ProjectLabel)
 	}
-	label := hostLabel(filepath.Base(project), 40)
+	label := project.Label(filepath.Base(dir), 40)
 	if label == "" || slices.Contains(taken, label) {
-		sum := sha256.Sum256([]byte(project))
+		sum := sha256.Sum256([]byte(dir))
 		label = strings.TrimPrefix(fmt.Sprintf("%s-%x", label, sum[:4]), "-")
 	}
 	return label
-}
-
-func sshHost(record store.Record) string {
-	return strings.ToLower(record.Name) + "." + record.ProjectLabel + ".berth"
 }

@@ -84,11 +84,12 @@ func TestTheProxyCarriesHTTPAndConnect(t *testing.T) {
 
 	cloned, err := r.Create(ctx, caller, protocol.CreateParams{
 		Source: protocol.Source{Repos: []string{"http://example.com:8080/app.git"}}, Options: protocol.Options{Checkout: protocol.CheckoutMountless},
-	})
+	}, Purpose{})
 	rig.Must(t, err)
-	_, err = cloned.Run(ctx, caller, protocol.RunParams{Command: protocol.Command{Command: []string{"rm", "app/file"}}})
+	defer cloned.Release()
+	_, err = cloned.Sandbox.Run(ctx, caller, protocol.RunParams{Command: protocol.Command{Command: []string{"rm", "app/file"}}})
 	rig.Must(t, err)
-	changes, err := cloned.Changes(ctx, caller)
+	changes, err := cloned.Changes(ctx, protocol.SandboxParams{})
 	if err != nil || len(changes.Changes) != 1 || changes.Changes[0].Path != "app/file" || len(changes.Commits) != 0 {
 		t.Errorf("in a repository that was cloned through the proxy: %+v, %v", changes, err)
 	}
@@ -142,7 +143,7 @@ func TestAnAllowListOpensWhatItNamesAndLooksUpNothingElse(t *testing.T) {
 			return true
 		})
 
-		_, err := s.Allow(t.Context(), l.caller(), "good.example.com:8080")
+		_, err := s.Network.Allow(l.caller(), "good.example.com:8080")
 		rig.Must(t, err)
 		wantIn(t, s.sh("curl -sS http://good.example.com:8080 http://other.example.com"), "hello\nhello")
 	})

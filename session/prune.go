@@ -3,7 +3,6 @@ package session
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -13,239 +12,332 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/async"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
 )
 
 const (
-	defaultKeepRemoved, defaultKeepRuns = 14 * 24 * time.Hour, 30 * 24 * time.Hour
-	// lookInterval is the least time between two starts of a sandbox by automatic prunes.
-	lookInterval = time.Hour
+	// maintenanceInterval is the least time between two automatic prunes, and how long a temporary sandbox runs on after its last use.
+	maintenanceInterval = time.Minute
+	// startInterval is the least time between two starts of a sandbox by automatic prunes.
+	startInterval = time.Hour
 )
 
-// pruner is one pass.
-type pruner struct {
+// Pruner removes the sandboxes that are due, and deletes what has expired.
+type Pruner struct {
+	registry *Registry
+	// due asks for an automatic pass.
+	due async.Signal
+	// running is held during a pass, and guards the rest.
+	running async.Lock
+	// steps are what other packages have added to each pass.
+	steps []func(*PrunePass)
+	// memos are those of the sandboxes that the last pass saw, by id.
+	memos map[string]*pruneMemo
+}
+
+// pruneMemo spares an automatic pass the costly checks whose outcome is known.
+type pruneMemo struct {
+	// editedAt is the time of an edit that was found in the worktree, and startedAt when a pass last started the sandbox.
+	editedAt, startedAt time.Time
+	// unmergedStamp is that of the refs when the work was last found unmerged, at unmergedAt.
+	unmergedStamp string
+	unmergedAt    time.Time
+}
+
+// PrunePass is one pass.
+type PrunePass struct {
 	protocol.PruneParams
-	protocol.PruneResult
+	result   protocol.PruneResult
 	registry *Registry
 	caller   Caller
-	// automatic passes over the projects whose config does not ask for it.
+	// automatic follows only the rules of those projects whose config asks for it.
 	automatic bool
-	rules     map[string]*config.Prune // by tree; nil for one to pass over
+	rules     map[string]*config.Prune // by tree
 }
 
 // Pin keeps a sandbox from prune and from expiry, or no longer.
 func (s *Sandbox) Pin(pinned bool) error {
-	defer s.announce(true)
-	return s.amend(func(r *store.Record) { r.Pinned = pinned })
+	defer s.announce()
+	return s.record.Update(func(r *store.Record) { r.Pinned = pinned })
+}
+
+// AddStep has each pass call step after it has dealt with the sandboxes.
+func (p *Pruner) AddStep(step func(*PrunePass)) {
+	_ = p.running.Lock(context.Background()) // that never ends
+	defer p.running.Unlock()
+	p.steps = append(p.steps, step)
 }
 
 // Prune removes the sandboxes that are due as Remove does, and deletes what has expired or is left over.
-func (r *Registry) Prune(ctx context.Context, caller Caller, params protocol.PruneParams) (protocol.PruneResult, error) {
-	if min(params.IdleMs, params.MaxAgeMs) < 0 || max(params.IdleMs, params.MaxAgeMs) > maxTimeoutMs {
+func (p *Pruner) Prune(ctx context.Context, caller Caller, params protocol.PruneParams) (protocol.PruneResult, error) {
+	if min(params.IdleMs, params.MaxAgeMs) < 0 || max(params.IdleMs, params.MaxAgeMs) > settings.MaxTimeoutMs {
 		return protocol.PruneResult{}, protocol.Errorf(protocol.KindInvalidParams, "an idle time or an age must be between zero and ten years")
 	}
-	if _, _, err := r.loadConfig(caller, "prune"); err != nil {
+	if _, _, err := p.registry.Settings.Load(caller, "prune"); err != nil {
 		return protocol.PruneResult{}, err
 	}
-	p := &pruner{PruneParams: params, registry: r, caller: caller}
-	err := p.run(ctx)
-	return p.PruneResult, err
+	return p.run(ctx, &PrunePass{PruneParams: params, caller: caller})
 }
 
-func (p *pruner) run(ctx context.Context) error {
-	r := p.registry
-	select {
-	case r.pruning <- struct{}{}:
-		defer func() { <-r.pruning }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	p.PruneResult, p.rules = protocol.PruneResult{Pruned: []protocol.Pruned{}, Kept: []protocol.Pruned{}, Failed: []protocol.Pruned{}}, map[string]*config.Prune{}
-	for _, s := range r.all() {
-		if rules := p.rulesFor(s.snapshot()); rules != nil && ctx.Err() == nil {
-			s.Describe(ctx)
-			p.consider(ctx, s, *rules)
+// maintain does the host's periodic work, at intervals and when a sandbox is made, until the host ends.
+func (p *Pruner) maintain() {
+	r, ctx := p.registry, p.registry.Workers.Ctx
+	for async.Wait(ctx, maintenanceInterval, p.due); ctx.Err() == nil; async.Sleep(ctx, maintenanceInterval) {
+		var caller Caller
+		for _, s := range r.All() {
+			s.saveLastUse()
+			if unattended := hostguard.Unattended(s.Record()); unattended.ConfigFile != "" {
+				caller = unattended
+			}
+			if !s.opLock.Held() && time.Since(s.leases.LastUse()) >= maintenanceInterval {
+				_, err := s.tidy(ctx, hostguard.Unattended(s.Record()), nil, Tidying{Restorable: true})
+				s.logFailure("put away an idle sandbox", err)
+				s.upgradeGuest(ctx, hostguard.Unattended(s.Record()))
+			}
+		}
+		if caller.ConfigFile == "" {
+			continue
+		}
+		result, _ := p.run(ctx, &PrunePass{PruneParams: protocol.PruneParams{All: true}, caller: caller, automatic: true}) // it fails only with ctx
+		for _, gone := range result.Pruned {
+			r.Log.Info("pruned", "kind", gone.Kind, "name", gone.Name, "reason", gone.Reason)
+			if gone.Kind == protocol.PrunedSandbox {
+				r.Events.Warn(gone.Project, "%s is pruned (%s); `berth restore %[1]s` brings it back", gone.Name, gone.Reason)
+			}
+		}
+		for _, failed := range result.Failed {
+			r.Log.Error("could not prune", "name", failed.Name, "error", failed.Reason)
 		}
 	}
-	if p.expireRuns(); !p.automatic {
-		p.sweep(ctx)
-	}
-	return ctx.Err()
 }
 
-// rulesFor returns nil for a sandbox that this pass leaves alone.
-func (p *pruner) rulesFor(record store.Record) *config.Prune {
+func (p *Pruner) run(ctx context.Context, pass *PrunePass) (protocol.PruneResult, error) {
+	if err := p.running.Lock(ctx); err != nil {
+		return pass.result, err
+	}
+	defer p.running.Unlock()
+	pass.registry, pass.rules = p.registry, map[string]*config.Prune{}
+	pass.result = protocol.PruneResult{Pruned: []protocol.Pruned{}, Kept: []protocol.Pruned{}, Failed: []protocol.Pruned{}}
+	memos := map[string]*pruneMemo{}
+	for _, s := range p.registry.All() {
+		memos[s.ID()] = cmp.Or(p.memos[s.ID()], &pruneMemo{})
+		if ctx.Err() == nil {
+			pass.consider(ctx, s, memos[s.ID()])
+		}
+	}
+	p.memos = memos
+	for _, step := range p.steps {
+		step(pass)
+	}
+	if !pass.automatic {
+		pass.removeLeftovers(ctx)
+	}
+	return pass.result, ctx.Err()
+}
+
+// Rules returns those for a sandbox, or nil if this pass leaves its project alone.
+func (p *PrunePass) Rules(record store.Record) *config.Prune {
 	if !p.All && record.Project != p.caller.Project() || record.Tree == "" {
 		return nil
 	}
 	if rules, known := p.rules[record.Tree]; known {
 		return rules
 	}
-	caller := p.caller.from(record)
+	caller := p.caller.InTreeOf(record)
 	if p.automatic {
-		caller.configFile = cmp.Or(record.ConfigFile, caller.configFile)
+		caller.ConfigFile = cmp.Or(record.ConfigFile, caller.ConfigFile)
 	}
-	file, _, err := p.registry.loadConfig(caller, "prune")
+	file, _, err := p.registry.Settings.Load(caller, "prune")
 	rules := &file.Prune
 	if p.IdleMs > 0 || p.MaxAgeMs > 0 || p.Merged {
-		rules.Idle.Duration, rules.MaxAge.Duration, rules.Merged = time.Duration(p.IdleMs)*time.Millisecond, time.Duration(p.MaxAgeMs)*time.Millisecond, &p.Merged
+		rules.Idle.Duration, rules.MaxAge.Duration = time.Duration(p.IdleMs)*time.Millisecond, time.Duration(p.MaxAgeMs)*time.Millisecond
+		rules.Merged = &p.Merged
 	}
 	hasRule := rules.Idle.Duration > 0 || rules.MaxAge.Duration > 0 || protocol.On(rules.Merged)
 	if err != nil || p.automatic && !protocol.On(cmp.Or(rules.Automatic, &hasRule)) {
 		rules = nil
 	}
 	if err != nil && !p.automatic {
-		p.caller.warn(fmt.Sprintf("%s is passed over: %v", record.Tree, err))
+		p.caller.Warn(fmt.Sprintf("%s is passed over: %v", record.Tree, err))
 	}
 	p.rules[record.Tree] = rules
 	return rules
 }
 
-// due is something that a rule has chosen.
-type due struct {
-	protocol.Pruned
-	// keptFor says why it stays all the same.
-	keptFor string
-	remove  func() error
-}
-
-func (p *pruner) settle(d *due) {
-	if d.keptFor != "" {
-		d.Reason += ", but " + d.keptFor
-		p.Kept = append(p.Kept, d.Pruned)
-		return
-	}
+// Remove calls remove unless this is a dry run, and reports the item as pruned or as failed. remove may add to the item.
+func (p *PrunePass) Remove(item *protocol.Pruned, remove func() error) {
 	if !p.DryRun {
-		p.registry.onHost(p.caller).Progress("removing "+d.Name, 0)
-		if err := d.remove(); err != nil {
-			d.Reason = err.Error()
-			p.Failed = append(p.Failed, d.Pruned)
+		p.caller.Progress("removing " + item.Name)
+		if err := remove(); err != nil {
+			item.Reason = err.Error()
+			p.result.Failed = append(p.result.Failed, *item)
 			return
 		}
 	}
-	p.Pruned = append(p.Pruned, d.Pruned)
+	p.result.Pruned = append(p.result.Pruned, *item)
 }
 
-func since(t time.Time) string { return strings.ToLower(units.HumanDuration(time.Since(t))) }
+// keep reports an item that a rule has chosen, and why it stays all the same.
+func (p *PrunePass) keep(item protocol.Pruned, why string) {
+	item.Reason += ", but " + why
+	p.result.Kept = append(p.result.Kept, item)
+}
 
-func (p *pruner) consider(ctx context.Context, s *Sandbox, rules config.Prune) {
-	info := s.describe()
-	d := &due{Pruned: protocol.Pruned{Kind: protocol.PrunedSandbox, Name: info.Name, ID: info.ID, Project: info.Project}}
-	switch {
-	case info.State == protocol.StateRemoved:
-		if time.Since(info.RemovedAt) < cmp.Or(rules.KeepRemoved.Duration, defaultKeepRemoved) {
-			return
-		}
-		d.Kind, d.Reason = protocol.PrunedExpired, "removed "+since(info.RemovedAt)+" ago"
-	case rules.MaxAge.Duration > 0 && time.Since(info.CreatedAt) >= rules.MaxAge.Duration:
-		d.Reason = "created " + since(info.CreatedAt) + " ago"
-	case rules.Idle.Duration > 0 && time.Since(info.LastUsedAt) >= rules.Idle.Duration && !editedSince(info, time.Now().Add(-rules.Idle.Duration)):
-		d.Reason = "not used for " + since(info.LastUsedAt)
-	case !protocol.On(rules.Merged) || info.Checkout == protocol.CheckoutShared:
-		return
+// Ago words the time since t for a reason.
+func Ago(t time.Time) string { return strings.ToLower(units.HumanDuration(time.Since(t))) }
+
+// consider applies the rules to one sandbox. The cheap checks come first, since this runs every minute.
+func (p *PrunePass) consider(ctx context.Context, s *Sandbox, memo *pruneMemo) {
+	record, caller := s.Record(), p.caller
+	rules := p.Rules(record)
+	if rules == nil && p.automatic && record.Temporary && record.Phase == store.Live {
+		rules = &config.Prune{} // it goes once it is merged, whatever the config says
 	}
-	select {
-	case s.turn <- struct{}{}:
-		defer s.release()
-	default:
-		return // something is being done with it
-	}
-	caller := p.caller
 	if p.automatic {
-		caller = s.unattended()
+		caller = hostguard.Unattended(record)
 	}
-	switch record := s.snapshot(); {
-	case d.Kind == protocol.PrunedExpired && record.Phase == store.Removed && record.RemovedAt.Equal(info.RemovedAt):
-		d.keptFor = s.keptFromExpiry(ctx, caller)
-	case record.Phase != store.Live || d.Kind == protocol.PrunedExpired:
+	if rules == nil || p.automatic && record.Pinned {
 		return
-	default:
-		if d.Reason == "" && !s.isMerged(ctx, caller, p.automatic) {
+	}
+	info := s.Describe(ctx)
+	item := protocol.Pruned{Kind: protocol.PrunedSandbox, Name: info.Name, ID: info.ID, Project: info.Project}
+	idle := func() bool {
+		since := time.Now().Add(-rules.Idle.Duration)
+		if rules.Idle.Duration == 0 || info.LastUsedAt.After(since) || p.automatic && memo.editedAt.After(since) {
+			return false
+		}
+		// The user may work in a worktree without berth.
+		if !record.HasWorktree() || record.Pinned {
+			return true
+		}
+		memo.editedAt = findEdit(record.HostPath, since)
+		return memo.editedAt.IsZero()
+	}
+	byMerge := false
+	switch {
+	case s.opLock.Held():
+		return
+	case info.State == protocol.StateRemoved:
+		if time.Since(info.RemovedAt) < cmp.Or(rules.KeepRemoved.Duration, settings.DefaultKeepRemoved) {
 			return
 		}
-		d.Reason, d.keptFor = cmp.Or(d.Reason, "its work is merged"), s.keptFromPrune(ctx, info)
+		item.Kind, item.Reason = protocol.PrunedExpired, "removed "+Ago(info.RemovedAt)+" ago"
+	case rules.MaxAge.Duration > 0 && time.Since(info.CreatedAt) >= rules.MaxAge.Duration:
+		item.Reason = "created " + Ago(info.CreatedAt) + " ago"
+	case idle():
+		item.Reason = "not used for " + Ago(info.LastUsedAt)
+	case (protocol.On(rules.Merged) || record.Temporary) && p.mayBeMerged(ctx, s, caller, memo):
+		item.Reason, byMerge = "its work is merged", true
+	default:
+		return
 	}
-	d.remove = func() error {
-		result, err := s.removeNow(ctx, caller, removal{force: d.Kind == protocol.PrunedExpired, byID: true})
-		d.KeptBranch, d.Lacks = result.KeptBranch, result.Lacks
-		return err
+	user, _ := s.whenIdle(ctx, caller, nil, func(l *locked) error { // it fails only with ctx
+		now, expired := l.Record(), item.Kind == protocol.PrunedExpired
+		if now.Phase != record.Phase || now.Phase != store.Live && !expired || !now.RemovedAt.Equal(info.RemovedAt) {
+			return nil
+		}
+		if byMerge && !l.isMerged(ctx, p.automatic, memo) {
+			return nil
+		}
+		if why := l.reasonToKeep(ctx, info); why != "" {
+			p.keep(item, why)
+			return nil
+		}
+		p.Remove(&item, func() error {
+			result, err := l.remove(ctx, expired)
+			item.KeptBranch, item.Lacks = result.KeptBranch, result.Lacks
+			return err
+		})
+		return nil
+	})
+	if user != "" {
+		if p.automatic {
+			memo.editedAt = time.Now() // or each pass would walk the worktree of a sandbox whose processes run on
+		}
+		if !byMerge || s.checkout(caller).SeemsMerged(ctx) {
+			p.keep(item, "it is in use by "+user)
+		}
 	}
-	p.settle(d)
 }
 
-// editedSince looks at a worktree, in which the user may work without berth.
-func editedSince(info protocol.Sandbox, t time.Time) bool {
-	if info.Checkout != protocol.CheckoutWorktree {
-		return false
-	}
-	edited := errors.New("edited")
-	return errors.Is(fs.WalkDir(os.DirFS(info.HostPath), ".", func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil {
-			// A file may have any time, and one in the future would keep the sandbox for ever.
-			if stat, err := entry.Info(); err == nil && stat.ModTime().After(t) && stat.ModTime().Before(time.Now()) {
-				return edited
-			}
+// findEdit returns the time of some edit in a directory after since, or zero.
+func findEdit(dir string, since time.Time) (at time.Time) {
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return nil //nolint:nilerr // the rest can still be read
+		}
+		// A file may have any time, and one in the future would keep the sandbox for ever.
+		if stat, err := entry.Info(); err == nil && stat.ModTime().After(since) && stat.ModTime().Before(time.Now()) {
+			at = stat.ModTime()
+			return fs.SkipAll
 		}
 		return nil
-	}), edited)
+	})
+	return at
 }
 
-// The three methods below are for the holder of the turn.
-
-func (s *Sandbox) keptFromPrune(ctx context.Context, seen protocol.Sandbox) string {
-	occupation := s.occupation(ctx)
-	switch info := s.describe(); {
-	case info.Pinned:
-		return "it is pinned"
-	case occupation != "":
-		return "it is in use, with " + occupation
-	case info.LastUsedAt.After(seen.LastUsedAt):
-		return "it has just been used"
-	}
-	return ""
-}
-
-func (s *Sandbox) keptFromExpiry(ctx context.Context, caller Caller) string {
-	switch record := s.snapshot(); {
-	case record.Pinned:
-		return "it is pinned"
-	case record.Departure == nil:
-		return "its work was not checked when it was removed"
-	case len(record.Departure.Lacks) > 0:
-		return "the host lacks " + strings.Join(record.Departure.Lacks, "; ")
-	default:
-		if lost := s.checkout(caller).NoLongerHas(ctx); lost != "" {
-			return "the host lacks " + lost
-		}
-	}
-	return ""
-}
-
-// isMerged starts a stopped sandbox for a look, and stops it again. With sparing, it goes by the host's refs before that.
-func (s *Sandbox) isMerged(ctx context.Context, caller Caller, sparing bool) (merged bool) {
-	ctx, cancel := context.WithTimeout(ctx, departPatience)
-	defer cancel()
-	if c := s.checkout(caller); (sparing || c.Checkout == protocol.CheckoutWorktree) && !c.SeemsMerged(ctx) {
+// mayBeMerged goes by the host's refs, which have all the commits of a worktree or of a released branch.
+// For other sandboxes they may be behind, and only an automatic pass is content with them.
+func (p *PrunePass) mayBeMerged(ctx context.Context, s *Sandbox, caller Caller, memo *pruneMemo) bool {
+	c := s.checkout(caller)
+	if c.SharesUserTree() {
 		return false
 	}
-	if s.connected() == nil {
-		if sparing && time.Since(s.lookedAt) < lookInterval {
+	if !p.automatic {
+		return !c.HasWorktree() && !c.BranchReleased || c.SeemsMerged(ctx)
+	}
+	// The stamps do not cover every ref that can hold the work, so the answer is not kept for ever.
+	stamp := c.BaseStamp() + c.Stamp()
+	if stamp == memo.unmergedStamp && time.Since(memo.unmergedAt) < 10*maintenanceInterval {
+		return false
+	}
+	if c.SeemsMerged(ctx) {
+		return true
+	}
+	memo.unmergedStamp, memo.unmergedAt = stamp, time.Now()
+	return false
+}
+
+// isMerged starts a stopped sandbox for a look, and stops it again.
+func (l *locked) isMerged(ctx context.Context, automatic bool, memo *pruneMemo) (merged bool) {
+	if l.guest() == nil {
+		if automatic && time.Since(memo.startedAt) < startInterval {
 			return false
 		}
-		s.lookedAt = time.Now()
-		if s.seal(); s.resume(ctx) != nil {
-			return false
-		}
+		memo.startedAt = time.Now()
 		defer func() {
 			ctx, cancel := uncancelled(ctx)
 			defer cancel()
-			s.logFailure("stop after a look", s.halt(ctx, s.snapshot().Spec))
+			l.logFailure("stop after a look", l.halt(ctx))
 		}()
 	}
-	return s.withGit(ctx, caller, s.link, func(c *checkout.Live) error {
+	return l.checkWork(ctx, func(ctx context.Context, c *checkout.Live) error {
 		merged = c.IsMerged(ctx)
 		return nil
 	}) == nil && merged
+}
+
+// reasonToKeep says why an idle sandbox stays although a rule has chosen it, or is "". seen is what the rule went by.
+func (l *locked) reasonToKeep(ctx context.Context, seen protocol.Sandbox) string {
+	switch record := l.Record(); {
+	case record.Pinned:
+		return "it is pinned"
+	case record.Phase == store.Live && l.leases.LastUse().After(seen.LastUsedAt):
+		return "it has just been used"
+	case record.Phase == store.Live:
+		return ""
+	case record.RemovalCheck == nil:
+		return "its work was not checked when it was removed"
+	case len(record.RemovalCheck.Unsaved) > 0:
+		return "the host lacks " + strings.Join(record.RemovalCheck.Unsaved, "; ")
+	}
+	if lost := l.checkout(l.caller).NoLongerHas(ctx); lost != "" {
+		return "the host lacks " + lost
+	}
+	return ""
 }

@@ -1,6 +1,8 @@
-// Package session owns the sandboxes' state and their life from create to purge.
-// It works through the backend contract and the guest client, and knows no
-// concrete backend and nothing of JSON-RPC or SSH.
+// Package session owns the sandboxes and their life from create to purge. It works through the backend contract
+// and the guest client, and knows no concrete backend and nothing of runs, JSON-RPC or SSH.
+//
+// A Sandbox can be described by anyone. Working in it takes a Lease, and changing its instance takes its
+// operation lock, whose methods are on the type locked. docs/architecture.md gives the order of all locks.
 package session
 
 import (
@@ -10,18 +12,38 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/async"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/egress"
+	"github.com/berth/berth/session/internal/events"
+	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/image"
 	"github.com/berth/berth/session/internal/login"
+	"github.com/berth/berth/session/internal/monitor"
+	"github.com/berth/berth/session/internal/network"
+	"github.com/berth/berth/session/internal/ports"
+	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
 	"github.com/berth/berth/session/internal/vault"
-	"github.com/berth/berth/watch"
 )
+
+type (
+	// Caller is the client on whose behalf a request is made.
+	Caller = hostguard.Caller
+	// Reporter passes news of a request to the user. Its methods must not block.
+	Reporter = backends.Reporter
+	// Event is news of a project.
+	Event = events.Event
+)
+
+// NewCaller describes a client that works in dir, an absolute path.
+func NewCaller(dir string, env protocol.Env, configFile string) (Caller, error) {
+	return hostguard.NewCaller(dir, env, configFile)
+}
 
 // Config is what a Registry is made from.
 type Config struct {
@@ -38,95 +60,79 @@ type Config struct {
 	Released func(sshHost, id string)
 }
 
-// Registry is the set of one state directory's sandboxes.
+// Registry is the set of one state directory's sandboxes, with the parts that they share. It is safe for concurrent use.
 type Registry struct {
-	config   Config
+	Config
+	Guard    hostguard.Guard
+	Settings *settings.Loader
+	Events   *events.Bus
+	Network  *network.Host
+	Logins   *login.Profiles
+	Pruner   *Pruner
+	// Workers are the goroutines that Close ends and waits for.
+	Workers *async.Group
+
 	store    store.Store
-	runStore store.Runs
-	projects store.Projects
-	builds   imageWork
-	logins   *login.Profiles
-	network  egress.Network
-	vault    *vault.Vault
-	lent     lentTokens
-	// unreadable holds an error for each record that could not be loaded.
+	images   *image.Builder
+	ports    *ports.Host
+	monitors *monitor.Host
+	// lostRecords says that some sandbox's record could not be read, so what belongs to that sandbox is unknown.
+	lostRecords bool
+
+	// namesMu is held from checking that a name is free to taking it.
+	namesMu sync.Mutex
+
+	mu         sync.Mutex // guards the rest, and is never held over input or output
+	sandboxes  []*Sandbox // oldest first
 	unreadable []error
-	// incomplete says that a sandbox's is among those.
-	incomplete bool
-	observers  observers
-	feeds      feeds
-	dirs       watch.Dirs
-	// publishing is held while a port of the host is chosen.
-	publishing sync.Mutex
-	// trusting is held from reading a project's trust to writing it.
-	trusting sync.Mutex
-	// pruning is full during a prune, and upkeepDue asks for an automatic one.
-	pruning, upkeepDue chan struct{}
-	// overlapping is held while overlaps are worked out. It comes before mu.
-	overlapping sync.Mutex
-	// sweeping has a key for each project with a sweep under way.
-	sweeping sync.Map
-
-	// ctx ends at Close, and with it the goroutines that workers counts.
-	ctx     context.Context
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
-
-	// mu guards sandboxes and runs, and makes taking a name atomic. It comes before a
-	// Sandbox's own, and is never held over input or output.
-	mu        sync.Mutex
-	sandboxes []*Sandbox // oldest first
-	runs      []*Run     // oldest first
 }
 
 // Open loads the records. In the background it adopts the sandboxes that are
 // still running, and finishes or undoes whatever the last host left half done.
 func Open(config Config) *Registry {
-	r := &Registry{config: config, store: store.Store(filepath.Join(config.StateDir, "sandboxes")), network: egress.System()}
-	r.ctx, r.cancel = context.WithCancel(context.Background())
-	r.runStore, r.logins = store.Runs(filepath.Join(config.StateDir, "runs")), r.openLogins()
-	r.projects, r.pruning, r.upkeepDue = store.Projects(filepath.Join(config.StateDir, "projects")), make(chan struct{}, 1), make(chan struct{}, 1)
-	r.vault = &vault.Vault{Dir: filepath.Join(config.StateDir, "secrets"), Run: func(ctx context.Context, command []string, env protocol.Env) (string, error) {
-		return r.askProgram(ctx, command, env, "")
+	in := func(name string) string { return filepath.Join(config.StateDir, name) }
+	r := &Registry{Config: config, store: store.Store(in("sandboxes")), Events: &events.Bus{}, Workers: async.NewGroup()}
+	r.Guard = r.guardExcept(nil)
+	r.Settings = &settings.Loader{Guard: r.Guard, Backends: r.Backends, Projects: store.Projects(in("projects")), Records: r.records}
+	keys := &vault.Vault{Dir: in("secrets"), Run: func(ctx context.Context, command []string, env protocol.Env) (string, error) {
+		return r.Guard.Output(ctx, command, env, "")
 	}}
+	r.Network = &network.Host{Internet: egress.System(), Guard: r.Guard, Vault: keys, Events: r.Events, Workers: r.Workers, Log: r.Log}
+	r.Logins = r.openLogins(in("logins"))
+	r.Pruner = &Pruner{registry: r, running: async.NewLock(), due: async.NewSignal()}
+	r.images = &image.Builder{Guard: r.Guard, Workers: r.Workers}
+	r.ports = &ports.Host{Events: r.Events, Workers: r.Workers, Records: r.records}
+	r.monitors = &monitor.Host{Events: r.Events, Workers: r.Workers, Log: r.Log}
 	for _, backend := range config.Backends {
 		if wary, ok := backend.(backends.Wary); ok {
-			wary.Distrust(r.writableBySandboxes)
+			wary.Distrust(r.Guard.Writable)
 		}
 	}
 	records, unreadable := r.store.Load()
 	slices.SortFunc(records, func(a, b store.Record) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	var loaded []*locked
 	for _, record := range records {
-		backend, err := r.backend(record.Backend)
-		if err != nil {
+		if backend, err := r.Settings.Backend(record.Backend); err != nil {
 			unreadable = append(unreadable, err)
-			continue
-		}
-		r.sandboxes = append(r.sandboxes, newSandbox(r, backend, record))
-	}
-	r.unreadable, r.incomplete = append(unreadable, r.loadRuns()...), len(unreadable) > 0
-	for _, err := range r.unreadable {
-		config.Log.Error("skipping a record", "error", err)
-	}
-	for _, s := range r.all() {
-		r.workers.Go(func() { s.adopt(r.ctx) })
-	}
-	for _, run := range r.allRuns() {
-		if run.adopted {
-			r.workers.Go(run.recover)
+		} else {
+			loaded = append(loaded, r.add(backend, record, hostguard.Unattended(record)))
 		}
 	}
-	r.workers.Go(r.upkeep)
-	r.workers.Go(r.store.KeepReserve)
+	r.lostRecords = len(unreadable) > 0
+	r.ReportUnreadable(unreadable)
+	for _, l := range loaded {
+		r.Workers.Go(l.adopt)
+	}
+	r.Workers.Go(r.Pruner.maintain)
+	r.Workers.Go(r.store.KeepReserve)
 	return r
 }
 
 // Close lets go of the sandboxes and leaves them running. No call may be under way.
 func (r *Registry) Close() error {
-	r.cancel()
-	r.workers.Wait()
-	errs := []error{r.dirs.Close()}
-	for _, backend := range r.config.Backends {
+	r.Workers.Close()
+	errs := []error{r.monitors.Dirs.Close()}
+	for _, backend := range r.Backends {
 		errs = append(errs, backend.Close())
 	}
 	return errors.Join(errs...)
@@ -134,74 +140,72 @@ func (r *Registry) Close() error {
 
 // Capabilities lists the choices that Create accepts.
 func (r *Registry) Capabilities() protocol.Capabilities {
-	return protocol.Capabilities{Backends: r.backendNames(), Checkouts: slices.Clone(checkout.Kinds)}
+	return protocol.Capabilities{Backends: r.Settings.BackendNames(), Checkouts: slices.Clone(checkout.Kinds)}
 }
 
-func (r *Registry) backendNames() []string {
-	var names []string
-	for _, backend := range r.config.Backends {
-		names = append(names, backend.Properties().Name)
+// Greet tells the backends of a client that has just come.
+func (r *Registry) Greet(caller Caller) {
+	for _, backend := range r.Backends {
+		if greeter, ok := backend.(backends.Greeter); ok {
+			greeter.Greet(caller.Env)
+		}
 	}
-	return names
 }
 
-func (r *Registry) backend(name string) (backends.Backend, error) {
-	i := slices.Index(r.backendNames(), name)
-	if i < 0 {
-		return nil, errChoice("backend", name, r.backendNames())
+// ReportUnreadable has listings warn of stored records that could not be loaded.
+func (r *Registry) ReportUnreadable(errs []error) {
+	for _, err := range errs {
+		r.Log.Error("skipping a record", "error", err)
 	}
-	return r.config.Backends[i], nil
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.unreadable = slices.Concat(r.unreadable, errs)
 }
 
-func (r *Registry) all() []*Sandbox {
+// Unreadable has an error for each such record.
+func (r *Registry) Unreadable() []error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.unreadable
+}
+
+// All lists every sandbox, removed ones too, oldest first.
+func (r *Registry) All() []*Sandbox {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.sandboxes)
 }
 
-func (r *Registry) forget(s *Sandbox) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.sandboxes = slices.DeleteFunc(r.sandboxes, func(other *Sandbox) bool { return other == s })
-}
-
-// adoptionPatience bounds how long a listing waits to learn the true state of a
-// sandbox whose engine is slow to answer a new host.
-const adoptionPatience = 3 * time.Second
-
-// List describes sandboxes without waiting for any operation on them.
-func (r *Registry) List(ctx context.Context, caller Caller, params protocol.ListParams) []protocol.Sandbox {
-	chosen := slices.DeleteFunc(r.all(), func(s *Sandbox) bool { return !params.All && s.snapshot().Project != caller.Project() })
-	for _, err := range r.unreadable {
-		caller.warn(err.Error() + "; it is left out, and `berth doctor` says what to do")
+func (r *Registry) records() (records []store.Record) {
+	for _, s := range r.All() {
+		records = append(records, s.Record())
 	}
-	brief, cancel := context.WithTimeout(ctx, adoptionPatience)
-	defer cancel()
-	if !params.Removed {
-		var examined sync.WaitGroup
-		examined.Go(func() { r.examine(brief, caller, chosen) })
-		r.recountFor(brief, caller, params.All)
-		examined.Wait()
-	}
-	listed := []protocol.Sandbox{}
-	for _, s := range chosen {
-		if info := s.Describe(brief); (info.State == protocol.StateRemoved) == params.Removed && !s.isPurged() {
-			listed = append(listed, info)
-		}
-	}
-	if params.Size {
-		r.measure(ctx, caller, listed)
-	}
-	return listed
+	return records
 }
 
 // Running counts the sandboxes that need a host: those that run, or may.
 func (r *Registry) Running() int {
-	count := 0
-	for _, s := range r.all() {
-		if s.needsHost() {
-			count++
-		}
-	}
-	return count
+	return len(slices.DeleteFunc(r.All(), func(s *Sandbox) bool { return s.conn.Load() == nil && !s.opLock.Held() && !s.health.awaitsEngine() }))
 }
+
+// guardExcept returns a guard against every sandbox but one, which may be nil. It counts removed sandboxes,
+// which may have left something behind, and instances that are only being made.
+func (r *Registry) guardExcept(except *Sandbox) hostguard.Guard {
+	return hostguard.Guard{StateDir: r.StateDir, Writable: func() (dirs []string) {
+		for _, s := range r.All() {
+			record := s.Record()
+			mounts := record.Spec.Mounts
+			for _, leftover := range record.Leftovers {
+				mounts = slices.Concat(mounts, leftover.Mounts)
+			}
+			for _, mount := range mounts {
+				if !mount.ReadOnly && s != except {
+					dirs = append(dirs, mount.Source)
+				}
+			}
+		}
+		return dirs
+	}}
+}
+
+func (r *Registry) worktrees() string { return filepath.Join(r.StateDir, "worktrees") }

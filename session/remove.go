@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/berth/berth/backends"
-	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/store"
@@ -17,180 +17,185 @@ import (
 // Remove fetches a sandbox's commits, stops it, takes it off the host's repository
 // and sets its files aside for Restore. With Force it deletes them, also for a
 // sandbox that was removed before.
-func (r *Registry) Remove(ctx context.Context, caller Caller, params protocol.RemoveParams) (protocol.RemoveResult, error) {
+func (r *Registry) Remove(ctx context.Context, caller Caller, params protocol.RemoveParams) (none protocol.RemoveResult, err error) {
 	s, err := r.Get(caller, params.Sandbox)
 	if protocol.IsKind(err, protocol.KindNotFound) {
-		return protocol.RemoveResult{}, nil
+		return none, nil
+	} else if err != nil {
+		return none, err
 	}
-	if err == nil {
-		err = s.cancelRuns(ctx, "the sandbox was removed")
-	}
+	wasRemoved := !s.Record().HoldsName()
+	l, err := s.lockAlone(ctx, caller, "the sandbox was removed")
 	if err != nil {
-		return protocol.RemoveResult{}, err
+		return none, err
 	}
-	return s.remove(ctx, caller, removal{force: params.Force, byID: params.Sandbox == s.ID()})
-}
-
-// removal says how to remove a sandbox. With onlyClean it stays if the host lacks any of its work.
-type removal struct{ force, byID, onlyClean bool }
-
-func (s *Sandbox) remove(ctx context.Context, caller Caller, how removal) (protocol.RemoveResult, error) {
-	if err := s.take(ctx); err != nil {
-		return protocol.RemoveResult{}, err
-	}
-	defer s.release()
-	return s.removeNow(ctx, caller, how)
-}
-
-// removeNow is for the holder of the turn.
-func (s *Sandbox) removeNow(ctx context.Context, caller Caller, how removal) (result protocol.RemoveResult, err error) {
-	record := s.snapshot()
-	switch {
-	case s.isPurged() || record.Phase == store.Removed && !how.force:
-		return result, nil
-	case record.Phase == store.Removed && record.NameReused && !how.byID:
-		// Repeating the removal of a later sandbox must not reach this one.
-		s.registry.onHost(caller).Warn(fmt.Sprintf("an earlier %s is kept; `berth rm --force %s` deletes it", record.Name, record.ID))
-		return result, nil
-	case record.Phase == store.Live:
-		s.seal()
-		if result.Lacks = s.depart(ctx, caller, how.force); ctx.Err() != nil || how.onlyClean && len(result.Lacks) > 0 {
-			return result, ctx.Err()
+	defer l.unlock(ctx)
+	switch record := l.Record(); {
+	case l.record.Deleted() || record.Phase == store.Removed && !params.Force:
+		// A temporary sandbox may have gone with the agent that this request cancelled.
+		if record.Temporary && !wasRemoved {
+			return protocol.RemoveResult{Sandbox: new(l.describe()), Purged: l.record.Deleted()}, nil
 		}
-		record.Departure = &store.Departure{Lacks: result.Lacks}
+		return none, nil
+	case record.Phase == store.Removed && record.NameReused && params.Sandbox != record.ID:
+		// Repeating the removal of a later sandbox of that name must not reach this one.
+		caller.Warn(fmt.Sprintf("an earlier %s is kept; `berth rm --force %s` deletes it", record.Name, record.ID))
+		return none, nil
 	}
+	return l.remove(ctx, params.Force)
+}
+
+// remove checks a live sandbox for work that the host does not have, and then sets it aside or, with force, purges it.
+func (l *locked) remove(ctx context.Context, force bool) (protocol.RemoveResult, error) {
+	record := l.Record()
+	if record.Phase != store.Live {
+		return l.removeChecked(ctx, force, record.RemovalCheck)
+	}
+	l.leases.SetBlocked(true)
+	check := &store.RemovalCheck{}
+	if !record.SharesUserTree() && (!force || record.ComesFromProject()) {
+		check.Unsaved = l.unsavedWork(ctx)
+	}
+	if err := ctx.Err(); err != nil {
+		return protocol.RemoveResult{}, err
+	}
+	return l.removeChecked(ctx, force, check)
+}
+
+func (l *locked) removeChecked(ctx context.Context, force bool, check *store.RemovalCheck) (result protocol.RemoveResult, err error) {
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
-	intent, act := store.Removing, s.setAside
-	if how.force || record.Phase == store.Creating || record.Phase == store.Purging {
-		intent, act = store.Purging, s.destroy
+	before := l.Record()
+	intent, act := store.Removing, l.setAside
+	if force || before.Phase == store.Creating || before.Phase == store.Purging {
+		intent, act = store.Purging, l.purge
 	}
-	if err = s.amend(func(r *store.Record) { r.Phase, r.Departure = intent, record.Departure }); err == nil {
-		if result.KeptBranch, err = act(ctx, caller); err != nil {
-			err = errors.Join(err, s.withdraw(ctx, record.Phase))
+	if err = l.record.Update(func(r *store.Record) { r.Phase, r.RemovalCheck = intent, check }); err == nil {
+		if result.KeptBranch, err = act(ctx); err != nil {
+			err = errors.Join(err, l.withdrawRemoval(ctx, before.Phase))
 		}
 	}
 	if err != nil {
-		return protocol.RemoveResult{}, fmt.Errorf("remove %s: %w", record.Name, err)
+		return protocol.RemoveResult{}, fmt.Errorf("remove %s: %w", before.Name, err)
 	}
-	result.Sandbox, result.Purged = new(s.describe()), s.isPurged()
+	if before.Phase == store.Live {
+		result.Lacks = check.Unsaved
+	}
+	if len(l.monitor.Overlaps()) > 0 {
+		l.registry.monitors.UpdateOverlaps(before.Project)
+	}
+	result.Sandbox, result.Purged = new(l.describe()), l.record.Deleted()
 	return result, nil
 }
 
-// departPatience bounds the last look at a sandbox, which may hang, and silencePatience the wait for a first word.
-const departPatience, silencePatience = 2 * time.Minute, 15 * time.Second
+// checkTimeout bounds a check of a sandbox's work, since the sandbox may hang, and silenceTimeout the wait for its first answer.
+const checkTimeout, silenceTimeout = 2 * time.Minute, 15 * time.Second
 
-func answers(ctx context.Context, client *guest.Client) error {
-	brief, cancel := context.WithTimeout(ctx, silencePatience)
-	defer cancel()
-	if _, _ = client.Stat(brief, "/"); brief.Err() != nil {
-		return cmp.Or(ctx.Err(), errors.New("its guest does not answer"))
-	}
-	return nil
-}
-
-// depart takes the last look, for which a stopped sandbox is started.
-func (s *Sandbox) depart(ctx context.Context, caller Caller, force bool) (lacks []string) {
-	kind := s.snapshot().Checkout
-	if kind == protocol.CheckoutShared || force && kind == protocol.CheckoutMountless {
+// unsavedWork fetches the sandbox's commits, and describes the work that exists only in it. It starts a stopped sandbox for that.
+func (l *locked) unsavedWork(ctx context.Context) (unsaved []string) {
+	if err := l.checkWork(ctx, func(ctx context.Context, c *checkout.Live) error {
+		unsaved = c.CheckUnsavedWork(ctx)
 		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, departPatience)
-	defer cancel()
-	var err error
-	if s.connected() == nil {
-		err = s.resume(ctx)
-	}
-	if err == nil {
-		err = answers(ctx, s.link)
-	}
-	if err == nil {
-		err = s.withGit(ctx, caller, s.link, func(c *checkout.Live) error {
-			lacks = c.CheckUnsavedWork(ctx)
-			return nil
-		})
-	}
-	if err != nil {
+	}); err != nil {
 		return []string{checkout.Unchecked(err)}
 	}
-	return lacks
+	return unsaved
 }
 
-// withdraw takes back an intent that the backend refused, so that the next host
-// does not do what the user was told had failed. Once the instance has gone, the
-// intent stands, and is finished when it can be.
-func (s *Sandbox) withdraw(ctx context.Context, before store.Phase) error {
-	defer s.keepTrying()
-	if before == store.Live && s.connected() == nil {
-		problem := s.rejoin(ctx)
-		if s.setProblem(problem); errors.Is(problem, backends.ErrMissing) {
-			s.setProblem(errors.New("its removal stopped halfway"))
-			return nil
+// checkWork calls check on the checkout of the running sandbox, with its commits synced. It does not wait long for one that hangs.
+func (l *locked) checkWork(ctx context.Context, check func(context.Context, *checkout.Live) error) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if l.guest() == nil {
+		if err := l.start(ctx); err != nil {
+			return err
 		}
 	}
-	return s.setPhase(before)
+	client := l.conn.Load().client
+	brief, cancel := context.WithTimeout(ctx, silenceTimeout)
+	defer cancel()
+	if _, err := client.Stat(brief, "/"); err != nil && brief.Err() != nil {
+		return cmp.Or(ctx.Err(), errors.New("its guest does not answer"))
+	}
+	l.monitor.Sync(ctx)
+	return l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) error { return check(ctx, c.With(client)) })
 }
 
-func (s *Sandbox) setAside(ctx context.Context, caller Caller) (kept string, err error) {
-	spec := s.snapshot().Spec
-	if err := s.halt(ctx, spec); err != nil {
+// withdrawRemoval takes back an intent that the backend refused, so that the next host
+// does not do what the user was told had failed. Once the instance has gone, the
+// intent stands, and is finished when it can be.
+func (l *locked) withdrawRemoval(ctx context.Context, before store.Phase) error {
+	defer l.retryInBackground()
+	if before == store.Live && l.guest() == nil {
+		problem := l.rejoin(ctx)
+		if errors.Is(problem, backends.ErrMissing) {
+			l.health.set(errors.New("its removal stopped halfway"))
+			return nil
+		}
+		l.health.set(problem)
+	}
+	return l.record.Update(func(r *store.Record) { r.Phase = before })
+}
+
+// setAside deletes the instance and keeps the volumes and files. It returns the host branch that stays, if any.
+func (l *locked) setAside(ctx context.Context) (kept string, err error) {
+	if err := l.halt(ctx); err != nil {
 		return "", err
 	}
 	// A repository that git must stay out of would leave the removal halfway.
-	if err := s.checkout(caller).CheckHosts(ctx); err != nil {
+	if err := l.checkout(l.caller).CheckHosts(ctx); err != nil {
 		return "", err
 	}
-	if err := errors.Join(s.backend.Discard(ctx, spec), s.discardLeftovers(ctx)); err != nil {
+	if err := errors.Join(l.Backend.Discard(ctx, l.Record().Spec), l.discardLeftovers(ctx)); err != nil {
 		return "", err
 	}
-	s.withdrawName()
-	if err := s.withGit(ctx, caller, nil, func(c *checkout.Live) (err error) {
+	l.withdrawName()
+	if err := l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) (err error) {
 		kept, err = c.Detach(ctx)
 		return err
 	}); err != nil {
 		return "", err
 	}
-	return kept, s.amend(func(r *store.Record) { r.Phase, r.RemovedAt, r.NameReused = store.Removed, now(), false })
+	return kept, l.record.Update(func(r *store.Record) { r.Phase, r.RemovedAt, r.NameReused = store.Removed, now(), false })
 }
 
-// destroy deletes everything of the sandbox but an unmerged branch, the record last.
-func (s *Sandbox) destroy(ctx context.Context, caller Caller) (kept string, err error) {
+// purge deletes everything of the sandbox but an unmerged branch, which it returns. The record goes last.
+func (l *locked) purge(ctx context.Context) (kept string, err error) {
 	// Without a placement, nothing was ever made.
-	if record := s.snapshot(); record.Spec.Placement != nil {
-		if err := s.checkout(caller).CheckHosts(ctx); err != nil {
+	if record := l.Record(); record.Spec.Placement != nil {
+		if err := l.checkout(l.caller).CheckHosts(ctx); err != nil {
 			return "", err
 		}
-		s.logFailure("keep the logins", s.syncLogins(ctx, s.connected(), false))
-		if err := s.backend.Purge(ctx, record.Spec); err != nil {
+		l.logFailure("keep the logins", l.SyncLogins(ctx, false))
+		if err := l.Backend.Purge(ctx, record.Spec); err != nil {
 			return "", err
 		}
-		s.disconnect()
-		if err := s.withGit(ctx, caller, nil, func(c *checkout.Live) (err error) {
-			kept, err = c.Purge(ctx, !holdsName(record))
+		l.disconnect()
+		if err := l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) (err error) {
+			kept, err = c.Purge(ctx, !record.HoldsName())
 			return err
 		}); err != nil {
 			return "", err
 		}
 	}
-	s.withdrawName()
-	if err := s.deleteRecord(); err != nil {
+	l.withdrawName()
+	l.logins.Close()
+	if err := l.record.Delete(); err != nil {
 		return "", err
 	}
-	s.registry.forget(s)
-	s.registry.store.KeepReserve()
+	l.monitor.Close()
+	r := l.registry
+	r.mu.Lock()
+	r.sandboxes = slices.DeleteFunc(r.sandboxes, func(other *Sandbox) bool { return other == l.Sandbox })
+	r.mu.Unlock()
+	r.store.KeepReserve()
 	return kept, nil
 }
 
-func (s *Sandbox) deleteRecord() error {
-	s.loginTurn.Lock()
-	defer s.loginTurn.Unlock()
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	if err := s.registry.store.Delete(s.ID()); err != nil {
-		return err
+// withdrawName ends what others know the sandbox by: their subscriptions, and its SSH key.
+func (l *locked) withdrawName() {
+	l.monitor.EndSubscriptions()
+	if l.registry.Released != nil {
+		l.registry.Released(l.SSHHost(), l.ID())
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.purged, s.record.Phase = true, store.Purging
-	return nil
 }

@@ -5,89 +5,94 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/hostguard"
 	"github.com/berth/berth/session/internal/store"
 )
 
 // Restore brings a removed sandbox back and starts it.
 func (r *Registry) Restore(ctx context.Context, caller Caller, params protocol.RestoreParams) (*Sandbox, error) {
+	notRemoved := protocol.Errorf(protocol.KindNotFound, "there is no removed sandbox %q in %s", params.Sandbox, caller.Project()).
+		WithHint("`berth ls --removed` lists those that can be restored")
 	s := r.find(caller, params.Sandbox, true)
 	if s == nil {
-		return nil, cmp.Or(checkName(params.Sandbox), errNotRemoved(params.Sandbox, caller))
+		return nil, cmp.Or(checkName(params.Sandbox), error(notRemoved))
 	}
-	return r.restore(ctx, caller, s, params)
-}
-
-func errNotRemoved(name string, caller Caller) error {
-	return protocol.Errorf(protocol.KindNotFound, "there is no removed sandbox %q in %s", name, caller.Project()).
-		WithHint("`berth ls --removed` lists those that can be restored")
-}
-
-func (r *Registry) restore(ctx context.Context, caller Caller, s *Sandbox, params protocol.RestoreParams) (*Sandbox, error) {
-	if err := s.take(ctx); err != nil {
-		return nil, err
-	}
-	defer s.release()
-	removed := s.snapshot()
-	if removed.Phase != store.Removed {
-		return nil, errNotRemoved(params.Sandbox, caller)
-	}
-	if err := r.reclaim(s, cmp.Or(params.Name, removed.Name)); err != nil {
-		return nil, err
-	}
-	err := errors.Join(s.setPhase(store.Restoring), r.noteReuse(s))
-	if err == nil {
-		err = s.revive(ctx, caller)
-	}
+	l, err := s.lock(ctx, caller)
 	if err != nil {
-		return nil, fmt.Errorf("restore %s: %w", removed.Name, errors.Join(err, s.undoRestore(ctx, removed.Name)))
+		return nil, err
 	}
-	s.finishStart(ctx, caller)
-	s.touch()
-	return s, nil
+	defer l.unlock(ctx)
+	if l.Record().Phase != store.Removed {
+		return nil, notRemoved
+	}
+	return s, l.restore(ctx, cmp.Or(params.Name, l.Record().Name))
 }
 
-func (s *Sandbox) undoRestore(ctx context.Context, name string) error {
-	ctx, cancel := uncancelled(ctx)
-	defer cancel()
-	leftErr := s.discardLeftovers(ctx)
-	_, err := s.checkout(s.unattended()).Detach(ctx)
-	return errors.Join(leftErr, err, s.amend(func(r *store.Record) { r.Name, r.Phase, r.RemovedAt = name, store.Removed, now() }))
-}
-
-// reclaim takes a name for a removed sandbox.
-func (r *Registry) reclaim(s *Sandbox, name string) error {
-	if err := checkName(name); err != nil {
+// Reopen restores the sandbox if it has been removed, under a new name if its own is taken.
+// With temporary it comes back as a temporary one, which follows its branch wherever the user has moved that.
+func (s *Sandbox) Reopen(ctx context.Context, caller Caller, temporary bool) error {
+	if s.Record().Phase == store.Live {
+		return nil
+	}
+	l, err := s.lock(ctx, caller)
+	if err != nil {
 		return err
 	}
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err := r.checkFree(s.snapshot().Project, name); err != nil {
-		return protocol.AsError(err).WithHint("restore this one under another name, with --as NAME")
+	defer l.unlock(ctx)
+	record, r := l.Record(), s.registry
+	if record.Phase != store.Removed {
+		return l.checkLive()
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.record.Name, s.record.RemovedAt = name, time.Time{}
+	if temporary {
+		l.record.Stage(func(r *store.Record) { r.Temporary, r.BranchReleased = true, r.HasOwnBranch() })
+	}
+	if r.checkFree(record.Project, record.Name) != nil {
+		record.Name = r.freeName(record.Project)
+	}
+	return l.restore(ctx, record.Name)
+}
+
+func (l *locked) restore(ctx context.Context, name string) error {
+	oldName := l.Record().Name
+	if err := l.takeName(name); err != nil {
+		return err
+	}
+	if err := l.reattach(ctx); err != nil {
+		return fmt.Errorf("restore %s: %w", oldName, errors.Join(err, l.undoRestore(ctx, oldName)))
+	}
+	l.leases.Touch(now())
 	return nil
 }
 
-// revive gives a removed sandbox an instance like its last, or recreates it if that one's image has gone.
-func (s *Sandbox) revive(ctx context.Context, caller Caller) error {
-	record := s.snapshot()
-	secrets, err := s.registry.store.Secrets(record.ID)
+// reattach gives a removed sandbox its checkout and an instance like its last, or recreates it if that one's image has gone.
+func (l *locked) reattach(ctx context.Context) error {
+	if err := l.record.Update(func(r *store.Record) { r.Phase = store.Restoring }); err != nil {
+		return err
+	}
+	if err := l.registry.markNameReused(l.Record()); err != nil {
+		return err
+	}
+	secrets, err := l.Secrets()
 	if err != nil {
 		return err
 	}
-	if err := s.checkout(caller).Reattach(ctx); err != nil {
+	if err := l.checkout(l.caller).Reattach(ctx); err != nil {
 		return err
 	}
-	err = s.renew(ctx, caller, numbered(record.Instance, record), secrets)
-	if !protocol.IsKind(err, protocol.KindImageMissing) {
+	if err := l.renew(ctx, l.caller, secrets); !protocol.IsKind(err, protocol.KindImageMissing) {
 		return err
 	}
-	return s.recreate(ctx, caller, recreation{forgiving: true})
+	return l.recreate(ctx, recreation{restoring: true})
+}
+
+func (l *locked) undoRestore(ctx context.Context, name string) error {
+	ctx, cancel := uncancelled(ctx)
+	defer cancel()
+	// Each step is tried even if another fails, since the sandbox is removed either way.
+	leftErr := l.discardLeftovers(ctx)
+	_, detachErr := l.checkout(hostguard.Unattended(l.Record())).Detach(ctx)
+	saveErr := l.record.Update(func(r *store.Record) { r.Name, r.Phase, r.RemovedAt = name, store.Removed, now() })
+	return errors.Join(leftErr, detachErr, saveErr)
 }

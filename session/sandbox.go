@@ -1,8 +1,11 @@
 package session
 
 import (
-	"cmp"
 	"context"
+	"fmt"
+	"path"
+	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,162 +13,133 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/async"
+	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/lease"
+	"github.com/berth/berth/session/internal/login"
+	"github.com/berth/berth/session/internal/monitor"
+	"github.com/berth/berth/session/internal/network"
+	"github.com/berth/berth/session/internal/ports"
 	"github.com/berth/berth/session/internal/store"
-	"github.com/berth/berth/watch"
 )
 
-// Sandbox is one sandbox. It is safe for concurrent use.
+// Sandbox is one sandbox. Each of its parts guards its own state, so it is safe for concurrent use.
 type Sandbox struct {
-	registry *Registry
-	backend  backends.Backend
-	// turn is full while an operation changes the sandbox's instance or phase.
-	turn chan struct{}
-	// startDue says that the instance has booted and its start hooks have not run. The turn guards it, and stale.
-	startDue bool
-	stale    staleness
-	// lookedAt is when a prune last started it for a look. The turn guards it.
-	lookedAt time.Time
-	// saving is held from reading the record to writing it.
-	saving sync.Mutex
-	// gitTurn is full while an operation works on the checkout. It comes after turn.
-	gitTurn chan struct{}
-	// baseStamp is the checkout's when its base was last revised. gitTurn guards it.
-	baseStamp string
-	// lent is full while a request uses the sandbox by a run's id. It comes before turn.
-	lent chan struct{}
-	// admitting is held while a run takes a directory, and loginTurn while logins are exchanged.
-	admitting, loginTurn sync.Mutex
-	loginsStirred        chan struct{}
-	// sentry is the latest of those on the host.
-	sentry atomic.Pointer[watch.Sentry]
-	// way is that of the latest link. ruling is held from a change of the rules until they hold, and comes before saving.
-	way           atomic.Pointer[way]
-	ruling        sync.Mutex
-	traffic       traffic
-	failedProgram atomic.Pointer[programError]
-	knownOrigin   atomic.Pointer[instanceOrigin]
-	// retrying is set while keepTrying is at work.
-	retrying atomic.Bool
-	// announcing keeps an older description from being told after a newer.
-	announcing sync.Mutex
-	// settled is closed once the state is known to be true.
-	settled chan struct{}
+	Backend backends.Backend
+	Network *network.Network
+	Ports   *ports.Table
 
-	mu      sync.Mutex // never held over input or output
-	record  store.Record
-	link    *guest.Client // set while the sandbox is running
-	problem error         // why it is broken
-	lost    error         // what the last look found deleted
-	lostAt  time.Time     // when the link last ended unasked
-	purged  bool
-	drift   drift
-	// uses are the requests and connections that have the sandbox, by the channel of their end.
-	uses map[<-chan struct{}]context.Context
-	// sealed makes a use wait for the turn, even if the sandbox runs.
-	sealed bool
-	// usedAt runs ahead of the record, which is saved only now and then.
-	usedAt    time.Time
-	announced protocol.State
-	// syncStamp is the checkout's stamp at the last sync, and syncNotes what that left for the user.
-	syncStamp string
-	syncNotes []string
-	// alerts are the guards lost since the sandbox started, and alerted says when a risky path was last told of.
-	alerts  []protocol.Alert
-	alerted map[watch.Risk]time.Time
-	// linked is closed, and replaced, when link is set.
-	linked chan struct{}
-	// branch and head are where the running sandbox's HEAD stands.
-	branch, head string
-	tally        tally
-	ports        ports
+	registry *Registry
+	record   *store.Handle
+	monitor  *monitor.Monitor
+	logins   *login.Syncer
+	// opLock is held while an operation changes the sandbox's instance or phase.
+	opLock async.Lock
+	leases lease.Set
+	// conn is set while the sandbox is running. Only the holder of opLock changes it.
+	conn   atomic.Pointer[connection]
+	health health
+	drift  driftState
+	// adopted is closed once the sandbox's state is known to be true.
+	adopted chan struct{}
+
+	// announceMu keeps an older description from being published after a newer, and guards announced.
+	announceMu sync.Mutex
+	announced  protocol.State
 }
 
-// newSandbox returns a sandbox whose turn is taken and that is not yet settled.
-func newSandbox(r *Registry, backend backends.Backend, record store.Record) *Sandbox {
+// add puts a sandbox in the registry, and returns it locked.
+func (r *Registry) add(backend backends.Backend, record store.Record, caller Caller) *locked {
+	handle := r.store.Handle(record)
 	s := &Sandbox{
-		registry: r, backend: backend, turn: make(chan struct{}, 1), gitTurn: make(chan struct{}, 1), settled: make(chan struct{}),
-		lent: make(chan struct{}, 1), loginsStirred: make(chan struct{}, 1), record: record, usedAt: record.LastUsedAt,
-		alerted: map[watch.Risk]time.Time{}, linked: make(chan struct{}), uses: map[<-chan struct{}]context.Context{},
+		registry: r, Backend: backend, record: handle, opLock: async.NewLock(), adopted: make(chan struct{}),
+		Network: &network.Network{Host: r.Network, Record: handle},
+		logins:  r.Logins.Syncer(record.Profile, filepath.Join(handle.Dir, "logins.json")),
 	}
-	s.tally.stirred = make(chan struct{}, 1)
-	s.traffic.told = map[string]time.Time{}
-	s.turn <- struct{}{}
-	return s
+	s.leases.Touch(record.LastUsedAt)
+	s.Ports = &ports.Table{Host: r.ports, Record: handle, Changed: s.announce, Lease: func(holder string) func() {
+		return s.Acquire(context.Background(), Caller{}, holder).Release
+	}}
+	s.monitor = r.monitors.New(handle, s.checkout, s.announce)
+	l, _ := s.lock(context.Background(), caller) // nobody else has the sandbox yet
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sandboxes = append(r.sandboxes, s)
+	return l
 }
 
 // ID is the sandbox's id.
-func (s *Sandbox) ID() string { return s.snapshot().ID }
+func (s *Sandbox) ID() string { return s.record.ID }
 
-func (s *Sandbox) snapshot() store.Record {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.record
-}
+// Record returns what is stored of the sandbox.
+func (s *Sandbox) Record() store.Record { return s.record.Get() }
 
-func (s *Sandbox) isPurged() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.purged
-}
+// Secrets reads the values that stay out of the record.
+func (s *Sandbox) Secrets() (store.Secrets, error) { return s.record.Secrets() }
 
-func (s *Sandbox) isSettled() bool {
-	select {
-	case <-s.settled:
-		return true
+// Path makes a path inside the sandbox absolute: "~" is the home, and what is
+// relative starts at the workspace. A final "/" or "/." is kept.
+func (s *Sandbox) Path(name string) string {
+	switch {
+	case path.IsAbs(name):
+		return name
+	case name == "~" || strings.HasPrefix(name, "~/"):
+		return guest.Home + name[1:]
+	case name == "":
+		return s.Record().Workspace
 	default:
-		return false
+		return s.Record().Workspace + "/" + name
 	}
 }
 
-func (s *Sandbox) needsHost() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.link != nil || len(s.turn) > 0 || s.retrying.Load() && time.Since(s.lostAt) < linkPatience
-}
+// AdoptionTimeout bounds how long a description waits for the true state of a sandbox whose engine is slow to answer a new host.
+const AdoptionTimeout = 3 * time.Second
+
+// maxDescribedOverlaps keeps a description small. A request for the changes has them all.
+const maxDescribedOverlaps = 20
 
 // Describe waits only for a new host to learn the sandbox's state, and not for long.
 func (s *Sandbox) Describe(ctx context.Context) protocol.Sandbox {
-	select {
-	case <-s.settled:
-	case <-ctx.Done():
-	case <-time.After(adoptionPatience):
+	if !async.IsClosed(s.adopted) {
+		async.Wait(ctx, AdoptionTimeout, s.adopted)
 	}
 	return s.describe()
 }
 
 func (s *Sandbox) describe() protocol.Sandbox {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r := s.record
+	r, running := s.Record(), s.conn.Load() != nil
 	info := protocol.Sandbox{
 		ID: r.ID, Name: r.Name, Project: r.Project, Backend: r.Backend, Checkout: r.Checkout,
 		Branch: r.Branch, Target: r.Target, Workspace: r.Workspace, HostPath: r.HostPath, SSHHost: sshHost(r),
-		Image: r.Image, Runtime: r.Runtime, Network: r.Network, Profile: r.Profile, Limits: r.Spec.Limits, SpecHash: r.SpecHash, Pinned: r.Pinned,
-		CreatedAt: r.CreatedAt, LastUsedAt: s.usedAt, RemovedAt: r.RemovedAt,
+		Image: r.Image, Runtime: r.Runtime, Network: r.Network, Profile: r.Profile, Limits: r.Spec.Limits, SpecHash: r.SpecHash,
+		Pinned: r.Pinned, Temporary: r.Temporary, CreatedAt: r.CreatedAt, LastUsedAt: s.leases.LastUse(), RemovedAt: r.RemovedAt,
 	}
-	if r.Checkout == protocol.CheckoutClone {
+	if r.HasRemote() {
 		info.Remote = r.Remote
 	}
-	if info.Head = s.head; s.link == nil {
-		info.Head = ""
-	} else if s.branch+s.head != "" && (s.branch != r.InsideBranch || s.branch == "") {
-		info.Branch = s.branch
+	if branch, head := s.monitor.Head(); running {
+		info.Head = head
+		if branch+head != "" && (branch != r.InsideBranch || branch == "") {
+			info.Branch = branch
+		}
 	}
-	if r.Phase == store.Live && !s.purged {
-		info.Ports, info.Listening, info.Detached = s.describePorts(), s.ports.listening, r.Detached
-		info.Drift, info.Changed = s.drift.hash != "", s.drift.changes
-		info.Overlaps = s.tally.overlaps[:min(len(s.tally.overlaps), maxDescribed)]
+	if r.Phase == store.Live {
+		drift, overlaps := s.drift.get(), s.monitor.Overlaps()
+		info.Ports, info.Listening = s.Ports.Describe()
+		info.Detached, info.Drift, info.Changed = r.Detached, drift.Hash != "", drift.Changes
+		info.Overlaps = overlaps[:min(len(overlaps), maxDescribedOverlaps)]
 	}
-	switch {
-	case s.purged || r.Phase == store.Removed:
+	switch problem := s.health.get(); {
+	case r.Phase == store.Removed || r.Phase == store.Purging && s.record.Deleted():
 		info.State = protocol.StateRemoved
-	case s.problem != nil || s.lost != nil:
-		info.State, info.Problem = protocol.StateBroken, cmp.Or(s.problem, s.lost).Error()
-	case !s.isSettled():
+	case problem != nil:
+		info.State, info.Problem = protocol.StateBroken, problem.Error()
+	case !async.IsClosed(s.adopted):
 		info.State, info.Problem = protocol.StateBroken, "the backend has not answered yet"
 	case r.Phase == store.Creating || r.Phase == store.Restoring:
 		info.State = protocol.StateCreating
-	case s.link != nil:
+	case running:
 		info.State = protocol.StateRunning
 	default:
 		info.State = protocol.StateStopped
@@ -173,98 +147,66 @@ func (s *Sandbox) describe() protocol.Sandbox {
 	return info
 }
 
-// take waits for the turn. The holder calls release.
-func (s *Sandbox) take(ctx context.Context) error {
-	select {
-	case s.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+// announce publishes the sandbox's description, and announceNewState does so only if its state has changed.
+func (s *Sandbox) announce()         { s.publishDescription(true) }
+func (s *Sandbox) announceNewState() { s.publishDescription(false) }
+
+func (s *Sandbox) publishDescription(always bool) {
+	s.announceMu.Lock()
+	defer s.announceMu.Unlock()
+	if info := s.describe(); always || info.State != s.announced {
+		s.announced = info.State
+		s.registry.Events.Publish(info.Project, Event{Sandbox: &info})
 	}
 }
 
-// takeLive is take for an operation on a sandbox that must not have been removed meanwhile.
-func (s *Sandbox) takeLive(ctx context.Context) error {
-	if err := s.take(ctx); err != nil {
-		return err
+// warn tells the caller, or else every client of the project.
+func (s *Sandbox) warn(caller Caller, format string, args ...any) {
+	if caller.Reporter != nil {
+		caller.Warn(fmt.Sprintf(format, args...))
+	} else {
+		s.registry.Events.Warn(s.Record().Project, format, args...)
 	}
-	record := s.snapshot()
-	if record.Phase == store.Live {
-		return nil
-	}
-	defer s.release()
-	switch {
-	case s.isPurged():
-		return protocol.Errorf(protocol.KindNotFound, "the sandbox %q no longer exists", record.Name)
-	case record.Phase == store.Removed:
-		return errRemoved(record.Name)
-	default:
-		return protocol.Errorf(protocol.KindBroken, "the sandbox %q was left half made or half removed", record.Name).
-			WithHint("`berth rm %s` finishes with it", record.Name)
-	}
-}
-
-// release gives up the turn, and tells observers if the state has changed.
-func (s *Sandbox) release() {
-	s.mu.Lock()
-	s.sealed = false
-	s.mu.Unlock()
-	s.announce(false)
-	<-s.turn
-}
-
-func (s *Sandbox) announce(always bool) {
-	s.announcing.Lock()
-	info := s.describe()
-	s.mu.Lock()
-	before, overlapped := s.announced, len(s.tally.overlaps) > 0
-	s.announced = info.State
-	s.mu.Unlock()
-	if before != info.State || always {
-		s.registry.observers.publish(info.Project, Event{Sandbox: &info})
-	}
-	s.announcing.Unlock()
-	if overlapped && !always && info.State == protocol.StateRemoved {
-		s.registry.reviseOverlaps(info.Project)
-	}
-}
-
-// amend changes the record: on disk first, and in memory only if that worked.
-func (s *Sandbox) amend(change func(*store.Record)) error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	if s.isPurged() {
-		return nil
-	}
-	s.mu.Lock()
-	record := s.record
-	record.LastUsedAt = s.usedAt
-	s.mu.Unlock()
-	change(&record)
-	if err := s.registry.store.Save(record); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.record = record
-	return nil
-}
-
-func (s *Sandbox) setPhase(phase store.Phase) error {
-	return s.amend(func(r *store.Record) { r.Phase = phase })
-}
-
-func (s *Sandbox) setProblem(err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.problem = err
 }
 
 // logFailure is for work that no caller waits for.
 func (s *Sandbox) logFailure(what string, err error) {
 	if err != nil {
-		s.registry.config.Log.Error("could not "+what, "sandbox", s.ID(), "error", err)
+		s.registry.Log.Error("could not "+what, "sandbox", s.ID(), "error", err)
 	}
+}
+
+// checkout returns the sandbox's checkout for one operation.
+func (s *Sandbox) checkout(caller Caller) *checkout.Host {
+	r, c := s.registry, s.record.Checkout()
+	c.Caller, c.Unmade = r.Guard.Host(caller), s.Record().Phase == store.Creating
+	c.Save = func(state checkout.State) error {
+		defer s.monitor.MarkDirty() // the base may have moved
+		return s.record.Update(func(r *store.Record) { r.State = state })
+	}
+	c.Others = checkout.Others{Worktrees: r.worktrees(), UploadPack: r.UploadPack, Sharing: r.guestSharing}
+	for _, other := range r.All() {
+		record := other.Record()
+		if other != s && record.HoldsName() && (record.HasWorktree() || record.BranchReleased) && record.CommonDir == c.CommonDir {
+			c.Branches = append(c.Branches, git.Heads+record.Branch)
+		}
+		for _, mount := range record.Spec.Mounts {
+			if other != s || !c.Unmade {
+				c.Mounted = append(c.Mounted, mount.Source)
+			}
+		}
+	}
+	return c
+}
+
+// guestSharing returns the guest of a running sandbox that shares one of the user's trees, or nil.
+func (r *Registry) guestSharing(tree string) *guest.Client {
+	for _, s := range r.All() {
+		if record, client := s.Record(), s.guest(); record.SharesUserTree() && record.HostPath == tree && client != nil {
+			return client
+		}
+	}
+	return nil
 }
 
 func now() time.Time { return time.Now().UTC() }

@@ -146,7 +146,7 @@ func TestAGitCredentialIsLentForOneHost(t *testing.T) {
 
 		s.sh(`printf 'protocol=https\nhost=example.com\n' | git credential reject`)
 		wantIn(t, rig.ReadFile(t, l.home+"/.git-credentials"), dummyToken+"@example.com")
-		log, err := s.NetLog(t.Context(), l.caller(), "example.com")
+		log, err := s.Network.Log("example.com")
 		rig.Must(t, err)
 		wantIn(t, fmt.Sprint(log), "lent")
 	})

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"debug/elf"
 	"encoding/hex"
@@ -19,7 +20,7 @@ import (
 )
 
 // Binaries keeps guest programs in a directory under their content hash, so that
-// an upgrade of berth never changes a sandbox that exists.
+// an upgrade of berth never changes the program of a sandbox while it runs.
 type Binaries struct {
 	dir, executable string
 	// identity is the executable as it was when the host started.
@@ -52,6 +53,22 @@ func (b *Binaries) Install(arch string) (string, error) {
 	}
 	b.installed[arch] = path
 	return path, nil
+}
+
+// Present returns the guest that takes the place of an installed one: this berth's, for the same architecture.
+func (b *Binaries) Present(installed string) (string, error) {
+	b.mu.Lock()
+	current := slices.Contains(slices.Collect(maps.Values(b.installed)), installed)
+	b.mu.Unlock()
+	if current {
+		return installed, nil
+	}
+	arch := runtime.GOARCH
+	if file, err := elf.Open(installed); err == nil {
+		defer file.Close()
+		arch = cmp.Or(map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64"}[file.Machine], arch)
+	}
+	return b.Install(arch)
 }
 
 // CheckBootable fails if the guest for this machine cannot be a kernel's first program, which has no libraries to load.

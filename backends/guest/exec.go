@@ -36,8 +36,17 @@ func (c *Client) Probe(ctx context.Context, cmd Command) (found, held bool, err 
 const HookVariable = "BERTH_HOOK"
 
 // Processes names the first few programs that run, apart from berth's own and those that have HookVariable.
-func (c *Client) Processes(ctx context.Context) (names []string, err error) {
-	err = c.call(ctx, wire.Request{Op: wire.OpProcesses}, &names)
+func (c *Client) Processes(ctx context.Context) ([]string, error) {
+	return c.names(ctx, wire.OpProcesses)
+}
+
+// Terminals names the first few held terminals whose programs still run.
+func (c *Client) Terminals(ctx context.Context) ([]string, error) {
+	return c.names(ctx, wire.OpTerminals)
+}
+
+func (c *Client) names(ctx context.Context, op wire.Op) (names []string, err error) {
+	err = c.call(ctx, wire.Request{Op: op}, &names)
 	names = names[:min(len(names), 10)]
 	for i, name := range names {
 		names[i] = name[:min(len(name), 64)]

@@ -126,3 +126,10 @@ func (c *Client) upload(ctx context.Context, req wire.Request, result any, write
 		return writeErr
 	})
 }
+
+// WrittenSince returns those of dirs below which a file or a link has changed since the file marker did.
+// It does not look in OwnDir, or in a .git at the top of a directory.
+func (c *Client) WrittenSince(ctx context.Context, marker string, dirs ...string) (written []string, err error) {
+	err = c.call(ctx, wire.Request{Op: wire.OpWritten, Path: marker, Paths: dirs}, &written)
+	return written, err
+}

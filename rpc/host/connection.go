@@ -104,7 +104,8 @@ func (h *Host) serveExec(ctx context.Context, gone context.CancelFunc, conn *str
 	process, err := h.startExec(ctx, origin, req, &news)
 	close(started)
 	telling.Wait()
-	if _ = conn.Reply(nil, err); err != nil {
+	_ = conn.Reply(nil, err)
+	if err != nil {
 		return
 	}
 	news.flush(conn.Stderr())
@@ -122,13 +123,8 @@ func (h *Host) startExec(ctx context.Context, origin rpc.Origin, req wire.Exec, 
 	if err != nil {
 		return nil, err
 	}
-	cmd := req.Params.Command
-	cmd.Command = req.Args
-	s, err := h.server.Sandboxes.Find(caller, cmd.Sandbox)
-	if err != nil {
-		return nil, err
-	}
-	return s.Exec(ctx, caller.Reporting(news), cmd, session.ExecOptions{Terminal: req.Params.Terminal, Agent: req.Params.Agent, Login: req.Params.Login})
+	req.Params.Command.Command = req.Args
+	return h.server.Runs.Exec(ctx, caller.Reporting(news), req.Params)
 }
 
 // execNews keeps the warnings from when a command starts or ends. Progress that the client is too slow for is dropped.

@@ -26,6 +26,7 @@ import (
 	"github.com/berth/berth/rpc/internal/wire"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
+	"github.com/berth/berth/session/runs"
 )
 
 // A client starts a host as `berth Verb STATE_DIR`. That process must call
@@ -138,7 +139,7 @@ func (h *Host) Log() *slog.Logger { return h.log }
 func (h *Host) Serve(ctx context.Context, sandboxes *session.Registry, gateway Gateway) error {
 	ctx, h.stop = context.WithCancel(ctx)
 	h.gateway = gateway
-	h.server = &rpc.Server{Sandboxes: sandboxes, Host: h, Gateway: gateway, Log: h.log}
+	h.server = &rpc.Server{Sandboxes: sandboxes, Runs: runs.Open(sandboxes), Host: h, Gateway: gateway, Log: h.log}
 	clients, dropClients := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
 	workers.Go(func() { h.stopWhenIdle(ctx) })
@@ -162,12 +163,13 @@ func (h *Host) Stop() { h.stop() }
 
 // Info implements rpc.Host.
 func (h *Host) Info() protocol.HostInfo {
-	running, runs := h.server.Sandboxes.Running(), h.server.Sandboxes.ActiveRuns()
+	running, active := h.server.Sandboxes.Running(), h.server.Runs.Active()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return protocol.HostInfo{
 		Running: true, Pid: os.Getpid(), Version: h.config.Version, Standalone: h.config.Standalone,
-		StateDir: h.config.StateDir, StartedAt: h.started, Clients: h.clients, Sandboxes: running, Runs: runs, Goroutines: runtime.NumGoroutine(),
+		StateDir: h.config.StateDir, StartedAt: h.started, Clients: h.clients, Sandboxes: running, Runs: active,
+		Goroutines: runtime.NumGoroutine(),
 	}
 }
 
@@ -180,7 +182,7 @@ func (h *Host) stopWhenIdle(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		running := h.server.Sandboxes.Running() + h.server.Sandboxes.ActiveRuns()
+		running := h.server.Sandboxes.Running() + h.server.Runs.Active()
 		h.mu.Lock()
 		if running == 0 && h.clients == 0 && !h.visited {
 			h.retiring = true
@@ -196,7 +198,7 @@ func (h *Host) stopWhenIdle(ctx context.Context) {
 func (h *Host) admit(client *wire.Build) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if client != nil && client.Newer(h.build) && h.clients == 0 && !h.config.Standalone && h.server.Sandboxes.ActiveRuns() == 0 {
+	if client != nil && client.Newer(h.build) && h.clients == 0 && !h.config.Standalone && h.server.Runs.Active() == 0 {
 		h.retiring = true
 	}
 	if !h.retiring {

@@ -74,6 +74,8 @@ type Sandbox struct {
 	Drift    bool     `json:"drift"`
 	Changed  []string `json:"changed,omitempty"`
 	Pinned   bool     `json:"pinned,omitempty"`
+	// Temporary marks the sandbox of a run that was given no name. It is stopped when idle, and removed once its work has landed.
+	Temporary bool `json:"temporary,omitempty"`
 	// Size is the bytes of its files, in a listing that asks for them.
 	Size       int64     `json:"size,omitempty"`
 	CreatedAt  time.Time `json:"createdAt"`

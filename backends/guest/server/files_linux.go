@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/archive"
 	"github.com/berth/berth/backends/guest/internal/wire"
 	"github.com/berth/berth/rpc/protocol"
@@ -202,4 +203,29 @@ func unpackTree(r io.Reader, req wire.Request) (protocol.CopyResult, error) {
 	}
 	defer to.Root.Close()
 	return archive.Unpack(r, to, req.Name)
+}
+
+// writtenSince compares change times, which a program cannot set back. What cannot be read counts as written.
+func writtenSince(marker string, dirs []string) (written []string, err error) {
+	var since unix.Stat_t
+	if err := unix.Stat(marker, &since); err != nil {
+		return nil, &fs.PathError{Op: "stat", Path: marker, Err: err}
+	}
+	for _, dir := range dirs {
+		if filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+			var stat unix.Stat_t
+			switch skipped := path == guest.OwnDir || path == dir+"/.git"; {
+			case skipped && entry.IsDir():
+				return fs.SkipDir
+			case err != nil || skipped || entry.Type()&^fs.ModeSymlink != 0:
+				return err
+			case unix.Lstat(path, &stat) == nil && stat.Ctim.Nano() > since.Ctim.Nano():
+				return fs.ErrExist
+			}
+			return nil
+		}) != nil {
+			written = append(written, dir)
+		}
+	}
+	return written, nil
 }

@@ -3,6 +3,8 @@ package server
 import (
 	"bytes"
 	"io"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -191,4 +193,10 @@ func (v *viewer) Close() error { return nil }
 func (v *viewer) Hangup() error {
 	v.leave()
 	return nil
+}
+
+func (t *heldTable) names() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Sorted(maps.Keys(t.byName))
 }

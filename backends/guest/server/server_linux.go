@@ -106,6 +106,10 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		return c.probe(req.Command)
 	case wire.OpProcesses:
 		return userProcesses(), nil
+	case wire.OpTerminals:
+		return c.held.names(), nil
+	case wire.OpWritten:
+		return writtenSince(req.Path, req.Paths)
 	case wire.OpLog:
 		return readLog(req)
 	case wire.OpStat:

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -66,6 +67,26 @@ func (w word) MarshalText() ([]byte, error) { return []byte(w.text), nil }
 func texts(words []word) (all protocol.Ports) {
 	for _, w := range words {
 		all = append(all, w.text)
+	}
+	return all
+}
+
+// ErrChoice is the error for a value that is not one of the choices.
+func ErrChoice[T ~string](what string, got T, choices []T) error {
+	names := make([]string, len(choices))
+	for i, choice := range choices {
+		names[i] = string(choice)
+	}
+	return protocol.Errorf(protocol.KindInvalidParams, "there is no %s %q", what, got).WithHint("choose one of: %s", strings.Join(names, ", "))
+}
+
+// Union returns a copy of first, followed by those items of the others that are new.
+func Union[T comparable](first []T, others ...[]T) []T {
+	all := slices.Clone(first)
+	for _, item := range slices.Concat(others...) {
+		if !slices.Contains(all, item) {
+			all = append(all, item)
+		}
 	}
 	return all
 }

@@ -117,3 +117,11 @@ func Read(file string) string {
 	text, _ := io.ReadAll(io.LimitReader(f, 1<<20))
 	return string(text)
 }
+
+var notInLabel = lazy.Regexp(`[^a-z0-9]+`)
+
+// Label makes a name fit to be one label of a host name, or part of an image's name.
+func Label(name string, limit int) string {
+	label := strings.TrimLeft(notInLabel().ReplaceAllString(strings.ToLower(name), "-"), "-")
+	return strings.TrimRight(label[:min(len(label), limit)], "-")
+}

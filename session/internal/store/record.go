@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"time"
 
 	"github.com/berth/berth/backends"
@@ -43,8 +44,12 @@ type Record struct {
 	ConfigFile  string   `json:"configFile,omitempty"`
 	ImageAgents []string `json:"imageAgents,omitempty"`
 	Pinned      bool     `json:"pinned,omitempty"`
-	// Departure is what the last look before its removal found. Without one, it may have any work.
-	Departure *Departure `json:"departure,omitempty"`
+	// Temporary says that the sandbox is stopped when it is idle, and removed once its work has landed.
+	Temporary bool `json:"temporary,omitempty"`
+	// StartHooksDue is set from a boot until the start hooks have run.
+	StartHooksDue bool `json:"startHooksDue,omitempty"`
+	// RemovalCheck is what the check before its removal found. Without one, it may have any work.
+	RemovalCheck *RemovalCheck `json:"departure,omitempty"`
 	// Flags are the options given at creation, without Env. Recreate lays them over the config again.
 	Flags protocol.Options `json:"flags"`
 	Instance
@@ -62,9 +67,12 @@ type Record struct {
 	RemovedAt  time.Time `json:"removedAt,omitzero"`
 }
 
-// Departure describes the work that is only in what was set aside.
-type Departure struct {
-	Lacks []string `json:"lacks,omitempty"`
+// HoldsName is false from the moment that the sandbox has been removed.
+func (r Record) HoldsName() bool { return r.RemovedAt.IsZero() }
+
+// RemovalCheck describes the work that exists only in a removed sandbox.
+type RemovalCheck struct {
+	Unsaved []string `json:"lacks,omitempty"`
 }
 
 // Hook is a shell command.
@@ -102,9 +110,14 @@ type Instance struct {
 	Spec     backends.Spec `json:"spec"`
 	// Guarded is what the mounts are checked against at every start.
 	Guarded []Guarded `json:"guarded"`
-	// Wishes are what the mounts and Sentinels are worked out from at every start.
-	Wishes    checkout.LayoutOptions `json:"wishes"`
+	// Layout is what the mounts and Sentinels are worked out from at every start.
+	Layout    checkout.LayoutOptions `json:"wishes"`
 	Sentinels []checkout.Sentinel    `json:"sentinels,omitempty"`
+}
+
+// AsRoot picks the hooks that run as root.
+func AsRoot(hooks []Hook) []Hook {
+	return slices.DeleteFunc(slices.Clone(hooks), func(hook Hook) bool { return !hook.Root })
 }
 
 // Rules say where a sandbox may connect.

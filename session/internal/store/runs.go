@@ -2,7 +2,6 @@ package store
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,13 +13,13 @@ import (
 type RunRecord struct {
 	Format int `json:"format"`
 	protocol.Run
-	// Owned says that the run made its sandbox, or resumes one that did.
+	// Owned is only read. It marks a run that removed its own sandbox as it ended, with its work on a branch.
 	Owned bool `json:"owned,omitempty"`
 	// Dir is where the agent works, inside.
 	Dir          string `json:"dir"`
 	Effort       string `json:"effort,omitempty"`
 	Conversation string `json:"conversation,omitempty"`
-	// Tally is as in agent.Stream.
+	// Tally is the conversation's usage so far, for an agent that reports only running totals.
 	Tally protocol.Usage `json:"tally,omitzero"`
 	// Marks hold the HEAD that each work tree had at the start.
 	Marks map[string]string `json:"marks,omitempty"`
@@ -42,25 +41,8 @@ func (r Runs) Dir(id string) string { return Store(r).Dir(id) }
 func (r Runs) Events(id string) string { return filepath.Join(r.Dir(id), "events.jsonl") }
 
 // Load returns every run that can be read, and an error for each that cannot.
-func (r Runs) Load() (records []RunRecord, unreadable []error) {
-	entries, err := os.ReadDir(string(r))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, []error{err}
-	}
-	for _, entry := range entries {
-		var record RunRecord
-		switch err := Store(r).read(entry.Name(), runFile, &record); {
-		case errors.Is(err, fs.ErrNotExist):
-			_ = os.Remove(r.Dir(entry.Name())) // a crash left it empty
-		case err != nil:
-			unreadable = append(unreadable, err)
-		case record.ID != entry.Name():
-			unreadable = append(unreadable, fmt.Errorf("%s describes another run", r.Dir(entry.Name())))
-		default:
-			records = append(records, record)
-		}
-	}
-	return records, unreadable
+func (r Runs) Load() ([]RunRecord, []error) {
+	return load(Store(r), runFile, func(id string, record RunRecord) bool { return record.ID == id })
 }
 
 // Save writes a run's record.

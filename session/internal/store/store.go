@@ -10,26 +10,18 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/moby/sys/atomicwriter"
-
-	"github.com/berth/berth/backends"
-	"github.com/berth/berth/rpc/protocol"
 )
 
 // Format is the version of the files here. One of a later format is left untouched.
 const Format = 1
 
-const (
-	recordFile  = "record.json"
-	secretsFile = "secrets.json"
-	netLogFile  = "network.json"
-)
-
 // Store is a directory of records.
 type Store string
 
-// Dir is a sandbox's own directory, which Delete removes.
+// Dir is the directory of one record.
 func (s Store) Dir(id string) string { return filepath.Join(string(s), id) }
 
 // Has reports whether there may be a record of that id, readable or not.
@@ -39,23 +31,25 @@ func (s Store) Has(id string) bool {
 }
 
 // Load returns every record that can be read, and an error for each that cannot.
-func (s Store) Load() (records []Record, unreadable []error) {
+func (s Store) Load() ([]Record, []error) {
+	return load(s, recordFile, func(id string, record Record) bool { return record.ID == id && record.Spec.ID == id })
+}
+
+// load reads the file of that name in each directory. matches says whether a record belongs in the directory that it is in.
+func load[R any](s Store, name string, matches func(id string, record R) bool) (records []R, unreadable []error) {
 	entries, err := os.ReadDir(string(s))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, []error{err}
 	}
 	for _, entry := range entries {
-		var record Record
-		err := s.read(entry.Name(), recordFile, &record)
-		switch {
+		var record R
+		switch err := s.read(entry.Name(), name, &record); {
 		case errors.Is(err, fs.ErrNotExist):
-			// A crash left the directory before its first record or after its last.
-			// It is removed only if it is empty.
-			_ = os.Remove(s.Dir(entry.Name()))
+			s.removeUnrecorded(entry.Name())
 		case err != nil:
 			unreadable = append(unreadable, err)
-		case record.ID != entry.Name() || record.Spec.ID != record.ID:
-			unreadable = append(unreadable, fmt.Errorf("%s describes another sandbox", s.Dir(entry.Name())))
+		case !matches(entry.Name(), record):
+			unreadable = append(unreadable, fmt.Errorf("%s describes another sandbox or run", s.Dir(entry.Name())))
 		default:
 			records = append(records, record)
 		}
@@ -63,62 +57,16 @@ func (s Store) Load() (records []Record, unreadable []error) {
 	return records, unreadable
 }
 
-// Save writes a record.
-func (s Store) Save(record Record) error {
-	record.Format = Format
-	err := s.write(record.ID, recordFile, record)
-	if s.spendsReserve(record, err) {
-		err = s.write(record.ID, recordFile, record)
-	}
-	return err
-}
-
-// SaveSecrets writes a sandbox's secrets. Its record must have been saved.
-func (s Store) SaveSecrets(id string, secrets Secrets) error {
-	secrets.Format = Format
-	return s.write(id, secretsFile, secrets)
-}
-
-// Secrets reads a sandbox's secrets.
-func (s Store) Secrets(id string) (Secrets, error) {
-	var secrets Secrets
-	err := s.read(id, secretsFile, &secrets)
-	return secrets, err
-}
-
-type netLog struct {
-	Format  int                 `json:"format"`
-	Entries []protocol.NetEntry `json:"entries"`
-}
-
-// SaveNetLog writes what a sandbox has tried to reach.
-func (s Store) SaveNetLog(id string, entries []protocol.NetEntry) error {
-	return s.write(id, netLogFile, netLog{Format, entries})
-}
-
-// NetLog reads that.
-func (s Store) NetLog(id string) ([]protocol.NetEntry, error) {
-	var log netLog
-	if err := s.read(id, netLogFile, &log); !errors.Is(err, fs.ErrNotExist) {
-		return log.Entries, err
-	}
-	return nil, nil
-}
-
-// Delete removes a sandbox's directory. The record goes last, so that a crash leaves nothing unaccounted for.
-func (s Store) Delete(id string) error {
-	entries, err := os.ReadDir(s.Dir(id))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
+// removeUnrecorded clears up after a crash that came before a directory's first record, or after its last.
+// A directory with anything in it but half-written records may hold work, and is left for prune to report.
+func (s Store) removeUnrecorded(id string) {
+	entries, _ := os.ReadDir(s.Dir(id))
 	for _, entry := range entries {
-		if entry.Name() != recordFile {
-			if err := backends.RemoveTree(filepath.Join(s.Dir(id), entry.Name())); err != nil {
-				return err
-			}
+		if strings.HasPrefix(entry.Name(), ".tmp-") { // as atomicwriter names them
+			_ = os.Remove(filepath.Join(s.Dir(id), entry.Name()))
 		}
 	}
-	return os.RemoveAll(s.Dir(id))
+	_ = os.Remove(s.Dir(id))
 }
 
 func (s Store) read(id, name string, v any) error {

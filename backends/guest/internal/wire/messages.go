@@ -48,6 +48,8 @@ const (
 	OpPorts     Op = "ports"     // reply the ports that are listened on, then a message for each change
 	OpLog       Op = "log"       // reply Log
 	OpProcesses Op = "processes" // reply the names of those that a user has started
+	OpTerminals Op = "terminals" // reply the names of the held terminals whose programs run
+	OpWritten   Op = "written"   // reply those of Paths that hold a file which is newer than Path
 	OpInbound   Op = "inbound"   // from the guest: a connection to a listener, as raw bytes
 )
 

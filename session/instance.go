@@ -1,0 +1,262 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/session/internal/async"
+	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/monitor"
+	"github.com/berth/berth/session/internal/network"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// connection is that to a running sandbox's guest. Everything that serves the sandbox lasts as long as life does.
+type connection struct {
+	client *guest.Client
+	life   context.Context
+	end    context.CancelFunc
+}
+
+// guest is nil unless the sandbox is running.
+func (s *Sandbox) guest() *guest.Client {
+	if conn := s.conn.Load(); conn != nil && !async.IsClosed(conn.client.Done()) {
+		return conn.client
+	}
+	return nil
+}
+
+// Start brings the sandbox up to date, and starts it if it is stopped.
+func (s *Sandbox) Start(ctx context.Context, caller Caller) error {
+	s.Freshen(ctx, caller)
+	l := s.Acquire(ctx, caller, "a request to start it")
+	defer l.Release()
+	_, err := l.Guest(ctx)
+	return err
+}
+
+// Stop cancels the sandbox's agents, ends its processes and keeps its files.
+func (s *Sandbox) Stop(ctx context.Context, caller Caller) error {
+	l, err := s.lockAlone(ctx, caller, "the sandbox was stopped")
+	if err != nil {
+		return err
+	}
+	defer l.unlock(ctx)
+	// A temporary sandbox may have gone with its agent.
+	if record := l.Record(); record.Temporary && (record.Phase == store.Removed || l.record.Deleted()) {
+		return nil
+	}
+	if err := l.checkLive(); err != nil {
+		return err
+	}
+	return l.stop(ctx)
+}
+
+// stop first brings the commits to the host and the index of changes up to date, since neither can be done afterwards.
+func (l *locked) stop(ctx context.Context) error {
+	ctx, cancel := uncancelled(ctx)
+	defer cancel()
+	l.leases.SetBlocked(true)
+	l.monitor.CatchUp(ctx)
+	l.monitor.Reindex(ctx, monitor.ListTimeout)
+	if err := l.halt(ctx); err != nil {
+		return err
+	}
+	l.health.set(nil)
+	return l.record.Update(func(r *store.Record) { r.LastUsedAt = l.leases.LastUse() })
+}
+
+// halt stops the instance before it closes the connection, so that attached commands end as the others do.
+func (l *locked) halt(ctx context.Context) error {
+	l.logFailure("keep the logins", l.SyncLogins(ctx, false))
+	if err := l.Backend.Stop(ctx, l.Record().Spec); err != nil {
+		return err
+	}
+	l.disconnect()
+	return nil
+}
+
+func (l *locked) disconnect() {
+	l.Ports.Disconnect()
+	if conn := l.conn.Swap(nil); conn != nil {
+		conn.end()
+		_ = conn.client.Close()
+	}
+}
+
+// ensureRunning is start for a request. If it fails, the sandbox shows the reason until its next start.
+func (l *locked) ensureRunning(ctx context.Context) (*guest.Client, error) {
+	if client := l.guest(); client != nil {
+		return client, l.lostFiles()
+	}
+	if err := l.start(ctx); err != nil {
+		if ctx.Err() == nil {
+			l.health.set(err)
+		}
+		if _, unreachable := l.Backend.Status(ctx, l.Record().Spec); unreachable != nil {
+			l.retryInBackground()
+		}
+		return nil, fmt.Errorf("start %s: %w", l.Record().Name, err)
+	}
+	l.monitor.CatchUp(ctx)
+	return l.conn.Load().client, nil
+}
+
+// start starts the recorded instance with the present guest, or a new instance if the host now calls for other mounts.
+// Its start hooks run at unlock.
+func (l *locked) start(ctx context.Context) error {
+	l.leases.SetBlocked(true)
+	record := l.Record()
+	secrets, err := l.Secrets()
+	if err := cmp.Or(err, l.lostFiles()); err != nil {
+		return err
+	}
+	switch status, err := l.Backend.Status(ctx, record.Spec); {
+	case err != nil:
+		return err
+	case status == backends.Missing:
+		return backends.ErrMissing
+	case status == backends.Running:
+		return l.connect(ctx, record.Instance, secrets, nil)
+	}
+	caller := hostguard.Unattended(record).Reporting(l.caller.Reporter)
+	next, _, err := layOut(l.checkout(caller), record.Instance)
+	if err != nil {
+		return err
+	}
+	if !slices.Equal(next.Spec.Mounts, record.Spec.Mounts) || !slices.Equal(next.Spec.Volumes, record.Spec.Volumes) {
+		if record.Rooted {
+			l.warn(caller, "%s needs other mounts than it had, and so loses what root commands have installed or changed", record.Name)
+		}
+		return l.renew(ctx, caller, secrets)
+	}
+	present, err := l.registry.Guests.Present(record.Spec.Guest)
+	if err != nil {
+		return err
+	}
+	if present != record.Spec.Guest || len(record.Start) > 0 {
+		l.setStartState(func(r *store.Record) { r.Spec.Guest, r.StartHooksDue = present, len(r.Start) > 0 })
+	}
+	return l.boot(ctx, l.Record().Instance, secrets)
+}
+
+// setStartState changes the record even if it cannot be saved, because a user with a full disk must be able to start a sandbox and make room.
+func (l *locked) setStartState(change func(*store.Record)) {
+	l.record.Stage(change)
+	l.logFailure("record the state of a start", l.record.Update(change))
+}
+
+// boot starts a stopped instance and connects to it. On failure it is stopped again.
+func (l *locked) boot(ctx context.Context, instance store.Instance, secrets store.Secrets) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	step, cancel := uncancelled(ctx)
+	defer cancel()
+	l.monitor.ResetGuards()
+	if err := l.Backend.Start(step, instance.Spec); err != nil {
+		return err
+	}
+	unverified := instance.Spec.Mounts
+	if l.Backend.Properties().OwnMounts {
+		unverified = nil
+	}
+	if err := l.connect(ctx, instance, secrets, unverified); err != nil {
+		l.logFailure("stop an instance that failed to start", l.Backend.Stop(step, instance.Spec))
+		return err
+	}
+	return nil
+}
+
+// connectTimeout bounds the wait for an engine or a guest that does not answer.
+const connectTimeout = 30 * time.Second
+
+// connect reaches a running instance, checks that the unverified mounts show the host's files, and connects the sandbox's parts.
+func (l *locked) connect(ctx context.Context, instance store.Instance, secrets store.Secrets, unverified []backends.Mount) error {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	client, err := l.Backend.Connect(ctx, instance.Spec, cacheEnv(instance).With(network.Env(instance, secrets, false)...))
+	if err != nil {
+		return err
+	}
+	s, workers, conn := l.Sandbox, l.registry.Workers, &connection{client: client}
+	conn.life, conn.end = context.WithCancel(workers.Ctx)
+	if err = hostguard.CheckVisible(ctx, client, unverified); err == nil {
+		err = l.Network.Connect(ctx, conn.life, client, instance, secrets)
+	}
+	if err != nil {
+		conn.end()
+		_ = client.Close()
+		return err
+	}
+	l.logins.Connect(ctx, conn.life, workers, client, func(err error) {
+		if s.Record().Phase != store.Purging {
+			s.warn(Caller{}, "%v", s.aboutLogins(err))
+		}
+	})
+	l.monitor.Connect(conn.life, client, instance.Sentinels)
+	l.conn.Store(conn)
+	l.health.connected()
+	l.Ports.Connect(conn.life, client)
+	// A new sandbox's files are watched once they are there.
+	if l.Record().Phase != store.Creating {
+		l.monitor.WatchRisks(conn.life, client)
+	}
+	workers.Go(func() {
+		select {
+		case <-client.Done():
+		case <-conn.life.Done():
+		}
+		conn.end()
+		_ = client.Close()
+		s.Network.SaveLog()
+		s.reconnect(conn)
+	})
+	return nil
+}
+
+// connectRoot starts a second guest that runs as root, and ends with the connection.
+func (s *Sandbox) connectRoot(ctx context.Context, instance store.Instance, secrets store.Secrets) (*guest.Client, error) {
+	client, err := s.Backend.ConnectRoot(ctx, instance.Spec, network.Env(instance, secrets, true))
+	if err != nil {
+		return nil, err
+	}
+	if err := network.InstallCertificates(ctx, client, secrets, true); err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	return client, nil
+}
+
+// upgradeGuest restarts a sandbox that has been running since before an upgrade of berth, if nothing is using it.
+func (s *Sandbox) upgradeGuest(ctx context.Context, caller Caller) {
+	outdated := func() bool {
+		record := s.Record()
+		if record.Phase != store.Live || s.guest() == nil {
+			return false
+		}
+		present, err := s.registry.Guests.Present(record.Spec.Guest)
+		return err == nil && present != record.Spec.Guest
+	}
+	if !outdated() {
+		return
+	}
+	_, err := s.whenIdle(ctx, caller, nil, func(l *locked) error {
+		if !outdated() {
+			return nil
+		}
+		if err := l.stop(ctx); err != nil {
+			return err
+		}
+		ctx, cancel := uncancelled(ctx)
+		defer cancel()
+		_, err := l.ensureRunning(ctx)
+		return err
+	})
+	s.logFailure("restart with the present guest", err)
+}

@@ -1,0 +1,153 @@
+package monitor
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/events"
+	"github.com/berth/berth/watch"
+)
+
+const (
+	// Within alertPause each path gets one alert. Past maxAlike paths for one reason, one alert stands for the rest.
+	alertPause           = 2 * time.Second
+	maxAlike, maxAlerted = 20, 400
+	// guestTimeout bounds the wait for a guest that does not answer.
+	guestTimeout = 30 * time.Second
+)
+
+// riskWatcher holds what is known from watching a running sandbox's HEAD, risky paths and guards.
+type riskWatcher struct {
+	// onHost is the latest watcher, if the files are on the host.
+	onHost atomic.Pointer[watch.Sentry]
+
+	mu           sync.Mutex
+	branch, head string
+	// lostGuards are those since the sandbox started, and alerted says when each risky path last had an alert.
+	lostGuards []protocol.Alert
+	alerted    map[watch.Risk]time.Time
+}
+
+// WatchRisks watches the HEAD and the risky paths of a running sandbox, from its return until life ends.
+func (m *Monitor) WatchRisks(life context.Context, client *guest.Client) {
+	spec, workers := m.record.Checkout().WatchSpec(), m.host.Workers
+	report := func(seen watch.Sighting) {
+		m.alertRisks(seen.Risks)
+		if seen.Moved {
+			// Whoever hears of the commit should find it on both sides.
+			m.CatchUp(life)
+			m.setHead(seen)
+			m.changed()
+			m.MarkDirty()
+		}
+	}
+	if spec.OnHost {
+		watcher, first := watch.NewSentry(spec, m.host.Dirs.Bell())
+		m.setHead(first)
+		m.risks.onHost.Store(watcher)
+		workers.Go(func() { watcher.Run(life, report) })
+		return
+	}
+	ctx, cancel := context.WithCancel(life)
+	giveUp := time.AfterFunc(guestTimeout, cancel)
+	first, next, err := client.Sentry(ctx, spec)
+	giveUp.Stop()
+	if err != nil {
+		if life.Err() == nil && m.guest() == client {
+			m.alertLostGuard(".", "berth cannot watch for risky files here: "+err.Error())
+		}
+		return
+	}
+	m.setHead(first)
+	workers.Go(func() {
+		for seen, err := next(); err == nil; seen, err = next() {
+			report(seen)
+			time.Sleep(10 * time.Millisecond) // this bounds the work that a guest can cause
+		}
+	})
+}
+
+// Edited tells the monitor that a client has used the sandbox, and may have changed its files.
+func (m *Monitor) Edited() {
+	m.MarkDirty()
+	if watcher := m.risks.onHost.Load(); watcher != nil {
+		watcher.Poke()
+	}
+}
+
+func (m *Monitor) setHead(seen watch.Sighting) {
+	m.risks.mu.Lock()
+	defer m.risks.mu.Unlock()
+	m.risks.branch, m.risks.head = seen.Branch, seen.Head
+}
+
+// Head returns the branch and the commit that the sandbox was last seen on.
+func (m *Monitor) Head() (branch, commit string) {
+	m.risks.mu.Lock()
+	defer m.risks.mu.Unlock()
+	return m.risks.branch, m.risks.head
+}
+
+// ResetGuards is called at a boot, which puts every guard back.
+func (m *Monitor) ResetGuards() {
+	m.risks.mu.Lock()
+	defer m.risks.mu.Unlock()
+	m.risks.lostGuards = nil
+}
+
+// WithLostGuards adds an alert for each of those to a result's alerts.
+func (m *Monitor) WithLostGuards(alerts []protocol.Alert) []protocol.Alert {
+	m.risks.mu.Lock()
+	defer m.risks.mu.Unlock()
+	return slices.Concat(m.risks.lostGuards, alerts)
+}
+
+// alertLostGuard tells the project's clients, once for each start of the sandbox.
+func (m *Monitor) alertLostGuard(path, reason string) {
+	record := m.record.Get()
+	if record.HostPath != "" {
+		path = strings.TrimPrefix(path, record.HostPath+"/")
+	}
+	alert := protocol.Alert{Sandbox: record.Name, Path: path, Reason: reason}
+	m.risks.mu.Lock()
+	defer m.risks.mu.Unlock()
+	if !slices.Contains(m.risks.lostGuards, alert) {
+		m.risks.lostGuards = append(m.risks.lostGuards, alert)
+		m.host.Events.Publish(record.Project, events.Event{Alert: &alert})
+	}
+}
+
+// alertRisks tells the project's clients of risky files. While the sandbox is stopped, they are the user's own doing.
+func (m *Monitor) alertRisks(risks []watch.Risk) {
+	if len(risks) == 0 || m.guest() == nil {
+		return
+	}
+	record, w := m.record.Get(), &m.risks
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	recent, alike := map[watch.Risk]time.Time{}, map[string]int{}
+	for risk, at := range w.alerted {
+		if time.Since(at) <= alertPause {
+			recent[risk] = at
+			alike[risk.Reason]++
+		}
+	}
+	w.alerted = recent
+	for _, risk := range risks {
+		if _, known := recent[risk]; known || alike[risk.Reason] > maxAlike || len(recent) == maxAlerted {
+			continue
+		}
+		recent[risk] = time.Now()
+		alike[risk.Reason]++
+		if alike[risk.Reason] > maxAlike {
+			risk.Reason += "; `berth status " + record.Name + "` lists any more like it"
+		}
+		m.host.Events.Publish(record.Project, events.Event{Alert: &protocol.Alert{Sandbox: record.Name, Path: risk.Path, Reason: risk.Reason}})
+	}
+}

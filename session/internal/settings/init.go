@@ -1,0 +1,71 @@
+package settings
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/scaffold"
+)
+
+// Init writes the files that the project's .berth directory lacks.
+func (l *Loader) Init(caller hostguard.Caller, params protocol.InitParams) (result protocol.InitResult, err error) {
+	choices := scaffold.Choices{Template: cmp.Or(params.Template, scaffold.Templates[0]), Backend: params.Backend, Cache: params.Cache}
+	if !slices.Contains(scaffold.Templates, choices.Template) {
+		return result, config.ErrChoice("template", choices.Template, scaffold.Templates)
+	}
+	c, err := l.Read(caller)
+	if err != nil {
+		return result, err
+	}
+	if backends.Within(c.caller.Dir, l.Guard.StateDir) {
+		return result, protocol.Errorf(protocol.KindRefused, "%s belongs to a sandbox, and its config is never read", c.caller.Dir).
+			WithHint("run this in your own tree")
+	}
+	file := config.Merge(c.user, c.own.Layer)
+	backend, err := l.Backend(cmp.Or(params.Backend, file.Backend, l.BackendNames()[0]))
+	if err != nil {
+		return result, err
+	}
+	if can := backend.Properties(); params.Cache && can.OwnLocks {
+		return result, errNoCache(can)
+	}
+	for _, name := range params.Agents {
+		if !slices.Contains(AgentNames(file), name) {
+			return result, config.ErrChoice("agent", name, AgentNames(file))
+		}
+	}
+	roles := append(slices.Clone(params.Agents), "", "")
+	choices.Agent, choices.Reviewer = roles[0], roles[1]
+	choices.ImageAgents = params.Agents
+	if len(params.Agents) == 0 {
+		choices.ImageAgents = imageAgents(file, l.InstalledAgents(caller))
+	}
+	// A Dockerfile would take the place of the image that the project has.
+	dev, _ := c.devcontainer() // one that cannot be read is still the project's
+	hasImage := dev.path != "" && len(params.Agents) == 0 || config.Merge(c.own.Layer).Image != ""
+	choices.Dockerfile = Builds(backend) && !backend.Properties().OwnRoot && !hasImage
+	before, _ := c.describeTrust()
+	if result, err = scaffold.Write(c.caller.Dir, choices); err != nil || len(before.Asks) > 0 {
+		return result, err
+	}
+	return result, l.trustWritten(caller, result)
+}
+
+// trustWritten trusts the config if all that it asks for is in the files that the user has just had written.
+func (l *Loader) trustWritten(caller hostguard.Caller, written protocol.InitResult) error {
+	trust, err := l.Trust(caller, protocol.TrustParams{})
+	foreign := slices.ContainsFunc(trust.Asks, func(a protocol.Setting) bool {
+		// A prompt needs trust only if it was there before, as a link that leads elsewhere.
+		return !slices.Contains(written.Created, a.Source) || a.Key == "prompt_file"
+	})
+	// A sandbox that shares the tree may have changed them since.
+	if err != nil || trust.Trusted || foreign || !l.Guard.Trusts(trust.Directory) {
+		return err
+	}
+	_, err = l.GrantTrust(caller, protocol.GrantTrustParams{Digest: trust.Digest})
+	return err
+}

@@ -1,0 +1,245 @@
+package runs
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session"
+	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/lazy"
+	"github.com/berth/berth/session/internal/login"
+	"github.com/berth/berth/session/internal/network"
+	"github.com/berth/berth/session/internal/settings"
+)
+
+// launchRequest says which agent is to start, and where.
+type launchRequest struct {
+	settings.Agent
+	dir string
+	// hostEnv is where the user's keys are looked for.
+	hostEnv protocol.Env
+	// loggingIn says that it must get no stored key, which would take the place of the login.
+	loggingIn bool
+}
+
+// launch is what it takes to start an agent in one sandbox.
+type launch struct {
+	// env is added to the sandbox's own, and place has the two together.
+	env   protocol.Env
+	place agent.Place
+	// authenticated says that it has a login or an API key, as far as berth can tell.
+	authenticated bool
+	// keys are to be revoked when the agent ends, also after an error.
+	keys network.KeyGrants
+}
+
+// prepareLaunch gives the sandbox the latest login, and checks that the agent can start.
+func (m *Manager) prepareLaunch(ctx context.Context, l *session.Lease, client *guest.Client, a launchRequest) (start launch, err error) {
+	s, record, dir := l.Sandbox, l.Sandbox.Record(), a.dir
+	secrets, err := s.Secrets()
+	if err != nil {
+		return start, err
+	}
+	if err := s.SyncLogins(ctx, true); err != nil {
+		l.Caller.Warn(err.Error())
+	}
+	loggedIn := a.Adapter != nil && m.sandboxes.Logins.Has(record.Profile, a.Adapter.Name)
+	given := network.ServiceEnv(record.Instance, secrets).With(secrets.Env...).With(a.OwnEnv...)
+	start.keys = network.KeyGrants{Network: s.Network, Salt: secrets.Salt, UseStored: !a.loggingIn}
+	own, err := a.Env(a.hostEnv, given, loggedIn, &start.keys)
+	if err != nil {
+		return start, err
+	}
+	pointing := a.Point(placeOf(ctx, client, dir, given.With(own...)))
+	for name, text := range pointing.Files {
+		if _, err := client.Write(ctx, name, strings.NewReader(text)); err != nil {
+			return start, err
+		}
+	}
+	start.env = a.OwnEnv.With(own...).With(pointing.Env...)
+	start.place = placeOf(ctx, client, dir, given.With(start.env...))
+	if err := s.Network.AllowAgentHosts(a.Hosts(start.place.Env)); err != nil {
+		return start, err
+	}
+	start.authenticated = a.Adapter == nil || loggedIn || a.HasKey(start.place.Env)
+	if info, err := client.Stat(ctx, dir+"/"); err != nil || info.Type != protocol.FileDirectory {
+		return start, cmp.Or(ctx.Err(), error(protocol.Errorf(protocol.KindNotFound, "%s has no directory %s", record.Name, dir)))
+	}
+	// Arguments that the agent cannot take are an error before anything starts.
+	if _, err := a.At(start.place); err != nil {
+		return start, err
+	}
+	found, _, err := client.Probe(ctx, guest.Command{Args: a.Command, Dir: dir, Env: start.env})
+	if err != nil || found {
+		return start, err
+	}
+	if words := strings.Fields(a.Command[0]); len(words) > 1 && !strings.Contains(words[0], "/") {
+		return start, protocol.Errorf(protocol.KindUnavailable, "the sandbox has no program %q", a.Command[0]).
+			WithHint("make each word an item of `command`, as in [%q, %q]", words[0], words[1])
+	}
+	how := "install it"
+	if a.Adapter != nil && a.Command[0] == a.Adapter.Name {
+		how += " with `npm install -g " + a.Adapter.Package + "`"
+	}
+	if !settings.ShowsHostTools(s.Backend, record.Image) {
+		how += " in the image, or list it in build.agents for the built-in one"
+	} else {
+		how += " so that it is on your PATH, which a new sandbox takes its programs from"
+	}
+	return start, protocol.Errorf(protocol.KindUnavailable, "%s is not installed in the sandbox", a.Command[0]).
+		WithHint("%s; a sandbox that exists already then needs `berth recreate`", how)
+}
+
+// maxAgentConfig bounds what is read of an agent's own config file.
+const maxAgentConfig = 1 << 20
+
+func placeOf(ctx context.Context, client *guest.Client, dir string, env protocol.Env) agent.Place {
+	return agent.Place{Dir: dir, Env: env, Read: func(name string) []byte {
+		if rest, inHome := strings.CutPrefix(name, "~/"); inHome {
+			name = path.Join(guest.Home, rest)
+		} else if !path.IsAbs(name) {
+			name = path.Join(dir, name)
+		}
+		content, _ := client.Read(ctx, name, 0, maxAgentConfig) // the agent could not read it either
+		return content.Data
+	}}
+}
+
+var namesModel = lazy.Regexp(`"model"\s*:`)
+
+// checkModel keeps a prompt from going to a service that the user never chose.
+func checkModel(ctx context.Context, client *guest.Client, a settings.Agent, env protocol.Env, dirs ...string) error {
+	if a.Model != "" || a.Adapter == nil || a.Adapter.ModelFiles == nil || slices.ContainsFunc(env, namesModel().MatchString) {
+		return nil
+	}
+	for _, dir := range dirs {
+		for _, name := range a.Adapter.ModelFiles {
+			if namesModel().Match(placeOf(ctx, client, dir, env).Read(name)) {
+				return nil
+			}
+		}
+	}
+	return protocol.Errorf(protocol.KindInvalidParams, "%s has no model, and would send the prompt to its makers' own service", a.Name).
+		WithHint("give --model PROVIDER/MODEL, or set `model` under [agents.%s]", a.Name)
+}
+
+// PrepareAgent finds or makes a sandbox in which an agent's own interface can be opened.
+func (m *Manager) PrepareAgent(
+	ctx context.Context, caller session.Caller, params protocol.PrepareAgentParams,
+) (result protocol.PrepareAgentResult, err error) {
+	a, err := m.chooseInteractive(caller, params.Agent)
+	if err != nil {
+		return result, err
+	}
+	create := protocol.CreateParams{Name: cmp.Or(params.Sandbox, a.Name), Source: params.Source, Options: params.Options}
+	l, made, err := m.findOrCreate(ctx, caller, create, session.Purpose{Holder: "the agent " + a.Name, Agent: a.Name})
+	if err != nil {
+		return result, err
+	}
+	defer l.Release()
+	client, err := l.Guest(ctx)
+	if err == nil {
+		var start launch
+		start, err = m.prepareLaunch(ctx, l, client, launchRequest{Agent: a, dir: l.Sandbox.Path(""), hostEnv: caller.Env})
+		start.keys.Revoke()
+	}
+	if err == nil {
+		_, result.Open, err = client.Probe(ctx, guest.Command{Args: a.Command, Hold: a.Name})
+	}
+	if err != nil && made {
+		l.Abandon(ctx)
+	}
+	result.Sandbox, result.Agent = l.Sandbox.Describe(ctx), a.Name
+	if a.Adapter != nil {
+		result.LoginHint = a.Adapter.LoginHint
+	}
+	return result, err
+}
+
+// findOrCreate is that of the registry, and also takes a run's id for the name.
+func (m *Manager) findOrCreate(
+	ctx context.Context, caller session.Caller, params protocol.CreateParams, purpose session.Purpose,
+) (*session.Lease, bool, error) {
+	if m.meantBy(caller, params.Name) == nil {
+		return m.sandboxes.FindOrCreate(ctx, caller, params, purpose)
+	}
+	s, err := m.Sandbox(ctx, caller, params.Name)
+	if err != nil {
+		return nil, false, err
+	}
+	l, err := s.Join(ctx, caller, params, purpose.Holder)
+	return l, false, err
+}
+
+func (m *Manager) chooseInteractive(caller session.Caller, name string) (settings.Agent, error) {
+	file, _, err := m.sandboxes.Settings.Load(caller, "agents")
+	if err != nil {
+		return settings.Agent{}, err
+	}
+	return m.sandboxes.Settings.ChooseAgent(caller, file, protocol.AgentChoice{Agent: name})
+}
+
+// Exec starts a command in the sandbox that it names. If params name an agent, the command opens that agent's interface or its login.
+func (m *Manager) Exec(ctx context.Context, caller session.Caller, params protocol.StartParams) (*session.Process, error) {
+	s, err := m.Sandbox(ctx, caller, params.Sandbox)
+	if err != nil {
+		return nil, err
+	}
+	options := session.ExecOptions{Terminal: params.Terminal, Agent: params.Agent}
+	if params.Agent != "" {
+		options.Prepare = func(ctx context.Context, l *session.Lease, cmd *guest.Command) error {
+			return m.agentCommand(ctx, l, cmd, params)
+		}
+	} else if params.Login {
+		return nil, protocol.Errorf(protocol.KindInvalidParams, "a login needs an agent")
+	}
+	return s.Exec(ctx, caller, params.Command, options)
+}
+
+// agentCommand turns cmd, whose arguments are the user's own, into the agent's.
+func (m *Manager) agentCommand(ctx context.Context, l *session.Lease, cmd *guest.Command, params protocol.StartParams) error {
+	a, err := m.chooseInteractive(l.Caller, params.Agent)
+	if err != nil {
+		return err
+	}
+	a.OwnEnv = a.OwnEnv.With(cmd.Env...)
+	request := launchRequest{Agent: a, dir: cmd.Dir, hostEnv: l.Caller.Env}
+	if params.Login {
+		if a.Adapter == nil {
+			return protocol.Errorf(protocol.KindUnsupported, "berth knows of no login for %s", a.Name).
+				WithHint("give it a key with `env` under [agents.%s]", a.Name)
+		}
+		request.hostEnv, request.loggingIn = protocol.Env{"HOME=" + l.Caller.Env.Get("HOME")}, true
+	}
+	client, err := l.Guest(ctx)
+	if err != nil {
+		return err
+	}
+	// An interface outlives its client, so its keys are granted for as long as the sandbox runs.
+	start, err := m.prepareLaunch(ctx, l, client, request)
+	if err != nil {
+		start.keys.Revoke()
+		return err
+	}
+	cmd.Env = start.env
+	if params.Login {
+		cmd.Args = a.Login(cmd.Args)
+		return nil
+	}
+	start.place.Interface, start.place.Args = true, cmd.Args
+	placed, err := a.At(start.place)
+	cmd.Args, cmd.Hold = placed.Terminal(cmd.Args), a.Name
+	if a.Adapter != nil && start.authenticated {
+		for name, fields := range a.Adapter.Seed {
+			if err == nil {
+				err = login.Seed(ctx, client, name, func(current []byte) map[string]any { return fields(start.place, current) })
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,98 @@
+package runs
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
+)
+
+var secretVariable = lazy.Regexp(`(?is)^\w*(key|token|secret|passw)\w*=(.{8,})`)
+
+// addSecrets keeps a variable's value out of the run's log if its name suggests a secret.
+func (run *Run) addSecrets(env protocol.Env) {
+	for _, entry := range env {
+		if match := secretVariable().FindStringSubmatch(entry); match != nil && !slices.Contains(run.secrets, match[2]) {
+			run.secrets = append(run.secrets, match[2])
+		}
+	}
+}
+
+func (run *Run) redact(text string) string {
+	for _, secrets := range [][]string{run.secrets, run.manager.sandboxes.Logins.Secrets(), run.manager.sandboxes.Network.GitTokens()} {
+		for _, secret := range secrets {
+			text = strings.ReplaceAll(text, secret, "[secret]")
+		}
+	}
+	return text
+}
+
+const (
+	// Events are held for holdTime, or until they take maxHeld bytes. That bounds how often the logins are read.
+	holdTime = 50 * time.Millisecond
+	maxHeld  = 1 << 20
+	// eventSize is about what an event takes besides its text.
+	eventSize = 256
+)
+
+// tokenLike matches a word that is long enough for a token.
+var tokenLike = lazy.Regexp(`[\w-]{16,}`)
+
+// redactionBuffer holds an agent's events back from the first that may quote a token, until the
+// sandbox's logins have been read: the agent may have renewed that token a moment ago.
+type redactionBuffer struct {
+	run        *Run
+	readLogins func() error
+
+	mu    sync.Mutex // guards the rest, and is held while events are passed on
+	held  []protocol.RunEvent
+	size  int
+	timer *time.Timer
+}
+
+func (b *redactionBuffer) pass(event protocol.RunEvent) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.held) == 0 {
+		if b.run.logFull.Load() || !tokenLike().MatchString(event.Text) && !tokenLike().MatchString(event.Tool) {
+			b.run.relay(event)
+			return
+		}
+		b.timer = time.AfterFunc(holdTime, b.flush)
+	}
+	b.held, b.size = append(b.held, event), b.size+eventSize+len(event.Text)
+	if b.size >= maxHeld {
+		b.release()
+	}
+}
+
+// flush passes on what is held. Whoever made the buffer calls it last.
+func (b *redactionBuffer) flush() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.release()
+}
+
+func (b *redactionBuffer) release() {
+	if len(b.held) == 0 {
+		return
+	}
+	b.timer.Stop()
+	err := b.readLogins()
+	for _, event := range b.held {
+		event.Text, event.Tool = b.screen(event.Text, err), b.screen(event.Tool, err)
+		b.run.relay(event)
+	}
+	b.held, b.size = nil, 0
+}
+
+// screen hides all that may be a token if the logins could not be read.
+func (b *redactionBuffer) screen(text string, unread error) string {
+	if unread == nil {
+		return text
+	}
+	return tokenLike().ReplaceAllLiteralString(b.run.redact(text), "[secret]")
+}
