@@ -111,7 +111,7 @@ func TestARestoredSandboxWhoseHostPortHasGoneToAnother(t *testing.T) {
 	for _, name := range e2e.Argv("other fix") {
 		w.OK("stop", "fix")
 		w.OK("stop", "other")
-		w.Serve(name, "TCP-LISTEN:3000")
+		w.Serve(name, "tcp4 :3000")
 		e2e.Equal(t, "the problem of "+name+" when it runs alone", w.Inspect(name).Ports[0].Problem, "")
 		w.WantAnswer("from "+name, url)
 	}
