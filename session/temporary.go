@@ -62,16 +62,19 @@ func (l *locked) putAway(ctx context.Context, known Tidying) (result protocol.Re
 			hasWork = false
 			return nil
 		}
-		// What git shows in a shared tree may be the user's own work.
-		if !c.SharesUserTree() {
-			if changed, err := c.HasChanged(ctx); changed || err != nil {
-				return err
-			}
+		// Of a repository only the refs and their logs count, since merely reading it writes its index.
+		places, except := []string{guest.Home, c.Workspace, "/tmp"}, []string{c.Workspace + "/.git"}
+		for _, repo := range c.Repos {
+			places = append(places, repo.GitDir+"/refs", repo.GitDir+"/logs")
+			except = append(except, repo.GitDir)
 		}
-		written, err := c.Guest.WrittenSince(ctx, readyMarker, c.Workspace, "/tmp", guest.Home)
+		for _, mount := range l.Record().Spec.Mounts {
+			except = append(except, mount.Target)
+		}
+		written, err := c.Guest.WrittenSince(ctx, readyMarker, places, except)
 		if err == nil {
 			// Agents keep their conversations in the home, and a removal keeps that.
-			hasWork, untouched = slices.Contains(written, c.Workspace) || slices.Contains(written, "/tmp"), len(written) == 0
+			hasWork, untouched = slices.ContainsFunc(written, func(dir string) bool { return dir != guest.Home }), len(written) == 0
 		}
 		return err
 	}))

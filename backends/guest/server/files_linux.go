@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -206,7 +207,7 @@ func unpackTree(r io.Reader, req wire.Request) (protocol.CopyResult, error) {
 }
 
 // writtenSince compares change times, which a program cannot set back. What cannot be read counts as written.
-func writtenSince(marker string, dirs []string) (written []string, err error) {
+func writtenSince(marker string, dirs, except []string) (written []string, err error) {
 	var since unix.Stat_t
 	if err := unix.Stat(marker, &since); err != nil {
 		return nil, &fs.PathError{Op: "stat", Path: marker, Err: err}
@@ -214,7 +215,9 @@ func writtenSince(marker string, dirs []string) (written []string, err error) {
 	for _, dir := range dirs {
 		if filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 			var stat unix.Stat_t
-			switch skipped := path == guest.OwnDir || path == dir+"/.git"; {
+			switch skipped := path != dir && slices.Contains(except, path) || path == guest.OwnDir || strings.HasPrefix(path, "/tmp/.berth-"); {
+			case errors.Is(err, fs.ErrNotExist):
+				return nil
 			case skipped && entry.IsDir():
 				return fs.SkipDir
 			case err != nil || skipped || entry.Type()&^fs.ModeSymlink != 0:

@@ -109,7 +109,7 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 	case wire.OpTerminals:
 		return c.held.names(), nil
 	case wire.OpWritten:
-		return writtenSince(req.Path, req.Paths)
+		return writtenSince(req.Path, req.Paths, req.Except)
 	case wire.OpLog:
 		return readLog(req)
 	case wire.OpStat:

@@ -4,8 +4,10 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/berth/berth/backends/backendtest/rig"
@@ -64,4 +66,42 @@ func (w *World) TrustProject(text string) {
 	w.Helper()
 	w.ConfigureProject(text)
 	w.OK("trust", "--yes")
+}
+
+// Background starts berth, and returns what waits for its outcome.
+func (w *World) Background(args ...string) func() Outcome {
+	ended := make(chan Outcome, 1)
+	cmd := w.Command(args...)
+	go func() { ended <- w.Finish(cmd) }()
+	return sync.OnceValue(func() Outcome { return <-ended })
+}
+
+// Gate holds a script up until the test lets it go on.
+type Gate struct {
+	w *World
+	// Dir holds its files. A sandbox that runs Script needs it mounted.
+	Dir, Script string
+}
+
+// NewGate returns a gate that is closed.
+func (w *World) NewGate() Gate {
+	dir := rig.TempDir(w)
+	return Gate{w, dir, fmt.Sprintf("touch %[1]s/reached; until [ -e %[1]s/open ]; do sleep 0.02; done", dir)}
+}
+
+// AwaitReached returns once the script is waiting.
+func (g Gate) AwaitReached() {
+	g.w.Helper()
+	rig.Eventually(g.w, "the gate to be reached", func() bool { return rig.Exists(g.Dir + "/reached") })
+}
+
+// Open lets the script go on, now and in future.
+func (g Gate) Open() { rig.WriteFile(g.w, g.Dir+"/open", "") }
+
+// HoldHostGit has the git of the user's later commands wait at the gate whenever its arguments contain word.
+func (g Gate) HoldHostGit(word string) {
+	bin := rig.TempDir(g.w)
+	script := fmt.Sprintf("#!/bin/sh\ncase \"$*\" in *%s*) %s;; esac\nexec %s \"$@\"\n", word, g.Script, rig.Tool(g.w, "git"))
+	rig.Must(g.w, os.WriteFile(bin+"/git", []byte(script), 0o755))
+	g.w.AddEnv("PATH=" + bin + ":" + g.w.Env.Get("PATH"))
 }

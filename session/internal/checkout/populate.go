@@ -58,18 +58,16 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 		}
 	}
 	if c.SharesUserTree() {
-		return c.saveInitial(ctx, nil)
+		return nil
 	}
 	c.Populated = time.Now().Add(-clockTick)
-	var brought []string
 	switch status, err := survey(); {
 	case err != nil && (protocol.On(source.IncludeDirty) || ctx.Err() != nil):
 		return err
 	case err != nil:
 		c.warn("could not look for uncommitted changes in %s: %v", c.Tree, err)
 	case protocol.On(source.IncludeDirty):
-		brought = withoutHidden(status.Paths(), o)
-		if err := c.copyUncommitted(ctx, brought); err != nil {
+		if err := c.copyUncommitted(ctx, withoutHidden(status.Paths(), o)); err != nil {
 			return err
 		}
 	case len(status.Paths()) > 0:
@@ -79,11 +77,7 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 	if err != nil {
 		return err
 	}
-	copies = withoutHidden(copies, o)
-	if err := c.copyUntracked(ctx, copies); err != nil {
-		return err
-	}
-	if err := c.saveInitial(ctx, append(brought, copies...)); err != nil || !c.HasRemote() {
+	if err := c.copyUntracked(ctx, withoutHidden(copies, o)); err != nil || !c.HasRemote() {
 		return err
 	}
 	return c.addRemote(ctx)

@@ -118,8 +118,8 @@ func (h *Handle) removeFiles(chosen func(name string) bool) error {
 	return err
 }
 
-// Each instance after the first has a file of secrets of its own. So the one write of the record that
-// swaps two instances also swaps their secrets, and a crash cannot pair old addresses with new keys.
+// The secrets of a later instance wait in a file of their own, which counts from the moment that the record names that instance.
+// So one write swaps two instances together with their secrets, and a crash cannot pair old addresses with new keys.
 func instanceSecretsFile(instance int) string {
 	if instance <= 1 {
 		return secretsFile
@@ -137,24 +137,21 @@ func (h *Handle) SaveSecrets(instance int, secrets Secrets) error {
 func (h *Handle) Secrets() (secrets Secrets, err error) {
 	h.saveMu.Lock()
 	defer h.saveMu.Unlock()
-	err = h.store.read(h.ID, h.secretsInUse(), &secrets)
+	err = h.store.read(h.ID, instanceSecretsFile(h.Get().Spec.Instance), &secrets)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = h.store.read(h.ID, secretsFile, &secrets)
+	}
 	return secrets, err
 }
 
-// secretsInUse falls back on the first instance's file, which format 1 also allows for later instances.
-func (h *Handle) secretsInUse() string {
-	name := instanceSecretsFile(h.Get().Spec.Instance)
-	if _, err := os.Lstat(filepath.Join(h.Dir, name)); errors.Is(err, fs.ErrNotExist) {
-		return secretsFile
-	}
-	return name
-}
-
-// DropUnusedSecrets deletes the secrets of every instance but the recorded one.
+// DropUnusedSecrets leaves only the secrets of the recorded instance, in the usual file.
 func (h *Handle) DropUnusedSecrets() error {
 	return h.unlessDeleted(func() error {
-		inUse := h.secretsInUse()
-		return h.removeFiles(func(name string) bool { return strings.HasPrefix(name, "secrets") && name != inUse })
+		err := os.Rename(filepath.Join(h.Dir, instanceSecretsFile(h.Get().Spec.Instance)), filepath.Join(h.Dir, secretsFile))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return h.removeFiles(func(name string) bool { return strings.HasPrefix(name, "secrets-") })
 	})
 }
 

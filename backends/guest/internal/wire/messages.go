@@ -66,6 +66,8 @@ type Request struct {
 
 	Path  string   `json:"path,omitempty"`
 	Paths []string `json:"paths,omitempty"`
+	// Except are left out below Paths.
+	Except []string `json:"except,omitempty"`
 	// Mode is for a written file. Without it, the file keeps its own.
 	Mode uint32 `json:"mode,omitempty"`
 	// Hash asks a read for one. IfHash and IfAbsent are as in protocol.WriteParams.

@@ -107,7 +107,7 @@ func TestRealAgentsCommitResumeAndReportARefusedKey(t *testing.T) {
 			e2e.Equal(t, "what it said", first.All(protocol.EventText), first.Text)
 			e2e.WantIn(t, first.All(protocol.EventToolCall), "git add work.txt")
 			e2e.Equal(t, "the tokens", [2]int64{first.Usage.InputTokens, first.Usage.OutputTokens}, [2]int64{200, 20})
-			e2e.Equal(t, "sandboxes", len(w.List()), 0)
+			e2e.Equal(t, "the sandbox", w.Inspect(first.ID).State, protocol.StateStopped)
 
 			flags := []string{"--resume", first.ID, "--prompt", e2e.SecondTask}
 			if name != "gemini" {

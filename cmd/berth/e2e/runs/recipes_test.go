@@ -3,6 +3,7 @@
 package runs_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -45,7 +46,7 @@ func TestTheRecipes(t *testing.T) {
 				"One. Commit your work.\nTwo. Commit your work.")
 			recipe("review", "author", "reviewer", "Three")
 			e2e.WantIn(t, w.Read("notes"), "Three", "Mind the gap")
-			e2e.Equal(t, "commits on main, and sandboxes", w.Git("rev-list", "--count", "main")+w.OK("ls", "--json"), `3{"sandboxes":[]}`)
+			e2e.Equal(t, "commits on main, and the unmerged sandboxes", fmt.Sprint(w.Git("rev-list", "--count", "main"), " ", len(w.List())), "3 2")
 		})
 	}
 }

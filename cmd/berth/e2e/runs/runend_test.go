@@ -80,7 +80,6 @@ func TestOldRunsGoAndTheirWorkStays(t *testing.T) {
 	third := w.AgentRun("fix", "-p", "true")
 	e2e.Equal(t, "with too many bytes", fmt.Sprint(ids(), rig.Exists(filepath.Dir(first.LogPath))),
 		fmt.Sprint([]string{third.ID, second.ID}, false))
-	w.OK("restore", first.Sandbox)
 	e2e.Equal(t, "its work", w.Git("show", first.Branch+":a")+w.Sh(first.Sandbox, "cat a"), "aa")
 
 	w.OK("host", "stop")

@@ -27,12 +27,11 @@ func TestARunMakesItsOwnSandboxAndLeavesABranch(t *testing.T) {
 			e2e.WantIn(w, w.OK("runs"), run.ID, "succeeded", "a label")
 			e2e.Equal(w, "the branch", w.Git("log", "-1", "--format=%H", run.Branch), run.Commits[0].SHA)
 
-			w.Create(run.Sandbox, "shared")
+			e2e.Equal(w, "the sandbox", w.Inspect(run.ID).State, protocol.StateStopped)
 			e2e.WantIn(w, w.OK("diff", run.ID), "+"+kind)
 			e2e.Equal(w, "what apply wrote", w.OK("apply", run.ID), kind)
 			rig.Must(w, os.Remove(w.File(kind)))
 			w.OK("merge", run.ID)
-			w.OK("rm", run.Sandbox)
 			e2e.Equal(w, "afterwards", w.Read(kind)+w.Git("branch", "--all")+w.Git("remote")+fmt.Sprint(len(w.List())), kind+"\n* main0")
 			w.Fails(1, []string{"run", "--resume", run.ID, "-p", "more"}, "no conversation")
 		}
@@ -83,7 +82,7 @@ func TestRunsGoSideBySide(t *testing.T) {
 	first := w.Detach("fix", "-w", "src", "-p", wait+e2e.Commits("a")+"touch ~/first; until [ -e ~/second ]; do sleep 0.02; done")
 	second := w.Detach("fix", "-w", "docs", "-p", wait+"until [ -e ~/first ]; do sleep 0.02; done\n"+e2e.Commits("b")+"touch ~/second")
 	w.Fails(1, e2e.Argv("run fix -w src -p true"), first, "at work")
-	w.Fails(1, e2e.Argv("recreate fix"), "at work")
+	w.Fails(1, e2e.Argv("recreate fix"), "in use by the agent sh of "+first, second)
 	ids := []string{"wait", first, second}
 	for _, name := range e2e.Argv("c d e f") {
 		ids = append(ids, w.OK("run", "-d", "--merge", "-p", e2e.Commits(name)))
@@ -299,7 +298,7 @@ func TestARunWhoseHostDiesIsInterrupted(t *testing.T) {
 				w.Sleepers(run.Sandbox, "973")), "interrupted a ready 0")
 			e2e.Equal(w, "the branch", w.Git("show", run.Branch+":a"), "a")
 			resumed := w.AgentRun("--resume", id, "-p", claudeResult)
-			e2e.Equal(w, "when it is resumed", fmt.Sprint(resumed.Sandbox, resumed.Removed), run.Sandbox+"true")
+			e2e.Equal(w, "when it is resumed", resumed.Sandbox+" "+string(w.Inspect(resumed.ID).State), run.Sandbox+" stopped")
 		}
 	})
 }
