@@ -33,7 +33,8 @@ type Backend interface {
 	// Create makes a stopped instance, and those volumes that do not exist. After
 	// a failure, Discard or Purge clears up.
 	Create(ctx context.Context, caller Caller, spec Spec) error
-	// Start starts the instance's guest. It succeeds if that is running already.
+	// Start starts a stopped instance with spec.Guest, whichever guest it was created with or last ran, and keeps
+	// all else in it. If the instance is running already, Start succeeds and leaves its guest as it is.
 	Start(ctx context.Context, spec Spec) error
 	// Connect reaches the running guest, whose commands get env. It is
 	// repeatable, and ctx bounds only the connecting.
@@ -157,7 +158,8 @@ type Spec struct {
 	// Labels tell a person who finds the instance or its volumes what they are.
 	Labels    map[string]string `json:"labels,omitempty"`
 	Placement json.RawMessage   `json:"placement"`
-	// Guest is the host path of the program to put at guest.Path.
+	// Guest is the host path of the program to put at guest.Path. It is the one field that may change between two
+	// starts of an instance. All guests are in one directory, and each has a name of its own.
 	Guest   string   `json:"guest"`
 	Mounts  []Mount  `json:"mounts,omitempty"`
 	Volumes []Volume `json:"volumes"`

@@ -3,12 +3,14 @@ package backendtest
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"syscall"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/backendtest/rig"
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -82,6 +84,43 @@ func persistence(b *Box) {
 	b.wantStatus(backends.Missing)
 	b.Up()
 	b.Want("ls -A ~; ls -A /work/here", "")
+}
+
+func newGuest(b *Box) { NewGuest(b, rig.TempDir(b), func() {}) }
+
+// NewGuest checks that each start runs the guest of its spec, in the instance that is there. It keeps its guests in dir,
+// and calls started after the first start.
+func NewGuest(b *Box, dir string, started func()) {
+	ctx := b.Context()
+	// A program runs the same with text after its end, which tells these apart.
+	install := func(version string) string {
+		path := filepath.Join(dir, "berth-"+version)
+		rig.Must(b, exec.Command("sh", "-c", `cat "$1" >"$2" && echo "$3" >>"$2" && chmod 555 "$2"`, "sh", rig.Guest(b), path, "\n"+version).Run())
+		return path
+	}
+	const state = "tail -n 1 " + guest.Path + "; cat /tmp/note"
+	b.Spec.Guest = install("old")
+	b.Up()
+	b.Sh("echo kept > /tmp/note")
+	started()
+
+	running := "old"
+	for _, version := range []string{"newer", "the-newest"} {
+		b.Spec.Guest = install(version)
+		b.Start()
+		b.Want(state, running+"\nkept")
+		rig.Must(b, b.Backend.Stop(ctx, b.Spec))
+		b.Start()
+		b.Want(state, version+"\nkept")
+		running = version
+	}
+
+	// A later host has none of the earlier guests, and knows nothing of the earlier starts.
+	rig.Must(b, b.Backend.Stop(ctx, b.Spec))
+	rig.Must(b, errors.Join(os.Remove(filepath.Join(dir, "berth-old")), os.Remove(filepath.Join(dir, "berth-newer")), b.Backend.Close()))
+	b.Backend = b.suite.New(b.State)
+	b.Start()
+	b.Want(state, running+"\nkept")
 }
 
 func upkeep(b *Box) {

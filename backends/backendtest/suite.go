@@ -43,6 +43,7 @@ type Suite struct {
 var ownSandbox = map[string]func(*Box){
 	"lifecycle":                    lifecycle,
 	"adoption":                     adoption,
+	"a new guest":                  newGuest,
 	"persistence":                  persistence,
 	"shared volumes and leftovers": upkeep,
 	"graceful stop":                gracefulStop,

@@ -1,12 +1,7 @@
 package docker
 
 import (
-	"archive/tar"
-	"compress/gzip"
 	"context"
-	"errors"
-	"io"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -79,6 +74,7 @@ func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backe
 	}
 	switch {
 	case err == nil:
+		b.guests.Store(spec.ID, guestOf(spec))
 		return e.checkRuntime(ctx, spec, p.Runtime)
 	case unseen(err) != "":
 		return backends.ErrUnseen(unseen(err))
@@ -190,27 +186,4 @@ func (e *engine) ensureVolume(ctx context.Context, caller backends.Caller, spec 
 		_, err = e.VolumeCreate(ctx, volume.CreateOptions{Name: volumeName(spec, v), Labels: labels})
 	}
 	return e.failed("make the volume for "+v.Target, err)
-}
-
-func (e *engine) copyGuest(ctx context.Context, spec backends.Spec) error {
-	program, err := os.Open(spec.Guest)
-	if err != nil {
-		return err
-	}
-	defer program.Close()
-	info, err := program.Stat()
-	if err != nil {
-		return err
-	}
-	r, w := io.Pipe()
-	defer r.Close()
-	go func() {
-		// Over a network, a third of the bytes is worth the time.
-		packed, _ := gzip.NewWriterLevel(w, map[bool]int{false: gzip.NoCompression, true: gzip.BestSpeed}[e.at.isRemote()]) // both are levels
-		archive := tar.NewWriter(packed)
-		headerErr := archive.WriteHeader(&tar.Header{Name: strings.TrimPrefix(guest.Path, "/"), Mode: 0o555, Size: info.Size()})
-		_, copyErr := io.Copy(archive, program)
-		w.CloseWithError(errors.Join(headerErr, copyErr, archive.Close(), packed.Close()))
-	}()
-	return e.CopyToContainer(ctx, containerName(spec), "/", r, container.CopyToContainerOptions{})
 }

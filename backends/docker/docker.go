@@ -43,6 +43,8 @@ type Backend struct {
 	owner string
 	// agent is the socket of the latest client's SSH agent.
 	agent atomic.Value
+	// guests has, by sandbox id, the installedGuest that this process last saw to. It spares a start the engine's answers.
+	guests sync.Map
 
 	mu      sync.Mutex
 	engines map[endpoint]*engine
@@ -159,6 +161,9 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 	if err != nil {
 		return err
 	}
+	if err := b.installGuest(ctx, e, spec); err != nil {
+		return err
+	}
 	err = e.ContainerStart(ctx, containerName(spec), container.StartOptions{})
 	if cerrdefs.IsNotFound(err) {
 		return backends.ErrMissing
@@ -219,6 +224,7 @@ func (b *Backend) Purge(ctx context.Context, spec backends.Spec) error {
 	if err != nil {
 		return err
 	}
+	b.guests.Delete(spec.ID)
 	ours := filters.NewArgs(filters.Arg("label", labelSandbox+"="+spec.ID))
 	containers, err := e.ContainerList(ctx, container.ListOptions{All: true, Filters: ours})
 	if err != nil {

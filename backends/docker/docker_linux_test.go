@@ -202,6 +202,23 @@ func TestTheGuestIsCopiedInWhereTheEngineCannotSeeIt(t *testing.T) {
 	b.Want("echo ok", "ok")
 }
 
+func TestANewGuestReplacesOneThatWasCopiedIn(t *testing.T) {
+	t.Run("docker", func(t *testing.T) {
+		backendtest.NewGuest(suite(t, rig.ToolsImage).Box(t), rig.Docker(t).Unseen, func() {})
+	})
+	t.Run("podman", func(t *testing.T) {
+		// An engine with SELinux gets a copy, as a remote one does.
+		host := rig.Podman(t, false).Front(t, func(w http.ResponseWriter, r *http.Request) bool {
+			asked := strings.HasSuffix(r.URL.Path, "/info")
+			if asked {
+				fmt.Fprint(w, `{"SecurityOptions": ["name=selinux"]}`)
+			}
+			return asked
+		})
+		backendtest.NewGuest(suiteOn(host, rig.ToolsImage).Box(t), rig.TempDir(t), func() {})
+	})
+}
+
 type recorder struct {
 	percents []int
 	warnings []string

@@ -8,11 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/berth/berth/backends/guest/archive"
@@ -81,7 +83,31 @@ func (b *Binaries) CheckBootable() error {
 	return err
 }
 
-// Unused lists the guests of earlier versions that used does not name.
+// replacedSuffix ends the name under which Redirect keeps a guest, which a running sandbox may still need.
+const replacedSuffix = ".replaced"
+
+// redirecting keeps two starts from setting the same guest aside, in which case the second would move the first one's link.
+var redirecting sync.Mutex
+
+// Redirect makes the name of an earlier guest a link to the present one in the same directory. It is for an instance
+// that mounts that name and cannot be given another. Instances that are running keep the file that they have mounted.
+func Redirect(name, present string) error {
+	redirecting.Lock()
+	defer redirecting.Unlock()
+	path, target := filepath.Join(filepath.Dir(present), name), filepath.Base(present)
+	if linked, _ := os.Readlink(path); name == target || linked == target {
+		return nil
+	}
+	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
+		if err := os.Rename(path, path+replacedSuffix); err != nil {
+			return err
+		}
+	}
+	_ = os.Remove(path) // if an earlier link is still there, the next step fails
+	return os.Symlink(target, path)
+}
+
+// Unused lists the guests of earlier versions that used does not name. The links of Redirect take no room, and stay.
 func (b *Binaries) Unused(used []string) (paths []string) {
 	current, err := b.Install(runtime.GOARCH)
 	entries, _ := os.ReadDir(b.dir) // there may be none
@@ -89,7 +115,8 @@ func (b *Binaries) Unused(used []string) (paths []string) {
 	defer b.mu.Unlock()
 	used = slices.AppendSeq(append(slices.Clone(used), current), maps.Values(b.installed))
 	for _, entry := range entries {
-		if path := filepath.Join(b.dir, entry.Name()); err == nil && !slices.Contains(used, path) {
+		path := filepath.Join(b.dir, entry.Name())
+		if err == nil && entry.Type() != fs.ModeSymlink && !slices.Contains(used, strings.TrimSuffix(path, replacedSuffix)) {
 			paths = append(paths, path)
 		}
 	}
@@ -134,7 +161,7 @@ func (b *Binaries) store(source string) (string, error) {
 	}
 	name := "berth-" + hex.EncodeToString(hash.Sum(nil)[:12])
 	path := filepath.Join(b.dir, name)
-	if info, err := os.Stat(path); err == nil && info.Size() == size {
+	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size() == size {
 		return path, nil
 	}
 	if err := os.MkdirAll(b.dir, 0o700); err != nil {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,6 +21,9 @@ import (
 
 // helloTimeout bounds the wait for a guest that has been reached but is silent.
 const helloTimeout = 20 * time.Second
+
+// upgradeHint is the remedy for a sandbox that has been running since before an upgrade of berth.
+const upgradeHint = "once the sandbox's work is done, run `berth stop NAME`: its next start installs the present guest"
 
 // Command is a program for the guest to run.
 type Command = wire.Command
@@ -46,7 +50,7 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser, env protocol.Env) (*C
 	err = c.call(ctx, wire.Request{Op: wire.OpHello, Env: env}, &c.info)
 	if err == nil && c.info.Version != wire.Version {
 		err = protocol.Errorf(protocol.KindBroken, "the sandbox's guest speaks protocol %d, and this berth %d",
-			c.info.Version, wire.Version).WithHint("recreate the sandbox, which keeps its files")
+			c.info.Version, wire.Version).WithHint(upgradeHint)
 	}
 	if err != nil {
 		_ = mux.Close()
@@ -107,10 +111,14 @@ func (c *Client) open(ctx context.Context, req wire.Request) (*wire.Stream, erro
 	return c.exchange(ctx, req, func(conn *stream.Conn) error { return conn.Await(nil) })
 }
 
-// explain replaces the error of a stream that was cut with the reason for the cut.
+// explain replaces the error of a stream that was cut with the reason for the cut. It also words the remedy for a
+// request that an old guest does not know, because that guest's own advice is out of date.
 func (c *Client) explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return fmt.Errorf("waiting for the sandbox: %w", ctx.Err())
+	}
+	if reply, ok := errors.AsType[*protocol.Error](err); ok && strings.HasPrefix(reply.Message, wire.TooOld) {
+		return protocol.Errorf(protocol.KindUnsupported, "%s", reply.Message).WithHint(upgradeHint)
 	}
 	select {
 	case <-c.Done():

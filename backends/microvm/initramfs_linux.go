@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cavaliergopher/cpio"
+	"github.com/moby/sys/atomicwriter"
 )
 
 const (
@@ -29,17 +30,58 @@ func (b *Backend) bootFiles(k kernel, program string) string {
 func (b *Backend) ensureBootFiles(ctx context.Context, k kernel, program string) (string, error) {
 	dir := b.bootFiles(k, program)
 	err := b.ensure(ctx, dir, func(scratch string) error {
-		image, err := os.ReadFile(k.Path)
+		image, modules, err := b.readKernel(k, program)
 		if err != nil {
-			return unavailable("`berth recreate` takes the kernel that is there now", "the sandbox's kernel cannot be read: %v", err)
+			return err
 		}
 		file, err := os.Create(filepath.Join(scratch, initramfsFile))
 		if err != nil {
 			return err
 		}
-		return errors.Join(writeInitramfs(file, k, program), file.Sync(), file.Close(), writeSynced(filepath.Join(scratch, kernelFile), image))
+		err = errors.Join(writeInitramfs(file, modules, program), file.Sync(), file.Close())
+		return errors.Join(err, atomicwriter.WriteFile(filepath.Join(scratch, kernelFile), image, 0o644))
 	})
 	return dir, err
+}
+
+// readKernel returns a kernel and its modules. It prefers the copies that were made for an earlier guest, so that a
+// sandbox can get a new guest after its kernel has gone from the host.
+func (b *Backend) readKernel(k kernel, program string) (image []byte, modules [][]byte, err error) {
+	guests, _ := os.ReadDir(filepath.Dir(program)) // without them, the host's kernel is read
+	for _, earlier := range guests {
+		dir := b.bootFiles(k, filepath.Join(filepath.Dir(program), earlier.Name()))
+		if image, err := os.ReadFile(filepath.Join(dir, kernelFile)); err == nil {
+			modules, err := readModulesOf(filepath.Join(dir, initramfsFile))
+			return image, modules, err
+		}
+	}
+	if image, err = os.ReadFile(k.Path); err != nil {
+		return nil, nil, unavailable("`berth recreate` takes the kernel that is there now", "the sandbox's kernel cannot be read: %v", err)
+	}
+	modules, err = k.loadModules()
+	return image, modules, err
+}
+
+// readModulesOf returns the modules that writeInitramfs has put into a file.
+func readModulesOf(initramfs string) (modules [][]byte, err error) {
+	file, err := os.Open(initramfs)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	for archive := cpio.NewReader(file); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return modules, nil
+		}
+		if err == nil && path.Dir("/"+header.Name) == modulesDir {
+			modules = append(modules, make([]byte, header.Size))
+			_, err = io.ReadFull(archive, modules[len(modules)-1])
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read %s: %w", initramfs, err)
+		}
+	}
 }
 
 // ensure has fill make a directory's files, unless it is there. It appears whole or not at all, and its time says when it was last wanted.
@@ -67,21 +109,8 @@ func (b *Backend) ensure(ctx context.Context, dir string, fill func(scratch stri
 
 const scratchSuffix = ".part"
 
-func writeSynced(name string, data []byte) error {
-	file, err := os.Create(name)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	return errors.Join(err, file.Sync(), file.Close())
-}
-
 // writeInitramfs does not compress, since unpacking would take longer than loading.
-func writeInitramfs(w io.Writer, k kernel, program string) error {
-	modules, err := k.loadModules()
-	if err != nil {
-		return err
-	}
+func writeInitramfs(w io.Writer, modules [][]byte, program string) error {
 	init, err := os.ReadFile(program)
 	archive := cpio.NewWriter(w)
 	add := func(name string, mode cpio.FileMode, data []byte) {

@@ -2,6 +2,7 @@ package microvm_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -34,6 +35,20 @@ func suite(t *testing.T) backendtest.Suite {
 }
 
 func TestMicroVMSuite(t *testing.T) { suite(t).Run(t) }
+
+func TestANewGuestAfterTheKernelHasGoneFromTheHost(t *testing.T) {
+	t.Parallel()
+	b := suite(t).Box(t)
+	settings, kernel := &b.Caller.Settings.MicroVM, filepath.Join(rig.TempDir(t), "vmlinuz")
+	rig.WriteFile(t, kernel, rig.ReadFile(t, settings.Kernel))
+	var found struct {
+		Machine struct{ Kernel struct{ Modules string } }
+	}
+	rig.Must(t, json.Unmarshal(b.Spec.Placement, &found))
+	settings.Kernel, settings.Modules = kernel, found.Machine.Kernel.Modules
+	b.Resolve()
+	backendtest.NewGuest(b, rig.TempDir(t), func() { rig.Must(t, os.Remove(kernel)) })
+}
 
 func TestEitherVirtiofsd(t *testing.T) {
 	t.Parallel()

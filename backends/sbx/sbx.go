@@ -116,7 +116,7 @@ func mountArgs(mounts []backends.Mount) (args []string, err error) {
 // Create implements backends.Backend.
 func (b Backend) Create(ctx context.Context, caller backends.Caller, spec backends.Spec) error {
 	// sbx's first path is always writable, and at its own place. So that is an empty directory.
-	first, program := filepath.Join(b.dirs.InstanceDir(spec), "empty"), filepath.Join(b.dirs.InstanceDir(spec), "guest")
+	first, program := filepath.Join(b.dirs.InstanceDir(spec), "empty"), b.guestDir(spec)
 	p, err := b.readPlacement(spec)
 	limits, limitErr := limitArgs(spec.Limits)
 	mounts, mountErr := mountArgs(slices.Concat(b.dirs.Volumes(spec), spec.Mounts, []backends.Mount{{Source: program, Target: path.Dir(guest.Path), ReadOnly: true}}))
@@ -126,8 +126,8 @@ func (b Backend) Create(ctx context.Context, caller backends.Caller, spec backen
 	if err := b.dirs.Make(caller, spec, first, program); err != nil {
 		return err
 	}
-	if err := errors.Join(os.Chmod(program, 0o755), os.Link(spec.Guest, filepath.Join(program, path.Base(guest.Path)))); err != nil {
-		return fmt.Errorf("place the guest program: %w", err)
+	if err := b.installGuest(spec); err != nil {
+		return err
 	}
 	args := append([]string{"--no-input", "create", "--no-progress", "--name", nameOf(spec), "--deny-network", "**"}, limits...)
 	if p.Template != "" {
@@ -138,6 +138,21 @@ func (b Backend) Create(ctx context.Context, caller backends.Caller, spec backen
 		return err
 	}
 	return p.change(ctx, "stop the new sandbox", "stop", nameOf(spec))
+}
+
+// guestDir is mounted in the sandbox, and holds only the guest program.
+func (b Backend) guestDir(spec backends.Spec) string {
+	return filepath.Join(b.dirs.InstanceDir(spec), "guest")
+}
+
+// installGuest links spec.Guest into the directory of an instance that is not running.
+func (b Backend) installGuest(spec backends.Spec) error {
+	program := filepath.Join(b.guestDir(spec), path.Base(guest.Path))
+	_ = os.Remove(program) // if an earlier guest is still there, the link fails
+	if err := errors.Join(os.Chmod(b.guestDir(spec), 0o755), os.Link(spec.Guest, program)); err != nil {
+		return fmt.Errorf("place the guest program: %w", err)
+	}
+	return nil
 }
 
 func (b Backend) find(ctx context.Context, spec backends.Spec) (p placement, status backends.Status, err error) {
@@ -158,6 +173,11 @@ func (b Backend) Start(ctx context.Context, spec backends.Spec) error {
 	p, status, err := b.find(ctx, spec)
 	if err != nil || status == backends.Missing {
 		return cmp.Or(err, backends.ErrMissing)
+	}
+	if status == backends.Stopped {
+		if err := b.installGuest(spec); err != nil {
+			return err
+		}
 	}
 	return p.run(ctx, "start the sandbox", nil, "run", "-d", "--name", nameOf(spec))
 }

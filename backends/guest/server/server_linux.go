@@ -133,8 +133,7 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 	case wire.OpUnpack:
 		return unpackTree(conn.BodyReader(nil), req)
 	default:
-		return nil, protocol.Errorf(protocol.KindUnsupported, "the sandbox's guest is too old for %q", req.Op).
-			WithHint("recreate the sandbox, which keeps its files")
+		return nil, protocol.Errorf(protocol.KindUnsupported, "%s %q", wire.TooOld, req.Op)
 	}
 }
 

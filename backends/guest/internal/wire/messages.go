@@ -8,10 +8,12 @@ import (
 	"github.com/berth/berth/watch"
 )
 
-// Version numbers the guest protocol. A running sandbox keeps the guest that it
-// was made with, so raise this only for a change that an older guest would
-// misread; a guest answers an Op that it does not know with an error.
+// Version numbers the guest protocol. A sandbox keeps its guest for as long as it runs, and a host cannot reach a guest
+// of another version. So raise this only for a change that an older guest would misread, and not for a new Op.
 const Version = 1
+
+// TooOld begins the error with which a guest of any age answers an Op that it does not know.
+const TooOld = "the sandbox's guest is too old for"
 
 // MaxInbound bounds the request of a stream that the guest opens, since it may
 // open many without being asked.

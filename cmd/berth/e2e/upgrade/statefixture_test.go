@@ -123,16 +123,11 @@ func wantNothingOfThisMachine(w *e2e.World) {
 	}
 }
 
-// unpackState lets the present guest stand in for those that the archive lacks.
+// unpackState leaves the archive's guests empty, so a sandbox runs only if its start installs the present one.
 func unpackState(w *e2e.World, archive string) {
 	w.Helper()
 	w.User, w.Project = nil, "/"
 	w.Must(w.Program("tar", "-xzpf", archive, "--numeric-owner", "-C", fixtureRoot))
-	guests, err := filepath.Glob(w.State("guests/*"))
-	rig.Must(w, err)
-	for _, guest := range guests {
-		w.Must(w.Program("sh", "-c", `cat "$1"/berth-guest-* >"$2"`, "sh", filepath.Dir(w.Berth), guest))
-	}
 	if rig.Exists(engineDir) {
 		restoreEngine(w)
 	}
