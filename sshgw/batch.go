@@ -2,11 +2,9 @@ package sshgw
 
 import (
 	"bufio"
-	"io"
 	"net"
 	"sync"
 	"time"
-	"weak"
 )
 
 // batchSize is how much is read from, or gathered for, a client at once.
@@ -17,9 +15,6 @@ const batchSize = 256 << 10
 type batched struct {
 	net.Conn
 	in *bufio.Reader
-	// These belong to the reader.
-	received int
-	ballast  *ballast
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -39,48 +34,7 @@ func newBatched(conn net.Conn) *batched {
 	return b
 }
 
-func (b *batched) Read(p []byte) (int, error) {
-	n, err := b.in.Read(p)
-	if b.received += n; b.received > len(ballast{}) && b.ballast == nil {
-		b.ballast = holdBallast()
-	}
-	return n, err
-}
-
-// The library allocates every packet that it reads, so with the host's small heap an upload would
-// spend a fifth of its time collecting. ballast spaces the collections out, and is never touched.
-type ballast [24 << 20]byte
-
-var shared struct {
-	sync.Mutex
-	ballast weak.Pointer[ballast]
-}
-
-// holdBallast returns the one that all uploads hold, for as long as any does.
-func holdBallast() *ballast {
-	shared.Lock()
-	defer shared.Unlock()
-	held := shared.ballast.Value()
-	if held == nil {
-		held = new(ballast)
-		shared.ballast = weak.Make(held)
-	}
-	return held
-}
-
-// gathered reads a channel in larger pieces while it carries bulk, by giving more packets time to arrive.
-type gathered struct {
-	io.Reader
-	last int
-}
-
-func (g *gathered) Read(p []byte) (n int, err error) {
-	if g.last >= 16<<10 && g.last < len(p) {
-		time.Sleep(200 * time.Microsecond)
-	}
-	g.last, err = g.Reader.Read(p)
-	return g.last, err
-}
+func (b *batched) Read(p []byte) (int, error) { return b.in.Read(p) }
 
 func (b *batched) Write(p []byte) (int, error) {
 	b.mu.Lock()

@@ -148,7 +148,8 @@ func (s *session) startCommand() bool {
 	onTerminal := s.command.Terminal != nil
 	s.run = func() {
 		go func() {
-			if _, _ = io.CopyBuffer(process.Stdin(), &gathered{Reader: s.channel}, make([]byte, batchSize-32)); !onTerminal {
+			_, _ = io.CopyBuffer(process.Stdin(), s.channel, make([]byte, batchSize-32))
+			if !onTerminal {
 				_ = process.Stdin().Close()
 			}
 		}()

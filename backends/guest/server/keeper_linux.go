@@ -51,7 +51,6 @@ func runKeeper() error {
 	}
 	catchSignals()
 	unix.CloseOnExec(keeperSocket)
-	unmapProgram()
 	conn := stream.New(os.NewFile(keeperSocket, "guest"))
 	for {
 		stdio, err := receiveStdio()

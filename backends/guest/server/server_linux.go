@@ -54,7 +54,6 @@ func (s *server) serve(conn io.ReadWriteCloser) error {
 			return nil // the only way for a connection to end
 		}
 		handlers.Go(func() {
-			defer putOffRest()
 			defer st.Close()
 			c.handle(st)
 		})
