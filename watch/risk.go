@@ -32,20 +32,15 @@ var (
 		".envrc": byShell, "mise.toml": byShell, ".mise.toml": byShell, "mise.local.toml": byShell,
 		".pre-commit-config.yaml": byGit, "lefthook.yml": byGit, ".lefthook.yml": byGit, "lefthook-local.yml": byGit,
 		".exrc": byEditor, ".nvim.lua": byEditor, ".nvimrc": byEditor, ".lazy.lua": byEditor, ".dir-locals.el": byEditor, ".devcontainer.json": byEditor,
-		".mcp.json": byAgent, "opencode.json": byAgent, "opencode.jsonc": byAgent,
+		".mcp.json": byAgent,
 	}
 	// Where a directory lists parts, only they count.
 	riskyDirs = map[string]struct{ reason, parts string }{
 		".husky": {reason: byGit}, ".githooks": {reason: byGit}, ".git-hooks": {reason: byGit},
 		".vscode": {reason: byEditor}, ".zed": {reason: byEditor}, ".devcontainer": {reason: byEditor},
-		".idea":     {byEditor, "runconfigurations tools watchertasks.xml startuptasks.xml"},
-		".berth":    {reason: "berth takes a project's config and prompts from here"},
-		".claude":   {byAgent, "settings.json settings.local.json hooks skills agents commands"},
-		".codex":    {byAgent, "config.toml hooks.json hooks"},
-		".gemini":   {byAgent, "settings.json hooks commands"},
-		".cursor":   {byAgent, "hooks.json mcp.json hooks"},
-		".opencode": {byAgent, "opencode.json opencode.jsonc plugin plugins tool tools"},
-		".pi":       {byAgent, "settings.json extensions"},
+		".idea":   {byEditor, "runconfigurations tools watchertasks.xml startuptasks.xml"},
+		".berth":  {reason: "berth takes a project's config and prompts from here"},
+		".cursor": {byAgent, "hooks.json mcp.json hooks"},
 	}
 )
 
@@ -62,6 +57,8 @@ func (s Spec) Reason(name string, isDir bool) string {
 		return ""
 	case riskyFiles[base] != "":
 		return riskyFiles[base]
+	case slices.Contains(s.AgentPaths, base):
+		return byAgent
 	case strings.HasSuffix(base, ".code-workspace"):
 		return byEditor
 	}
@@ -83,8 +80,14 @@ func (s Spec) within(name string) string {
 	}
 	parts := strings.Split(strings.ToLower(name), "/")
 	for i, part := range parts {
-		if dir, ok := riskyDirs[part]; ok && (dir.parts == "" || i == len(parts)-1 || slices.Contains(strings.Fields(dir.parts), parts[i+1])) {
+		last := i == len(parts)-1
+		if dir, ok := riskyDirs[part]; ok && (dir.parts == "" || last || slices.Contains(strings.Fields(dir.parts), parts[i+1])) {
 			return dir.reason
+		}
+		for _, risky := range s.AgentPaths {
+			if dir, entry, nested := strings.Cut(risky, "/"); nested && dir == part && (last || entry == parts[i+1]) {
+				return byAgent
+			}
 		}
 	}
 	return ""

@@ -12,7 +12,10 @@ import (
 )
 
 func (w *watched) hostSpec() watch.Spec {
-	return watch.Spec{Root: w.dir, OnHost: true, HooksDir: "tools/hooks", GitDirs: map[string][]string{".": {w.at(".git")}}}
+	return watch.Spec{
+		Root: w.dir, OnHost: true, HooksDir: "tools/hooks", GitDirs: map[string][]string{".": {w.at(".git")}},
+		AgentPaths: []string{".claude/settings.local.json", ".claude/hooks"},
+	}
 }
 
 func pathsOf(risks []watch.Risk) (paths []string) {

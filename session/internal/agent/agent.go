@@ -13,13 +13,18 @@ import (
 	"github.com/berth/berth/session/internal/login"
 )
 
-// Adapter describes one built-in agent.
+// Adapter describes one built-in agent. A new agent is a file that declares its Adapter, and an entry in BuiltIn.
 type Adapter struct {
 	// Name is also its program's, and Package is its name on npm.
 	Name, Package string
 	// Logins are the files of its login, and Shared the user's instructions and skills. Both start at the home.
 	Logins []login.File
 	Shared []string
+	// Credentials are the files in the host's home that hold its tokens. No sandbox may mount one.
+	Credentials []string
+	// Risky are the paths in a project from which it takes commands to run, written as for watch.Spec.AgentPaths.
+	// The user is alerted when a sandbox changes one.
+	Risky []string
 	// LoginHint says how to log in, if its login starts its whole interface.
 	LoginHint string
 	// ModelFiles, if set, are config files of which one must name a model when none is given.
@@ -62,6 +67,29 @@ func Find(name string) *Adapter {
 		}
 	}
 	return nil
+}
+
+// Credentials lists those of every built-in agent.
+func Credentials() []string { return ofAll(func(a *Adapter) []string { return a.Credentials }) }
+
+// RiskyPaths lists those of every built-in agent.
+func RiskyPaths() []string { return ofAll(func(a *Adapter) []string { return a.Risky }) }
+
+// ofAll sorts what it collects, so that the lists which sandboxes store do not depend on the order of BuiltIn.
+func ofAll(paths func(*Adapter) []string) (all []string) {
+	for _, a := range BuiltIn {
+		all = append(all, paths(a)...)
+	}
+	slices.Sort(all)
+	return all
+}
+
+// below joins dir to each of the names.
+func below(dir string, names ...string) (paths []string) {
+	for _, name := range names {
+		paths = append(paths, dir+"/"+name)
+	}
+	return paths
 }
 
 func flag(name string) func(string) []string {

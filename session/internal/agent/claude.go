@@ -22,8 +22,10 @@ var claude = Adapter{
 			"primaryApiKey": nil, "oauthAccount": login.Plain("accountUuid emailAddress organizationUuid"),
 		}},
 	},
-	Shared: []string{".claude/CLAUDE.md", ".claude/rules", ".claude/skills", ".claude/commands", ".claude/agents"},
-	Seed:   map[string]func(Place, []byte) map[string]any{".claude.json": seedClaude},
+	Credentials: []string{".claude/.credentials.json"},
+	Risky:       below(".claude", "settings.json", "settings.local.json", "hooks", "skills", "agents", "commands"),
+	Shared:      []string{".claude/CLAUDE.md", ".claude/rules", ".claude/skills", ".claude/commands", ".claude/agents"},
+	Seed:        map[string]func(Place, []byte) map[string]any{".claude.json": seedClaude},
 
 	unattended:  []string{"-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"},
 	interactive: []string{"--dangerously-skip-permissions"},

@@ -20,7 +20,9 @@ var codex = Adapter{
 	Logins: []login.File{{Path: ".codex/auth.json", Moved: login.Move{Variable: "CODEX_HOME", Path: "auth.json"}, Fields: login.Fields{
 		"auth_mode": nil, "OPENAI_API_KEY": nil, "last_refresh": nil, "tokens": login.Plain("id_token access_token refresh_token account_id"),
 	}}},
-	Shared: []string{".codex/AGENTS.md", ".codex/skills", ".codex/prompts", ".agents/skills"},
+	Credentials: []string{".codex/auth.json"},
+	Risky:       below(".codex", "config.toml", "hooks.json", "hooks"),
+	Shared:      []string{".codex/AGENTS.md", ".codex/skills", ".codex/prompts", ".agents/skills"},
 
 	unattended:  []string{"exec", "--json", "--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"},
 	interactive: []string{"--dangerously-bypass-approvals-and-sandbox"},

@@ -21,8 +21,10 @@ var gemini = Adapter{
 		{Path: ".gemini/oauth_creds.json", Fields: login.Plain("access_token refresh_token id_token token_type scope expiry_date")},
 		{Path: ".gemini/google_accounts.json", Fields: login.Plain("active old")},
 	},
-	Shared:    []string{".gemini/GEMINI.md", ".gemini/skills", ".gemini/commands"},
-	LoginHint: "choose to sign in with Google, and type /quit afterwards",
+	Credentials: []string{".gemini/oauth_creds.json"},
+	Risky:       below(".gemini", "settings.json", "hooks", "commands"),
+	Shared:      []string{".gemini/GEMINI.md", ".gemini/skills", ".gemini/commands"},
+	LoginHint:   "choose to sign in with Google, and type /quit afterwards",
 
 	unattended:  []string{"--output-format", "stream-json", "--approval-mode", "yolo", "--skip-trust"},
 	interactive: []string{"--approval-mode", "yolo", "--skip-trust"},

@@ -19,6 +19,9 @@ var opencode = Adapter{
 	Logins: []login.File{{Path: ".local/share/opencode/auth.json", Moved: login.Move{Variable: "XDG_DATA_HOME", Path: "opencode/auth.json"}, Fields: login.Fields{
 		login.EachProvider: login.Plain("type key access refresh expires accountId"),
 	}}},
+	Credentials: []string{".local/share/opencode/auth.json"},
+	Risky: append(below(".opencode", "opencode.json", "opencode.jsonc", "plugin", "plugins", "tool", "tools"),
+		"opencode.json", "opencode.jsonc"),
 	Shared: []string{".config/opencode/AGENTS.md", ".config/opencode/skills", ".config/opencode/commands", ".config/opencode/agents"},
 	// With no model, it sends the prompt to its makers' own service.
 	ModelFiles: opencodeFiles,

@@ -18,8 +18,10 @@ var pi = Adapter{
 	Logins: []login.File{{Path: ".pi/agent/auth.json", Moved: login.Move{Variable: "PI_CODING_AGENT_DIR", Path: "auth.json"}, Fields: login.Fields{
 		login.EachProvider: login.Plain("type key access refresh expires accountId projectId email"),
 	}}},
-	Shared:    []string{".pi/agent/AGENTS.md", ".pi/agent/skills", ".pi/agent/prompts"},
-	LoginHint: "type /login, and /quit afterwards",
+	Credentials: []string{".pi/agent/auth.json"},
+	Risky:       below(".pi", "settings.json", "extensions"),
+	Shared:      []string{".pi/agent/AGENTS.md", ".pi/agent/skills", ".pi/agent/prompts"},
+	LoginHint:   "type /login, and /quit afterwards",
 
 	unattended: []string{"-p", "--mode", "json"},
 	modelFlag:  "--model", resumeFlag: "--session", effort: flag("--thinking"),

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/watch"
@@ -26,6 +27,7 @@ const (
 // WatchSpec says where the checkout's files are, and what decides which of them count.
 func (c *Host) WatchSpec() watch.Spec {
 	spec := watch.Spec{Root: c.Workspace, HooksDir: c.HooksDir, Linked: c.linked, GitDirs: map[string][]string{}}
+	spec.AgentPaths = agent.RiskyPaths()
 	if !c.FilesOnHost() {
 		spec.IgnoreFile = path.Join(guest.Home, ignoreFile)
 		return spec

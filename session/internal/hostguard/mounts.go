@@ -6,12 +6,14 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -19,12 +21,11 @@ import (
 const EngineSocket = "a container engine's socket"
 
 var (
-	// credentials are relative to the home.
+	// credentials are relative to the home. Those of the agents are on their adapters.
 	credentials = []string{
 		".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".netrc", ".npmrc", ".pypirc",
 		".git-credentials", ".config/git/credentials", ".config/gh", ".config/gcloud", ".cargo/credentials",
-		".cargo/credentials.toml", ".local/share/keyrings", "Library/Keychains", ".claude/.credentials.json",
-		".codex/auth.json", ".gemini/oauth_creds.json", ".local/share/opencode/auth.json", ".pi/agent/auth.json",
+		".cargo/credentials.toml", ".local/share/keyrings", "Library/Keychains",
 	}
 	engineSockets = []string{"/var/run/docker.sock", "/run/containerd", "/run/podman"}
 )
@@ -41,7 +42,7 @@ func (g Guard) Protected(caller Caller) []store.Guarded {
 	add(home, "your home directory", true)
 	add(g.StateDir, "berth's own state", false)
 	add(caller.ConfigFile, "berth's config", false)
-	for _, name := range credentials {
+	for _, name := range slices.Concat(credentials, agent.Credentials()) {
 		add(filepath.Join(home, name), "credentials", false)
 	}
 	add(caller.Env.Get("DOCKER_CONFIG"), "credentials", false)
