@@ -25,11 +25,11 @@ const (
 	RolePrepare = "prepare"
 	// RoleRelay joins its standard streams to a RoleContainer guest. It must run as RelayUID.
 	RoleRelay = "relay"
-	// RoleLodger is RoleRelay, started as root, for a container whose process 1 is not berth's. If no guest is
+	// RoleStartDaemon is RoleRelay, started as root, for a container whose process 1 is not berth's. If no guest is
 	// there it prepares the image and starts one, as the owner of Home.
-	RoleLodger = "lodger"
-	// RoleEvict, as root, stops that guest and waits for it.
-	RoleEvict = "evict"
+	RoleStartDaemon = "lodger"
+	// RoleStopDaemon, as root, stops that guest and waits for it.
+	RoleStopDaemon = "evict"
 	// RoleOnce serves one connection on its standard streams, and exits.
 	RoleOnce = "once"
 )

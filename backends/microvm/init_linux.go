@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"runtime"
 	"strconv"
 	"strings"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/backends/internal/jail"
 	"github.com/berth/berth/backends/internal/privilege"
 	"github.com/berth/berth/rpc/protocol"
@@ -87,20 +89,16 @@ func live() error {
 }
 
 func startUser(s setup) (*os.Process, error) {
-	socket, err := listen(guestSocket)
+	socket, err := backends.ListenFile(guestSocket)
 	if err != nil {
 		return nil, err
 	}
 	defer socket.Close()
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer null.Close()
-	return os.StartProcess(guestPath, []string{guestPath, Verb, roleUser}, &os.ProcAttr{
-		Dir: "/", Env: s.Env.With("HOME=" + guest.Home), Files: []*os.File{null, null, os.Stderr, socket},
-		Sys: &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID},
-	})
+	cmd := exec.Command(guestPath, Verb, roleUser)
+	cmd.Dir, cmd.Env, cmd.Stderr, cmd.ExtraFiles = "/", s.Env.With("HOME="+guest.Home), os.Stderr, []*os.File{socket}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID}
+	err = cmd.Start()
+	return cmd.Process, err
 }
 
 // becomeUser returns only if it fails.
@@ -141,27 +139,27 @@ func tuneKernel() error {
 
 func serve(link *yamux.Session, s setup, user *os.Process, stop func()) {
 	for {
-		stream, err := link.Accept()
+		host, err := link.Accept()
 		if err != nil {
 			return
 		}
 		go func() {
-			defer stream.Close()
+			defer host.Close()
 			purpose := make([]byte, 1)
-			_, err := io.ReadFull(stream, purpose)
+			_, err := io.ReadFull(host, purpose)
 			switch {
 			case err != nil:
 			case purpose[0] == forPing:
-				_, err = stream.Write(purpose)
+				_, err = host.Write(purpose)
 			case purpose[0] == forStop:
 				stop()
 			case purpose[0] == forUser:
 				var conn net.Conn
 				if conn, err = net.Dial("unix", guestSocket); err == nil {
-					join(stream, conn)
+					_ = stream.Join(host, conn) // both ends see the close
 				}
 			case purpose[0] == forRoot:
-				err = serveRoot(stream, s.Env, user)
+				err = serveRoot(host, s.Env, user)
 			}
 			if err != nil {
 				fmt.Fprintln(os.Stderr, "berth's init:", err)
@@ -171,7 +169,7 @@ func serve(link *yamux.Session, s setup, user *os.Process, stop func()) {
 }
 
 // serveRoot starts a guest among the user's processes. Its thread is left in their namespace, and so ends with the goroutine.
-func serveRoot(stream net.Conn, env protocol.Env, user *os.Process) (err error) {
+func serveRoot(host net.Conn, env protocol.Env, user *os.Process) (err error) {
 	runtime.LockOSThread()
 	ours, theirs, pairErr := backends.SocketPair()
 	if pairErr != nil {
@@ -188,7 +186,7 @@ func serveRoot(stream net.Conn, env protocol.Env, user *os.Process) (err error) 
 	if err = errors.Join(err, theirs.Close()); err != nil {
 		return errors.Join(err, ours.Close())
 	}
-	go join(stream, ours)
+	go stream.Join(host, ours) //nolint:errcheck // both ends see the close
 	_, err = root.Wait()
 	// What it has installed must outlast a machine that is killed.
 	unix.Sync()

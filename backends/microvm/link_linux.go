@@ -32,16 +32,3 @@ func openLink(port io.ReadWriteCloser, inside bool) (*yamux.Session, error) {
 	config.MaxIncomingStreams = 2
 	return yamux.Client(stream.Timeless{ReadWriteCloser: port}, config, nil)
 }
-
-// join returns once either side has ended, and closes both.
-func join(a, b io.ReadWriteCloser) {
-	ended := make(chan struct{}, 2)
-	pour := func(to io.Writer, from io.Reader) {
-		_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 64<<10)) // any failure is an end
-		ended <- struct{}{}
-	}
-	go pour(a, b)
-	go pour(b, a)
-	<-ended
-	_, _ = a.Close(), b.Close()
-}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/signal"
 	"runtime"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/backends/internal/privilege"
 )
 
@@ -58,17 +58,6 @@ func spawn(args []string, files ...*os.File) error {
 	return process.Release()
 }
 
-// listen returns a listening socket for another program.
-func listen(path string) (*os.File, error) {
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
-	if err != nil {
-		return nil, err
-	}
-	listener.SetUnlinkOnClose(false)
-	defer listener.Close()
-	return listener.File()
-}
-
 // startServers is the only step that has the jail's capabilities, which QEMU's own virtiofsd will not start without.
 func startServers() error {
 	p, err := readJSON[plan](planFile)
@@ -78,7 +67,7 @@ func startServers() error {
 	// The hosts' socket is for the supervisor alone.
 	unix.CloseOnExec(3)
 	for share, args := range p.Servers {
-		socket, err := listen(shareSocket(share))
+		socket, err := backends.ListenFile(shareSocket(share))
 		if err == nil {
 			err = errors.Join(spawn(args, os.Stdin, os.Stderr, os.Stderr, socket), socket.Close())
 		}
@@ -103,9 +92,8 @@ const consolePatience = time.Second
 func supervise() error {
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, unix.SignalNum(guest.StopSignal))
-	socket := os.NewFile(3, "listener")
-	hosts, err := net.FileListener(socket)
-	if err := errors.Join(err, socket.Close(), unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)); err != nil {
+	hosts, err := backends.InheritedListener()
+	if err := errors.Join(err, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)); err != nil {
 		return err
 	}
 	link, logged, err := startQEMU()
@@ -119,8 +107,8 @@ func supervise() error {
 			conn, err := hosts.Accept()
 			if err != nil {
 				time.Sleep(50 * time.Millisecond) // descriptors have run out
-			} else if stream, err := link.Open(context.Background()); err == nil {
-				go join(conn, stream)
+			} else if inside, err := link.Open(context.Background()); err == nil {
+				go stream.Join(conn, inside) //nolint:errcheck // both ends see the close
 			} else {
 				_ = conn.Close()
 			}

@@ -184,7 +184,7 @@ func (b Backend) Start(ctx context.Context, spec backends.Spec) error {
 
 // Connect implements backends.Backend. The first connection starts the guest.
 func (b Backend) Connect(ctx context.Context, spec backends.Spec, env protocol.Env) (*guest.Client, error) {
-	return b.connect(ctx, spec, env, guest.RoleLodger)
+	return b.connect(ctx, spec, env, guest.RoleStartDaemon)
 }
 
 // ConnectRoot implements backends.Backend.
@@ -219,7 +219,7 @@ func (b Backend) Stop(ctx context.Context, spec backends.Spec) error {
 	if err != nil || status != backends.Running {
 		return err
 	}
-	_ = p.run(ctx, "end the sandbox's processes", nil, asRoot(spec, guest.RoleEvict)...) // they then get no grace
+	_ = p.run(ctx, "end the sandbox's processes", nil, asRoot(spec, guest.RoleStopDaemon)...) // they then get no grace
 	return p.change(ctx, "stop the sandbox", "stop", nameOf(spec))
 }
 

@@ -3,26 +3,24 @@ package server
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
-	"runtime"
-	"sync"
+	"os/signal"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/internal/boot"
+	"github.com/berth/berth/backends/guest/internal/githelper"
+	"github.com/berth/berth/backends/guest/internal/ports"
+	"github.com/berth/berth/backends/guest/internal/process"
+	"github.com/berth/berth/backends/internal/privilege"
 )
 
-// Roles that only the guest itself starts.
-const (
-	roleKeeper = "keeper"
-	// roleResident is guest.RoleContainer once it has given up root.
-	roleResident = "resident"
-)
-
-// containerSocket is abstract, so it needs no writable directory in the image.
-const containerSocket = "@berth-guest"
+// roleResident is guest.RoleContainer once it has given up root.
+const roleResident = "resident"
 
 // Main runs the guest in the role that args name.
 func Main(args []string) error {
@@ -34,74 +32,109 @@ func Main(args []string) error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("protect the guest's memory: %w", err)
 	}
-	if (args[0] == guest.RoleInit || args[0] == roleResident) && os.Getpid() != 1 {
+	role, args := args[0], args[1:]
+	if (role == guest.RoleInit || role == guest.RoleContainer || role == roleResident) && os.Getpid() != 1 {
 		return errors.New("this role is for process 1 of a sandbox")
 	}
-	switch args[0] {
+	switch role {
 	case guest.RoleInit:
-		socket := os.NewFile(3, "listener")
-		listener, err := net.FileListener(socket)
-		if err := errors.Join(err, socket.Close()); err != nil {
-			return err
-		}
-		return runInit(listener, func(net.Conn) bool { return true })
-	case guest.RoleContainer:
-		return enterContainer(args[1:])
-	case guest.RolePrepare:
-		_, err := prepareFor(args[1:])
-		return err
-	case roleResident:
-		listener, err := net.Listen("unix", containerSocket)
+		listener, err := backends.InheritedListener()
 		if err != nil {
 			return err
 		}
-		return runInit(listener, isRelay)
-	case guest.RoleLodger, guest.RoleEvict, roleMovingIn, roleLodging:
-		return lodge(args[0])
+		return runInit(listener, func(net.Conn) bool { return true })
+	case guest.RoleContainer, guest.RolePrepare:
+		setup, err := boot.Prepare(args)
+		if err != nil || role == guest.RolePrepare {
+			return err
+		}
+		return boot.Become(privilege.User{UID: setup.UID, GID: setup.GID}, roleResident)
+	case roleResident:
+		listener, err := net.Listen("unix", boot.Socket)
+		if err != nil {
+			return err
+		}
+		return runInit(listener, boot.IsRelay)
+	case guest.RoleStartDaemon, guest.RoleStopDaemon, boot.RoleDaemonSetup, boot.RoleDaemon:
+		return runDaemonRole(role)
 	case guest.RoleRelay:
-		return runRelay()
+		return boot.Relay()
 	case guest.RoleOnce:
 		return runOnce()
 	case guest.RoleConnect:
-		return runConnect(args[1:])
+		return githelper.Connect(args)
 	case guest.RoleCredential:
-		return runCredential(args[1:])
+		return githelper.Credential(args)
 	case guest.RoleGH:
-		return runGH(args[1:])
-	case roleKeeper:
-		return runKeeper()
+		return githelper.GH(args)
+	case process.RoleSubreaper:
+		return process.RunSubreaper()
 	default:
-		return fmt.Errorf("the guest has no role %q", args[0])
+		return fmt.Errorf("the guest has no role %q", role)
 	}
+}
+
+// runDaemonRole has the roles for a container whose process 1 is not berth's.
+func runDaemonRole(role string) error {
+	user, err := boot.DaemonUser()
+	if err != nil {
+		return err
+	}
+	switch role {
+	case guest.RoleStartDaemon:
+		if err := boot.StartDaemon(user); err != nil {
+			return fmt.Errorf("start the guest: %w", err)
+		}
+		return boot.Become(privilege.User{UID: guest.RelayUID, GID: guest.RelayUID}, guest.RoleRelay)
+	case guest.RoleStopDaemon:
+		return boot.StopDaemon()
+	case boot.RoleDaemonSetup:
+		return boot.Become(user, boot.RoleDaemon)
+	}
+	listener, err := backends.InheritedListener()
+	if err := errors.Join(err, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)); err != nil {
+		return err
+	}
+	return runInit(listener, boot.IsRelay)
 }
 
 func runOnce() error {
 	s := newServer()
-	catchSignals()
-	go reapChildren(nil)
-	err := s.serve(struct {
-		io.Reader
-		io.WriteCloser
-	}{os.Stdin, os.Stdout})
-	s.keepers.close()
-	return err
+	defer s.processes.Close()
+	process.CatchSignals()
+	go process.ReapChildren(nil)
+	return s.serve(boot.Stdio)
 }
 
-// reserveThreads starts n threads and leaves them idle. The Go runtime dies if
-// it cannot start a thread, which is what a fork flood under a pid limit brings about.
-func reserveThreads(procs, n int) {
-	runtime.GOMAXPROCS(procs)
-	var locked sync.WaitGroup
-	release := make(chan struct{})
-	for range n {
-		locked.Add(1)
-		go func() {
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			locked.Done()
-			<-release
-		}()
+// runInit serves every admitted connection until guest.StopSignal arrives.
+func runInit(listener net.Listener, admit func(net.Conn) bool) error {
+	boot.ReserveThreads(2, 6)
+	process.CatchSignals()
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, unix.SignalNum(guest.StopSignal))
+	childless := make(chan struct{}, 1)
+	go process.ReapChildren(childless)
+
+	s := newServer()
+	go ports.AcceptAll(listener, func(conn net.Conn) {
+		if !admit(conn) {
+			_ = conn.Close()
+			return
+		}
+		// The host learns of a failure from the end of its connection.
+		_ = s.serve(conn)
+	})
+
+	<-stop
+	s.processes.Close()
+	deadline := time.After(process.StopGrace)
+	if !process.EndAll(childless, deadline) {
+		return nil
 	}
-	locked.Wait()
-	close(release)
+	// The host is still to be sent the exit status of each attached command.
+	select {
+	case <-s.commands.idle():
+	case <-deadline:
+	}
+	return nil
 }

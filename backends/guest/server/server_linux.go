@@ -5,9 +5,14 @@ import (
 	"os"
 	"sync"
 
+	"github.com/pkg/sftp"
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/internal/boot"
+	"github.com/berth/berth/backends/guest/internal/files"
+	"github.com/berth/berth/backends/guest/internal/ports"
+	"github.com/berth/berth/backends/guest/internal/process"
+	"github.com/berth/berth/backends/guest/internal/terminal"
 	"github.com/berth/berth/backends/guest/internal/wire"
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
@@ -17,17 +22,17 @@ import (
 // server is what outlasts a connection.
 type server struct {
 	env       protocol.Env
-	keepers   keeperPool
-	listeners listenerTable
-	held      heldTable
+	processes process.Pool
+	listeners ports.Listeners
+	terminals terminal.Table
 	commands  activity
-	// launched is nudged by each command.
+	// launched is signalled whenever a command starts.
 	launched chan struct{}
 }
 
 func newServer() *server {
 	unix.Umask(0o022)
-	return &server{env: userEnv(), launched: make(chan struct{}, 1)}
+	return &server{env: boot.UserEnv(), launched: make(chan struct{}, 1)}
 }
 
 // connection is one connection from the host.
@@ -73,13 +78,13 @@ func (c *connection) handle(st *wire.Stream) {
 	case wire.OpExec:
 		c.exec(conn, req.Command)
 	case wire.OpDial:
-		dial(conn, st, req)
+		ports.Dial(conn, st, req)
 	case wire.OpSFTP:
 		serveSFTP(conn, st, c.env.Get("HOME"))
 	case wire.OpBind:
-		c.bind(untilClosed(st), conn, req)
+		ports.Bind(untilClosed(st), c.mux, conn, req, c.env.Get("HOME"))
 	case wire.OpPorts:
-		c.watchPorts(untilClosed(st), conn)
+		ports.Watch(untilClosed(st), conn, c.launched)
 	case wire.OpNotify:
 		notify(untilClosed(st), conn, req.Paths)
 	case wire.OpWatch:
@@ -97,57 +102,51 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.hostEnv = req.Env
-		go c.keepers.warm()
+		go c.processes.Warm()
 		return wire.Info{Version: wire.Version, Home: c.env.Get("HOME"), Shell: c.env.Get("SHELL")}, nil
 	case wire.OpListen:
-		return nil, c.listeners.claim(req.Address, c.mux)
+		return nil, c.listeners.Claim(req.Address, c.mux)
 	case wire.OpProbe:
 		return c.probe(req.Command)
 	case wire.OpProcesses:
-		return userProcesses(), nil
+		return process.Names(), nil
 	case wire.OpTerminals:
-		return c.held.names(), nil
+		return c.terminals.Names(), nil
 	case wire.OpWritten:
-		return writtenSince(req.Path, req.Paths, req.Except)
+		return files.WrittenSince(req.Path, req.Paths, req.Except)
 	case wire.OpLog:
-		return readLog(req)
+		return process.ReadLog(req)
 	case wire.OpStat:
-		return statFile(req.Path)
+		return files.Stat(req.Path)
 	case wire.OpList:
-		return listDir(req.Path)
+		return files.List(req.Path)
 	case wire.OpRead:
-		return readFile(conn.BodyWriter(), req)
+		return files.Read(conn.BodyWriter(), req)
 	case wire.OpWrite:
-		return writeFile(req, conn.BodyReader(nil))
+		return files.Write(req, conn.BodyReader(nil))
 	case wire.OpMkdir:
 		return nil, os.MkdirAll(req.Path, 0o777)
 	case wire.OpScan:
 		return watch.Scan(req.Watch)
 	case wire.OpRename:
-		return nil, renameFile(req)
+		return nil, files.Rename(req)
 	case wire.OpRemove:
-		return nil, removeFile(req)
+		return nil, files.Remove(req)
 	case wire.OpPack:
-		return nil, packTree(conn.BodyWriter(), req.Path)
+		return nil, files.Pack(conn.BodyWriter(), req.Path)
 	case wire.OpUnpack:
-		return unpackTree(conn.BodyReader(nil), req)
+		return files.Unpack(conn.BodyReader(nil), req)
 	default:
 		return nil, protocol.Errorf(protocol.KindUnsupported, "%s %q", wire.TooOld, req.Op)
 	}
 }
 
-func (c *connection) commandEnv(own protocol.Env) protocol.Env {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	env := c.env.With(c.hostEnv...).With(own...)
-	if tools := env.Get(guest.ToolsVariable); tools != "" {
-		for _, name := range []string{"PATH", pathVariable} {
-			if dirs, set := env.Lookup(name); set {
-				env = env.With(name + "=" + tools + ":" + dirs)
-			}
-		}
+func serveSFTP(conn *stream.Conn, st *wire.Stream, home string) {
+	server, err := sftp.NewServer(st, sftp.WithServerWorkingDirectory(home))
+	if conn.Reply(nil, err) == nil && err == nil {
+		// The client sees a failure as the end of its session.
+		_ = server.Serve()
 	}
-	return env
 }
 
 // activity counts work under way. Unlike a sync.WaitGroup, it may be awaited while work begins.

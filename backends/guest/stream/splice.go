@@ -43,3 +43,18 @@ func pour(dst, src Duplex) {
 		}
 	}
 }
+
+// Join copies between a and b until either direction ends, and then closes both. It returns the failure that ended it.
+func Join(a, b io.ReadWriteCloser) error {
+	defer a.Close()
+	defer b.Close()
+	ended := make(chan error, 2)
+	forward := func(dst io.Writer, src io.Reader) {
+		// The wrappers hide ReadFrom and WriteTo, which would use a smaller buffer.
+		_, err := io.CopyBuffer(struct{ io.Writer }{dst}, struct{ io.Reader }{src}, make([]byte, 128<<10))
+		ended <- err
+	}
+	go forward(a, b)
+	go forward(b, a)
+	return <-ended
+}

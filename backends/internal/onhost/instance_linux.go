@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/internal/jail"
 )
@@ -72,13 +73,7 @@ func (in Instance) withSocket(use func(path string) error) error {
 func (in Instance) listen() (socket *os.File, err error) {
 	err = in.withSocket(func(path string) error {
 		_ = os.Remove(path) // if it is still there, listening fails
-		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
-		if err != nil {
-			return err
-		}
-		listener.SetUnlinkOnClose(false)
-		defer listener.Close()
-		socket, err = listener.File()
+		socket, err = backends.ListenFile(path)
 		return err
 	})
 	return socket, err

@@ -1,4 +1,4 @@
-package server
+package ports
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/berth/berth/backends/guest/internal/wire"
 	"github.com/berth/berth/backends/guest/stream"
@@ -39,26 +40,28 @@ func listenUnix(path string) (net.Listener, error) {
 	return listener, nil
 }
 
-// listenerTable keeps ports open between connections, so that nothing in the
+// Listeners keeps ports open between connections, so that nothing in the
 // sandbox can take one while the host is away.
-type listenerTable struct {
+type Listeners struct {
 	mu     sync.Mutex
 	owners map[string]*wire.Mux // by address: who claimed it last
 }
 
-func (t *listenerTable) claim(address string, owner *wire.Mux) error {
+// Claim listens on an address, unless the guest does already, and sends its connections to owner from now on.
+func (t *Listeners) Claim(address string, owner *wire.Mux) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.owners[address] == nil {
 		listen := listenTCP
 		if filepath.IsAbs(address) {
-			listen, _ = listenUnix, os.Remove(address) // an earlier start may have left it
+			_ = os.Remove(address) // an earlier start may have left it
+			listen = listenUnix
 		}
 		listener, err := listen(address)
 		if err != nil {
 			return err
 		}
-		go acceptAll(listener, func(conn net.Conn) {
+		go AcceptAll(listener, func(conn net.Conn) {
 			t.mu.Lock()
 			owner := t.owners[address]
 			t.mu.Unlock()
@@ -72,8 +75,8 @@ func (t *listenerTable) claim(address string, owner *wire.Mux) error {
 	return nil
 }
 
-// bind listens until ctx ends, and replies with the address that it got.
-func (c *connection) bind(ctx context.Context, conn *stream.Conn, req wire.Request) {
+// Bind listens until ctx ends, and replies with the address that it got. A relative path starts at home.
+func Bind(ctx context.Context, mux *wire.Mux, conn *stream.Conn, req wire.Request, home string) {
 	var listeners []net.Listener
 	var err error
 	if req.Network == "tcp" {
@@ -84,7 +87,7 @@ func (c *connection) bind(ctx context.Context, conn *stream.Conn, req wire.Reque
 			defer os.Remove(req.Address)
 			req.Address += "/agent"
 		} else if !filepath.IsAbs(req.Address) {
-			req.Address = filepath.Join(c.env.Get("HOME"), req.Address)
+			req.Address = filepath.Join(home, req.Address)
 		}
 		if listeners = make([]net.Listener, 1); err == nil {
 			listeners[0], err = listenUnix(req.Address)
@@ -96,7 +99,7 @@ func (c *connection) bind(ctx context.Context, conn *stream.Conn, req wire.Reque
 	}
 	for _, listener := range listeners {
 		defer listener.Close()
-		go acceptAll(listener, func(conn net.Conn) { handOver(c.mux, req.Name, conn) })
+		go AcceptAll(listener, func(conn net.Conn) { handOver(mux, req.Name, conn) })
 	}
 	_ = conn.Reply(listeners[0].Addr().String(), nil)
 	<-ctx.Done()
@@ -123,4 +126,19 @@ func listenOnLoopback(address string) (listeners []net.Listener, err error) {
 		}
 	}
 	return listeners, nil
+}
+
+// AcceptAll hands each connection to its own goroutine until the listener is closed.
+func AcceptAll(listener net.Listener, handle func(net.Conn)) {
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			time.Sleep(50 * time.Millisecond) // descriptors may have run out
+		default:
+			go handle(conn)
+		}
+	}
 }

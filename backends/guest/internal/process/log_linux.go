@@ -1,4 +1,4 @@
-package server
+package process
 
 import (
 	"errors"
@@ -12,12 +12,12 @@ import (
 	"github.com/berth/berth/backends/guest/internal/wire"
 )
 
-// A detached command's output goes to a file by way of its keeper, which holds a lock on
+// A detached command's output goes to a file by way of its subreaper, which holds a lock on
 // that file until the command and all that it started have ended. Only the last keptOutput
 // bytes take up room, so an offset keeps its meaning.
 const keptOutput = 4 << 20
 
-// keepLog runs a detached command, and calls started once. It returns when the keeper has no more to do.
+// keepLog runs a detached command, and calls started once. It returns when the subreaper has no more to do.
 func (l launch) keepLog(stdin uintptr, started func(launched) error) error {
 	log, err := os.OpenFile(l.Log, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err == nil {
@@ -51,7 +51,7 @@ func (l launch) keepLog(stdin uintptr, started func(launched) error) error {
 	return nil
 }
 
-// tail never fails, so that a full disk does not end the command.
+// tail writes a log and frees its start. It never fails, so that a full disk does not end the command.
 type tail struct {
 	file           *os.File
 	written, freed int64
@@ -80,8 +80,8 @@ func (t *tail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// readLog first ends the command if req says so.
-func readLog(req wire.Request) (part wire.Log, err error) {
+// ReadLog returns part of a detached command's output. It first ends the command if req says so.
+func ReadLog(req wire.Request) (part wire.Log, err error) {
 	log, err := os.OpenFile(req.Path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return part, err

@@ -1,4 +1,4 @@
-package server
+package process
 
 import (
 	"bytes"
@@ -12,6 +12,9 @@ import (
 
 	"github.com/berth/berth/backends/guest"
 )
+
+// StopGrace is how long processes get to end in good order.
+const StopGrace = 3 * time.Second
 
 // killPatience bounds the wait for a process that is stuck in the kernel.
 const killPatience = 5 * time.Second
@@ -29,13 +32,13 @@ func killDescendants(root int) {
 // endDescendants is killDescendants after a chance to end in good order.
 func endDescendants(root int) {
 	killRound(root, unix.SIGTERM)
-	for deadline := time.Now().Add(stopGrace); killRound(root, 0) > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(StopGrace); killRound(root, 0) > 0 && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
 	killDescendants(root)
 }
 
-// descendants has parents before their children.
+// descendants lists the processes below root, parents before their children.
 func descendants(root int) (all []processStat) {
 	children := map[int][]processStat{}
 	// Not every kernel has /proc/PID/task/TID/children.
@@ -49,7 +52,7 @@ func descendants(root int) (all []processStat) {
 	return all
 }
 
-// ownProcesses leaves out, for a guest that is not process 1, those of the sandbox's maker.
+// ownProcesses lists the sandbox's processes. A guest that is not process 1 leaves out those that it did not start.
 func ownProcesses() []processStat {
 	if os.Getpid() == 1 {
 		return listProcesses()
@@ -57,7 +60,7 @@ func ownProcesses() []processStat {
 	return descendants(os.Getpid())
 }
 
-// killRound returns how many descendants were alive.
+// killRound signals each descendant once, and returns how many descendants were alive.
 func killRound(root int, signal unix.Signal) (alive int) {
 	for _, stat := range descendants(root) {
 		// A group dies as one, so a process that keeps forking cannot stay ahead.
@@ -109,8 +112,8 @@ func readStat(name string) (stat processStat, ok bool) {
 	return processStat{pid: pid, parent: parent, group: group, alive: !dead, leadsTerminal: leads}, true
 }
 
-// userProcesses names the programs that run, apart from berth's own and those that a hook has started.
-func userProcesses() (names []string) {
+// Names names the programs that run, apart from berth's own and those that a hook has started.
+func Names() (names []string) {
 	for _, stat := range ownProcesses() {
 		read := func(name string) string {
 			text, _ := os.ReadFile("/proc/" + strconv.Itoa(stat.pid) + "/" + name) // root's environment is closed, and so counts
@@ -124,4 +127,29 @@ func userProcesses() (names []string) {
 		}
 	}
 	return names
+}
+
+// EndAll asks every process of the sandbox to end. It reports whether the guest's children did so before the deadline.
+// childless is the channel that ReapChildren was given.
+func EndAll(childless <-chan struct{}, deadline <-chan time.Time) bool {
+	// These fail only if there is nobody to signal.
+	if os.Getpid() == 1 {
+		_ = unix.Kill(-1, unix.SIGTERM)
+	} else {
+		killRound(os.Getpid(), unix.SIGTERM)
+	}
+	for _, p := range ownProcesses() {
+		// An interactive shell ignores SIGTERM.
+		if p.leadsTerminal {
+			_ = unix.Kill(p.pid, unix.SIGHUP)
+		}
+	}
+	for HasChildren() {
+		select {
+		case <-childless:
+		case <-deadline:
+			return false
+		}
+	}
+	return true
 }

@@ -1,4 +1,5 @@
-package server
+// Package terminal holds terminals in the guest that outlive their viewers, and replays their screens to the next one.
+package terminal
 
 import (
 	"bytes"
@@ -9,23 +10,24 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/berth/berth/backends/guest/internal/process"
 	"github.com/berth/berth/backends/guest/internal/wire"
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// farewellPatience is how long a viewer that is sent away has to read why.
-const farewellPatience = 2 * time.Second
+// detachTimeout is how long a viewer that has been replaced has to read its exit status.
+const detachTimeout = 2 * time.Second
 
-// heldTable holds the terminals that outlive their viewers, by name.
-type heldTable struct {
-	mu     sync.Mutex // held while one starts
+// Table holds the terminals that outlive their viewers, by name.
+type Table struct {
+	mu     sync.Mutex // guards byName, and is held while a command starts
 	byName map[string]*held
 }
 
 // held is a command on a terminal that at most one stream views at a time.
 type held struct {
-	*process
+	*process.Process
 
 	drawing sync.Mutex // guards screen, and is held to change viewer
 	screen  *screen
@@ -43,26 +45,24 @@ type viewer struct {
 	leave   func()
 }
 
-// view joins the terminal that cmd names, after starting cmd if there is none.
-func (c *connection) view(conn *stream.Conn, cmd *wire.Command) {
-	h, started, err := c.hold(cmd)
-	if _ = conn.Reply(nil, err); err != nil {
-		return
+// View joins the terminal that cmd names, after calling start if there is none, and returns when the viewer has gone.
+// It returns an error only before it has replied on conn.
+func (t *Table) View(conn *stream.Conn, cmd wire.Command, start func(wire.Command) (*process.Process, error)) error {
+	h, isNew, err := t.hold(cmd, start)
+	if err != nil {
+		return err
 	}
-	if h == nil {
-		replyUnstarted(conn, *started)
-		return
-	}
+	_ = conn.Reply(nil, nil)
 	left := make(chan struct{})
 	v := &viewer{held: h, conn: conn}
 	v.leave = sync.OnceFunc(func() {
 		close(left)
 		// The program may be waiting for this viewer to read.
-		time.AfterFunc(farewellPatience, func() { _ = conn.Close() })
+		time.AfterFunc(detachTimeout, func() { _ = conn.Close() })
 	})
-	v.join(*cmd.Terminal, started == nil)
-	if started != nil {
-		go c.runHeld(cmd.Hold, h)
+	v.join(*cmd.Terminal, !isNew)
+	if isNew {
+		go t.run(cmd.Hold, h)
 	}
 	gone := make(chan struct{})
 	go func() {
@@ -79,47 +79,45 @@ func (c *connection) view(conn *stream.Conn, cmd *wire.Command) {
 	h.viewer.CompareAndSwap(v, nil)
 	_ = conn.Reply(status, nil)
 	<-gone
+	return nil
 }
 
-// hold returns started only if it tried to start the command, and no terminal if that failed.
-func (c *connection) hold(cmd *wire.Command) (*held, *launched, error) {
-	c.held.mu.Lock()
-	defer c.held.mu.Unlock()
-	if cmd.Terminal == nil {
-		return nil, nil, protocol.Errorf(protocol.KindInvalidParams, "only a terminal can be held")
-	}
-	if h := c.held.byName[cmd.Hold]; h != nil {
-		return h, nil, nil
-	}
-	p, started, err := c.launch(cmd)
-	if err != nil || started.Pid == 0 {
-		return nil, &started, err
-	}
-	if c.held.byName == nil {
-		c.held.byName = map[string]*held{}
-	}
-	c.held.byName[cmd.Hold] = &held{process: p, screen: newScreen(*cmd.Terminal), done: make(chan struct{})}
-	return c.held.byName[cmd.Hold], &started, nil
-}
-
-func (t *heldTable) has(name string) bool {
+func (t *Table) hold(cmd wire.Command, start func(wire.Command) (*process.Process, error)) (h *held, isNew bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.byName[name] != nil
+	if cmd.Terminal == nil {
+		return nil, false, protocol.Errorf(protocol.KindInvalidParams, "only a terminal can be held")
+	}
+	if h := t.byName[cmd.Hold]; h != nil {
+		return h, false, nil
+	}
+	p, err := start(cmd)
+	if err != nil {
+		return nil, false, err
+	}
+	if t.byName == nil {
+		t.byName = map[string]*held{}
+	}
+	t.byName[cmd.Hold] = &held{Process: p, screen: newScreen(*cmd.Terminal), done: make(chan struct{})}
+	return t.byName[cmd.Hold], true, nil
 }
 
-// runHeld ends with the command.
-func (s *server) runHeld(name string, h *held) {
-	flushed := make(chan struct{})
-	go pump(heldOutput{h}, h.stdio.outputs[0], func() { close(flushed) })
+// Names lists the terminals whose programs run.
+func (t *Table) Names() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Sorted(maps.Keys(t.byName))
+}
+
+// run draws a terminal's output until its command has ended.
+func (t *Table) run(name string, h *held) {
+	flush := h.CopyOutput(heldOutput{h}, nil)
 	go h.answerQueries()
-	h.status = h.await(&s.keepers)
-	s.held.mu.Lock()
-	delete(s.held.byName, name)
-	s.held.mu.Unlock()
-	_ = h.stdio.outputs[0].SetReadDeadline(time.Now().Add(outputGrace)) // fails if it has ended
-	<-flushed
-	h.stdio.hangup()
+	h.status = h.Wait()
+	t.mu.Lock()
+	delete(t.byName, name)
+	t.mu.Unlock()
+	flush()
 	_ = h.screen.Close()
 	close(h.done)
 }
@@ -131,7 +129,7 @@ func (h *held) answerQueries() {
 	defer close(answers)
 	go func() {
 		for answer := range answers {
-			_, _ = h.stdio.input.Write(answer)
+			_, _ = h.Input().Write(answer)
 		}
 	}()
 	for buf := make([]byte, 1024); ; {
@@ -160,7 +158,7 @@ func (h heldOutput) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// join sends the last viewer away.
+// join makes v the viewer in place of the last one. With replay, it first sends v the screen as it stands.
 func (v *viewer) join(size protocol.TerminalSize, replay bool) {
 	v.sending.Lock()
 	defer v.sending.Unlock()
@@ -175,17 +173,17 @@ func (v *viewer) join(size protocol.TerminalSize, replay bool) {
 	}
 	v.drawing.Unlock()
 	_, _ = io.WriteString(v.conn.Stdout(), state)
-	_ = v.process.Resize(size)
+	_ = v.Process.Resize(size)
 }
 
 func (v *viewer) Resize(size protocol.TerminalSize) error {
 	v.drawing.Lock()
 	defer v.drawing.Unlock()
 	v.screen.resize(size)
-	return v.process.Resize(size)
+	return v.Process.Resize(size)
 }
 
-func (v *viewer) Write(p []byte) (int, error) { return v.stdio.input.Write(p) }
+func (v *viewer) Write(p []byte) (int, error) { return v.Input().Write(p) }
 
 // Close does nothing: the end of a viewer's input is its terminal closing, which the program must survive.
 func (v *viewer) Close() error { return nil }
@@ -193,10 +191,4 @@ func (v *viewer) Close() error { return nil }
 func (v *viewer) Hangup() error {
 	v.leave()
 	return nil
-}
-
-func (t *heldTable) names() []string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Sorted(maps.Keys(t.byName))
 }

@@ -1,4 +1,4 @@
-package server
+package boot
 
 import (
 	"errors"
@@ -6,22 +6,35 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/stream"
 )
+
+// Socket is where a guest in a container listens. It is abstract, so it needs no writable directory in the image.
+const Socket = "@berth-guest"
+
+// Stdio is this program's standard input and output as one stream.
+var Stdio = struct {
+	io.Reader
+	io.WriteCloser
+}{os.Stdin, os.Stdout}
 
 // relayPatience is how long a relay waits for a guest that is still starting.
 const relayPatience = 10 * time.Second
 
-func runRelay() error {
-	reserveThreads(1, 2)
-	conn, err := net.Dial("unix", containerSocket)
+// Relay joins its standard streams to the guest at Socket.
+func Relay() error {
+	ReserveThreads(1, 2)
+	conn, err := net.Dial("unix", Socket)
 	for deadline := time.Now().Add(relayPatience); errors.Is(err, unix.ECONNREFUSED) && time.Now().Before(deadline); {
 		time.Sleep(2 * time.Millisecond)
-		conn, err = net.Dial("unix", containerSocket)
+		conn, err = net.Dial("unix", Socket)
 	}
 	if err == nil {
 		self := unix.UnixCredentials(&unix.Ucred{Pid: int32(os.Getpid()), Uid: uint32(os.Getuid()), Gid: uint32(os.Getgid())})
@@ -30,19 +43,11 @@ func runRelay() error {
 	if err != nil {
 		return fmt.Errorf("reach the guest: %w", err)
 	}
-	// The end of either direction ends the connection.
-	ended := make(chan error, 2)
-	pour := func(dst io.Writer, src io.Reader) {
-		_, err := io.CopyBuffer(struct{ io.Writer }{dst}, struct{ io.Reader }{src}, make([]byte, 128<<10))
-		ended <- err
-	}
-	go pour(conn, os.Stdin)
-	go pour(os.Stdout, conn)
-	return <-ended
+	return stream.Join(conn, Stdio)
 }
 
-// isRelay reads the byte with which a relay says who it is. The kernel vouches for that, and gVisor's SO_PEERCRED does not.
-func isRelay(conn net.Conn) bool {
+// IsRelay reads the byte with which a relay says who it is. The kernel vouches for that, and gVisor's SO_PEERCRED does not.
+func IsRelay(conn net.Conn) bool {
 	socket := conn.(*net.UnixConn)
 	raw, err := socket.SyscallConn()
 	if err != nil {
@@ -61,4 +66,23 @@ func isRelay(conn net.Conn) bool {
 	}
 	peer, err := unix.ParseUnixCredentials(&messages[0])
 	return err == nil && peer.Uid == guest.RelayUID
+}
+
+// ReserveThreads starts n threads and leaves them idle. The Go runtime dies if
+// it cannot start a thread, which is what a fork flood under a pid limit brings about.
+func ReserveThreads(procs, n int) {
+	runtime.GOMAXPROCS(procs)
+	var locked sync.WaitGroup
+	release := make(chan struct{})
+	for range n {
+		locked.Add(1)
+		go func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			<-release
+		}()
+	}
+	locked.Wait()
+	close(release)
 }

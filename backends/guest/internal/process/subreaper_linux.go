@@ -1,13 +1,15 @@
-package server
+package process
 
 import (
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -15,9 +17,12 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// A keeper is a process that runs one command at a time as its subreaper, so
+// RoleSubreaper is the role in which the guest program must call RunSubreaper.
+const RoleSubreaper = "keeper"
+
+// A subreaper is a process that runs one command at a time and adopts its orphans, so
 // that every descendant stays below it, whatever sessions they start. The guest
-// sends one byte with the three standard descriptors, then a launch; the keeper
+// sends one byte with the three standard descriptors, then a launch; the subreaper
 // answers with a launched and, if the command started, an ended.
 
 type launch struct {
@@ -26,7 +31,7 @@ type launch struct {
 	Dir      string
 	Login    bool
 	Terminal bool
-	// Log makes this the keeper's last command.
+	// Log makes this the subreaper's last command.
 	Log string
 }
 
@@ -39,19 +44,20 @@ type launched struct {
 
 type ended struct {
 	Status syscall.WaitStatus
-	// Survivors says that descendants live on, so the keeper cannot be used again.
+	// Survivors says that descendants live on, so the subreaper cannot be used again.
 	Survivors bool
 }
 
-const keeperSocket = 3
+const subreaperSocket = 3
 
-func runKeeper() error {
+// RunSubreaper serves the guest that started this process, until that closes its socket.
+func RunSubreaper() error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("become a subreaper: %w", err)
 	}
-	catchSignals()
-	unix.CloseOnExec(keeperSocket)
-	conn := stream.New(os.NewFile(keeperSocket, "guest"))
+	CatchSignals()
+	unix.CloseOnExec(subreaperSocket)
+	conn := stream.New(os.NewFile(subreaperSocket, "guest"))
 	for {
 		stdio, err := receiveStdio()
 		if errors.Is(err, io.EOF) {
@@ -84,7 +90,7 @@ func runKeeper() error {
 
 func receiveStdio() ([]uintptr, error) {
 	control := make([]byte, unix.CmsgSpace(3*4))
-	n, size, _, _, err := unix.Recvmsg(keeperSocket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+	n, size, _, _, err := unix.Recvmsg(subreaperSocket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
 	switch {
 	case errors.Is(err, unix.EINTR):
 		return receiveStdio()
@@ -109,7 +115,7 @@ func (l launch) start(stdio []uintptr) launched {
 	if info, err := os.Stat(l.Dir); err != nil || !info.IsDir() {
 		return launched{Code: 126, Failure: fmt.Sprintf("cannot run %s in %s: no such directory", name, l.Dir)}
 	}
-	path := l.find(name)
+	path := LookPath(name, l.Dir, protocol.Env(l.Env))
 	if path == "" {
 		return launched{Code: 127, Failure: name + ": command not found"}
 	}
@@ -134,16 +140,16 @@ func (l launch) start(stdio []uintptr) launched {
 	return launched{Pid: pid}
 }
 
-// find searches the command's own PATH. A file that is not executable is the
+// LookPath searches the command's own PATH. A file that is not executable is the
 // last resort, so that the failure names the true cause.
-func (l launch) find(name string) string {
+func LookPath(name, workDir string, env protocol.Env) string {
 	if strings.Contains(name, "/") {
 		return name
 	}
 	fallback := ""
-	for _, dir := range filepath.SplitList(protocol.Env(l.Env).Get("PATH")) {
+	for _, dir := range filepath.SplitList(env.Get("PATH")) {
 		if !filepath.IsAbs(dir) {
-			dir = filepath.Join(l.Dir, dir)
+			dir = filepath.Join(workDir, dir)
 		}
 		path := filepath.Join(dir, name)
 		if info, err := os.Stat(path); err == nil && !info.IsDir() {
@@ -165,4 +171,51 @@ func awaitCommand(command int) ended {
 			return ended{Status: status, Survivors: reapEnded()}
 		}
 	}
+}
+
+// CatchSignals makes fatal signals harmless. They are caught and not ignored,
+// because children inherit an ignored signal.
+func CatchSignals() {
+	signal.Notify(make(chan os.Signal, 1),
+		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGILL, unix.SIGTRAP, unix.SIGABRT, unix.SIGBUS,
+		unix.SIGFPE, unix.SIGSEGV, unix.SIGPIPE, unix.SIGTERM, unix.SIGSTKFLT, unix.SIGSYS,
+		unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
+	// Go leaves these two to the C library, and whatever make starts has them ignored.
+	var byDefault [4]uint64
+	for _, reserved := range []uintptr{32, 34} {
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, reserved, uintptr(unsafe.Pointer(&byDefault)), 0, 8, 0, 0)
+	}
+}
+
+// ReapChildren collects subreapers and orphans for as long as the process lives,
+// and nudges childless whenever none is left. Nothing else in a guest may wait
+// for a child: subreapers report on commands over their sockets.
+func ReapChildren(childless chan<- struct{}) {
+	died := make(chan os.Signal, 1)
+	signal.Notify(died, unix.SIGCHLD)
+	for range died {
+		if !reapEnded() {
+			select {
+			case childless <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+// reapEnded collects the children that have ended, and reports whether others are left.
+func reapEnded() bool {
+	for {
+		pid, err := syscall.Wait4(-1, nil, unix.WNOHANG|unix.WALL, nil)
+		if pid <= 0 && !errors.Is(err, unix.EINTR) {
+			return err == nil
+		}
+	}
+}
+
+// HasChildren reports whether the guest has a child, running or not yet collected.
+func HasChildren() bool {
+	var info unix.Siginfo
+	err := unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil)
+	return !errors.Is(err, unix.ECHILD)
 }

@@ -1,4 +1,5 @@
-package server
+// Package files serves the host's requests for files in the guest, with the rights of the sandbox's user.
+package files
 
 import (
 	"cmp"
@@ -25,7 +26,8 @@ import (
 // maxListing keeps a listing within one frame.
 const maxListing = 20_000
 
-func statFile(path string) (protocol.FileInfo, error) {
+// Stat describes a file, without following a final link.
+func Stat(path string) (protocol.FileInfo, error) {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return protocol.FileInfo{}, err
@@ -48,7 +50,8 @@ func typeOf(info fs.FileInfo) protocol.FileType {
 	return cmp.Or(types[info.Mode().Type()], protocol.FileOther)
 }
 
-func listDir(path string) (protocol.DirListing, error) {
+// List lists a directory, by name.
+func List(path string) (protocol.DirListing, error) {
 	listing := protocol.DirListing{Entries: []protocol.FileInfo{}}
 	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
@@ -64,7 +67,7 @@ func listDir(path string) (protocol.DirListing, error) {
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		info, err := statFile(filepath.Join(path, name))
+		info, err := Stat(filepath.Join(path, name))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
@@ -76,8 +79,8 @@ func listDir(path string) (protocol.DirListing, error) {
 	return listing, nil
 }
 
-// readFile writes the range that req names, and returns the rest of the result.
-func readFile(w io.Writer, req wire.Request) (result protocol.ReadResult, err error) {
+// Read writes the range that req names, and returns the rest of the result.
+func Read(w io.Writer, req wire.Request) (result protocol.ReadResult, err error) {
 	file, err := os.OpenFile(req.Path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return result, err
@@ -126,7 +129,7 @@ func (c *conditional) Read(p []byte) (int, error) {
 		if statErr == nil {
 			err = protocol.Errorf(protocol.KindConflict, "%s exists already, and was not written", c.req.Path)
 		}
-	} else if now, _ := readFile(io.Discard, wire.Request{Path: c.req.Path, Hash: true}); now.Hash != c.req.IfHash {
+	} else if now, _ := Read(io.Discard, wire.Request{Path: c.req.Path, Hash: true}); now.Hash != c.req.IfHash {
 		err = protocol.Errorf(protocol.KindConflict, "%s has changed since it was read, and was not written", c.req.Path).WithHint("read it again")
 	}
 	return n, err
@@ -140,8 +143,8 @@ func (c *conditional) release() {
 
 func errNotRegular(path string) error { return fmt.Errorf("%s is not a regular file", path) }
 
-// writeFile writes through a link, as an editor's save does.
-func writeFile(req wire.Request, content io.Reader) (protocol.FileInfo, error) {
+// Write replaces a file in one step. It writes through a link, as an editor's save does.
+func Write(req wire.Request, content io.Reader) (protocol.FileInfo, error) {
 	path, mode := req.Path, fs.FileMode(0o644)
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		old, err := os.Stat(target)
@@ -165,12 +168,13 @@ func writeFile(req wire.Request, content io.Reader) (protocol.FileInfo, error) {
 	if err := archive.Replace(place, cmp.Or(fs.FileMode(req.Mode).Perm(), mode), checked); err != nil {
 		return protocol.FileInfo{}, err
 	}
-	info, err := statFile(path)
+	info, err := Stat(path)
 	info.Hash = hex.EncodeToString(hash.Sum(nil))
 	return info, err
 }
 
-func renameFile(req wire.Request) error {
+// Rename moves a file or a directory.
+func Rename(req wire.Request) error {
 	// RENAME_NOREPLACE would be atomic, but shared file systems lack it.
 	if _, err := os.Lstat(req.To); err == nil && !req.Overwrite {
 		return protocol.Errorf(protocol.KindAlreadyExists, "%s already exists", req.To)
@@ -178,7 +182,8 @@ func renameFile(req wire.Request) error {
 	return os.Rename(req.Path, req.To)
 }
 
-func removeFile(req wire.Request) error {
+// Remove deletes a file or a directory, and fails if there is none.
+func Remove(req wire.Request) error {
 	if _, err := os.Lstat(req.Path); err != nil {
 		return err
 	}
@@ -188,7 +193,8 @@ func removeFile(req wire.Request) error {
 	return os.Remove(req.Path)
 }
 
-func packTree(w io.Writer, path string) error {
+// Pack writes a file or a tree as an archive.
+func Pack(w io.Writer, path string) error {
 	from, err := archive.Source(path)
 	if err != nil {
 		return err
@@ -197,7 +203,8 @@ func packTree(w io.Writer, path string) error {
 	return archive.Pack(w, from)
 }
 
-func unpackTree(r io.Reader, req wire.Request) (protocol.CopyResult, error) {
+// Unpack reads an archive into the place that req names.
+func Unpack(r io.Reader, req wire.Request) (protocol.CopyResult, error) {
 	to, err := archive.Destination(req.Path)
 	if err != nil {
 		return protocol.CopyResult{}, err
@@ -206,8 +213,9 @@ func unpackTree(r io.Reader, req wire.Request) (protocol.CopyResult, error) {
 	return archive.Unpack(r, to, req.Name)
 }
 
-// writtenSince compares change times, which a program cannot set back. What cannot be read counts as written.
-func writtenSince(marker string, dirs, except []string) (written []string, err error) {
+// WrittenSince returns those of dirs that hold a file newer than marker. It compares change times, which a program
+// cannot set back. What cannot be read counts as written.
+func WrittenSince(marker string, dirs, except []string) (written []string, err error) {
 	var since unix.Stat_t
 	if err := unix.Stat(marker, &since); err != nil {
 		return nil, &fs.PathError{Op: "stat", Path: marker, Err: err}

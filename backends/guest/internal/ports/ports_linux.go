@@ -1,4 +1,5 @@
-package server
+// Package ports dials and listens inside a sandbox for the host, and tells it which ports others listen on.
+package ports
 
 import (
 	"bufio"
@@ -14,9 +15,31 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth/berth/backends/guest/internal/process"
 	"github.com/berth/berth/backends/guest/internal/wire"
 	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/rpc/protocol"
 )
+
+const dialTimeout = 30 * time.Second
+
+// Dial connects to the address that req names, replies, and then joins that connection to the stream.
+func Dial(conn *stream.Conn, st *wire.Stream, req wire.Request) {
+	var peer net.Conn
+	var err error
+	switch req.Network {
+	case "tcp", "unix":
+		peer, err = net.DialTimeout(req.Network, req.Address, dialTimeout)
+	case "port":
+		peer, err = dialPort(req.Address)
+	default:
+		err = protocol.Errorf(protocol.KindInvalidParams, "cannot dial network %q", req.Network)
+	}
+	_ = conn.Reply(nil, err)
+	if err == nil {
+		stream.Splice(st, peer.(stream.Duplex))
+	}
+}
 
 // The kernel has no event for a new listener. Looking is put off while no command has run lately.
 const busyPortPoll, idlePortPoll = 300 * time.Millisecond, 10 * time.Second
@@ -24,7 +47,7 @@ const busyPortPoll, idlePortPoll = 300 * time.Millisecond, 10 * time.Second
 // ownPorts holds each address that the guest itself listens on.
 var ownPorts sync.Map
 
-// listenTCP is for the guest's own listeners, which are no news.
+// listenTCP opens one of the guest's own listeners, which Watch leaves out.
 func listenTCP(address string) (net.Listener, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
@@ -91,14 +114,15 @@ func dialPort(port string) (net.Conn, error) {
 	return nil, err
 }
 
-// watchPorts replies with the ports that others listen on, and sends them again whenever they change.
-func (s *server) watchPorts(ctx context.Context, conn *stream.Conn) {
+// Watch replies with the ports that others listen on, and sends them again whenever they change.
+// launched is signalled whenever a command starts.
+func Watch(ctx context.Context, conn *stream.Conn, launched <-chan struct{}) {
 	last, lastCount := othersPorts(), 0
 	_ = conn.Reply(last, nil)
 	for round := 1; ; round++ {
-		if !hasChildren() {
+		if !process.HasChildren() {
 			select {
-			case <-s.launched:
+			case <-launched:
 			case <-time.After(idlePortPoll):
 			case <-ctx.Done():
 			}
@@ -108,7 +132,7 @@ func (s *server) watchPorts(ctx context.Context, conn *stream.Conn) {
 		case <-ctx.Done():
 			return
 		}
-		// The count of sockets seldom hides a change.
+		// Reading the table is slow, so while the count of sockets stays the same only every tenth round does.
 		count := socketCount()
 		if count == lastCount && count != 0 && round%10 != 0 {
 			continue
@@ -121,7 +145,7 @@ func (s *server) watchPorts(ctx context.Context, conn *stream.Conn) {
 	}
 }
 
-// socketCount is that of TCP sockets in use, or zero if the kernel does not say.
+// socketCount returns the number of TCP sockets in use, or zero if the kernel does not say.
 func socketCount() (count int) {
 	for _, name := range []string{"/proc/net/sockstat", "/proc/net/sockstat6"} {
 		text, _ := os.ReadFile(name)

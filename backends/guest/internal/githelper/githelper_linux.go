@@ -1,4 +1,6 @@
-package server
+// Package githelper has the roles in which a sandbox's git, gh and ssh run the guest program, to reach the host's proxy
+// and the credentials that the host keeps.
+package githelper
 
 import (
 	"bufio"
@@ -16,12 +18,13 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/berth/berth/backends/guest"
 )
 
-// runConnect is ssh's ProxyCommand.
-func runConnect(args []string) error {
+// Connect is ssh's ProxyCommand.
+func Connect(args []string) error {
 	if len(args) != 2 {
 		return errors.New("this role needs a host and a port")
 	}
@@ -30,7 +33,7 @@ func runConnect(args []string) error {
 	var from io.Reader
 	if err == nil {
 		from, err = askProxy(conn, target)
-	} else if conn, err = net.DialTimeout("tcp", target, dialTimeout); err == nil {
+	} else if conn, err = net.DialTimeout("tcp", target, 30*time.Second); err == nil {
 		from = conn
 	}
 	if err != nil {
@@ -53,17 +56,17 @@ func askProxy(conn net.Conn, target string) (io.Reader, error) {
 	from := bufio.NewReader(conn)
 	reply, err := http.ReadResponse(from, request) //nolint:bodyclose // the body is the tunnel
 	if err == nil && reply.StatusCode != http.StatusOK {
-		err = complaint(reply)
+		err = errorOf(reply)
 	}
 	return from, err
 }
 
-func complaint(reply *http.Response) error {
+func errorOf(reply *http.Response) error {
 	text, _ := io.ReadAll(reply.Body) // any part of it helps
 	return errors.New(strings.TrimPrefix(strings.TrimSpace(string(text)), "berth: "))
 }
 
-func borrow(host, path string) (credential guest.Credential, err error) {
+func fetchCredential(host, path string) (credential guest.Credential, err error) {
 	direct := http.Client{Transport: &http.Transport{}}
 	reply, err := direct.Get("http://" + guest.ServiceAddress + guest.CredentialPath + "?" + url.Values{"host": {host}, "path": {path}}.Encode())
 	if err != nil {
@@ -71,13 +74,13 @@ func borrow(host, path string) (credential guest.Credential, err error) {
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusOK {
-		return credential, complaint(reply)
+		return credential, errorOf(reply)
 	}
 	return credential, json.NewDecoder(reply.Body).Decode(&credential)
 }
 
-// runCredential answers only "get": a sandbox neither stores nor erases the user's credentials.
-func runCredential(args []string) error {
+// Credential is a credential helper for git. It answers only "get": a sandbox neither stores nor erases the user's credentials.
+func Credential(args []string) error {
 	asked := map[string]string{}
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan() && lines.Text() != ""; {
 		key, value, _ := strings.Cut(lines.Text(), "=")
@@ -86,14 +89,15 @@ func runCredential(args []string) error {
 	if !slices.Equal(args, []string{"get"}) || asked["protocol"] != "https" {
 		return nil
 	}
-	credential, err := borrow(asked["host"], asked["path"])
+	credential, err := fetchCredential(asked["host"], asked["path"])
 	if err == nil {
 		_, err = fmt.Printf("username=%s\npassword=%s\n", credential.Username, credential.Password)
 	}
 	return err
 }
 
-// findGH passes over the script that starts this role, under whatever name the PATH has it. It is "" if there is no other.
+// findGH returns the real gh, and not the script that starts this role, under whatever name the PATH has that.
+// It returns "" if there is no other.
 func findGH() string {
 	script, _ := os.Stat(guest.ToolsDir + "/gh") // if it is missing, no file is the same
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
@@ -106,23 +110,16 @@ func findGH() string {
 	return ""
 }
 
-// runGH gives the token to gh alone, which asks no credential helper.
-func runGH(args []string) error {
+// GH runs gh, which asks no credential helper, with a token in its environment.
+func GH(args []string) error {
 	if len(args) == 0 {
-		return errors.New("this role needs the lent hosts")
+		return errors.New("this role needs the hosts that have a credential")
 	}
 	hosts, program := strings.Split(args[0], ","), findGH()
 	if program == "" {
 		return errors.New("gh is not installed in the sandbox")
 	}
 	env := os.Environ()
-	lend := func(host, variable string) {
-		if credential, err := borrow(host, ""); err == nil {
-			env = append(env, variable+"="+credential.Password)
-		} else {
-			fmt.Fprintln(os.Stderr, "berth:", err)
-		}
-	}
 	host := os.Getenv("GH_HOST")
 	if host == "" && !slices.Contains(hosts, "github.com") {
 		host, env = hosts[0], append(env, "GH_HOST="+hosts[0])
@@ -133,7 +130,11 @@ func runGH(args []string) error {
 		variable = "GH_TOKEN"
 	}
 	if slices.Contains(hosts, host) && os.Getenv(variable) == "" {
-		lend(host, variable)
+		if credential, err := fetchCredential(host, ""); err == nil {
+			env = append(env, variable+"="+credential.Password)
+		} else {
+			fmt.Fprintln(os.Stderr, "berth:", err)
+		}
 	}
 	return syscall.Exec(program, append([]string{"gh"}, args[1:]...), env)
 }

@@ -1,6 +1,9 @@
-package server
+// Package boot gets a guest going in an image that was not made for it: it adds the sandbox's user, gives up root, and
+// relays the host's connections. It serves no request.
+package boot
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,23 +18,11 @@ import (
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/internal/privilege"
+	"github.com/berth/berth/rpc/protocol"
 )
 
-// enterContainer makes any image fit for the sandbox's user, becomes that user
-// and runs the guest again. It runs at every start, before any other process.
-func enterContainer(args []string) error {
-	if os.Getpid() != 1 {
-		return errors.New("this role is for process 1 of a container")
-	}
-	setup, err := prepareFor(args)
-	if err != nil {
-		return err
-	}
-	return become(privilege.User{UID: setup.UID, GID: setup.GID}, roleResident)
-}
-
-// become gives up root, and runs the guest again in a role. It returns only if it fails.
-func become(user privilege.User, role string) error {
+// Become gives up root, and runs the guest again in a role. It returns only if it fails.
+func Become(user privilege.User, role string) error {
 	runtime.LockOSThread()
 	if err := privilege.Drop(&user); err != nil {
 		return err
@@ -42,7 +33,9 @@ func become(user privilege.User, role string) error {
 	return syscall.Exec(guest.Path, []string{guest.Path, guest.Verb, role}, env)
 }
 
-func prepareFor(args []string) (setup guest.ContainerSetup, err error) {
+// Prepare makes any image fit for the user that its argument, a guest.ContainerSetup, names. It runs at every start,
+// before any other process.
+func Prepare(args []string) (setup guest.ContainerSetup, err error) {
 	// Outside a sandbox it would rewrite the machine's own files.
 	if len(args) != 1 || json.Unmarshal([]byte(args[0]), &setup) != nil || os.Args[0] != guest.Path {
 		return setup, errors.New("this role is for a sandbox, and needs its setup")
@@ -68,7 +61,7 @@ func prepareImage(setup guest.ContainerSetup) error {
 	if err := os.WriteFile(profileScript, []byte(restorePath), 0o644); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	_ = nameLoopback() // one with something else in that place is left to itself
+	_ = nameLoopback() // an image with something else at /etc/hosts keeps that
 	_ = configureSSH() // an image with something else in that place can still do without ssh
 	uid, gid := strconv.Itoa(setup.UID), strconv.Itoa(setup.GID)
 	return errors.Join(
@@ -140,4 +133,41 @@ func configureSSH() error {
 		}
 	}
 	return os.WriteFile(more+"/berth.conf", []byte(guest.SSHConfig), 0o644)
+}
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Most images' /etc/profile sets PATH anew, which would hide their own tools from a login shell. So a script in
+// profile.d restores it from PathVariable.
+const (
+	PathVariable  = "BERTH_PATH"
+	profileScript = "/etc/profile.d/00-berth.sh"
+	restorePath   = `[ -z "$` + PathVariable + `" ] || export PATH="$` + PathVariable + "\"\n"
+)
+
+// UserEnv is the environment that the backend or image gave the guest, with
+// what a login adds from the user's passwd entry.
+func UserEnv() protocol.Env {
+	name, shell := guest.UserName, ""
+	table, _ := os.ReadFile("/etc/passwd") // without an entry, the defaults hold
+	for _, row := range parseTable(table) {
+		if len(row) == 7 && row[2] == strconv.Itoa(os.Getuid()) {
+			name, shell = row[0], row[6]
+			break
+		}
+	}
+	env := protocol.Env{"PATH=" + defaultPath}.With(os.Environ()...)
+	if _, err := os.Stat(profileScript); err == nil {
+		env = env.With(PathVariable + "=" + env.Get("PATH"))
+	}
+	return env.With("USER="+name, "LOGNAME="+name, "SHELL="+cmp.Or(shell, findShell()))
+}
+
+func findShell() string {
+	for _, shell := range []string{"/bin/bash", "/usr/bin/bash", "/bin/sh", "/usr/bin/sh"} {
+		if _, err := os.Stat(shell); err == nil {
+			return shell
+		}
+	}
+	return "/bin/sh"
 }
