@@ -53,7 +53,7 @@ func findMachine(ctx context.Context, caller backends.Caller, req backends.Reque
 	}
 	settings := caller.Settings.MicroVM
 	m.Accel = cmp.Or(settings.Accel, backends.AccelKVM)
-	m.BootTimeout = cmp.Or(settings.BootTimeout, bootTimeouts[m.Accel])
+	m.BootTimeout = cmp.Or(settings.BootTimeout.Duration, bootTimeouts[m.Accel])
 	wider := caller
 	wider.Env = caller.Env.With("PATH=" + caller.Env.Get("PATH") + ":" + strings.Join(asideDirs, ":"))
 	for _, program := range []struct {

@@ -30,7 +30,7 @@ func suite(t *testing.T) backendtest.Suite {
 			return microvm.New(filepath.Join(state, "a directory, whose name is too long for the address of a socket in it"),
 				guest.NewBinaries(filepath.Join(state, "guests"), program), docker.New("test"))
 		},
-		Settings: backends.Settings{MicroVM: rig.MicroVM(t)}, Limits: protocol.Limits{CPUs: 1, Memory: 384 << 20}, OwnKernel: true, SlowStart: true,
+		Settings: backends.Settings{Tables: backends.Tables{MicroVM: rig.MicroVM(t)}}, Limits: protocol.Limits{CPUs: 1, Memory: 384 << 20}, OwnKernel: true, SlowStart: true,
 	}
 }
 
@@ -152,7 +152,7 @@ func TestABootThatFailsShowsTheConsole(t *testing.T) {
 			dir := rig.TempDir(b) + "/bin"
 			rig.WriteFile(b, dir+"/qemu-system-x86_64", "#!/bin/sh\necho the last words; exec "+rig.Tool(b, "qemu-system-x86_64")+` -S "$@"`)
 			b.Caller.Env = b.Caller.Env.With("PATH=" + dir + ":/usr/bin")
-			b.Caller.Settings.MicroVM.BootTimeout = 2 * time.Second
+			b.Caller.Settings.MicroVM.BootTimeout.Duration = 2 * time.Second
 		},
 		"ended as it booted.*the kernel has no virtiofs": func(b *backendtest.Box) { b.Caller.Settings.MicroVM.Modules = rig.TempDir(b) },
 	} {

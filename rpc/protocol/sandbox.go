@@ -83,57 +83,6 @@ type Sandbox struct {
 	RemovedAt  time.Time `json:"removedAt,omitzero"`
 }
 
-// Limits bounds what a sandbox may use. Zero means no limit.
-type Limits struct {
-	CPUs   float64 `json:"cpus,omitempty"`
-	Memory Size    `json:"memory,omitempty"`
-	Pids   int64   `json:"pids,omitempty"`
-}
-
-// Options are the choices that shape a sandbox. Each is also a flag of
-// `berth create` and a config key; one left out takes the config's value.
-type Options struct {
-	Backend  string   `json:"backend,omitempty"`
-	Checkout Checkout `json:"checkout,omitempty"`
-	Image    string   `json:"image,omitempty"`
-	// Dockerfile is a host path, and takes the place of Image.
-	Dockerfile string  `json:"dockerfile,omitempty"`
-	Env        Env     `json:"env,omitempty"`
-	Network    Network `json:"network,omitempty"`
-	// Runtime is the engine's OCI runtime, such as runsc.
-	Runtime string `json:"runtime,omitempty"`
-	// Setup are shell commands to run inside after creation.
-	Setup []string `json:"setup,omitempty"`
-	// Cache gives the project's sandboxes one package cache.
-	Cache *bool `json:"cache,omitempty"`
-	// Mounts are written PATH[:TARGET][:ro].
-	Mounts []string `json:"mounts,omitempty"`
-	// Copy, Hide and Private are globs, from the top of the project.
-	Copy    []string `json:"copy,omitempty"`
-	Hide    []string `json:"hide,omitempty"`
-	Private []string `json:"private,omitempty"`
-	// GitGuard is on unless it is false.
-	GitGuard *bool `json:"gitGuard,omitempty"`
-	// Allow, if it is there, closes all hosts that its rules do not match. Deny beats it.
-	Allow []string `json:"allow,omitzero"`
-	Deny  []string `json:"deny,omitempty"`
-	// GitCredentials are the hosts for which the user's git credential is lent.
-	GitCredentials []string `json:"gitCredentials,omitempty"`
-	// HostPorts are written [HOST:]PORT. Each is relayed from that port on the sandbox's loopback.
-	HostPorts Ports `json:"hostPorts,omitempty"`
-	// Ports are published, and written [HOSTPORT:]PORT.
-	Ports Ports `json:"ports,omitempty"`
-	// SSHAgent lets the sandbox sign with the keys in the user's SSH agent.
-	SSHAgent *bool `json:"sshAgent,omitempty"`
-	// Profile names the logins that the sandbox shares, or is "none".
-	Profile string `json:"profile,omitempty"`
-	// ShareConfig copies in the user's instructions and skills for agents.
-	ShareConfig *bool `json:"shareConfig,omitempty"`
-	// Dotfiles are paths in the user's home to copy in.
-	Dotfiles []string `json:"dotfiles,omitempty"`
-	Limits
-}
-
 // CreateParams asks for a new sandbox. Without a name it gets a generated one.
 type CreateParams struct {
 	Name string `json:"name,omitempty"`

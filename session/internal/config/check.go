@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/lazy"
@@ -33,10 +32,11 @@ func (c Choices) of(key string) []string {
 		return asTexts(c.Checkouts)
 	case "network.mode":
 		return asTexts(c.Networks)
-	case "microvm.accel":
-		return []string{backends.AccelKVM, backends.AccelTCG}
 	case "agents.NAME.adapter", "build.agents":
 		return c.Adapters
+	}
+	if field, _ := BackendField(key); field.Tag.Get("choices") != "" {
+		return strings.Fields(field.Tag.Get("choices"))
 	}
 	return nil
 }
@@ -90,7 +90,8 @@ func (l Layer) Check(below Layer, choices Choices) error {
 		for name := range one.Services {
 			err = checkService(name, all.Services[name], choices.Services)
 		}
-		if s.Line = s.tableLine; err != nil {
+		if err != nil {
+			s.Line = s.tableLine
 			return s.Blame(err)
 		}
 	}

@@ -5,56 +5,37 @@ package config
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
 )
 
 // File is the contents of a config file, or of several together. The doc tags are the schema's descriptions.
 // A list adds to that of the layer below, unless it is tagged whole.
 type File struct {
-	Backend      string            `toml:"backend" doc:"How to isolate a sandbox."`
-	Checkout     protocol.Checkout `toml:"checkout" doc:"Where the code lives."`
-	Image        string            `toml:"image" doc:"The Linux image, for backends that have images."`
-	Dockerfile   string            `toml:"dockerfile" doc:"A Dockerfile to build the image from."`
-	Build        Build             `toml:"build" doc:"How an image is built."`
-	Devcontainer *bool             `toml:"devcontainer" doc:"Whether to use the project's devcontainer.json. By default it is used where the project names no image."`
-	Env          []string          `toml:"env" doc:"NAME=VALUE, or NAME to pass your value."`
-	// Derived are a devcontainer's variables whose values name others.
-	Derived  []string      `toml:"-"`
-	Mounts   []string      `toml:"mounts" doc:"Host paths to show inside, as PATH[:TARGET][:ro]."`
-	Copy     []string      `toml:"copy" doc:"Globs of untracked files to copy into a new checkout."`
-	Hide     []string      `toml:"hide" doc:"Globs of untracked files to keep from the sandbox."`
-	Private  []string      `toml:"private" doc:"Globs of directories that each sandbox has for itself."`
-	GitGuard *bool         `toml:"git_guard" doc:"Whether the hooks and config of writable repositories are read-only."`
-	Setup    []Hook        `toml:"setup" doc:"Shell commands to run inside, once, after creation."`
-	Hooks    Hooks         `toml:"hooks" doc:"Commands for other moments."`
-	Cache    *bool         `toml:"cache" doc:"Whether the project's sandboxes share one package cache."`
-	CPUs     float64       `toml:"cpus" doc:"The most cpus that a sandbox may use."`
-	Memory   protocol.Size `toml:"memory" doc:"The most memory that a sandbox may use, such as 4g."`
-	Pids     int64         `toml:"pids" doc:"The most processes and threads that a sandbox may run."`
-	Network  struct {
-		Mode      protocol.Network `toml:"mode" doc:"How a sandbox reaches the outside."`
-		HostPorts []word           `toml:"host_ports" doc:"[HOST:]PORT to relay to the sandbox's loopback."`
-		Allow     []string         `toml:"allow" doc:"Rules such as *.example.com:443. With a list, all else is closed."`
-		Deny      []string         `toml:"deny" doc:"Rules for what is closed."`
+	protocol.Options
+	backends.Tables
+	// These take the place of the options of the same names. Like those, they are described in protocol.OptionSpecs.
+	Setup   []Hook `toml:"setup"`
+	Ports   []word `toml:"ports"`
+	Network struct {
+		Mode      protocol.Network `toml:"mode"`
+		HostPorts []word           `toml:"host_ports"`
+		Allow     []string         `toml:"allow"`
+		Deny      []string         `toml:"deny"`
 		CACerts   []string         `toml:"ca_certs" doc:"Files of authorities to trust, in PEM."`
 	} `toml:"network" doc:"The way out of a sandbox."`
-	Runtime string `toml:"runtime" doc:"The OCI runtime of the docker backend, such as runsc for gVisor."`
-	MicroVM struct {
-		Kernel      string   `toml:"kernel" doc:"The Linux kernel to boot."`
-		Modules     string   `toml:"modules" doc:"The directory of its modules, if that is in no usual place."`
-		Accel       string   `toml:"accel" doc:"kvm, or tcg for slow emulation."`
-		BootTimeout Duration `toml:"boot_timeout" doc:"How long a boot may take."`
-	} `toml:"microvm" doc:"The machines of the microvm backend."`
-	Services       map[string]Service `toml:"services" doc:"APIs whose keys stay on the host."`
-	GitCredentials []string           `toml:"git_credentials" doc:"Hosts for which git and gh may use your credential."`
-	Ports          []word             `toml:"ports" doc:"[HOSTPORT:]PORT to publish on your loopback."`
-	SSHAgent       *bool              `toml:"ssh_agent" doc:"Whether a sandbox may sign with your SSH agent."`
-	Editor         string             `toml:"editor" doc:"The program for berth open."`
-	Profile        string             `toml:"profile" doc:"Whose logins a sandbox shares, or none."`
-	ShareConfig    *bool              `toml:"share_config" doc:"Whether your instructions and skills for agents are copied in."`
-	Dotfiles       []string           `toml:"dotfiles" doc:"Files and directories of your home to copy in."`
+
+	Build        Build `toml:"build" doc:"How an image is built."`
+	Devcontainer *bool `toml:"devcontainer" doc:"Whether to use the project's devcontainer.json. By default it is, if no image is named."`
+	// Derived are a devcontainer's variables whose values name others.
+	Derived  []string           `toml:"-"`
+	Hooks    Hooks              `toml:"hooks" doc:"Commands for other moments."`
+	Services map[string]Service `toml:"services" doc:"APIs whose keys stay on the host."`
+	Editor   string             `toml:"editor" doc:"The program for berth open."`
 
 	Branch       string   `toml:"branch" doc:"The branch of a new sandbox, with {name} for its name."`
 	Base         string   `toml:"base" doc:"Where a new branch starts."`
@@ -101,7 +82,7 @@ type Prune struct {
 	Idle        Duration `toml:"idle" doc:"Remove a sandbox that has not been used for this long."`
 	MaxAge      Duration `toml:"max_age" doc:"Remove a sandbox that was created this long ago."`
 	Merged      *bool    `toml:"merged" doc:"Remove a sandbox whose work is all merged."`
-	Automatic   *bool    `toml:"automatic" doc:"Whether the host prunes by itself. By default it does once one of the three rules is set."`
+	Automatic   *bool    `toml:"automatic" doc:"Whether the host prunes by itself. By default it does once one of the rules is set."`
 	KeepRemoved Duration `toml:"keep_removed" doc:"How long a removed sandbox can be restored."`
 	KeepRuns    Duration `toml:"keep_runs" doc:"How long a run's log is kept."`
 }
@@ -127,50 +108,30 @@ type Service struct {
 // Under returns flags with the file's value for each option that they leave out. Lists add up.
 // Setup stays the flags' own, since the file's commands have more to them.
 func (f File) Under(flags protocol.Options) protocol.Options {
-	// An allow list that is there and empty allows nothing.
-	allow := slices.Concat(f.Network.Allow, flags.Allow)
-	if allow == nil && (f.Network.Allow != nil || flags.Allow != nil) {
-		allow = []string{}
-	}
+	o := f.Options
+	o.Network, o.Allow, o.Deny, o.HostPorts = f.Network.Mode, f.Network.Allow, f.Network.Deny, texts(f.Network.HostPorts)
+	o.Ports = texts(f.Ports)
 	if flags.Image != "" || flags.Dockerfile != "" {
-		f.Image, f.Dockerfile = flags.Image, flags.Dockerfile
+		o.Image, o.Dockerfile = "", ""
 	}
-	return protocol.Options{
-		Allow:          allow,
-		Deny:           slices.Concat(f.Network.Deny, flags.Deny),
-		GitCredentials: slices.Concat(f.GitCredentials, flags.GitCredentials),
-		Backend:        cmp.Or(flags.Backend, f.Backend),
-		Checkout:       cmp.Or(flags.Checkout, f.Checkout),
-		Image:          f.Image,
-		Dockerfile:     f.Dockerfile,
-		Runtime:        cmp.Or(flags.Runtime, f.Runtime),
-		Env:            protocol.Env(f.Env).With(flags.Env...),
-		Network:        cmp.Or(flags.Network, f.Network.Mode),
-		Setup:          flags.Setup,
-		Cache:          cmp.Or(flags.Cache, f.Cache),
-		Mounts:         slices.Concat(f.Mounts, flags.Mounts),
-		Copy:           slices.Concat(f.Copy, flags.Copy),
-		Hide:           slices.Concat(f.Hide, flags.Hide),
-		Private:        slices.Concat(f.Private, flags.Private),
-		GitGuard:       cmp.Or(flags.GitGuard, f.GitGuard),
-		HostPorts:      slices.Concat(texts(f.Network.HostPorts), flags.HostPorts),
-		Ports:          slices.Concat(texts(f.Ports), flags.Ports),
-		SSHAgent:       cmp.Or(flags.SSHAgent, f.SSHAgent),
-		Profile:        cmp.Or(flags.Profile, f.Profile),
-		ShareConfig:    cmp.Or(flags.ShareConfig, f.ShareConfig),
-		Dotfiles:       slices.Concat(f.Dotfiles, flags.Dotfiles),
-		Limits: protocol.Limits{
-			CPUs: cmp.Or(flags.CPUs, f.CPUs), Memory: cmp.Or(flags.Memory, f.Memory), Pids: cmp.Or(flags.Pids, f.Pids),
-		},
+	for _, spec := range protocol.OptionSpecs {
+		// A list that is there and empty stays so, since such an allow list allows nothing.
+		if value, flag := spec.In(&o), spec.In(&flags); value.Kind() == reflect.Slice && !(value.IsNil() && flag.IsNil()) {
+			value.Set(reflect.AppendSlice(reflect.AppendSlice(reflect.MakeSlice(value.Type(), 0, 0), value), flag))
+		} else if !flag.IsZero() {
+			value.Set(flag)
+		}
 	}
+	o.Env = f.Env.With(flags.Env...)
+	return o
 }
 
-// UnderSource is Under for what a sandbox starts with. It passes over the keys that the checkout has no use for.
-func (f File) UnderSource(flags protocol.Source, checkout protocol.Checkout) protocol.Source {
-	switch checkout {
-	case protocol.CheckoutMountless:
+// UnderSource is Under for what a sandbox starts with. Keys that do not apply to the checkout are ignored.
+func (f File) UnderSource(flags protocol.Source, name protocol.Checkout) protocol.Source {
+	switch kind := (checkout.State{Checkout: name}); {
+	case !kind.ComesFromProject():
 		flags.Repos = slices.Concat(f.Repos, flags.Repos)
-	case protocol.CheckoutWorktree, protocol.CheckoutClone:
+	case kind.HasOwnBranch():
 		// A branch or a base that is named for one sandbox says where it starts, whatever the rule is for others.
 		if flags.Branch == "" && flags.Base == "" {
 			flags.IncludeDirty = cmp.Or(flags.IncludeDirty, f.IncludeDirty)

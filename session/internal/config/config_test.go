@@ -73,7 +73,8 @@ func TestEveryOptionHasAKeyAndAFlagBeatsIt(t *testing.T) {
 			t.Errorf("no key sets %s", field.Name)
 		}
 	}
-	if got := (config.File{Backend: "other", Image: "other", Pids: 99, Env: []string{"CI=0"}}).Under(options); !reflect.DeepEqual(got, options) {
+	other := protocol.Options{Backend: "other", Image: "other", Limits: protocol.Limits{Pids: 99}, Env: []string{"CI=0"}}
+	if got := (config.File{Options: other}).Under(options); !reflect.DeepEqual(got, options) {
 		t.Errorf("got %+v, want %+v", got, options)
 	}
 }

@@ -37,8 +37,8 @@ func Of(file File, source string) Layer {
 
 // flatten takes a value as set if it is not zero, or if at has its key.
 func flatten(table reflect.Value, path []string, source string, at positions) (layer Layer) {
-	for field, value := range table.Fields() {
-		key := field.Tag.Get("toml")
+	for _, field := range fields(table.Type()) {
+		key, value := field.Tag.Get("toml"), table.FieldByIndex(field.Index)
 		if key == "-" {
 			key = field.Name
 		}

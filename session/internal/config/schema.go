@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"reflect"
 
 	"github.com/berth/berth/rpc/protocol"
@@ -50,10 +51,10 @@ func tableSchema(t reflect.Type, prefix string, choices Choices) object {
 		prefix += "."
 	}
 	properties := object{}
-	for field := range t.Fields() {
+	for _, field := range fields(t) {
 		if key := field.Tag.Get("toml"); key != "-" {
 			property := schemaOf(field.Type, prefix+key, choices)
-			property["description"], properties[key] = field.Tag.Get("doc"), property
+			property["description"], properties[key] = cmp.Or(field.Tag.Get("doc"), optionOf(prefix+key).Doc), property
 		}
 	}
 	table := object{"type": "object", "properties": properties, "additionalProperties": false}

@@ -11,31 +11,16 @@ import (
 	"github.com/berth/berth/session/internal/lazy"
 )
 
-// harmless are the keys that work in any project, whatever their value: they shape only what happens inside.
-var harmless = strings.Fields(`hide private network.deny hooks.timeout base devcontainer
+// harmless are the keys, besides such options, that work in any project, whatever their value: they shape only what happens inside.
+var harmless = strings.Fields(`hooks.timeout base devcontainer
 	agent model effort prompt args label workdir completion_signals idle_timeout max_wait`)
 
-// grants says, by key or by table, what the others let a project do.
+// grants says, by key or by table, what the others let a project do. Options say so themselves.
 var grants = map[string]string{
-	"image":              "has the engine fetch this image, which no network rule limits",
-	"dockerfile":         "has the engine build this, with its own network and the project's files",
 	"build":              "changes what the engine builds",
-	"runtime":            "chooses what isolates the sandbox",
-	"microvm":            "chooses what isolates the sandbox",
-	"mounts":             "shows this path of your machine inside",
-	"copy":               "copies files that git does not track into the sandbox",
-	"cache":              "lets each sandbox change the packages that the others install",
-	"network.host_ports": "lets the sandbox reach this port from your machine",
-	"network.allow":      "opens this destination, also on a private network",
 	"network.ca_certs":   "trusts this authority for TLS",
 	"services":           "sends a key of yours to an address that the project chooses",
-	"git_credentials":    "lends your git credential for this host",
-	"ports":              "opens a port on your machine",
-	"ssh_agent":          "lets the sandbox sign with your SSH keys",
 	"editor":             "chooses the program that `berth open` runs on your machine",
-	"profile":            "shares the logins of this profile",
-	"share_config":       "copies in your instructions and skills for agents",
-	"dotfiles":           "copies this in from your home",
 	"branch":             "lets the sandbox's commits move this branch",
 	"include_dirty":      "copies in your uncommitted files",
 	"repos":              "clones this repository, which may be one on your machine",
@@ -54,6 +39,10 @@ var steering = lazy.Regexp(`^((?i:(https?|all|no)_proxy)|PATH|BASH_ENV|ENV|LD_\w
 // What is not known to be harmless needs trust.
 func (s Setting) Asks(user File) string {
 	key, one := s.Key(), Merge(Layer{s})
+	grant := cmp.Or(optionOf(key).Trust, grants[key])
+	if _, isBackends := BackendField(key); isBackends {
+		grant = optionOf("backend").Trust
+	}
 	// A limit of zero is none.
 	raises := func(own, limit float64) string {
 		if limit > 0 && (own == 0 || own > limit) {
@@ -62,7 +51,7 @@ func (s Setting) Asks(user File) string {
 		return ""
 	}
 	switch on, isSwitch := s.Value().(bool); {
-	case slices.Contains(harmless, key) || s.adds && s.value.Len() == 0:
+	case optionOf(key).Harmless || slices.Contains(harmless, key) || s.adds && s.value.Len() == 0:
 		return ""
 	case key == "env":
 		return asksOfEnv(s.Text(), len(one.Derived) > 0, user)
@@ -81,20 +70,17 @@ func (s Setting) Asks(user File) string {
 		return raises(float64(max(1, one.MaxIterations)), float64(user.MaxIterations))
 	case key == "timeout":
 		return raises(one.Timeout.Seconds(), user.Timeout.Seconds())
-	case key == "backend":
-		if one.Backend == user.Backend {
-			return ""
-		}
-		return "chooses what isolates the sandbox"
+	case key == "backend" && one.Backend == user.Backend:
+		return ""
 	case ranks[key] != nil:
 		if rank(key, guardValue(one, key)) < rank(key, guardValue(user, key)) {
 			return "isolates the sandbox less"
 		}
 		return ""
-	case isSwitch && !on && grants[key] != "", key == "profile" && one.Profile == protocol.NoProfile:
+	case isSwitch && !on && grant != "", key == "profile" && one.Profile == protocol.NoProfile:
 		return ""
 	}
-	return cmp.Or(grants[key], grants[s.path[0]], "is not among the harmless keys")
+	return cmp.Or(grant, grants[s.path[0]], "is not among the harmless keys")
 }
 
 func asksOfEnv(entry string, derived bool, user File) string {
@@ -163,7 +149,10 @@ func (g Guard) HoldsIn(f File) bool {
 	if list, ok := map[string][]string{"hide": f.Hide, "private": f.Private, "network.deny": f.Network.Deny}[g.Key]; ok {
 		return slices.Contains(list, g.Value)
 	}
-	if on, ok := map[string]*bool{"ssh_agent": f.SSHAgent, "share_config": f.ShareConfig, "include_dirty": f.IncludeDirty, "merge": f.Merge, "cache": f.Cache}[g.Key]; ok {
+	switches := map[string]*bool{
+		"ssh_agent": f.SSHAgent, "share_config": f.ShareConfig, "include_dirty": f.IncludeDirty, "merge": f.Merge, "cache": f.Cache,
+	}
+	if on, ok := switches[g.Key]; ok {
 		return g.Value == "true" || !protocol.On(on)
 	}
 	switch {

@@ -1,33 +1,15 @@
 package config
 
 import (
-	"fmt"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 )
 
 // Duration is written as protocol.ParseDuration reads it.
-type Duration struct{ time.Duration }
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (d *Duration) UnmarshalText(text []byte) (err error) {
-	d.Duration, err = protocol.ParseDuration(string(text))
-	return err
-}
-
-func (d Duration) String() string {
-	const day = 24 * time.Hour
-	if d.Duration > 0 && d.Duration%day == 0 {
-		return fmt.Sprint(int64(d.Duration/day), "d")
-	}
-	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.Duration.String())
-}
-
-// MarshalText implements encoding.TextMarshaler.
-func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+type Duration = backends.Duration
 
 // Hook is a shell command. It is written as text, or as a table that has more.
 type Hook struct {

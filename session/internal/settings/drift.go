@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -26,32 +27,22 @@ func (o Settings) Facets(imageID string) store.Facets {
 			facets[key] = append(facets[key], values...)
 		}
 	}
-	for key, set := range map[string][]string{
-		"image": {o.Image}, "runtime": {o.Runtime}, imageIDFacet: {imageID},
-		"env": slices.Concat(o.Env, o.Config.Derived), "mounts": o.Mounts, "hide": o.Hide, "private": o.Private,
-		"network.mode": {string(o.Network)}, "network.allow": o.Allow, "network.deny": o.Deny, "network.host_ports": o.HostPorts,
-		"network.ca_certs": o.Config.Network.CACerts, "ports": o.Ports, "git_credentials": o.GitCredentials, "dotfiles": o.Dotfiles,
-	} {
-		add(key, slices.Compact(slices.Sorted(slices.Values(set)))...)
-	}
-	if o.Provider.Properties().Boots {
-		add("microvm.kernel", o.Config.MicroVM.Kernel)
-		add("microvm.modules", o.Config.MicroVM.Modules)
-		add("microvm.accel", o.Config.MicroVM.Accel)
-	}
-	for key, switched := range map[string]struct {
-		is   bool
-		word string
-	}{
-		"git_guard": {o.GitGuard != nil && !*o.GitGuard, "false"}, "ssh_agent": {protocol.On(o.SSHAgent), "true"},
-		"cache":        {protocol.On(o.Cache), "true"},
-		"share_config": {protocol.On(o.ShareConfig), "true"}, "network.allow": {o.Allow != nil && len(o.Allow) == 0, "an empty list"},
-		"cpus": {o.CPUs > 0, fmt.Sprint(o.CPUs)}, "pids": {o.Pids > 0, fmt.Sprint(o.Pids)},
-		"memory": {o.Memory > 0, units.CustomSize("%.6g%s", float64(o.Memory), 1024, []string{"B", "KiB", "MiB", "GiB", "TiB"})},
-	} {
-		if switched.is {
-			add(key, switched.word)
+	options := o.Options
+	options.Env, options.Setup = slices.Concat(o.Env, o.Config.Derived), nil
+	for _, spec := range protocol.OptionSpecs {
+		if !spec.NoDrift {
+			add(spec.Key, facetOf(spec, spec.In(&options))...)
 		}
+	}
+	add(imageIDFacet, imageID)
+	add("network.ca_certs", slices.Compact(slices.Sorted(slices.Values(o.Config.Network.CACerts)))...)
+	for _, s := range config.Of(config.File{Tables: o.Config.Tables}, "") {
+		if strings.HasPrefix(s.Key(), o.Backend+".") {
+			add(s.Key(), s.Text())
+		}
+	}
+	if o.Allow != nil && len(o.Allow) == 0 {
+		add("network.allow", "an empty list")
 	}
 	for key, hooks := range map[string][]store.Hook{"setup": o.SetupHooks, "hooks.start": o.StartHooks} {
 		for _, hook := range hooks {
@@ -62,6 +53,19 @@ func (o Settings) Facets(imageID string) store.Facets {
 		add("services", name+"="+config.Show(o.Config.Services[name]))
 	}
 	return facets
+}
+
+// facetOf is nil for an option that is not set, so that a new option makes no existing sandbox drift.
+func facetOf(spec protocol.OptionSpec, value reflect.Value) []string {
+	switch {
+	case value.IsZero() || value.Kind() == reflect.Pointer && value.Elem().Bool() == spec.OnByDefault:
+		return nil
+	case value.Kind() == reflect.Slice:
+		return slices.Compact(slices.Sorted(slices.Values(value.Convert(reflect.TypeFor[[]string]()).Interface().([]string))))
+	case value.Type() == reflect.TypeFor[protocol.Size]():
+		return []string{units.CustomSize("%.6g%s", float64(value.Int()), 1024, []string{"B", "KiB", "MiB", "GiB", "TiB"})}
+	}
+	return []string{fmt.Sprint(reflect.Indirect(value))}
 }
 
 const imageIDFacet = "image id"

@@ -190,7 +190,7 @@ func (c *Files) readOwn() (err error) {
 	implied := filepath.Join(c.caller.Dir, projectDockerfile)
 	if !namesImage(config.Merge(c.own.Layer)) && !backends.Within(implied, c.loader.Guard.StateDir) {
 		if _, err := os.Lstat(implied); err == nil {
-			c.own.Layer = append(c.own.Layer, config.Of(config.File{Dockerfile: projectDockerfile}, implied)...)
+			c.own.Layer = append(c.own.Layer, config.Of(config.File{Options: protocol.Options{Dockerfile: projectDockerfile}}, implied)...)
 		}
 	}
 	return c.own.Check(c.user, c.loader.configChoices(c.caller))

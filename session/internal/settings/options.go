@@ -2,6 +2,7 @@ package settings
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -124,15 +125,13 @@ func (o Settings) ForBackend(host backends.Caller) backends.Caller {
 	if o.Files == nil {
 		return host
 	}
-	vm, at := o.Config.MicroVM, o.Files.caller
-	for _, path := range []*string{&vm.Kernel, &vm.Modules} {
-		if *path != "" {
-			*path = at.Absolute(*path)
+	host.Settings = backends.Settings{Runtime: o.Runtime, Tables: o.Config.Tables}
+	for _, table := range reflect.ValueOf(&host.Settings.Tables).Elem().Fields() {
+		for field, value := range table.Fields() {
+			if field.Tag.Get("path") != "" && !value.IsZero() {
+				value.SetString(o.Files.caller.Absolute(value.String()))
+			}
 		}
-	}
-	host.Settings = backends.Settings{
-		Runtime: o.Runtime,
-		MicroVM: backends.MicroVMSettings{Kernel: vm.Kernel, Modules: vm.Modules, Accel: vm.Accel, BootTimeout: vm.BootTimeout.Duration},
 	}
 	return host
 }

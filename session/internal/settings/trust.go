@@ -91,9 +91,11 @@ func (c *Files) trace(a *ask, file projectFile) {
 		if rules := recipe.Ignores(); rules != "" && image.Copies(text) {
 			a.Files = append(a.Files, protocol.FileText{Path: ".dockerignore", Text: strings.ReplaceAll(rules, "\r\n", "\n")})
 		}
-	case "prompt_file", "network.ca_certs", "build.context", "microvm.kernel", "microvm.modules":
+	case "prompt_file", "network.ca_certs", "build.context":
 	default:
-		return
+		if field, _ := config.BackendField(a.Key); field.Tag.Get("path") == "" {
+			return
+		}
 	}
 	place := hostguard.RealPath(c.caller.Absolute(name))
 	if a.Key == "prompt_file" && backends.Within(place, filepath.Join(tree, scaffold.Dir)) {

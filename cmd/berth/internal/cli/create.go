@@ -2,7 +2,9 @@ package cli
 
 import (
 	"context"
+	"encoding"
 	"fmt"
+	"reflect"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -50,34 +52,29 @@ func noHooksFlag(flags *pflag.FlagSet, skip *bool) {
 }
 
 func optionFlags(flags *pflag.FlagSet, o *protocol.Options) {
-	flags.StringVar(&o.Backend, "backend", "", "how to isolate: native (the default on Linux), docker, microvm or sbx")
-	flags.StringVar((*string)(&o.Checkout), "checkout", "", "where the code lives: worktree (the default), shared, clone or mountless")
-	flags.StringVar(&o.Image, "image", "", "the Linux image, or a template for sbx (default the project's, or the backend's own)")
-	flags.StringVar(&o.Dockerfile, "dockerfile", "", "build the image from this `FILE`")
-	flags.StringVar(&o.Runtime, "runtime", "", "the engine's OCI `RUNTIME`, such as runsc for gVisor")
-	flags.StringArrayVar(&o.Setup, "setup", nil, "run this shell `COMMAND` inside after creation")
-	switchFlag(flags, &o.Cache, "cache", "share one package cache with the project's other sandboxes")
-	flags.StringArrayVarP((*[]string)(&o.Env), "env", "e", nil, "set `NAME[=VALUE]` for every command; a bare name passes yours")
-	flags.StringVar((*string)(&o.Network), "network", "", "proxy (the default: public addresses, through the host), none or direct")
-	flags.StringArrayVar(&o.Mounts, "mount", nil, "show a host path inside: `PATH[:TARGET][:ro]`")
-	flags.StringArrayVar(&o.Copy, "copy", nil, "copy untracked files that match `GLOB` into the checkout")
-	flags.StringArrayVar(&o.Hide, "hide", nil, "keep untracked files that match `GLOB` from the sandbox")
-	flags.StringArrayVar(&o.Private, "private", nil, "give the sandbox its own directories at `GLOB`, such as **/node_modules")
-	switchFlag(flags, &o.GitGuard, "git-guard", "keep the hooks and config of writable repositories read-only; =false turns that off")
-	flags.StringArrayVar(&o.Allow, "allow", nil, "close all hosts but the agent's own and those of such a `RULE`, as in *.example.com:443")
-	flags.StringArrayVar(&o.Deny, "deny", nil, "close the hosts of this `RULE`")
-	flags.StringArrayVar(&o.GitCredentials, "git-credential", nil, "lend git and gh your credential for `HOST`")
-	flags.StringArrayVar((*[]string)(&o.HostPorts), "host-port", nil, "relay `[HOST:]PORT` from the same port on the sandbox's loopback")
-	flags.StringArrayVar((*[]string)(&o.Ports), "port", nil, "publish `[HOSTPORT:]PORT` on your loopback")
-	switchFlag(flags, &o.SSHAgent, "ssh-agent", "let the sandbox sign with the keys in your SSH agent")
-	flags.StringVar(&o.Profile, "profile", "", "share the agents' logins of this `PROFILE`, or none (default \"default\")")
-	switchFlag(flags, &o.ShareConfig, "share-config", "copy in your instructions and skills for agents")
-	flags.StringArrayVar(&o.Dotfiles, "dotfile", nil, "copy in this `PATH` of your home")
-	flags.Float64Var(&o.CPUs, "cpus", 0, "use at most `N` cpus")
-	flags.Func("memory", "use at most `SIZE` of memory, such as 4g", func(text string) error {
-		return o.Memory.UnmarshalText([]byte(text))
-	})
-	flags.Int64Var(&o.Pids, "pids", 0, "run at most `N` processes and threads")
+	for _, spec := range protocol.OptionSpecs {
+		// A named type such as protocol.Env is set through a pointer to the type that it is made of.
+		field := spec.In(o).Addr()
+		for _, plain := range []reflect.Type{reflect.TypeFor[*string](), reflect.TypeFor[*[]string]()} {
+			if field.CanConvert(plain) {
+				field = field.Convert(plain)
+			}
+		}
+		switch value := field.Interface().(type) {
+		case *string:
+			flags.StringVarP(value, spec.Flag, spec.Shorthand, "", spec.Usage)
+		case *[]string:
+			flags.StringArrayVarP(value, spec.Flag, spec.Shorthand, nil, spec.Usage)
+		case **bool:
+			switchFlag(flags, value, spec.Flag, spec.Usage)
+		case *float64:
+			flags.Float64Var(value, spec.Flag, 0, spec.Usage)
+		case *int64:
+			flags.Int64Var(value, spec.Flag, 0, spec.Usage)
+		default:
+			flags.Func(spec.Flag, spec.Usage, func(text string) error { return value.(encoding.TextUnmarshaler).UnmarshalText([]byte(text)) })
+		}
+	}
 }
 
 // switchFlag leaves its value nil unless it is given, so that the config can decide.
