@@ -16,6 +16,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
@@ -27,7 +28,7 @@ type Backend interface {
 	Properties() Properties
 	// Check reports whether the backend would work for this caller.
 	Check(ctx context.Context, caller Caller) protocol.Check
-	// Resolve settles what depends on the caller: engine, image, tools. It may
+	// Resolve decides what depends on the caller: engine, image, tools. It may
 	// fetch an image, but makes nothing that belongs to a sandbox.
 	Resolve(ctx context.Context, caller Caller, req Request) (Resolved, error)
 	// Create makes a stopped instance, and those volumes that do not exist. After
@@ -61,15 +62,16 @@ type Backend interface {
 	Close() error
 }
 
-// Greeter is a backend that wants to hear of each client, for what lasts only as long as a login.
-type Greeter interface {
-	Greet(env protocol.Env)
+// ClientObserver is a backend that needs the environment of each new client, for settings that change with every login,
+// such as the socket of an SSH agent.
+type ClientObserver interface {
+	ObserveClient(env protocol.Env)
 }
 
-// Settler is a backend whose Create goes on when its caller has died.
-type Settler interface {
-	// Settle returns once no earlier Create of the instance can still make anything. Discard or Purge must follow.
-	Settle(ctx context.Context, spec Spec)
+// AsyncCreator is a backend whose Create is carried out by another program, and so may go on after the host has died.
+type AsyncCreator interface {
+	// AwaitCreate returns once no earlier Create of the instance can still make anything. Discard or Purge must follow.
+	AwaitCreate(ctx context.Context, spec Spec)
 }
 
 // Properties are the differences between backends.
@@ -191,4 +193,32 @@ type Volume struct {
 func VolumeFor(target string) Volume {
 	sum := sha256.Sum256([]byte(target))
 	return Volume{Name: hex.EncodeToString(sum[:6]), Target: target, Incidental: true}
+}
+
+// ErrMissing is the error of Start for an instance that does not exist.
+var ErrMissing error = protocol.Errorf(protocol.KindBroken, "the sandbox was deleted outside berth").
+	WithHint("`berth recreate` rebuilds it around the files that are left")
+
+// WarnLostVolume is for Create to call on making a volume: a sandbox that had an
+// instance before should have had the volume too.
+func WarnLostVolume(caller Caller, spec Spec, volume Volume) {
+	if spec.Instance > 1 && !volume.Incidental {
+		caller.Warn(fmt.Sprintf("the volume for %s was deleted outside berth, and starts empty", volume.Target))
+	}
+}
+
+// Checked makes a finding: detail if err is nil, and else err with its remedy.
+func Checked(name, detail string, err error) protocol.Check {
+	if err == nil {
+		return protocol.Check{Name: name, Status: protocol.CheckOK, Detail: detail}
+	}
+	flat := protocol.AsError(err)
+	return protocol.Check{Name: name, Status: protocol.CheckFailed, Detail: flat.Message, Hint: flat.Hint}
+}
+
+// ErrUnseen is the error for a mount whose source the backend cannot see, as
+// when an engine runs in a virtual machine that does not share that directory.
+func ErrUnseen(path string) error {
+	return protocol.Errorf(protocol.KindUnavailable, "the engine cannot see %s, so the sandbox would not get its files", path).
+		WithHint("share that directory with the engine's machine, or use --checkout clone")
 }

@@ -16,13 +16,13 @@ type Caller struct {
 	// Untrusted lists host directories whose contents must not be relied on,
 	// because a sandbox can write them. They have no links in them.
 	Untrusted []string
-	// Settings count in Check and Resolve.
+	// Settings are read only by Check and Resolve.
 	Settings Settings
 	// Reporter may be nil.
 	Reporter Reporter
 }
 
-// Reporter passes news of a request to the user.
+// Reporter passes the progress and the warnings of a request to the user.
 type Reporter interface {
 	// Progress names the step under way. percent is 0 if unknown.
 	Progress(message string, percent int)
@@ -72,20 +72,20 @@ func (c Caller) Trusts(path string) bool {
 		!slices.ContainsFunc(links, func(link Link) bool { return WithinAny(link.Path, c.Untrusted) })
 }
 
-// Wary is a backend that runs host programs which an earlier caller has chosen.
-type Wary interface {
-	// Distrust comes before any other call. untrusted gives Caller.Untrusted as it then is.
-	Distrust(untrusted func() []string)
+// ProgramRunner is a backend that runs host programs which an earlier caller has chosen.
+type ProgramRunner interface {
+	// SetUntrusted is called before any other method. untrusted returns the present value of Caller.Untrusted.
+	SetUntrusted(untrusted func() []string)
 }
 
-// Vetter implements Wary. A sandbox that is made later may be able to write what was safe when it was chosen.
-type Vetter struct{ untrusted func() []string }
+// ProgramChecker implements ProgramRunner. A sandbox that is made later may be able to write what was safe when it was chosen.
+type ProgramChecker struct{ untrusted func() []string }
 
-// Distrust implements Wary.
-func (v *Vetter) Distrust(untrusted func() []string) { v.untrusted = untrusted }
+// SetUntrusted implements ProgramRunner.
+func (v *ProgramChecker) SetUntrusted(untrusted func() []string) { v.untrusted = untrusted }
 
-// Vet fails unless all the programs are still safe to run. It returns what is safe of a PATH for them.
-func (v *Vetter) Vet(path string, programs ...string) (safePath string, err error) {
+// CheckPrograms fails unless all the programs are still safe to run. It returns path without the directories that are not.
+func (v *ProgramChecker) CheckPrograms(path string, programs ...string) (safePath string, err error) {
 	now := Caller{Env: protocol.Env{"PATH=" + path}}
 	if v.untrusted != nil {
 		now.Untrusted = v.untrusted()

@@ -86,13 +86,13 @@ func (l *locked) adopt() {
 // reconcile finishes or undoes what the record has set out to do, and rejoins a live sandbox. It can be repeated.
 func (l *locked) reconcile(ctx context.Context) (err error) {
 	record := l.Record()
-	if slow, ok := l.Backend.(backends.Settler); ok {
+	if slow, ok := l.Backend.(backends.AsyncCreator); ok {
 		begun := record.Leftovers
 		if record.Phase == store.Creating && record.Spec.Placement != nil {
 			begun = []backends.Spec{record.Spec}
 		}
 		for _, spec := range begun {
-			slow.Settle(ctx, spec)
+			slow.AwaitCreate(ctx, spec)
 		}
 	}
 	switch record.Phase {

@@ -104,8 +104,8 @@ func Open(config Config) *Registry {
 	r.ports = &ports.Host{Events: r.Events, Workers: r.Workers, Records: r.records}
 	r.monitors = &monitor.Host{Events: r.Events, Workers: r.Workers, Log: r.Log}
 	for _, backend := range config.Backends {
-		if wary, ok := backend.(backends.Wary); ok {
-			wary.Distrust(r.Guard.Writable)
+		if runner, ok := backend.(backends.ProgramRunner); ok {
+			runner.SetUntrusted(r.Guard.Writable)
 		}
 	}
 	records, unreadable := r.store.Load()
@@ -146,8 +146,8 @@ func (r *Registry) Capabilities() protocol.Capabilities {
 // Greet tells the backends of a client that has just come.
 func (r *Registry) Greet(caller Caller) {
 	for _, backend := range r.Backends {
-		if greeter, ok := backend.(backends.Greeter); ok {
-			greeter.Greet(caller.Env)
+		if observer, ok := backend.(backends.ClientObserver); ok {
+			observer.ObserveClient(caller.Env)
 		}
 	}
 }

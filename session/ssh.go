@@ -45,8 +45,8 @@ func (a *SSHAccess) Guest(ctx context.Context) (*guest.Client, error) {
 	return a.lease.Guest(ctx)
 }
 
-// LendsAgent reports whether the sandbox may use the user's SSH agent.
-func (a *SSHAccess) LendsAgent() bool { return a.Record().SSHAgent != "" }
+// MayUseAgent reports whether the sandbox may use the user's SSH agent.
+func (a *SSHAccess) MayUseAgent() bool { return a.Record().SSHAgent != "" }
 
 // CatchUp brings in the commits that were made on the host.
 func (a *SSHAccess) CatchUp(ctx context.Context) { a.monitor.CatchUp(ctx) }

@@ -41,8 +41,8 @@ type connection struct {
 }
 
 // serve replaces all of the library's handlers: its own would dial and listen on the
-// host, and rewrite terminal output. It calls shaken once, when the handshake is over.
-func (g *Gateway) serve(ctx context.Context, conn net.Conn, hostKey gossh.Signer, locate func(user string) (Sandbox, error), shaken func()) {
+// host, and rewrite terminal output. It calls handshakeDone once, when the handshake is over.
+func (g *Gateway) serve(ctx context.Context, conn net.Conn, hostKey gossh.Signer, locate func(user string) (Sandbox, error), handshakeDone func()) {
 	c := &connection{forwards: map[string]context.CancelFunc{}}
 	c.ctx, c.cancel = context.WithCancel(ctx)
 	defer c.cancel()
@@ -51,7 +51,7 @@ func (g *Gateway) serve(ctx context.Context, conn net.Conn, hostKey gossh.Signer
 	timeout := time.AfterFunc(cmp.Or(g.config.HandshakeTimeout, 30*time.Second), c.cancel)
 	loggedIn := sync.OnceFunc(func() {
 		timeout.Stop()
-		shaken()
+		handshakeDone()
 	})
 	defer loggedIn()
 	server := &ssh.Server{
@@ -92,7 +92,7 @@ func (g *Gateway) serve(ctx context.Context, conn net.Conn, hostKey gossh.Signer
 	server.HandleConn(newBatched(conn))
 }
 
-// start ties the connection to the sandbox's running.
+// start starts the sandbox, and ends the connection when the sandbox stops.
 func (c *connection) start() (*guest.Client, error) {
 	client, err := c.sandbox.Guest(c.ctx)
 	if err != nil {
@@ -108,14 +108,14 @@ func (c *connection) start() (*guest.Client, error) {
 	return client, nil
 }
 
-// opening is a client's wish for a channel.
-type opening struct {
+// channelRequest is a client's request to open a channel.
+type channelRequest struct {
 	gossh.NewChannel
 	client gossh.Conn
 	guest  *guest.Client
 }
 
-func (c *connection) channel(serve func(opening)) ssh.ChannelHandler {
+func (c *connection) channel(serve func(channelRequest)) ssh.ChannelHandler {
 	return func(_ *ssh.Server, conn *gossh.ServerConn, request gossh.NewChannel, _ ssh.Context) {
 		defer c.channels.Add(-1)
 		if c.channels.Add(1) > maxChannels {
@@ -123,7 +123,7 @@ func (c *connection) channel(serve func(opening)) ssh.ChannelHandler {
 		} else if client, err := c.guest(); err != nil {
 			reject(request, err)
 		} else {
-			serve(opening{request, conn, client})
+			serve(channelRequest{request, conn, client})
 		}
 	}
 }

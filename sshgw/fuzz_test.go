@@ -111,7 +111,7 @@ func FuzzSessionRequests(f *testing.F) {
 	f.Add([]byte{}, terminal[:9], resize[:5], payloadOf(1<<31))
 	client, requests := refusingGuest(f)
 	f.Fuzz(func(t *testing.T, env, terminal, resize, exec []byte) {
-		s := &session{connection: &connection{ctx: t.Context(), sandbox: workspaceOnly{}}, opening: opening{guest: client}, channel: muteChannel{}}
+		s := &session{connection: &connection{ctx: t.Context(), sandbox: workspaceOnly{}}, channelRequest: channelRequest{guest: client}, channel: muteChannel{}}
 		// take returns the fields of a request that is accepted, which must be well formed.
 		take := func(kind string, payload []byte, layout string) []string {
 			values, rest, ok := fields(payload, layout)
@@ -181,10 +181,10 @@ func FuzzForwardRequests(f *testing.F) {
 	client, requests := refusingGuest(f)
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		c := &connection{ctx: t.Context(), guest: func() (*guest.Client, error) { return client, nil }, forwards: map[string]context.CancelFunc{}}
-		open := func(serve func(opening)) func() bool {
+		open := func(serve func(channelRequest)) func() bool {
 			return func() bool {
 				wish := &channelWish{payload: payload}
-				serve(opening{NewChannel: wish, guest: client})
+				serve(channelRequest{NewChannel: wish, guest: client})
 				return wish.rejected != 1
 			}
 		}

@@ -22,7 +22,7 @@ import (
 // maxHandshakes bounds the connections to a listener that have not logged in.
 const maxHandshakes = 128
 
-// Sandbox is what the gateway needs of one.
+// Sandbox is the part of a sandbox that the gateway uses.
 type Sandbox interface {
 	ID() string
 	SSHHost() string
@@ -30,8 +30,8 @@ type Sandbox interface {
 	Guest(context.Context) (*guest.Client, error)
 	// Path makes a path inside absolute, from the workspace.
 	Path(name string) string
-	// LendsAgent says that it may use the user's SSH agent.
-	LendsAgent() bool
+	// MayUseAgent reports whether the sandbox may use the user's SSH agent.
+	MayUseAgent() bool
 	// CatchUp is called before each session, which must see the commits made on the host.
 	CatchUp(context.Context)
 	// Edited is called after each session.

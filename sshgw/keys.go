@@ -97,6 +97,7 @@ func (g *Gateway) Revoke(host, id string) {
 	defer g.mu.Unlock()
 	if g.authorized(host, id) != nil {
 		// A key that is left opens no other sandbox.
-		_, _ = os.Remove(g.file(keysDir, host)), os.Remove(g.file(keysDir, host+".pub"))
+		_ = os.Remove(g.file(keysDir, host))
+		_ = os.Remove(g.file(keysDir, host+".pub"))
 	}
 }

@@ -22,8 +22,8 @@ const maxEnv = 128
 // goroutine that reads the channel's requests.
 type session struct {
 	*connection
-	opening opening
-	channel gossh.Channel
+	channelRequest channelRequest
+	channel        gossh.Channel
 
 	command guest.Command
 	// run is set by the request that starts something, and is called after the reply.
@@ -33,13 +33,13 @@ type session struct {
 	hangup  func()
 }
 
-func (c *connection) serveSession(request opening) {
+func (c *connection) serveSession(request channelRequest) {
 	c.sandbox.CatchUp(c.ctx)
 	channel, requests, err := request.Accept()
 	if err != nil {
 		return
 	}
-	s := &session{connection: c, opening: request, channel: channel, hangup: func() {}}
+	s := &session{connection: c, channelRequest: request, channel: channel, hangup: func() {}}
 	defer c.sandbox.Edited()
 	s.command.TerminalVariable = "SSH_TTY"
 	// Shells and tools look at these to tell that they are remote.
@@ -69,7 +69,7 @@ func (s *session) handle(req *gossh.Request) bool {
 		return false
 	case req.Type == "env":
 		return s.setEnv(req.Payload)
-	case req.Type == "auth-agent-req@openssh.com" && s.forwardAgent(s.opening) != "":
+	case req.Type == "auth-agent-req@openssh.com" && s.forwardAgent(s.channelRequest) != "":
 		s.command.Env = s.command.Env.With("SSH_AUTH_SOCK=" + s.agent)
 		return true
 	case req.Type == "pty-req":
@@ -78,7 +78,7 @@ func (s *session) handle(req *gossh.Request) bool {
 		s.command.Login = true
 		return s.startCommand()
 	case req.Type == "exec" && hasText:
-		s.command.Args = []string{s.opening.guest.Shell(), "-c", text.Value}
+		s.command.Args = []string{s.channelRequest.guest.Shell(), "-c", text.Value}
 		return s.startCommand()
 	case req.Type == "subsystem" && text.Value == "sftp":
 		return s.startSFTP()
@@ -136,7 +136,7 @@ func (s *session) resize(payload []byte) bool {
 
 func (s *session) startCommand() bool {
 	s.command.AwaitOutput = true
-	process, err := s.opening.guest.Start(s.ctx, s.command)
+	process, err := s.channelRequest.guest.Start(s.ctx, s.command)
 	if err != nil {
 		return s.refuse(err)
 	}
@@ -169,7 +169,7 @@ func (w lossy) Write(p []byte) (int, error) {
 }
 
 func (s *session) startSFTP() bool {
-	files, err := s.opening.guest.SFTP(s.ctx)
+	files, err := s.channelRequest.guest.SFTP(s.ctx)
 	if err != nil {
 		return s.refuse(err)
 	}

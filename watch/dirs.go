@@ -24,14 +24,14 @@ type Dirs struct {
 }
 
 type listener struct {
-	ops   fsnotify.Op
-	heard func(name string)
+	ops     fsnotify.Op
+	changed func(name string)
 }
 
-// Listen calls heard with the name of each entry that is made, replaced or
-// removed in dir, or with "" if events were lost. heard must not block.
-func (d *Dirs) Listen(dir string, heard func(name string)) (stop func(), err error) {
-	l := &listener{replaced, heard}
+// Listen calls changed with the name of each entry that is made, replaced or
+// removed in dir, or with "" if events were lost. changed must not block.
+func (d *Dirs) Listen(dir string, changed func(name string)) (stop func(), err error) {
+	l := &listener{replaced, changed}
 	if err := d.add(dir, l); err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func (d *Dirs) dispatch() {
 	}
 }
 
-// tell tells one directory's listeners, or for "" everyone's.
+// tell calls the listeners of one directory, or of every directory if dir is "".
 func (d *Dirs) tell(dir, name string, op fsnotify.Op) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -112,7 +112,7 @@ func (d *Dirs) tell(dir, name string, op fsnotify.Op) {
 	}
 	for _, l := range listeners {
 		if l.ops&op != 0 {
-			l.heard(name)
+			l.changed(name)
 		}
 	}
 }
@@ -129,22 +129,22 @@ func (d *Dirs) Close() error {
 	return err
 }
 
-// Bell returns a bell that is not safe for concurrent use. Two sweeps in a row release it.
-func (d *Dirs) Bell() Bell {
-	b := &dirsBell{dirs: d, rung: make(chan struct{}, 1), named: map[string]bool{}}
-	b.listener = listener{replaced | fsnotify.Write | fsnotify.Chmod, func(string) { ring(b.rung) }}
+// Notifier returns a notifier that is not safe for concurrent use. Calling DropUnused twice in a row releases it.
+func (d *Dirs) Notifier() Notifier {
+	b := &dirsNotifier{dirs: d, changed: make(chan struct{}, 1), named: map[string]bool{}}
+	b.listener = listener{replaced | fsnotify.Write | fsnotify.Chmod, func(string) { wake(b.changed) }}
 	return b
 }
 
-type dirsBell struct {
+type dirsNotifier struct {
 	listener
-	dirs *Dirs
-	rung chan struct{}
-	// named holds what is listened to, and whether it has been named since the last sweep.
+	dirs    *Dirs
+	changed chan struct{}
+	// named holds what is listened to, and whether it has been named since the last DropUnused.
 	named map[string]bool
 }
 
-func (b *dirsBell) Listen(dir string) bool {
+func (b *dirsNotifier) Listen(dir string) bool {
 	err := b.dirs.add(dir, &b.listener)
 	if err == nil {
 		b.named[dir] = true
@@ -152,7 +152,7 @@ func (b *dirsBell) Listen(dir string) bool {
 	return err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
-func (b *dirsBell) Sweep() {
+func (b *dirsNotifier) DropUnused() {
 	for dir, named := range b.named {
 		if b.named[dir] = false; !named {
 			delete(b.named, dir)
@@ -161,4 +161,4 @@ func (b *dirsBell) Sweep() {
 	}
 }
 
-func (b *dirsBell) Rung() <-chan struct{} { return b.rung }
+func (b *dirsNotifier) Changed() <-chan struct{} { return b.changed }

@@ -36,7 +36,7 @@ func checkLimits(dir, settings string) (found, remedy string) {
 		return "no more watchers can be made: " + err.Error(), raise(moreInstances)
 	}
 	_ = probe.Close() // it has watched nothing
-	switch system := silentFileSystem(dir); {
+	switch system := eventlessFileSystem(dir); {
 	case system != "":
 		return dir + " is on " + system + ", so a shared checkout there is polled", "use a worktree, or keep the project on a local disk"
 	case watches == 0:

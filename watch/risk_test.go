@@ -50,26 +50,26 @@ func TestScanFindsWhatAHostWouldRun(t *testing.T) {
 	}
 }
 
-func TestTheSentrySeesRefsAndRisksAtTheTop(t *testing.T) {
+func TestTheRiskWatcherSeesRefsAndRisksAtTheTop(t *testing.T) {
 	w := prepare(t, ".vscode/settings.json")
 	w.git("init", "-qb", "main")
 	var dirs watch.Dirs
-	sentry, first := watch.NewSentry(w.hostSpec(), dirs.Bell())
+	watcher, first := watch.NewRiskWatcher(w.hostSpec(), dirs.Notifier())
 	if first.Branch != "main" || first.Head != "" {
 		t.Errorf("at first: %+v", first)
 	}
 	ctx, stop := context.WithCancel(t.Context())
-	seen, done := make(chan watch.Sighting, 100), make(chan struct{})
+	seen, done := make(chan watch.RiskReport, 100), make(chan struct{})
 	go func() {
 		defer close(done)
-		sentry.Run(ctx, func(s watch.Sighting) { seen <- s })
+		watcher.Run(ctx, func(s watch.RiskReport) { seen <- s })
 	}()
 	defer func() {
 		stop()
 		<-done
 		must(t, dirs.Close())
 	}()
-	await := func(what string, wanted func(watch.Sighting) bool) {
+	await := func(what string, wanted func(watch.RiskReport) bool) {
 		for {
 			select {
 			case s := <-seen:
@@ -77,7 +77,7 @@ func TestTheSentrySeesRefsAndRisksAtTheTop(t *testing.T) {
 					return
 				}
 			case <-time.After(time.Minute):
-				t.Fatal("the sentry missed ", what)
+				t.Fatal("the watcher missed ", what)
 			}
 		}
 	}
@@ -85,13 +85,13 @@ func TestTheSentrySeesRefsAndRisksAtTheTop(t *testing.T) {
 		w.git(strings.Fields(step)...)
 		w.git("pack-refs", "--all")
 		head, branch := strings.TrimSpace(w.git("rev-parse", "HEAD")), strings.TrimSpace(w.git("branch", "--show-current"))
-		await(step, func(s watch.Sighting) bool { return s.Moved && s.Head == head && s.Branch == branch })
+		await(step, func(s watch.RiskReport) bool { return s.Moved && s.Head == head && s.Branch == branch })
 	}
 	for file, path := range map[string]string{
 		".vscode/settings.json": ".vscode/settings.json", ".claude/hooks/stop.sh": ".claude/hooks/stop.sh",
 		"tools/hooks/pre-push": "tools/hooks/pre-push", "vendor/.git/config": "vendor/.git",
 	} {
 		w.write(file, "new content")
-		await(file, func(s watch.Sighting) bool { return slices.Contains(pathsOf(s.Risks), path) })
+		await(file, func(s watch.RiskReport) bool { return slices.Contains(pathsOf(s.Risks), path) })
 	}
 }

@@ -72,7 +72,7 @@ func (t *tree) midSave(dirty map[string]fsnotify.Op, quiet bool) bool {
 		if old, known := parent.entries[base]; known {
 			gone = gone || err != nil && old.isFile()
 		} else if err == nil && !info.IsDir() && looksTemporary(base, parent) {
-			if _, counts := parent.judge(name, false); counts {
+			if _, counts := parent.classify(name, false); counts {
 				return true
 			}
 			temporary = true

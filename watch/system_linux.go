@@ -5,8 +5,8 @@ import "golang.org/x/sys/unix"
 // maxWatchedEntries is no limit here, since inotify watches directories.
 const maxWatchedEntries = maxEntries
 
-// silentFileSystem names the file system at dir, if it is one that others can change without an event.
-func silentFileSystem(dir string) string {
+// eventlessFileSystem names the file system at dir, if it is one that others can change without an event.
+func eventlessFileSystem(dir string) string {
 	var info unix.Statfs_t
 	if unix.Statfs(dir, &info) != nil {
 		return ""

@@ -5,4 +5,4 @@ package watch
 // maxWatchedEntries is where polling takes over, since kqueue holds a descriptor for each file.
 const maxWatchedEntries = 4000
 
-func silentFileSystem(string) string { return "" }
+func eventlessFileSystem(string) string { return "" }

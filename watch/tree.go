@@ -28,7 +28,7 @@ const maxEntries = 1_000_000
 type tree struct {
 	spec Spec
 	root *os.Root
-	// notify is nil once the tree is polled. exhausted is why it must be.
+	// notify is nil once the tree is polled, and exhausted is then the reason for polling.
 	notify    *fsnotify.Watcher
 	exhausted error
 	// revisit asks for a path to be looked at in a later update.
@@ -54,8 +54,8 @@ type directory struct {
 	path   string
 	parent *directory
 	inode  uint64
-	// born is the round in which it appeared. listed says that entries can be relied on.
-	born            int
+	// firstRound is the round in which it appeared. listed says that entries can be relied on.
+	firstRound      int
 	watched, listed bool
 	entries         map[string]stamp
 
@@ -94,7 +94,7 @@ func (t *tree) update(dirty map[string]fsnotify.Op, rules bool) {
 	t.round++
 	t.changes, t.risks, t.dropped, t.err = nil, nil, false, nil
 	if rules {
-		t.reviseRepos(dirty)
+		t.reloadRepos(dirty)
 	}
 	for _, name := range slices.Collect(maps.Keys(dirty)) {
 		// The watches of a moved directory keep reporting its old paths, and cannot
@@ -161,13 +161,13 @@ func (t *tree) look(parent *directory, name string, now stamp, op fsnotify.Op) {
 	if now == (stamp{}) {
 		return
 	}
-	ignored, counts := parent.judge(name, now.isDir())
+	ignored, counts := parent.classify(name, now.isDir())
 	if !counts {
 		if known {
 			t.forget(parent, name, false)
 			t.dropped = true
 		}
-		if op&(fsnotify.Create|fsnotify.Write) != 0 || parent.born == t.round {
+		if op&(fsnotify.Create|fsnotify.Write) != 0 || parent.firstRound == t.round {
 			t.noteRisk(name, now.isDir())
 		}
 		return
@@ -194,7 +194,7 @@ func (t *tree) look(parent *directory, name string, now stamp, op fsnotify.Op) {
 		return
 	}
 	if !known {
-		t.dirs[name] = &directory{path: name, parent: parent, born: t.round, entries: map[string]stamp{}}
+		t.dirs[name] = &directory{path: name, parent: parent, firstRound: t.round, entries: map[string]stamp{}}
 	}
 	d := t.dirs[name]
 	if d.ignored != ignored || known && old.mode != now.mode {

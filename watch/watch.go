@@ -21,11 +21,11 @@ import (
 )
 
 const (
-	// Changes are reported after a quiet spell, so that a save in several steps is one change, but no
+	// Changes are reported after a quiet period, so that a save in several steps is one change, but no
 	// later than maxDelay, so that constant writes show. A save that is seen to be halfway gets maxSave.
-	quietSpell = 8 * time.Millisecond
-	maxDelay   = 50 * time.Millisecond
-	maxSave    = 300 * time.Millisecond
+	quietPeriod = 8 * time.Millisecond
+	maxDelay    = 50 * time.Millisecond
+	maxSave     = 300 * time.Millisecond
 	// Polling takes at most a tenth of a core.
 	pollInterval, pollShare = 400 * time.Millisecond, 10
 
@@ -75,15 +75,15 @@ type Batch struct {
 type Watcher struct {
 	tree    *tree
 	report  func(Batch)
-	stirred chan struct{}
+	dirtied chan struct{}
 	closing chan struct{}
 	workers sync.WaitGroup
-	// notice is the last that was given.
+	// notice is the last Batch.Notice that was reported, so that it is not repeated.
 	notice string
 
 	mu    sync.Mutex
 	dirty map[string]fsnotify.Op // by path in the tree
-	// lost says that events were, and rules that the files which decide what is ignored had some.
+	// lost says that events were dropped. rules says that a file which decides what is ignored has changed.
 	lost, rules bool
 }
 
@@ -94,10 +94,10 @@ func Start(spec Spec, report func(Batch)) (*Watcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("watch the files: %w", err)
 	}
-	w := &Watcher{report: report, stirred: make(chan struct{}, 1), closing: make(chan struct{}), dirty: map[string]fsnotify.Op{}}
+	w := &Watcher{report: report, dirtied: make(chan struct{}, 1), closing: make(chan struct{}), dirty: map[string]fsnotify.Op{}}
 	w.tree = newTree(spec, root, w.mark)
 	t := w.tree
-	if kind := silentFileSystem(spec.Root); kind != "" && spec.OnHost {
+	if kind := eventlessFileSystem(spec.Root); kind != "" && spec.OnHost {
 		t.exhausted = fmt.Errorf("%s does not tell of every edit", kind)
 	} else if notify, err := fsnotify.NewWatcher(); err != nil {
 		t.exhausted = explainLimit(err)
@@ -130,7 +130,7 @@ func (w *Watcher) collect(notify *fsnotify.Watcher) {
 			if err == nil && filepath.IsLocal(name) && !inGitDir(name) {
 				w.mark(name, event.Op)
 			} else if spec.decidesRules(filepath.Base(event.Name)) {
-				w.stir(func() { w.rules = true })
+				w.markDirty(func() { w.rules = true })
 			}
 		case err, ok := <-notify.Errors:
 			if !ok {
@@ -138,7 +138,7 @@ func (w *Watcher) collect(notify *fsnotify.Watcher) {
 			}
 			// Its other errors are about dropping a watch that the kernel dropped first.
 			if errors.Is(err, fsnotify.ErrEventOverflow) {
-				w.stir(func() { w.lost = true })
+				w.markDirty(func() { w.lost = true })
 			}
 		}
 	}
@@ -146,23 +146,24 @@ func (w *Watcher) collect(notify *fsnotify.Watcher) {
 
 // mark notes a path to look at.
 func (w *Watcher) mark(name string, op fsnotify.Op) {
-	w.stir(func() {
+	w.markDirty(func() {
 		if w.lost = w.lost || len(w.dirty) >= maxDirty; !w.lost {
 			w.dirty[name] |= op
 		}
 	})
 }
 
-func (w *Watcher) stir(note func()) {
+func (w *Watcher) markDirty(note func()) {
 	w.mu.Lock()
 	note()
 	w.mu.Unlock()
-	ring(w.stirred)
+	wake(w.dirtied)
 }
 
-func ring(bell chan<- struct{}) {
+// wake signals a goroutine without blocking.
+func wake(signal chan<- struct{}) {
 	select {
-	case bell <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }
@@ -200,8 +201,8 @@ func (w *Watcher) gather(dirty map[string]fsnotify.Op) bool {
 	for {
 		isQuiet := false
 		select {
-		case <-w.stirred:
-			if quiet = time.After(quietSpell); latest == nil {
+		case <-w.dirtied:
+			if quiet = time.After(quietPeriod); latest == nil {
 				began, latest = time.Now(), time.After(maxDelay)
 			}
 			continue

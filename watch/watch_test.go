@@ -165,9 +165,9 @@ func TestManyChangesComeInBoundedBatches(t *testing.T) {
 		w.write(fmt.Sprint("../many/", i), "")
 	}
 	must(t, os.Rename(w.at("../many"), w.at("many")))
-	for heard := 0; heard <= 3*watch.MaxBatch; {
+	for changed := 0; changed <= 3*watch.MaxBatch; {
 		n := len(w.next().Changes)
-		if heard += n; n > watch.MaxBatch {
+		if changed += n; n > watch.MaxBatch {
 			t.Fatalf("a batch has %d changes", n)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/berth/berth/backends/guest"
 )
 
-// guestsProc is the directory of the parent of a command's keeper.
+// guestsProc is the directory of the parent of a command's subreaper.
 func (b *Box) guestsProc() string { return "/proc/" + b.Sh("grep ^PPid: /proc/$PPID/status | cut -f2") }
 
 func noPrivileges(b *Box) {
@@ -38,7 +38,7 @@ func hostFilesOutOfReach(b *Box) {
 	rig.Must(b, os.Symlink(secret, filepath.Join(work, "link")))
 	b.Up()
 	paths := []string{secret, work, "/work/link", "/proc/self/root" + secret}
-	if b.suite.Lodged {
+	if b.suite.ForeignInit {
 		b.Want(`find "`+b.Home+`" ! -type d`, "")
 	} else {
 		paths = append(paths, b.Home, b.State)
@@ -87,7 +87,7 @@ func hostNetworkOutOfReach(b *Box) {
 		}
 		rig.Must(b, listener.Close())
 	}
-	if !b.suite.Lodged {
+	if !b.suite.ForeignInit {
 		b.Want("tail -n +2 /proc/net/route", "")
 	}
 }
@@ -95,7 +95,7 @@ func hostNetworkOutOfReach(b *Box) {
 func guestOutOfReach(b *Box) {
 	b.Fails(`cat "$1/environ"`, b.guestsProc())
 	b.Fails(`readlink "$1/fd/0"`, b.guestsProc())
-	if b.suite.Lodged {
+	if b.suite.ForeignInit {
 		// A guest that is not process 1 can be killed. The next connection starts another.
 		b.Sh(`(sleep 0.2; kill -s KILL "${1#/proc/}") >/dev/null 2>&1 &`, b.guestsProc())
 		<-b.Guest.Done()

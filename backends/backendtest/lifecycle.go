@@ -25,7 +25,7 @@ func lifecycle(b *Box) {
 	for range 2 {
 		b.Start()
 		b.wantStatus(backends.Running)
-		if name := b.Sh("uname -n"); name != "box" && !b.suite.Lodged {
+		if name := b.Sh("uname -n"); name != "box" && !b.suite.ForeignInit {
 			b.Errorf("its host name is %s", name)
 		}
 	}

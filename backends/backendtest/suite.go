@@ -32,9 +32,9 @@ type Suite struct {
 	Limits   protocol.Limits
 	// OwnKernel says that a sandbox's system calls do not reach the host's kernel, and so need no filter.
 	OwnKernel bool
-	// Lodged says that another program makes the sandbox. It then has that program's process 1,
+	// ForeignInit says that another program makes the sandbox. It then has that program's process 1,
 	// host name and network interface, and the path of an empty directory in the state shows in it.
-	Lodged bool
+	ForeignInit bool
 	// SlowStart has the cases that need no sandbox of their own take turns in one.
 	SlowStart bool
 }
@@ -85,7 +85,7 @@ func (s Suite) Run(t *testing.T) {
 		apart(name, run)
 	}
 	if s.SlowStart {
-		apart("in one sandbox", takeTurns)
+		apart("in one sandbox", inOneSandbox)
 		return
 	}
 	for name, run := range anySandbox {
@@ -96,7 +96,7 @@ func (s Suite) Run(t *testing.T) {
 	}
 }
 
-func takeTurns(shared *Box) {
+func inOneSandbox(shared *Box) {
 	shared.Up()
 	rig.Must(shared, shared.Guest.Close())
 	for _, name := range slices.Sorted(maps.Keys(anySandbox)) {

@@ -49,11 +49,11 @@ func (b *Backend) connect(ctx context.Context, spec backends.Spec, env protocol.
 		attached, err = e.ContainerExecAttach(ctx, created.ID, container.ExecAttachOptions{})
 	}
 	if err != nil {
-		return nil, e.explainDeath(ctx, spec, e.failed("reach the sandbox's guest", err))
+		return nil, e.explainExit(ctx, spec, e.failed("reach the sandbox's guest", err))
 	}
 	client, err := guest.Connect(ctx, newExecConn(attached), env)
 	if err != nil {
-		return nil, e.explainDeath(ctx, spec, err)
+		return nil, e.explainExit(ctx, spec, err)
 	}
 	return client, nil
 }
@@ -80,12 +80,12 @@ func (c execConn) Close() error {
 	return c.PipeReader.Close()
 }
 
-// deathPatience is how long the engine may take to notice that a container has exited.
-const deathPatience = time.Second
+// exitTimeout is how long the engine may take to notice that a container has exited.
+const exitTimeout = time.Second
 
-// explainDeath replaces err with the reason why the guest has exited, if it has.
-func (e *engine) explainDeath(ctx context.Context, spec backends.Spec, err error) error {
-	ctx, cancel := context.WithTimeout(ctx, deathPatience)
+// explainExit replaces err with the reason why the guest has exited, if it has.
+func (e *engine) explainExit(ctx context.Context, spec backends.Spec, err error) error {
+	ctx, cancel := context.WithTimeout(ctx, exitTimeout)
 	defer cancel()
 	exited, failed := e.ContainerWait(ctx, containerName(spec), container.WaitConditionNotRunning)
 	select {

@@ -39,11 +39,11 @@ const stopSeconds = 5
 
 // Backend talks to any number of engines: each sandbox stays with the one that made it.
 type Backend struct {
-	backends.Vetter
+	backends.ProgramChecker
 	owner string
 	// agent is the socket of the latest client's SSH agent.
 	agent atomic.Value
-	// guests has, by sandbox id, the installedGuest that this process last saw to. It spares a start the engine's answers.
+	// guests has, by sandbox id, the installedGuest that this process last installed, so that most starts need not check.
 	guests sync.Map
 
 	mu      sync.Mutex
@@ -55,7 +55,7 @@ var _ backends.Backend = (*Backend)(nil)
 // New returns a backend that labels what it makes with owner, which stands for one state directory.
 func New(owner string) *Backend { return &Backend{owner: owner, engines: map[endpoint]*engine{}} }
 
-// placement is what Resolve settles.
+// placement is what Resolve decides.
 type placement struct {
 	endpoint
 	traits
@@ -71,8 +71,8 @@ func (*Backend) Properties() backends.Properties {
 	return backends.Properties{Name: "docker", Images: true, Runtimes: true, Limits: true, Root: true, DirectNetwork: true}
 }
 
-// Greet implements backends.Greeter.
-func (b *Backend) Greet(env protocol.Env) {
+// ObserveClient implements backends.ClientObserver.
+func (b *Backend) ObserveClient(env protocol.Env) {
 	if socket := env.Get("SSH_AUTH_SOCK"); socket != "" {
 		b.agent.Store(socket)
 	}
@@ -169,7 +169,7 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 		return backends.ErrMissing
 	}
 	if err != nil {
-		return e.explainDeath(ctx, spec, e.failed("start the container", err))
+		return e.explainExit(ctx, spec, e.failed("start the container", err))
 	}
 	return nil
 }

@@ -2,11 +2,14 @@ package docker
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,7 +27,7 @@ type engine struct {
 	at     endpoint
 	traits atomic.Pointer[knownTraits]
 
-	// negotiating is held while the API version is settled. The library would do
+	// negotiating is held while the API version is negotiated. The library would do
 	// that on first use, but some of its calls read the version meanwhile.
 	negotiating sync.Mutex
 	negotiated  bool
@@ -111,4 +114,58 @@ func (e *engine) failed(action string, err error) error {
 // reason is the engine's own message, on one line.
 func reason(err error) string {
 	return strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "Error response from daemon: ")), " ")
+}
+
+// traits are the ways in which an engine is set up that change what a container needs.
+type traits struct {
+	// Rootless: root in a container is the user who runs the engine.
+	Rootless bool `json:"rootless,omitempty"`
+	SELinux  bool `json:"selinux,omitempty"`
+}
+
+// traitsLifetime is how long the traits are cached, because asking for them is the slowest request of a create.
+const traitsLifetime = time.Minute
+
+func (e *engine) askTraits(ctx context.Context) (traits, error) {
+	if known := e.traits.Load(); known != nil && time.Since(known.asked) < traitsLifetime {
+		return known.traits, nil
+	}
+	info, err := e.security(ctx)
+	if err != nil {
+		return traits{}, e.failed("say how it is set up", err)
+	}
+	has := func(name string) bool {
+		return slices.ContainsFunc(info.SecurityOptions, func(option string) bool { return strings.HasPrefix(option+",", "name="+name+",") })
+	}
+	found := traits{Rootless: info.Rootless || has("rootless"), SELinux: has("selinux")}
+	e.traits.Store(&knownTraits{found, time.Now()})
+	return found, nil
+}
+
+type knownTraits struct {
+	traits
+	asked time.Time
+}
+
+// securityInfo is a part of an engine's info. The library drops Rootless, which is all that an older Podman says.
+type securityInfo struct {
+	SecurityOptions []string
+	Rootless        bool
+}
+
+func (e *engine) security(ctx context.Context) (info securityInfo, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://engine/v"+e.ClientVersion()+"/info", nil)
+	if err != nil {
+		return info, err
+	}
+	response, err := e.HTTPClient().Do(request)
+	if err != nil {
+		return info, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return info, errors.New(response.Status)
+	}
+	err = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&info)
+	return info, err
 }

@@ -57,7 +57,7 @@ func (c *Client) names(ctx context.Context, op wire.Op) (names []string, err err
 // Log is part of a detached command's output.
 type Log = wire.Log
 
-// maxLogPart bounds one.
+// maxLogPart bounds the output that one ReadLog returns.
 const maxLogPart = 256 << 10
 
 // ReadLog reads on from offset in the Log of a Command.

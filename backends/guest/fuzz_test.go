@@ -57,7 +57,7 @@ func FuzzWhatAGuestAnswers(f *testing.F) {
 			}
 		}
 		answers <- reply + message
-		if first, next, err := client.Sentry(t.Context(), watch.Spec{}); err == nil {
+		if first, next, err := client.WatchRisks(t.Context(), watch.Spec{}); err == nil {
 			wantLocalRisks("the first sighting", first.Risks)
 			if later, err := next(); err == nil {
 				wantLocalRisks("a later sighting", later.Risks)

@@ -53,10 +53,10 @@ func (c *Client) Watch(ctx context.Context, spec watch.Spec) (next func() (watch
 	})
 }
 
-// Sentry is Watch for a watch.Sentry.
-func (c *Client) Sentry(ctx context.Context, spec watch.Spec) (first watch.Sighting, next func() (watch.Sighting, error), err error) {
-	valid := func(s watch.Sighting) bool { return validRisks(s.Risks) && len(s.Branch)+len(s.Head) < maxText }
-	if next, err = subscribe(ctx, c, wire.Request{Op: wire.OpSentry, Watch: spec}, &first, valid); err == nil && !valid(first) {
+// WatchRisks runs a watch.RiskWatcher inside until ctx ends. Each call of next waits for a report after the first.
+func (c *Client) WatchRisks(ctx context.Context, spec watch.Spec) (first watch.RiskReport, next func() (watch.RiskReport, error), err error) {
+	valid := func(s watch.RiskReport) bool { return validRisks(s.Risks) && len(s.Branch)+len(s.Head) < maxText }
+	if next, err = subscribe(ctx, c, wire.Request{Op: wire.OpWatchRisks, Watch: spec}, &first, valid); err == nil && !valid(first) {
 		err = errMalformed
 	}
 	return first, next, err

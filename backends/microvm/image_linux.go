@@ -1,31 +1,37 @@
 package microvm
 
 import (
+	"archive/tar"
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/internal/jail"
 	"github.com/berth/berth/backends/internal/onhost"
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// image is one that has been made a disk. Source is its placement with the engine that it came from.
+// image describes a container image that has been made into a disk. Source is its placement with the engine that it came from.
 type image struct {
 	ID     string          `json:"id"`
 	Env    protocol.Env    `json:"env"`
 	Source json.RawMessage `json:"source"`
 }
 
-// unpackPatience is for a large image under emulation.
-const unpackPatience = time.Hour
+// unpackTimeout leaves room for a large image under emulation.
+const unpackTimeout = time.Hour
 
 var _ backends.ImageStore = (*Backend)(nil)
 
@@ -33,7 +39,7 @@ func (b *Backend) imageDir(id string) string {
 	return filepath.Join(b.dir, "images", strings.NewReplacer(":", "-", "/", "-").Replace("id-"+id))
 }
 
-// sourceOf is nil where the caller's engine is to be asked.
+// sourceOf returns the engine's part of a placement, or nil if the caller's engine is to be asked.
 func sourceOf(previous json.RawMessage) json.RawMessage {
 	if p, _ := readPlacement(previous); p.Image != nil {
 		return p.Image.Source
@@ -74,10 +80,10 @@ func (b *Backend) makeImageDisk(ctx context.Context, m machine, made *image, in 
 	l.Unpack = true
 	l.addDisk(imageDisk, in.Path(imageDisk), false)
 	l.addDisk(archiveDisk, in.Path(archiveDisk), true)
-	if err := l.boot(ctx, in, m, backends.Spec{Guest: program, Limits: protocol.Limits{CPUs: 1, Memory: 2 * minMemory}}, unpackPatience); err != nil {
+	if err := l.boot(ctx, in, m, backends.Spec{Guest: program, Limits: protocol.Limits{CPUs: 1, Memory: 2 * minMemory}}, unpackTimeout); err != nil {
 		return err
 	}
-	return errors.Join(in.Stop(stopPatience), os.Remove(in.Path(archiveDisk)))
+	return errors.Join(in.Stop(stopTimeout), os.Remove(in.Path(archiveDisk)))
 }
 
 func (b *Backend) export(ctx context.Context, made *image, name string) (length int64, err error) {
@@ -113,12 +119,66 @@ func (b *Backend) BuildImage(ctx context.Context, caller backends.Caller, previo
 	return b.source.BuildImage(ctx, caller, sourceOf(previous), build)
 }
 
-// PullImage implements backends.ImageStore.
-func (b *Backend) PullImage(ctx context.Context, caller backends.Caller, name string) (string, error) {
-	return b.source.PullImage(ctx, caller, name)
+// unpack fills the image's disk from its archive, and leaves the file system clean. It runs in the init of a machine
+// that does nothing else.
+func unpack() error {
+	const disk = privateDir + "/" + imageDisk
+	device, err := findDisk(archiveDisk)
+	if err != nil {
+		return err
+	}
+	archive, err := os.Open(device)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	return jail.InOrder(
+		mountDisk(imageDisk, 0),
+		// After the chroot, an absolute link in the image resolves as it will in the sandbox.
+		func() error {
+			return errors.Join(os.Mkdir(disk+rootDir, 0o755), unix.Chdir(disk), unix.Chroot(disk+rootDir))
+		},
+		func() error { return extract(tar.NewReader(bufio.NewReaderSize(archive, 1<<20))) },
+		func() error { return unix.Mount("", ".", "", unix.MS_REMOUNT|unix.MS_RDONLY, "") },
+	)
 }
 
-// RemoveImage implements backends.ImageStore.
-func (b *Backend) RemoveImage(ctx context.Context, caller backends.Caller, name string) error {
-	return b.source.RemoveImage(ctx, caller, name)
+func extract(archive *tar.Reader) error {
+	for buffer := make([]byte, 1<<20); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := extractEntry(header, archive, buffer); err != nil {
+			return fmt.Errorf("%s: %w", header.Name, err)
+		}
+	}
+}
+
+// extractEntry leaves out devices and pipes, and the capabilities of files, which no_new_privs would ignore.
+func extractEntry(header *tar.Header, content io.Reader, buffer []byte) error {
+	name := path.Join("/", header.Name)
+	err := os.MkdirAll(path.Dir(name), 0o755)
+	switch {
+	case err != nil:
+		return err
+	case header.Typeflag == tar.TypeLink:
+		return os.Link(path.Join("/", header.Linkname), name)
+	case header.Typeflag == tar.TypeSymlink:
+		return errors.Join(os.Symlink(header.Linkname, name), os.Lchown(name, header.Uid, header.Gid))
+	case header.Typeflag == tar.TypeDir:
+		err = os.MkdirAll(name, 0o755)
+	case header.Typeflag == tar.TypeReg:
+		var file *os.File
+		if file, err = os.Create(name); err == nil {
+			_, err = io.CopyBuffer(struct{ io.Writer }{file}, content, buffer)
+			err = errors.Join(err, file.Close())
+		}
+	default:
+		return nil
+	}
+	// A change of owner clears the set-uid bit.
+	return errors.Join(err, os.Chown(name, header.Uid, header.Gid), unix.Chmod(name, uint32(header.Mode&0o7777)), os.Chtimes(name, header.ModTime, header.ModTime))
 }

@@ -38,7 +38,7 @@ func runInit() error {
 	if _, err := os.Stat(modulesDir); err != nil {
 		return errors.New("this command is for berth's own use")
 	}
-	if err := live(); err != nil {
+	if err := runMachine(); err != nil {
 		fmt.Fprintln(os.Stderr, "berth's init:", err)
 		_ = unix.IoctlSetInt(2, unix.TCSBRK, 1) // it waits until that has been sent
 	}
@@ -46,12 +46,12 @@ func runInit() error {
 	return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
 }
 
-// orphanPatience is how long a machine that has unpacked an image waits for a host, which may have been killed.
-const orphanPatience = 10 * time.Second
+// orphanTimeout is how long a machine that has unpacked an image waits for a host, which may have been killed.
+const orphanTimeout = 10 * time.Second
 
-// live returns when the sandbox has stopped.
-func live() error {
-	port, s, err := wakeDevices()
+// runMachine returns when the sandbox has stopped.
+func runMachine() error {
+	port, s, err := initDevices()
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func live() error {
 		go serve(link, s, nil, func() { close(stopped) })
 		select {
 		case <-stopped:
-		case <-time.After(orphanPatience):
+		case <-time.After(orphanTimeout):
 		}
 		return nil
 	}
@@ -79,7 +79,7 @@ func live() error {
 	if err != nil {
 		return err
 	}
-	go keepUp(link, s)
+	go maintain(link, s)
 	go serve(link, s, user, func() { _ = user.Signal(unix.SignalNum(guest.StopSignal)) }) // it may have ended
 	// All else in its namespace has ended with it.
 	if state, err := user.Wait(); err != nil || !state.Success() {
@@ -127,7 +127,7 @@ func becomeUser() error {
 	return syscall.Exec(guestPath, []string{guestPath, guest.Verb, guest.RoleInit}, os.Environ())
 }
 
-// tuneKernel gives what a distribution's start-up would, since the kernel's own limits are from another age.
+// tuneKernel gives what a distribution's start-up would, since the kernel's default limits are too low for development tools.
 func tuneKernel() error {
 	const descriptors = 1 << 20
 	err := syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: descriptors, Max: descriptors})
@@ -202,13 +202,13 @@ func setClock(link *yamux.Session, slack time.Duration) {
 	defer stream.Close()
 	var now int64
 	if binary.Read(stream, binary.BigEndian, &now) == nil && time.Since(time.Unix(0, now)).Abs() > slack {
-		_ = unix.ClockSettime(unix.CLOCK_REALTIME, new(unix.NsecToTimespec(now))) // root may
+		_ = unix.ClockSettime(unix.CLOCK_REALTIME, new(unix.NsecToTimespec(now))) // it runs as root, and so cannot be refused
 	}
 }
 
-// keepUp corrects the clock, which stands still while the host sleeps. It also has the kernel forget
+// maintain corrects the clock, which stands still while the host sleeps. It also has the kernel forget
 // files before a virtiofsd, which holds a descriptor for each that is remembered, runs out of them.
-func keepUp(link *yamux.Session, s setup) {
+func maintain(link *yamux.Session, s setup) {
 	go func() {
 		for range time.Tick(15 * time.Second) {
 			setClock(link, 2*time.Second)

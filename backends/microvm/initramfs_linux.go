@@ -84,13 +84,14 @@ func readModulesOf(initramfs string) (modules [][]byte, err error) {
 	}
 }
 
-// ensure has fill make a directory's files, unless it is there. It appears whole or not at all, and its time says when it was last wanted.
+// ensure calls fill to make a directory's files, unless the directory exists. It appears whole or not at all, and its
+// modification time says when it was last needed.
 func (b *Backend) ensure(ctx context.Context, dir string, fill func(scratch string) error) error {
 	found, _ := b.making.LoadOrStore(dir, make(chan struct{}, 1))
-	turn := found.(chan struct{})
+	lock := found.(chan struct{})
 	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
+	case lock <- struct{}{}:
+		defer func() { <-lock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -78,7 +78,7 @@ func size(limits protocol.Limits) (cpus int, memory int64, err error) {
 type layout struct {
 	jail.Config
 	setup
-	// disks says of each whether it is read-only.
+	// disks says, by name, whether each disk is read-only.
 	disks map[string]bool
 }
 
@@ -98,7 +98,8 @@ func (l *layout) addDisk(name, file string, readOnly bool) {
 	l.Bind(backends.Mount{Source: file, Target: diskDir + "/" + name, ReadOnly: readOnly})
 }
 
-// addMounts puts each in liveShare, so that what covers a part of another does so on the host. volumes are the spec's.
+// addMounts binds every mount and volume below liveShare. A read-only mount inside a writable one is thus enforced by
+// the jail, where root in the machine cannot undo it. volumes are the host's directories for spec.Volumes.
 func (l *layout) addMounts(spec backends.Spec, volumes []backends.Mount) {
 	var inside []backends.Mount
 	for i, mount := range slices.Concat(volumes, spec.Mounts) {

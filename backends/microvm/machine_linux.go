@@ -19,11 +19,11 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// machine is what it takes to boot one on this host.
+// machine holds the programs and settings with which this host boots a microvm.
 type machine struct {
 	QEMU      string `json:"qemu"`
 	Virtiofsd string `json:"virtiofsd"`
-	// Standalone tells that virtiofsd from the one that came with QEMU until 8.0.
+	// Standalone is false for the virtiofsd that came with QEMU until 8.0, which takes other options.
 	Standalone bool `json:"standalone,omitempty"`
 	// Lacks are those of laterOptions that the standalone one does not know.
 	Lacks []string `json:"lacks,omitempty"`
@@ -36,7 +36,7 @@ type machine struct {
 }
 
 // Distributions keep these programs off an ordinary user's PATH.
-var asideDirs = []string{"/usr/libexec", "/usr/lib", "/usr/lib/qemu", "/usr/libexec/virtiofsd", "/usr/sbin", "/sbin"}
+var offPathDirs = []string{"/usr/libexec", "/usr/lib", "/usr/lib/qemu", "/usr/libexec/virtiofsd", "/usr/sbin", "/sbin"}
 
 // laterOptions are not in every standalone virtiofsd: that of Ubuntu 24.04 lacks the first.
 var laterOptions = []string{"--allow-mmap", "--no-announce-submounts"}
@@ -55,7 +55,7 @@ func findMachine(ctx context.Context, caller backends.Caller, req backends.Reque
 	m.Accel = cmp.Or(settings.Accel, backends.AccelKVM)
 	m.BootTimeout = cmp.Or(settings.BootTimeout.Duration, bootTimeouts[m.Accel])
 	wider := caller
-	wider.Env = caller.Env.With("PATH=" + caller.Env.Get("PATH") + ":" + strings.Join(asideDirs, ":"))
+	wider.Env = caller.Env.With("PATH=" + caller.Env.Get("PATH") + ":" + strings.Join(offPathDirs, ":"))
 	for _, program := range []struct {
 		path        *string
 		name, which string

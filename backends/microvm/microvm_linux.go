@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,8 +23,8 @@ import (
 )
 
 const (
-	// stopPatience covers the guest's grace, and the writing of what the kernel still holds.
-	stopPatience = 20 * time.Second
+	// stopTimeout covers the guest's grace, and the writing of what the kernel still holds.
+	stopTimeout = 20 * time.Second
 	// diskSize is what may be written outside the volumes. The file is sparse.
 	diskSize = 64 << 30
 )
@@ -31,11 +32,13 @@ const (
 // Backend runs each instance in a machine of its own.
 type Backend struct {
 	store
-	backends.Vetter
+	backends.ProgramChecker
+	// ImageStore is source. The methods that take a placement are overridden, to pass on the engine's part of it.
+	backends.ImageStore
 	dir    string
 	guests *guest.Binaries
 	source backends.ImageSource
-	// making has, by directory, a channel that is full while that is being made.
+	// making has, by directory, a channel that serves as the lock for making it.
 	making sync.Map
 }
 
@@ -45,10 +48,11 @@ var _ backends.Backend = (*Backend)(nil)
 
 // New returns a backend whose state is in dir, a path with no links in it. It gets images from source, which it does not close.
 func New(dir string, guests *guest.Binaries, source backends.ImageSource) *Backend {
-	return &Backend{store: store{Dirs: hostdirs.Dirs(filepath.Join(dir, "sandboxes")), Grace: stopPatience}, dir: dir, guests: guests, source: source}
+	sandboxes := store{Dirs: hostdirs.Dirs(filepath.Join(dir, "sandboxes")), Grace: stopTimeout}
+	return &Backend{store: sandboxes, ImageStore: source, dir: dir, guests: guests, source: source}
 }
 
-// placement is what Resolve settles. It has Tools or an Image.
+// placement is what Resolve decides. It has Tools or an Image.
 type placement struct {
 	Machine machine       `json:"machine"`
 	Tools   *onhost.Tools `json:"tools,omitempty"`
@@ -99,21 +103,21 @@ func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backe
 func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backends.Spec) error {
 	p, err := readPlacement(spec.Placement)
 	_, _, sizeErr := size(spec.Limits)
+	if err := cmp.Or(err, sizeErr, b.checkImage(p.Image), b.checkPrograms(p.Machine)); err != nil {
+		return err
+	}
 	in := b.Instance(spec)
-	if err = cmp.Or(err, sizeErr); err == nil {
-		err = cmp.Or(b.checkImage(p.Image), b.vet(p.Machine), b.Make(caller, spec, string(in)))
+	if err := b.Make(caller, spec, string(in)); err != nil {
+		return err
 	}
-	if err == nil {
-		err = makeDisk(ctx, p.Machine, in.Path(writtenDisk), diskSize)
-	}
-	if err != nil {
+	if err := makeDisk(ctx, p.Machine, in.Path(writtenDisk), diskSize); err != nil {
 		return err
 	}
 	return os.MkdirAll(in.Scratch(), 0o700)
 }
 
-func (b *Backend) vet(m machine) error {
-	_, err := b.Vet("", m.QEMU, m.Virtiofsd, m.Mkfs)
+func (b *Backend) checkPrograms(m machine) error {
+	_, err := b.CheckPrograms("", m.QEMU, m.Virtiofsd, m.Mkfs)
 	return err
 }
 
@@ -121,7 +125,8 @@ func makeDisk(ctx context.Context, m machine, name string, size int64) error {
 	err := errors.Join(os.WriteFile(name, nil, 0o600), os.Truncate(name, size))
 	if err == nil {
 		// Holes read as zeroes, so nothing needs to be cleared.
-		_, err = output(ctx, m.Mkfs, "-q", "-F", "-m", "0", "-b", "4096", "-I", "256", "-O", "sparse_super2,^resize_inode", "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0", name)
+		_, err = output(ctx, m.Mkfs, "-q", "-F", "-m", "0", "-b", "4096", "-I", "256", "-O", "sparse_super2,^resize_inode",
+			"-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0", name)
 	}
 	if err != nil {
 		return fmt.Errorf("make the machine's disk: %w", err)
@@ -135,7 +140,7 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 		return err
 	}
 	p, err := readPlacement(spec.Placement)
-	if err := cmp.Or(err, b.checkImage(p.Image), b.vet(p.Machine)); err != nil {
+	if err := cmp.Or(err, b.checkImage(p.Image), b.checkPrograms(p.Machine)); err != nil {
 		return err
 	}
 	bootFiles, err := b.ensureBootFiles(ctx, p.Machine.Kernel, spec.Guest)
@@ -157,7 +162,7 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 }
 
 // boot returns once the init answers. If it never does, the machine is ended.
-func (l *layout) boot(ctx context.Context, in onhost.Instance, m machine, spec backends.Spec, patience time.Duration) error {
+func (l *layout) boot(ctx context.Context, in onhost.Instance, m machine, spec backends.Spec, timeout time.Duration) error {
 	config, err := l.finish(m, spec.Limits)
 	if err == nil {
 		err = in.Start(spec.Guest, config, Verb, roleServers)
@@ -165,8 +170,8 @@ func (l *layout) boot(ctx context.Context, in onhost.Instance, m machine, spec b
 	if err != nil {
 		return err
 	}
-	// The user's patience counts, and not a deadline that was set for any backend.
-	timed, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	// The configured boot timeout replaces the deadline of ctx, which suits faster backends. A cancellation still counts.
+	timed, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
 		if errors.Is(ctx.Err(), context.Canceled) {
@@ -183,7 +188,7 @@ func (l *layout) boot(ctx context.Context, in onhost.Instance, m machine, spec b
 	}
 	how, console := "ended as it booted", &backends.Transcript{}
 	if timed.Err() != nil {
-		how = fmt.Sprint("did not boot within ", patience)
+		how = fmt.Sprint("did not boot within ", timeout)
 	}
 	if err := in.Stop(0); err != nil || errors.Is(timed.Err(), context.Canceled) {
 		return cmp.Or(err, timed.Err())
@@ -220,4 +225,38 @@ func (b *Backend) connect(ctx context.Context, spec backends.Spec, env protocol.
 		return nil, err
 	}
 	return guest.Connect(ctx, conn, env)
+}
+
+// recentlyWanted keeps a prune from taking files that a create has just made, and has not yet recorded.
+const recentlyWanted = time.Hour
+
+// Leftovers implements backends.Backend.
+func (b *Backend) Leftovers(ctx context.Context, caller backends.Caller, known backends.Known) ([]backends.Leftover, error) {
+	found, err := b.store.Leftovers(ctx, caller, known)
+	var used []string
+	for _, spec := range known.Specs {
+		if p, err := readPlacement(spec.Placement); err == nil {
+			if used = append(used, b.bootFiles(p.Machine.Kernel, spec.Guest)); p.Image != nil {
+				used = append(used, b.imageDir(p.Image.ID))
+			}
+		}
+	}
+	for _, kind := range []string{"boot", "images"} {
+		entries, _ := os.ReadDir(filepath.Join(b.dir, kind)) // there may be none
+		for _, entry := range entries {
+			dir := filepath.Join(b.dir, kind, entry.Name())
+			if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > recentlyWanted && !slices.Contains(used, dir) {
+				found = append(found, backends.Leftover{What: "the microvm's files in " + dir, Remove: func(context.Context) error { return removeScratch(dir) }})
+			}
+		}
+	}
+	return found, err
+}
+
+// removeScratch ends the machine that an earlier host may have left at work in a directory, and deletes that.
+func removeScratch(dir string) error {
+	if err := onhost.Instance(dir).Stop(0); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
 }

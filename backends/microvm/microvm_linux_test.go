@@ -160,7 +160,7 @@ func TestABootThatFailsShowsTheConsole(t *testing.T) {
 		spoil(b)
 		b.Resolve()
 		rig.Must(t, b.Backend.Create(t.Context(), b.Caller, b.Spec))
-		// The backend's own patience must count, and not this.
+		// The backend's own boot timeout must count, and not this.
 		hurried, cancel := context.WithTimeout(t.Context(), time.Second)
 		err := b.Backend.Start(hurried, b.Spec)
 		cancel()
@@ -183,7 +183,7 @@ func TestModulesThatComeLaterAndProgramsThatASandboxCanWrite(t *testing.T) {
 	if b.Resolve(); string(b.Spec.Placement) == before {
 		t.Error("the machine is the same with another module")
 	}
-	b.Backend.(backends.Wary).Distrust(func() []string { return []string{"/usr/sbin"} })
+	b.Backend.(backends.ProgramRunner).SetUntrusted(func() []string { return []string{"/usr/sbin"} })
 	if err := b.Backend.Create(t.Context(), b.Caller, b.Spec); err == nil || !strings.Contains(err.Error(), "a sandbox can now write it") {
 		t.Errorf("with such a mkfs: %v", err)
 	}

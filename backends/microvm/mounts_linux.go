@@ -18,7 +18,7 @@ import (
 	"github.com/berth/berth/backends/internal/jail"
 )
 
-// The functions here are the init's.
+// The functions in this file run inside the machine, in its init.
 
 // mount makes the mount point first: a file for a bind of a file, and else a directory.
 func mount(source, target, kind string, flags uintptr, options string) error {
@@ -39,23 +39,14 @@ func mount(source, target, kind string, flags uintptr, options string) error {
 	return nil
 }
 
-func inTurn(steps ...func() error) error {
-	for _, step := range steps {
-		if err := step(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func mounting(source, target, kind string, flags uintptr, options string) func() error {
 	return func() error { return mount(source, target, kind, flags, options) }
 }
 
-// wakeDevices returns the port to the supervisor, and what the host has asked for.
-func wakeDevices() (port *os.File, s setup, err error) {
+// initDevices returns the port to the supervisor, and what the host has asked for.
+func initDevices() (port *os.File, s setup, err error) {
 	unix.Umask(0o022)
-	err = inTurn(
+	err = jail.InOrder(
 		mounting("devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, ""),
 		mounting("sysfs", "/sys", "sysfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
 		loadModules,
@@ -88,11 +79,11 @@ func loadModules() error {
 	return errors.Join(err, os.RemoveAll(modulesDir))
 }
 
-// devicePatience is for the kernel to find a device whose driver it has.
-const devicePatience = 20 * time.Second
+// deviceTimeout is for the kernel to find a device whose driver it has.
+const deviceTimeout = 20 * time.Second
 
 func awaitDevice(driver string, find func() bool) error {
-	for deadline := time.Now().Add(devicePatience); !find(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(deviceTimeout); !find(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("the kernel has no %s, built in or among the modules that berth found", driver)
 		}
@@ -149,7 +140,7 @@ func mountHostRoot() error {
 	go func() {
 		runtime.LockOSThread() // for good, so that the thread ends here
 		header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
-		done <- inTurn(
+		done <- jail.InOrder(
 			func() error { return errors.Join(os.Mkdir(empty, 0o755), unix.Capget(&header, &sets[0])) },
 			func() error {
 				sets[0].Effective &^= 1 << unix.CAP_FOWNER
@@ -188,16 +179,16 @@ func enterRoot(s setup) error {
 		mounting("tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777"),
 		mounting(written+"/tmp", "/tmp", "", unix.MS_BIND, ""),
 		mounting(written+"/var-tmp", "/var/tmp", "", unix.MS_BIND, ""),
-		func() error { return furnish(s) },
+		func() error { return configureSystem(s) },
 	}
 	for _, bind := range s.Binds {
 		steps = append(steps, mounting(privateDir+bind.Source, bind.Target, "", unix.MS_BIND, ""))
 	}
 	// What root mounts later shows to the user too.
-	return inTurn(append(steps, mounting("", "/", "", unix.MS_SHARED|unix.MS_REC, ""))...)
+	return jail.InOrder(append(steps, mounting("", "/", "", unix.MS_SHARED|unix.MS_REC, ""))...)
 }
 
-func furnish(s setup) error {
+func configureSystem(s setup) error {
 	err := errors.Join(unix.Sethostname([]byte(s.Hostname)), jail.RaiseLoopback(), os.MkdirAll("/root", 0o700), os.MkdirAll("/run", 0o755))
 	for _, link := range jail.DescriptorLinks {
 		err = errors.Join(err, os.Symlink(link.Target, link.Path))

@@ -85,8 +85,8 @@ func startServers() error {
 	return syscall.Exec(guestPath, []string{guestPath, Verb, roleSupervisor}, os.Environ())
 }
 
-// consolePatience lets the last words of a program that has ended reach the log.
-const consolePatience = time.Second
+// consoleTimeout lets the last words of a program that has ended reach the log.
+const consoleTimeout = time.Second
 
 // supervise runs QEMU and joins hosts to the machine, until one of the jail's programs ends.
 func supervise() error {
@@ -128,7 +128,7 @@ func supervise() error {
 	}
 	select {
 	case <-logged:
-	case <-time.After(consolePatience):
+	case <-time.After(consoleTimeout):
 	}
 	return nil
 }
@@ -156,7 +156,7 @@ func startQEMU() (link *yamux.Session, logged chan struct{}, err error) {
 // maxLog is the size at which the log starts afresh, since the machine can print without end.
 const maxLog = 1 << 20
 
-// trimLog is for the file servers, which write to the log themselves, and whose complaints the machine can cause.
+// trimLog bounds what the file servers write to the log directly, since the machine can make them log errors at will.
 func trimLog() {
 	for range time.Tick(time.Second) {
 		if info, err := os.Stderr.Stat(); err == nil && info.Size() > 2*maxLog {
@@ -190,4 +190,28 @@ func tellTime(link *yamux.Session) {
 		_ = stream.Close()
 		time.Sleep(100 * time.Millisecond) // this bounds the work that it can cause
 	}
+}
+
+// The machine has one serial port, on which a new connection could not be told from the rest of the last. So it stays
+// joined to the supervisor, and each connection of a host is a stream on it, whose first byte says what it is for.
+const (
+	// forUser and forRoot lead to a guest.
+	forUser, forRoot = 'u', 'r'
+	// forPing is echoed, and forStop shuts the machine down.
+	forPing, forStop = 'p', 's'
+)
+
+// linkWindow is that of a guest's own streams, several times over.
+const linkWindow = 4 << 20
+
+// openLink is for both ends. The init opens streams only to ask for the time.
+func openLink(port io.ReadWriteCloser, inside bool) (*yamux.Session, error) {
+	config := yamux.DefaultConfig()
+	config.LogOutput, config.EnableKeepAlive, config.MeasureRTTInterval = io.Discard, false, 24*time.Hour
+	config.InitialStreamWindowSize, config.MaxStreamWindowSize = linkWindow, linkWindow
+	if inside {
+		return yamux.Server(stream.NoDeadlines{ReadWriteCloser: port}, config, nil)
+	}
+	config.MaxIncomingStreams = 2
+	return yamux.Client(stream.NoDeadlines{ReadWriteCloser: port}, config, nil)
 }

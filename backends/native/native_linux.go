@@ -22,8 +22,8 @@ const Verb = jail.Verb
 // Main is the first step of every sandbox's process 1. It returns only if it fails.
 func Main() error { return jail.Main() }
 
-// stopPatience exceeds the grace that the guest gives its processes.
-const stopPatience = 5 * time.Second
+// stopTimeout exceeds the grace that the guest gives its processes.
+const stopTimeout = 5 * time.Second
 
 // Backend runs each instance's guest in a jail.
 type Backend struct {
@@ -37,7 +37,7 @@ var _ backends.Backend = (*Backend)(nil)
 
 // New returns a backend whose state is in dir, a path with no links in it. Check takes its guest from guests.
 func New(dir string, guests *guest.Binaries) *Backend {
-	return &Backend{store{Dirs: hostdirs.Dirs(dir), Grace: stopPatience}, guests}
+	return &Backend{store{Dirs: hostdirs.Dirs(dir), Grace: stopTimeout}, guests}
 }
 
 // Properties implements backends.Backend.

@@ -19,7 +19,8 @@ type cli struct {
 	Env     protocol.Env `json:"env"`
 }
 
-// passed lead sbx to its login and its daemon. SSH_AUTH_SOCK is not among them, since sbx would lend that agent to the sandbox.
+// passed are the variables by which sbx finds its login and its daemon. SSH_AUTH_SOCK is not among them, since sbx
+// would forward that agent to the sandbox.
 var passed = strings.Fields("HOME USER TMPDIR XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_CACHE_HOME XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS")
 
 func findCLI(caller backends.Caller) (c cli, err error) {
@@ -65,7 +66,7 @@ func (c cli) run(ctx context.Context, action string, result any, args ...string)
 	return nil
 }
 
-// version fails for one whose arguments or output differ from those used here.
+// version returns the version of sbx. It fails for one that is too old for the arguments and output used here.
 func (c cli) version(ctx context.Context) (string, error) {
 	var said struct{ Client struct{ Version string } }
 	if err := c.run(ctx, "tell its version", &said, "version", "--json"); err != nil {
@@ -90,7 +91,7 @@ func (c cli) status(ctx context.Context, name string) (backends.Status, error) {
 	return backends.Missing, err
 }
 
-// change is for stop and rm, which may fail in their output alone.
+// change runs stop or rm, which may report a failure in their output and still exit with 0.
 func (c cli) change(ctx context.Context, action string, args ...string) error {
 	var outcomes []struct {
 		Action string

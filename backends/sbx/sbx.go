@@ -29,16 +29,16 @@ const untried = "this backend has not been run against the real program"
 
 // Backend keeps nothing of a sandbox in memory.
 type Backend struct {
-	*backends.Vetter
+	*backends.ProgramChecker
 	dirs hostdirs.Dirs
 }
 
 var _ backends.Backend = Backend{}
 
 // New returns a backend whose state is in dir, a path with no links in it.
-func New(dir string) Backend { return Backend{&backends.Vetter{}, hostdirs.Dirs(dir)} }
+func New(dir string) Backend { return Backend{&backends.ProgramChecker{}, hostdirs.Dirs(dir)} }
 
-// placement is what Resolve settles.
+// placement is what Resolve decides.
 type placement struct {
 	cli
 	Template string `json:"template,omitempty"`
@@ -48,7 +48,7 @@ func (b Backend) readPlacement(spec backends.Spec) (p placement, err error) {
 	if err := json.Unmarshal(spec.Placement, &p); err != nil {
 		return p, fmt.Errorf("read which sbx the sandbox is in: %w", err)
 	}
-	path, err := b.Vet(p.Env.Get("PATH"), p.Program)
+	path, err := b.CheckPrograms(p.Env.Get("PATH"), p.Program)
 	p.Env = p.Env.With("PATH=" + path)
 	return p, err
 }
@@ -101,7 +101,7 @@ func limitArgs(limits protocol.Limits) (args []string, err error) {
 	return args, nil
 }
 
-// mountArgs come from the top down.
+// mountArgs orders the mounts so that none hides a deeper one.
 func mountArgs(mounts []backends.Mount) (args []string, err error) {
 	slices.SortStableFunc(mounts, func(a, b backends.Mount) int { return cmp.Compare(len(a.Target), len(b.Target)) })
 	for _, mount := range mounts {
@@ -219,7 +219,7 @@ func (b Backend) Stop(ctx context.Context, spec backends.Spec) error {
 	if err != nil || status != backends.Running {
 		return err
 	}
-	_ = p.run(ctx, "end the sandbox's processes", nil, asRoot(spec, guest.RoleStopDaemon)...) // they then get no grace
+	_ = p.run(ctx, "end the sandbox's processes", nil, asRoot(spec, guest.RoleStopDaemon)...) // if this fails, the stop kills them
 	return p.change(ctx, "stop the sandbox", "stop", nameOf(spec))
 }
 

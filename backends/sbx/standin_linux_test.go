@@ -25,9 +25,9 @@ func TestAnExecThatFailsAndAProgramThatASandboxCanWrite(t *testing.T) {
 	}
 	rig.Must(t, b.Backend.Purge(t.Context(), b.Spec))
 
-	wary := sbx.New(rig.TempDir(t))
-	wary.Distrust(func() []string { return []string{dir} })
-	if _, err := wary.Status(t.Context(), b.Spec); err == nil || !strings.Contains(err.Error(), "a sandbox can now write it") {
+	runner := sbx.New(rig.TempDir(t))
+	runner.SetUntrusted(func() []string { return []string{dir} })
+	if _, err := runner.Status(t.Context(), b.Spec); err == nil || !strings.Contains(err.Error(), "a sandbox can now write it") {
 		t.Errorf("asking such an sbx: %v", err)
 	}
 }

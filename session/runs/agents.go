@@ -55,7 +55,7 @@ func (m *Manager) prepareLaunch(ctx context.Context, l *session.Lease, client *g
 	if err != nil {
 		return start, err
 	}
-	pointing := a.Point(placeOf(ctx, client, dir, given.With(own...)))
+	pointing := a.PointAtBroker(placeOf(ctx, client, dir, given.With(own...)))
 	for name, text := range pointing.Files {
 		if _, err := client.Write(ctx, name, strings.NewReader(text)); err != nil {
 			return start, err

@@ -82,8 +82,8 @@ func (w *worker) attemptWithRetries(ctx context.Context, conversation string) (a
 			failure.hint = w.agent.HowToLogIn(w.lease.Sandbox.Record().Profile, start.place.Env)
 		}
 		wait := max(min(pause, left), time.Until(outcome.ResetsAt))
-		if !outcome.Passing || left <= 0 || wait > left {
-			if outcome.Passing && (w.MaxWait > 0 || start.authenticated) {
+		if !outcome.Transient || left <= 0 || wait > left {
+			if outcome.Transient && (w.MaxWait > 0 || start.authenticated) {
 				failure.hint = fmt.Sprintf("that did not pass within %v; --max-wait allows more", w.MaxWait)
 			}
 			return outcome, failure
@@ -138,7 +138,7 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 	}
 	output := w.agent.NewStream(text, w.Signals, buffer.pass)
 	if conversation != "" {
-		output.Tally = w.earlier.Tally
+		output.TotalUsage = w.earlier.Tally
 	}
 	command := guest.Command{Args: placed.Unattended(conversation), Dir: record.Dir, Env: start.env, Sweep: true}
 	status, err := w.supervise(ctx, client, command, text, output)
@@ -151,7 +151,7 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 	}
 	outcome.Text, outcome.Failure = buffer.screen(outcome.Text, unread), buffer.screen(outcome.Failure, unread)
 	said := w.redact(strings.ToValidUTF8(outcome.Text, "\uFFFD"))
-	w.update(func(r *store.RunRecord) { r.Text, r.Tally = cmp.Or(said, r.Text), output.Tally })
+	w.update(func(r *store.RunRecord) { r.Text, r.Tally = cmp.Or(said, r.Text), output.TotalUsage })
 	w.noteConversation(output)
 	return outcome, start, err
 }

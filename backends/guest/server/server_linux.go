@@ -89,8 +89,8 @@ func (c *connection) handle(st *wire.Stream) {
 		notify(untilClosed(st), conn, req.Paths)
 	case wire.OpWatch:
 		watchTree(untilClosed(st), conn, req.Watch)
-	case wire.OpSentry:
-		guardTree(untilClosed(st), conn, req.Watch)
+	case wire.OpWatchRisks:
+		watchRisks(untilClosed(st), conn, req.Watch)
 	default:
 		_ = conn.Reply(c.answer(conn, req))
 	}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	"github.com/berth/berth/rpc/protocol"
@@ -87,14 +88,14 @@ func (c *Conn) receive() (kind, []byte, error) {
 	if _, err := io.ReadFull(c.rw, c.in[:size]); err != nil {
 		return 0, nil, unexpected(err)
 	}
-	if k := kind(header[0]); (k == kindMessage || k == kindReply) && isCrowded(c.in[:size]) {
+	if k := kind(header[0]); (k == kindMessage || k == kindReply) && hasTooManyValues(c.in[:size]) {
 		return 0, nil, fmt.Errorf("a message has more than %d values", maxValues)
 	}
 	return kind(header[0]), c.in[:size], nil
 }
 
-// isCrowded is for JSON, in which two bytes can stand for a struct of a hundred.
-func isCrowded(text []byte) bool {
+// hasTooManyValues bounds the memory that decoding takes: two bytes of JSON can become a struct of a hundred.
+func hasTooManyValues(text []byte) bool {
 	if len(text) <= maxValues {
 		return false
 	}
@@ -199,6 +200,91 @@ func decodeReply(payload []byte, result any) error {
 	}
 	if r.Error != nil {
 		return r.Error
+	}
+	return nil
+}
+
+// BodyWriter returns a writer for a body of any length. End it with Reply, so
+// that the reader can tell a whole body from one that was cut short.
+func (c *Conn) BodyWriter() io.Writer { return frameWriter{c, kindData} }
+
+// BodyReader reads a body. It ends with io.EOF only if the writer replied with
+// success, and then the reply's result is in result, which may be nil.
+func (c *Conn) BodyReader(result any) io.Reader { return &bodyReader{conn: c, result: result} }
+
+type frameWriter struct {
+	conn *Conn
+	kind kind
+}
+
+func (w frameWriter) Write(p []byte) (int, error) {
+	written := 0
+	for chunk := range slices.Chunk(p, chunkSize) {
+		if err := w.conn.send(w.kind, chunk); err != nil {
+			return written, err
+		}
+		written += len(chunk)
+	}
+	return written, nil
+}
+
+type bodyReader struct {
+	conn   *Conn
+	result any
+	rest   []byte
+	err    error
+}
+
+func (r *bodyReader) Read(p []byte) (int, error) {
+	for len(r.rest) == 0 {
+		if r.err != nil {
+			return 0, r.err
+		}
+		r.rest, r.err = r.next()
+	}
+	n := copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
+}
+
+func (r *bodyReader) next() ([]byte, error) {
+	k, payload, err := r.conn.receive()
+	switch {
+	case err != nil:
+		return nil, err
+	case k == kindData:
+		return payload, nil
+	case k != kindReply:
+		return nil, errOutOfPlace(k)
+	}
+	if err := decodeReply(payload, r.result); err != nil {
+		return nil, err
+	}
+	return nil, io.EOF
+}
+
+// Strings is a list that keeps its exact bytes in a message. Arguments and file
+// names need not be UTF-8, and JSON would replace what is not.
+type Strings []string
+
+// MarshalJSON implements json.Marshaler.
+func (s Strings) MarshalJSON() ([]byte, error) {
+	raw := make([][]byte, len(s))
+	for i, text := range s {
+		raw[i] = []byte(text)
+	}
+	return json.Marshal(raw)
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (s *Strings) UnmarshalJSON(data []byte) error {
+	var raw [][]byte
+	if err := json.Unmarshal(data, &raw); err != nil {
+		return err
+	}
+	*s = make(Strings, len(raw))
+	for i, text := range raw {
+		(*s)[i] = string(text)
 	}
 	return nil
 }

@@ -1,6 +1,10 @@
 package stream
 
-import "io"
+import (
+	"io"
+	"net"
+	"time"
+)
 
 // Duplex is a byte stream whose sending half can be closed alone.
 type Duplex interface {
@@ -14,15 +18,15 @@ func Splice(a, b Duplex) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		pour(b, a)
+		copyHalf(b, a)
 	}()
-	pour(a, b)
+	copyHalf(a, b)
 	<-done
 	_ = a.Close()
 	_ = b.Close()
 }
 
-func pour(dst, src Duplex) {
+func copyHalf(dst, src Duplex) {
 	buf := make([]byte, 32<<10)
 	for {
 		n, err := src.Read(buf)
@@ -58,3 +62,21 @@ func Join(a, b io.ReadWriteCloser) error {
 	go forward(b, a)
 	return <-ended
 }
+
+// NoDeadlines presents any byte stream as a net.Conn without deadlines.
+type NoDeadlines struct{ io.ReadWriteCloser }
+
+// LocalAddr implements net.Conn.
+func (NoDeadlines) LocalAddr() net.Addr { return &net.UnixAddr{Net: "guest"} }
+
+// RemoteAddr implements net.Conn.
+func (NoDeadlines) RemoteAddr() net.Addr { return &net.UnixAddr{Net: "guest"} }
+
+// SetDeadline does nothing.
+func (NoDeadlines) SetDeadline(time.Time) error { return nil }
+
+// SetReadDeadline does nothing.
+func (NoDeadlines) SetReadDeadline(time.Time) error { return nil }
+
+// SetWriteDeadline does nothing.
+func (NoDeadlines) SetWriteDeadline(time.Time) error { return nil }

@@ -22,7 +22,7 @@ type Dirs string
 // End ends an instance for good, given its ID and number, before its directory goes.
 type End func(context.Context, backends.Spec) error
 
-// InstanceDir is for the backend to fill.
+// InstanceDir returns the directory in which the backend keeps an instance's files.
 func (d Dirs) InstanceDir(spec backends.Spec) string {
 	return filepath.Join(string(d), spec.ID, instancePrefix+strconv.Itoa(spec.Instance))
 }
@@ -43,7 +43,7 @@ func (d Dirs) Volumes(spec backends.Spec) (mounts []backends.Mount) {
 	return mounts
 }
 
-// Make makes the volumes that do not exist, and then more directories.
+// Make makes the volumes that do not exist, and then the directories in more.
 func (d Dirs) Make(caller backends.Caller, spec backends.Spec, more ...string) (err error) {
 	for _, volume := range spec.Volumes {
 		dir := d.Volume(spec, volume).Source

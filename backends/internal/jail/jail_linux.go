@@ -11,12 +11,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
+	"os/exec"
+	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/internal/privilege"
 )
 
 // Verb is the argument with which a berth program must call Main.
@@ -144,17 +148,11 @@ func Start(config Config, l Launch) (*os.Process, error) {
 func spawn(l Launch, kept []uintptr, config, failure *os.File) (*os.Process, error) {
 	defer config.Close()
 	defer failure.Close()
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer null.Close()
 	isRoot := os.Geteuid() == 0
-	return os.StartProcess(l.Berth, []string{l.Berth, Verb}, &os.ProcAttr{
-		Dir:   "/",
-		Env:   []string{},
-		Files: []*os.File{null, null, l.Log, l.File, config, failure},
-		Sys: &syscall.SysProcAttr{
+	cmd := &exec.Cmd{
+		Path: l.Berth, Args: []string{l.Berth, Verb}, Dir: "/", Env: []string{},
+		Stderr: l.Log, ExtraFiles: []*os.File{l.File, config, failure},
+		SysProcAttr: &syscall.SysProcAttr{
 			Setsid: true,
 			Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
 				unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP,
@@ -166,7 +164,9 @@ func spawn(l Launch, kept []uintptr, config, failure *os.File) (*os.Process, err
 			// A uid other than 0 would lose these at the exec.
 			AmbientCaps: append([]uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_SYS_RESOURCE}, kept...),
 		},
-	})
+	}
+	err := cmd.Start()
+	return cmd.Process, err
 }
 
 // failure is an error of Main on its way to Start.
@@ -184,4 +184,64 @@ func decodeFailure(reason []byte) error {
 		f.Message = string(reason)
 	}
 	return f
+}
+
+// Main is the inside of Start. It returns only if it fails.
+func Main() error {
+	if os.Getpid() != 1 {
+		return errors.New("this command is for berth's own use")
+	}
+	// Capabilities and filters belong to a thread, and this one does the exec.
+	runtime.LockOSThread()
+	err := enter()
+	f := &failure{}
+	errors.As(err, &f)
+	reason := failure{Message: err.Error(), Denied: f.Denied}
+	return errors.Join(err, json.NewEncoder(os.NewFile(failureFD, "failure")).Encode(reason))
+}
+
+func enter() error {
+	var config Config
+	if err := json.NewDecoder(os.NewFile(configFD, "config")).Decode(&config); err != nil {
+		return fmt.Errorf("read the jail's config: %w", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return &failure{Message: "use the new mount namespace: " + err.Error(), Denied: true}
+	}
+	unix.Umask(0o022)
+	if err := unix.Sethostname([]byte(config.Hostname)); err != nil {
+		return fmt.Errorf("set the host name: %w", err)
+	}
+	if err := RaiseLoopback(); err != nil {
+		return fmt.Errorf("bring up loopback: %w", err)
+	}
+	if err := buildRoot(config); err != nil {
+		return err
+	}
+	// The host may have inherited descriptors from an editor or a shell.
+	if err := unix.CloseRange(programFD+1, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return fmt.Errorf("close inherited descriptors: %w", err)
+	}
+	if err := privilege.Drop(nil, config.kept()...); err != nil {
+		return err
+	}
+	if err := loadFilter(config.FileServer); err != nil {
+		return fmt.Errorf("load the seccomp filter: %w", err)
+	}
+	return fmt.Errorf("run %s: %w", config.Args[0], syscall.Exec(config.Args[0], config.Args, config.Env))
+}
+
+// RaiseLoopback brings up the loopback of the present network namespace.
+func RaiseLoopback() error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	req, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	req.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, req)
 }

@@ -32,9 +32,9 @@ func buildRoot(config Config) error {
 	if err := unix.Mount("berth", config.Scratch, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"); err != nil {
 		return fmt.Errorf("mount the root: %w", err)
 	}
-	r := &root{dir: config.Scratch, sealed: []string{"/"}}
+	r := &root{dir: config.Scratch, readOnly: []string{"/"}}
 	links := slices.Concat(DescriptorLinks, []backends.Link{{Path: "/dev/ptmx", Target: "pts/ptmx"}}, config.Links)
-	for _, step := range []func() error{
+	return InOrder(
 		func() error { return r.writeFiles(config.Files) },
 		// Links are made before the mounts, so that no mount point takes the place
 		// of one, and again after, for those that a mount has covered.
@@ -43,14 +43,9 @@ func buildRoot(config Config) error {
 		func() error { return r.mountDev(config.Devices) },
 		func() error { return r.mountAll(config.Binds, config.Masks) },
 		func() error { return r.link(links) },
-		r.seal,
+		r.makeReadOnly,
 		r.pivot,
-	} {
-		if err := step(); err != nil {
-			return err
-		}
-	}
-	return nil
+	)
 }
 
 func (r *root) writeFiles(files map[string]string) error {
@@ -138,14 +133,174 @@ func (r *root) mountDev(more []string) error {
 }
 
 func (r *root) pivot() error {
-	for _, step := range []func() error{
+	err := InOrder(
 		func() error { return unix.Chdir(r.dir) },
 		func() error { return unix.PivotRoot(".", ".") },
 		func() error { return unix.Unmount(".", unix.MNT_DETACH) },
 		func() error { return unix.Chdir("/") },
-	} {
+	)
+	if err != nil {
+		return fmt.Errorf("change the root: %w", err)
+	}
+	return nil
+}
+
+// InOrder runs steps until one fails.
+func InOrder(steps ...func() error) error {
+	for _, step := range steps {
 		if err := step(); err != nil {
-			return fmt.Errorf("change the root: %w", err)
+			return err
+		}
+	}
+	return nil
+}
+
+// root is a jail's root under construction. A sandbox may have planted links in
+// the directories that it can write, so no path here is ever followed through one.
+type root struct {
+	dir string
+	// readOnly lists the mounts to make read-only once nothing more is to be made in them.
+	readOnly []string
+}
+
+// open returns an O_PATH descriptor for a host path that has no links in it.
+func open(path string) (int, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
+		Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
+	})
+	switch {
+	case errors.Is(err, unix.ELOOP):
+		return -1, errLink
+	case errors.Is(err, unix.ENOSYS):
+		return -1, errOldKernel
+	}
+	return fd, err
+}
+
+var (
+	errLink      = errors.New("the path leads through a symbolic link")
+	errOldKernel = errors.New("the native and microvm backends need Linux 5.12 or later")
+)
+
+func isAbsent(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) || errors.Is(err, errLink)
+}
+
+func isDir(fd int) (bool, error) {
+	var stat unix.Stat_t
+	err := unix.Fstat(fd, &stat)
+	return stat.Mode&unix.S_IFMT == unix.S_IFDIR, err
+}
+
+// openOrMake opens a path inside, making it and its parents if they are missing.
+func (r *root) openOrMake(path string, dir bool) (int, error) {
+	fd, err := open(filepath.Join(r.dir, path))
+	if !errors.Is(err, unix.ENOENT) || path == "/" {
+		return fd, err
+	}
+	parent, err := r.openOrMake(filepath.Dir(path), true)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(parent)
+	if dir {
+		err = unix.Mkdirat(parent, filepath.Base(path), 0o755)
+	} else {
+		err = unix.Mknodat(parent, filepath.Base(path), unix.S_IFREG|0o644, 0)
+	}
+	if err != nil && !errors.Is(err, unix.EEXIST) {
+		return -1, err
+	}
+	return open(filepath.Join(r.dir, path))
+}
+
+// bind applies attr to submounts too, which a remount would leave writable.
+func (r *root) bind(source, target string, attr uint64) error {
+	from, err := open(source)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(from)
+	dir, err := isDir(from)
+	if err != nil {
+		return err
+	}
+	tree, err := unix.OpenTree(from, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(tree)
+	if err := setAttr(tree, unix.AT_RECURSIVE, attr); err != nil {
+		return err
+	}
+	to, err := r.openOrMake(target, dir)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(to)
+	return unix.MoveMount(tree, "", to, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+func setAttr(mount int, flags uint, attr uint64) error {
+	err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|flags, &unix.MountAttr{Attr_set: attr})
+	if errors.Is(err, unix.ENOSYS) {
+		return errOldKernel
+	}
+	return err
+}
+
+func (r *root) mountNew(fstype, target string, flags uintptr, options string) error {
+	to, err := r.openOrMake(target, true)
+	if err == nil {
+		defer unix.Close(to)
+		err = unix.Mount(fstype, "/proc/self/fd/"+strconv.Itoa(to), fstype, flags, options)
+	}
+	if err != nil {
+		return fmt.Errorf("mount %s: %w", target, err)
+	}
+	return nil
+}
+
+func (r *root) mask(path string) error {
+	fd, err := open(filepath.Join(r.dir, path))
+	if isAbsent(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if dir, err := isDir(fd); err != nil || !dir {
+		return errors.Join(err, r.bind("/dev/null", path, unix.MOUNT_ATTR_RDONLY))
+	}
+	r.readOnly = append(r.readOnly, path)
+	return r.mountNew("tmpfs", path, unix.MS_NOSUID|unix.MS_NODEV, "mode=755")
+}
+
+func (r *root) link(links []backends.Link) error {
+	for _, link := range links {
+		parent, err := r.openOrMake(filepath.Dir(link.Path), true)
+		if err == nil {
+			err = unix.Symlinkat(link.Target, parent, filepath.Base(link.Path))
+			_ = unix.Close(parent)
+		}
+		// A link in a read-only mount is the host's own, and is as the host has it now.
+		if err != nil && !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.EROFS) && !isAbsent(err) {
+			return fmt.Errorf("make the link %s: %w", link.Path, err)
+		}
+	}
+	return nil
+}
+
+func (r *root) makeReadOnly() error {
+	for _, path := range r.readOnly {
+		fd, err := open(filepath.Join(r.dir, path))
+		if err == nil {
+			err = setAttr(fd, 0, unix.MOUNT_ATTR_RDONLY)
+			_ = unix.Close(fd)
+		}
+		if err != nil {
+			return fmt.Errorf("make %s read-only: %w", path, err)
 		}
 	}
 	return nil

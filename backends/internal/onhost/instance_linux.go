@@ -18,12 +18,12 @@ import (
 	"github.com/berth/berth/backends/internal/jail"
 )
 
-const killPatience = 30 * time.Second
+const killTimeout = 30 * time.Second
 
-// Instance is the directory of one. A jail sees only what is mounted of it.
+// Instance is the directory of an instance. A jail sees only what is mounted of it.
 type Instance string
 
-// Path is that of a file in it.
+// Path returns the path of a file in the directory.
 func (in Instance) Path(name string) string { return filepath.Join(string(in), name) }
 
 // Scratch is the directory over which the jail's root is built. Without it the instance is missing.
@@ -34,7 +34,7 @@ func (in Instance) Log() string { return in.Path("guest.log") }
 
 // Start runs berth with args in a jail. It gets the socket that Dial reaches as descriptor 3.
 func (in Instance) Start(berth string, config jail.Config, args ...string) error {
-	config = running(berth, config, in.Scratch(), args)
+	config = withProgram(berth, config, in.Scratch(), args)
 	socket, err := in.listen()
 	if err != nil {
 		return fmt.Errorf("make the guest's socket: %w", err)
@@ -152,8 +152,45 @@ func (in Instance) Stop(grace time.Duration) error {
 	if grace > 0 && p.end(unix.SignalNum(guest.StopSignal), grace) == nil {
 		return nil
 	}
-	if err := p.end(unix.SIGKILL, killPatience); err != nil {
+	if err := p.end(unix.SIGKILL, killTimeout); err != nil {
 		return fmt.Errorf("end the sandbox's processes: %w", err)
 	}
 	return nil
+}
+
+// process is a pidfd: a handle on a process, child or not, that outlasts its pid.
+type process struct {
+	*os.File
+	fd int
+}
+
+func openProcess(pid int) (*process, error) {
+	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	return &process{os.NewFile(uintptr(fd), "pidfd"), fd}, nil
+}
+
+func (p *process) ended() bool {
+	n, err := unix.Poll([]unix.PollFd{{Fd: int32(p.fd), Events: unix.POLLIN}}, 0)
+	if errors.Is(err, unix.EINTR) {
+		return p.ended()
+	}
+	return n > 0
+}
+
+func (p *process) await(deadline time.Time) error {
+	raw, err := p.SyscallConn()
+	if err := errors.Join(err, p.SetReadDeadline(deadline)); err != nil {
+		return err
+	}
+	return raw.Read(func(uintptr) bool { return p.ended() })
+}
+
+func (p *process) end(signal unix.Signal, timeout time.Duration) error {
+	if err := unix.PidfdSendSignal(p.fd, signal, nil, 0); err != nil && !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return p.await(time.Now().Add(timeout))
 }

@@ -21,7 +21,7 @@ type Store struct {
 	Grace time.Duration
 }
 
-// Instance is that of a spec.
+// Instance returns the directory of the instance that spec describes.
 func (s Store) Instance(spec backends.Spec) Instance { return Instance(s.InstanceDir(spec)) }
 
 // Status implements backends.Backend.

@@ -18,13 +18,13 @@ type Tools struct {
 	view
 	// Secret is what to hide of the system directories.
 	Secret []string `json:"secret"`
-	// ProgramDirs are the directories to look through for strays at every start.
+	// ProgramDirs are the directories to look through for secret files at every start.
 	ProgramDirs []string `json:"programDirs"`
 }
 
-// strays lists what lies among the programs and must stay hidden: credentials,
+// secretFiles lists what lies among the programs and must stay hidden: credentials,
 // and sockets, which a read-only mount does not close.
-func (t Tools) strays() (paths []string) {
+func (t Tools) secretFiles() (paths []string) {
 	for _, dir := range t.ProgramDirs {
 		entries, _ := os.ReadDir(dir) // what cannot be listed cannot be read inside either
 		for _, entry := range entries {
@@ -119,9 +119,9 @@ func FindTools(caller backends.Caller, req backends.Request) Tools {
 	return Tools{f.view, secret, f.listed}
 }
 
-// admit keeps out whatever is or holds something that the sandbox must not see,
+// mayShow keeps out whatever is or holds something that the sandbox must not see,
 // and whatever a sandbox could have redirected.
-func (f *toolFinder) admit(path string) bool {
+func (f *toolFinder) mayShow(path string) bool {
 	holds := func(other string) bool { return backends.Within(other, path) }
 	// A project that holds the home, such as "/", says nothing about the tools in it.
 	inProject := backends.Within(path, f.req.Project) && !backends.Within(f.home, f.req.Project)
@@ -132,7 +132,7 @@ func (f *toolFinder) admit(path string) bool {
 // addPrograms shows a directory of programs and the installation around it. If
 // deep, it also shows what the links in it lead to.
 func (f *toolFinder) addPrograms(dir string, deep bool) {
-	dir = f.show(dir, f.admit)
+	dir = f.show(dir, f.mayShow)
 	if dir == "" || f.seen[dir] {
 		return
 	}
@@ -159,9 +159,9 @@ func (f *toolFinder) addPrograms(dir string, deep bool) {
 
 // addLinked shows the program that a link leads to, with its package.
 func (f *toolFinder) addLinked(link string) {
-	program := f.show(link, f.admit)
+	program := f.show(link, f.mayShow)
 	if modules, _, found := strings.Cut(program, "/node_modules/"); found {
-		f.show(modules+"/node_modules", f.admit)
+		f.show(modules+"/node_modules", f.mayShow)
 	} else if filepath.Base(filepath.Dir(program)) == "bin" {
 		f.addPrograms(filepath.Dir(program), false)
 	}
@@ -192,17 +192,17 @@ func (f *toolFinder) addInstallation(prefix string) {
 		f.Env = append(f.Env, "PYTHONUSERBASE="+prefix)
 	}
 	for _, part := range parts {
-		f.show(filepath.Join(prefix, part), f.admit)
+		f.show(filepath.Join(prefix, part), f.mayShow)
 	}
 }
 
 // addRustup shows the toolchains. CARGO_HOME stays in the sandbox's own home.
 func (f *toolFinder) addRustup() {
 	dir := cmp.Or(f.caller.Env.Get("RUSTUP_HOME"), filepath.Join(f.home, ".rustup"))
-	if filepath.IsAbs(dir) && f.show(filepath.Join(dir, "toolchains"), f.admit) != "" {
+	if filepath.IsAbs(dir) && f.show(filepath.Join(dir, "toolchains"), f.mayShow) != "" {
 		// rustup stops if it can neither find nor make its working directories.
 		for _, part := range []string{"settings.toml", "update-hashes", "downloads", "tmp"} {
-			f.show(filepath.Join(dir, part), f.admit)
+			f.show(filepath.Join(dir, part), f.mayShow)
 		}
 		f.Env = append(f.Env, "RUSTUP_HOME="+dir)
 	}

@@ -30,7 +30,7 @@ func Start(cmd *exec.Cmd) (*Conn, error) {
 	defer theirs.Close()
 	c := &Conn{UnixConn: ours, cmd: cmd, ended: make(chan struct{})}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs, theirs, &c.said
-	cmd.WaitDelay = exitPatience // a daemon that it starts may keep the pipe
+	cmd.WaitDelay = exitTimeout // a daemon that it starts may keep the pipe
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(Error{err.Error()}, ours.Close())
 	}
@@ -41,16 +41,16 @@ func Start(cmd *exec.Cmd) (*Conn, error) {
 	return c, nil
 }
 
-// exitPatience is how long a program may take to exit once its output has ended.
-const exitPatience = time.Second
+// exitTimeout is how long a program may take to exit once its output has ended.
+const exitTimeout = time.Second
 
-// Conn is such a connection.
+// Conn is a connection to a program's standard input and output.
 type Conn struct {
 	*net.UnixConn
 	cmd   *exec.Cmd
 	said  lastLine
 	ended chan struct{}
-	// failure is what a read or a write has been told.
+	// failure is set once a read or a write has found that the program failed.
 	failure atomic.Pointer[Error]
 }
 
@@ -82,7 +82,7 @@ func (c *Conn) explain(err error) error {
 			c.failure.Store(&Error{cmp.Or(c.said.String(), filepath.Base(c.cmd.Path)+": "+c.cmd.ProcessState.String())})
 			return c.Failure()
 		}
-	case <-time.After(2 * exitPatience):
+	case <-time.After(2 * exitTimeout):
 	}
 	return err
 }

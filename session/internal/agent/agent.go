@@ -36,23 +36,24 @@ type Adapter struct {
 	modelFlag, resumeFlag          string
 	// effort gives the arguments for a level, unless there are none.
 	effort func(level string) []string
-	// effortUnattended says that its own interface does not take them.
+	// effortUnattended says that only its unattended mode takes those arguments.
 	effortUnattended bool
-	// last ends an unattended command line.
+	// last holds the arguments that end an unattended command line.
 	last []string
 	// providers are those whose variables it gets. If there are several, a model's prefix chooses.
 	providers []provider
 	// env adds variables, given those that it will have and whether it has a login.
 	env func(has protocol.Env, loggedIn bool) protocol.Env
-	// yields is the variable of a key that its login goes before.
-	yields string
-	// point sends it to berth's base URLs, but never away from an address in its own settings, which the key may be for.
-	point func(Place) Pointing
+	// loginOverrides names the variable of an API key that is withheld when the agent has a login.
+	loginOverrides string
+	// point sets it up to use the broker's base URLs. It never overrides an address in the agent's own settings, because
+	// the key may be meant for that address.
+	point func(Place) BrokerSetup
 	// options gives the arguments that depend on where it starts.
 	options func(Place) ([]string, error)
 	// exits explains exit codes that say more than its stream does.
 	exits map[int]string
-	// read takes one object of its stream.
+	// read handles one JSON object of its unattended output.
 	read func(*Stream, gjson.Result)
 }
 
@@ -104,7 +105,7 @@ type Agent struct {
 	// Command is the program, with any arguments that come before the adapter's. Interactive is for a plain one.
 	Command, Interactive []string
 	Model, Effort        string
-	// options are those of At.
+	// options are the arguments that At has added.
 	options []string
 }
 

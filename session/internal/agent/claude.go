@@ -56,7 +56,7 @@ func seedClaude(at Place, current []byte) map[string]any {
 func readClaude(s *Stream, event gjson.Result) {
 	switch event.Get("type").Str {
 	case "system":
-		if s.converse(event.Get("session_id").Str); event.Get("subtype").Str == "api_retry" {
+		if s.setConversation(event.Get("session_id").Str); event.Get("subtype").Str == "api_retry" {
 			s.retry(strings.TrimSpace(event.Get("error_status").String() + " " + event.Get("error").String()))
 		}
 	case "assistant":
@@ -76,7 +76,7 @@ func readClaude(s *Stream, event gjson.Result) {
 			s.resetsAt = time.Unix(info.Get("resetsAt").Int(), 0)
 		}
 	case "result":
-		s.converse(event.Get("session_id").Str)
+		s.setConversation(event.Get("session_id").Str)
 		usage := readUsage(event.Get("usage"), "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 		usage.CostUSD = s.sinceResume(protocol.Usage{CostUSD: event.Get("total_cost_usd").Float()}).CostUSD
 		text, subtype := event.Get("result").Str, cmp.Or(event.Get("subtype").Str, "success")

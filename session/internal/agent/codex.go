@@ -29,9 +29,9 @@ var codex = Adapter{
 	// The default login waits for the browser on a port that only the sandbox has.
 	login:     []string{"login", "--device-auth"},
 	modelFlag: "--model", resumeFlag: "resume", last: []string{"-"},
-	effort:    func(level string) []string { return []string{"-c", `model_reasoning_effort="` + level + `"`} },
-	providers: []provider{openAI.withKeys("CODEX_API_KEY")},
-	yields:    "OPENAI_API_KEY",
+	effort:         func(level string) []string { return []string{"-c", `model_reasoning_effort="` + level + `"`} },
+	providers:      []provider{openAI.withKeys("CODEX_API_KEY")},
+	loginOverrides: "OPENAI_API_KEY",
 	// Its own provider reads only this name, which would beat a login.
 	env: func(has protocol.Env, loggedIn bool) protocol.Env {
 		if key := has.Get("OPENAI_API_KEY"); key != "" && !loggedIn && has.Get("CODEX_API_KEY") == "" {
@@ -47,7 +47,7 @@ var codex = Adapter{
 func codexOptions(at Place) (args []string, err error) {
 	set := func(setting string) { args = append(args, "-c", setting) }
 	address, provider := at.Env.Get("OPENAI_BASE_URL"), `name="OpenAI",env_key="CODEX_API_KEY"`
-	if address != "" && (openAI.lentAt(at.Env) == "" || !codexSays(at, namesAddress().MatchString)) {
+	if address != "" && (openAI.brokerURL(at.Env) == "" || !codexSays(at, namesAddress().MatchString)) {
 		// Anyone on the machine can read a command line.
 		if parsed, err := url.Parse(address); err != nil || parsed.Host == "" || parsed.User != nil || parsed.RawQuery != "" {
 			return nil, protocol.Errorf(protocol.KindInvalidParams, "codex needs an OPENAI_BASE_URL like https://HOST/v1, with no password or query").
@@ -88,7 +88,7 @@ func readCodex(s *Stream, event gjson.Result) {
 	item := event.Get("item")
 	switch event.Get("type").Str + " " + item.Get("type").Str {
 	case "thread.started ":
-		s.converse(event.Get("thread_id").Str)
+		s.setConversation(event.Get("thread_id").Str)
 	case "item.completed agent_message":
 		s.sayAll(item.Get("text").Str)
 	case "item.started command_execution":
@@ -106,7 +106,7 @@ func readCodex(s *Stream, event gjson.Result) {
 		if message := event.Get("message").Str; strings.HasPrefix(message, "Reconnecting") {
 			s.retry(message)
 		} else {
-			s.complaint = message
+			s.lastError = message
 		}
 	case "turn.failed ":
 		s.fail(event.Get("error.message").Str)

@@ -10,15 +10,15 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-// heard is all that a stream made of an agent's output.
-type heard struct {
+// found is all that a stream made of an agent's output.
+type found struct {
 	Outcome
 	conversation string
 	// events have one line each, since lines that arrive together share an event.
 	events []protocol.RunEvent
 }
 
-func hear(t *testing.T, a Agent, output []byte, piece int) (h heard) {
+func scan(t *testing.T, a Agent, output []byte, piece int) (h found) {
 	s := a.NewStream("Say DONE.", []string{"DONE"}, func(event protocol.RunEvent) {
 		if _, err := json.Marshal(event); err != nil || len(event.Text) > maxText+len("…") || len(event.Tool) > 200+len("…") {
 			t.Errorf("an event of %d bytes for a tool of %d: %v", len(event.Text), len(event.Tool), err)
@@ -69,8 +69,8 @@ func FuzzStream(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input string, which, piece uint8) {
 		a := Agent{Name: "agent", Adapter: adapters[int(which)%len(adapters)]}
 		output := []byte(strings.Replace(input, "@@", strings.Repeat("é", maxText/2+1), 3))
-		whole := hear(t, a, output, len(output)+1)
-		if split := hear(t, a, output, int(piece)+1+len(output)/500); !reflect.DeepEqual(whole, split) {
+		whole := scan(t, a, output, len(output)+1)
+		if split := scan(t, a, output, int(piece)+1+len(output)/500); !reflect.DeepEqual(whole, split) {
 			t.Errorf("whole: %.200v\nin pieces: %.200v", whole, split)
 		}
 		if len(whole.Text) > maxText || len(whole.Failure) > maxReason+len("…") || whole.Failure != "" && whole.Signal != "" {

@@ -46,27 +46,27 @@ var gemini = Adapter{
 
 // With a base URL in its environment, it no longer concludes from a key that it should use one, and only
 // its settings can say so. There they name a variable, so that a later start with a login is not affected.
-func pointGemini(at Place) Pointing {
+func pointGemini(at Place) BrokerSetup {
 	const variable = "BERTH_GEMINI_AUTH"
 	name := path.Join(cmp.Or(at.Env.Get("GEMINI_CLI_HOME"), guest.Home), ".gemini/settings.json")
-	pointing := Pointing{Env: protocol.Env{variable + "=gemini-api-key"}}
+	setup := BrokerSetup{Env: protocol.Env{variable + "=gemini-api-key"}}
 	settings, err := hujson.Parse([]byte(cmp.Or(string(bytes.TrimSpace(at.Read(name))), "{}")))
 	if err != nil || settings.Find("/security/auth/selectedType") != nil {
-		return pointing // it reports broken settings itself
+		return setup // it reports broken settings itself
 	}
 	for _, step := range [][2]string{{"/security", "{}"}, {"/security/auth", "{}"}, {"/security/auth/selectedType", `"${` + variable + `:-}"`}} {
 		if settings.Find(step[0]) == nil && settings.Patch(fmt.Appendf(nil, `[{"op": "add", "path": %q, "value": %s}]`, step[0], step[1])) != nil {
-			return pointing
+			return setup
 		}
 	}
-	pointing.Files = map[string]string{name: settings.String() + "\n"}
-	return pointing
+	setup.Files = map[string]string{name: settings.String() + "\n"}
+	return setup
 }
 
 func readGemini(s *Stream, event gjson.Result) {
 	switch event.Get("type").Str {
 	case "init":
-		s.converse(event.Get("session_id").Str)
+		s.setConversation(event.Get("session_id").Str)
 	case "message":
 		if event.Get("role").Str == "assistant" {
 			s.say(event.Get("content").Str)

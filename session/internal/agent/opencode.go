@@ -44,24 +44,24 @@ var opencode = Adapter{
 
 var opencodeFiles = []string{"opencode.json", "opencode.jsonc", "~/.config/opencode/opencode.json", "~/.config/opencode/opencode.jsonc"}
 
-func pointOpencode(at Place) Pointing {
+func pointOpencode(at Place) BrokerSetup {
 	const variable = "OPENCODE_CONFIG_CONTENT"
 	settings, own := map[string]any{}, []string{at.Env.Get(variable)}
 	if own[0] != "" && (json.Unmarshal([]byte(own[0]), &settings) != nil || settings == nil) {
-		return Pointing{}
+		return BrokerSetup{}
 	}
 	for _, name := range append([]string{cmp.Or(at.Env.Get("OPENCODE_CONFIG"), ".opencode/opencode.json")}, opencodeFiles...) {
 		own = append(own, string(at.Read(name)))
 	}
 	for _, p := range manyProviders {
-		if address := p.lentAt(at.Env); address != "" && !slices.ContainsFunc(own, func(text string) bool {
+		if address := p.brokerURL(at.Env); address != "" && !slices.ContainsFunc(own, func(text string) bool {
 			return gjson.Get(text, "provider."+p.name+".options.baseURL").Exists()
 		}) {
 			member(member(member(settings, "provider"), p.name), "options")["baseURL"] = address + p.version
 		}
 	}
 	text, _ := json.Marshal(settings) // it came from JSON
-	return Pointing{Env: protocol.Env{variable + "=" + string(text)}}
+	return BrokerSetup{Env: protocol.Env{variable + "=" + string(text)}}
 }
 
 func member(object map[string]any, name string) map[string]any {
@@ -72,21 +72,21 @@ func member(object map[string]any, name string) map[string]any {
 }
 
 func readOpencode(s *Stream, event gjson.Result) {
-	s.converse(event.Get("sessionID").Str)
+	s.setConversation(event.Get("sessionID").Str)
 	switch part := event.Get("part"); event.Get("type").Str {
 	case "text":
 		s.sayAll(part.Get("text").Str)
 	case "tool_use":
 		s.call(part.Get("tool").Str, part.Get("state.input"))
 	case "step_start":
-		s.goOn()
+		s.reopen()
 	case "step_finish":
 		usage := readUsage(part.Get("tokens"), "input", "output", "cache.read", "cache.write")
 		usage.CostUSD = part.Get("cost").Float()
 		if s.use(usage); part.Get("reason").Str == "stop" {
 			s.finish()
 		} else if reason := part.Get("reason").Str; reason != "tool-calls" {
-			s.complaint = "the model stopped for the reason " + strconv.Quote(reason)
+			s.lastError = "the model stopped for the reason " + strconv.Quote(reason)
 		}
 	case "error":
 		failure := event.Get("error")

@@ -1,10 +1,12 @@
 package agent
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/lazy"
@@ -16,9 +18,9 @@ type Outcome struct {
 	Text, Signal string
 	// Failure is "" if it succeeded.
 	Failure string
-	// Refused says that the failure is one of its login, and Passing that it may go away, at ResetsAt if that is known.
-	Refused, Passing bool
-	ResetsAt         time.Time
+	// Refused says that its login was rejected. Transient says that the failure may go away, at ResetsAt if that is known.
+	Refused, Transient bool
+	ResetsAt           time.Time
 }
 
 // exitTempFail is how a plain program asks to be tried again: EX_TEMPFAIL of sysexits.h.
@@ -28,8 +30,8 @@ const exitTempFail = 75
 var (
 	refusal = lazy.Regexp(`(?i)\b401\b|unauthori[sz]ed|unauthenticated|authentication[ _](error|failed)|not logged in|/login|` +
 		`(invalid|no|missing|incorrect) (x-)?api[ _-]?key|api key (is )?(not valid|missing)|auth method|token (has )?(expired|been revoked)`)
-	lasting = lazy.Regexp(`(?i)insufficient_quota|credit balance|billing details`)
-	passing = lazy.Regexp(`(?i)(^|status|error|code|http)\W{0,4}(429|50[0234]|529)\b|rate[ _-]?limit|too many requests|overloaded|` +
+	permanent = lazy.Regexp(`(?i)insufficient_quota|credit balance|billing details`)
+	transient = lazy.Regexp(`(?i)(^|status|error|code|http)\W{0,4}(429|50[0234]|529)\b|rate[ _-]?limit|too many requests|overloaded|` +
 		`usage limit|hit your .{0,20}limit|resource[ _]exhausted|service unavailable|bad gateway|internal server error|high demand|` +
 		`connection (error|reset|refused)|(unable to|cannot) connect|request timed out|stream disconnected|fetch failed|ECONNRESET|ECONNREFUSED|ETIMEDOUT`)
 )
@@ -41,8 +43,8 @@ func (s *Stream) End(status *protocol.ExitStatus) Outcome {
 	s.stderr.flush()
 	s.words.flush()
 	s.sendBatch()
-	o := Outcome{Text: s.message.String(), Signal: s.listener.heard, Failure: s.failure, ResetsAt: s.resetsAt}
-	said := cmp.Or(s.complaint, lastLines(s.noise.String()))
+	o := Outcome{Text: s.message.String(), Signal: s.signalDetector.found, Failure: s.failure, ResetsAt: s.resetsAt}
+	said := cmp.Or(s.lastError, lastLines(s.noise.String()))
 	if s.agent.Adapter == nil {
 		said = cmp.Or(said, lastLines(o.Text))
 	}
@@ -74,7 +76,7 @@ func (s *Stream) End(status *protocol.ExitStatus) Outcome {
 		o.Failure = strings.TrimSuffix(s.agent.Name+" "+how+": "+said, ": ")
 	}
 	o.Failure, o.Signal, o.Refused = clip(strings.TrimSpace(o.Failure), maxReason), "", refusal().MatchString(reason)
-	o.Passing = !o.Refused && !lasting().MatchString(reason) && (passing().MatchString(reason) || !s.resetsAt.IsZero()) ||
+	o.Transient = !o.Refused && !permanent().MatchString(reason) && (transient().MatchString(reason) || !s.resetsAt.IsZero()) ||
 		s.agent.Adapter == nil && status != nil && status.ExitCode == exitTempFail
 	return o
 }
@@ -82,4 +84,63 @@ func (s *Stream) End(status *protocol.ExitStatus) Outcome {
 func lastLines(text string) string {
 	all := strings.Split(text, "\n")
 	return strings.Join(all[max(0, len(all)-5):], "\n")
+}
+
+// signalDetector finds a completion signal in an agent's words. One that stands as it
+// does in the prompt, with the rest of its line or below the same line, is an echo.
+type signalDetector struct {
+	signals []string
+	echoes  []echo
+	// previous is the last line that had a letter or a digit.
+	previous []byte
+	found    string
+}
+
+type echo struct {
+	line, above []byte
+	// bare says that the line is the signal alone.
+	bare bool
+}
+
+// newSignalDetector looks for the signals in the prompt. copies says that the agent may print its input back.
+func newSignalDetector(signals []string, prompt string, copies bool) *signalDetector {
+	l := &signalDetector{signals: signals}
+	above := ""
+	for line := range strings.Lines(prompt) {
+		line = strings.TrimSpace(line)
+		for _, signal := range signals {
+			if bare := line == signal; strings.Contains(line, signal) && (!bare || copies || above != "") {
+				l.echoes = append(l.echoes, echo{[]byte(line), []byte(above), bare})
+			}
+		}
+		if strings.ContainsFunc(line, isAlphanumeric) {
+			above = line
+		}
+	}
+	return l
+}
+
+func isAlphanumeric(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
+
+func (l *signalDetector) scan(line []byte) {
+	for _, signal := range l.signals {
+		if l.found == "" && bytes.Contains(line, []byte(signal)) && bytes.Contains(l.withoutEchoes(line), []byte(signal)) {
+			l.found = signal
+		}
+	}
+	if len(l.echoes) > 0 && bytes.ContainsFunc(line, isAlphanumeric) {
+		l.previous = append(l.previous[:0], line...)
+	}
+}
+
+func (l *signalDetector) withoutEchoes(line []byte) []byte {
+	for _, e := range l.echoes {
+		switch {
+		case !e.bare:
+			line = bytes.ReplaceAll(line, e.line, nil)
+		case len(e.above) == 0 && len(l.previous) == 0, len(e.above) > 0 && (bytes.Contains(l.previous, e.above) || bytes.Contains(line, e.above)):
+			line = bytes.Replace(line, e.line, nil, 1)
+		}
+	}
+	return line
 }

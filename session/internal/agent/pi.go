@@ -39,17 +39,17 @@ var pi = Adapter{
 // It takes a base URL from no variable, so an extension does.
 const piAddresses, piExtension = "BERTH_BASE_URLS", guest.OwnDir + "/berth.js"
 
-func pointPi(at Place) Pointing {
+func pointPi(at Place) BrokerSetup {
 	addresses, own := map[string]string{}, at.Read(path.Join(cmp.Or(at.Env.Get("PI_CODING_AGENT_DIR"), "~/.pi/agent"), "models.json"))
 	for _, p := range manyProviders {
-		if address := p.lentAt(at.Env); address != "" && !gjson.GetBytes(own, "providers."+p.name+".baseUrl").Exists() {
+		if address := p.brokerURL(at.Env); address != "" && !gjson.GetBytes(own, "providers."+p.name+".baseUrl").Exists() {
 			if addresses[p.name] = address; p.name == google.name {
 				addresses[p.name] += p.version
 			}
 		}
 	}
 	text, _ := json.Marshal(addresses) // strings cannot fail
-	return Pointing{Env: protocol.Env{piAddresses + "=" + string(text)}, Files: map[string]string{
+	return BrokerSetup{Env: protocol.Env{piAddresses + "=" + string(text)}, Files: map[string]string{
 		piExtension: "export default (pi) => {\n  for (const [name, baseUrl] of Object.entries(JSON.parse(process.env." + piAddresses + "))) pi.registerProvider(name, { baseUrl });\n};\n",
 	}}
 }
@@ -58,9 +58,9 @@ func pointPi(at Place) Pointing {
 func readPi(s *Stream, event gjson.Result) {
 	switch message := event.Get("message"); event.Get("type").Str {
 	case "session":
-		s.converse(event.Get("id").Str)
+		s.setConversation(event.Get("id").Str)
 	case "agent_start":
-		s.goOn()
+		s.reopen()
 	case "message_update":
 		if update := event.Get("assistantMessageEvent"); update.Get("type").Str == "text_delta" {
 			s.say(update.Get("delta").Str)
@@ -81,7 +81,7 @@ func readPi(s *Stream, event gjson.Result) {
 			s.finish()
 		}
 	case "auto_retry_start":
-		s.goOn()
+		s.reopen()
 		s.retry(event.Get("errorMessage").Str)
 	case "agent_end":
 		if s.failure == "" {

@@ -69,7 +69,7 @@ type Service struct {
 	URLEnv string `json:"urlEnv"`
 }
 
-// Services lists the built-in ones, at the addresses that env gives them.
+// Services lists the built-in services, at the addresses that env gives them.
 func Services(env protocol.Env) (services []Service) {
 	for _, p := range []provider{anthropic, openAI, google} {
 		services = append(services, p.asService(p.keys[0], env))
@@ -87,12 +87,12 @@ func (p provider) asService(key string, env protocol.Env) Service {
 	return s
 }
 
-// Lender keeps keys on the host.
-type Lender interface {
+// KeyBroker keeps keys on the host.
+type KeyBroker interface {
 	// Stores reports whether the user has stored a key for a service.
 	Stores(service string) bool
-	// Lend returns the variables that let an agent use a key, or the stored one if that is "".
-	Lend(service Service, key string) (protocol.Env, error)
+	// Grant returns the variables that let an agent use a key, or the stored one if that is "".
+	Grant(service Service, key string) (protocol.Env, error)
 }
 
 func (a Agent) providers() []provider {
@@ -109,7 +109,7 @@ func (a Agent) providers() []provider {
 
 // Env returns the variables to add to given, which the user set for the sandbox or
 // the agent. It uses the caller's keys only for a provider of which given has none.
-func (a Agent) Env(caller, given protocol.Env, loggedIn bool, lender Lender) (env protocol.Env, err error) {
+func (a Agent) Env(caller, given protocol.Env, loggedIn bool, broker KeyBroker) (env protocol.Env, err error) {
 	if a.Adapter == nil {
 		return protocol.Env{"BERTH_MODEL=" + a.Model, "BERTH_EFFORT=" + a.Effort}, nil
 	}
@@ -123,12 +123,12 @@ func (a Agent) Env(caller, given protocol.Env, loggedIn bool, lender Lender) (en
 		for i, name := range p.keys {
 			var more protocol.Env
 			switch key := caller.Get(name); {
-			case key == "" && (i > 0 || p.hasKey(caller) || !lender.Stores(p.service)):
+			case key == "" && (i > 0 || p.hasKey(caller) || !broker.Stores(p.service)):
 			case p.service == "":
 				more = protocol.Env{name + "=" + key}
-			case loggedIn && name == a.Adapter.yields:
+			case loggedIn && name == a.Adapter.loginOverrides:
 			default:
-				more, err = lender.Lend(p.asService(name, caller.With(given...)), key)
+				more, err = broker.Grant(p.asService(name, caller.With(given...)), key)
 			}
 			if env = env.With(more...); err != nil {
 				return nil, err
@@ -150,25 +150,25 @@ func (a Agent) HasKey(env protocol.Env) bool {
 	return slices.ContainsFunc(a.providers(), func(p provider) bool { return p.hasKey(env) })
 }
 
-// lentAt returns the provider's base URL if that is berth's own, or "".
-func (p provider) lentAt(env protocol.Env) string {
+// brokerURL returns the provider's base URL if that is berth's own, or "".
+func (p provider) brokerURL(env protocol.Env) string {
 	if address := env.Get(p.address); strings.HasPrefix(address, "http://"+guest.ServiceAddress+"/") {
 		return address
 	}
 	return ""
 }
 
-// Pointing is what sends an agent to berth's base URLs, if their variables alone do not.
-type Pointing struct {
+// BrokerSetup is what an agent needs, besides the usual variables, to use the broker's base URLs.
+type BrokerSetup struct {
 	Env protocol.Env
 	// Files are to be written inside, by path.
 	Files map[string]string
 }
 
-// Point returns that for a place.
-func (a Agent) Point(at Place) Pointing {
-	if a.Adapter == nil || a.Adapter.point == nil || !slices.ContainsFunc(a.providers(), func(p provider) bool { return p.lentAt(at.Env) != "" }) {
-		return Pointing{}
+// PointAtBroker returns the setup for an agent that starts in a place. It is empty if no key goes through the broker.
+func (a Agent) PointAtBroker(at Place) BrokerSetup {
+	if a.Adapter == nil || a.Adapter.point == nil || !slices.ContainsFunc(a.providers(), func(p provider) bool { return p.brokerURL(at.Env) != "" }) {
+		return BrokerSetup{}
 	}
 	return a.Adapter.point(at)
 }
@@ -199,7 +199,7 @@ func (a Agent) HowToLogIn(profile string, env protocol.Env) string {
 		key = providers[0].keys[0]
 	}
 	for _, p := range a.providers() {
-		if p.lentAt(env) != "" {
+		if p.brokerURL(env) != "" {
 			key = p.keys[0] + " anew; it has only a placeholder, so a gateway's address goes in your " + p.address + " and not in its own settings"
 			break
 		}

@@ -11,12 +11,12 @@ import (
 	"github.com/berth/berth/session/internal/agent"
 )
 
-// lender stores the keys of the services that it lists, and shows in its variables what it was asked to lend.
-type lender []string
+// broker stores the keys of the services that it lists, and shows in its variables what it was asked to lend.
+type broker []string
 
-func (l lender) Stores(service string) bool { return slices.Contains(l, service) }
+func (l broker) Stores(service string) bool { return slices.Contains(l, service) }
 
-func (lender) Lend(s agent.Service, key string) (protocol.Env, error) {
+func (broker) Grant(s agent.Service, key string) (protocol.Env, error) {
 	return protocol.Env{s.KeyEnv + "=lent:" + key, s.URLEnv + "=for:" + s.URL}, nil
 }
 
@@ -26,17 +26,17 @@ func TestAnAgentGetsOnlyItsOwnProvidersVariables(t *testing.T) {
 	for _, c := range []struct {
 		name, model string
 		given       protocol.Env
-		stored      lender
+		stored      broker
 		loggedIn    bool
 		want        string
 	}{
-		{name: "pi", model: "anthropic/x", stored: lender{"anthropic"}, want: "[ANTHROPIC_API_KEY=lent:a ANTHROPIC_BASE_URL=for:gateway]"},
+		{name: "pi", model: "anthropic/x", stored: broker{"anthropic"}, want: "[ANTHROPIC_API_KEY=lent:a ANTHROPIC_BASE_URL=for:gateway]"},
 		{name: "pi", model: "local/x", want: "[]"},
 		{name: "pi", model: "x", given: protocol.Env{"ANTHROPIC_API_KEY=own"}, want: "[" + openAI + " XAI_API_KEY=x]"},
 		{name: "codex", want: "[CODEX_API_KEY=lent:o " + openAI + "]"},
 		{name: "codex", loggedIn: true, want: "[]"},
 		{name: "pi", model: "google/x", want: "[]"},
-		{name: "pi", model: "google/x", stored: lender{"gemini"}, want: "[GEMINI_API_KEY=lent: GOOGLE_GEMINI_BASE_URL=for:https://generativelanguage.googleapis.com]"},
+		{name: "pi", model: "google/x", stored: broker{"gemini"}, want: "[GEMINI_API_KEY=lent: GOOGLE_GEMINI_BASE_URL=for:https://generativelanguage.googleapis.com]"},
 	} {
 		env, err := agent.Agent{Adapter: agent.Find(c.name), Model: c.model}.Env(caller, c.given, c.loggedIn, c.stored)
 		if got := fmt.Sprint(slices.Sorted(slices.Values(env))); err != nil || got != c.want {
@@ -63,7 +63,7 @@ func TestGeminisSettingsKeepWhatTheUserWrote(t *testing.T) {
 		"// mine\n{\"security\":{\"a\":1}}": "// mine\n{\"security\":{\"a\":1,\"auth\":{" + added + "}}}",
 		`{"security": {"auth": {"selectedType": "oauth-personal"}}}`: "", `{"security": 1}`: "", "{broken": "",
 	} {
-		files := agent.Agent{Adapter: agent.Find("gemini")}.Point(agent.Place{Env: protocol.Env{"GOOGLE_GEMINI_BASE_URL=http://" + guest.ServiceAddress + "/x"}, Read: func(string) []byte { return []byte(before) }}).Files
+		files := agent.Agent{Adapter: agent.Find("gemini")}.PointAtBroker(agent.Place{Env: protocol.Env{"GOOGLE_GEMINI_BASE_URL=http://" + guest.ServiceAddress + "/x"}, Read: func(string) []byte { return []byte(before) }}).Files
 		if got := strings.TrimSpace(files["/home/agent/.gemini/settings.json"]); got != after {
 			t.Errorf("%q became %q, want %q", before, got, after)
 		}

@@ -33,20 +33,20 @@ type Stream struct {
 	emit           func(protocol.RunEvent)
 	stdout, stderr lines
 	words          lines
-	listener       *listener
+	signalDetector *signalDetector
 	// batch gathers lines of one type, so that a flood makes few events.
 	batch     []byte
 	batchType protocol.EventType
-	// message is what it has said since its last tool call, and noise what it printed besides.
+	// message is what it has said since its last tool call, and noise is its other output.
 	message, noise tail
 	called         bool
 
 	conversation string
-	// Tally is the usage of the whole conversation, for an agent that reports that. The caller sets it for one that it resumes.
-	Tally protocol.Usage
-	// ended says that it has reported its end, with failure if that is set. A complaint explains an end that it does not report.
+	// TotalUsage is the usage of the whole conversation, for an agent that reports that. The caller sets it for one that it resumes.
+	TotalUsage protocol.Usage
+	// ended says that it has reported its end, with failure if that is set. lastError explains an end that it does not report.
 	ended              bool
-	failure, complaint string
+	failure, lastError string
 	refusals           int
 	resetsAt           time.Time
 }
@@ -54,7 +54,7 @@ type Stream struct {
 // NewStream prepares for the output that follows prompt.
 func (a Agent) NewStream(prompt string, signals []string, emit func(protocol.RunEvent)) *Stream {
 	s := &Stream{
-		agent: a, emit: emit, listener: newListener(signals, prompt, a.Adapter == nil),
+		agent: a, emit: emit, signalDetector: newSignalDetector(signals, prompt, a.Adapter == nil),
 		message: tail{limit: maxText}, noise: tail{limit: maxReason},
 	}
 	s.words, s.stderr = lines{limit: maxText, take: s.takeWords}, lines{limit: maxText, take: s.takeNoise}
@@ -106,7 +106,7 @@ func (s *Stream) takeWords(line []byte, dropped int64) {
 	if s.called {
 		s.message.text, s.called = s.message.text[:0], false
 	}
-	s.listener.hear(line)
+	s.signalDetector.scan(line)
 	s.message.addLine(line)
 	s.gather(protocol.EventText, line, dropped)
 }
@@ -150,23 +150,23 @@ func (s *Stream) send(event protocol.RunEvent) {
 	s.emit(event)
 }
 
-// The rest is what adapters speak in.
+// The adapters' read functions call the methods below.
 
 var conversationID = lazy.Regexp(`^\w[\w.:-]{0,199}$`)
 
-// converse passes over what could not safely be an argument.
-func (s *Stream) converse(id string) {
+// setConversation keeps the first id that the agent reports, unless it could not safely be an argument.
+func (s *Stream) setConversation(id string) {
 	if s.conversation == "" && conversationID().MatchString(id) {
 		s.conversation = id
 	}
 }
 
-// goOn takes back an end that was reported.
-func (s *Stream) goOn() { s.ended, s.failure = false, "" }
+// reopen takes back an end that was reported.
+func (s *Stream) reopen() { s.ended, s.failure = false, "" }
 
 // say takes a piece of a message, and sayAll a whole one.
 func (s *Stream) say(text string) {
-	s.ended, s.refusals, s.complaint = false, 0, ""
+	s.ended, s.refusals, s.lastError = false, 0, ""
 	s.words.write([]byte(text))
 }
 
@@ -189,7 +189,7 @@ func (s *Stream) call(tool string, input gjson.Result) {
 		}
 	}
 	s.send(protocol.RunEvent{Type: protocol.EventToolCall, Tool: clip(tool, 200), Text: clip(summary, maxSummary)})
-	s.ended, s.refusals, s.complaint, s.called = false, 0, "", true
+	s.ended, s.refusals, s.lastError, s.called = false, 0, "", true
 }
 
 func readUsage(counts gjson.Result, input, output, cacheRead, cacheWrite string) protocol.Usage {
@@ -199,9 +199,9 @@ func readUsage(counts gjson.Result, input, output, cacheRead, cacheWrite string)
 
 // sinceResume turns a conversation's usage into what is new of it.
 func (s *Stream) sinceResume(whole protocol.Usage) protocol.Usage {
-	before := s.Tally
+	before := s.TotalUsage
 	whole.CostUSD = saneCost(whole.CostUSD)
-	if s.Tally = whole; whole.InputTokens < before.InputTokens || whole.OutputTokens < before.OutputTokens || whole.CostUSD < before.CostUSD {
+	if s.TotalUsage = whole; whole.InputTokens < before.InputTokens || whole.OutputTokens < before.OutputTokens || whole.CostUSD < before.CostUSD {
 		return whole
 	}
 	whole.CostUSD -= before.CostUSD
@@ -227,10 +227,10 @@ func (s *Stream) use(usage protocol.Usage) {
 func (s *Stream) log(text string) { s.takeNoise([]byte(clip(text, maxText)), 0) }
 
 func (s *Stream) retry(reason string) {
-	if s.complaint = clip(reason, maxReason); refusal().MatchString(s.complaint) {
+	if s.lastError = clip(reason, maxReason); refusal().MatchString(s.lastError) {
 		s.refusals++
 	}
-	s.send(protocol.RunEvent{Type: protocol.EventRetry, Text: s.complaint})
+	s.send(protocol.RunEvent{Type: protocol.EventRetry, Text: s.lastError})
 }
 
 func (s *Stream) fail(reason string) {
@@ -244,4 +244,61 @@ func clip(text string, limit int) string {
 		return text
 	}
 	return strings.ToValidUTF8(text[:limit], "") + "…"
+}
+
+// lines cuts output into lines of at most limit bytes, and drops the rest of a longer one.
+type lines struct {
+	limit int
+	// take must not keep the line. dropped counts the bytes that were cut off it.
+	take func(line []byte, dropped int64)
+
+	partial []byte
+	dropped int64
+}
+
+func (l *lines) write(p []byte) {
+	for len(p) > 0 {
+		piece, rest, whole := bytes.Cut(p, []byte("\n"))
+		keep := min(len(piece), l.limit-len(l.partial))
+		l.partial, l.dropped, p = append(l.partial, piece[:keep]...), l.dropped+int64(len(piece)-keep), rest
+		if whole {
+			l.end()
+		}
+	}
+}
+
+// flush takes a last line that has no newline.
+func (l *lines) flush() {
+	if len(l.partial) > 0 {
+		l.end()
+	}
+}
+
+func (l *lines) end() {
+	l.take(bytes.TrimSuffix(l.partial, []byte("\r")), l.dropped)
+	if l.partial, l.dropped = l.partial[:0], 0; cap(l.partial) > maxText {
+		l.partial = nil
+	}
+}
+
+// tail keeps the end of a text.
+type tail struct {
+	limit int
+	text  []byte
+}
+
+func (t *tail) addLine(line []byte) {
+	if t.text = append(append(t.text, line[max(0, len(line)-t.limit):]...), '\n'); len(t.text) > 2*t.limit {
+		t.text = append(t.text[:0], t.text[len(t.text)-t.limit:]...)
+	}
+}
+
+// String begins with a whole line, if there is one.
+func (t *tail) String() string {
+	text := bytes.TrimSpace(t.text)
+	if len(text) > t.limit {
+		text = text[len(text)-t.limit:]
+		text = text[bytes.IndexByte(text, '\n')+1:]
+	}
+	return string(text)
 }

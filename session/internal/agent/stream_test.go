@@ -64,7 +64,7 @@ func TestEachAgentsWayOfFailing(t *testing.T) {
 		{"plain", "", 75, "passing plain exited with 75"},
 	} {
 		o := play(c.agent, "", c.output, c.exitCode)
-		kind := map[[3]bool]string{{}: "none", {true}: "lasting", {true, true}: "passing", {true, false, true}: "refused"}[[3]bool{o.Failure != "", o.Passing, o.Refused}]
+		kind := map[[3]bool]string{{}: "none", {true}: "lasting", {true, true}: "passing", {true, false, true}: "refused"}[[3]bool{o.Failure != "", o.Transient, o.Refused}]
 		if got := kind + " " + o.Failure; !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s %s: got %q, want %q", c.agent, c.output, got, c.want)
 		}

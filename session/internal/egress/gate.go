@@ -21,12 +21,12 @@ type Gate struct {
 	Outside
 	// Report hears of each attempt, with its failure if any. It must not block.
 	Report func(Target, error)
-	// Advice words the way to allow a rule, for the sandbox's programs.
+	// Advice returns the text that tells a program in the sandbox how the user can allow a rule.
 	Advice func(rule string) string
 
 	mu     sync.Mutex // guards policy and open
 	policy Policy
-	open   map[*passage]bool
+	open   map[*activeRoute]bool
 }
 
 // route is a decision to let a target be reached.
@@ -39,8 +39,8 @@ type route struct {
 	via *url.URL
 }
 
-// passage is something under way on a route.
-type passage struct {
+// activeRoute is a connection or a request that is open on a route, and that a new policy may have to end.
+type activeRoute struct {
 	route
 	io.Closer
 }
@@ -49,7 +49,7 @@ type passage struct {
 func (g *Gate) SetPolicy(policy Policy) {
 	g.mu.Lock()
 	g.policy = policy
-	var ended []*passage
+	var ended []*activeRoute
 	for p := range g.open {
 		if p.refusal(policy) != nil {
 			ended = append(ended, p)
@@ -63,14 +63,15 @@ func (g *Gate) SetPolicy(policy Policy) {
 
 func (r route) refusal(policy Policy) *Refusal {
 	for _, addr := range r.addrs {
-		if refusal := policy.judge(r.Target, r.trusted, addr, r.own); refusal != nil {
+		if refusal := policy.checkAddress(r.Target, r.trusted, addr, r.own); refusal != nil {
 			return refusal
 		}
 	}
 	return nil
 }
 
-// enter has closer called if the policy turns against the route before leave is.
+// enter registers something that is open on a route. If the policy stops allowing the route before leave is called,
+// the gate calls closer.
 func (g *Gate) enter(r route, closer io.Closer) (leave func(), err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -78,9 +79,9 @@ func (g *Gate) enter(r route, closer io.Closer) (leave func(), err error) {
 	if refusal := r.refusal(g.policy); refusal != nil {
 		return nil, refusal
 	}
-	p := &passage{r, closer}
+	p := &activeRoute{r, closer}
 	if g.open == nil {
-		g.open = map[*passage]bool{}
+		g.open = map[*activeRoute]bool{}
 	}
 	g.open[p] = true
 	return func() {
@@ -91,9 +92,9 @@ func (g *Gate) enter(r route, closer io.Closer) (leave func(), err error) {
 }
 
 const (
-	// lookUpPatience is short, because a network with an upstream proxy often has no DNS for the outside.
-	lookUpPatience = 2 * time.Second
-	maxAddresses   = 16
+	// lookUpTimeout is short, because a network with an upstream proxy often has no DNS for the outside.
+	lookUpTimeout = 2 * time.Second
+	maxAddresses  = 16
 )
 
 // decide looks a name up once, so one that resolves differently a moment later gains nothing.
@@ -102,7 +103,7 @@ func (g *Gate) decide(ctx context.Context, t Target, scheme string, trusted bool
 	policy := g.policy
 	g.mu.Unlock()
 	r := route{Target: t, trusted: trusted}
-	if refusal := policy.screen(t, trusted); refusal != nil {
+	if refusal := policy.checkName(t, trusted); refusal != nil {
 		return r, refusal
 	}
 	var err error
@@ -112,11 +113,11 @@ func (g *Gate) decide(ctx context.Context, t Target, scheme string, trusted bool
 	if r.own, err = g.Own(); err != nil {
 		return r, fmt.Errorf("list the host's own addresses: %w", err)
 	}
-	patience := connectTimeout
+	timeout := connectTimeout
 	if r.via != nil {
-		patience = lookUpPatience
+		timeout = lookUpTimeout
 	}
-	found, err := g.lookUp(ctx, t.Host, patience)
+	found, err := g.lookUp(ctx, t.Host, timeout)
 	switch {
 	case err == nil:
 	case r.via != nil:
@@ -128,7 +129,7 @@ func (g *Gate) decide(ctx context.Context, t Target, scheme string, trusted bool
 	}
 	var first *Refusal
 	for _, addr := range found {
-		if refusal := policy.judge(t, trusted, addr, r.own); refusal == nil {
+		if refusal := policy.checkAddress(t, trusted, addr, r.own); refusal == nil {
 			r.addrs = append(r.addrs, addr)
 		} else {
 			first = cmp.Or(first, refusal)
@@ -142,11 +143,11 @@ func (g *Gate) decide(ctx context.Context, t Target, scheme string, trusted bool
 }
 
 // lookUp returns at least one address, or an error.
-func (g *Gate) lookUp(ctx context.Context, host string, patience time.Duration) ([]netip.Addr, error) {
+func (g *Gate) lookUp(ctx context.Context, host string, timeout time.Duration) ([]netip.Addr, error) {
 	if literal, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{literal}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	addrs, err := g.Resolve(ctx, host)
 	// The resolver's own words name the host's DNS server.

@@ -25,7 +25,7 @@ func (l *Log) Load(entries []protocol.NetEntry) {
 	l.entries = append(entries, l.entries...)
 }
 
-// Entries returns them all.
+// Entries returns a copy of the log.
 func (l *Log) Entries() []protocol.NetEntry {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -2,16 +2,19 @@ package egress
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -165,16 +168,16 @@ func askToConnect(conn net.Conn, via *url.URL, t Target) (net.Conn, error) {
 		return nil, fmt.Errorf("it answered %d %s", reply.StatusCode, http.StatusText(reply.StatusCode))
 	}
 	early, _ := reader.Peek(reader.Buffered()) // cannot fail for that many
-	return &rewound{conn, early}, nil
+	return &prefixedConn{conn, early}, nil
 }
 
-// rewound is a connection with the bytes that were read too early put back.
-type rewound struct {
+// prefixedConn is a connection with the bytes that were read too early put back.
+type prefixedConn struct {
 	net.Conn
 	early []byte
 }
 
-func (c *rewound) Read(p []byte) (int, error) {
+func (c *prefixedConn) Read(p []byte) (int, error) {
 	if len(c.early) == 0 {
 		return c.Conn.Read(p)
 	}
@@ -183,4 +186,39 @@ func (c *rewound) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (c *rewound) CloseWrite() error { return c.Conn.(stream.Duplex).CloseWrite() }
+func (c *prefixedConn) CloseWrite() error { return c.Conn.(stream.Duplex).CloseWrite() }
+
+// CertificateVariables each name a file of authorities for some program to trust.
+var CertificateVariables = []string{
+	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE",
+}
+
+// SystemBundles are where Linux systems keep the authorities that they trust.
+var SystemBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+
+// CertificateEnv points programs at a bundle.
+func CertificateEnv(bundle string) (env protocol.Env) {
+	for _, name := range CertificateVariables {
+		env = append(env, name+"="+bundle)
+	}
+	return env
+}
+
+// Certificates returns those of some PEM files, each once. A private key that lies among them is left out.
+func Certificates(files ...[]byte) []byte {
+	var blocks [][]byte
+	for _, rest := range files {
+		rest = bytes.TrimPrefix(rest, []byte("\ufeff"))
+		for {
+			var block *pem.Block
+			if block, rest = pem.Decode(rest); block == nil {
+				break
+			}
+			if block.Type == "CERTIFICATE" {
+				blocks = append(blocks, pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes}))
+			}
+		}
+	}
+	slices.SortFunc(blocks, bytes.Compare)
+	return bytes.Join(slices.CompactFunc(blocks, bytes.Equal), nil)
+}

@@ -1,11 +1,13 @@
 package egress
 
 import (
+	"bytes"
 	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -23,7 +25,7 @@ const PlaceholderPrefix = "berth-placeholder-"
 
 // Grant lets a sandbox use a key that it never sees.
 type Grant struct {
-	// Route begins the path inside, and stands for Upstream. None begins another.
+	// Route is the prefix of the paths inside that lead to Upstream. No route is a prefix of another.
 	Route    string
 	Upstream *url.URL
 	// Placeholder is what the sandbox has in place of the key. With Always, a request need not show it.
@@ -63,7 +65,7 @@ type Broker struct {
 	grants []*Grant
 }
 
-// StartBroker starts one that ends with ctx, and its connections with it.
+// StartBroker starts a broker that ends with ctx, and its connections with it.
 func StartBroker(ctx context.Context, gate *Gate, credential func(ctx context.Context, host, path string) (guest.Credential, error)) *Broker {
 	b := &Broker{gate: gate, transport: newTransport(ctx, gate, true), credential: credential}
 	b.server = startServer(ctx, b.serveHTTP)
@@ -73,7 +75,7 @@ func StartBroker(ctx context.Context, gate *Gate, credential func(ctx context.Co
 // Serve takes over a connection from the sandbox.
 func (b *Broker) Serve(conn net.Conn) { b.serve(conn) }
 
-// Add grants until revoke is called.
+// Add puts a grant in force until revoke is called.
 func (b *Broker) Add(g Grant) (revoke func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -113,22 +115,23 @@ func (b *Broker) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(credential)
 	case len(grants) == 0:
 		b.fail(w, http.StatusUnauthorized, fmt.Errorf("the sandbox has no service at %.80q; if berth's host has restarted, `berth agent` lends the key again", r.URL.Path))
-	case r.Method == http.MethodTrace || r.Method == http.MethodConnect || climbs(r.URL.Path):
+	case r.Method == http.MethodTrace || r.Method == http.MethodConnect || hasDotDot(r.URL.Path):
 		b.fail(w, http.StatusBadRequest, errors.New("a service takes no TRACE, CONNECT or path with .. in it"))
 	default:
 		b.forward(w, r, grants)
 	}
 }
 
-// climbs reports whether some server might take a path for one outside the service's own.
-func climbs(path string) bool {
+// hasDotDot reports whether some server might take a path for one outside the service's own.
+func hasDotDot(path string) bool {
 	return slices.ContainsFunc(strings.FieldsFunc(path, func(r rune) bool { return strings.ContainsRune(`/\;`, r) }), func(part string) bool { return part == ".." })
 }
 
 // misleading are the headers by which a request could ask for another site or path, or for an encoding that the mask cannot read.
 var misleading = []string{"X-Host", "X-Original-Url", "X-Rewrite-Url", "Accept-Encoding"}
 
-// forward passes on as it is a request that shows no placeholder, such as one with an agent's own login.
+// forward replaces a request's placeholders with keys and sends it upstream. One that has no placeholder, such as one
+// with an agent's own login, is sent as it is.
 func (b *Broker) forward(w http.ResponseWriter, r *http.Request, grants []*Grant) {
 	route, upstream := grants[0].Route, grants[0].Upstream
 	grants = slices.DeleteFunc(grants, func(g *Grant) bool { return !takePlaceholder(r, g.Placeholder) && !g.Always })
@@ -195,4 +198,60 @@ func takePlaceholder(r *http.Request, placeholder string) (found bool) {
 	}
 	r.URL.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(r.URL.RawQuery, "&"), holds), "&")
 	return found
+}
+
+// minMasked is the length below which a key would also match ordinary text.
+const minMasked = 8
+
+func maskText(text string, keys []string) string {
+	for _, key := range keys {
+		if len(key) >= minMasked {
+			text = strings.ReplaceAll(text, key, strings.Repeat("*", len(key)))
+		}
+	}
+	return text
+}
+
+// maskReply hides the keys from a sandbox if the upstream quotes them. Lengths stay as they are.
+func maskReply(reply *http.Response, keys []string) {
+	for _, values := range reply.Header {
+		for i, value := range values {
+			values[i] = maskText(value, keys)
+		}
+	}
+	for _, key := range keys {
+		// After a switch of protocols the body is a connection.
+		if len(key) >= minMasked && reply.StatusCode != http.StatusSwitchingProtocols {
+			reply.Body = &masked{ReadCloser: reply.Body, key: []byte(key)}
+		}
+	}
+}
+
+// masked delays only those bytes that may be the beginning of the key, so a stream stays one.
+type masked struct {
+	io.ReadCloser
+	key []byte
+	// Of held, the first clear bytes may be passed on.
+	held  []byte
+	clear int
+	err   error
+}
+
+func (m *masked) Read(p []byte) (int, error) {
+	for m.clear == 0 && m.err == nil && len(p) > 0 {
+		var n int
+		n, m.err = m.ReadCloser.Read(p)
+		if m.held = append(m.held, p[:n]...); bytes.Contains(m.held, m.key) {
+			m.held = bytes.ReplaceAll(m.held, m.key, bytes.Repeat([]byte("*"), len(m.key)))
+		}
+		m.clear = max(0, len(m.held)-len(m.key)+1)
+		for m.clear < len(m.held) && (m.err != nil || !bytes.HasPrefix(m.key, m.held[m.clear:])) {
+			m.clear++
+		}
+	}
+	n := copy(p, m.held[:m.clear])
+	if m.held, m.clear = m.held[:copy(m.held, m.held[n:])], m.clear-n; len(m.held) == 0 {
+		return n, m.err
+	}
+	return n, nil
 }

@@ -1,5 +1,5 @@
 // Package lazy puts off work that would otherwise be done as the program starts. Every
-// command, guest and keeper is this same program, and most need none of it.
+// command, guest and subreaper is this same program, and most need none of it.
 package lazy
 
 import (

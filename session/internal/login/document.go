@@ -16,8 +16,8 @@ type document map[string]json.RawMessage
 const maxDocument = 10_000
 
 var (
-	errNoObject = errors.New("it is not a JSON object")
-	errCrowded  = fmt.Errorf("an object in it has more than %d members", maxDocument)
+	errNoObject       = errors.New("it is not a JSON object")
+	errTooManyMembers = fmt.Errorf("an object in it has more than %d members", maxDocument)
 )
 
 // open returns an empty document with any error.
@@ -28,7 +28,7 @@ func open(data []byte) (document, error) {
 	}
 	for count := 0; decoder.More(); count++ {
 		if count == maxDocument {
-			return document{}, errCrowded
+			return document{}, errTooManyMembers
 		}
 		token, err := decoder.Token()
 		name, named := token.(string)
@@ -66,7 +66,7 @@ func (d document) merge(fields object) (changed bool, err error) {
 		before := d[name]
 		if more, nested := value.(object); nested {
 			inner, err := open(before)
-			if errors.Is(err, errCrowded) {
+			if errors.Is(err, errTooManyMembers) {
 				return false, err
 			}
 			if grew, err := inner.merge(more); err != nil {

@@ -27,7 +27,7 @@ func TestAFileCostsLittleMoreThanItsSize(t *testing.T) {
 			t.Errorf("%.30s: got %q, %v and %.60s", rest, login, err, text)
 		}
 	}
-	if _, err := open([]byte("{" + strings.Repeat(`"a":1,`, maxDocument) + `"a":1}`)); !errors.Is(err, errCrowded) {
+	if _, err := open([]byte("{" + strings.Repeat(`"a":1,`, maxDocument) + `"a":1}`)); !errors.Is(err, errTooManyMembers) {
 		t.Errorf("too many members: got %v", err)
 	}
 }

@@ -25,7 +25,7 @@ const (
 // riskWatcher holds what is known from watching a running sandbox's HEAD, risky paths and guards.
 type riskWatcher struct {
 	// onHost is the latest watcher, if the files are on the host.
-	onHost atomic.Pointer[watch.Sentry]
+	onHost atomic.Pointer[watch.RiskWatcher]
 
 	mu           sync.Mutex
 	branch, head string
@@ -37,7 +37,7 @@ type riskWatcher struct {
 // WatchRisks watches the HEAD and the risky paths of a running sandbox, from its return until life ends.
 func (m *Monitor) WatchRisks(life context.Context, client *guest.Client) {
 	spec, workers := m.record.Checkout().WatchSpec(), m.host.Workers
-	report := func(seen watch.Sighting) {
+	report := func(seen watch.RiskReport) {
 		m.alertRisks(seen.Risks)
 		if seen.Moved {
 			// Whoever hears of the commit should find it on both sides.
@@ -48,7 +48,7 @@ func (m *Monitor) WatchRisks(life context.Context, client *guest.Client) {
 		}
 	}
 	if spec.OnHost {
-		watcher, first := watch.NewSentry(spec, m.host.Dirs.Bell())
+		watcher, first := watch.NewRiskWatcher(spec, m.host.Dirs.Notifier())
 		m.setHead(first)
 		m.risks.onHost.Store(watcher)
 		workers.Go(func() { watcher.Run(life, report) })
@@ -56,7 +56,7 @@ func (m *Monitor) WatchRisks(life context.Context, client *guest.Client) {
 	}
 	ctx, cancel := context.WithCancel(life)
 	giveUp := time.AfterFunc(guestTimeout, cancel)
-	first, next, err := client.Sentry(ctx, spec)
+	first, next, err := client.WatchRisks(ctx, spec)
 	giveUp.Stop()
 	if err != nil {
 		if life.Err() == nil && m.guest() == client {
@@ -77,11 +77,11 @@ func (m *Monitor) WatchRisks(life context.Context, client *guest.Client) {
 func (m *Monitor) Edited() {
 	m.MarkDirty()
 	if watcher := m.risks.onHost.Load(); watcher != nil {
-		watcher.Poke()
+		watcher.Rescan()
 	}
 }
 
-func (m *Monitor) setHead(seen watch.Sighting) {
+func (m *Monitor) setHead(seen watch.RiskReport) {
 	m.risks.mu.Lock()
 	defer m.risks.mu.Unlock()
 	m.risks.branch, m.risks.head = seen.Branch, seen.Head

@@ -139,8 +139,8 @@ func (m *Monitor) notifyTreeUsers() {
 }
 
 // watchUserTree has the loop hear of edits to the sandbox's changed files in the user's own tree, while the sandbox has subscribers.
-func (m *Monitor) watchUserTree(bell watch.Bell) {
-	defer bell.Sweep()
+func (m *Monitor) watchUserTree(notifier watch.Notifier) {
+	defer notifier.DropUnused()
 	record := m.record.Get()
 	if len(m.host.feeds.of(m)) == 0 || record.HostPath == record.Tree {
 		return
@@ -149,7 +149,7 @@ func (m *Monitor) watchUserTree(bell watch.Bell) {
 	for name := range m.changedFiles() {
 		for dir := path.Dir(name); !dirs[dir] && len(dirs) < maxWatchedDirs; dir = path.Dir(dir) {
 			dirs[dir] = true
-			bell.Listen(filepath.Join(record.Tree, dir))
+			notifier.Listen(filepath.Join(record.Tree, dir))
 		}
 	}
 }

@@ -161,8 +161,8 @@ func (m *Monitor) request(withIndex bool) *pass {
 }
 
 func (m *Monitor) loop() {
-	userTree := m.host.Dirs.Bell()
-	defer userTree.Sweep()
+	userTree := m.host.Dirs.Notifier()
+	defer userTree.DropUnused()
 	// Each of these is nil until a pass is due for its reason. An event never puts off a pass that is due already.
 	var syncDue, retryDue, indexDue <-chan time.Time
 	retry, indexPause := pollInterval, indexDelay
@@ -179,7 +179,7 @@ func (m *Monitor) loop() {
 		case <-m.edited:
 			indexDue = unlessDue(indexDue, indexPause)
 			continue
-		case <-userTree.Rung():
+		case <-userTree.Changed():
 			indexDue = unlessDue(indexDue, indexPause)
 			continue
 		case <-indexDue:

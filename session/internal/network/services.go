@@ -87,8 +87,8 @@ func (k *KeyGrants) Stores(service string) bool {
 	return k.UseStored && k.Network.Host.Vault.Has(service)
 }
 
-// Lend grants key, or the stored one if it is "", and returns the variables that lead the agent to it.
-func (k *KeyGrants) Lend(service agent.Service, key string) (protocol.Env, error) {
+// Grant lets an agent use key, or the stored one if it is "", and returns the variables that lead the agent to it.
+func (k *KeyGrants) Grant(service agent.Service, key string) (protocol.Env, error) {
 	if _, err := vault.Clean(key); err != nil && key != "" {
 		return nil, fmt.Errorf("your %s: %w", service.KeyEnv, err)
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,13 +24,13 @@ const Dir = ".berth"
 
 const review = "implement-and-review"
 
-// Templates lists them, the default first.
+// Templates lists the kinds of project that Write can set up, the default first.
 var Templates = []string{"blank", "loop", review}
 
 //go:embed templates
 var sources embed.FS
 
-// Prompts have {{KEY}} of their own.
+// The templates use other delimiters, because the prompts in them contain {{KEY}}.
 var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Delims("<%", "%>").Funcs(template.FuncMap{"list": list}).ParseFS(sources, "templates/*"))
 })
@@ -82,22 +83,17 @@ func Write(tree string, choices Choices) (protocol.InitResult, error) {
 		return result, fmt.Errorf("make %s: %w", filepath.Join(tree, Dir), err)
 	}
 	for _, file := range files {
-		switch name := path.Join(Dir, file[0]); {
-		case exists(root, name):
+		name := path.Join(Dir, file[0])
+		if _, err := root.Lstat(name); err == nil {
 			result.Kept = append(result.Kept, filepath.Join(tree, name))
-		default:
-			if err := create(root, name, file[1]); err != nil {
-				return result, fmt.Errorf("write %s: %w", filepath.Join(tree, name), err)
-			}
-			result.Created = append(result.Created, filepath.Join(tree, name))
+			continue
 		}
+		if err := create(root, name, file[1]); err != nil {
+			return result, fmt.Errorf("write %s: %w", filepath.Join(tree, name), err)
+		}
+		result.Created = append(result.Created, filepath.Join(tree, name))
 	}
 	return result, nil
-}
-
-func exists(root *os.Root, name string) bool {
-	_, err := root.Lstat(name)
-	return err == nil
 }
 
 func render(name string, choices Choices) string {
@@ -123,4 +119,50 @@ func create(root *os.Root, name, text string) error {
 		return errors.Join(err, root.Remove(name))
 	}
 	return nil
+}
+
+// manager is a package manager.
+type manager struct {
+	// Of those for one language, the first that has one of its markers is the project's.
+	name, language, markers string
+	setup, private          string
+	// step installs it in the built-in image.
+	step string
+}
+
+const (
+	nodeModules = "**/node_modules"
+	pipInstall  = "RUN pip install --no-cache-dir --break-system-packages "
+	aptInstall  = "RUN apt-get update && apt-get install -y --no-install-recommends "
+)
+
+var managers = []manager{
+	{"pnpm", "js", "pnpm-lock.yaml", "CI=1 pnpm install --frozen-lockfile", nodeModules, ""},
+	{"bun", "js", "bun.lock bun.lockb", "bun install --frozen-lockfile", nodeModules, "RUN npm install --global bun"},
+	{"yarn", "js", ".yarnrc.yml", "yarn install --immutable", nodeModules, "RUN rm -f /usr/local/bin/yarn /usr/local/bin/yarnpkg && corepack enable yarn"},
+	{"yarn", "js", "yarn.lock", "yarn install --frozen-lockfile", nodeModules, ""},
+	{"npm", "js", "package-lock.json npm-shrinkwrap.json", "npm ci", nodeModules, ""},
+	{"npm", "js", "package.json", "npm install --no-package-lock", nodeModules, ""},
+	{"uv", "python", "uv.lock", "uv sync --frozen", ".venv", pipInstall + "uv"},
+	{"poetry", "python", "poetry.lock", "python3 -m venv .venv && poetry install", ".venv", pipInstall + "poetry"},
+	{"pip", "python", "requirements.txt", "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt", ".venv", ""},
+	{"pip", "python", "pyproject.toml setup.py", "python3 -m venv .venv && .venv/bin/pip install -e .", ".venv", ""},
+	{"go", "go", "go.mod", "go mod download", "", "COPY --from=golang:1-bookworm /usr/local/go /usr/local/go\nENV PATH=/usr/local/go/bin:$PATH"},
+	{"cargo", "rust", "Cargo.toml", "cargo fetch", "target", "COPY --from=rust:1-slim-bookworm /usr/local/rustup /usr/local/rustup\n" +
+		"COPY --from=rust:1-slim-bookworm /usr/local/cargo/bin /usr/local/bin\nENV RUSTUP_HOME=/usr/local/rustup"},
+	{"bundler", "ruby", "Gemfile", "bundle config set --global path vendor/bundle && bundle install", "vendor/bundle", aptInstall + "bundler ruby-dev"},
+	{"composer", "php", "composer.json", "composer install --no-interaction", "vendor", aptInstall + "composer"},
+}
+
+func detect(tree string) (found []manager) {
+	for _, m := range managers {
+		marked := slices.ContainsFunc(strings.Fields(m.markers), func(name string) bool {
+			_, err := os.Stat(filepath.Join(tree, name))
+			return err == nil
+		})
+		if marked && !slices.ContainsFunc(found, func(other manager) bool { return other.language == m.language }) {
+			found = append(found, m)
+		}
+	}
+	return found
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/async"
 	"github.com/berth/berth/session/internal/lazy"
 )
 
@@ -49,11 +50,12 @@ type Vault struct {
 	printed sync.Map
 }
 
-// output is what an entry's command last did. Its turn is full while that runs.
+// output is what an entry's command last did. lock guards the other fields, and is held while the command runs.
 type output struct {
-	turn    chan struct{}
-	key     string
-	err     error
+	lock async.Lock
+	key  string
+	err  error
+	// at is when the command ran, and of is the UpdatedAt of the entry that it ran for.
 	at, of  time.Time
 	refused bool
 }
@@ -154,19 +156,17 @@ func (v *Vault) Key(ctx context.Context, name string) (string, error) {
 }
 
 func (v *Vault) output(name string) *output {
-	last, _ := v.printed.LoadOrStore(name, &output{turn: make(chan struct{}, 1)})
+	last, _ := v.printed.LoadOrStore(name, &output{lock: async.NewLock()})
 	return last.(*output)
 }
 
 // print runs a command seldom enough that a sandbox cannot flood the user with its prompts.
 func (v *Vault) print(ctx context.Context, name string, entry Entry) (string, error) {
 	last := v.output(name)
-	select {
-	case last.turn <- struct{}{}:
-		defer func() { <-last.turn }()
-	case <-ctx.Done():
-		return "", ctx.Err()
+	if err := last.lock.Lock(ctx); err != nil {
+		return "", err
 	}
+	defer last.lock.Unlock()
 	// The wall clock also counts the time that the machine slept.
 	age := time.Now().Round(0).Sub(last.at)
 	if !last.of.Equal(entry.UpdatedAt) || age > keptFor || age > keptAtLeast && (last.refused || last.err != nil) {
@@ -181,13 +181,13 @@ func (v *Vault) print(ctx context.Context, name string, entry Entry) (string, er
 	return last.key, nil
 }
 
-// Refused has an entry's command run again for the next key.
+// Refused notes that a service has rejected the key, so that the entry's command is run again for the next one.
 func (v *Vault) Refused(name string) {
 	last := v.output(name)
 	select {
-	case last.turn <- struct{}{}:
+	case last.lock <- struct{}{}:
 		last.refused = true
-		<-last.turn
+		last.lock.Unlock()
 	default: // it is running now
 	}
 }

@@ -25,14 +25,14 @@ var Stdio = struct {
 	io.WriteCloser
 }{os.Stdin, os.Stdout}
 
-// relayPatience is how long a relay waits for a guest that is still starting.
-const relayPatience = 10 * time.Second
+// relayTimeout is how long a relay waits for a guest that is still starting.
+const relayTimeout = 10 * time.Second
 
 // Relay joins its standard streams to the guest at Socket.
 func Relay() error {
 	ReserveThreads(1, 2)
 	conn, err := net.Dial("unix", Socket)
-	for deadline := time.Now().Add(relayPatience); errors.Is(err, unix.ECONNREFUSED) && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(relayTimeout); errors.Is(err, unix.ECONNREFUSED) && time.Now().Before(deadline); {
 		time.Sleep(2 * time.Millisecond)
 		conn, err = net.Dial("unix", Socket)
 	}
@@ -54,7 +54,7 @@ func IsRelay(conn net.Conn) bool {
 		return false
 	}
 	controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PASSCRED, 1) })
-	if errors.Join(controlErr, err, conn.SetReadDeadline(time.Now().Add(relayPatience))) != nil {
+	if errors.Join(controlErr, err, conn.SetReadDeadline(time.Now().Add(relayTimeout))) != nil {
 		return false
 	}
 	// There is no room for descriptors, so the kernel closes any that were sent.

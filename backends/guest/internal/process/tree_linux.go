@@ -16,13 +16,13 @@ import (
 // StopGrace is how long processes get to end in good order.
 const StopGrace = 3 * time.Second
 
-// killPatience bounds the wait for a process that is stuck in the kernel.
-const killPatience = 5 * time.Second
+// killTimeout bounds the wait for a process that is stuck in the kernel.
+const killTimeout = 5 * time.Second
 
 // killDescendants kills everything below a subreaper, going round again for
 // whatever was forked meanwhile, and returns when all of it is dead.
 func killDescendants(root int) {
-	for deadline := time.Now().Add(killPatience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(killTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		if killRound(root, unix.SIGKILL) == 0 {
 			return
 		}

@@ -27,32 +27,32 @@ type Op string
 
 // The operations, with what follows the request.
 const (
-	OpHello     Op = "hello"     // reply Info
-	OpExec      Op = "exec"      // reply, then a process
-	OpDial      Op = "dial"      // reply, then raw bytes
-	OpListen    Op = "listen"    // reply
-	OpSFTP      Op = "sftp"      // reply, then raw bytes
-	OpStat      Op = "stat"      // reply FileInfo
-	OpList      Op = "list"      // reply DirListing
-	OpRead      Op = "read"      // a body from the guest
-	OpWrite     Op = "write"     // a body to the guest, reply FileInfo
-	OpRename    Op = "rename"    // reply
-	OpRemove    Op = "remove"    // reply
-	OpPack      Op = "pack"      // a body from the guest
-	OpUnpack    Op = "unpack"    // a body to the guest, reply CopyResult
-	OpNotify    Op = "notify"    // reply, then a message for each change
-	OpMkdir     Op = "mkdir"     // reply
-	OpWatch     Op = "watch"     // reply, then a message for each watch.Batch
-	OpSentry    Op = "sentry"    // reply watch.Sighting, then a message for each later one
-	OpScan      Op = "scan"      // reply watch.Findings
-	OpProbe     Op = "probe"     // reply Probe
-	OpBind      Op = "bind"      // reply the address, which is listened on until the stream ends
-	OpPorts     Op = "ports"     // reply the ports that are listened on, then a message for each change
-	OpLog       Op = "log"       // reply Log
-	OpProcesses Op = "processes" // reply the names of those that a user has started
-	OpTerminals Op = "terminals" // reply the names of the held terminals whose programs run
-	OpWritten   Op = "written"   // reply those of Paths that hold a file which is newer than Path
-	OpInbound   Op = "inbound"   // from the guest: a connection to a listener, as raw bytes
+	OpHello      Op = "hello"     // reply Info
+	OpExec       Op = "exec"      // reply, then a process
+	OpDial       Op = "dial"      // reply, then raw bytes
+	OpListen     Op = "listen"    // reply
+	OpSFTP       Op = "sftp"      // reply, then raw bytes
+	OpStat       Op = "stat"      // reply FileInfo
+	OpList       Op = "list"      // reply DirListing
+	OpRead       Op = "read"      // a body from the guest
+	OpWrite      Op = "write"     // a body to the guest, reply FileInfo
+	OpRename     Op = "rename"    // reply
+	OpRemove     Op = "remove"    // reply
+	OpPack       Op = "pack"      // a body from the guest
+	OpUnpack     Op = "unpack"    // a body to the guest, reply CopyResult
+	OpNotify     Op = "notify"    // reply, then a message for each change
+	OpMkdir      Op = "mkdir"     // reply
+	OpWatch      Op = "watch"     // reply, then a message for each watch.Batch
+	OpWatchRisks Op = "watcher"   // reply watch.RiskReport, then a message for each later one
+	OpScan       Op = "scan"      // reply watch.Findings
+	OpProbe      Op = "probe"     // reply Probe
+	OpBind       Op = "bind"      // reply the address, which is listened on until the stream ends
+	OpPorts      Op = "ports"     // reply the ports that are listened on, then a message for each change
+	OpLog        Op = "log"       // reply Log
+	OpProcesses  Op = "processes" // reply the names of those that a user has started
+	OpTerminals  Op = "terminals" // reply the names of the held terminals whose programs run
+	OpWritten    Op = "written"   // reply those of Paths that hold a file which is newer than Path
+	OpInbound    Op = "inbound"   // from the guest: a connection to a listener, as raw bytes
 )
 
 // Request opens a stream. Op decides which other fields count.

@@ -40,7 +40,7 @@ func NewMux(conn io.ReadWriteCloser, host bool) (*Mux, error) {
 	if host {
 		start = yamux.Client
 	}
-	session, err := start(stream.Timeless{ReadWriteCloser: conn}, config, nil)
+	session, err := start(stream.NoDeadlines{ReadWriteCloser: conn}, config, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -12,84 +12,86 @@ import (
 	"time"
 )
 
-// Bell rings when something changes in the directories that it listens to.
-type Bell interface {
+// Notifier signals when something changes in the directories that it listens to.
+type Notifier interface {
 	// Listen reports false if the directory is there and cannot be listened to.
 	Listen(dir string) bool
-	// Sweep stops listening to the directories that have not been named since the last sweep.
-	Sweep()
-	Rung() <-chan struct{}
+	// DropUnused stops listening to the directories that Listen has not been called for since the last DropUnused.
+	DropUnused()
+	// Changed receives after a change. Changes that come before it is read count as one.
+	Changed() <-chan struct{}
 }
 
-// Sighting is what a Sentry has seen.
-type Sighting struct {
+// RiskReport is what a RiskWatcher has seen.
+type RiskReport struct {
 	// Risks have appeared or changed.
 	Risks []Risk `json:"risks,omitempty"`
-	// Moved says that a HEAD has. Branch and Head are those of the first work tree, where they can be read.
+	// Moved says that some HEAD has moved. Branch and Head are those of the first work tree, where they can be read.
 	Moved  bool   `json:"moved,omitempty"`
 	Branch string `json:"branch,omitempty"`
 	Head   string `json:"head,omitempty"`
 }
 
-// Sentry watches, at little cost, only git's refs and the risks at the top of a tree's repositories.
-type Sentry struct {
-	spec  Spec
-	bell  Bell
-	poked chan struct{}
-	last  survey
+// RiskWatcher watches, at little cost, only git's refs and the risks at the top of a tree's repositories.
+type RiskWatcher struct {
+	spec     Spec
+	notifier Notifier
+	rescan   chan struct{}
+	last     snapshot
 }
 
-type survey struct {
-	Sighting
-	// deaf says that some directory must be polled.
-	deaf bool
-	// stamps are those of risks, refs those of the HEADs, and subdirs names what could become a repository.
+type snapshot struct {
+	RiskReport
+	// mustPoll says that some directory must be polled.
+	mustPoll bool
+	// stamps, refs and subdirs are fingerprints to compare with the last snapshot: of each risky file, of all the HEADs,
+	// and of the directories that could become repositories. left counts down the entries that may still be read.
 	stamps        map[Risk]string
 	refs, subdirs string
 	left          int
 }
 
 const (
-	// maxSurveyed bounds the entries that one survey looks at, and maxSubdirs the directories that it checks for a repository.
-	maxSurveyed, maxSubdirs = 10_000, 200
-	// The pause after a survey keeps a busy tree from costing more than a twentieth of a core.
-	surveyPause, surveyShare = 20 * time.Millisecond, 20
+	// maxSnapshot bounds the entries that one snapshot looks at, and maxSubdirs the directories that it checks for a repository.
+	maxSnapshot, maxSubdirs = 10_000, 200
+	// The pause after a snapshot keeps a busy tree from costing more than a twentieth of a core.
+	snapshotPause, snapshotShare = 20 * time.Millisecond, 20
 )
 
-// NewSentry takes the tree as it is now for granted, and says where its HEAD stands. The caller must call Run.
-func NewSentry(spec Spec, bell Bell) (*Sentry, Sighting) {
-	s := &Sentry{spec: spec, bell: bell, poked: make(chan struct{}, 1)}
-	s.last = s.survey()
-	return s, s.last.Sighting
+// NewRiskWatcher takes the tree as it is now as its baseline, and reports where its HEAD stands. The caller must call Run.
+func NewRiskWatcher(spec Spec, notifier Notifier) (*RiskWatcher, RiskReport) {
+	s := &RiskWatcher{spec: spec, notifier: notifier, rescan: make(chan struct{}, 1)}
+	s.last = s.snapshot()
+	return s, s.last.RiskReport
 }
 
-// Poke asks for another look, for what the bell cannot tell.
-func (s *Sentry) Poke() { ring(s.poked) }
+// Rescan asks for a new snapshot, after a change that the notifier cannot see.
+func (s *RiskWatcher) Rescan() { wake(s.rescan) }
 
 // Run reports until ctx ends.
-func (s *Sentry) Run(ctx context.Context, report func(Sighting)) {
-	defer s.bell.Sweep()
+func (s *RiskWatcher) Run(ctx context.Context, report func(RiskReport)) {
+	defer s.notifier.DropUnused()
 	// A new directory is not listened to, so it is looked at again a few times in case it becomes a repository.
 	var again []time.Duration
 	for {
 		var timer <-chan time.Time
-		if s.last.deaf {
+		if s.last.mustPoll {
 			timer = time.After(time.Second)
 		} else if len(again) > 0 {
 			timer = time.After(again[0])
 		}
 		select {
-		case <-s.bell.Rung():
-			time.Sleep(quietSpell)
-		case <-s.poked:
+		case <-s.notifier.Changed():
+			time.Sleep(quietPeriod)
+		case <-s.rescan:
 		case <-timer:
 			again = again[min(1, len(again)):]
 		case <-ctx.Done():
 			return
 		}
 		began := time.Now()
-		now := s.survey()
-		pause := max(surveyPause, surveyShare*time.Since(began))
+		now := s.snapshot()
+		pause := max(snapshotPause, snapshotShare*time.Since(began))
 		for risk, stamp := range now.stamps {
 			if s.last.stamps[risk] != stamp && stamp != "" {
 				now.Risks = append(now.Risks, risk)
@@ -100,7 +102,7 @@ func (s *Sentry) Run(ctx context.Context, report func(Sighting)) {
 		}
 		now.Risks = nearestFirst(now.Risks)
 		if now.Moved, s.last = now.refs != s.last.refs, now; now.Moved || len(now.Risks) > 0 {
-			report(now.Sighting)
+			report(now.RiskReport)
 		}
 		select {
 		case <-time.After(pause):
@@ -110,9 +112,9 @@ func (s *Sentry) Run(ctx context.Context, report func(Sighting)) {
 	}
 }
 
-func (s *Sentry) survey() survey {
-	defer s.bell.Sweep()
-	v := survey{stamps: map[Risk]string{}, left: maxSurveyed}
+func (s *RiskWatcher) snapshot() snapshot {
+	defer s.notifier.DropUnused()
+	v := snapshot{stamps: map[Risk]string{}, left: maxSnapshot}
 	root, err := os.OpenRoot(s.spec.Root)
 	if err != nil {
 		return v
@@ -146,10 +148,12 @@ func (s *Sentry) survey() survey {
 	return v
 }
 
-func (s *Sentry) listen(v *survey, dir string) { v.deaf = !s.bell.Listen(dir) || v.deaf }
+func (s *RiskWatcher) listen(v *snapshot, dir string) {
+	v.mustPoll = !s.notifier.Listen(dir) || v.mustPoll
+}
 
 // enter stamps the risks in a directory and in the risky ones below it, and returns its other directories.
-func (s *Sentry) enter(v *survey, root *os.Root, dir string) (others []string) {
+func (s *RiskWatcher) enter(v *snapshot, root *os.Root, dir string) (others []string) {
 	if v.left <= 0 || strings.Count(dir, "/") > 8 {
 		return nil
 	}
@@ -171,7 +175,7 @@ func (s *Sentry) enter(v *survey, root *os.Root, dir string) (others []string) {
 }
 
 // stamp follows a risk to the files that matter: those of a nested repository, or where a link leads.
-func (s *Sentry) stamp(v *survey, root *os.Root, risk Risk) {
+func (s *RiskWatcher) stamp(v *snapshot, root *os.Root, risk Risk) {
 	if _, done := v.stamps[risk]; done || v.left <= 0 {
 		return
 	}
@@ -183,7 +187,7 @@ func (s *Sentry) stamp(v *survey, root *os.Root, risk Risk) {
 	case !info.IsDir():
 		v.stamps[risk] = stampFile(file)
 	case path.Base(file) == ".git":
-		for _, obeyed := range obeyedIn(file, func(dir string) { s.listen(v, dir) }) {
+		for _, obeyed := range runnableIn(file, func(dir string) { s.listen(v, dir) }) {
 			v.stamps[risk] += strings.TrimSuffix(stampFile(obeyed), ";")
 		}
 	default:
@@ -199,7 +203,7 @@ func (s *Sentry) stamp(v *survey, root *os.Root, risk Risk) {
 }
 
 // readHead adds where a work tree's HEAD stands in each of its git directories.
-func (s *Sentry) readHead(v *survey, gitDirs []string) {
+func (s *RiskWatcher) readHead(v *snapshot, gitDirs []string) {
 	for i, dir := range gitDirs {
 		// The last of several is the common directory, whose HEAD is another work tree's.
 		if s.listen(v, dir); i > 0 && i == len(gitDirs)-1 {
@@ -226,7 +230,7 @@ func (s *Sentry) readHead(v *survey, gitDirs []string) {
 	}
 }
 
-func (s *Sentry) resolve(v *survey, gitDir, ref string) string {
+func (s *RiskWatcher) resolve(v *snapshot, gitDir, ref string) string {
 	for dir := path.Dir(ref); dir != "."; dir = path.Dir(dir) {
 		s.listen(v, filepath.Join(gitDir, dir))
 	}

@@ -7,8 +7,77 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bmatcuk/doublestar/v4"
 	"github.com/fsnotify/fsnotify"
 )
+
+// rules are the lines of one ignore file, as gitignore(5) describes them.
+type rules struct {
+	text string
+	list []rule
+}
+
+type rule struct {
+	glob string
+	// Every match begins and ends with these, which spares most names the glob.
+	prefix, suffix string
+	// anchored matches the whole path, and not only its last name.
+	anchored, dirOnly, negated bool
+}
+
+// maxRules bounds the work that one file can cause for each path.
+const maxRules = 10_000
+
+// toGlob turns what git's patterns have, and lack, into the library's.
+var toGlob = strings.NewReplacer(
+	`\\`, `\\`, `\{`, `\{`, `\}`, `\}`, "{", `\{`, "}", `\}`, "[]", `[\]`, "[!]", `[!\]`,
+	"[:alpha:]", "a-zA-Z", "[:digit:]", "0-9", "[:alnum:]", "a-zA-Z0-9", "[:lower:]", "a-z", "[:upper:]", "A-Z", "[:xdigit:]", "0-9a-fA-F", "[:space:]", " \t",
+)
+
+func parseRules(text string) rules {
+	parsed := rules{text: text}
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+		line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")
+		trimmed := strings.TrimRight(line, " ")
+		if escapes := len(trimmed) - len(strings.TrimRight(trimmed, `\`)); escapes%2 == 1 && trimmed != line {
+			trimmed += " "
+		}
+		var r rule
+		line, r.negated = strings.CutPrefix(trimmed, "!")
+		line, r.dirOnly = strings.CutSuffix(line, "/")
+		r.anchored, line = strings.Contains(line, "/"), strings.TrimPrefix(line, "/")
+		if r.glob = toGlob.Replace(line); strings.HasSuffix(line, "/**") {
+			r.glob += "/*" // it matches what is in a directory, and not the directory
+		}
+		if line == "" || trimmed[0] == '#' || !doublestar.ValidatePattern(r.glob) || len(parsed.list) == maxRules {
+			continue
+		}
+		const special = `*?[]\`
+		if r.prefix, r.suffix = line, line; strings.ContainsAny(line, special) {
+			r.prefix, r.suffix = line[:strings.IndexAny(line, special)], strings.TrimPrefix(line[strings.LastIndexAny(line, special)+1:], "/")
+		}
+		parsed.list = append(parsed.list, r)
+	}
+	return parsed
+}
+
+// match takes a path from the file's directory. The last rule that matches decides.
+func (rs *rules) match(name string, isDir bool) (ignored, decided bool) {
+	if len(rs.list) == 0 {
+		return false, false
+	}
+	base := name[strings.LastIndexByte(name, '/')+1:]
+	for i := len(rs.list) - 1; i >= 0; i-- {
+		r, subject := &rs.list[i], base
+		if r.anchored {
+			subject = name
+		}
+		if (isDir || !r.dirOnly) && strings.HasSuffix(subject, r.suffix) && strings.HasPrefix(subject, r.prefix) && doublestar.MatchUnvalidated(r.glob, subject) {
+			return !r.negated, true
+		}
+	}
+	return false, false
+}
 
 const ignoreFile = ".gitignore"
 
@@ -20,8 +89,9 @@ func (d *directory) below(name string) string {
 	return name[len(d.path)+1:]
 }
 
-// judge says of an entry of the directory whether git's rules ignore it, and whether it counts all the same.
-func (d *directory) judge(name string, isDir bool) (ignored, counts bool) {
+// classify reports whether git's rules ignore an entry of the directory, and whether its changes are reported. Those
+// of an ignored file are if git tracks it.
+func (d *directory) classify(name string, isDir bool) (ignored, counts bool) {
 	if base := path.Base(name); base == ".git" || isOwnTemporary(base) {
 		return true, false
 	}
@@ -72,7 +142,7 @@ func (t *tree) readRules(d *directory, hasRules, hasGit bool) {
 	if d.repo = nil; gitDirs != nil && len(t.repos) < maxRepos {
 		d.repo, t.repos[d] = &repo{gitDirs: gitDirs}, true
 		t.watchGitDirs(d.repo)
-		d.repo.revise(t.globalRules)
+		d.repo.reload(t.globalRules)
 	}
 }
 
@@ -103,12 +173,12 @@ func (t *tree) readGlobalRules() {
 	}
 }
 
-// reviseRepos adds to dirty whatever a changed index or exclude file may bear on.
-func (t *tree) reviseRepos(dirty map[string]fsnotify.Op) {
+// reloadRepos adds to dirty whatever a changed index or exclude file may bear on.
+func (t *tree) reloadRepos(dirty map[string]fsnotify.Op) {
 	t.readGlobalRules()
 	for d := range t.repos {
 		t.watchGitDirs(d.repo)
-		rulesChanged, moved := d.repo.revise(t.globalRules)
+		rulesChanged, moved := d.repo.reload(t.globalRules)
 		if rulesChanged {
 			t.unlist(d)
 			dirty[d.path] |= 0
