@@ -368,18 +368,20 @@ func TestEveryKindOfRepository(t *testing.T) {
 	t.Parallel()
 	// Each script makes the repository "it" beside "origin", and may leave its directory in a file.
 	for kind, script := range map[string]string{
-		"sha256":            "git init -q --object-format=sha256 it && cp -r origin/* it && cd it && git add . && git commit -qm Begin",
-		"shallow":           `git clone -q --depth 1 "file://$PWD/origin" it`,
-		"partial":           `git -C origin config uploadpack.allowFilter true && git clone -q --filter=blob:none "file://$PWD/origin" it`,
-		"borrowing":         "git clone -q --shared origin middle && git clone -q --shared middle it",
-		"bare":              "git clone -q --bare origin it",
-		"worktree of bare":  "git clone -q --bare origin bare.git && git -C bare.git worktree add -q ../it main",
-		"separate git dir":  "git clone -q --separate-git-dir=elsewhere origin it",
-		"a submodule":       "git init -q super && cd super && git -c protocol.file.allow=always submodule -q add ../origin sub && ln -s super/sub ../it",
-		"split index, CRLF": "git clone -q -c core.splitIndex=true -c core.autocrlf=true -c feature.manyFiles=true origin it",
-		"odd path":          `git clone -q origin "$(printf 'a b:c,d"e\\f#é')" && ln -s a\ b* it`,
-		"branch berth":      "git clone -q origin it && git -C it branch berth",
-		"mid-bisect":        "git clone -q origin it && git -C it bisect start",
+		"sha256":           "git init -q --object-format=sha256 it && cp -r origin/* it && cd it && git add . && git commit -qm Begin",
+		"shallow":          `git clone -q --depth 1 "file://$PWD/origin" it`,
+		"partial":          `git -C origin config uploadpack.allowFilter true && git clone -q --filter=blob:none "file://$PWD/origin" it`,
+		"borrowing":        "git clone -q --shared origin middle && git clone -q --shared middle it",
+		"bare":             "git clone -q --bare origin it",
+		"worktree of bare": "git clone -q --bare origin bare.git && git -C bare.git worktree add -q ../it main",
+		"separate git dir": "git clone -q --separate-git-dir=elsewhere origin it",
+		"a submodule":      "git init -q super && cd super && git -c protocol.file.allow=always submodule -q add ../origin sub && ln -s super/sub ../it",
+		"odd path":         `git clone -q origin "$(printf 'a b:c,d"e\\f#é')" && ln -s a\ b* it`,
+		"branch berth":     "git clone -q origin it && git -C it branch berth",
+		"mid-bisect":       "git clone -q origin it && git -C it bisect start",
+		// In newer gits manyFiles turns on skipHash, with which git itself cannot read back a split index.
+		"split index, CRLF": "git clone -q -c core.splitIndex=true -c core.autocrlf=true -c feature.manyFiles=true " +
+			"-c index.skipHash=false origin it",
 	} {
 		t.Run(kind, func(t *testing.T) {
 			w := e2e.ParallelWorld(t, "native")
