@@ -93,7 +93,7 @@ export class Notices {
   private announce(project: Project, run: Run): void {
     const row: Row = { kind: "run", project, run };
     const [level, message] = outcome(run);
-    const review = { [run.removed ? "Restore and Review" : "Review"]: !run.merge && invoke("review", row) };
+    const review = { Review: !run.merge && !run.removed && invoke("review", row) };
     const output = { "Show Output": invoke("showOutput", row) };
     const login = { "Log In…": !!run.hint?.includes("berth login") && invoke("login", row) };
     notify(this.ctx, level, message, run.status === "failed" ? { ...login, ...output, ...review } : { ...review, ...output });

@@ -67,10 +67,11 @@ func TestEveryOptionHasAKeyAndAFlagBeatsIt(t *testing.T) {
 		t.Fatal(err)
 	}
 	options := file.Under(protocol.Options{})
-	for _, field := range reflect.VisibleFields(reflect.TypeOf(options)) {
-		// A Dockerfile cannot stand beside an image, and the file's setup has a type of its own.
-		if reflect.ValueOf(options).FieldByIndex(field.Index).IsZero() && field.Name != "Dockerfile" && field.Name != "Setup" {
-			t.Errorf("no key sets %s", field.Name)
+	for _, spec := range protocol.OptionSpecs {
+		_, inFile := parse(t, "config.toml", everyKey).Find(spec.Key)
+		// The file's setup has a type of its own, and is not merged into the option.
+		if config.Keys()[spec.Key] == "" || inFile && spec.In(&options).IsZero() && spec.Field != "Setup" {
+			t.Errorf("no key sets %s", spec.Field)
 		}
 	}
 	other := protocol.Options{Backend: "other", Image: "other", Limits: protocol.Limits{Pids: 99}, Env: []string{"CI=0"}}

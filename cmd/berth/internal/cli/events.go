@@ -168,6 +168,9 @@ func nextSteps(run protocol.Run) (fields [][]string) {
 		}
 		fields = [][]string{{"review", "berth diff " + run.ID}, {"take it", merge}, {"or try it", "berth apply " + run.ID}}
 	}
+	if run.PreservedPath != "" {
+		fields = append(fields, []string{"discard it", "berth rm " + run.ID})
+	}
 	if run.Resumable {
 		fields = append(fields, []string{"go on", "berth run --resume " + run.ID + " --prompt ..."})
 	}

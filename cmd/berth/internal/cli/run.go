@@ -23,7 +23,7 @@ func (c *cli) runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [NAME]",
 		Short: "Give an agent a task, and watch it work",
-		Long: "Run an agent unattended. Without NAME it gets a sandbox of its own, which goes afterwards and leaves a branch.\n" +
+		Long: "Run an agent unattended. Without NAME it gets a sandbox of its own, which stays until its work has landed.\n" +
 			"With NAME it creates or reuses that sandbox. Ctrl-C cancels the run; closing the terminal does not.",
 		Example: "  berth run --agent claude --prompt 'fix the failing test'\n" +
 			"  berth run fix --agent codex --prompt-file task.md --arg ISSUE=42 --max-iterations 5\n" +

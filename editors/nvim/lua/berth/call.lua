@@ -55,17 +55,6 @@ function Call:sandbox()
   return #all == 1 and all[1] or ask.select("Which sandbox?", all, Call.describe)
 end
 
----Like sandbox, but a run that has removed its own stands for that, as the host allows for its work.
----@async
----@return { id: string, name: string, target: string? }
-function Call:work()
-  local run = self.project.runs[self.args[1] or ""] or self.target.run
-  if run then
-    return self.project.sandboxes[run.sandboxId] or { id = run.id, name = run.id }
-  end
-  return self:sandbox()
-end
-
 ---@return string[]
 function Call:paths()
   return #self.args > 1 and vim.list_slice(self.args, 2) or { self.target.path }

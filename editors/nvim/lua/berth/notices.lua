@@ -111,7 +111,7 @@ events.on({ "RunEnd" }, function(project, news)
   local run = news.run
   if run.status == "succeeded" then
     local message = ("%s finished in %s with %s"):format(run.agent, run.sandbox, text.count(#run.commits, "commit"))
-    M.add(project, message, levels.INFO, { "diff", run.removed and run.id or run.sandbox })
+    M.add(project, message, levels.INFO, run.removed and { "log", run.id } or { "diff", run.sandbox })
   else
     M.add(
       project,

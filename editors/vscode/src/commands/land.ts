@@ -62,7 +62,7 @@ async function merge(ctx: Context, sandbox: Sandbox): Promise<void> {
   if (!result) return;
   afterLanding(ctx, sandbox, alerts, result.alerts);
   const message = result.outcome === "upToDate" ? `${result.into} has the commits of ${name} already.` : `Merged ${name} into ${result.into}.`;
-  notify(ctx, "info", message, { "Remove Sandbox": invoke("remove", sandbox) });
+  notify(ctx, "info", message, { "Remove Sandbox": !result.removal && invoke("remove", sandbox) });
 }
 
 /** Asks about each thing that stops the merge, and tries again with the answer. */

@@ -59,7 +59,7 @@ async function remove(ctx: Context, sandbox: Sandbox): Promise<void> {
   notify(ctx, result.lacks?.length ? "warning" : "info", facts.filter(Boolean).join(" "), { Undo: !result.purged && (() => restore(project, sandbox)) });
 }
 
-export async function restore(project: Project, removed: { id: string; name: string }): Promise<Sandbox> {
+async function restore(project: Project, removed: { id: string; name: string }): Promise<Sandbox> {
   const name = project.named(removed.name) ? await askForName(project, `The name ${removed.name} is taken. Restore it as`) : undefined;
   const { id } = await perform(project, `Restoring ${removed.name}`, "sandbox/restore", { sandbox: removed.id, name });
   return project.sandbox(id);

@@ -12,18 +12,13 @@ import type { Sandbox } from "../sandbox";
 import { reviewTitle } from "../tabs";
 import { inert } from "../text";
 import { isRow, otherPlaces, ownTree, type RowOf } from "../view/rows";
-import { restore } from "./lifecycle";
 import { pickOrOnly, refusal, sandboxOf } from "./target";
 
 /** The editor reads both sides of each before it shows any. */
 const maxReviewed = 300;
 
 export function registerReview(ctx: Context): void {
-  ctx.command("review", async (target) => {
-    const gone = isRow(target, "run") && !target.project.sandboxes.has(target.run.sandboxId) && target.run.removed;
-    const sandbox = gone ? await restore(target.project, { id: target.run.sandboxId, name: target.run.sandbox }) : await sandboxOf(ctx, target, "review");
-    await review(ctx, sandbox);
-  });
+  ctx.command("review", async (target) => review(ctx, await sandboxOf(ctx, target, "review")));
   ctx.command("diff", async (target) => {
     const { sandbox, path } = await fileOf(ctx, target);
     await diff(sandbox, path);

@@ -53,7 +53,7 @@ end
 ---@async
 ---@param call berth.Call
 function M.merge(call)
-  local project, work = call.project, call:work()
+  local project, work = call.project, call:sandbox()
   ---@type berth.ChangesResult
   local found = project:perform("comparing", "changes/list", { sandbox = work.id })
   local question = ("Merge %s (%s, %s) into %s?"):format(
@@ -68,12 +68,8 @@ function M.merge(call)
     { "Squash into one commit", { squash = true } },
     { "Squash, and remove the sandbox", { squash = true, remove = true } },
   })
-  if params.remove and project.sandboxes[work.id] then
-    require("berth.actions.lifecycle").confirm_if_busy(call, project.sandboxes[work.id], "merge")
-  end
   confirm_alerts(found.alerts or {})
-  params.sandbox, params.into =
-    work.id, project.sandboxes[work.id] and not work.target and ask.input("Merge into the branch: ") or nil
+  params.sandbox, params.into = work.id, not work.target and ask.input("Merge into the branch: ") or nil
   local ok, result = pcall(project.perform, project, "merging", "changes/merge", params)
   if not ok and result.kind == "uncommitted" then
     params[ask.choose(
@@ -83,7 +79,7 @@ function M.merge(call)
       true
     ok, result = pcall(project.perform, project, "merging", "changes/merge", params)
   end
-  if not ok and result.kind == "conflict" and project.sandboxes[work.id] then
+  if not ok and result.kind == "conflict" then
     ask.confirm(
       result.message .. ". Nothing has changed.",
       "Bring the target's commits into the sandbox, to solve it there"
@@ -105,7 +101,7 @@ end
 ---@async
 ---@param call berth.Call
 function M.apply(call)
-  local project, work, paths = call.project, call:work(), call:paths()
+  local project, work, paths = call.project, call:sandbox(), call:paths()
   local alerts = vim.tbl_filter(function(alert)
     return #paths == 0
       or vim.iter(paths):any(function(path)

@@ -60,7 +60,7 @@ end
 ---@async
 ---@param call berth.Call
 function M.diff(call)
-  local project, work, paths = call.project, call:work(), call:paths()
+  local project, work, paths = call.project, call:sandbox(), call:paths()
   if #paths == 1 and project.sandboxes[work.id] then
     return side_by_side(project, project.sandboxes[work.id], paths[1])
   end
