@@ -92,7 +92,8 @@ func (v *ProgramChecker) CheckPrograms(path string, programs ...string) (safePat
 	}
 	for _, program := range programs {
 		if _, err := os.Stat(program); err != nil {
-			return "", protocol.Errorf(protocol.KindUnavailable, "%s, which the sandbox was made with, is gone", program).WithHint("install it there again")
+			return "", protocol.Errorf(protocol.KindUnavailable, "%s, which the sandbox was made with, is gone", program).
+				WithHint("install it there again")
 		}
 		if !now.Trusts(program) {
 			return "", protocol.Errorf(protocol.KindUnavailable, "%s is not run, since a sandbox can now write it", program).

@@ -48,7 +48,8 @@ func Trace(path string) (resolved string, links []Link, err error) {
 		if err != nil {
 			return "", nil, err
 		}
-		if links = append(links, Link{next, target}); len(links) > maxLinks {
+		links = append(links, Link{next, target})
+		if len(links) > maxLinks {
 			return "", nil, &fs.PathError{Op: "resolve", Path: path, Err: syscall.ELOOP}
 		}
 		if filepath.IsAbs(target) {

@@ -33,7 +33,8 @@ func (t *Transcript) Write(p []byte) (int, error) {
 		if end < 0 {
 			end = len(rest)
 		}
-		if t.open = append(t.open, rest[:min(end, keptOfLine-len(t.open))]...); end < len(rest) {
+		t.open = append(t.open, rest[:min(end, keptOfLine-len(t.open))]...)
+		if end < len(rest) {
 			t.endLine()
 		}
 		rest = rest[min(end+1, len(rest)):]
@@ -43,7 +44,8 @@ func (t *Transcript) Write(p []byte) (int, error) {
 
 func (t *Transcript) endLine() {
 	line := strings.TrimRight(strings.ReplaceAll(ansi.Strip(strings.ToValidUTF8(string(t.open), "?")), "\t", "  "), " ")
-	if t.open = t.open[:0]; line != "" {
+	t.open = t.open[:0]
+	if line != "" {
 		t.lines = append(t.lines[max(0, len(t.lines)+1-keptLines):], line)
 		t.Caller.Progress(t.Step+": "+line, 0)
 	}
@@ -54,7 +56,8 @@ func (t *Transcript) Failure(kind protocol.Kind, format string, args ...any) *pr
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	err := protocol.Errorf(kind, format, args...)
-	if t.endLine(); len(t.lines) > 0 {
+	t.endLine()
+	if len(t.lines) > 0 {
 		err.Message += ", after printing: " + strings.TrimSpace(t.lines[len(t.lines)-1])
 	}
 	if len(t.lines) > 1 {

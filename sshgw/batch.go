@@ -45,7 +45,8 @@ func (b *batched) Write(p []byte) (int, error) {
 	if b.err != nil {
 		return 0, b.err
 	}
-	if b.pending = append(b.pending, p...); !b.flushing {
+	b.pending = append(b.pending, p...)
+	if !b.flushing {
 		b.flushing = true
 		go b.flush()
 	}

@@ -167,7 +167,8 @@ func (g *Gateway) isConfig(path string) bool {
 // withoutInclude drops the lines that include berth's config and nothing else, however they are spelled.
 func (g *Gateway) withoutInclude(text, home string) (rest string) {
 	for line := range strings.Lines(text) {
-		if patterns := included(line, home); strings.TrimSpace(line) != g.includeLine() && (len(patterns) != 1 || !g.isConfig(patterns[0])) {
+		patterns := included(line, home)
+		if strings.TrimSpace(line) != g.includeLine() && (len(patterns) != 1 || !g.isConfig(patterns[0])) {
 			rest += line
 		}
 	}

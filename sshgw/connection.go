@@ -42,7 +42,9 @@ type connection struct {
 
 // serve replaces all of the library's handlers: its own would dial and listen on the
 // host, and rewrite terminal output. It calls handshakeDone once, when the handshake is over.
-func (g *Gateway) serve(ctx context.Context, conn net.Conn, hostKey gossh.Signer, locate func(user string) (Sandbox, error), handshakeDone func()) {
+func (g *Gateway) serve(
+	ctx context.Context, conn net.Conn, hostKey gossh.Signer, locate func(user string) (Sandbox, error), handshakeDone func(),
+) {
 	c := &connection{forwards: map[string]context.CancelFunc{}}
 	c.ctx, c.cancel = context.WithCancel(ctx)
 	defer c.cancel()

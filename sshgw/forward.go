@@ -142,7 +142,8 @@ func (c *connection) listenUnix(ctx ssh.Context, _ *ssh.Server, req *gossh.Reque
 
 func (c *connection) cancelForward(_ ssh.Context, _ *ssh.Server, req *gossh.Request) (bool, []byte) {
 	cancel := c.forwards[string(req.Payload)]
-	if delete(c.forwards, string(req.Payload)); cancel != nil {
+	delete(c.forwards, string(req.Payload))
+	if cancel != nil {
 		cancel()
 	}
 	return cancel != nil, nil
@@ -166,7 +167,8 @@ func (c *connection) listen(network, address string, handle func(net.Conn)) (bou
 func (c *connection) forwardAgent(o channelRequest) string {
 	c.agentOnce.Do(func() {
 		if c.sandbox.MayUseAgent() {
-			c.agent, _ = o.guest.Bind(c.ctx, "unix", "", func(conn net.Conn) { offer(o.client, conn, "auth-agent@openssh.com", nil) }) // refused if empty
+			handle := func(conn net.Conn) { offer(o.client, conn, "auth-agent@openssh.com", nil) }
+			c.agent, _ = o.guest.Bind(c.ctx, "unix", "", handle) // after a failure it stays empty, and the request is refused
 		}
 	})
 	return c.agent

@@ -65,7 +65,8 @@ func fields(payload []byte, layout string) (values []string, rest []byte, ok boo
 			return nil, nil, false
 		}
 		n := uint64(binary.BigEndian.Uint32(payload))
-		if payload = payload[4:]; kind == 'u' {
+		payload = payload[4:]
+		if kind == 'u' {
 			values = append(values, strconv.FormatUint(n, 10))
 		} else if n <= uint64(len(payload)) {
 			values, payload = append(values, string(payload[:n])), payload[n:]
@@ -104,14 +105,16 @@ var allowedVariable = regexp.MustCompile(`^(LC_[^=\x00]*|LANG|COLORTERM|NO_COLOR
 
 func FuzzSessionRequests(f *testing.F) {
 	terminal, resize := payloadOf("xterm", 80, 24, 0, 0, "\x35\x00\x00\x00\x00\x00"), payloadOf(1<<16, 7, 0, 0)
-	for _, env := range [][]byte{payloadOf("LANG", "C"), payloadOf("LD_PRELOAD", "x"), payloadOf("LC_A", "b\x00PATH=c"), payloadOf("LC_A=b", "c"), payloadOf(WorkspaceVariable, ""), {0xff}} {
+	for _, env := range [][]byte{payloadOf("LANG", "C"), payloadOf("LD_PRELOAD", "x"),
+		payloadOf("LC_A", "b\x00PATH=c"), payloadOf("LC_A=b", "c"), payloadOf(WorkspaceVariable, ""), {0xff}} {
 		f.Add(env, terminal, resize, payloadOf("echo caf\xe9"))
 	}
 	f.Add([]byte{}, payloadOf("a\x00", 1, 1, 1, 1, ""), resize, payloadOf(""))
 	f.Add([]byte{}, terminal[:9], resize[:5], payloadOf(1<<31))
 	client, requests := refusingGuest(f)
 	f.Fuzz(func(t *testing.T, env, terminal, resize, exec []byte) {
-		s := &session{connection: &connection{ctx: t.Context(), sandbox: workspaceOnly{}}, channelRequest: channelRequest{guest: client}, channel: muteChannel{}}
+		s := &session{connection: &connection{ctx: t.Context(), sandbox: workspaceOnly{}},
+			channelRequest: channelRequest{guest: client}, channel: muteChannel{}}
 		// take returns the fields of a request that is accepted, which must be well formed.
 		take := func(kind string, payload []byte, layout string) []string {
 			values, rest, ok := fields(payload, layout)
@@ -174,13 +177,16 @@ func (c *channelWish) Reject(gossh.RejectionReason, string) error {
 // A forward reaches the guest if it is well formed, and only then, for the address that it names.
 func FuzzForwardRequests(f *testing.F) {
 	for _, seed := range [][]byte{
-		payloadOf("localhost", 80, "127.0.0.1", 1), payloadOf("::1", 1<<16+22, "", 0), payloadOf("", 0), payloadOf("/run/socket"), payloadOf("/run/socket", "", 0), payloadOf(""), {0xff},
+		payloadOf("localhost", 80, "127.0.0.1", 1), payloadOf("::1", 1<<16+22, "", 0), payloadOf("", 0),
+		payloadOf("/run/socket"), payloadOf("/run/socket", "", 0), payloadOf(""), {0xff},
 	} {
 		f.Add(seed)
 	}
 	client, requests := refusingGuest(f)
 	f.Fuzz(func(t *testing.T, payload []byte) {
-		c := &connection{ctx: t.Context(), guest: func() (*guest.Client, error) { return client, nil }, forwards: map[string]context.CancelFunc{}}
+		c := &connection{
+			ctx: t.Context(), guest: func() (*guest.Client, error) { return client, nil }, forwards: map[string]context.CancelFunc{},
+		}
 		open := func(serve func(channelRequest)) func() bool {
 			return func() bool {
 				wish := &channelWish{payload: payload}

@@ -87,7 +87,8 @@ func (g *Gateway) Listen(ctx context.Context, port uint16) (protocol.SSHListenRe
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(int(port)))
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return protocol.SSHListenResult{}, protocol.Errorf(protocol.KindBusy, "the port %d is in use", port).WithHint("name another, or none for a free one")
+		return protocol.SSHListenResult{}, protocol.Errorf(protocol.KindBusy, "the port %d is in use", port).
+			WithHint("name another, or none for a free one")
 	} else if err != nil {
 		return protocol.SSHListenResult{}, fmt.Errorf("open the gateway: %w", err)
 	}
@@ -107,5 +108,6 @@ func (g *Gateway) Listen(ctx context.Context, port uint16) (protocol.SSHListenRe
 			}
 		}
 	}()
-	return protocol.SSHListenResult{Port: uint16(listener.Addr().(*net.TCPAddr).Port), Fingerprint: gossh.FingerprintSHA256(hostKey.PublicKey())}, nil
+	port = uint16(listener.Addr().(*net.TCPAddr).Port)
+	return protocol.SSHListenResult{Port: port, Fingerprint: gossh.FingerprintSHA256(hostKey.PublicKey())}, nil
 }

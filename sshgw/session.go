@@ -90,7 +90,8 @@ func (s *session) handle(req *gossh.Request) bool {
 // setEnv accepts what Debian's sshd does, and git's protocol switch.
 func (s *session) setEnv(payload []byte) bool {
 	var v struct{ Name, Value string }
-	if gossh.Unmarshal(payload, &v) != nil || len(s.command.Env) >= maxEnv || strings.ContainsAny(v.Name, "=\x00") || strings.ContainsRune(v.Value, 0) {
+	if gossh.Unmarshal(payload, &v) != nil || len(s.command.Env) >= maxEnv ||
+		strings.ContainsAny(v.Name, "=\x00") || strings.ContainsRune(v.Value, 0) {
 		return false
 	}
 	switch {
@@ -117,7 +118,8 @@ func (s *session) requestTerminal(payload []byte) bool {
 	if gossh.Unmarshal(payload, &pty) != nil || strings.ContainsRune(pty.Term, 0) {
 		return false
 	}
-	if s.command.Terminal, s.command.Modes = terminalSize(pty.Rows, pty.Cols), []byte(pty.Modes); pty.Term != "" {
+	s.command.Terminal, s.command.Modes = terminalSize(pty.Rows, pty.Cols), []byte(pty.Modes)
+	if pty.Term != "" {
 		s.command.Env = s.command.Env.With("TERM=" + pty.Term)
 	}
 	return true

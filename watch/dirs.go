@@ -74,7 +74,8 @@ func (d *Dirs) remove(dir string, l *listener) {
 	defer d.changing.Unlock()
 	d.mu.Lock()
 	left := slices.DeleteFunc(d.listeners[dir], func(other *listener) bool { return other == l })
-	if d.listeners[dir] = left; len(left) == 0 {
+	d.listeners[dir] = left
+	if len(left) == 0 {
 		delete(d.listeners, dir)
 	}
 	d.mu.Unlock()
@@ -154,7 +155,8 @@ func (b *dirsNotifier) Listen(dir string) bool {
 
 func (b *dirsNotifier) DropUnused() {
 	for dir, named := range b.named {
-		if b.named[dir] = false; !named {
+		b.named[dir] = false
+		if !named {
 			delete(b.named, dir)
 			b.dirs.remove(dir, &b.listener)
 		}

@@ -12,7 +12,8 @@ import (
 
 func FuzzIgnoreRules(f *testing.F) {
 	for _, seed := range [][2]string{
-		{"*.log\n!keep.log", "x/keep.log"}, {"/doc/**/*.pdf", "doc/a.pdf"}, {"all/**", "all/a/b"}, {"**/deep/er", "deep/er"}, {"n[[:digit:]]", "n1"},
+		{"*.log\n!keep.log", "x/keep.log"}, {"/doc/**/*.pdf", "doc/a.pdf"}, {"all/**", "all/a/b"},
+		{"**/deep/er", "deep/er"}, {"n[[:digit:]]", "n1"},
 		{"space\\ \n\\#a\\*", "space "}, {"{a,b}", "{a,b}"}, {"[]a]x\n[!]]", "]x"}, {"a\\", "a"}, {"\ufeffbuild/\r\n", "build"},
 	} {
 		f.Add(seed[0], seed[1], true)

@@ -31,7 +31,8 @@ const maxRules = 10_000
 // toGlob turns what git's patterns have, and lack, into the library's.
 var toGlob = strings.NewReplacer(
 	`\\`, `\\`, `\{`, `\{`, `\}`, `\}`, "{", `\{`, "}", `\}`, "[]", `[\]`, "[!]", `[!\]`,
-	"[:alpha:]", "a-zA-Z", "[:digit:]", "0-9", "[:alnum:]", "a-zA-Z0-9", "[:lower:]", "a-z", "[:upper:]", "A-Z", "[:xdigit:]", "0-9a-fA-F", "[:space:]", " \t",
+	"[:alpha:]", "a-zA-Z", "[:digit:]", "0-9", "[:alnum:]", "a-zA-Z0-9", "[:lower:]", "a-z",
+	"[:upper:]", "A-Z", "[:xdigit:]", "0-9a-fA-F", "[:space:]", " \t",
 )
 
 func parseRules(text string) rules {
@@ -46,15 +47,18 @@ func parseRules(text string) rules {
 		line, r.negated = strings.CutPrefix(trimmed, "!")
 		line, r.dirOnly = strings.CutSuffix(line, "/")
 		r.anchored, line = strings.Contains(line, "/"), strings.TrimPrefix(line, "/")
-		if r.glob = toGlob.Replace(line); strings.HasSuffix(line, "/**") {
+		r.glob = toGlob.Replace(line)
+		if strings.HasSuffix(line, "/**") {
 			r.glob += "/*" // it matches what is in a directory, and not the directory
 		}
 		if line == "" || trimmed[0] == '#' || !doublestar.ValidatePattern(r.glob) || len(parsed.list) == maxRules {
 			continue
 		}
 		const special = `*?[]\`
-		if r.prefix, r.suffix = line, line; strings.ContainsAny(line, special) {
-			r.prefix, r.suffix = line[:strings.IndexAny(line, special)], strings.TrimPrefix(line[strings.LastIndexAny(line, special)+1:], "/")
+		r.prefix, r.suffix = line, line
+		if strings.ContainsAny(line, special) {
+			r.prefix = line[:strings.IndexAny(line, special)]
+			r.suffix = strings.TrimPrefix(line[strings.LastIndexAny(line, special)+1:], "/")
 		}
 		parsed.list = append(parsed.list, r)
 	}
@@ -72,7 +76,8 @@ func (rs *rules) match(name string, isDir bool) (ignored, decided bool) {
 		if r.anchored {
 			subject = name
 		}
-		if (isDir || !r.dirOnly) && strings.HasSuffix(subject, r.suffix) && strings.HasPrefix(subject, r.prefix) && doublestar.MatchUnvalidated(r.glob, subject) {
+		if (isDir || !r.dirOnly) && strings.HasSuffix(subject, r.suffix) && strings.HasPrefix(subject, r.prefix) &&
+			doublestar.MatchUnvalidated(r.glob, subject) {
 			return !r.negated, true
 		}
 	}
@@ -139,7 +144,8 @@ func (t *tree) readRules(d *directory, hasRules, hasGit bool) {
 	}
 	t.unlist(d)
 	delete(t.repos, d)
-	if d.repo = nil; gitDirs != nil && len(t.repos) < maxRepos {
+	d.repo = nil
+	if gitDirs != nil && len(t.repos) < maxRepos {
 		d.repo, t.repos[d] = &repo{gitDirs: gitDirs}, true
 		t.watchGitDirs(d.repo)
 		d.repo.reload(t.globalRules)

@@ -10,14 +10,17 @@ import (
 func TestIgnoreRulesMeanWhatTheyMeanToGit(t *testing.T) {
 	w := prepare(t)
 	w.git("init", "-q")
-	w.write(".gitignore", "\ufeff*.log\r\n!keep.log\n/top\nbuild/\n!build/wanted\ndoc/**/*.pdf\nall/**\n!all/but\n\\#hash\n# comment\n\\!bang\n"+
+	w.write(".gitignore", "\ufeff*.log\r\n!keep.log\n/top\nbuild/\n!build/wanted\ndoc/**/*.pdf\nall/**\n"+
+		"!all/but\n\\#hash\n# comment\n\\!bang\n"+
 		"space\\ \ntrail  \n[a-c]?.o\n[!x]y\n{brace,s}\n**/deep/er\nn[[:digit:]]\nstar\\*\n[unclosed\nmid/*/file\na**b\n")
 	w.write("sub/.gitignore", "!*.log\n/local\n")
 	w.write(".git/info/exclude", "excluded\n!global-but\n")
 	w.write("../config/git/ignore", "global*\n")
 	w.begin()
-	for _, name := range append(strings.Fields(`a.log keep.log x/b.log sub/c.log top x/top build/a build/wanted x/build doc/a.pdf doc/x/y/a.pdf x/doc/a.pdf
-		all/a all/but all/x/but #hash comment !bang space trail a1.o d1.o ay xy brace {brace,s} deep/er x/y/deep/er n1 nn star* starry [unclosed
+	for _, name := range append(strings.Fields(`a.log keep.log x/b.log sub/c.log top x/top build/a build/wanted x/build
+		doc/a.pdf doc/x/y/a.pdf x/doc/a.pdf
+		all/a all/but all/x/but #hash comment !bang space trail a1.o d1.o ay xy brace {brace,s}
+		deep/er x/y/deep/er n1 nn star* starry [unclosed
 		mid/a/file mid/a/b/file axxb ax/xb sub/local sub/x/local local excluded global1 global-but`), "space ", "# comment") {
 		w.write(name, "new")
 	}
@@ -63,11 +66,13 @@ func TestAChangedRuleRevealsFilesOrAsksForAResync(t *testing.T) {
 	w.begin()
 	must(t, os.Remove(w.at(".gitignore")))
 	w.write("../config/git/ignore", "")
-	if w.want("deleted .gitignore", "created out", "created out/file", "created log"); w.resynced {
+	w.want("deleted .gitignore", "created out", "created out/file", "created log")
+	if w.resynced {
 		t.Error("there was a resync")
 	}
 	w.write(".gitignore", "out")
-	if w.want("created .gitignore"); !w.resynced {
+	w.want("created .gitignore")
+	if !w.resynced {
 		t.Error("files became ignored in silence")
 	}
 }

@@ -52,7 +52,8 @@ func (w *watched) gitListing() map[string]string {
 type mirror map[string]string
 
 func (m mirror) apply(c protocol.Change) {
-	if m[c.Path] = fmt.Sprint(c.IsDir) + c.Hash; c.Kind == protocol.Deleted {
+	m[c.Path] = fmt.Sprint(c.IsDir) + c.Hash
+	if c.Kind == protocol.Deleted {
 		delete(m, c.Path)
 	}
 }

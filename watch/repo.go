@@ -96,7 +96,8 @@ func (r *repo) reload(global string) (rulesChanged bool, moved []string) {
 		text += "\n" + string(readIn(dir, "info/exclude", maxSmallFile))
 		stamp += stampFile(filepath.Join(dir, "index"))
 	}
-	if rulesChanged = text != r.excludes.text; rulesChanged {
+	rulesChanged = text != r.excludes.text
+	if rulesChanged {
 		r.excludes = parseRules(text)
 	}
 	if stamp == r.indexStamp {
@@ -179,7 +180,8 @@ func parseIndex(data []byte, hashSize int) (names []string, ok bool) {
 		drop := len(name)
 		if version == 4 {
 			drop = int(rest[at] & 0x7f)
-			if at++; rest[at-1]&0x80 != 0 {
+			at++
+			if rest[at-1]&0x80 != 0 {
 				drop, at = (drop+1)<<7|int(rest[at]&0x7f), at+1
 			}
 		}
@@ -187,10 +189,12 @@ func parseIndex(data []byte, hashSize int) (names []string, ok bool) {
 		if length < 0 || drop > len(name) {
 			return nil, false
 		}
-		if name = append(name[:len(name)-drop], rest[at:at+length]...); min(len(name), longName) != int(flags&longName) {
+		name = append(name[:len(name)-drop], rest[at:at+length]...)
+		if min(len(name), longName) != int(flags&longName) {
 			return nil, false
 		}
-		if at += length + 1; version != 4 {
+		at += length + 1
+		if version != 4 {
 			at = min((at+7)&^7, len(rest))
 		}
 		all, rest = append(append(all, name...), 0), rest[at:]

@@ -38,7 +38,8 @@ var (
 	riskyFiles = map[string]string{
 		".envrc": byShell, "mise.toml": byShell, ".mise.toml": byShell, "mise.local.toml": byShell,
 		".pre-commit-config.yaml": byGit, "lefthook.yml": byGit, ".lefthook.yml": byGit, "lefthook-local.yml": byGit,
-		".exrc": byEditor, ".nvim.lua": byEditor, ".nvimrc": byEditor, ".lazy.lua": byEditor, ".dir-locals.el": byEditor, ".devcontainer.json": byEditor,
+		".exrc": byEditor, ".nvim.lua": byEditor, ".nvimrc": byEditor, ".lazy.lua": byEditor,
+		".dir-locals.el": byEditor, ".devcontainer.json": byEditor,
 		".mcp.json": byAgent,
 	}
 	// Where a directory lists parts, only they count.
@@ -177,7 +178,8 @@ func (s *scanner) walk(dir, reason string, moved bool) {
 	}
 	prefix := strings.TrimPrefix(dir+"/", "./")
 	for _, entry := range readDir(s.root, dir, s.left+1) {
-		if s.left--; s.left < 0 || len(s.found.Risks) >= maxScanned {
+		s.left--
+		if s.left < 0 || len(s.found.Risks) >= maxScanned {
 			s.found.Partial = true
 			return
 		}

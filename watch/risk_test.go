@@ -27,13 +27,16 @@ func pathsOf(risks []watch.Risk) (paths []string) {
 }
 
 func TestScanFindsWhatAHostWouldRun(t *testing.T) {
-	risky := strings.Fields(".VSCode/Tasks.json .berth/config.toml .claude/settings.local.json .envrc .husky/pre-commit a/b/.envrc my.code-workspace tools/hooks/pre-push")
-	w := prepare(t, append(strings.Fields(".git/config .claude/notes.md node_modules/dep/.vscode/settings.json tools/hooks.md envrc linked/tasks.json nested/.git/config"), risky...)...)
+	risky := strings.Fields(".VSCode/Tasks.json .berth/config.toml .claude/settings.local.json .envrc " +
+		".husky/pre-commit a/b/.envrc my.code-workspace tools/hooks/pre-push")
+	w := prepare(t, append(strings.Fields(".git/config .claude/notes.md node_modules/dep/.vscode/settings.json tools/hooks.md "+
+		"envrc linked/tasks.json nested/.git/config"), risky...)...)
 	must(t, os.Symlink("linked", w.at(".zed")))
 	spec := w.hostSpec()
 	found, err := watch.Scan(spec)
 	must(t, err)
-	if want := slices.Sorted(slices.Values(append(risky, "nested/.git", ".zed", "linked/tasks.json"))); found.Partial || !slices.Equal(pathsOf(found.Risks), want) {
+	if want := slices.Sorted(slices.Values(append(risky, "nested/.git", ".zed", "linked/tasks.json"))); found.Partial ||
+		!slices.Equal(pathsOf(found.Risks), want) {
 		t.Errorf("got %q, want %q", pathsOf(found.Risks), want)
 	}
 
@@ -81,7 +84,8 @@ func TestTheRiskWatcherSeesRefsAndRisksAtTheTop(t *testing.T) {
 			}
 		}
 	}
-	for _, step := range []string{"commit -q --allow-empty -m 1", "switch -qc deep/er", "commit -q --allow-empty -m 2", "switch -q --detach main"} {
+	for _, step := range []string{"commit -q --allow-empty -m 1", "switch -qc deep/er",
+		"commit -q --allow-empty -m 2", "switch -q --detach main"} {
 		w.git(strings.Fields(step)...)
 		w.git("pack-refs", "--all")
 		head, branch := strings.TrimSpace(w.git("rev-parse", "HEAD")), strings.TrimSpace(w.git("branch", "--show-current"))

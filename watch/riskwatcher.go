@@ -101,7 +101,8 @@ func (s *RiskWatcher) Run(ctx context.Context, report func(RiskReport)) {
 			again = []time.Duration{50 * time.Millisecond, 250 * time.Millisecond, 2 * time.Second}
 		}
 		now.Risks = nearestFirst(now.Risks)
-		if now.Moved, s.last = now.refs != s.last.refs, now; now.Moved || len(now.Risks) > 0 {
+		now.Moved, s.last = now.refs != s.last.refs, now
+		if now.Moved || len(now.Risks) > 0 {
 			report(now.RiskReport)
 		}
 		select {
@@ -206,7 +207,8 @@ func (s *RiskWatcher) stamp(v *snapshot, root *os.Root, risk Risk) {
 func (s *RiskWatcher) readHead(v *snapshot, gitDirs []string) {
 	for i, dir := range gitDirs {
 		// The last of several is the common directory, whose HEAD is another work tree's.
-		if s.listen(v, dir); i > 0 && i == len(gitDirs)-1 {
+		s.listen(v, dir)
+		if i > 0 && i == len(gitDirs)-1 {
 			break
 		}
 		id := strings.TrimSpace(string(readIn(dir, "HEAD", 1024)))

@@ -110,7 +110,8 @@ func (t *tree) update(dirty map[string]fsnotify.Op, rules bool) {
 	if dirty["."].Has(fsnotify.Chmod) {
 		t.unlist(t.dirs["."])
 	}
-	if t.lookAtRoot(); t.err == errRootLost { //nolint:errorlint // it is set right there
+	t.lookAtRoot()
+	if errors.Is(t.err, errRootLost) {
 		return
 	}
 	for _, name := range slices.Sorted(maps.Keys(dirty)) {
@@ -213,7 +214,8 @@ func (t *tree) scan(d *directory, inode uint64) {
 	if d.listed && (d.watched || t.notify == nil) {
 		return
 	}
-	if d.inode = inode; len(t.root.Name())+len(d.path) >= unix.PathMax-1 {
+	d.inode = inode
+	if len(t.root.Name())+len(d.path) >= unix.PathMax-1 {
 		t.err, d.listed = cmp.Or(t.err, fmt.Errorf("%.80s... is nested too deep", d.path)), true
 		return
 	}
@@ -302,7 +304,8 @@ func (t *tree) unwatch(d *directory) {
 		if d.watched && t.notify != nil {
 			_ = t.notify.Remove(filepath.Join(t.root.Name(), d.path)) // the kernel may have dropped it first
 		}
-		if d.watched, d.listed = false, false; t.watched[d.inode] == d.path {
+		d.watched, d.listed = false, false
+		if t.watched[d.inode] == d.path {
 			delete(t.watched, d.inode)
 		}
 	})
@@ -320,7 +323,8 @@ func (t *tree) forget(parent *directory, name string, deleted bool) {
 		delete(t.repos, d)
 	}
 	delete(parent.entries, path.Base(name))
-	if t.entries--; deleted {
+	t.entries--
+	if deleted {
 		t.report(name, protocol.Deleted, d != nil)
 	}
 }
@@ -329,7 +333,8 @@ func (t *tree) report(name string, kind protocol.ChangeKind, isDir bool) {
 	if t.round == 1 {
 		return
 	}
-	if t.changes = append(t.changes, protocol.Change{Path: name, Kind: kind, IsDir: isDir}); kind != protocol.Deleted {
+	t.changes = append(t.changes, protocol.Change{Path: name, Kind: kind, IsDir: isDir})
+	if kind != protocol.Deleted {
 		t.noteRisk(name, isDir)
 	}
 }

@@ -147,7 +147,8 @@ func (w *Watcher) collect(notify *fsnotify.Watcher) {
 // mark notes a path to look at.
 func (w *Watcher) mark(name string, op fsnotify.Op) {
 	w.markDirty(func() {
-		if w.lost = w.lost || len(w.dirty) >= maxDirty; !w.lost {
+		w.lost = w.lost || len(w.dirty) >= maxDirty
+		if !w.lost {
 			w.dirty[name] |= op
 		}
 	})
@@ -202,7 +203,8 @@ func (w *Watcher) gather(dirty map[string]fsnotify.Op) bool {
 		isQuiet := false
 		select {
 		case <-w.dirtied:
-			if quiet = time.After(quietPeriod); latest == nil {
+			quiet = time.After(quietPeriod)
+			if latest == nil {
 				began, latest = time.Now(), time.After(maxDelay)
 			}
 			continue
@@ -238,7 +240,8 @@ func (w *Watcher) poll() {
 		began := time.Now()
 		t.unlist(t.dirs["."])
 		t.update(map[string]fsnotify.Op{".": 0}, true)
-		if pause = max(pollInterval, pollShare*time.Since(began)); !w.deliver(false) {
+		pause = max(pollInterval, pollShare*time.Since(began))
+		if !w.deliver(false) {
 			return
 		}
 	}
@@ -256,12 +259,14 @@ func (w *Watcher) deliver(lost bool) bool {
 		if change.Kind != protocol.Deleted && !change.IsDir {
 			change.Hash = hashFile(t.root, change.Path, buf)
 		}
-		if batch.Changes, size = append(batch.Changes, change), size+len(change.Path); len(batch.Changes) == MaxBatch || size > maxBatchBytes {
+		batch.Changes, size = append(batch.Changes, change), size+len(change.Path)
+		if len(batch.Changes) == MaxBatch || size > maxBatchBytes {
 			w.report(batch)
 			batch, size = Batch{}, 0
 		}
 	}
-	if t.changes = nil; len(batch.Changes)+len(batch.Risks) > 0 {
+	t.changes = nil
+	if len(batch.Changes)+len(batch.Risks) > 0 {
 		w.report(batch)
 	}
 	last := Batch{Resync: lost || t.dropped, Ended: errors.Is(t.err, errRootLost)}

@@ -63,7 +63,9 @@ func start(t *testing.T, files ...string) *watched { return prepare(t, files...)
 func (w *watched) git(args ...string) string {
 	w.Helper()
 	cmd := exec.Command("git", append([]string{"-c", "user.name=Test", "-c", "user.email=test@example.com"}, args...)...)
-	cmd.Dir, cmd.Env = w.dir, []string{"HOME=" + w.at(".."), "XDG_CONFIG_HOME=" + w.at("../config"), "GIT_CONFIG_NOSYSTEM=1", "PATH=" + os.Getenv("PATH")}
+	cmd.Dir, cmd.Env = w.dir, []string{
+		"HOME=" + w.at(".."), "XDG_CONFIG_HOME=" + w.at("../config"), "GIT_CONFIG_NOSYSTEM=1", "PATH=" + os.Getenv("PATH"),
+	}
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		w.Fatalf("git %q: %v: %s", args, err, out)
@@ -100,7 +102,8 @@ func (w *watched) changes() (all []protocol.Change) {
 		must(w.T, os.Symlink("-", w.at(marker)))
 		for seen := false; !seen; {
 			for _, change := range w.next().Changes {
-				if seen = seen || change.Path == marker; change.Path[0] != '~' {
+				seen = seen || change.Path == marker
+				if change.Path[0] != '~' {
 					all = append(all, change)
 				}
 			}
@@ -153,7 +156,8 @@ func TestEachWayOfSavingIsOneChange(t *testing.T) {
 	} {
 		save()
 		want := protocol.Change{Path: "a.go", Kind: protocol.Changed, Hash: fmt.Sprintf("%x", sha256.Sum256([]byte("1")))}
-		if got := w.changes(); len(got) == 0 || got[len(got)-1] != want || slices.ContainsFunc(got, func(c protocol.Change) bool { return c.Path != "a.go" || c.Kind != want.Kind }) {
+		if got := w.changes(); len(got) == 0 || got[len(got)-1] != want ||
+			slices.ContainsFunc(got, func(c protocol.Change) bool { return c.Path != "a.go" || c.Kind != want.Kind }) {
 			t.Errorf("by %s: %+v", name, got)
 		}
 	}
@@ -167,7 +171,8 @@ func TestManyChangesComeInBoundedBatches(t *testing.T) {
 	must(t, os.Rename(w.at("../many"), w.at("many")))
 	for changed := 0; changed <= 3*watch.MaxBatch; {
 		n := len(w.next().Changes)
-		if changed += n; n > watch.MaxBatch {
+		changed += n
+		if n > watch.MaxBatch {
 			t.Fatalf("a batch has %d changes", n)
 		}
 	}
@@ -189,7 +194,8 @@ func TestAnOverflowOfTheSystemsQueueLosesNothing(t *testing.T) {
 		name = next
 	}
 	close(release)
-	if w.want("created first", "created name120000"); !w.resynced {
+	w.want("created first", "created name120000")
+	if !w.resynced {
 		t.Error("there was no resync")
 	}
 }
@@ -214,7 +220,8 @@ func TestLinksAndGitDirectoriesAreNotEntered(t *testing.T) {
 func TestConstantWritesAreStillReported(t *testing.T) {
 	w := start(t)
 	for deadline := time.Now().Add(time.Minute); len(w.batches) < 3; {
-		if w.write("log", "line"); time.Now().After(deadline) {
+		w.write("log", "line")
+		if time.Now().After(deadline) {
 			t.Fatal("nothing was reported while the writes went on")
 		}
 	}

@@ -45,7 +45,8 @@ func files(b *Box) {
 	wantKind(err, protocol.KindFailed)
 
 	listing, err := g.List(ctx, dir)
-	if e := listing.Entries; err != nil || len(e) != 3 || e[0].Type != protocol.FileRegular || e[1].Target != "file" || e[2].Type != protocol.FileOther {
+	if e := listing.Entries; err != nil || len(e) != 3 || e[0].Type != protocol.FileRegular ||
+		e[1].Target != "file" || e[2].Type != protocol.FileOther {
 		b.Errorf("the listing is %+v, %v", listing, err)
 	}
 	wantKind(g.Rename(ctx, dir+"/pipe", dir+"/file", false), protocol.KindAlreadyExists)

@@ -72,7 +72,8 @@ func hostStateOutOfReach(b *Box) {
 	}
 	// Signal 0 only asks whether the process could be signalled.
 	b.Fails(`kill -0 "$1" && grep -q mark "/proc/$1/cmdline"`, strconv.Itoa(process.Process.Pid))
-	b.Want("ls /proc/$$/fd | grep -v '^[012]$' | grep -v '^1[0-9]$' | while read -r fd; do readlink /proc/$$/fd/$fd; done | grep -v '^pipe:'; true", "")
+	b.Want("ls /proc/$$/fd | grep -v '^[012]$' | grep -v '^1[0-9]$' | "+
+		"while read -r fd; do readlink /proc/$$/fd/$fd; done | grep -v '^pipe:'; true", "")
 }
 
 func hostNetworkOutOfReach(b *Box) {

@@ -95,7 +95,8 @@ func NewGuest(b *Box, dir string, started func()) {
 	// A program runs the same with text after its end, which tells these apart.
 	install := func(version string) string {
 		path := filepath.Join(dir, "berth-"+version)
-		rig.Must(b, exec.Command("sh", "-c", `cat "$1" >"$2" && echo "$3" >>"$2" && chmod 555 "$2"`, "sh", rig.Guest(b), path, "\n"+version).Run())
+		rig.Must(b, exec.Command("sh", "-c", `cat "$1" >"$2" && echo "$3" >>"$2" && chmod 555 "$2"`,
+			"sh", rig.Guest(b), path, "\n"+version).Run())
 		return path
 	}
 	const state = "tail -n 1 " + guest.Path + "; cat /tmp/note"
@@ -148,7 +149,8 @@ func upkeep(b *Box) {
 				rig.Must(b, left.Remove(ctx))
 			}
 		}
-		if b.wantStatus(backends.Missing); (len(forgotten(b.Spec.ID)) == 0) != precious {
+		b.wantStatus(backends.Missing)
+		if (len(forgotten(b.Spec.ID)) == 0) != precious {
 			b.Errorf("volumes go only as precious; left: %+v", forgotten(b.Spec.ID))
 		}
 	}
@@ -162,7 +164,8 @@ func upkeep(b *Box) {
 func gracefulStop(b *Box) {
 	out := b.Mount("/out", false)
 	b.Up()
-	b.Sh(`setsid sh -c 'trap "sleep 0.3; echo saved > /out/saved; exit" TERM; touch /out/up; while :; do sleep 0.05; done' >/dev/null 2>&1 &`)
+	b.Sh(`setsid sh -c 'trap "sleep 0.3; echo saved > /out/saved; exit" TERM
+		touch /out/up; while :; do sleep 0.05; done' >/dev/null 2>&1 &`)
 	rig.Eventually(b, "the process is up", func() bool { return rig.Exists(filepath.Join(out, "up")) })
 	rig.Must(b, b.Backend.Stop(b.Context(), b.Spec))
 	if !rig.Exists(filepath.Join(out, "saved")) {

@@ -100,7 +100,8 @@ func exitStatus(b *Box) {
 		{cmd: guest.Command{Args: []string{"true"}, Dir: "/nowhere"}, code: 126, message: "/nowhere"},
 		{cmd: guest.Command{Args: []string{"no-such-program"}, Detach: true}, code: 127, message: "not found"},
 	} {
-		if got := b.runOn(b.Guest, c.cmd, ""); got.ExitCode != c.code || got.Signal != c.signal || !strings.Contains(got.Stderr, c.message) {
+		if got := b.runOn(b.Guest, c.cmd, ""); got.ExitCode != c.code || got.Signal != c.signal ||
+			!strings.Contains(got.Stderr, c.message) {
 			b.Errorf("%q: %+v", c.cmd.Args, got)
 		}
 	}

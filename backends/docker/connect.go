@@ -100,7 +100,8 @@ func (e *engine) explainExit(ctx context.Context, spec backends.Spec, err error)
 	}
 	said := strings.TrimSpace(log.String())
 	if guest.IsDynamic(spec.Guest) {
-		return protocol.Errorf(protocol.KindUnsupported, "this berth is dynamically linked and cannot run in the image (%s)", cmp.Or(said, err.Error())).
+		return protocol.Errorf(protocol.KindUnsupported, "this berth is dynamically linked and cannot run in the image (%s)",
+			cmp.Or(said, err.Error())).
 			WithHint("build it static, with `make`, or with CGO_ENABLED=0 before `go install` or `go build`")
 	}
 	if said != "" {

@@ -35,7 +35,8 @@ func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backe
 		return err
 	}
 	if e.at.isRemote() && len(spec.Mounts) > 0 {
-		return protocol.Errorf(protocol.KindUnsupported, "the Docker engine at %s is on another machine, and so cannot mount %s", e.at.Engine, spec.Mounts[0].Source).
+		return protocol.Errorf(protocol.KindUnsupported, "the Docker engine at %s is on another machine, and so cannot mount %s",
+			e.at.Engine, spec.Mounts[0].Source).
 			WithHint("use --checkout clone or mountless, with no --mount")
 	}
 	if err := e.checkLimits(ctx, spec.Limits); err != nil {
@@ -95,7 +96,9 @@ func (b *Backend) AwaitCreate(ctx context.Context, spec backends.Spec) {
 	if err != nil {
 		return // the Discard or Purge that follows reports it
 	}
-	placeholder := &container.Config{Image: p.ImageID, Entrypoint: []string{guest.Path}, Labels: map[string]string{labelOwner: b.owner, labelSandbox: spec.ID}}
+	placeholder := &container.Config{
+		Image: p.ImageID, Entrypoint: []string{guest.Path}, Labels: map[string]string{labelOwner: b.owner, labelSandbox: spec.ID},
+	}
 	for {
 		if _, err := e.ContainerInspect(ctx, containerName(spec)); !cerrdefs.IsNotFound(err) {
 			return
@@ -114,7 +117,8 @@ func (e *engine) checkRuntime(ctx context.Context, spec backends.Spec, runtime s
 	}
 	info, err := e.ContainerInspect(ctx, containerName(spec))
 	if err == nil && info.HostConfig.Runtime != runtime {
-		return protocol.Errorf(protocol.KindUnsupported, "the engine at %s does not let a container choose the runtime %s", e.at.Engine, runtime).
+		return protocol.Errorf(protocol.KindUnsupported, "the engine at %s does not let a container choose the runtime %s",
+			e.at.Engine, runtime).
 			WithHint("make that the engine's default, and leave `runtime` out")
 	}
 	return e.failed("inspect the container", err)
@@ -131,7 +135,8 @@ func lastingImageVolumes(spec backends.Spec, p placement) (volumes []backends.Vo
 		targets = append(targets, m.Target)
 	}
 	for _, declared := range p.ImageVolumes {
-		if declared = path.Join("/", declared); backends.WithinAny(declared, targets) && !slices.Contains(targets, declared) {
+		declared = path.Join("/", declared)
+		if backends.WithinAny(declared, targets) && !slices.Contains(targets, declared) {
 			volumes = append(volumes, backends.VolumeFor(declared))
 		}
 	}
@@ -180,7 +185,9 @@ func volumeName(spec backends.Spec, v backends.Volume) string {
 	return "berth-" + spec.ID + "-" + v.Name
 }
 
-func (e *engine) ensureVolume(ctx context.Context, caller backends.Caller, spec backends.Spec, v backends.Volume, labels map[string]string) error {
+func (e *engine) ensureVolume(
+	ctx context.Context, caller backends.Caller, spec backends.Spec, v backends.Volume, labels map[string]string,
+) error {
 	if v.Shared {
 		owner, name, _ := strings.Cut(v.Name, sharedSeparator)
 		labels = map[string]string{labelOwner: owner, labelShared: name}

@@ -41,7 +41,8 @@ func fillAuth(ctx context.Context, caller backends.Caller, auth *registry.AuthCo
 		return askHelper(ctx, caller, name, auth)
 	}
 	stored, err := clicredentials.NewFileStore(settings).Get(auth.ServerAddress)
-	auth.Username, auth.Password, auth.IdentityToken, auth.RegistryToken = stored.Username, stored.Password, stored.IdentityToken, stored.RegistryToken
+	auth.Username, auth.Password = stored.Username, stored.Password
+	auth.IdentityToken, auth.RegistryToken = stored.IdentityToken, stored.RegistryToken
 	return err
 }
 

@@ -63,7 +63,8 @@ func TestAnExecThatEndsAtOnceIsTriedAgain(t *testing.T) {
 		_, _ = conn.Read(make([]byte, 64<<10))
 		return conn.Close() == nil
 	}), rig.BusyboxImage).Box(t)
-	if b.Up(); !spoilt.Load() {
+	b.Up()
+	if !spoilt.Load() {
 		t.Error("no exec was spoilt")
 	}
 }
@@ -97,13 +98,15 @@ func TestSELinuxIsLiftedOnlyForHostPathsAndNothingIsRelabelled(t *testing.T) {
 	for _, mounts := range [][]backends.Mount{shared, shared, nil} {
 		b := suiteOn(host, rig.BusyboxImage).Box(t)
 		b.Spec.Mounts = mounts
-		if b.Up(); mounts != nil {
+		b.Up()
+		if mounts != nil {
 			b.Sh("echo line >> /work/file")
 		}
 		info, err := engine.ContainerInspect(t.Context(), "berth-"+b.Spec.ID+"-1")
 		rig.Must(t, err)
 		binds := slices.DeleteFunc(info.Mounts, func(m container.MountPoint) bool { return m.Type != "bind" })
-		if slices.Contains(info.HostConfig.SecurityOpt, "label=disable") != (mounts != nil) || len(binds) != len(mounts) || mounts != nil && binds[0].Mode != "" {
+		if slices.Contains(info.HostConfig.SecurityOpt, "label=disable") != (mounts != nil) ||
+			len(binds) != len(mounts) || mounts != nil && binds[0].Mode != "" {
 			t.Errorf("with %v: %v, %+v", mounts, info.HostConfig.SecurityOpt, binds)
 		}
 	}
@@ -248,7 +251,8 @@ func TestPullsWithStoredCredentials(t *testing.T) {
 	auth, err := registry.EncodeAuthConfig(registry.AuthConfig{Username: "user", Password: "dummy"})
 	rig.Must(t, err)
 	// A layer of its own makes each pull a real download.
-	rig.Must(t, rig.Finished(engine.ImageImport(ctx, image.ImportSource{Source: strings.NewReader(strings.Repeat("\x00", 1<<20)), SourceName: "-"}, name, image.ImportOptions{})))
+	rig.Must(t, rig.Finished(engine.ImageImport(ctx,
+		image.ImportSource{Source: strings.NewReader(strings.Repeat("\x00", 1<<20)), SourceName: "-"}, name, image.ImportOptions{})))
 	rig.Eventually(t, "the registry takes the image", func() bool {
 		return rig.Finished(engine.ImagePush(ctx, name, image.PushOptions{RegistryAuth: auth})) == nil
 	})
@@ -263,14 +267,17 @@ func TestPullsWithStoredCredentials(t *testing.T) {
 			_, _ = engine.ImageRemove(ctx, name, image.RemoveOptions{PruneChildren: true})
 			home, news := rig.TempDir(t), &recorder{}
 			rig.WriteFile(t, home+"/.docker/config.json", c.settings)
-			rig.WriteFile(t, home+"/bin/docker-credential-test", "#!/bin/sh\n"+`printf '{"Username": "user", "Secret": "%s"}' "$CALLERS_SECRET"`)
-			caller := backends.Caller{Reporter: news, Env: protocol.Env{"HOME=" + home, "PATH=" + home + "/bin", "CALLERS_SECRET=dummy", "DOCKER_HOST=" + engine.Host}}
+			rig.WriteFile(t, home+"/bin/docker-credential-test",
+				"#!/bin/sh\n"+`printf '{"Username": "user", "Secret": "%s"}' "$CALLERS_SECRET"`)
+			caller := backends.Caller{Reporter: news,
+				Env: protocol.Env{"HOME=" + home, "PATH=" + home + "/bin", "CALLERS_SECRET=dummy", "DOCKER_HOST=" + engine.Host}}
 			backend := docker.New("test")
 			_, err := backend.Resolve(ctx, caller, backends.Request{Image: name})
 			if err == nil {
 				buildOn(t, backend, caller, name)
 			}
-			switch err = errors.Join(err, backend.Close()); {
+			err = errors.Join(err, backend.Close())
+			switch {
 			case c.wantError != "":
 				if !protocol.IsKind(err, protocol.KindImageMissing) || !strings.Contains(err.Error(), c.wantError) {
 					t.Errorf("Resolve: %v", err)
@@ -292,7 +299,8 @@ func buildOn(t *testing.T, backend *docker.Backend, caller backends.Caller, base
 	rig.Must(t, archive.WriteHeader(&tar.Header{Name: "Dockerfile", Size: int64(len(text))}))
 	_, err = archive.Write([]byte(text))
 	rig.Must(t, errors.Join(err, archive.Close()))
-	built, err := backend.BuildImage(t.Context(), caller, nil, backends.Build{Context: &packed, Dockerfile: "Dockerfile", Bases: []string{base}, Tag: "on-private"})
+	built, err := backend.BuildImage(t.Context(), caller, nil,
+		backends.Build{Context: &packed, Dockerfile: "Dockerfile", Bases: []string{base}, Tag: "on-private"})
 	if err != nil || built != id || id == "" {
 		t.Errorf("built %q on %q: %v", built, id, err)
 	}

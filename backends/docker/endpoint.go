@@ -70,14 +70,17 @@ func callersEndpoint(caller backends.Caller) (at endpoint, err error) {
 	case scheme == "unix":
 		at.TLS = tlsAccess{}
 	case scheme == "ssh":
-		at.TLS, at.SSH = tlsAccess{}, sshAccess{Home: caller.Env.Get("HOME"), Path: caller.SafePath(), Agent: caller.Env.Get("SSH_AUTH_SOCK")}
+		at.TLS = tlsAccess{}
+		at.SSH = sshAccess{Home: caller.Env.Get("HOME"), Path: caller.SafePath(), Agent: caller.Env.Get("SSH_AUTH_SOCK")}
 		if at.SSH.Program, err = caller.LookPath("ssh"); err != nil {
 			err = protocol.Errorf(protocol.KindUnavailable, "the Docker engine at %s needs ssh, which is not on the PATH", at.Engine)
 		}
 	case scheme != "tcp":
-		err = protocol.Errorf(protocol.KindUnsupported, "%q is not the address of a Docker engine", at.Engine).WithHint("begin it with unix://, tcp:// or ssh://")
+		err = protocol.Errorf(protocol.KindUnsupported, "%q is not the address of a Docker engine", at.Engine).
+			WithHint("begin it with unix://, tcp:// or ssh://")
 	case at.TLS.Dir != "" && !filepath.IsAbs(at.TLS.Dir):
-		err = protocol.Errorf(protocol.KindInvalidParams, "the Docker client's certificates are in %s, which is not an absolute path", at.TLS.Dir)
+		err = protocol.Errorf(protocol.KindInvalidParams, "the Docker client's certificates are in %s, which is not an absolute path",
+			at.TLS.Dir)
 	default:
 		at.Engine = withPort(at.Engine, at.TLS.Dir != "")
 	}
@@ -162,7 +165,8 @@ func (t tlsAccess) config() (*tls.Config, error) {
 		return filepath.Join(t.Dir, name)
 	}
 	return tlsconfig.Client(tlsconfig.Options{
-		CAFile: file("ca.pem"), CertFile: file("cert.pem"), KeyFile: file("key.pem"), ExclusiveRootPools: true, InsecureSkipVerify: t.SkipVerify,
+		CAFile: file("ca.pem"), CertFile: file("cert.pem"), KeyFile: file("key.pem"), ExclusiveRootPools: true,
+		InsecureSkipVerify: t.SkipVerify,
 	})
 }
 

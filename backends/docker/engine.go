@@ -135,7 +135,8 @@ func (e *engine) askTraits(ctx context.Context) (traits, error) {
 		return traits{}, e.failed("say how it is set up", err)
 	}
 	has := func(name string) bool {
-		return slices.ContainsFunc(info.SecurityOptions, func(option string) bool { return strings.HasPrefix(option+",", "name="+name+",") })
+		return slices.ContainsFunc(info.SecurityOptions,
+			func(option string) bool { return strings.HasPrefix(option+",", "name="+name+",") })
 	}
 	found := traits{Rootless: info.Rootless || has("rootless"), SELinux: has("selinux")}
 	e.traits.Store(&knownTraits{found, time.Now()})

@@ -176,7 +176,9 @@ func (b *Backend) ExportImage(ctx context.Context, raw json.RawMessage) (io.Read
 	}
 	// If the host dies meanwhile, a prune takes it for a sandbox's that has no record.
 	spec := backends.Spec{ID: "export" + strings.ToLower(rand.Text()[:8])}
-	config := &container.Config{Image: p.ImageID, Entrypoint: []string{"/none"}, Labels: map[string]string{labelOwner: b.owner, labelSandbox: spec.ID}}
+	config := &container.Config{
+		Image: p.ImageID, Entrypoint: []string{"/none"}, Labels: map[string]string{labelOwner: b.owner, labelSandbox: spec.ID},
+	}
 	if _, err := e.ContainerCreate(ctx, config, &container.HostConfig{NetworkMode: "none"}, nil, nil, containerName(spec)); err != nil {
 		return nil, e.failed("open the image", err)
 	}
@@ -189,9 +191,12 @@ func (b *Backend) ExportImage(ctx context.Context, raw json.RawMessage) (io.Read
 }
 
 // BuildImage implements backends.ImageStore with the engine's classic builder, which needs no session with its client.
-func (b *Backend) BuildImage(ctx context.Context, caller backends.Caller, previous json.RawMessage, request backends.Build) (string, error) {
+func (b *Backend) BuildImage(
+	ctx context.Context, caller backends.Caller, previous json.RawMessage, request backends.Build,
+) (string, error) {
 	if named, err := reference.ParseNormalizedNamed(request.Tag); err != nil || strings.Contains(named.String(), "@") {
-		return "", protocol.Errorf(protocol.KindInvalidParams, "%q is not a tag for an image", request.Tag).WithHint("write NAME[:TAG], with the name in lower case")
+		return "", protocol.Errorf(protocol.KindInvalidParams, "%q is not a tag for an image", request.Tag).
+			WithHint("write NAME[:TAG], with the name in lower case")
 	}
 	e, err := b.engineFor(ctx, caller, previous)
 	if err != nil {
@@ -221,9 +226,12 @@ func (b *Backend) BuildImage(ctx context.Context, caller backends.Caller, previo
 	return e.findImage(ctx, request.Tag)
 }
 
-func (b *Backend) buildOptions(ctx context.Context, caller backends.Caller, e *engine, request backends.Build) (build.ImageBuildOptions, error) {
+func (b *Backend) buildOptions(
+	ctx context.Context, caller backends.Caller, e *engine, request backends.Build,
+) (build.ImageBuildOptions, error) {
 	options := build.ImageBuildOptions{
-		Version: build.BuilderV1, Dockerfile: request.Dockerfile, Tags: []string{request.Tag}, Target: request.Target, NoCache: request.NoCache,
+		Version: build.BuilderV1, Dockerfile: request.Dockerfile, Tags: []string{request.Tag},
+		Target: request.Target, NoCache: request.NoCache,
 		Remove: true, ForceRemove: true, AuthConfigs: map[string]registry.AuthConfig{},
 	}
 	if request.Replaceable {

@@ -27,7 +27,8 @@ func (b *Backend) enginesOf(ctx context.Context, specs []backends.Spec) (engines
 		}
 		seen[p.Engine] = true
 		e, reachErr := b.engine(ctx, p.endpoint)
-		if err = errors.Join(err, reachErr); reachErr == nil {
+		err = errors.Join(err, reachErr)
+		if reachErr == nil {
 			engines = append(engines, e)
 		}
 	}
@@ -70,7 +71,8 @@ func (e *engine) diskUsage(ctx context.Context) (usage types.DiskUsage, err erro
 func (b *Backend) Leftovers(ctx context.Context, caller backends.Caller, known backends.Known) (found []backends.Leftover, err error) {
 	engines, err := b.enginesOf(ctx, known.Specs)
 	// A caller need not have an engine.
-	if own, none := b.callersEngine(ctx, caller); none == nil && !slices.ContainsFunc(engines, func(e *engine) bool { return e.at.Engine == own.at.Engine }) {
+	own, none := b.callersEngine(ctx, caller)
+	if none == nil && !slices.ContainsFunc(engines, func(e *engine) bool { return e.at.Engine == own.at.Engine }) {
 		engines = append(engines, own)
 	}
 	ours := filters.NewArgs(filters.Arg("label", labelOwner+"="+b.owner))
@@ -88,9 +90,8 @@ func (e *engine) leftContainers(containers []container.Summary) (found []backend
 	for _, c := range containers {
 		// One that the user runs from a commit of ours has the labels too.
 		if id := c.Labels[labelSandbox]; len(c.Names) > 0 && strings.HasPrefix(c.Names[0], "/berth-"+id+"-") {
-			found = append(found, backends.Leftover{What: "the container " + c.Names[0][1:], Key: id, Remove: func(ctx context.Context) error {
-				return e.removeContainer(ctx, c.ID)
-			}})
+			remove := func(ctx context.Context) error { return e.removeContainer(ctx, c.ID) }
+			found = append(found, backends.Leftover{What: "the container " + c.Names[0][1:], Key: id, Remove: remove})
 		}
 	}
 	return found
@@ -118,12 +119,12 @@ func (e *engine) leftImages(ctx context.Context, images []image.Summary) (found 
 	for _, i := range images {
 		tags := slices.DeleteFunc(slices.Clone(i.RepoTags), func(tag string) bool { return tag == "<none>:<none>" })
 		replaced := slices.ContainsFunc(images, func(other image.Summary) bool {
-			return repository(other) == repository(i) && (other.Created > i.Created || len(tags) == 0) && slices.Contains(other.RepoTags, other.Labels[labelTag])
+			return repository(other) == repository(i) && (other.Created > i.Created || len(tags) == 0) &&
+				slices.Contains(other.RepoTags, other.Labels[labelTag])
 		})
 		if replaced && (len(tags) == 0 || slices.Equal(tags, []string{i.Labels[labelTag]})) && e.isOwnBuild(ctx, i.ID) {
-			found = append(found, backends.Leftover{What: "an earlier build of " + repository(i), Key: i.ID, Remove: func(ctx context.Context) error {
-				return e.removeImage(ctx, i.ID)
-			}})
+			remove := func(ctx context.Context) error { return e.removeImage(ctx, i.ID) }
+			found = append(found, backends.Leftover{What: "an earlier build of " + repository(i), Key: i.ID, Remove: remove})
 		}
 	}
 	return found

@@ -78,7 +78,8 @@ func (b *Binaries) CheckBootable() error {
 	source, err := b.source(runtime.GOARCH)
 	if err == nil && IsDynamic(source) {
 		err = protocol.Errorf(protocol.KindUnsupported, "%s is dynamically linked, and a virtual machine cannot boot it", source).
-			WithHint("install it static, from a release's archive or with `CGO_ENABLED=0 go install github.com/berth/berth/cmd/berth@latest`, then run `berth host stop`")
+			WithHint("install it static, from a release's archive or with " +
+				"`CGO_ENABLED=0 go install github.com/berth/berth/cmd/berth@latest`, then run `berth host stop`")
 	}
 	return err
 }
@@ -142,7 +143,8 @@ func (b *Binaries) source(arch string) (string, error) {
 		return b.executable, nil
 	}
 	return "", protocol.Errorf(protocol.KindUnavailable, "there is no guest program for linux/%s at %s", arch, companion).
-		WithHint("install berth from a release's archive, which has it, or in berth's source run: CGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %q ./cmd/berth", arch, companion)
+		WithHint("install berth from a release's archive, which has it, or in berth's source run: "+
+			"CGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %q ./cmd/berth", arch, companion)
 }
 
 func (b *Binaries) store(source string) (string, error) {
@@ -151,8 +153,10 @@ func (b *Binaries) store(source string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	if now, err := file.Stat(); source == b.executable && (err != nil || !os.SameFile(now, b.identity) || !now.ModTime().Equal(b.identity.ModTime())) {
-		return "", protocol.Errorf(protocol.KindUnavailable, "it has changed since the host started").WithHint("run `berth host stop`, and try again")
+	now, err := file.Stat()
+	if source == b.executable && (err != nil || !os.SameFile(now, b.identity) || !now.ModTime().Equal(b.identity.ModTime())) {
+		return "", protocol.Errorf(protocol.KindUnavailable, "it has changed since the host started").
+			WithHint("run `berth host stop`, and try again")
 	}
 	hash := sha256.New()
 	size, err := io.Copy(hash, file)

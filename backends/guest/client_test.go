@@ -61,7 +61,10 @@ func TestAGuestOfAnotherVersionIsRefused(t *testing.T) {
 }
 
 func TestAHugeLengthIsRefused(t *testing.T) {
-	_, err := mustConnect(t, func(_ *stream.Conn, raw io.ReadWriter) { _, _ = raw.Write([]byte{2, 0xff, 0xff, 0xff, 0xff}) }).Stat(t.Context(), "/")
+	_, err := mustConnect(t, func(_ *stream.Conn, raw io.ReadWriter) {
+		_, _ = raw.Write([]byte{2,
+			0xff, 0xff, 0xff, 0xff})
+	}).Stat(t.Context(), "/")
 	wantError(t, err, "over the limit")
 }
 
@@ -75,7 +78,8 @@ func TestAnEndlessFileIsCutOff(t *testing.T) {
 }
 
 func TestABodyThatJustStopsIsNotAWholeFile(t *testing.T) {
-	_, err := mustConnect(t, func(conn *stream.Conn, _ io.ReadWriter) { _, _ = conn.BodyWriter().Write([]byte("half")) }).Read(t.Context(), "/file", 0, 99)
+	_, err := mustConnect(t, func(conn *stream.Conn, _ io.ReadWriter) { _, _ = conn.BodyWriter().Write([]byte("half")) }).Read(t.Context(),
+		"/file", 0, 99)
 	wantError(t, err, "unexpected EOF")
 }
 

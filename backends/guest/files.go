@@ -66,7 +66,8 @@ type WriteOptions struct {
 // WriteWith is Write with options.
 func (c *Client) WriteWith(ctx context.Context, path string, content io.Reader, options WriteOptions) (protocol.FileInfo, error) {
 	var info protocol.FileInfo
-	err := c.upload(ctx, wire.Request{Op: wire.OpWrite, Path: path, Mode: options.Mode, IfHash: options.IfHash, IfAbsent: options.IfAbsent}, &info, func(w io.Writer) error {
+	req := wire.Request{Op: wire.OpWrite, Path: path, Mode: options.Mode, IfHash: options.IfHash, IfAbsent: options.IfAbsent}
+	err := c.upload(ctx, req, &info, func(w io.Writer) error {
 		_, err := io.Copy(w, content)
 		return err
 	})

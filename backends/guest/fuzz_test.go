@@ -24,7 +24,8 @@ func frame(kind byte, payload string) string {
 func FuzzWhatAGuestAnswers(f *testing.F) {
 	for _, seed := range []string{
 		`{"changes":[{"path":"a/b","kind":"created"}],"risks":[{"path":".envrc"}]}`, `{"changes":[{"path":"../a","kind":"changed"}]}`,
-		`{"risks":[{"path":"/a"}]}`, `{"linked":[{"path":"a/../.."}]}`, `{"changes":[{"path":"a","kind":"renamed"}]}`, `{"exitCode":256}`, `{"exitCode":-1}`,
+		`{"risks":[{"path":"/a"}]}`, `{"linked":[{"path":"a/../.."}]}`, `{"changes":[{"path":"a","kind":"renamed"}]}`,
+		`{"exitCode":256}`, `{"exitCode":-1}`,
 		`["a","b","c","d","e","f","g","h","i","j","k"]`, `[80,70000]`, `null`, `{`,
 	} {
 		f.Add(seed)
@@ -72,12 +73,14 @@ func FuzzWhatAGuestAnswers(f *testing.F) {
 			t.Errorf("%d ports", len(ports))
 		}
 		answers <- reply
-		if names, _ := client.Processes(t.Context()); len(names) > 10 || slices.ContainsFunc(names, func(name string) bool { return len(name) > 64 }) {
+		if names, _ := client.Processes(t.Context()); len(names) > 10 ||
+			slices.ContainsFunc(names, func(name string) bool { return len(name) > 64 }) {
 			t.Errorf("the processes are %q", names)
 		}
 		const length = 20
 		answers <- frame(dataFrame, value) + ok
-		if file, err := client.Read(t.Context(), "/file", 0, length); (err == nil) != (len(value) <= length) || err == nil && string(file.Data) != value {
+		if file, err := client.Read(t.Context(), "/file", 0, length); (err == nil) != (len(value) <= length) ||
+			err == nil && string(file.Data) != value {
 			t.Errorf("the file is %q, %v", file.Data, err)
 		}
 		answers <- ok + reply

@@ -48,13 +48,16 @@ func (c *Client) Watch(ctx context.Context, spec watch.Spec) (next func() (watch
 	return subscribe(ctx, c, wire.Request{Op: wire.OpWatch, Watch: spec}, nil, func(batch watch.Batch) bool {
 		return len(batch.Changes) <= watch.MaxBatch && len(batch.Notice) < maxText && validRisks(batch.Risks) &&
 			!slices.ContainsFunc(batch.Changes, func(c protocol.Change) bool {
-				return !validPath(c.Path) || len(c.Hash) > 64 || c.Kind != protocol.Created && c.Kind != protocol.Changed && c.Kind != protocol.Deleted
+				return !validPath(c.Path) || len(c.Hash) > 64 ||
+					c.Kind != protocol.Created && c.Kind != protocol.Changed && c.Kind != protocol.Deleted
 			})
 	})
 }
 
 // WatchRisks runs a watch.RiskWatcher inside until ctx ends. Each call of next waits for a report after the first.
-func (c *Client) WatchRisks(ctx context.Context, spec watch.Spec) (first watch.RiskReport, next func() (watch.RiskReport, error), err error) {
+func (c *Client) WatchRisks(
+	ctx context.Context, spec watch.Spec,
+) (first watch.RiskReport, next func() (watch.RiskReport, error), err error) {
 	valid := func(s watch.RiskReport) bool { return validRisks(s.Risks) && len(s.Branch)+len(s.Head) < maxText }
 	if next, err = subscribe(ctx, c, wire.Request{Op: wire.OpWatchRisks, Watch: spec}, &first, valid); err == nil && !valid(first) {
 		err = errMalformed
@@ -77,5 +80,6 @@ const maxText = 16 << 10
 func validPath(name string) bool { return fs.ValidPath(name) && name != "." && len(name) < maxText }
 
 func validRisks(risks []watch.Risk) bool {
-	return len(risks) <= 10_000 && !slices.ContainsFunc(risks, func(r watch.Risk) bool { return !validPath(r.Path) || len(r.Reason) > maxText })
+	return len(risks) <= 10_000 &&
+		!slices.ContainsFunc(risks, func(r watch.Risk) bool { return !validPath(r.Path) || len(r.Reason) > maxText })
 }

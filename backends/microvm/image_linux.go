@@ -47,14 +47,17 @@ func sourceOf(previous json.RawMessage) json.RawMessage {
 	return nil
 }
 
-func (b *Backend) resolveImage(ctx context.Context, caller backends.Caller, req backends.Request, m machine) (backends.Resolved, *image, error) {
+func (b *Backend) resolveImage(
+	ctx context.Context, caller backends.Caller, req backends.Request, m machine,
+) (backends.Resolved, *image, error) {
 	req.Previous = sourceOf(req.Previous)
 	resolved, err := b.source.Resolve(ctx, caller, req)
 	if err != nil {
 		return resolved, nil, err
 	}
 	if resolved.Arch != runtime.GOARCH {
-		return resolved, nil, protocol.Errorf(protocol.KindUnsupported, "the image %s is for %s, and a microvm runs %s", req.Image, resolved.Arch, runtime.GOARCH)
+		return resolved, nil, protocol.Errorf(protocol.KindUnsupported, "the image %s is for %s, and a microvm runs %s",
+			req.Image, resolved.Arch, runtime.GOARCH)
 	}
 	made := &image{ID: resolved.ImageID, Env: resolved.ImageEnv, Source: resolved.Placement}
 	err = b.ensure(ctx, b.imageDir(made.ID), func(scratch string) error {
@@ -80,7 +83,8 @@ func (b *Backend) makeImageDisk(ctx context.Context, m machine, made *image, in 
 	l.Unpack = true
 	l.addDisk(imageDisk, in.Path(imageDisk), false)
 	l.addDisk(archiveDisk, in.Path(archiveDisk), true)
-	if err := l.boot(ctx, in, m, backends.Spec{Guest: program, Limits: protocol.Limits{CPUs: 1, Memory: 2 * minMemory}}, unpackTimeout); err != nil {
+	spec := backends.Spec{Guest: program, Limits: protocol.Limits{CPUs: 1, Memory: 2 * minMemory}}
+	if err := l.boot(ctx, in, m, spec, unpackTimeout); err != nil {
 		return err
 	}
 	return errors.Join(in.Stop(stopTimeout), os.Remove(in.Path(archiveDisk)))
@@ -106,7 +110,8 @@ func (b *Backend) checkImage(made *image) error {
 	if made == nil || os.Chtimes(b.imageDir(made.ID), time.Now(), time.Now()) == nil {
 		return nil
 	}
-	return protocol.Errorf(protocol.KindImageMissing, "the disk of the sandbox's image has been deleted").WithHint("`berth recreate` makes it again")
+	return protocol.Errorf(protocol.KindImageMissing, "the disk of the sandbox's image has been deleted").
+		WithHint("`berth recreate` makes it again")
 }
 
 // FindImage implements backends.ImageStore.
@@ -180,5 +185,6 @@ func extractEntry(header *tar.Header, content io.Reader, buffer []byte) error {
 		return nil
 	}
 	// A change of owner clears the set-uid bit.
-	return errors.Join(err, os.Chown(name, header.Uid, header.Gid), unix.Chmod(name, uint32(header.Mode&0o7777)), os.Chtimes(name, header.ModTime, header.ModTime))
+	return errors.Join(err, os.Chown(name, header.Uid, header.Gid), unix.Chmod(name, uint32(header.Mode&0o7777)),
+		os.Chtimes(name, header.ModTime, header.ModTime))
 }

@@ -131,7 +131,8 @@ func becomeUser() error {
 func tuneKernel() error {
 	const descriptors = 1 << 20
 	err := syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: descriptors, Max: descriptors})
-	for name, value := range map[string]string{"net/ipv4/ip_unprivileged_port_start": "0", "fs/inotify/max_user_watches": "1048576", "fs/file-max": "2097152"} {
+	for name, value := range map[string]string{"net/ipv4/ip_unprivileged_port_start": "0",
+		"fs/inotify/max_user_watches": "1048576", "fs/file-max": "2097152"} {
 		err = errors.Join(err, os.WriteFile("/proc/sys/"+name, []byte(value), 0))
 	}
 	return err
@@ -176,14 +177,13 @@ func serveRoot(host net.Conn, env protocol.Env, user *os.Process) (err error) {
 		return pairErr
 	}
 	var root *os.Process
-	if handleErr := user.WithHandle(func(pidfd uintptr) { err = unix.Setns(int(pidfd), unix.CLONE_NEWPID) }); handleErr != nil || err != nil {
-		err = errors.Join(handleErr, err)
-	} else {
+	handleErr := user.WithHandle(func(pidfd uintptr) { err = unix.Setns(int(pidfd), unix.CLONE_NEWPID) })
+	if handleErr == nil && err == nil {
 		root, err = os.StartProcess(guestPath, []string{guestPath, guest.Verb, guest.RoleOnce}, &os.ProcAttr{
 			Dir: "/", Env: env.With("HOME=/root"), Files: []*os.File{theirs, theirs, os.Stderr}, Sys: &syscall.SysProcAttr{Setsid: true},
 		})
 	}
-	if err = errors.Join(err, theirs.Close()); err != nil {
+	if err = errors.Join(handleErr, err, theirs.Close()); err != nil {
 		return errors.Join(err, ours.Close())
 	}
 	go stream.Join(host, ours) //nolint:errcheck // both ends see the close

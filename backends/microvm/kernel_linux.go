@@ -155,7 +155,8 @@ func (k kernel) loadModules() (modules [][]byte, err error) {
 		for _, name := range names {
 			name = strings.ReplaceAll(name, "-", "_")
 			path := paths[name]
-			if delete(paths, name); path == "" {
+			delete(paths, name)
+			if path == "" {
 				continue
 			}
 			module, needs, err := readModule(path)

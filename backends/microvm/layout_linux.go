@@ -71,7 +71,8 @@ func size(limits protocol.Limits) (cpus int, memory int64, err error) {
 	var host unix.Sysinfo_t
 	_ = unix.Sysinfo(&host) // it cannot fail
 	half := int64(host.Totalram) * int64(host.Unit) / 2
-	return cmp.Or(int(limits.CPUs), min(runtime.NumCPU(), mostCPUs)), cmp.Or(int64(limits.Memory), max(minMemory, min(half, mostMemory))), err
+	return cmp.Or(int(limits.CPUs), min(runtime.NumCPU(), mostCPUs)),
+		cmp.Or(int64(limits.Memory), max(minMemory, min(half, mostMemory))), err
 }
 
 // layout is a jail under construction, with what its machine is told.
@@ -87,7 +88,8 @@ func newLayout(m machine, bootFiles string) *layout {
 	l.Bind(backends.Mount{Source: bootFiles, Target: bootDir, ReadOnly: true})
 	// The share must be there even if it is empty.
 	l.Files["/"+liveShare+"/.keep"] = ""
-	if l.FileServer = true; m.Accel == backends.AccelKVM {
+	l.FileServer = true
+	if m.Accel == backends.AccelKVM {
 		l.Devices = []string{"kvm"}
 	}
 	return l

@@ -61,7 +61,8 @@ func findMachine(ctx context.Context, caller backends.Caller, req backends.Reque
 		name, which string
 	}{{&m.QEMU, "qemu-system-x86_64", "qemu-system-x86"}, {&m.Virtiofsd, "virtiofsd", "virtiofsd"}, {&m.Mkfs, "mkfs.ext4", "e2fsprogs"}} {
 		if *program.path, err = wider.LookPath(program.name); err != nil {
-			return m, unavailable("install it; its package is usually "+program.which, "the microvm backend needs %s, which is not on the PATH", program.name)
+			return m, unavailable("install it; its package is usually "+program.which,
+				"the microvm backend needs %s, which is not on the PATH", program.name)
 		}
 	}
 	version, err := output(ctx, m.Virtiofsd, "--version")
@@ -99,7 +100,8 @@ var virtualises = regexp.MustCompile(`(?m)^flags\s*:.*\b(vmx|svm)\b`)
 func checkKVM(device, cpuinfo string) error {
 	const otherwise = `, or set accel = "tcg" under [microvm] in the config for slow emulation`
 	if flags, _ := os.ReadFile(cpuinfo); !virtualises.Match(flags) {
-		return unavailable("turn on virtualisation in the firmware, or nested virtualisation"+otherwise, "this processor does not offer KVM")
+		return unavailable("turn on virtualisation in the firmware, or nested virtualisation"+otherwise,
+			"this processor does not offer KVM")
 	}
 	file, err := os.OpenFile(device, os.O_RDWR, 0)
 	if err != nil {
@@ -127,11 +129,13 @@ func (m machine) qemuArgs(cpus int, memory int64, disks map[string]bool) []strin
 		"-chardev", "socket,id=link,fd=3", "-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=link,nr=1",
 	}
 	for _, share := range shares {
-		args = append(args, "-chardev", "socket,id="+share+",path="+shareSocket(share), "-device", "vhost-user-fs-device,chardev="+share+",tag="+share)
+		args = append(args, "-chardev", "socket,id="+share+",path="+shareSocket(share),
+			"-device", "vhost-user-fs-device,chardev="+share+",tag="+share)
 	}
 	for _, disk := range slices.Sorted(maps.Keys(disks)) {
 		options := map[bool]string{true: "readonly=on", false: "discard=unmap"}[disks[disk]]
-		args = append(args, "-drive", "if=none,format=raw,id="+disk+",file="+diskDir+"/"+disk+","+options, "-device", "virtio-blk-device,drive="+disk+",serial="+disk)
+		args = append(args, "-drive", "if=none,format=raw,id="+disk+",file="+diskDir+"/"+disk+","+options,
+			"-device", "virtio-blk-device,drive="+disk+",serial="+disk)
 	}
 	return args
 }
@@ -141,7 +145,8 @@ func (m machine) virtiofsdArgs(share string, descriptors uint64) []string {
 	args := []string{m.Virtiofsd, "--fd=3", fmt.Sprint("--rlimit-nofile=", descriptors)}
 	if m.Standalone {
 		// Its own sandboxes need root or a user namespace. The jail is one.
-		args = append(args, "--shared-dir=/"+share, "--sandbox=none", "--log-level=error", "--inode-file-handles=never", "--no-announce-submounts")
+		args = append(args, "--shared-dir=/"+share, "--sandbox=none", "--log-level=error",
+			"--inode-file-handles=never", "--no-announce-submounts")
 		args = append(args, map[string][]string{ownShare: {"--cache=always"}, liveShare: {"--cache=never", "--allow-mmap"}}[share]...)
 		return slices.DeleteFunc(args, func(arg string) bool { return slices.Contains(m.Lacks, arg) })
 	}

@@ -20,10 +20,12 @@ func TestKVMNeedsTheProcessorAndTheDevice(t *testing.T) {
 	dir := t.TempDir()
 	rig.WriteFile(t, dir+"/kvm", "")
 	for _, c := range []struct{ flags, device, want string }{
-		{"fpu vmx sse", "kvm", ""}, {"svm", "kvm", ""}, {"fpu hypervisor", "kvm", "does not offer KVM"}, {"vmx", "none", "KVM cannot be used"},
+		{"fpu vmx sse", "kvm", ""}, {"svm", "kvm", ""}, {"fpu hypervisor", "kvm", "does not offer KVM"},
+		{"vmx", "none", "KVM cannot be used"},
 	} {
 		rig.WriteFile(t, dir+"/cpuinfo", "processor\t: 0\nflags\t\t: "+c.flags+"\n")
-		if err := checkKVM(dir+"/"+c.device, dir+"/cpuinfo"); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+		if err := checkKVM(dir+"/"+c.device, dir+"/cpuinfo"); (err == nil) != (c.want == "") ||
+			err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: %v", c, err)
 		}
 	}

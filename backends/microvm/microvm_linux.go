@@ -68,7 +68,8 @@ func readPlacement(raw json.RawMessage) (p placement, err error) {
 
 // Properties implements backends.Backend.
 func (*Backend) Properties() backends.Properties {
-	return backends.Properties{Name: "microvm", Images: true, OwnRoot: true, HostRoot: true, OwnMounts: true, OwnLocks: true, Boots: true, Limits: true, Root: true}
+	return backends.Properties{Name: "microvm", Images: true, OwnRoot: true, HostRoot: true,
+		OwnMounts: true, OwnLocks: true, Boots: true, Limits: true, Root: true}
 }
 
 // Check implements backends.Backend. It boots nothing.
@@ -93,7 +94,8 @@ func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backe
 	} else {
 		p.Tools = new(onhost.FindTools(caller, req))
 	}
-	if resolved.Arch = runtime.GOARCH; err == nil {
+	resolved.Arch = runtime.GOARCH
+	if err == nil {
 		resolved.Placement, err = json.Marshal(p)
 	}
 	return resolved, err
@@ -150,7 +152,8 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 	in, l := b.Instance(spec), newLayout(p.Machine, bootFiles)
 	l.addDisk(writtenDisk, in.Path(writtenDisk), false)
 	l.addMounts(spec, b.Volumes(spec))
-	if l.setup.Hostname, l.Image = spec.Hostname, p.Image != nil; l.Image {
+	l.setup.Hostname, l.Image = spec.Hostname, p.Image != nil
+	if l.Image {
 		l.addDisk(imageDisk, filepath.Join(b.imageDir(p.Image.ID), imageDisk), true)
 		l.setup.Env = p.Image.Env
 	} else {
@@ -195,7 +198,8 @@ func (l *layout) boot(ctx context.Context, in onhost.Instance, m machine, spec b
 	}
 	text, _ := os.ReadFile(in.Log()) // without it, there is only less to say
 	_, _ = console.Write(text)
-	return console.Failure(protocol.KindUnavailable, "the microvm %s", how).WithHint("`berth doctor` names its kernel and programs; [microvm] in the config has kernel, accel and boot_timeout")
+	return console.Failure(protocol.KindUnavailable, "the microvm %s", how).
+		WithHint("`berth doctor` names its kernel and programs; [microvm] in the config has kernel, accel and boot_timeout")
 }
 
 func dial(ctx context.Context, in onhost.Instance, purpose byte) (net.Conn, error) {
@@ -236,7 +240,8 @@ func (b *Backend) Leftovers(ctx context.Context, caller backends.Caller, known b
 	var used []string
 	for _, spec := range known.Specs {
 		if p, err := readPlacement(spec.Placement); err == nil {
-			if used = append(used, b.bootFiles(p.Machine.Kernel, spec.Guest)); p.Image != nil {
+			used = append(used, b.bootFiles(p.Machine.Kernel, spec.Guest))
+			if p.Image != nil {
 				used = append(used, b.imageDir(p.Image.ID))
 			}
 		}
@@ -246,7 +251,8 @@ func (b *Backend) Leftovers(ctx context.Context, caller backends.Caller, known b
 		for _, entry := range entries {
 			dir := filepath.Join(b.dir, kind, entry.Name())
 			if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > recentlyWanted && !slices.Contains(used, dir) {
-				found = append(found, backends.Leftover{What: "the microvm's files in " + dir, Remove: func(context.Context) error { return removeScratch(dir) }})
+				remove := func(context.Context) error { return removeScratch(dir) }
+				found = append(found, backends.Leftover{What: "the microvm's files in " + dir, Remove: remove})
 			}
 		}
 	}

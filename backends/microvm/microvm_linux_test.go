@@ -30,7 +30,8 @@ func suite(t *testing.T) backendtest.Suite {
 			return microvm.New(filepath.Join(state, "a directory, whose name is too long for the address of a socket in it"),
 				guest.NewBinaries(filepath.Join(state, "guests"), program), docker.New("test"))
 		},
-		Settings: backends.Settings{Tables: backends.Tables{MicroVM: rig.MicroVM(t)}}, Limits: protocol.Limits{CPUs: 1, Memory: 384 << 20}, OwnKernel: true, SlowStart: true,
+		Settings: backends.Settings{Tables: backends.Tables{MicroVM: rig.MicroVM(t)}},
+		Limits:   protocol.Limits{CPUs: 1, Memory: 384 << 20}, OwnKernel: true, SlowStart: true,
 	}
 }
 
@@ -59,14 +60,16 @@ func TestEitherVirtiofsd(t *testing.T) {
 	rig.WriteFile(t, older+"/bin/virtiofsd", `#!/bin/sh
 		case "$*" in *--allow-mmap*) exit 2 ;; --help) "${0%/*}/newer" --help | grep -v -e --allow-mmap; exit ;; esac
 		exec "${0%/*}/newer" "$@"`)
-	for name, dirs := range map[string]string{"the system's": "", "standalone": rig.Installed(t, "trixie") + "/usr/bin:", "an older one": older + "/bin:"} {
+	for name, dirs := range map[string]string{"the system's": "", "standalone": rig.Installed(t, "trixie") + "/usr/bin:",
+		"an older one": older + "/bin:"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := suite(t).Box(t)
 			tools := rig.TempDir(t) + "/bin"
 			rig.WriteFile(t, tools+"/tool", "#!/bin/sh")
 			b.Caller.Env = b.Caller.Env.With("PATH=" + dirs + "/usr/bin:/bin:" + tools)
-			if b.Resolve(); dirs != "" && !strings.Contains(string(b.Spec.Placement), `"standalone":true`) {
+			b.Resolve()
+			if dirs != "" && !strings.Contains(string(b.Spec.Placement), `"standalone":true`) {
 				t.Fatalf("the machine is %s", b.Spec.Placement)
 			}
 			work, cover := b.Mount("/work", false), rig.TempDir(t)
@@ -107,7 +110,8 @@ func guardsHoldForRoot(b *backendtest.Box, work, tool string) {
 			echo changed > $top/guarded/file; echo changed > $top/hidden; mv $top/guarded $top/moved; rm $top/hidden
 		done
 		for top in / /.berth/private/own/root; do echo changed >> $top` + tool + `; done`)
-	if got.Stdout != "guardedguarded" || rig.ReadFile(b, work+"/guarded/file")+rig.ReadFile(b, work+"/hidden")+rig.ReadFile(b, tool) != "guardedsecret#!/bin/sh" {
+	if got.Stdout != "guardedguarded" ||
+		rig.ReadFile(b, work+"/guarded/file")+rig.ReadFile(b, work+"/hidden")+rig.ReadFile(b, tool) != "guardedsecret#!/bin/sh" {
 		b.Errorf("root has undone a guard: %+v", got)
 	}
 }
@@ -127,7 +131,8 @@ func TestTheMachineIsAsAskedAndKeepsWhatRootInstalls(t *testing.T) {
 	b.Root("echo kept > /usr/bin/installed-in-a-microvm")
 	rig.Must(t, b.Backend.Stop(t.Context(), b.Spec))
 	b.Start()
-	if b.Want("cat /usr/bin/installed-in-a-microvm", "kept"); rig.Exists("/usr/bin/installed-in-a-microvm") {
+	b.Want("cat /usr/bin/installed-in-a-microvm", "kept")
+	if rig.Exists("/usr/bin/installed-in-a-microvm") {
 		t.Error("it is on the host")
 	}
 }
@@ -150,7 +155,8 @@ func TestABootThatFailsShowsTheConsole(t *testing.T) {
 		"did not boot within 2s.*the last words": func(b *backendtest.Box) {
 			// With -S, the processors never start.
 			dir := rig.TempDir(b) + "/bin"
-			rig.WriteFile(b, dir+"/qemu-system-x86_64", "#!/bin/sh\necho the last words; exec "+rig.Tool(b, "qemu-system-x86_64")+` -S "$@"`)
+			rig.WriteFile(b, dir+"/qemu-system-x86_64",
+				"#!/bin/sh\necho the last words; exec "+rig.Tool(b, "qemu-system-x86_64")+` -S "$@"`)
 			b.Caller.Env = b.Caller.Env.With("PATH=" + dir + ":/usr/bin")
 			b.Caller.Settings.MicroVM.BootTimeout.Duration = 2 * time.Second
 		},
@@ -180,7 +186,8 @@ func TestModulesThatComeLaterAndProgramsThatASandboxCanWrite(t *testing.T) {
 	b.Resolve()
 	before := string(b.Spec.Placement)
 	rig.WriteFile(t, modules+"/virtiofs.ko", "")
-	if b.Resolve(); string(b.Spec.Placement) == before {
+	b.Resolve()
+	if string(b.Spec.Placement) == before {
 		t.Error("the machine is the same with another module")
 	}
 	b.Backend.(backends.ProgramRunner).SetUntrusted(func() []string { return []string{"/usr/sbin"} })

@@ -198,7 +198,8 @@ func configureSystem(s setup) error {
 	}
 	argument, err := json.Marshal(guest.ContainerSetup{UID: jail.ID, GID: jail.ID})
 	// An engine gives a container these, so an image has them empty.
-	if err := errors.Join(err, os.MkdirAll("/etc", 0o755), os.RemoveAll("/etc/hosts"), os.WriteFile("/etc/hosts", []byte(guest.Hosts(s.Hostname)), 0o644)); err != nil {
+	if err := errors.Join(err, os.MkdirAll("/etc", 0o755), os.RemoveAll("/etc/hosts"),
+		os.WriteFile("/etc/hosts", []byte(guest.Hosts(s.Hostname)), 0o644)); err != nil {
 		return err
 	}
 	prepare := exec.Command(guestPath, guest.Verb, guest.RolePrepare, string(argument))

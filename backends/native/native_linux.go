@@ -76,7 +76,8 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 	}
 	in := b.Instance(spec)
 	config := tools.Root(spec.Hostname)
-	config.Bind(slices.Concat([]backends.Mount{{Source: in.Path("tmp"), Target: "/tmp"}, {Source: in.Path("var-tmp"), Target: "/var/tmp"}}, b.Volumes(spec), spec.Mounts)...)
+	temporary := []backends.Mount{{Source: in.Path("tmp"), Target: "/tmp"}, {Source: in.Path("var-tmp"), Target: "/var/tmp"}}
+	config.Bind(slices.Concat(temporary, b.Volumes(spec), spec.Mounts)...)
 	return in.Start(spec.Guest, config, guest.Verb, guest.RoleInit)
 }
 

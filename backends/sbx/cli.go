@@ -21,7 +21,8 @@ type cli struct {
 
 // passed are the variables by which sbx finds its login and its daemon. SSH_AUTH_SOCK is not among them, since sbx
 // would forward that agent to the sandbox.
-var passed = strings.Fields("HOME USER TMPDIR XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_CACHE_HOME XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS")
+var passed = strings.Fields(`HOME USER TMPDIR
+	XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_CACHE_HOME XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS`)
 
 func findCLI(caller backends.Caller) (c cli, err error) {
 	if c.Program, err = caller.LookPath("sbx"); err != nil {
@@ -56,7 +57,8 @@ func (c cli) run(ctx context.Context, action string, result any, args ...string)
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err != nil && (cmd.ProcessState == nil || !cmd.ProcessState.Success()):
-		return stderr.Failure(protocol.KindUnavailable, "sbx could not %s (%v)", action, err).WithHint("its first use needs `sbx login` and `sbx policy init`")
+		return stderr.Failure(protocol.KindUnavailable, "sbx could not %s (%v)", action, err).
+			WithHint("its first use needs `sbx login` and `sbx policy init`")
 	case result == nil:
 		return nil
 	}
@@ -74,7 +76,8 @@ func (c cli) version(ctx context.Context) (string, error) {
 	}
 	var major, minor int
 	if _, err := fmt.Sscanf(strings.TrimPrefix(said.Client.Version, "v"), "%d.%d", &major, &minor); err != nil || major == 0 && minor < 53 {
-		return "", protocol.Errorf(protocol.KindUnsupported, "berth needs sbx 0.53 or later, and this is %q", said.Client.Version).WithHint("upgrade it")
+		return "", protocol.Errorf(protocol.KindUnsupported, "berth needs sbx 0.53 or later, and this is %q", said.Client.Version).
+			WithHint("upgrade it")
 	}
 	return said.Client.Version, nil
 }

@@ -82,7 +82,8 @@ func (Backend) Resolve(ctx context.Context, caller backends.Caller, req backends
 	if p.cli, err = findCLI(caller); err == nil {
 		_, err = p.version(ctx)
 	}
-	if resolved.Arch, resolved.ImageID = runtime.GOARCH, req.Image; err == nil {
+	resolved.Arch, resolved.ImageID = runtime.GOARCH, req.Image
+	if err == nil {
 		resolved.Placement, err = json.Marshal(p)
 	}
 	return resolved, err
@@ -106,7 +107,8 @@ func mountArgs(mounts []backends.Mount) (args []string, err error) {
 	slices.SortStableFunc(mounts, func(a, b backends.Mount) int { return cmp.Compare(len(a.Target), len(b.Target)) })
 	for _, mount := range mounts {
 		if strings.Contains(mount.Source+mount.Target, ":") {
-			return nil, protocol.Errorf(protocol.KindUnsupported, "sbx cannot mount %s at %s, since it takes a colon for a separator", mount.Source, mount.Target)
+			return nil, protocol.Errorf(protocol.KindUnsupported, "sbx cannot mount %s at %s, since it takes a colon for a separator",
+				mount.Source, mount.Target)
 		}
 		args = append(args, mount.Source+":"+mount.Target+map[bool]string{true: ":ro"}[mount.ReadOnly])
 	}
@@ -119,7 +121,8 @@ func (b Backend) Create(ctx context.Context, caller backends.Caller, spec backen
 	first, program := filepath.Join(b.dirs.InstanceDir(spec), "empty"), b.guestDir(spec)
 	p, err := b.readPlacement(spec)
 	limits, limitErr := limitArgs(spec.Limits)
-	mounts, mountErr := mountArgs(slices.Concat(b.dirs.Volumes(spec), spec.Mounts, []backends.Mount{{Source: program, Target: path.Dir(guest.Path), ReadOnly: true}}))
+	mounts, mountErr := mountArgs(slices.Concat(b.dirs.Volumes(spec), spec.Mounts,
+		[]backends.Mount{{Source: program, Target: path.Dir(guest.Path), ReadOnly: true}}))
 	if err := cmp.Or(err, limitErr, mountErr); err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ func TestMain(m *testing.M) { rig.Main(m) }
 
 func suite(env ...string) backendtest.Suite {
 	return backendtest.Suite{
-		New: func(state string) backends.Backend { return sbx.New(filepath.Join(state, "sbx")) }, Env: protocol.Env(env), OwnKernel: true, ForeignInit: true,
+		New: func(state string) backends.Backend { return sbx.New(filepath.Join(state, "sbx")) },
+		Env: protocol.Env(env), OwnKernel: true, ForeignInit: true,
 	}
 }

@@ -114,7 +114,8 @@ printf '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\
 chown "$2:$2" .
 export HOME=$1 XDG_RUNTIME_DIR=$1 CONTAINERS_CONF=$1/containers.conf
 exec unshare --pid --fork --mount-proc --kill-child sh -c '"$@"; exit' sh setpriv --reuid "$2" --regid "$2" --clear-groups \
-	podman --root "$1/data" --runroot "$1/run" --runtime runc --cgroup-manager cgroupfs --events-backend file system service --time 0 "unix://$1/docker.sock"`
+	podman --root "$1/data" --runroot "$1/run" --runtime runc --cgroup-manager cgroupfs --events-backend file \
+		system service --time 0 "unix://$1/docker.sock"`
 
 func startEngine(name, script, argument string) (*Engine, error) {
 	home := filepath.Join(dir, name)

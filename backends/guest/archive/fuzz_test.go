@@ -53,8 +53,10 @@ const maxClimbs = 4
 // A path that begins with a slash starts at the destination's parent.
 func FuzzUnpack(f *testing.F) {
 	for _, seed := range []string{
-		"5 .\n5 a\n0 a/b\n2 c a/b\n2 d /precious\n0 d", "0 .", "2 . /precious", "2 . precious\n0 .", "5 .\n0 ../precious", "5 .\n0 /precious",
-		"5 .\n2 up ..\n0 up/precious", "5 .\n2 up /\n5 up/new", "5 .\n2 a .\n2 b a/..\n0 b/precious", "5 .\n1 a ../precious", "5 .\n6 pipe", "5 .\n2 . ..\n0 precious",
+		"5 .\n5 a\n0 a/b\n2 c a/b\n2 d /precious\n0 d", "0 .", "2 . /precious", "2 . precious\n0 .",
+		"5 .\n0 ../precious", "5 .\n0 /precious",
+		"5 .\n2 up ..\n0 up/precious", "5 .\n2 up /\n5 up/new", "5 .\n2 a .\n2 b a/..\n0 b/precious",
+		"5 .\n1 a ../precious", "5 .\n6 pipe", "5 .\n2 . ..\n0 precious",
 	} {
 		f.Add(seed, uint16(0), true)
 		f.Add(seed, uint16(1100), false)

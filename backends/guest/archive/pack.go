@@ -87,7 +87,8 @@ func PackSome(w io.Writer, dir *os.Root, names []string) error {
 		if made[name] {
 			return nil
 		}
-		if made[name] = true; name != "." {
+		made[name] = true
+		if name != "." {
 			if err := lead(path.Dir(name)); err != nil {
 				return err
 			}

@@ -25,7 +25,8 @@ func Unpack(r io.Reader, to Place, name string) (protocol.CopyResult, error) {
 		return u.count, err
 	}
 	if u.host != nil && top.Typeflag == tar.TypeSymlink && !filepath.IsLocal(top.Linkname) {
-		return u.count, protocol.Errorf(protocol.KindRefused, "refusing to copy a link to %q", top.Linkname).WithHint("copy what it points to")
+		return u.count, protocol.Errorf(protocol.KindRefused, "refusing to copy a link to %q", top.Linkname).
+			WithHint("copy what it points to")
 	}
 	target := path.Clean(to.Path)
 	if info, err := to.Root.Stat(target); err == nil && info.IsDir() {
@@ -42,7 +43,8 @@ func Unpack(r io.Reader, to Place, name string) (protocol.CopyResult, error) {
 		}
 	}
 	// Reading on to the end of r hears the sender's own failure, if it had one.
-	if _, err = u.archive.Next(); errors.Is(err, io.EOF) {
+	_, err = u.archive.Next()
+	if errors.Is(err, io.EOF) {
 		_, err = io.CopyN(io.Discard, r, 1)
 	}
 	switch {
@@ -95,7 +97,8 @@ func (u *unpacker) entry(root *os.Root, name string, header *tar.Header) error {
 			"cannot replace %s: only one of the two is a directory", filepath.Join(root.Name(), name))
 	}
 	if u.host != nil {
-		if mode &^= u.host.Umask; exists && old.Mode().IsRegular() {
+		mode &^= u.host.Umask
+		if exists && old.Mode().IsRegular() {
 			mode = old.Mode().Perm()
 		}
 	}

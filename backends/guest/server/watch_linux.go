@@ -37,7 +37,8 @@ func watchTree(ctx context.Context, conn *stream.Conn, spec watch.Spec) {
 		_ = conn.Send(batch)
 	})
 	_ = conn.Reply(nil, err)
-	if close(replied); err == nil {
+	close(replied)
+	if err == nil {
 		<-ctx.Done()
 		_ = watcher.Close()
 	}

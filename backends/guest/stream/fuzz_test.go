@@ -38,7 +38,8 @@ func gather(input string, kinds ...kind) (payloads map[kind]string, replied bool
 			break
 		}
 		payload := input[headerSize : headerSize+size]
-		if input = input[headerSize+size:]; !slices.Contains(kinds, k) {
+		input = input[headerSize+size:]
+		if !slices.Contains(kinds, k) {
 			return payloads, k == kindReply && json.Valid([]byte(payload)), input
 		}
 		payloads[k] += payload
@@ -49,8 +50,10 @@ func gather(input string, kinds ...kind) (payloads map[kind]string, replied bool
 func FuzzWhatAPeerSends(f *testing.F) {
 	for _, seed := range []string{
 		frame(kindData, "a") + frame(kindData, "") + frame(kindData, "b") + frame(kindReply, "{}") + "raw",
-		frame(kindStdout, "out") + frame(kindCredit, "\xff\xff\xff\xff") + frame(kindStderr, "err") + frame(kindReply, `{"result":{"exitCode":3}}`),
-		frame(kindData, "half"), frame(kindReply, `{"error":{"message":"no"}}`), frame(kindReply, "{"), frame(kindCredit, "x"), "\x03\xff\xff\xff\xff",
+		frame(kindStdout, "out") + frame(kindCredit, "\xff\xff\xff\xff") + frame(kindStderr, "err") +
+			frame(kindReply, `{"result":{"exitCode":3}}`),
+		frame(kindData, "half"), frame(kindReply, `{"error":{"message":"no"}}`), frame(kindReply, "{"),
+		frame(kindCredit, "x"), "\x03\xff\xff\xff\xff",
 		frame(kindData, strings.Repeat("x", fuzzLimit+1)) + frame(kindReply, "{}"),
 	} {
 		f.Add(seed)
@@ -69,7 +72,8 @@ func FuzzWhatAPeerSends(f *testing.F) {
 			process := NewProcess(NewLimited(peer{pace(strings.NewReader(input)), io.Discard}, fuzzLimit))
 			_, err = process.Wait(&stdout, &stderr)
 			want, replied, _ = gather(input, kindStdout, kindStderr, kindCredit)
-			if stdout.String() != want[kindStdout] || stderr.String() != want[kindStderr] || err == nil && !replied || process.input.free > inputWindow {
+			if stdout.String() != want[kindStdout] || stderr.String() != want[kindStderr] ||
+				err == nil && !replied || process.input.free > inputWindow {
 				t.Errorf("the process printed %q and %q, ended with %v and has a window of %d", &stdout, &stderr, err, process.input.free)
 			}
 		}

@@ -108,17 +108,16 @@ func (d Dirs) Leftovers(known backends.Known, end End) (found []backends.Leftove
 			continue
 		}
 		if shared {
-			found = append(found, backends.Leftover{What: "the cache " + dir, Key: name, Remove: func(context.Context) error { return backends.RemoveTree(dir) }})
+			remove := func(context.Context) error { return backends.RemoveTree(dir) }
+			found = append(found, backends.Leftover{What: "the cache " + dir, Key: name, Remove: remove})
 			continue
 		}
 		for _, spec := range d.instances(name) {
-			found = append(found, backends.Leftover{What: "the instance " + d.InstanceDir(spec), Key: name, Remove: func(ctx context.Context) error {
-				return d.Discard(ctx, spec, end)
-			}})
+			remove := func(ctx context.Context) error { return d.Discard(ctx, spec, end) }
+			found = append(found, backends.Leftover{What: "the instance " + d.InstanceDir(spec), Key: name, Remove: remove})
 		}
-		found = append(found, backends.Leftover{What: "the volumes in " + dir, Key: name, Precious: true, Remove: func(ctx context.Context) error {
-			return d.Purge(ctx, name, end)
-		}})
+		remove := func(ctx context.Context) error { return d.Purge(ctx, name, end) }
+		found = append(found, backends.Leftover{What: "the volumes in " + dir, Key: name, Precious: true, Remove: remove})
 	}
 	return found, err
 }

@@ -50,7 +50,8 @@ func TestTheAppArmorCommandCanBePasted(t *testing.T) {
 	cmd.Env = []string{"PATH=" + dir + ":/usr/bin:/bin"}
 	output, err := cmd.CombinedOutput()
 	for _, want := range []string{
-		"sudo tee /etc/apparmor.d/berth-", `/it's \173my\175 berth" flags=(unconfined) { userns, }`, "sudo apparmor_parser -r", "berth host stop",
+		"sudo tee /etc/apparmor.d/berth-", `/it's \173my\175 berth" flags=(unconfined) { userns, }`,
+		"sudo apparmor_parser -r", "berth host stop",
 	} {
 		if err != nil || !strings.Contains(string(output), want) {
 			t.Errorf("no %q in (%v):\n%s", want, err, output)

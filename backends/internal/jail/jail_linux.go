@@ -133,7 +133,8 @@ func Start(config Config, l Launch) (*os.Process, error) {
 		sendErr := json.NewEncoder(configW).Encode(config)
 		// The pipe closes at the exec, or carries the reason why there was none.
 		reason, readErr := io.ReadAll(failureR)
-		if err = errors.Join(sendErr, readErr); len(reason) > 0 {
+		err = errors.Join(sendErr, readErr)
+		if len(reason) > 0 {
 			err = explain(decodeFailure(reason), readSysctl)
 		}
 	}

@@ -81,7 +81,8 @@ func filter(arch uint32, fileServer bool) program {
 	p = p.when(bpf.JumpEqual, unix.SYS_SOCKET, families...).when(bpf.JumpEqual, unix.SYS_SOCKETPAIR, families...)
 
 	if fileServer {
-		p = p.when(bpf.JumpEqual, unix.SYS_CHROOT, allow).when(bpf.JumpEqual, unix.SYS_SETRESUID, fail(0)).when(bpf.JumpEqual, unix.SYS_SETRESGID, fail(0))
+		p = p.when(bpf.JumpEqual, unix.SYS_CHROOT, allow).when(bpf.JumpEqual, unix.SYS_SETRESUID, fail(0)).
+			when(bpf.JumpEqual, unix.SYS_SETRESGID, fail(0))
 	}
 	for _, call := range denied {
 		p = p.when(bpf.JumpEqual, call, fail(unix.EPERM))

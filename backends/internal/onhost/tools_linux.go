@@ -126,7 +126,8 @@ func (f *toolFinder) mayShow(path string) bool {
 	// A project that holds the home, such as "/", says nothing about the tools in it.
 	inProject := backends.Within(path, f.req.Project) && !backends.Within(f.home, f.req.Project)
 	return !inProject && !backends.WithinAny(path, slices.Concat(f.req.Secret, f.caller.Untrusted, []string{"/dev", "/proc", "/sys"})) &&
-		!slices.ContainsFunc(f.req.Secret, holds) && !slices.ContainsFunc([]string{f.home, f.req.Project, "/tmp", "/var/tmp", "/etc", "/run"}, holds)
+		!slices.ContainsFunc(f.req.Secret, holds) &&
+		!slices.ContainsFunc([]string{f.home, f.req.Project, "/tmp", "/var/tmp", "/etc", "/run"}, holds)
 }
 
 // addPrograms shows a directory of programs and the installation around it. If

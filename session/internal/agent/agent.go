@@ -140,7 +140,8 @@ func (a Agent) Check() error {
 		}
 	}
 	if a.Effort != "" && a.Adapter != nil && a.Adapter.effort == nil {
-		return protocol.Errorf(protocol.KindUnsupported, "%s has no setting for effort", a.Name).WithHint("leave it out, or choose another model")
+		return protocol.Errorf(protocol.KindUnsupported, "%s has no setting for effort", a.Name).
+			WithHint("leave it out, or choose another model")
 	}
 	return nil
 }

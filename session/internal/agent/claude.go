@@ -14,9 +14,11 @@ import (
 var claude = Adapter{
 	Name: "claude", Package: "@anthropic-ai/claude-code",
 	Logins: []login.File{
-		{Path: ".claude/.credentials.json", Moved: login.Move{Variable: "CLAUDE_CONFIG_DIR", Path: ".credentials.json"}, Fields: login.Fields{
-			"claudeAiOauth": login.Plain("accessToken refreshToken expiresAt refreshTokenExpiresAt scopes subscriptionType rateLimitTier clientId"),
-		}},
+		{Path: ".claude/.credentials.json", Moved: login.Move{Variable: "CLAUDE_CONFIG_DIR", Path: ".credentials.json"},
+			Fields: login.Fields{
+				"claudeAiOauth": login.Plain("accessToken refreshToken expiresAt refreshTokenExpiresAt " +
+					"scopes subscriptionType rateLimitTier clientId"),
+			}},
 		// The rest of this file names commands to run.
 		{Path: ".claude.json", Moved: login.Move{Variable: "CLAUDE_CONFIG_DIR", Path: ".claude.json"}, Fields: login.Fields{
 			"primaryApiKey": nil, "oauthAccount": login.Plain("accountUuid emailAddress organizationUuid"),
@@ -47,7 +49,8 @@ func seedClaude(at Place, current []byte) map[string]any {
 	}
 	key := strings.TrimSpace(at.Env.Get("ANTHROPIC_API_KEY"))
 	// The user may have turned the key off since.
-	if key = key[max(0, len(key)-keySuffix):]; key != "" && !strings.Contains(gjson.GetBytes(current, "customApiKeyResponses").Raw, `"`+key+`"`) {
+	key = key[max(0, len(key)-keySuffix):]
+	if key != "" && !strings.Contains(gjson.GetBytes(current, "customApiKeyResponses").Raw, `"`+key+`"`) {
 		fields["customApiKeyResponses"] = map[string]any{"approved": []string{key}}
 	}
 	return fields
@@ -56,7 +59,8 @@ func seedClaude(at Place, current []byte) map[string]any {
 func readClaude(s *Stream, event gjson.Result) {
 	switch event.Get("type").Str {
 	case "system":
-		if s.setConversation(event.Get("session_id").Str); event.Get("subtype").Str == "api_retry" {
+		s.setConversation(event.Get("session_id").Str)
+		if event.Get("subtype").Str == "api_retry" {
 			s.retry(strings.TrimSpace(event.Get("error_status").String() + " " + event.Get("error").String()))
 		}
 	case "assistant":

@@ -18,7 +18,8 @@ import (
 var codex = Adapter{
 	Name: "codex", Package: "@openai/codex",
 	Logins: []login.File{{Path: ".codex/auth.json", Moved: login.Move{Variable: "CODEX_HOME", Path: "auth.json"}, Fields: login.Fields{
-		"auth_mode": nil, "OPENAI_API_KEY": nil, "last_refresh": nil, "tokens": login.Plain("id_token access_token refresh_token account_id"),
+		"auth_mode": nil, "OPENAI_API_KEY": nil, "last_refresh": nil,
+		"tokens": login.Plain("id_token access_token refresh_token account_id"),
 	}}},
 	Credentials: []string{".codex/auth.json"},
 	Risky:       below(".codex", "config.toml", "hooks.json", "hooks"),
@@ -50,7 +51,8 @@ func codexOptions(at Place) (args []string, err error) {
 	if address != "" && (openAI.brokerURL(at.Env) == "" || !codexSays(at, namesAddress().MatchString)) {
 		// Anyone on the machine can read a command line.
 		if parsed, err := url.Parse(address); err != nil || parsed.Host == "" || parsed.User != nil || parsed.RawQuery != "" {
-			return nil, protocol.Errorf(protocol.KindInvalidParams, "codex needs an OPENAI_BASE_URL like https://HOST/v1, with no password or query").
+			return nil, protocol.Errorf(protocol.KindInvalidParams,
+				"codex needs an OPENAI_BASE_URL like https://HOST/v1, with no password or query").
 				WithHint("or unset it, and name a provider in a ~/.codex/config.toml that `dotfiles` copies")
 		}
 		set("openai_base_url=" + tomlString(address))
@@ -74,7 +76,9 @@ var namesAddress = lazy.Regexp(`(?m)^[^#\n]*openai_base_url\b["']?\s*=`)
 
 // codexSays looks for where the user may have said that the key goes, which berth must not change.
 func codexSays(at Place, names func(string) bool) bool {
-	files := []string{path.Join(cmp.Or(at.Env.Get("CODEX_HOME"), "~/.codex"), "config.toml"), ".codex/config.toml", "/etc/codex/config.toml"}
+	files := []string{
+		path.Join(cmp.Or(at.Env.Get("CODEX_HOME"), "~/.codex"), "config.toml"), ".codex/config.toml", "/etc/codex/config.toml",
+	}
 	return slices.ContainsFunc(at.Args, names) || slices.ContainsFunc(files, func(name string) bool { return names(string(at.Read(name))) })
 }
 

@@ -54,8 +54,10 @@ func pointGemini(at Place) BrokerSetup {
 	if err != nil || settings.Find("/security/auth/selectedType") != nil {
 		return setup // it reports broken settings itself
 	}
-	for _, step := range [][2]string{{"/security", "{}"}, {"/security/auth", "{}"}, {"/security/auth/selectedType", `"${` + variable + `:-}"`}} {
-		if settings.Find(step[0]) == nil && settings.Patch(fmt.Appendf(nil, `[{"op": "add", "path": %q, "value": %s}]`, step[0], step[1])) != nil {
+	for _, step := range [][2]string{{"/security", "{}"}, {"/security/auth", "{}"},
+		{"/security/auth/selectedType", `"${` + variable + `:-}"`}} {
+		if settings.Find(step[0]) == nil &&
+			settings.Patch(fmt.Appendf(nil, `[{"op": "add", "path": %q, "value": %s}]`, step[0], step[1])) != nil {
 			return setup
 		}
 	}
@@ -78,7 +80,8 @@ func readGemini(s *Stream, event gjson.Result) {
 	case "result":
 		usage := readUsage(event.Get("stats"), "input_tokens", "output_tokens", "cached", "")
 		usage.InputTokens = max(0, usage.InputTokens-usage.CacheReadTokens)
-		if s.use(usage); event.Get("status").Str == "success" {
+		s.use(usage)
+		if event.Get("status").Str == "success" {
 			s.finish()
 		} else {
 			s.fail(event.Get("error.message").Str)

@@ -16,9 +16,10 @@ import (
 var opencode = Adapter{
 	Name: "opencode", Package: "opencode-ai",
 	// An entry of the type "wellknown" names a server that sends config, plugins and all. Its fields are left out.
-	Logins: []login.File{{Path: ".local/share/opencode/auth.json", Moved: login.Move{Variable: "XDG_DATA_HOME", Path: "opencode/auth.json"}, Fields: login.Fields{
-		login.EachProvider: login.Plain("type key access refresh expires accountId"),
-	}}},
+	Logins: []login.File{{Path: ".local/share/opencode/auth.json",
+		Moved: login.Move{Variable: "XDG_DATA_HOME", Path: "opencode/auth.json"}, Fields: login.Fields{
+			login.EachProvider: login.Plain("type key access refresh expires accountId"),
+		}}},
 	Credentials: []string{".local/share/opencode/auth.json"},
 	Risky: append(below(".opencode", "opencode.json", "opencode.jsonc", "plugin", "plugins", "tool", "tools"),
 		"opencode.json", "opencode.jsonc"),
@@ -83,13 +84,15 @@ func readOpencode(s *Stream, event gjson.Result) {
 	case "step_finish":
 		usage := readUsage(part.Get("tokens"), "input", "output", "cache.read", "cache.write")
 		usage.CostUSD = part.Get("cost").Float()
-		if s.use(usage); part.Get("reason").Str == "stop" {
+		s.use(usage)
+		if part.Get("reason").Str == "stop" {
 			s.finish()
 		} else if reason := part.Get("reason").Str; reason != "tool-calls" {
 			s.lastError = "the model stopped for the reason " + strconv.Quote(reason)
 		}
 	case "error":
 		failure := event.Get("error")
-		s.fail(strings.TrimSpace(failure.Get("data.statusCode").String() + " " + cmp.Or(failure.Get("data.message").Str, failure.Get("name").Str, failure.String())))
+		s.fail(strings.TrimSpace(failure.Get("data.statusCode").String() + " " +
+			cmp.Or(failure.Get("data.message").Str, failure.Get("name").Str, failure.String())))
 	}
 }

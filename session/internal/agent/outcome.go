@@ -29,11 +29,13 @@ const exitTempFail = 75
 // Agents give their reasons as prose.
 var (
 	refusal = lazy.Regexp(`(?i)\b401\b|unauthori[sz]ed|unauthenticated|authentication[ _](error|failed)|not logged in|/login|` +
-		`(invalid|no|missing|incorrect) (x-)?api[ _-]?key|api key (is )?(not valid|missing)|auth method|token (has )?(expired|been revoked)`)
+		`(invalid|no|missing|incorrect) (x-)?api[ _-]?key|api key (is )?(not valid|missing)|` +
+		`auth method|token (has )?(expired|been revoked)`)
 	permanent = lazy.Regexp(`(?i)insufficient_quota|credit balance|billing details`)
 	transient = lazy.Regexp(`(?i)(^|status|error|code|http)\W{0,4}(429|50[0234]|529)\b|rate[ _-]?limit|too many requests|overloaded|` +
 		`usage limit|hit your .{0,20}limit|resource[ _]exhausted|service unavailable|bad gateway|internal server error|high demand|` +
-		`connection (error|reset|refused)|(unable to|cannot) connect|request timed out|stream disconnected|fetch failed|ECONNRESET|ECONNREFUSED|ETIMEDOUT`)
+		`connection (error|reset|refused)|(unable to|cannot) connect|request timed out|stream disconnected|` +
+		`fetch failed|ECONNRESET|ECONNREFUSED|ETIMEDOUT`)
 )
 
 // End takes the rest of the output. status is nil if berth ended the agent. An agent
@@ -138,7 +140,8 @@ func (l *signalDetector) withoutEchoes(line []byte) []byte {
 		switch {
 		case !e.bare:
 			line = bytes.ReplaceAll(line, e.line, nil)
-		case len(e.above) == 0 && len(l.previous) == 0, len(e.above) > 0 && (bytes.Contains(l.previous, e.above) || bytes.Contains(line, e.above)):
+		case len(e.above) == 0 && len(l.previous) == 0,
+			len(e.above) > 0 && (bytes.Contains(l.previous, e.above) || bytes.Contains(line, e.above)):
 			line = bytes.Replace(line, e.line, nil, 1)
 		}
 	}

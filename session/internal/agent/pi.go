@@ -15,9 +15,10 @@ import (
 var pi = Adapter{
 	Name: "pi", Package: "@earendil-works/pi-coding-agent",
 	// An entry's "env" could point it at another server.
-	Logins: []login.File{{Path: ".pi/agent/auth.json", Moved: login.Move{Variable: "PI_CODING_AGENT_DIR", Path: "auth.json"}, Fields: login.Fields{
-		login.EachProvider: login.Plain("type key access refresh expires accountId projectId email"),
-	}}},
+	Logins: []login.File{{Path: ".pi/agent/auth.json", Moved: login.Move{Variable: "PI_CODING_AGENT_DIR", Path: "auth.json"},
+		Fields: login.Fields{
+			login.EachProvider: login.Plain("type key access refresh expires accountId projectId email"),
+		}}},
 	Credentials: []string{".pi/agent/auth.json"},
 	Risky:       below(".pi", "settings.json", "extensions"),
 	Shared:      []string{".pi/agent/AGENTS.md", ".pi/agent/skills", ".pi/agent/prompts"},
@@ -43,14 +44,16 @@ func pointPi(at Place) BrokerSetup {
 	addresses, own := map[string]string{}, at.Read(path.Join(cmp.Or(at.Env.Get("PI_CODING_AGENT_DIR"), "~/.pi/agent"), "models.json"))
 	for _, p := range manyProviders {
 		if address := p.brokerURL(at.Env); address != "" && !gjson.GetBytes(own, "providers."+p.name+".baseUrl").Exists() {
-			if addresses[p.name] = address; p.name == google.name {
+			addresses[p.name] = address
+			if p.name == google.name {
 				addresses[p.name] += p.version
 			}
 		}
 	}
 	text, _ := json.Marshal(addresses) // strings cannot fail
 	return BrokerSetup{Env: protocol.Env{piAddresses + "=" + string(text)}, Files: map[string]string{
-		piExtension: "export default (pi) => {\n  for (const [name, baseUrl] of Object.entries(JSON.parse(process.env." + piAddresses + "))) pi.registerProvider(name, { baseUrl });\n};\n",
+		piExtension: "export default (pi) => {\n  for (const [name, baseUrl] of Object.entries(JSON.parse(process.env." +
+			piAddresses + "))) pi.registerProvider(name, { baseUrl });\n};\n",
 	}}
 }
 
@@ -74,7 +77,8 @@ func readPi(s *Stream, event gjson.Result) {
 		usage := readUsage(message.Get("usage"), "input", "output", "cacheRead", "cacheWrite")
 		usage.CostUSD = message.Get("usage.cost.total").Float()
 		// This comes after each message, and agent_end repeats them all, in a line that may be too long to read.
-		switch s.use(usage); message.Get("stopReason").Str {
+		s.use(usage)
+		switch message.Get("stopReason").Str {
 		case "error", "aborted":
 			s.fail(cmp.Or(message.Get("errorMessage").Str, message.Get("stopReason").Str))
 		case "stop":

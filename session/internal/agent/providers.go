@@ -30,7 +30,8 @@ const bearer = "Authorization: Bearer {key}"
 
 var (
 	anthropic = provider{
-		name: "anthropic", keys: []string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"}, hosts: []string{"api.anthropic.com", "platform.claude.com", "console.anthropic.com"},
+		name: "anthropic", keys: []string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"},
+		hosts:   []string{"api.anthropic.com", "platform.claude.com", "console.anthropic.com"},
 		service: "anthropic", address: "ANTHROPIC_BASE_URL", url: "https://api.anthropic.com", header: "X-Api-Key: {key}", version: "/v1",
 	}
 	openAI = provider{
@@ -40,7 +41,8 @@ var (
 	google = provider{
 		name: "google", keys: []string{"GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"},
 		hosts:   []string{"generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com", "oauth2.googleapis.com"},
-		service: "gemini", address: "GOOGLE_GEMINI_BASE_URL", url: "https://generativelanguage.googleapis.com", header: "X-Goog-Api-Key: {key}", version: "/v1beta",
+		service: "gemini", address: "GOOGLE_GEMINI_BASE_URL", url: "https://generativelanguage.googleapis.com",
+		header: "X-Goog-Api-Key: {key}", version: "/v1beta",
 	}
 
 	manyProviders = []provider{
@@ -130,7 +132,8 @@ func (a Agent) Env(caller, given protocol.Env, loggedIn bool, broker KeyBroker) 
 			default:
 				more, err = broker.Grant(p.asService(name, caller.With(given...)), key)
 			}
-			if env = env.With(more...); err != nil {
+			env = env.With(more...)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -167,7 +170,8 @@ type BrokerSetup struct {
 
 // PointAtBroker returns the setup for an agent that starts in a place. It is empty if no key goes through the broker.
 func (a Agent) PointAtBroker(at Place) BrokerSetup {
-	if a.Adapter == nil || a.Adapter.point == nil || !slices.ContainsFunc(a.providers(), func(p provider) bool { return p.brokerURL(at.Env) != "" }) {
+	if a.Adapter == nil || a.Adapter.point == nil ||
+		!slices.ContainsFunc(a.providers(), func(p provider) bool { return p.brokerURL(at.Env) != "" }) {
 		return BrokerSetup{}
 	}
 	return a.Adapter.point(at)
@@ -180,7 +184,8 @@ func (a Agent) Hosts(env protocol.Env) (hosts []string) {
 			hosts = append(hosts, host+":443")
 		}
 		// A rule for an address, or for localhost, could open one that is not public.
-		if address, err := url.Parse(env.Get(p.address)); err == nil && strings.Contains(strings.TrimSuffix(address.Hostname(), "."), ".") && !strings.Contains(address.Host, "*") {
+		address, err := url.Parse(env.Get(p.address))
+		if err == nil && strings.Contains(strings.TrimSuffix(address.Hostname(), "."), ".") && !strings.Contains(address.Host, "*") {
 			if _, err := netip.ParseAddr(address.Hostname()); err != nil {
 				hosts = append(hosts, address.Host)
 			}
@@ -200,7 +205,8 @@ func (a Agent) HowToLogIn(profile string, env protocol.Env) string {
 	}
 	for _, p := range a.providers() {
 		if p.brokerURL(env) != "" {
-			key = p.keys[0] + " anew; it has only a placeholder, so a gateway's address goes in your " + p.address + " and not in its own settings"
+			key = p.keys[0] + " anew; it has only a placeholder, so a gateway's address goes in your " +
+				p.address + " and not in its own settings"
 			break
 		}
 	}

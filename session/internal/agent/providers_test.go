@@ -36,7 +36,8 @@ func TestAnAgentGetsOnlyItsOwnProvidersVariables(t *testing.T) {
 		{name: "codex", want: "[CODEX_API_KEY=lent:o " + openAI + "]"},
 		{name: "codex", loggedIn: true, want: "[]"},
 		{name: "pi", model: "google/x", want: "[]"},
-		{name: "pi", model: "google/x", stored: broker{"gemini"}, want: "[GEMINI_API_KEY=lent: GOOGLE_GEMINI_BASE_URL=for:https://generativelanguage.googleapis.com]"},
+		{name: "pi", model: "google/x", stored: broker{"gemini"},
+			want: "[GEMINI_API_KEY=lent: GOOGLE_GEMINI_BASE_URL=for:https://generativelanguage.googleapis.com]"},
 	} {
 		env, err := agent.Agent{Adapter: agent.Find(c.name), Model: c.model}.Env(caller, c.given, c.loggedIn, c.stored)
 		if got := fmt.Sprint(slices.Sorted(slices.Values(env))); err != nil || got != c.want {
@@ -47,7 +48,8 @@ func TestAnAgentGetsOnlyItsOwnProvidersVariables(t *testing.T) {
 
 func TestAnAgentsHostsNeverNameAnAddress(t *testing.T) {
 	for address, want := range map[string]string{
-		"https://gateway.example:8443/v1": "gateway.example:8443", "http://10.0.0.1": "", "http://localhost:80": "", "http://localhost./": "", "https://*.example": "",
+		"https://gateway.example:8443/v1": "gateway.example:8443", "http://10.0.0.1": "",
+		"http://localhost:80": "", "http://localhost./": "", "https://*.example": "",
 	} {
 		claude := agent.Agent{Adapter: agent.Find("claude")}
 		if got := claude.Hosts(protocol.Env{"ANTHROPIC_BASE_URL=" + address})[len(claude.Hosts(nil)):]; fmt.Sprint(got) != "["+want+"]" {
@@ -63,7 +65,8 @@ func TestGeminisSettingsKeepWhatTheUserWrote(t *testing.T) {
 		"// mine\n{\"security\":{\"a\":1}}": "// mine\n{\"security\":{\"a\":1,\"auth\":{" + added + "}}}",
 		`{"security": {"auth": {"selectedType": "oauth-personal"}}}`: "", `{"security": 1}`: "", "{broken": "",
 	} {
-		files := agent.Agent{Adapter: agent.Find("gemini")}.PointAtBroker(agent.Place{Env: protocol.Env{"GOOGLE_GEMINI_BASE_URL=http://" + guest.ServiceAddress + "/x"}, Read: func(string) []byte { return []byte(before) }}).Files
+		files := agent.Agent{Adapter: agent.Find("gemini")}.PointAtBroker(agent.Place{Env: protocol.Env{"GOOGLE_GEMINI_BASE_URL=http://" +
+			guest.ServiceAddress + "/x"}, Read: func(string) []byte { return []byte(before) }}).Files
 		if got := strings.TrimSpace(files["/home/agent/.gemini/settings.json"]); got != after {
 			t.Errorf("%q became %q, want %q", before, got, after)
 		}

@@ -58,7 +58,8 @@ func (a Agent) NewStream(prompt string, signals []string, emit func(protocol.Run
 		message: tail{limit: maxText}, noise: tail{limit: maxReason},
 	}
 	s.words, s.stderr = lines{limit: maxText, take: s.takeWords}, lines{limit: maxText, take: s.takeNoise}
-	if s.stdout = s.words; a.Adapter != nil {
+	s.stdout = s.words
+	if a.Adapter != nil {
 		s.stdout = lines{limit: maxObject, take: s.takeObject}
 	}
 	return s
@@ -194,14 +195,17 @@ func (s *Stream) call(tool string, input gjson.Result) {
 
 func readUsage(counts gjson.Result, input, output, cacheRead, cacheWrite string) protocol.Usage {
 	count := func(field string) int64 { return min(max(counts.Get(field).Int(), 0), 1<<40) }
-	return protocol.Usage{InputTokens: count(input), OutputTokens: count(output), CacheReadTokens: count(cacheRead), CacheWriteTokens: count(cacheWrite)}
+	return protocol.Usage{
+		InputTokens: count(input), OutputTokens: count(output), CacheReadTokens: count(cacheRead), CacheWriteTokens: count(cacheWrite),
+	}
 }
 
 // sinceResume turns a conversation's usage into what is new of it.
 func (s *Stream) sinceResume(whole protocol.Usage) protocol.Usage {
 	before := s.TotalUsage
 	whole.CostUSD = saneCost(whole.CostUSD)
-	if s.TotalUsage = whole; whole.InputTokens < before.InputTokens || whole.OutputTokens < before.OutputTokens || whole.CostUSD < before.CostUSD {
+	s.TotalUsage = whole
+	if whole.InputTokens < before.InputTokens || whole.OutputTokens < before.OutputTokens || whole.CostUSD < before.CostUSD {
 		return whole
 	}
 	whole.CostUSD -= before.CostUSD
@@ -219,7 +223,8 @@ func saneCost(cost float64) float64 {
 }
 
 func (s *Stream) use(usage protocol.Usage) {
-	if usage.CostUSD = saneCost(usage.CostUSD); usage != (protocol.Usage{}) {
+	usage.CostUSD = saneCost(usage.CostUSD)
+	if usage != (protocol.Usage{}) {
 		s.send(protocol.RunEvent{Type: protocol.EventUsage, Usage: &usage})
 	}
 }
@@ -227,7 +232,8 @@ func (s *Stream) use(usage protocol.Usage) {
 func (s *Stream) log(text string) { s.takeNoise([]byte(clip(text, maxText)), 0) }
 
 func (s *Stream) retry(reason string) {
-	if s.lastError = clip(reason, maxReason); refusal().MatchString(s.lastError) {
+	s.lastError = clip(reason, maxReason)
+	if refusal().MatchString(s.lastError) {
 		s.refusals++
 	}
 	s.send(protocol.RunEvent{Type: protocol.EventRetry, Text: s.lastError})
@@ -276,7 +282,8 @@ func (l *lines) flush() {
 
 func (l *lines) end() {
 	l.take(bytes.TrimSuffix(l.partial, []byte("\r")), l.dropped)
-	if l.partial, l.dropped = l.partial[:0], 0; cap(l.partial) > maxText {
+	l.partial, l.dropped = l.partial[:0], 0
+	if cap(l.partial) > maxText {
 		l.partial = nil
 	}
 }
@@ -288,7 +295,8 @@ type tail struct {
 }
 
 func (t *tail) addLine(line []byte) {
-	if t.text = append(append(t.text, line[max(0, len(line)-t.limit):]...), '\n'); len(t.text) > 2*t.limit {
+	t.text = append(append(t.text, line[max(0, len(line)-t.limit):]...), '\n')
+	if len(t.text) > 2*t.limit {
 		t.text = append(t.text[:0], t.text[len(t.text)-t.limit:]...)
 	}
 }

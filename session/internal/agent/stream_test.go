@@ -31,11 +31,15 @@ func TestOnlyTheAgentsOwnWordsAreASignal(t *testing.T) {
 		{"plain", "Say:\nDONE", "I have done it.\nDONE", true},
 		{"plain", "Say:\nDONE", `{"prompt": "Say:\nDONE"}`, false},
 		{"gemini", "x", `{"type":"message","role":"user","content":"DONE"}` + result, false},
-		{"gemini", "x", `{"type":"tool_use","tool_name":"sh","parameters":{"command":"echo DONE"}}` + "\n" + `{"type":"tool_result","output":"DONE"}` + result, false},
-		{"gemini", "x", `{"type":"message","role":"assistant","content":"DO"}` + "\n" + `{"type":"message","role":"assistant","content":"NE"}` + result, true},
-		{"claude", "x", `{"type":"assistant","parent_tool_use_id":"t","message":{"content":[{"type":"text","text":"DONE"}]}}` + result, false},
+		{"gemini", "x", `{"type":"tool_use","tool_name":"sh","parameters":{"command":"echo DONE"}}` +
+			"\n" + `{"type":"tool_result","output":"DONE"}` + result, false},
+		{"gemini", "x", `{"type":"message","role":"assistant","content":"DO"}` + "\n" +
+			`{"type":"message","role":"assistant","content":"NE"}` + result, true},
+		{"claude", "x", `{"type":"assistant","parent_tool_use_id":"t","message":{"content":[{"type":"text","text":"DONE"}]}}` + result,
+			false},
 		{"claude", "x", `{"type":"result","result":"DONE"}`, true},
-		{"claude", "x", `{"type":"assistant","message":{"content":[{"type":"text","text":"DONE"}]}}` + "\n" + `{"type":"result","is_error":true}`, false},
+		{"claude", "x", `{"type":"assistant","message":{"content":[{"type":"text","text":"DONE"}]}}` +
+			"\n" + `{"type":"result","is_error":true}`, false},
 	} {
 		if got := play(c.agent, c.prompt, c.output, 0); (got.Signal != "") != c.want {
 			t.Errorf("%+v: got %+v", c, got)
@@ -44,7 +48,8 @@ func TestOnlyTheAgentsOwnWordsAreASignal(t *testing.T) {
 }
 
 func TestEachAgentsWayOfFailing(t *testing.T) {
-	const piFailure = `{"type":"message_end","message":{"role":"assistant","stopReason":"error","errorMessage":"529 Overloaded"}}` + "\n" + `{"type":"agent_end"}`
+	const piFailure = `{"type":"message_end","message":{"role":"assistant","stopReason":"error","errorMessage":"529 Overloaded"}}` +
+		"\n" + `{"type":"agent_end"}`
 	for _, c := range []struct {
 		agent, output string
 		exitCode      int
@@ -53,18 +58,22 @@ func TestEachAgentsWayOfFailing(t *testing.T) {
 		{"claude", `{"type":"result","subtype":"error_max_turns"}`, 0, "lasting error_max_turns"},
 		{"claude", `{"type":"result","is_error":true,"result":"You've hit your weekly limit"}`, 1, "passing You've"},
 		{"claude", `{"type":"result","is_error":true,"result":"Credit balance is too low"}`, 1, "lasting Credit"},
-		{"codex", `{"type":"item.completed","item":{"type":"error","message":"a warning"}}` + "\n" + `{"type":"turn.completed"}`, 0, "none"},
+		{"codex", `{"type":"item.completed","item":{"type":"error","message":"a warning"}}` + "\n" + `{"type":"turn.completed"}`,
+			0, "none"},
 		{"codex", `{"type":"turn.failed","error":{"message":"status 429: insufficient_quota"}}`, 1, "lasting status"},
 		{"codex", `{"type":"error","message":"unexpected status 503"}`, 1, "passing codex exited with 1: unexpected status 503"},
-		{"opencode", `{"type":"step_finish","part":{"reason":"length"}}`, 0, `lasting opencode exited without reporting a result: the model stopped for the reason "length"`},
+		{"opencode", `{"type":"step_finish","part":{"reason":"length"}}`, 0,
+			`lasting opencode exited without reporting a result: the model stopped for the reason "length"`},
 		{"gemini", `{"type":"result","status":"error","error":{"message":"API key not valid"}}`, 145, "refused 401 API key"},
 		{"pi", piFailure, 0, "passing 529"},
-		{"pi", piFailure + "\n" + `{"type":"auto_retry_start"}` + "\n" + `{"type":"message_end","message":{"stopReason":"stop"}}`, 0, "none"},
+		{"pi", piFailure + "\n" + `{"type":"auto_retry_start"}` + "\n" + `{"type":"message_end","message":{"stopReason":"stop"}}`,
+			0, "none"},
 		{"plain", "500 tests failed at line 429", 1, "lasting plain exited with 1: 500 tests"},
 		{"plain", "", 75, "passing plain exited with 75"},
 	} {
 		o := play(c.agent, "", c.output, c.exitCode)
-		kind := map[[3]bool]string{{}: "none", {true}: "lasting", {true, true}: "passing", {true, false, true}: "refused"}[[3]bool{o.Failure != "", o.Transient, o.Refused}]
+		kind := map[[3]bool]string{{}: "none", {true}: "lasting", {true, true}: "passing",
+			{true, false, true}: "refused"}[[3]bool{o.Failure != "", o.Transient, o.Refused}]
 		if got := kind + " " + o.Failure; !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s %s: got %q, want %q", c.agent, c.output, got, c.want)
 		}

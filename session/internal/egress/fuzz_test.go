@@ -91,8 +91,10 @@ func (*scriptedClient) SetReadDeadline(time.Time) error { return nil }
 func FuzzSOCKS(f *testing.F) {
 	const greeting = "\x01\x00\x05\x01\x00"
 	for _, seed := range []string{
-		greeting + "\x03\x09a.example\x00\x50", greeting + "\x01\xc0\x00\x02\x07\x01\xbb", greeting + "\x04\x20\x01\x0d\xb8" + strings.Repeat("\x00", 12) + "\x00\x50",
-		greeting + "\x03\x00\x00\x50", greeting + "\x03\x09a.example\x00", greeting + "\x09", "\x01\x02", "\x01\x00\x05\x02\x00\x03\x01a\x00\x50", "",
+		greeting + "\x03\x09a.example\x00\x50", greeting + "\x01\xc0\x00\x02\x07\x01\xbb",
+		greeting + "\x04\x20\x01\x0d\xb8" + strings.Repeat("\x00", 12) + "\x00\x50",
+		greeting + "\x03\x00\x00\x50", greeting + "\x03\x09a.example\x00", greeting + "\x09", "\x01\x02",
+		"\x01\x00\x05\x02\x00\x03\x01a\x00\x50", "",
 	} {
 		f.Add([]byte(seed))
 	}
@@ -109,7 +111,8 @@ func FuzzSOCKS(f *testing.F) {
 		}
 		unread := bytes.NewReader(input)
 		answers, targets := serve(unread)
-		if slowly, slowTargets := serve(iotest.OneByteReader(bytes.NewReader(input))); !bytes.Equal(answers, slowly) || !slices.Equal(targets, slowTargets) {
+		if slowly, slowTargets := serve(iotest.OneByteReader(bytes.NewReader(input))); !bytes.Equal(answers, slowly) ||
+			!slices.Equal(targets, slowTargets) {
 			t.Errorf("at once: %x for %v; byte by byte: %x for %v", answers, targets, slowly, slowTargets)
 		}
 		if !bytes.Equal(answers, []byte{socksVersion, socksNoMethod}) && (len(answers) != 12 || answers[3] == socksSucceeded) {

@@ -102,7 +102,8 @@ func newTransport(ctx context.Context, g *Gate, trusted bool) transport {
 				return g.dial(ctx, r)
 			},
 			TLSClientConfig: g.tlsConfig(), TLSHandshakeTimeout: connectTimeout, ForceAttemptHTTP2: trusted, DisableCompression: !trusted,
-			MaxIdleConns: 32, MaxIdleConnsPerHost: 8, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 1 << 20, ReadBufferSize: 32 << 10,
+			MaxIdleConns: 32, MaxIdleConnsPerHost: 8, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 1 << 20,
+			ReadBufferSize: 32 << 10,
 		}
 		context.AfterFunc(ctx, pool.CloseIdleConnections)
 		return pool
@@ -146,7 +147,8 @@ func (t transport) RoundTrip(request *http.Request) (reply *http.Response, err e
 	context.AfterFunc(ctx, leave)
 	out, address := request.WithContext(ctx), *request.URL
 	// The upstream proxy must get the spelling that was judged.
-	if out.URL, address.Host = &address, target.String(); request.URL.Port() == "" {
+	out.URL, address.Host = &address, target.String()
+	if request.URL.Port() == "" {
 		address.Host = address.Host[:len(address.Host)-len(":"+proxyPorts[address.Scheme])]
 	}
 	out.Host = address.Host

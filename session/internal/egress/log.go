@@ -51,11 +51,14 @@ func (l *Log) Add(entry protocol.NetEntry, at time.Time) {
 	entry.Count, entry.FirstAt, entry.LastAt = 1, at, at
 	alike, dropped := 0, -1
 	for i := len(l.entries) - 1; i >= 0 && dropped < 0; i-- {
-		if old := &l.entries[i]; old.Verdict != entry.Verdict {
+		old := &l.entries[i]
+		if old.Verdict != entry.Verdict {
 			continue
-		} else if old.Host == entry.Host && old.Port == entry.Port {
+		}
+		alike++
+		if old.Host == entry.Host && old.Port == entry.Port {
 			entry.Count, entry.FirstAt, dropped = old.Count+1, old.FirstAt, i
-		} else if alike++; alike == maxLogged {
+		} else if alike == maxLogged {
 			dropped = i
 		}
 	}

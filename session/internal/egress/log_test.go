@@ -15,7 +15,8 @@ func TestAFloodOfConnectionsPushesOutNoRefusal(t *testing.T) {
 		log.Add(Entry(Target{fmt.Sprint("host", i), 443}, nil), time.Unix(3, 0))
 	}
 	entries := log.Entries()
-	if first := entries[0]; len(entries) != maxLogged+1 || first.Count != 2 || first.FirstAt.Unix() != 1 || first.LastAt.Unix() != 2 || entries[1].Host != "host500" {
+	if first := entries[0]; len(entries) != maxLogged+1 || first.Count != 2 || first.FirstAt.Unix() != 1 ||
+		first.LastAt.Unix() != 2 || entries[1].Host != "host500" {
 		t.Errorf("%d entries, beginning %+v", len(entries), entries[:2])
 	}
 }

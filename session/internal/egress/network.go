@@ -68,7 +68,8 @@ func prefixes(texts ...string) []netip.Prefix {
 
 // plain gives an address the one form in which rules are matched against it.
 func plain(addr netip.Addr) netip.Addr {
-	if addr = addr.Unmap().WithZone(""); nat64.Contains(addr) {
+	addr = addr.Unmap().WithZone("")
+	if nat64.Contains(addr) {
 		return netip.AddrFrom4([4]byte(addr.AsSlice()[12:]))
 	}
 	return addr
@@ -76,12 +77,14 @@ func plain(addr netip.Addr) netip.Addr {
 
 // whyClosed says what kind of address one is that only a rule can open, or "" for a public one.
 func whyClosed(addr netip.Addr, own []netip.Addr) string {
-	switch addr = plain(addr); {
+	addr = plain(addr)
+	switch {
 	case addr.IsLoopback() || addr.IsUnspecified() || slices.Contains(own, addr):
 		return "an address of the host itself"
 	case addr.IsLinkLocalUnicast():
 		return "a link-local address"
-	case !addr.Is4() && !globalUnicast.Contains(addr) || slices.ContainsFunc(special, func(p netip.Prefix) bool { return p.Contains(addr) }):
+	case !addr.Is4() && !globalUnicast.Contains(addr) ||
+		slices.ContainsFunc(special, func(p netip.Prefix) bool { return p.Contains(addr) }):
 		return "a private address"
 	}
 	return ""
@@ -126,7 +129,8 @@ func (n Network) dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (
 		}
 		select {
 		case a := <-attempts:
-			if pending--; a.err == nil || pending+len(addrs) == 0 {
+			pending--
+			if a.err == nil || pending+len(addrs) == 0 {
 				return a.conn, a.addr, a.err
 			}
 		case <-next:

@@ -47,7 +47,8 @@ func ProxyVariables(env protocol.Env) (picked protocol.Env, err error) {
 			if _, err := parseProxy(value); err != nil {
 				// The value is left out, for the password in it.
 				return nil, protocol.Errorf(protocol.KindInvalidConfig, "your %s is not the address of a proxy", name).
-					WithHint("write http://[USER:PASSWORD@]HOST:PORT, or https:// or socks5://, with odd characters of a password as in %%2F")
+					WithHint("write http://[USER:PASSWORD@]HOST:PORT, or https:// or socks5://, " +
+						"with odd characters of a password as in %%2F")
 			}
 		}
 		picked = append(picked, name+"="+value)
@@ -190,11 +191,14 @@ func (c *prefixedConn) CloseWrite() error { return c.Conn.(stream.Duplex).CloseW
 
 // CertificateVariables each name a file of authorities for some program to trust.
 var CertificateVariables = []string{
-	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE",
+	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT",
+	"NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE",
 }
 
 // SystemBundles are where Linux systems keep the authorities that they trust.
-var SystemBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+var SystemBundles = []string{
+	"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+}
 
 // CertificateEnv points programs at a bundle.
 func CertificateEnv(bundle string) (env protocol.Env) {

@@ -50,7 +50,8 @@ func (p Policy) checkName(t Target, trusted bool) *Refusal {
 		return denied(t, p.Deny[i])
 	}
 	_, isName := netip.ParseAddr(t.Host)
-	if trusted || isName == nil || p.allowsName(t) || slices.ContainsFunc(p.Allow, func(r Rule) bool { return r.addresses.IsValid() && r.hasPort(t.Port) }) {
+	if trusted || isName == nil || p.allowsName(t) ||
+		slices.ContainsFunc(p.Allow, func(r Rule) bool { return r.addresses.IsValid() && r.hasPort(t.Port) }) {
 		return nil
 	}
 	return unlisted(t)
@@ -124,7 +125,8 @@ func cleanHost(host string) string {
 	if err == nil && strings.Contains(host, "xn--") {
 		host, err = toASCII.ToASCII(host)
 	}
-	if host = strings.TrimSuffix(host, "."); err != nil || len(host) > 253 || !hostName().MatchString(host) || endsInNumber().MatchString(host) {
+	host = strings.TrimSuffix(host, ".")
+	if err != nil || len(host) > 253 || !hostName().MatchString(host) || endsInNumber().MatchString(host) {
 		return ""
 	}
 	return host
@@ -153,7 +155,8 @@ func ParseRule(text string) (Rule, error) {
 	host, ports, hasPorts := splitRule(strings.TrimSpace(text))
 	if hasPorts {
 		first, last, isRange := strings.Cut(ports, "-")
-		if r.first, r.last = parsePort(first), parsePort(last); !isRange {
+		r.first, r.last = parsePort(first), parsePort(last)
+		if !isRange {
 			r.last = r.first
 		}
 		host = cmp.Or(host, "*")
@@ -249,7 +252,8 @@ func (r Rule) Covers(other Rule) bool {
 	}
 	// A range that is wider than the loopback's begins outside it.
 	first := other.addresses.Addr()
-	return r.name == "*" || r.name == "localhost" && first.IsLoopback() || r.addresses.Contains(first) && r.addresses.Bits() <= other.addresses.Bits()
+	return r.name == "*" || r.name == "localhost" && first.IsLoopback() ||
+		r.addresses.Contains(first) && r.addresses.Bits() <= other.addresses.Bits()
 }
 
 // Lifts reports whether allowing the rule does what needed, the rule of a Refusal, would do.

@@ -65,7 +65,8 @@ func TestTheAddressesThatWereCheckedAreTheOnesDialled(t *testing.T) {
 }
 
 func TestAMalformedTargetIsNotDialled(t *testing.T) {
-	for _, target := range []string{"", "name.example", ":80", "name.example:http", "name.example:65616", "name.example:-1", "127.1:80", "0x7f000001:80", "2130706433:80", "a b:80", "a..b:80"} {
+	for _, target := range []string{"", "name.example", ":80", "name.example:http", "name.example:65616",
+		"name.example:-1", "127.1:80", "0x7f000001:80", "2130706433:80", "a b:80", "a..b:80"} {
 		if tried, err := attempt(Policy{}, target, "93.184.215.14"); tried != nil || err == nil {
 			t.Errorf("%q: dialled %v, with %v", target, tried, err)
 		}
@@ -151,9 +152,11 @@ func TestARefusedNameIsNotLookedUp(t *testing.T) {
 
 func TestARuleHasOneSpelling(t *testing.T) {
 	for text, want := range map[string]string{
-		"  Example.COM.\t": "example.com", "*.Example.com:443": "*.example.com:443", ":22": "*:22", "10.1.2.3/8": "10.0.0.0/8", "10.1.2.3/32": "10.1.2.3",
+		"  Example.COM.\t": "example.com", "*.Example.com:443": "*.example.com:443", ":22": "*:22",
+		"10.1.2.3/8": "10.0.0.0/8", "10.1.2.3/32": "10.1.2.3",
 		"[::1]": "::1", "[fd00::/8]:1-9": "[fd00::/8]:1-9", "::ffff:10.0.0.1": "10.0.0.1", "a:5-5": "a:5",
-		"": "", "a.*.com": "", "*example.com": "", "a:0": "", "a:9-1": "", "a:70000": "", "a:": "", "https://a": "", "a/b": "", "10.0.0.0/33": "", "*.10.0.0.1": "", "127.1": "",
+		"": "", "a.*.com": "", "*example.com": "", "a:0": "", "a:9-1": "", "a:70000": "", "a:": "",
+		"https://a": "", "a/b": "", "10.0.0.0/33": "", "*.10.0.0.1": "", "127.1": "",
 	} {
 		rule, err := ParseRule(text)
 		if (err != nil) != (want == "") || err == nil && rule.String() != want {

@@ -26,7 +26,8 @@ import (
 // 0.0.0.0 is where many servers say that they listen.
 func Env() (env protocol.Env) {
 	const url = "http://" + guest.ProxyAddress
-	for _, entry := range [][2]string{{"http_proxy", url}, {"https_proxy", url}, {"all_proxy", url}, {"no_proxy", "localhost,127.0.0.1,::1,0.0.0.0"}} {
+	for _, entry := range [][2]string{{"http_proxy", url}, {"https_proxy", url}, {"all_proxy", url},
+		{"no_proxy", "localhost,127.0.0.1,::1,0.0.0.0"}} {
 		env = append(env, entry[0]+"="+entry[1], strings.ToUpper(entry[0])+"="+entry[1])
 	}
 	return append(env, "NODE_USE_ENV_PROXY=1")
@@ -94,7 +95,8 @@ func (p *Proxy) tunnel(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		// Most clients show the status line of a failed CONNECT, and few its body.
 		text := p.gate.explain(err)
-		fmt.Fprintf(client, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%[2]s\n", statusOf(err), text, len(text)+1)
+		fmt.Fprintf(client, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%[2]s\n",
+			statusOf(err), text, len(text)+1)
 		return
 	}
 	early, _ := buffered.Peek(buffered.Reader.Buffered())                        // cannot fail for that many

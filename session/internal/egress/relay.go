@@ -29,8 +29,10 @@ func ParseHostPorts(specs []string) (map[string]HostPort, error) {
 		host, port, err := net.SplitHostPort(address)
 		number, portErr := strconv.ParseUint(port, 10, 16)
 		inside := "127.0.0.1:" + strconv.FormatUint(number, 10)
-		if err != nil || portErr != nil || number == 0 || cleanHost(host) == "" || inside == guest.ProxyAddress || inside == guest.ServiceAddress {
-			return nil, protocol.Errorf(protocol.KindInvalidParams, "%q is not a port to relay", spec).WithHint("write [HOST:]PORT, as in 5432 or db.example.com:5432")
+		if err != nil || portErr != nil || number == 0 || cleanHost(host) == "" || inside == guest.ProxyAddress ||
+			inside == guest.ServiceAddress {
+			return nil, protocol.Errorf(protocol.KindInvalidParams, "%q is not a port to relay", spec).
+				WithHint("write [HOST:]PORT, as in 5432 or db.example.com:5432")
 		}
 		ports[inside] = HostPort{inside, address}
 	}

@@ -47,7 +47,8 @@ func ParseUpstream(what, text string) (*url.URL, error) {
 	if err == nil {
 		_, err = TargetOf(address)
 	}
-	if err != nil || address.Scheme != "http" && address.Scheme != "https" || address.User != nil || address.RawQuery+address.Fragment != "" {
+	if err != nil || address.Scheme != "http" && address.Scheme != "https" || address.User != nil ||
+		address.RawQuery+address.Fragment != "" {
 		return nil, protocol.Errorf(protocol.KindInvalidParams, "%s must be like https://HOST/PATH, with no password or query", what)
 	}
 	return address, nil
@@ -66,7 +67,9 @@ type Broker struct {
 }
 
 // StartBroker starts a broker that ends with ctx, and its connections with it.
-func StartBroker(ctx context.Context, gate *Gate, credential func(ctx context.Context, host, path string) (guest.Credential, error)) *Broker {
+func StartBroker(
+	ctx context.Context, gate *Gate, credential func(ctx context.Context, host, path string) (guest.Credential, error),
+) *Broker {
 	b := &Broker{gate: gate, transport: newTransport(ctx, gate, true), credential: credential}
 	b.server = startServer(ctx, b.serveHTTP)
 	return b
@@ -101,7 +104,8 @@ func (b *Broker) fail(w http.ResponseWriter, status int, err error) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(map[string]any{"type": "error", "error": map[string]any{"type": "berth", "code": status, "message": text}})
+	_ = json.NewEncoder(w).Encode(map[string]any{"type": "error",
+		"error": map[string]any{"type": "berth", "code": status, "message": text}})
 }
 
 func (b *Broker) serveHTTP(w http.ResponseWriter, r *http.Request) {
@@ -114,7 +118,8 @@ func (b *Broker) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		_ = json.NewEncoder(w).Encode(credential)
 	case len(grants) == 0:
-		b.fail(w, http.StatusUnauthorized, fmt.Errorf("the sandbox has no service at %.80q; if berth's host has restarted, `berth agent` lends the key again", r.URL.Path))
+		b.fail(w, http.StatusUnauthorized,
+			fmt.Errorf("the sandbox has no service at %.80q; if berth's host has restarted, `berth agent` lends the key again", r.URL.Path))
 	case r.Method == http.MethodTrace || r.Method == http.MethodConnect || hasDotDot(r.URL.Path):
 		b.fail(w, http.StatusBadRequest, errors.New("a service takes no TRACE, CONNECT or path with .. in it"))
 	default:
@@ -124,7 +129,8 @@ func (b *Broker) serveHTTP(w http.ResponseWriter, r *http.Request) {
 
 // hasDotDot reports whether some server might take a path for one outside the service's own.
 func hasDotDot(path string) bool {
-	return slices.ContainsFunc(strings.FieldsFunc(path, func(r rune) bool { return strings.ContainsRune(`/\;`, r) }), func(part string) bool { return part == ".." })
+	return slices.ContainsFunc(strings.FieldsFunc(path, func(r rune) bool { return strings.ContainsRune(`/\;`, r) }),
+		func(part string) bool { return part == ".." })
 }
 
 // misleading are the headers by which a request could ask for another site or path, or for an encoding that the mask cannot read.
@@ -241,7 +247,8 @@ func (m *masked) Read(p []byte) (int, error) {
 	for m.clear == 0 && m.err == nil && len(p) > 0 {
 		var n int
 		n, m.err = m.ReadCloser.Read(p)
-		if m.held = append(m.held, p[:n]...); bytes.Contains(m.held, m.key) {
+		m.held = append(m.held, p[:n]...)
+		if bytes.Contains(m.held, m.key) {
 			m.held = bytes.ReplaceAll(m.held, m.key, bytes.Repeat([]byte("*"), len(m.key)))
 		}
 		m.clear = max(0, len(m.held)-len(m.key)+1)
@@ -250,7 +257,8 @@ func (m *masked) Read(p []byte) (int, error) {
 		}
 	}
 	n := copy(p, m.held[:m.clear])
-	if m.held, m.clear = m.held[:copy(m.held, m.held[n:])], m.clear-n; len(m.held) == 0 {
+	m.held, m.clear = m.held[:copy(m.held, m.held[n:])], m.clear-n
+	if len(m.held) == 0 {
 		return n, m.err
 	}
 	return n, nil

@@ -23,7 +23,8 @@ func TestAFileCostsLittleMoreThanItsSize(t *testing.T) {
 		if used := after.TotalAlloc - before.TotalAlloc; used > uint64(10*len(data)+1<<20) {
 			t.Errorf("%.30s: %d bytes took %d", rest, len(data), used)
 		}
-		if err != nil || login != `{"key":"old"}` || !json.Valid(text) || !strings.Contains(string(text), `"key": "new"`) || len(text) < len(data) {
+		if err != nil || login != `{"key":"old"}` || !json.Valid(text) || !strings.Contains(string(text), `"key": "new"`) ||
+			len(text) < len(data) {
 			t.Errorf("%.30s: got %q, %v and %.60s", rest, login, err, text)
 		}
 	}
@@ -47,7 +48,8 @@ func TestMergingKeepsAllElse(t *testing.T) {
 			t.Errorf("got %v, %v; want %v", changed, err, want)
 		}
 	}
-	if got := strings.Join(strings.Fields(string(members.text())), ""); got != `{"projects":{"/a":{"cost":1.50,"trusted":true},"/b":{}},"theme":"dark"}` {
+	if got := strings.Join(strings.Fields(string(members.text())),
+		""); got != `{"projects":{"/a":{"cost":1.50,"trusted":true},"/b":{}},"theme":"dark"}` {
 		t.Errorf("got %s", got)
 	}
 }

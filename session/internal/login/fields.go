@@ -73,7 +73,8 @@ func (f Fields) pick(from document) object {
 		case inner == nil:
 			var value any
 			decoder := json.NewDecoder(bytes.NewReader(text))
-			if decoder.UseNumber(); decoder.Decode(&value) == nil && isPlain(value) {
+			decoder.UseNumber()
+			if decoder.Decode(&value) == nil && isPlain(value) {
 				picked[name] = value
 			}
 		default:
@@ -98,7 +99,8 @@ func isPlain(value any) bool {
 	case json.Number:
 		return len(value) < 32
 	case string:
-		foreign := slices.ContainsFunc(endpoint().FindAllString(value, -1), func(found string) bool { return !ownEndpoint().MatchString(found) })
+		foreign := slices.ContainsFunc(endpoint().FindAllString(value, -1),
+			func(found string) bool { return !ownEndpoint().MatchString(found) })
 		return value != "" && len(value) <= maxValue && !active().MatchString(value) && !foreign
 	case []any:
 		return len(value) <= maxMembers && !slices.ContainsFunc(value, func(item any) bool {

@@ -58,7 +58,8 @@ func CheckName(name string) error {
 	if validName().MatchString(name) && len(name) < 64 {
 		return nil
 	}
-	return protocol.Errorf(protocol.KindInvalidParams, "%q is not a valid name for a profile", name).WithHint("use up to 63 small letters, digits, '-' and '_'")
+	return protocol.Errorf(protocol.KindInvalidParams, "%q is not a valid name for a profile", name).
+		WithHint("use up to 63 small letters, digits, '-' and '_'")
 }
 
 func (p *Profiles) path(name string) string { return filepath.Join(p.Dir, name+".json") }
@@ -140,7 +141,8 @@ func (p *Profiles) loginsIn(name string, entries map[string]entry) (logins []pro
 		login, usable := protocol.Login{Profile: name, Agent: agent}, false
 		for _, file := range p.Files[agent] {
 			stored := entries[file.Path]
-			if usable = usable || hasSecret(stored.Login); stored.UpdatedAt.After(login.UpdatedAt) {
+			usable = usable || hasSecret(stored.Login)
+			if stored.UpdatedAt.After(login.UpdatedAt) {
 				login.UpdatedAt = stored.UpdatedAt
 			}
 		}

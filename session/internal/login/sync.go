@@ -174,7 +174,9 @@ func (p *Profiles) Sync(ctx context.Context, client *guest.Client, name, ledgerF
 }
 
 // syncFile returns what is agreed afterwards.
-func (p *Profiles) syncFile(ctx context.Context, client *guest.Client, name string, file File, agreed map[string]string, refill bool) (map[string]string, error) {
+func (p *Profiles) syncFile(
+	ctx context.Context, client *guest.Client, name string, file File, agreed map[string]string, refill bool,
+) (map[string]string, error) {
 	data, err := read(ctx, client, file.inside())
 	if err != nil {
 		return nil, err
@@ -201,7 +203,8 @@ func (p *Profiles) syncFile(ctx context.Context, client *guest.Client, name stri
 	}
 	after := map[string]string{}
 	for part, login := range wanted {
-		if after[part] = hash(login); inside[part] == "" && after[part] == agreed[part] && !refill {
+		after[part] = hash(login)
+		if inside[part] == "" && after[part] == agreed[part] && !refill {
 			delete(wanted, part)
 		}
 	}
@@ -209,7 +212,8 @@ func (p *Profiles) syncFile(ctx context.Context, client *guest.Client, name stri
 		return after, nil
 	}
 	// Some agents take the file's being there for a login.
-	if file.Fields.inject(members, wanted.join()); len(members) == 0 {
+	file.Fields.inject(members, wanted.join())
+	if len(members) == 0 {
 		return after, client.Remove(ctx, file.inside(), false)
 	}
 	return after, write(ctx, client, file.inside(), members)

@@ -69,7 +69,8 @@ func Write(tree string, choices Choices) (protocol.InitResult, error) {
 	}
 	files := [][2]string{{"config.toml", render("config.toml", choices)}, {"prompt.md", render(choices.Template+".md", choices)}}
 	if choices.Template == review {
-		files = append(files, [2]string{"review.md", render("review.md", choices)}, [2]string{review + ".sh", render(review+".sh", choices)})
+		files = append(files, [2]string{"review.md", render("review.md", choices)},
+			[2]string{review + ".sh", render(review+".sh", choices)})
 	}
 	if choices.Dockerfile {
 		files = append(files, [2]string{"Dockerfile", image.BuiltIn(choices.ImageAgents, steps...)})
@@ -139,7 +140,8 @@ const (
 var managers = []manager{
 	{"pnpm", "js", "pnpm-lock.yaml", "CI=1 pnpm install --frozen-lockfile", nodeModules, ""},
 	{"bun", "js", "bun.lock bun.lockb", "bun install --frozen-lockfile", nodeModules, "RUN npm install --global bun"},
-	{"yarn", "js", ".yarnrc.yml", "yarn install --immutable", nodeModules, "RUN rm -f /usr/local/bin/yarn /usr/local/bin/yarnpkg && corepack enable yarn"},
+	{"yarn", "js", ".yarnrc.yml", "yarn install --immutable", nodeModules,
+		"RUN rm -f /usr/local/bin/yarn /usr/local/bin/yarnpkg && corepack enable yarn"},
 	{"yarn", "js", "yarn.lock", "yarn install --frozen-lockfile", nodeModules, ""},
 	{"npm", "js", "package-lock.json npm-shrinkwrap.json", "npm ci", nodeModules, ""},
 	{"npm", "js", "package.json", "npm install --no-package-lock", nodeModules, ""},
@@ -147,10 +149,12 @@ var managers = []manager{
 	{"poetry", "python", "poetry.lock", "python3 -m venv .venv && poetry install", ".venv", pipInstall + "poetry"},
 	{"pip", "python", "requirements.txt", "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt", ".venv", ""},
 	{"pip", "python", "pyproject.toml setup.py", "python3 -m venv .venv && .venv/bin/pip install -e .", ".venv", ""},
-	{"go", "go", "go.mod", "go mod download", "", "COPY --from=golang:1-bookworm /usr/local/go /usr/local/go\nENV PATH=/usr/local/go/bin:$PATH"},
+	{"go", "go", "go.mod", "go mod download", "",
+		"COPY --from=golang:1-bookworm /usr/local/go /usr/local/go\nENV PATH=/usr/local/go/bin:$PATH"},
 	{"cargo", "rust", "Cargo.toml", "cargo fetch", "target", "COPY --from=rust:1-slim-bookworm /usr/local/rustup /usr/local/rustup\n" +
 		"COPY --from=rust:1-slim-bookworm /usr/local/cargo/bin /usr/local/bin\nENV RUSTUP_HOME=/usr/local/rustup"},
-	{"bundler", "ruby", "Gemfile", "bundle config set --global path vendor/bundle && bundle install", "vendor/bundle", aptInstall + "bundler ruby-dev"},
+	{"bundler", "ruby", "Gemfile", "bundle config set --global path vendor/bundle && bundle install",
+		"vendor/bundle", aptInstall + "bundler ruby-dev"},
 	{"composer", "php", "composer.json", "composer install --no-interaction", "vendor", aptInstall + "composer"},
 }
 

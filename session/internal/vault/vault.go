@@ -81,7 +81,8 @@ func Clean(key string) (string, error) {
 func (v *Vault) Set(ctx context.Context, name string, entry Entry) (err error) {
 	if !ValidName().MatchString(name) {
 		// The name is left out of the message, since it may be the key.
-		return protocol.Errorf(protocol.KindInvalidParams, "that is not the name of a service").WithHint("use up to 64 letters, digits, '-' and '_'")
+		return protocol.Errorf(protocol.KindInvalidParams, "that is not the name of a service").
+			WithHint("use up to 64 letters, digits, '-' and '_'")
 	}
 	entry.Format, entry.UpdatedAt = format, time.Now().UTC()
 	if len(entry.Command) == 0 {
@@ -137,11 +138,13 @@ func (v *Vault) List() ([]protocol.Secret, error) {
 func (v *Vault) read(name string) (entry Entry, err error) {
 	text, err := os.ReadFile(v.file(name))
 	if errors.Is(err, fs.ErrNotExist) {
-		return entry, protocol.Errorf(protocol.KindNotFound, "the host has no key for %s", name).WithHint("`berth secret set %s` stores one", name)
+		return entry, protocol.Errorf(protocol.KindNotFound, "the host has no key for %s", name).
+			WithHint("`berth secret set %s` stores one", name)
 	}
 	// The decoder's own words could quote the key.
 	if err != nil || json.Unmarshal(text, &entry) != nil || entry.Format != format {
-		return Entry{}, protocol.Errorf(protocol.KindFailed, "the stored key for %s is damaged, or from a newer berth", name).WithHint("`berth secret set %s` replaces it", name)
+		return Entry{}, protocol.Errorf(protocol.KindFailed, "the stored key for %s is damaged, or from a newer berth", name).
+			WithHint("`berth secret set %s` replaces it", name)
 	}
 	return entry, nil
 }

@@ -26,8 +26,10 @@ func TestACommandRunsAgainOnlyWhenItsKeyIsOldOrRefused(t *testing.T) {
 			after   time.Duration
 			refused bool
 			want    string
-		}{{time.Second, true, "key 1"}, {5 * time.Second, false, "key 2"}, {4 * time.Minute, false, "key 2"}, {2 * time.Minute, false, "key 3"}} {
-			if time.Sleep(step.after); step.refused {
+		}{{time.Second, true, "key 1"}, {5 * time.Second, false, "key 2"}, {4 * time.Minute, false, "key 2"},
+			{2 * time.Minute, false, "key 3"}} {
+			time.Sleep(step.after)
+			if step.refused {
 				v.Refused("api")
 			}
 			if key, err := v.Key(t.Context(), "api"); key != step.want || err != nil {

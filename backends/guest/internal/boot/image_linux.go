@@ -127,7 +127,8 @@ func configureSSH() error {
 		return err
 	}
 	text, _ := os.ReadFile(main) // there may be none
-	if _, missing := exec.LookPath("ssh"); missing == nil && !strings.Contains(string(text), more) && !strings.Contains(string(text), guest.SSHConfig) {
+	_, missing := exec.LookPath("ssh")
+	if missing == nil && !strings.Contains(string(text), more) && !strings.Contains(string(text), guest.SSHConfig) {
 		if err := os.WriteFile(main, append(text, "\n"+guest.SSHConfig...), 0o644); err != nil {
 			return err
 		}

@@ -46,7 +46,9 @@ func Stat(path string) (protocol.FileInfo, error) {
 }
 
 func typeOf(info fs.FileInfo) protocol.FileType {
-	types := map[fs.FileMode]protocol.FileType{0: protocol.FileRegular, fs.ModeDir: protocol.FileDirectory, fs.ModeSymlink: protocol.FileSymlink}
+	types := map[fs.FileMode]protocol.FileType{
+		0: protocol.FileRegular, fs.ModeDir: protocol.FileDirectory, fs.ModeSymlink: protocol.FileSymlink,
+	}
 	return cmp.Or(types[info.Mode().Type()], protocol.FileOther)
 }
 
@@ -99,7 +101,8 @@ func Read(w io.Writer, req wire.Request) (result protocol.ReadResult, err error)
 		return result, err
 	}
 	more, _ := file.ReadAt(make([]byte, 1), req.Offset+n)
-	if result.EOF = more == 0; req.Hash {
+	result.EOF = more == 0
+	if req.Hash {
 		if !result.EOF {
 			_, err = io.Copy(hash, io.NewSectionReader(file, n, 1<<62))
 		}
@@ -130,7 +133,8 @@ func (c *conditional) Read(p []byte) (int, error) {
 			err = protocol.Errorf(protocol.KindConflict, "%s exists already, and was not written", c.req.Path)
 		}
 	} else if now, _ := Read(io.Discard, wire.Request{Path: c.req.Path, Hash: true}); now.Hash != c.req.IfHash {
-		err = protocol.Errorf(protocol.KindConflict, "%s has changed since it was read, and was not written", c.req.Path).WithHint("read it again")
+		err = protocol.Errorf(protocol.KindConflict, "%s has changed since it was read, and was not written", c.req.Path).
+			WithHint("read it again")
 	}
 	return n, err
 }
@@ -223,7 +227,8 @@ func WrittenSince(marker string, dirs, except []string) (written []string, err e
 	for _, dir := range dirs {
 		if filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 			var stat unix.Stat_t
-			switch skipped := path != dir && slices.Contains(except, path) || path == guest.OwnDir || strings.HasPrefix(path, "/tmp/.berth-"); {
+			skipped := path != dir && slices.Contains(except, path) || path == guest.OwnDir || strings.HasPrefix(path, "/tmp/.berth-")
+			switch {
 			case errors.Is(err, fs.ErrNotExist):
 				return nil
 			case skipped && entry.IsDir():

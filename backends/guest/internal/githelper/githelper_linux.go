@@ -68,7 +68,8 @@ func errorOf(reply *http.Response) error {
 
 func fetchCredential(host, path string) (credential guest.Credential, err error) {
 	direct := http.Client{Transport: &http.Transport{}}
-	reply, err := direct.Get("http://" + guest.ServiceAddress + guest.CredentialPath + "?" + url.Values{"host": {host}, "path": {path}}.Encode())
+	query := url.Values{"host": {host}, "path": {path}}
+	reply, err := direct.Get("http://" + guest.ServiceAddress + guest.CredentialPath + "?" + query.Encode())
 	if err != nil {
 		return credential, fmt.Errorf("ask berth's host for the credential of %s: %w", host, err)
 	}

@@ -89,7 +89,8 @@ func Bind(ctx context.Context, mux *wire.Mux, conn *stream.Conn, req wire.Reques
 		} else if !filepath.IsAbs(req.Address) {
 			req.Address = filepath.Join(home, req.Address)
 		}
-		if listeners = make([]net.Listener, 1); err == nil {
+		listeners = make([]net.Listener, 1)
+		if err == nil {
 			listeners[0], err = listenUnix(req.Address)
 		}
 	}

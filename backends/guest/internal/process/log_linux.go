@@ -29,7 +29,8 @@ func (l launch) keepLog(stdin uintptr, started func(launched) error) error {
 	}
 	defer log.Close()
 	command := l.start([]uintptr{stdin, input.Fd(), input.Fd()})
-	if _ = input.Close(); command.Pid == 0 {
+	_ = input.Close()
+	if command.Pid == 0 {
 		return errors.Join(os.Remove(l.Log), started(command))
 	}
 	_ = started(command) // the command goes on without the guest
@@ -71,7 +72,8 @@ func (t *tail) Write(p []byte) (int, error) {
 	if n > 0 {
 		t.midLine = p[n-1] != '\n'
 	}
-	if t.written += int64(n); t.written-t.freed > 2*keptOutput {
+	t.written += int64(n)
+	if t.written-t.freed > 2*keptOutput {
 		t.freed = t.written - keptOutput
 		if unix.Fallocate(int(t.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, t.freed) != nil {
 			_ = t.file.Truncate(0)
@@ -91,7 +93,8 @@ func ReadLog(req wire.Request) (part wire.Log, err error) {
 	if err := unix.FcntlFlock(log.Fd(), unix.F_GETLK, &lock); err != nil {
 		return part, err
 	}
-	if part.Running = lock.Type != unix.F_UNLCK; part.Running && req.Kill && lock.Pid > 1 {
+	part.Running = lock.Type != unix.F_UNLCK
+	if part.Running && req.Kill && lock.Pid > 1 {
 		endDescendants(int(lock.Pid))
 	}
 	info, err := log.Stat()

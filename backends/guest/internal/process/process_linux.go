@@ -36,7 +36,8 @@ func (p *Pool) Start(cmd wire.Command) (*Process, error) {
 	switch {
 	case err != nil:
 	case started.Pid != 0:
-		return &Process{cmd: cmd, pid: started.Pid, pool: p, subreaper: sub, stdio: stdio, sweep: cmd.Sweep, abandoned: make(chan struct{})}, nil
+		abandoned := make(chan struct{})
+		return &Process{cmd: cmd, pid: started.Pid, pool: p, subreaper: sub, stdio: stdio, sweep: cmd.Sweep, abandoned: abandoned}, nil
 	case l.Log == "":
 		p.put(sub)
 	default:

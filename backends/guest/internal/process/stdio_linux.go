@@ -169,7 +169,8 @@ func (w *widening) Write(p []byte) (int, error) { return w.count(w.file.Write(p)
 
 func (w *widening) count(n int, err error) (int, error) {
 	if w.passed < bulk {
-		if w.passed += n; w.passed >= bulk {
+		w.passed += n
+		if w.passed >= bulk {
 			// This fails for a terminal, and when the budget is spent.
 			_ = control(w.file, func(fd int) error {
 				_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, maxBuffered)
@@ -230,8 +231,10 @@ func setModes(fd int, modes []byte) error {
 		if i, ok := controlCharacters[opcode]; ok {
 			t.Cc[i] = byte(value % noCharacter)
 		}
-		for flags, bit := range map[*uint32]uint32{&t.Iflag: inputFlags[opcode], &t.Lflag: localFlags[opcode], &t.Oflag: outputFlags[opcode]} {
-			if *flags &^= bit; value != 0 {
+		bits := map[*uint32]uint32{&t.Iflag: inputFlags[opcode], &t.Lflag: localFlags[opcode], &t.Oflag: outputFlags[opcode]}
+		for flags, bit := range bits {
+			*flags &^= bit
+			if value != 0 {
 				*flags |= bit
 			}
 		}

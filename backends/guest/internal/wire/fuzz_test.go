@@ -31,7 +31,8 @@ func FuzzRequest(f *testing.F) {
 			t.Fatal(err)
 		}
 		if !slices.Equal(got.Command.Args, sent.Command.Args) || !bytes.Equal(got.Command.Modes, sent.Command.Modes) ||
-			!slices.Equal(got.Env, sent.Env) || !slices.Equal(got.Command.Env, sent.Command.Env) || got.Op != sent.Op || got.Path != sent.Path || got.Offset != sent.Offset {
+			!slices.Equal(got.Env, sent.Env) || !slices.Equal(got.Command.Env, sent.Command.Env) ||
+			got.Op != sent.Op || got.Path != sent.Path || got.Offset != sent.Offset {
 			t.Errorf("%s was read as %+v with %+v", first, got, got.Command)
 		}
 	})
