@@ -16,7 +16,8 @@ const progressToken, passiveFlag = "workDoneToken", "passive"
 
 // passiveMethods are those with which an editor keeps a view current.
 var passiveMethods = []string{
-	protocol.ChangesList.Method, protocol.ChangesDiff.Method, protocol.WatchSubscribe.Method, protocol.FSStat.Method, protocol.FSList.Method, protocol.FSRead.Method,
+	protocol.ChangesList.Method, protocol.ChangesDiff.Method, protocol.WatchSubscribe.Method,
+	protocol.FSStat.Method, protocol.FSList.Method, protocol.FSRead.Method,
 }
 
 // decode reads the call's params into a pointer to a struct. An unknown member

@@ -52,7 +52,8 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 	}
 	record := store.Record{
 		ID: NewID(), Name: params.Name, Project: caller.Project(), Phase: store.Creating, Temporary: purpose.Temporary,
-		Backend: o.Backend, Profile: o.Profile, Flags: params.Options, CreatedAt: now(), ConfigFile: caller.ConfigFile, ImageAgents: o.ImageAgents,
+		Backend: o.Backend, Profile: o.Profile, Flags: params.Options, CreatedAt: now(),
+		ConfigFile: caller.ConfigFile, ImageAgents: o.ImageAgents,
 	}
 	record.Flags.Env, record.LastUsedAt, record.Checkout = nil, record.CreatedAt, o.Checkout
 	record.Spec.ID, record.Image, record.Network = record.ID, o.Image, o.Network
@@ -198,7 +199,8 @@ func checkFits(caller Caller, params protocol.CreateParams, record store.Record)
 		return err
 	}
 	has := protocol.CreateParams{Source: protocol.Source{Branch: record.Branch}, Options: record.Flags}
-	has.Backend, has.Checkout, has.Image, has.Network, has.Profile = record.Backend, record.Checkout, record.Image, record.Network, record.Profile
+	has.Backend, has.Checkout, has.Image = record.Backend, record.Checkout, record.Image
+	has.Network, has.Profile = record.Network, record.Profile
 	params.Name, params.Env, params.Source = "", nil, protocol.Source{Branch: params.Branch}
 	var asked, got map[string]any
 	for members, from := range map[*map[string]any]protocol.CreateParams{&asked: params, &got: has} {

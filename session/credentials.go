@@ -42,7 +42,9 @@ func (r *Registry) ImportLogins(ctx context.Context, caller Caller, params proto
 
 // RemoveLogins deletes logins from a profile, and from its sandboxes: the running ones now, the others as they start.
 func (r *Registry) RemoveLogins(ctx context.Context, caller Caller, params protocol.LoginParams) (protocol.Logins, error) {
-	return r.changeLogins(ctx, caller, params, func(profile string) ([]protocol.Login, error) { return r.Logins.Remove(profile, params.Agent) })
+	return r.changeLogins(ctx, caller, params, func(profile string) ([]protocol.Login, error) {
+		return r.Logins.Remove(profile, params.Agent)
+	})
 }
 
 func (r *Registry) changeLogins(

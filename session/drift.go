@@ -157,7 +157,8 @@ func (s *Sandbox) Freshen(ctx context.Context, caller Caller) {
 			obstacle = "it is in use by " + user
 		}
 	}
-	notice := fmt.Sprintf("%s is out of date (%s), and is used as it is since %s; `berth recreate %[1]s` renews it", record.Name, changes, obstacle)
+	notice := fmt.Sprintf("%s is out of date (%s), and is used as it is since %s; `berth recreate %[1]s` renews it",
+		record.Name, changes, obstacle)
 	if obstacle != "" && s.drift.isDue(notice) {
 		caller.Warn(notice)
 	}

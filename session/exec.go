@@ -100,7 +100,8 @@ func (l *Lease) exec(ctx context.Context, cmd protocol.Command, options ExecOpti
 		ended()
 	}
 	command := guest.Command{
-		Args: cmd.Command, Dir: l.WorkDir(ctx, client, cmd.Cwd), Env: cmd.Env, Terminal: options.Terminal, Detach: options.Detach, Log: options.log,
+		Args: cmd.Command, Dir: l.WorkDir(ctx, client, cmd.Cwd), Env: cmd.Env,
+		Terminal: options.Terminal, Detach: options.Detach, Log: options.log,
 	}
 	if options.Terminal != nil {
 		command.Env = protocol.Env{"TERM=xterm-256color"}.With(cmd.Env...)

@@ -146,7 +146,7 @@ func (l *locked) start(ctx context.Context) error {
 	return l.boot(ctx, l.Record().Instance, secrets)
 }
 
-// setStartState changes the record even if it cannot be saved, because a user with a full disk must be able to start a sandbox and make room.
+// setStartState changes the record even if it cannot be saved, so that a user with a full disk can start a sandbox and make room.
 func (l *locked) setStartState(change func(*store.Record)) {
 	l.record.Stage(change)
 	l.logFailure("record the state of a start", l.record.Update(change))

@@ -116,12 +116,23 @@ func (s *Sandbox) errBusy(user string) error {
 }
 
 // taskTimeout bounds the wait for the holders of leases to finish, since a hung sandbox may keep them from it.
-const taskTimeout = time.Minute
+const taskTimeout, cancelInterval = time.Minute, 100 * time.Millisecond
 
 // lockAlone takes the lock for an operation that the user has asked for, and that ends the sandbox's processes.
 // It first waits for the tasks that must not be cut short. Given a reason, it cancels agents with that
 // reason; given "", it refuses to go on while one is at work.
 func (s *Sandbox) lockAlone(ctx context.Context, caller Caller, reason string) (*locked, error) {
+	if reason != "" {
+		cancelling, stop := context.WithCancel(ctx)
+		defer stop()
+		// A task may begin while this waits for the lock, as the hooks of a start that was under way do.
+		s.leases.CancelAll(reason)
+		s.registry.Workers.Go(func() {
+			for async.Sleep(cancelling, cancelInterval) {
+				s.leases.CancelAll(reason)
+			}
+		})
+	}
 	for deadline := time.Now().Add(taskTimeout); ; {
 		if agents := s.leases.Others(nil, lease.Agent); len(agents) > 0 && reason == "" {
 			return nil, s.errBusy(holders(agents))
@@ -130,9 +141,6 @@ func (s *Sandbox) lockAlone(ctx context.Context, caller Caller, reason string) (
 		var released []<-chan struct{}
 		for _, h := range held {
 			released = append(released, h.Done)
-			if h.Cancel != nil && reason != "" {
-				h.Cancel(reason)
-			}
 		}
 		finished := async.Wait(ctx, time.Until(deadline), released...)
 		if !finished && reason == "" {

@@ -73,7 +73,8 @@ func (l *locked) plan(ctx context.Context, p *provisioning) error {
 		}
 	}
 	resolved, err := l.Backend.Resolve(ctx, o.ForBackend(r.Guard.Host(caller)), backends.Request{
-		Image: o.Image, Previous: record.Spec.Placement, KeepTools: o.KeepTools, Secret: hostguard.SecretPaths(next.Guarded), Project: record.Project,
+		Image: o.Image, Previous: record.Spec.Placement, KeepTools: o.KeepTools,
+		Secret: hostguard.SecretPaths(next.Guarded), Project: record.Project,
 	})
 	if err != nil {
 		return err
@@ -137,7 +138,7 @@ func layOut(c *checkout.Host, instance store.Instance) (_ store.Instance, covere
 	return instance, layout.Covered, hostguard.CheckMounts(foreign, instance.Guarded)
 }
 
-// provision makes p.instance the sandbox's, and leaves the sandbox live and running. If that fails, an instance that was running runs again.
+// provision makes p.instance the sandbox's, and leaves the sandbox live and running. If that fails, the old one is kept.
 //
 // The new instance is recorded before it exists, so its writable directories are distrusted from the start. One write of the
 // record then swaps it with the old. Whichever of the two is not the sandbox's is a leftover, so a crash leaves exactly one.

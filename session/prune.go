@@ -103,7 +103,8 @@ func (p *Pruner) maintain() {
 		if caller.ConfigFile == "" {
 			continue
 		}
-		result, _ := p.run(ctx, &PrunePass{PruneParams: protocol.PruneParams{All: true}, caller: caller, automatic: true}) // it fails only with ctx
+		pass := &PrunePass{PruneParams: protocol.PruneParams{All: true}, caller: caller, automatic: true}
+		result, _ := p.run(ctx, pass) // it fails only with ctx
 		for _, gone := range result.Pruned {
 			r.Log.Info("pruned", "kind", gone.Kind, "name", gone.Name, "reason", gone.Reason)
 			if gone.Kind == protocol.PrunedSandbox {
@@ -291,8 +292,8 @@ func (p *PrunePass) mayBeMerged(ctx context.Context, s *Sandbox, caller Caller, 
 	if !p.automatic {
 		return !c.HasWorktree() && !c.BranchReleased || c.SeemsMerged(ctx)
 	}
-	// The stamps do not cover every ref that can hold the work, so the answer is not kept for ever.
-	stamp := c.BaseStamp() + c.Stamp()
+	// The stamp does not cover every ref that can hold the work, so the answer is not kept for ever.
+	stamp := c.BaseStamp()
 	if stamp == memo.unmergedStamp && time.Since(memo.unmergedAt) < 10*maintenanceInterval {
 		return false
 	}

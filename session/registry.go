@@ -185,7 +185,8 @@ func (r *Registry) records() (records []store.Record) {
 
 // Running counts the sandboxes that need a host: those that run, or may.
 func (r *Registry) Running() int {
-	return len(slices.DeleteFunc(r.All(), func(s *Sandbox) bool { return s.conn.Load() == nil && !s.opLock.Held() && !s.health.awaitsEngine() }))
+	atRest := func(s *Sandbox) bool { return s.conn.Load() == nil && !s.opLock.Held() && !s.health.awaitsEngine() }
+	return len(slices.DeleteFunc(r.All(), atRest))
 }
 
 // guardExcept returns a guard against every sandbox but one, which may be nil. It counts removed sandboxes,

@@ -33,7 +33,8 @@ func (r *Registry) FindSSHHost(host string) (*SSHAccess, error) {
 			return &SSHAccess{Sandbox: s}, nil
 		}
 	}
-	return nil, protocol.Errorf(protocol.KindNotFound, "no sandbox has the SSH host %q", host).WithHint("`berth inspect NAME` shows a sandbox's")
+	return nil, protocol.Errorf(protocol.KindNotFound, "no sandbox has the SSH host %q", host).
+		WithHint("`berth inspect NAME` shows a sandbox's")
 }
 
 // Guest starts the sandbox. The first call takes a lease, which lasts until its ctx, the connection's, ends.

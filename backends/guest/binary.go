@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/berth/berth/backends/guest/archive"
 	"github.com/berth/berth/rpc/protocol"
@@ -175,6 +176,9 @@ func (b *Binaries) store(source string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	// A process that is forked while the file is open would keep it open for writing, and it could not be run (ETXTBSY).
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	err = archive.Replace(archive.Place{Root: root, Path: name}, 0o555, io.NewSectionReader(file, 0, size))
 	return path, errors.Join(err, root.Close())
 }

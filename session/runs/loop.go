@@ -35,7 +35,8 @@ func (w *worker) work(life context.Context) {
 	ctx := life
 	if w.Timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(life, w.Timeout, verdict{protocol.RunFailed, fmt.Sprint("the run timed out after ", w.Timeout), ""})
+		timedOut := verdict{status: protocol.RunFailed, reason: fmt.Sprint("the run timed out after ", w.Timeout)}
+		ctx, cancel = context.WithTimeoutCause(life, w.Timeout, timedOut)
 		defer cancel()
 	}
 	err := w.iterate(ctx)
@@ -126,10 +127,13 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 	if err != nil {
 		return outcome, start, err
 	}
-	buffer := &redactionBuffer{run: w.Run, readLogins: func() error { return w.lease.Sandbox.SyncLogins(w.manager.sandboxes.Workers.Ctx, false) }}
+	buffer := &redactionBuffer{run: w.Run, readLogins: func() error {
+		return w.lease.Sandbox.SyncLogins(w.manager.sandboxes.Workers.Ctx, false)
+	}}
 	target := w.lease.Sandbox.Record().Target
 	text, err := w.template.Fill(record.Branch, target, func(script string, env protocol.Env, shown string) (string, error) {
-		return w.expand(ctx, client, guest.Command{Args: []string{"sh", "-c", script}, Dir: record.Dir, Env: w.env.With(env...), Sweep: true}, shown)
+		command := guest.Command{Args: []string{"sh", "-c", script}, Dir: record.Dir, Env: w.env.With(env...), Sweep: true}
+		return w.expand(ctx, client, command, shown)
 	})
 	if err != nil {
 		// The reason quotes the command's output, so the tokens to hide in it must be known.

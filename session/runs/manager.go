@@ -196,7 +196,8 @@ func (m *Manager) expire(pass *session.PrunePass) {
 			sandbox = s.Record()
 		}
 		rules := pass.Rules(sandbox)
-		if rules == nil || !run.isDone() || sandbox.Pinned || time.Since(record.EndedAt) < cmp.Or(rules.KeepRuns.Duration, settings.DefaultKeepRuns) {
+		if rules == nil || !run.isDone() || sandbox.Pinned ||
+			time.Since(record.EndedAt) < cmp.Or(rules.KeepRuns.Duration, settings.DefaultKeepRuns) {
 			continue
 		}
 		reason := "ended " + session.Ago(record.EndedAt) + " ago"

@@ -61,7 +61,8 @@ func (m *Manager) planTask(caller session.Caller, params *protocol.StartRunParam
 		if t.earlier, err = m.resumable(params.Resume, choice.Agent); err != nil {
 			return t, err
 		}
-		choice.Agent, choice.Model, choice.Effort = t.earlier.Agent, cmp.Or(choice.Model, t.earlier.Model), cmp.Or(choice.Effort, t.earlier.Effort)
+		choice.Agent = t.earlier.Agent
+		choice.Model, choice.Effort = cmp.Or(choice.Model, t.earlier.Model), cmp.Or(choice.Effort, t.earlier.Effort)
 	}
 	if t.template, err = m.readPrompt(caller, *params, file.Args); err != nil {
 		return t, err
@@ -93,7 +94,7 @@ func (m *Manager) resumable(id, agent string) (store.RunRecord, error) {
 	}
 }
 
-func (m *Manager) readPrompt(caller session.Caller, params protocol.StartRunParams, configured protocol.Env) (t *prompt.Template, err error) {
+func (m *Manager) readPrompt(caller session.Caller, params protocol.StartRunParams, args protocol.Env) (t *prompt.Template, err error) {
 	given := slices.DeleteFunc([]string{params.Prompt, params.Template, params.PromptFile}, func(text string) bool { return text == "" })
 	text := params.Prompt + params.Template
 	if len(given) == 1 && params.PromptFile != "" {
@@ -117,7 +118,7 @@ func (m *Manager) readPrompt(caller session.Caller, params protocol.StartRunPara
 		}
 		return prompt.Literal(text), nil
 	}
-	if t, err = prompt.Parse(text, configured.With(params.Args...)); err != nil {
+	if t, err = prompt.Parse(text, args.With(params.Args...)); err != nil {
 		return nil, err
 	}
 	// The config's arguments are for all prompts, so only the request's are reported.

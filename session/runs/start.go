@@ -122,7 +122,9 @@ func (m *Manager) begin(ctx context.Context, l *session.Lease, t task, params pr
 func (m *Manager) admit(run *Run) error {
 	m.admitMu.Lock()
 	defer m.admitMu.Unlock()
-	others := slices.DeleteFunc(m.all(), func(other *Run) bool { return !other.isWorking() || other.snapshot().SandboxID != run.record.SandboxID })
+	others := slices.DeleteFunc(m.all(), func(other *Run) bool {
+		return !other.isWorking() || other.snapshot().SandboxID != run.record.SandboxID
+	})
 	for _, other := range others {
 		if theirs := other.snapshot(); theirs.Dir == run.record.Dir {
 			return protocol.Errorf(protocol.KindBusy, "%s is at work in that directory of %s", theirs.ID, theirs.Sandbox).

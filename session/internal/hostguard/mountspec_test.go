@@ -10,7 +10,8 @@ import (
 
 func FuzzMountSpec(f *testing.F) {
 	for _, seed := range []string{
-		"data", "/a:/b:ro", "a:~/b:rw", "~", "~:/b", "~/a:ro", "a:b", "a:/b/../../c", "/a:/b/~/c", "a:/b:/c", ":/b", ":ro", "a:ro:ro", "a:~/../..",
+		"data", "/a:/b:ro", "a:~/b:rw", "~", "~:/b", "~/a:ro", "a:b", "a:/b/../../c", "/a:/b/~/c", "a:/b:/c", ":/b",
+		":ro", "a:ro:ro", "a:~/../..",
 	} {
 		f.Add(seed, "/project")
 		f.Add(seed, "/a:ro")
@@ -24,10 +25,12 @@ func FuzzMountSpec(f *testing.F) {
 			}
 			return
 		}
-		if m.Source == "" || !strings.HasPrefix(spec, m.Source) || m.ReadOnly != strings.HasSuffix(spec, ":ro") || m.Target != "" && m.Target != path.Clean("/"+m.Target) {
+		if m.Source == "" || !strings.HasPrefix(spec, m.Source) || m.ReadOnly != strings.HasSuffix(spec, ":ro") ||
+			m.Target != "" && m.Target != path.Clean("/"+m.Target) {
 			t.Fatalf("it is %+v", m)
 		}
-		if written := strings.TrimSuffix(strings.TrimSuffix(spec[len(m.Source):], ":ro"), ":rw"); strings.HasPrefix(written, ":/") && !strings.Contains(written, ":r") && m.Target != path.Clean(written[1:]) {
+		written := strings.TrimSuffix(strings.TrimSuffix(spec[len(m.Source):], ":ro"), ":rw")
+		if strings.HasPrefix(written, ":/") && !strings.Contains(written, ":r") && m.Target != path.Clean(written[1:]) {
 			t.Errorf("the target %q became %q", written[1:], m.Target)
 		}
 		// A spec is stored with its source made absolute, and read again at each recreate.

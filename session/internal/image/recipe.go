@@ -76,7 +76,8 @@ func (r Recipe) Bases(args protocol.Env) (names []string) {
 	}
 	values = values.With(args...)
 	for _, match := range basing().FindAllStringSubmatch(r.Text, -1) {
-		names = append(names, argUse().ReplaceAllStringFunc(match[1]+match[2], func(use string) string { return values.Get(strings.Trim(use, "${}")) }))
+		valueOf := func(use string) string { return values.Get(strings.Trim(use, "${}")) }
+		names = append(names, argUse().ReplaceAllStringFunc(match[1]+match[2], valueOf))
 	}
 	return names
 }

@@ -25,7 +25,7 @@ type Terms struct {
 	// Holder completes the sentence "the sandbox is in use by ...".
 	Holder string
 	Kind   Kind
-	// Cancel asks the holder to finish, and must not block. It may be nil.
+	// Cancel asks the holder to finish, and must not block. It may be nil, and may be called more than once.
 	Cancel func(reason string)
 }
 
@@ -89,6 +89,15 @@ func (s *Set) Others(own *Lease, least Kind) (held []Held) {
 		}
 	}
 	return held
+}
+
+// CancelAll asks each holder that can be asked to finish.
+func (s *Set) CancelAll(reason string) {
+	for _, held := range s.Others(nil, Task) {
+		if held.Cancel != nil {
+			held.Cancel(reason)
+		}
+	}
 }
 
 // SetBlocked tells holders that the instance may be about to go. Whoever blocks the set and then finds it

@@ -203,7 +203,8 @@ func (t *Table) listen(p *store.Published, again bool) (net.Listener, error) {
 		if p.HostPort == 0 || attempt > 0 {
 			p.HostPort = uint16(firstFreePort + (start+attempt)%freePorts)
 		}
-		if holder := holders[p.HostPort]; holder == "" || again {
+		holder := holders[p.HostPort]
+		if holder == "" || again {
 			listener, err := net.Listen("tcp", loopback(p.HostPort))
 			if err == nil {
 				return listener, nil
@@ -215,7 +216,7 @@ func (t *Table) listen(p *store.Published, again bool) (net.Listener, error) {
 		if !p.Fixed {
 			continue
 		}
-		err := protocol.Errorf(protocol.KindBusy, "the host's port %d is in use by %s", p.HostPort, cmp.Or(holders[p.HostPort], "another program"))
+		err := protocol.Errorf(protocol.KindBusy, "the host's port %d is in use by %s", p.HostPort, cmp.Or(holder, "another program"))
 		if again {
 			return nil, err.WithHint("publish %d again once that is free, name another, or unpublish it first to get a free one", p.Port)
 		}

@@ -67,7 +67,10 @@ func TestStartHooksThatACrashCutShortRunAgain(t *testing.T) {
 func TestAStopEndsAStartHookThatHangs(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	gate := stoppedWithGatedStart(w, "worktree")
-	cancelAtGate(w.Editor(), gate, "sandbox/start")
+	e := w.Editor()
+	cancelAtGate(e, gate, "sandbox/start")
+	// This waits for the hook, and is ahead of the stop.
+	e.Request("fs/stat", e2e.Obj{"sandbox": "fix", "path": ".", "passive": true})
 	w.OK("stop", "fix")
 	e2e.Equal(t, "the state", w.Inspect("fix").State, protocol.StateStopped)
 }
