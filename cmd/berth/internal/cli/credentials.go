@@ -30,10 +30,7 @@ func (c *cli) loginCommand() *cobra.Command {
 		Short:   "List the logins of every profile",
 		Example: "  berth login ls",
 		Args:    noArgs,
-		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
-			list, err := client.Call(ctx, host, protocol.LoginList, protocol.Empty{})
-			return report(c, list, err, printLogins)
-		}),
+		RunE:    request(c, protocol.LoginList, noParams, printLogins),
 	}))
 }
 
@@ -110,14 +107,10 @@ func (c *cli) loginImportCommand() *cobra.Command {
 		Short:   "Copy the login that an agent has on this machine, or that of every agent",
 		Example: "  berth login import codex",
 		Args:    wantArgs(0, 1, ""),
-		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
-			params.Agent = cmp.Or(strings.Join(args, ""), params.Agent)
-			list, err := client.Call(ctx, host, protocol.LoginImport, params)
-			return report(c, list, err, func(list protocol.Logins) {
-				printLogins(list)
-				printNote("when one copy of a subscription's login renews its token, the other may be logged out; " +
-					"`berth login add` makes a separate one")
-			})
+		RunE: request(c, protocol.LoginImport, flagsAndArg(&params, &params.Agent), func(list protocol.Logins) {
+			printLogins(list)
+			printNote("when one copy of a subscription's login renews its token, the other may be logged out; " +
+				"`berth login add` makes a separate one")
 		}),
 		ValidArgsFunction: c.agentNames,
 	}
@@ -156,6 +149,7 @@ func (c *cli) loginRemoveCommand() *cobra.Command {
 }
 
 func (c *cli) secretCommand() *cobra.Command {
+	var params protocol.SecretParams
 	return group(&cobra.Command{
 		Use:     "secret",
 		Short:   "Keep the keys of services on the host, where sandboxes use them unseen",
@@ -166,19 +160,13 @@ func (c *cli) secretCommand() *cobra.Command {
 		Short:   "List the stored keys, without their values",
 		Example: "  berth secret ls",
 		Args:    noArgs,
-		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
-			list, err := client.Call(ctx, host, protocol.SecretList, protocol.Empty{})
-			return report(c, list, err, printSecrets)
-		}),
+		RunE:    request(c, protocol.SecretList, noParams, printSecrets),
 	}), c.withJSON(&cobra.Command{
 		Use:     "rm SERVICE",
 		Short:   "Forget a key, also for the sandboxes that are running",
 		Example: "  berth secret rm anthropic",
 		Args:    wantArgs(1, 1, "the name of a service"),
-		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
-			list, err := client.Call(ctx, host, protocol.SecretRemove, protocol.SecretParams{Name: args[0]})
-			return report(c, list, err, func(protocol.Secrets) {})
-		}),
+		RunE:    request(c, protocol.SecretRemove, flagsAndArg(&params, &params.Name), func(protocol.Secrets) {}),
 	}))
 }
 
@@ -203,10 +191,7 @@ func (c *cli) secretSetCommand() *cobra.Command {
 					return fmt.Errorf("read the key: %w", err)
 				}
 			}
-			return c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
-				list, err := client.Call(ctx, host, protocol.SecretSet, params)
-				return report(c, list, err, func(protocol.Secrets) {})
-			})(cmd, args)
+			return request(c, protocol.SecretSet, flagsOnly(&params), func(protocol.Secrets) {})(cmd, args)
 		},
 	})
 }

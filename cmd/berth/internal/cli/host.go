@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -171,17 +172,8 @@ func (c *cli) doctorCommand() *cobra.Command {
 		Short:   "Check what berth needs, and say how to fix what is missing",
 		Example: "  berth doctor",
 		Args:    noArgs,
-		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
-			result, err := client.Call(ctx, host, protocol.HostDoctor, protocol.Empty{})
-			if err := report(c, result, err, printChecks); err != nil {
-				return err
-			}
-			for _, check := range result.Checks {
-				if check.Status == protocol.CheckFailed {
-					return exitError{code: exitFailure}
-				}
-			}
-			return nil
+		RunE: request(c, protocol.HostDoctor, noParams, printChecks, func(result protocol.DoctorResult) error {
+			return failIf(slices.ContainsFunc(result.Checks, func(check protocol.Check) bool { return check.Status == protocol.CheckFailed }))
 		}),
 	})
 }

@@ -2,25 +2,97 @@ package cli
 
 import (
 	"context"
+	"encoding"
 	"fmt"
+	"reflect"
 	"slices"
+	"strconv"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/berth/berth/rpc/client"
 	"github.com/berth/berth/rpc/protocol"
 )
 
+func (c *cli) createCommand() *cobra.Command {
+	var params protocol.CreateParams
+	cmd := &cobra.Command{
+		Use:   "create [NAME]",
+		Short: "Create a sandbox and start it",
+		Long:  "Create a sandbox for this project, start it and print its name. An option left out takes the config's value.",
+		Example: "  berth create fix\n  berth create fix --branch feat/login --copy .env.test --private '**/node_modules'\n" +
+			"  berth create --checkout mountless --backend docker --image node:22 --memory 4g",
+		Args:              wantArgs(0, 1, ""),
+		RunE:              request(c, protocol.SandboxCreate, flagsAndArg(&params, &params.Name), printName),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	optionFlags(cmd.Flags(), &params.Options)
+	sourceFlags(cmd.Flags(), &params.Source)
+	return c.withJSON(cmd)
+}
+
+func printName(s protocol.Sandbox) { fmt.Println(s.Name) }
+
+func sourceFlags(flags *pflag.FlagSet, source *protocol.Source) {
+	flags.StringVar(&source.Branch, "branch", "", "work on this new or existing `BRANCH` (default berth/NAME)")
+	flags.StringVar(&source.Base, "base", "", "start the new branch from `REF` (default HEAD)")
+	switchFlag(flags, &source.IncludeDirty, "include-dirty", "bring your uncommitted changes along")
+	flags.StringArrayVar(&source.Repos, "repo", nil, "clone this `URL` or path into a mountless sandbox")
+	noHooksFlag(flags, &source.SkipHooks)
+}
+
+func noHooksFlag(flags *pflag.FlagSet, skip *bool) {
+	flags.BoolVar(skip, "no-hooks", false, "leave out setup and the other hooks, this once")
+}
+
+func optionFlags(flags *pflag.FlagSet, o *protocol.Options) {
+	for _, spec := range protocol.OptionSpecs {
+		// A named type such as protocol.Env is set through a pointer to the type that it is made of.
+		field := spec.In(o).Addr()
+		for _, plain := range []reflect.Type{reflect.TypeFor[*string](), reflect.TypeFor[*[]string]()} {
+			if field.CanConvert(plain) {
+				field = field.Convert(plain)
+			}
+		}
+		switch value := field.Interface().(type) {
+		case *string:
+			flags.StringVarP(value, spec.Flag, spec.Shorthand, "", spec.Usage)
+		case *[]string:
+			flags.StringArrayVarP(value, spec.Flag, spec.Shorthand, nil, spec.Usage)
+		case **bool:
+			switchFlag(flags, value, spec.Flag, spec.Usage)
+		case *float64:
+			flags.Float64Var(value, spec.Flag, 0, spec.Usage)
+		case *int64:
+			flags.Int64Var(value, spec.Flag, 0, spec.Usage)
+		default:
+			flags.Func(spec.Flag, spec.Usage, func(text string) error { return value.(encoding.TextUnmarshaler).UnmarshalText([]byte(text)) })
+		}
+	}
+}
+
+// switchFlag leaves its value nil unless it is given, so that the config can decide.
+func switchFlag(flags *pflag.FlagSet, value **bool, name, usage string) {
+	flags.BoolFunc(name, usage, func(text string) error {
+		on, err := strconv.ParseBool(text)
+		*value = &on
+		return err
+	})
+}
+
 func (c *cli) startCommand() *cobra.Command {
-	return c.sandboxVerb(&cobra.Command{
+	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use: "start NAME", Short: "Start a sandbox (using one starts it too)", Example: "  berth start fix",
-	}, protocol.SandboxStart, printName)
+		RunE: request(c, protocol.SandboxStart, sandboxArg, printName),
+	}))
 }
 
 func (c *cli) stopCommand() *cobra.Command {
-	return c.sandboxVerb(&cobra.Command{
+	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use: "stop NAME", Short: "End a sandbox's processes and keep its files", Example: "  berth stop fix",
-	}, protocol.SandboxStop, printName)
+		RunE: request(c, protocol.SandboxStop, sandboxArg, printName),
+	}))
 }
 
 func (c *cli) recreateCommand() *cobra.Command {
@@ -31,16 +103,12 @@ func (c *cli) recreateCommand() *cobra.Command {
 		Long: "Rebuild a sandbox from the flags it was created with and your present config, image and tools, and run setup again.\n" +
 			"The workspace, the home and logins are kept. Running processes, /tmp and what root installed are not.",
 		Example: "  berth recreate fix --dry-run\n  berth recreate fix",
-		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
-			params.Sandbox = args[0]
-			result, err := client.Call(ctx, host, protocol.SandboxRecreate, params)
-			return report(c, result, err, func(result protocol.RecreateResult) {
-				if !params.DryRun {
-					printName(result.Sandbox)
-					return
-				}
-				printFields(slices.Concat(labelled("changed", result.Changed), labelled("would lose", append(result.Lost, "/tmp"))))
-			})
+		RunE: request(c, protocol.SandboxRecreate, flagsAndArg(&params, &params.Sandbox), func(result protocol.RecreateResult) {
+			if !params.DryRun {
+				printName(result.Sandbox)
+				return
+			}
+			printFields(slices.Concat(labelled("changed", result.Changed), labelled("would lose", append(result.Lost, "/tmp"))))
 		}),
 	}
 	cmd.Flags().BoolVarP(&params.DryRun, "dry-run", "n", false, "only say what has changed and what would be lost")
@@ -107,16 +175,12 @@ func printLeftBehind(name string, result protocol.RemoveResult) {
 func (c *cli) restoreCommand() *cobra.Command {
 	var params protocol.RestoreParams
 	cmd := &cobra.Command{
-		Use:     "restore NAME",
-		Short:   "Bring a removed sandbox back",
-		Long:    "Bring a removed sandbox back and start it. Of several with one name, the last removed is taken; an id picks another.",
-		Example: "  berth restore fix\n  berth restore fix --as old-fix",
-		Args:    wantArgs(1, 1, "the name of a removed sandbox"),
-		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
-			params.Sandbox = args[0]
-			sandbox, err := client.Call(ctx, host, protocol.SandboxRestore, params)
-			return report(c, sandbox, err, printName)
-		}),
+		Use:               "restore NAME",
+		Short:             "Bring a removed sandbox back",
+		Long:              "Bring a removed sandbox back and start it. Of several with one name, the last removed is taken; an id picks another.",
+		Example:           "  berth restore fix\n  berth restore fix --as old-fix",
+		Args:              wantArgs(1, 1, "the name of a removed sandbox"),
+		RunE:              request(c, protocol.SandboxRestore, flagsAndArg(&params, &params.Sandbox), printName),
 		ValidArgsFunction: c.names(protocol.ListParams{Removed: true}, false),
 	}
 	cmd.Flags().StringVar(&params.Name, "as", "", "restore it under another `NAME`")
@@ -132,14 +196,8 @@ func (c *cli) pruneCommand() *cobra.Command {
 			"A removed sandbox is deleted after 14 days unless the host lacks its work, and a run's log after 30.",
 		Example: "  berth prune --idle 7d --dry-run\n  berth prune --merged",
 		Args:    noArgs,
-		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
-			result, err := client.Call(ctx, host, protocol.SandboxPrune, params)
-			err = report(c, result, err, func(result protocol.PruneResult) { printPruned(result, params) })
-			if err != nil || len(result.Failed) == 0 {
-				return err
-			}
-			return exitError{code: exitFailure}
-		}),
+		RunE: request(c, protocol.SandboxPrune, flagsOnly(&params), func(result protocol.PruneResult) { printPruned(result, params) },
+			func(result protocol.PruneResult) error { return failIf(len(result.Failed) > 0) }),
 	}
 	flags := cmd.Flags()
 	millisecondFlag(flags, "idle", "remove those that have not been used for this `DURATION`, such as 7d", false,
@@ -194,11 +252,9 @@ func printPruned(result protocol.PruneResult, params protocol.PruneParams) {
 }
 
 func (c *cli) pinCommand(use, short string, pinned bool) *cobra.Command {
+	params := protocol.PinParams{Pinned: pinned}
 	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use: use + " NAME", Short: short, Example: "  berth " + use + " fix",
-		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
-			sandbox, err := client.Call(ctx, host, protocol.SandboxPin, protocol.PinParams{Sandbox: args[0], Pinned: pinned})
-			return report(c, sandbox, err, printName)
-		}),
+		RunE: request(c, protocol.SandboxPin, flagsAndArg(&params, &params.Sandbox), printName),
 	}))
 }

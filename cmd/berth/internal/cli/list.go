@@ -24,10 +24,7 @@ func (c *cli) lsCommand() *cobra.Command {
 		Short:   "List this project's sandboxes",
 		Example: "  berth ls\n  berth ls --all --removed",
 		Args:    noArgs,
-		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
-			list, err := client.Call(ctx, host, protocol.SandboxList, params)
-			return report(c, list, err, func(list protocol.ListResult) { printList(list.Sandboxes, params) })
-		}),
+		RunE:    request(c, protocol.SandboxList, flagsOnly(&params), func(list protocol.ListResult) { printList(list.Sandboxes, params) }),
 	}
 	cmd.Flags().BoolVarP(&params.All, "all", "a", false, "list those of every project")
 	cmd.Flags().BoolVar(&params.Removed, "removed", false, "list those that can be restored")
@@ -88,9 +85,10 @@ func ago(t time.Time) string {
 }
 
 func (c *cli) inspectCommand() *cobra.Command {
-	return c.sandboxVerb(&cobra.Command{
+	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use: "inspect NAME", Short: "Describe a sandbox", Example: "  berth inspect fix --json",
-	}, protocol.SandboxGet, printDetails)
+		RunE: request(c, protocol.SandboxGet, sandboxArg, printDetails),
+	}))
 }
 
 func (c *cli) pathCommand() *cobra.Command {
@@ -107,17 +105,6 @@ func (c *cli) pathCommand() *cobra.Command {
 			return report(c, s, err, func(s protocol.Sandbox) { fmt.Println(s.HostPath) })
 		}),
 	}))
-}
-
-// sandboxVerb makes cmd send a request that names a sandbox, and print the sandbox in the reply.
-func (c *cli) sandboxVerb(
-	cmd *cobra.Command, method protocol.Request[protocol.SandboxParams, protocol.Sandbox], plain func(protocol.Sandbox),
-) *cobra.Command {
-	cmd.RunE = c.connected(func(ctx context.Context, host *client.Client, args []string) error {
-		sandbox, err := client.Call(ctx, host, method, protocol.SandboxParams{Sandbox: args[0]})
-		return report(c, sandbox, err, plain)
-	})
-	return c.withJSON(c.onSandbox(cmd))
 }
 
 func printDetails(s protocol.Sandbox) {

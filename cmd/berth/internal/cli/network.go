@@ -86,10 +86,7 @@ func (c *cli) portCommand() *cobra.Command {
 		Aliases: []string{"list"},
 		Short:   "List the ports that are published, and those that are listened on inside",
 		Example: "  berth port ls fix",
-		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
-			listing, err := client.Call(ctx, host, protocol.PortList, protocol.SandboxParams{Sandbox: args[0]})
-			return report(c, listing, err, printPorts)
-		}),
+		RunE:    request(c, protocol.PortList, sandboxArg, printPorts),
 	})), c.withJSON(c.onSandboxAnd(1, &cobra.Command{
 		Use:     "unpublish NAME PORT",
 		Short:   "Close a published port",

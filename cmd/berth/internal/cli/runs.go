@@ -23,18 +23,15 @@ func (c *cli) runsCommand() *cobra.Command {
 		Short:   "List this project's runs, newest first",
 		Example: "  berth runs\n  berth runs --all --json",
 		Args:    noArgs,
-		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
-			list, err := client.Call(ctx, host, protocol.RunList, params)
-			return report(c, list, err, func(list protocol.Runs) {
-				rows := [][]string{{"RUN", "STATUS", "AGENT", "SANDBOX", "STARTED", "TIME", "COMMITS", "TOKENS", "LABEL"}}
-				for _, run := range list.Runs {
-					rows = append(rows, []string{
-						run.ID, string(run.Status), run.Agent, run.Sandbox, ago(run.StartedAt), timeTaken(run),
-						strconv.Itoa(len(run.Commits)), cmp.Or(tokens(run.Usage), "-"), run.Label,
-					})
-				}
-				printTable(rows)
-			})
+		RunE: request(c, protocol.RunList, flagsOnly(&params), func(list protocol.Runs) {
+			rows := [][]string{{"RUN", "STATUS", "AGENT", "SANDBOX", "STARTED", "TIME", "COMMITS", "TOKENS", "LABEL"}}
+			for _, run := range list.Runs {
+				rows = append(rows, []string{
+					run.ID, string(run.Status), run.Agent, run.Sandbox, ago(run.StartedAt), timeTaken(run),
+					strconv.Itoa(len(run.Commits)), cmp.Or(tokens(run.Usage), "-"), run.Label,
+				})
+			}
+			printTable(rows)
 		}),
 	}
 	cmd.Flags().BoolVarP(&params.All, "all", "a", false, "list those of every project")
@@ -52,7 +49,7 @@ func (c *cli) logsCommand() *cobra.Command {
 		Args:    wantArgs(1, 1, "the id of a run or a detached command"),
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
 			commands, err := detachedCommands(ctx, host, args[0])
-			if len(commands) > 0 {
+			if err == nil && len(commands) > 0 {
 				err = c.showOutput(ctx, host, commands, follow)
 			} else if err == nil {
 				_, err = c.showEvents(ctx, host, args[0], follow)
@@ -149,10 +146,7 @@ func detachedCommands(ctx context.Context, host *client.Client, ref string) (com
 		return nil, runErr
 	}
 	command, err := findDetached(ctx, host, ref)
-	if err != nil {
-		return nil, err
-	}
-	return []protocol.DetachedParams{command}, nil
+	return []protocol.DetachedParams{command}, err
 }
 
 func findDetached(ctx context.Context, host *client.Client, id string) (protocol.DetachedParams, error) {
@@ -183,7 +177,7 @@ func (c *cli) killDetached(ctx context.Context, host *client.Client, id string) 
 // showOutput prints what the commands have written, and with follow what they write until all have ended.
 func (c *cli) showOutput(ctx context.Context, host *client.Client, commands []protocol.DetachedParams, follow bool) error {
 	several, last := len(commands) > 1, ""
-	for ; len(commands) > 0; time.Sleep(pollInterval) {
+	for ; ; time.Sleep(pollInterval) {
 		var running []protocol.DetachedParams
 		for _, command := range commands {
 			part, err := client.Call(ctx, host, protocol.ExecLogs, command)
@@ -209,12 +203,11 @@ func (c *cli) showOutput(ctx context.Context, host *client.Client, commands []pr
 				running = append(running, command)
 			}
 		}
-		commands = running
 		if len(running) == 0 {
-			break
+			return nil
 		}
+		commands = running
 	}
-	return nil
 }
 
 // printOutput is exact, except on a terminal, which a sandbox must not be able to steer.

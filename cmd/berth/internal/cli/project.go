@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -24,10 +25,7 @@ func (c *cli) configCommand() *cobra.Command {
 		Short:   "Print each value in effect, and where it comes from",
 		Example: "  berth config show",
 		Args:    noArgs,
-		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
-			config, err := client.Call(ctx, host, protocol.ConfigShow, protocol.Empty{})
-			return report(c, config, err, printConfig)
-		}),
+		RunE:    request(c, protocol.ConfigShow, noParams, printConfig),
 	}), &cobra.Command{
 		Use:     "schema",
 		Short:   "Print a JSON Schema of the config, for completion in editors",
@@ -107,10 +105,7 @@ func (c *cli) initCommand() *cobra.Command {
 			"The project's package manager decides setup and private.",
 		Example: "  berth init\n  berth init --template loop --agent claude --backend docker --cache",
 		Args:    noArgs,
-		RunE: c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
-			result, err := client.Call(ctx, host, protocol.ProjectInit, params)
-			return report(c, result, err, printInit)
-		}),
+		RunE:    request(c, protocol.ProjectInit, flagsOnly(&params), printInit),
 	}
 	cmd.Flags().StringVar(&params.Template, "template", "", "blank (the default), loop or implement-and-review")
 	cmd.Flags().StringSliceVar(&params.Agents, "agent", nil, "the project's `AGENT`; a second one reviews, and all go in the Dockerfile")
@@ -186,12 +181,16 @@ func (c *cli) trustCommand() *cobra.Command {
 }
 
 func printAsks(out io.Writer, trust protocol.Trust) {
+	start := ""
+	if out == os.Stderr {
+		start = clearLine()
+	}
 	for _, s := range trust.Asks {
 		setting := s.Key + " = " + asTOML(s.Value)
 		if s.Dropped {
 			setting = "no longer " + setting
 		}
-		fmt.Fprintf(out, "%s%s\n    %s\n", clearLineOn(out), printable(sourceOf(s)+": "+setting), printable(s.NeedsTrust))
+		fmt.Fprintf(out, "%s%s\n    %s\n", start, printable(sourceOf(s)+": "+setting), printable(s.NeedsTrust))
 		for _, file := range s.Files {
 			fmt.Fprintf(out, "    %s:\n", printable(file.Path))
 			for line := range strings.Lines(file.Text) {
@@ -201,13 +200,6 @@ func printAsks(out io.Writer, trust protocol.Trust) {
 	}
 }
 
-func clearLineOn(out io.Writer) string {
-	if out == os.Stderr {
-		return clearLine()
-	}
-	return ""
-}
-
 // grant trusts the config. It asks the user first, unless they gave --yes.
 func grant(ctx context.Context, host *client.Client, trust protocol.Trust, yes bool) (protocol.Trust, error) {
 	refusal := protocol.Errorf(protocol.KindUntrusted, "the config of %s is not trusted", trust.Directory)
@@ -215,12 +207,8 @@ func grant(ctx context.Context, host *client.Client, trust protocol.Trust, yes b
 		return trust, refusal.WithHint("there is no terminal to ask on; `berth trust --yes` accepts it")
 	}
 	if !yes {
-		confirmed, err := confirm(ctx, "Trust this?")
-		if err != nil {
-			return trust, err
-		}
-		if !confirmed {
-			return trust, refusal
+		if confirmed, err := confirm(ctx, "Trust this?"); !confirmed {
+			return trust, cmp.Or(err, error(refusal))
 		}
 	}
 	return client.Call(ctx, host, protocol.TrustGrant, protocol.GrantTrustParams{
@@ -244,4 +232,51 @@ func retryAfterTrust(ctx context.Context, host *client.Client, run func() error)
 		return err
 	}
 	return run()
+}
+
+func (c *cli) imageCommand() *cobra.Command {
+	return group(&cobra.Command{
+		Use: "image", Short: "Build, pull and remove images", Example: "  berth image build",
+	}, c.imageBuildCommand(),
+		c.onImage(&cobra.Command{
+			Use: "pull [IMAGE]", Short: "Get an image ahead of time: by default the project's, which is built if it has a Dockerfile",
+			Example: "  berth image pull\n  berth image pull node:22",
+		}, protocol.ImagePull),
+		c.onImage(&cobra.Command{
+			Use: "rm [IMAGE]", Aliases: []string{"remove"}, Short: "Remove an image that no sandbox has: by default the project's",
+			Example: "  berth image rm my-image",
+		}, protocol.ImageRemove))
+}
+
+func (c *cli) imageBuildCommand() *cobra.Command {
+	var params protocol.BuildImageParams
+	cmd := &cobra.Command{
+		Use:     "build",
+		Short:   "Build the project's Dockerfile, or the built-in one",
+		Long:    "Build an image and print its name. Without --tag it takes the place of the one that sandboxes get from that Dockerfile.",
+		Example: "  berth image build\n  berth image build --dockerfile tools/Dockerfile --tag my-image",
+		Args:    noArgs,
+		RunE:    request(c, protocol.ImageBuild, flagsOnly(&params), printImage),
+	}
+	cmd.Flags().StringVarP(&params.Dockerfile, "dockerfile", "f", "", "build this `FILE`")
+	cmd.Flags().StringVarP(&params.Tag, "tag", "t", "", "give the image this `NAME`")
+	cmd.Flags().StringVar(&params.Context, "context", "", "let COPY read this `DIR` (default the top of the project)")
+	cmd.Flags().StringArrayVar((*[]string)(&params.Args), "build-arg", nil,
+		"set the build argument `NAME[=VALUE]`; a bare name passes yours")
+	cmd.Flags().BoolVar(&params.NoCache, "no-cache", false, "run every step again, as for newer agents")
+	return c.withJSON(cmd)
+}
+
+func (c *cli) onImage(cmd *cobra.Command, method protocol.Request[protocol.ImageParams, protocol.Image]) *cobra.Command {
+	var params protocol.ImageParams
+	cmd.Args, cmd.RunE = wantArgs(0, 1, ""), request(c, method, flagsAndArg(&params, &params.Image), printImage)
+	return c.withJSON(cmd)
+}
+
+func printImage(image protocol.Image) {
+	if image.ID == "" {
+		printNote("there is no image %s", image.Image)
+	} else {
+		fmt.Println(image.Image)
+	}
 }
