@@ -9,6 +9,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkout/layout"
 	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/hostguard"
@@ -58,7 +59,7 @@ func (l *locked) plan(ctx context.Context, p *provisioning) error {
 	if err != nil {
 		return err
 	}
-	next.Layout = checkout.LayoutOptions{Mounts: mounts, Hide: o.Hide, Private: o.Private, GitGuard: o.GitGuard == nil || *o.GitGuard}
+	next.Layout = layout.Options{Mounts: mounts, Hide: o.Hide, Private: o.Private, GitGuard: o.GitGuard == nil || *o.GitGuard}
 	if len(r.UploadPack) > 0 {
 		next.Layout.Program = hostguard.RealPath(r.UploadPack[0])
 	}

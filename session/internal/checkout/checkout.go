@@ -14,9 +14,7 @@ package checkout
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"os"
 	"path"
 	"path/filepath"
 	"strconv"
@@ -43,7 +41,7 @@ type State struct {
 	// Tree is the user's directory that the sandbox was made from, and CommonDir its repository, if any.
 	Tree      string `json:"tree"`
 	CommonDir string `json:"commonDir,omitempty"`
-	// HostEnv is for host git when no caller is there.
+	// HostEnv is the environment for git on the host when berth acts by itself, with no client.
 	HostEnv protocol.Env `json:"hostEnv,omitempty"`
 
 	// IgnoreFile holds the user's own ignore rules, and HooksDir is where in the tree their git looks for hooks.
@@ -70,7 +68,7 @@ type State struct {
 	Kept git.Ref `json:"kept,omitzero"`
 	// Relied are the commits that the last removal counted as saved because the host had them.
 	Relied []Reliance `json:"relied,omitempty"`
-	// Repos are those that berth put there. A submodule comes after what holds it.
+	// Repos are the repositories that berth put in the sandbox. A submodule comes after what holds it.
 	Repos []Repo `json:"repos,omitempty"`
 }
 
@@ -78,7 +76,7 @@ type State struct {
 type Repo struct {
 	// Path is relative to the workspace.
 	Path string `json:"path"`
-	// GitDir is inside. In a shared or worktree checkout the host has one at the same path.
+	// GitDir is its git directory inside. In a shared or worktree checkout the host has one at the same path.
 	GitDir string `json:"gitDir"`
 	// CommonDir and Tree are where it came from on the host, unless it came from a URL.
 	CommonDir string `json:"commonDir,omitempty"`
@@ -200,18 +198,4 @@ func inBackground(work func() error) func() error {
 	outcome := make(chan error, 1)
 	go func() { outcome <- work() }()
 	return sync.OnceValue(func() error { return <-outcome })
-}
-
-// readJSON reports whether it could read the file.
-func readJSON(dir, name string, value any) bool {
-	text, err := os.ReadFile(filepath.Join(dir, name))
-	return err == nil && json.Unmarshal(text, value) == nil
-}
-
-func writeJSON(dir, name string, value any) error {
-	text, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, name), text, 0o600)
 }

@@ -3,9 +3,11 @@ package checkout
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
@@ -22,7 +24,7 @@ func (c *Host) Detach(ctx context.Context) (kept string, err error) {
 	return c.detach(ctx, !c.Unmade)
 }
 
-// detach needs next to no room on the disk unless it is to be restorable.
+// detach backs up the worktrees' entries only if restorable is set, so that a purge works on a full disk.
 func (c *Host) detach(ctx context.Context, restorable bool) (kept string, err error) {
 	if c.HasWorktree() {
 		for i := range c.Repos {
@@ -144,4 +146,180 @@ func (c *Host) reattachWorktree(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// keepOrDeleteBranch leaves a host branch for work that is not merged, and none for work that is.
+func (c *Host) keepOrDeleteBranch(ctx context.Context, h *git.Host) (kept string, err error) {
+	if !c.followsBranch() {
+		return c.keepCloneBranch(ctx, h)
+	}
+	tip, err := h.Commit(ctx, git.Heads+c.Branch)
+	if err != nil {
+		return "", err
+	}
+	// The marker ref is made together with the branch. Without it, the create never got that far.
+	marker, err := h.Commit(ctx, c.pins().Synced(0))
+	if err != nil || marker == "" || tip == "" {
+		return "", err
+	}
+	if !c.Unmade && !c.isMerged(ctx, h, tip) {
+		return c.Branch, nil
+	}
+	if !c.OwnBranch {
+		return "", nil
+	}
+	return "", c.deleteIdleBranch(ctx, h, git.Ref{Name: git.Heads + c.Branch, ID: tip})
+}
+
+// deleteIdleBranch deletes a branch that berth made, unless it is in use. Its tip stays pinned.
+func (c *Host) deleteIdleBranch(ctx context.Context, h *git.Host, ref git.Ref) error {
+	if hostrepo.CheckFree(ctx, h, strings.TrimPrefix(ref.Name, git.Heads), c.Tree) != nil {
+		return nil //nolint:nilerr // a branch that may be in use stays
+	}
+	if err := c.pins().Keep(ctx, h, ref.ID); err != nil {
+		return err
+	}
+	return h.UpdateRefs(ctx, "remove", git.Delete(ref))
+}
+
+// keepCloneBranch makes a host branch for a clone's unmerged work. It never moves one that the user made or has moved.
+func (c *Host) keepCloneBranch(ctx context.Context, h *git.Host) (string, error) {
+	tip, err := h.Commit(ctx, c.remote().Prefix()+c.InsideBranch)
+	if err != nil || tip == "" || c.remote().CheckFree(h) != nil {
+		return "", err
+	}
+	if c.Kept.ID != "" {
+		at, _ := h.Commit(ctx, c.Kept.Name)
+		if outgrown, _ := h.IsAncestor(ctx, c.Kept.ID, tip); outgrown && at == c.Kept.ID {
+			if err := c.deleteIdleBranch(ctx, h, c.Kept); err != nil {
+				return "", err
+			}
+		}
+	}
+	if c.isMerged(ctx, h, tip) {
+		return "", nil
+	}
+	if held, _ := h.IsAncestor(ctx, tip, git.Heads+c.Branch); held {
+		if c.Branch == c.Target {
+			return "", nil
+		}
+		return c.Branch, nil
+	}
+	name, err := hostrepo.FreeBranch(ctx, h, c.Branch)
+	if err != nil {
+		return "", err
+	}
+	c.Kept = git.Ref{Name: git.Heads + name, ID: tip}
+	return name, c.saveAndCreateBranch(ctx, h, name, tip)
+}
+
+// saveAndCreateBranch makes a branch only once the state that names it is on disk.
+func (c *Host) saveAndCreateBranch(ctx context.Context, h *git.Host, name, tip string) error {
+	if err := c.Save(c.State); err != nil || tip == "" {
+		return err
+	}
+	return h.UpdateRefs(ctx, "keep the work of "+c.Name, git.Move(git.Heads+name, "", tip))
+}
+
+// keepSubmodules makes sure that the submodules' commits which a merged commit names outlast the sandbox.
+func (c *Live) keepSubmodules(ctx context.Context, f found, all []found, commit string) error {
+	for sub, id := range c.submodulesAt(ctx, f, all, commit) {
+		h, err := c.destination(ctx, sub)
+		if err != nil {
+			return err
+		}
+		if err = c.receive(ctx, h, sub.Repo, []string{id}, nil); err == nil {
+			err = c.keepInSubmodule(ctx, h, sub.Repo, id)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keepSubmoduleTips keeps every tip that was fetched from a submodule, since the user may merge the kept branch later.
+func (c *Host) keepSubmoduleTips(ctx context.Context, h *git.Host) error {
+	i := slices.IndexFunc(c.Repos, func(r Repo) bool { return r.Submodule && r.CommonDir == h.Dir })
+	if i < 0 {
+		return nil
+	}
+	tips, err := h.Refs(ctx, c.remote().Prefix(), c.pins().Synced(i))
+	for _, tip := range tips {
+		err = errors.Join(err, c.keepInSubmodule(ctx, h, c.Repos[i], tip.ID))
+	}
+	return err
+}
+
+// keepInSubmodule puts a commit on a branch of the user's copy of a submodule, where git would leave it unreachable.
+func (c *Host) keepInSubmodule(ctx context.Context, h *git.Host, r Repo, id string) error {
+	if c.SharesUserTree() || c.pins().IsSeeded(ctx, h, id) || len(c.holders(ctx, h, id)) > 0 {
+		return nil
+	}
+	name := "berth/" + c.Name
+	old, err := h.Commit(ctx, git.Heads+name)
+	if outgrown, _ := h.IsAncestor(ctx, git.Heads+name, id); err == nil && (!outgrown || hostrepo.CheckFree(ctx, h, name, c.Tree) != nil) {
+		old = ""
+		name, err = hostrepo.FreeBranch(ctx, h, name)
+	}
+	if err != nil {
+		return err
+	}
+	c.warn("the new commits of the submodule %s are on its branch %s; push them with what points to them", r.Path, name)
+	return h.UpdateRefs(ctx, "keep the work of "+c.Name, git.Move(git.Heads+name, old, id))
+}
+
+// holders lists the branches and tags, remote ones too, that hold a commit and will outlast the sandbox.
+func (c *Host) holders(ctx context.Context, h *git.Host, id string) []git.Ref {
+	refs, _ := h.Refs(ctx, "--contains="+id, git.Heads, "refs/tags/", "refs/remotes/") // none, if that cannot be shown
+	return slices.DeleteFunc(refs, func(r git.Ref) bool {
+		return h.Dir == c.CommonDir && r.Name == git.Heads+c.Branch || strings.HasPrefix(r.Name, "refs/remotes/berth-")
+	})
+}
+
+// isMerged reports whether the work up to tip is on the host's other branches, by
+// merge, squash, rebase or cherry-pick. A check that fails says no.
+func (c *Host) isMerged(ctx context.Context, h *git.Host, tip string) bool {
+	// Another sandbox's branch does not count, or each of the two could be deleted because the other holds the work.
+	isUsers := func(r git.Ref) bool {
+		return strings.HasPrefix(r.Name, git.Heads) && !slices.Contains(c.Branches, r.Name)
+	}
+	holders := c.holders(ctx, h, tip)
+	if slices.ContainsFunc(holders, isUsers) || c.OwnBranch && len(holders) > 0 && c.pins().IsSeeded(ctx, h, tip) {
+		return true
+	}
+	for _, revision := range []string{git.Heads + c.Target, c.Target + "@{upstream}", "HEAD", "refs/remotes/origin/HEAD"} {
+		name, _ := h.Line(ctx, "rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", revision)
+		if name == "" || name == git.Heads+c.Branch {
+			continue
+		}
+		if target, _ := h.Commit(ctx, revision); target != "" && hostrepo.HoldsWork(ctx, h, target, tip) {
+			return true
+		}
+	}
+	return false
+}
+
+// claimBranch keeps the name Branch if it can, and otherwise makes a new branch at last, the commit at which both sides last stood.
+// A released branch is followed wherever it has moved. Another must still be at last, or the files would undo its newer commits.
+func (c *Host) claimBranch(ctx context.Context, h *git.Host, last string) error {
+	tip, err := h.Commit(ctx, git.Heads+c.Branch)
+	if err != nil {
+		return err
+	}
+	if c.isReleased() && tip != "" && last != "" && !slices.Contains(c.Branches, git.Heads+c.Branch) {
+		return nil
+	}
+	if tip == last && last != "" && hostrepo.CheckFree(ctx, h, c.Branch, c.Tree) == nil {
+		return nil
+	}
+	name, err := hostrepo.FreeBranch(ctx, h, c.Branch)
+	if err != nil {
+		return err
+	}
+	if name != c.Branch {
+		c.warn("the branch %s has moved on or is in use, so the sandbox is on %s", c.Branch, name)
+	}
+	c.Branch, c.OwnBranch = name, true
+	return c.saveAndCreateBranch(ctx, h, name, last)
 }

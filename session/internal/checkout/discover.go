@@ -20,7 +20,7 @@ type found struct {
 	Repo
 	// index is its place among the recorded repositories, or -1.
 	index int
-	// linked says that its branches belong to another one that was found.
+	// linked says that it is a linked worktree, whose branches are those of another repository that was found.
 	linked bool
 }
 
@@ -87,11 +87,11 @@ func (c *Live) worktreesOf(ctx context.Context, f found) (files []string) {
 	for _, entry := range listing.Entries[:min(len(listing.Entries), maxRepos)] {
 		admin := path.Join(f.GitDir, "worktrees", entry.Name)
 		if pointer, err := c.Guest.Read(ctx, admin+"/gitdir", 0, 4096); err == nil {
-			if file := strings.TrimSpace(string(pointer.Data)); path.IsAbs(file) {
-				files = append(files, file)
-			} else {
-				files = append(files, path.Join(admin, file))
+			file := strings.TrimSpace(string(pointer.Data))
+			if !path.IsAbs(file) {
+				file = path.Join(admin, file)
 			}
+			files = append(files, file)
 		}
 	}
 	return files
@@ -107,7 +107,7 @@ func (c *Live) findBase(ctx context.Context, f *found, others []found) {
 		}
 	}
 	for _, revision := range []string{"refs/remotes/origin/HEAD", "@{upstream}"} {
-		// Git fails on the second where there is no upstream.
+		// An error only means that the branch has no upstream.
 		f.Base, _ = c.inside(f.Repo).Commit(ctx, revision)
 		if f.Base != "" {
 			return
@@ -115,7 +115,7 @@ func (c *Live) findBase(ctx context.Context, f *found, others []found) {
 	}
 }
 
-// shown is a path in a repository as the user sees it.
+// shown turns a path in this repository into the one that the user sees, which starts at the workspace.
 func (f found) shown(name string) string {
 	if strings.HasSuffix(name, "/") {
 		return path.Join(f.Path, name) + "/"

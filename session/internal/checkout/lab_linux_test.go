@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/native"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/layout"
 	"github.com/berth/berth/session/internal/project"
 )
 
@@ -72,10 +73,10 @@ func (l *lab) create(kind protocol.Checkout, source protocol.Source, options pro
 	rig.Must(l, os.Mkdir(c.Dir, 0o700))
 	rig.Must(l, c.Place(kind, at, source))
 	rig.Must(l, c.Plan(ctx, at, source))
-	written, err := c.Attach(ctx, LayoutOptions{})
+	written, err := c.Attach(ctx, layout.Options{})
 	rig.Must(l, err)
 	rig.Must(l, written())
-	layout, err := c.Layout(LayoutOptions{})
+	layout, err := c.Layout(layout.Options{})
 	rig.Must(l, err)
 
 	guests := guest.NewBinaries(l.stateDir+"/guests", rig.Guest(l))

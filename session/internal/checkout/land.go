@@ -151,7 +151,7 @@ func (c *Live) handleUncommitted(ctx context.Context, main found, all []found, p
 }
 
 // commitAll returns what it left out: nested repositories, of which a commit would hold only a pointer.
-func (c *Live) commitAll(ctx context.Context, f found, status git.Dirt, message string) (left []string, err error) {
+func (c *Live) commitAll(ctx context.Context, f found, status git.Status, message string) (left []string, err error) {
 	left = slices.DeleteFunc(slices.Clone(status.Untracked), func(name string) bool { return !strings.HasSuffix(name, "/") })
 	if len(status.ToStage())+len(status.Changed) == 0 {
 		return left, nil
@@ -233,16 +233,16 @@ func (c *Live) prepareApply(ctx context.Context, f found, step *landing.Apply) e
 	if err != nil {
 		return err
 	}
-	work, err := c.tree(f.Repo).Snapshot(ctx)
+	from, to, err := c.tree(f.Repo).Snapshot(ctx)
 	if err != nil {
 		return err
 	}
-	step.Base = work.From
-	parent := work.From
+	step.Base = from
+	parent := from
 	if f.Base == "" {
 		parent = ""
 	}
-	if step.Work, err = c.inside(f.Repo).Scaffold(ctx, work.To, parent); err != nil {
+	if step.Work, err = c.inside(f.Repo).Scaffold(ctx, to, parent); err != nil {
 		return err
 	}
 	if err := c.receive(ctx, h, f.Repo, []string{step.Work}, []string{parent}); err != nil {

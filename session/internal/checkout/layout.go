@@ -15,22 +15,9 @@ import (
 	"github.com/berth/berth/session/internal/project"
 )
 
-// These types are part of what a sandbox's record holds.
-type (
-	// LayoutOptions are the options that shape a Layout.
-	LayoutOptions = layout.Options
-	// Layout is what an instance needs to show the checkout.
-	Layout = layout.Layout
-	// Sentinel is a host path to watch, because a guard is lost when it is replaced.
-	Sentinel = layout.Sentinel
-)
-
-// CleanGlobs checks globs, and returns them as paths from the top of the project.
-func CleanGlobs(globs []string) ([]string, error) { return fileset.Clean(globs) }
-
 // Layout looks at the host as it is now. It makes the directories that are to be
 // mounted or mounted on, which an engine would make as root.
-func (c *Host) Layout(o LayoutOptions) (Layout, error) {
+func (c *Host) Layout(o layout.Options) (layout.Layout, error) {
 	b := &layout.Builder{Options: o, HostPath: c.HostPath, Dir: c.Dir, Warn: c.Caller.Warn}
 	b.Layout.Volumes = []backends.Volume{{Name: "home", Target: guest.Home}}
 	var err error
@@ -92,7 +79,7 @@ func (c *Host) layOutWorktree(b *layout.Builder) error {
 
 // CheckUntracked refuses to cover files that git tracks. Their history would give
 // them away, and a commit inside would record them as emptied.
-func (c *Host) CheckUntracked(ctx context.Context, o LayoutOptions) error {
+func (c *Host) CheckUntracked(ctx context.Context, o layout.Options) error {
 	globs := slices.Concat(o.Hide, o.Private)
 	if len(globs) == 0 || len(c.Repos) == 0 || c.Repos[0].Path != "." || c.Tree == c.CommonDir || c.Repos[0].Base == "" {
 		return nil

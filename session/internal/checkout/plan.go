@@ -21,7 +21,7 @@ import (
 	"github.com/berth/berth/session/internal/project"
 )
 
-// Place sets where the code will be, which needs no git.
+// Place starts the State with the kind of checkout and where its code will be. It runs no git.
 func (c *Host) Place(kind protocol.Checkout, at project.Location, source protocol.Source) error {
 	c.State = State{
 		Checkout: kind, Workspace: insideWorkspace, Tree: at.Tree, CommonDir: at.CommonDir,
@@ -70,14 +70,14 @@ func (c *Host) Plan(ctx context.Context, at project.Location, source protocol.So
 	}
 	// These run at once, because each takes a process and none depends on another.
 	var current, named, base, tip string
-	var asking errgroup.Group
-	asking.Go(func() (err error) { current, err = here.Branch(ctx); return err })
-	asking.Go(func() (err error) { base, named, err = findBase(ctx, here, source.Base); return err })
+	var lookups errgroup.Group
+	lookups.Go(func() (err error) { current, err = here.Branch(ctx); return err })
+	lookups.Go(func() (err error) { base, named, err = findBase(ctx, here, source.Base); return err })
 	if !c.SharesUserTree() {
 		tip, err = c.planBranch(ctx, h, source)
 	}
-	askErr := asking.Wait()
-	if err := cmp.Or(askErr, err); err != nil {
+	lookupErr := lookups.Wait()
+	if err := cmp.Or(lookupErr, err); err != nil {
 		return err
 	}
 	c.Target, base = cmp.Or(named, current), cmp.Or(tip, base)
@@ -91,7 +91,7 @@ func (c *Host) Plan(ctx context.Context, at project.Location, source protocol.So
 				protocol.Errorf(protocol.KindInvalidParams, "--include-dirty needs the sandbox to start from the HEAD of your work tree"))
 		}
 	}
-	return c.planRepo(ctx, Repo{Path: ".", Base: base}, at)
+	return c.planRepo(ctx, h, Repo{Path: ".", Base: base}, at)
 }
 
 // openOwned is open, but refuses a .git file that a sandbox may have pointed at a repository which it was never given.
@@ -140,11 +140,7 @@ func (c *Host) planBranch(ctx context.Context, h *git.Host, source protocol.Sour
 }
 
 // planRepo adds a repository that comes from the host, and then its submodules.
-func (c *Host) planRepo(ctx context.Context, r Repo, at project.Location) error {
-	h, err := c.open(ctx, at.CommonDir)
-	if err != nil {
-		return err
-	}
+func (c *Host) planRepo(ctx context.Context, h *git.Host, r Repo, at project.Location) (err error) {
 	r.CommonDir, r.Tree, r.GitDir = at.CommonDir, at.Tree, path.Join(c.dir(r), ".git")
 	attributes := project.Read(filepath.Join(at.Tree, ".gitattributes"))
 	r.LFS = fileset.Exists(filepath.Join(at.CommonDir, "lfs", "objects")) || strings.Contains(attributes, "filter=lfs")
@@ -183,20 +179,18 @@ func (c *Host) planRepo(ctx context.Context, r Repo, at project.Location) error 
 
 // planSubmodule takes a submodule from the user's own copy, so it needs no network.
 func (c *Host) planSubmodule(ctx context.Context, r Repo, tree string) error {
-	var has []string
 	resolved, _ := filepath.EvalSymlinks(tree) // empty if it is not there
 	at := project.At(tree)
 	if at.GitDir != "" && resolved == tree && filepath.IsLocal(r.Path) {
 		h, err := c.openOwned(ctx, at)
-		if err == nil {
-			has, err = h.Has(ctx, []string{r.Base})
-		}
 		if err != nil {
 			return err
 		}
-	}
-	if len(has) > 0 {
-		return c.planRepo(ctx, r, at)
+		if has, err := h.Has(ctx, []string{r.Base}); err != nil {
+			return err
+		} else if len(has) > 0 {
+			return c.planRepo(ctx, h, r, at)
+		}
 	}
 	if !c.SharesUserTree() {
 		c.warn("the submodule %s stays empty, because your own copy lacks its commit; "+
@@ -248,5 +242,5 @@ func (c *Host) planLocalRepo(ctx context.Context, r Repo, dir string) error {
 	if r.Base, err = h.At(at.GitDir, "").Commit(ctx, "HEAD"); err != nil || r.Base == "" {
 		return errors.Join(err, protocol.Errorf(protocol.KindNotFound, "%s has no commit at its HEAD", dir))
 	}
-	return c.planRepo(ctx, r, at)
+	return c.planRepo(ctx, h, r, at)
 }

@@ -171,7 +171,7 @@ func (s *syncer) untrackedAt(ctx context.Context, r Repo, differences []git.Diff
 	if len(taken) == 0 {
 		return nil, ctx.Err()
 	}
-	return s.inside(r).WithEnv("GIT_LITERAL_PATHSPECS=1").Fields(ctx, append([]string{"ls-files", "-z", "--others", "--"}, taken...)...)
+	return s.inside(r).Literal().Fields(ctx, append([]string{"ls-files", "-z", "--others", "--"}, taken...)...)
 }
 
 // moveSubmodules checks out the commits that the branch now names. One that stays behind shows as an uncommitted change.

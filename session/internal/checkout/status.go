@@ -6,13 +6,18 @@ import (
 	"errors"
 	"maps"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/watch"
@@ -89,7 +94,7 @@ func (c *Live) addChanges(ctx context.Context, result *Work, f found, brief bool
 }
 
 // uncommitted returns what is uncommitted in a repository, without the other repositories that lie in it.
-func (c *Live) uncommitted(ctx context.Context, f found, all []found) (git.Dirt, error) {
+func (c *Live) uncommitted(ctx context.Context, f found, all []found) (git.Status, error) {
 	status, err := c.tree(f.Repo).Uncommitted(ctx)
 	status.Untracked = slices.DeleteFunc(status.Untracked, f.isOneOf(all))
 	return status, err
@@ -193,4 +198,144 @@ func (c *Live) CommitsSince(ctx context.Context, dir string, marks map[string]st
 		all = append(all, f.labelled(commits)...)
 	}
 	return all[max(0, len(all)-review.MaxCommits):], ctx.Err()
+}
+
+const (
+	maxAlerts = 1000
+	// clockTick is how far the time of a file may lag behind the clock.
+	clockTick = 10 * time.Millisecond
+)
+
+// WatchSpec says where the checkout's files are, and what decides which of them count.
+func (c *Host) WatchSpec() watch.Spec {
+	spec := watch.Spec{Root: c.Workspace, HooksDir: c.HooksDir, Linked: c.linked, GitDirs: map[string][]string{}}
+	spec.AgentPaths = agent.RiskyPaths()
+	if !c.FilesOnHost() {
+		spec.IgnoreFile = path.Join(guest.Home, ignoreFile)
+		return spec
+	}
+	spec.Root, spec.OnHost, spec.IgnoreFile = c.HostPath, true, c.IgnoreFile
+	for i, r := range c.Repos {
+		dirs := slices.Compact([]string{r.GitDir, r.CommonDir})
+		if c.HasWorktree() {
+			dirs = slices.Insert(dirs, 0, c.ownPath("git", i))
+		} else if c.Unguarded {
+			spec.Exposed = append(spec.Exposed, filepath.Join(r.CommonDir, "hooks"), filepath.Join(r.CommonDir, "config"),
+				filepath.Join(r.CommonDir, "commondir"), filepath.Join(r.GitDir, "config.worktree"))
+		}
+		spec.GitDirs[r.Path] = dirs
+	}
+	return spec
+}
+
+// hooksDir returns where the user's git looks for hooks, if that is in the work tree.
+func (s State) hooksDir(h *git.Host) string {
+	dir := strings.TrimPrefix(filepath.Clean(h.Config.Own("core.hookspath")), s.Tree+"/")
+	if dir == "." || !filepath.IsLocal(dir) || backends.Within(dir, ".git") {
+		return ""
+	}
+	return dir
+}
+
+// ReviseHooks follows a change of the user's config. Where their git cannot be asked, the last answer stands.
+func (c *Host) ReviseHooks(ctx context.Context) error {
+	if h, err := c.open(ctx, c.CommonDir); err == nil && c.hooksDir(h) != c.HooksDir {
+		c.HooksDir = c.hooksDir(h)
+		return c.Save(c.State)
+	}
+	return nil
+}
+
+// scan finds the risky files, ignored or not, that have been written since the checkout was populated.
+func (c *Live) scan(ctx context.Context) (found watch.Findings, err error) {
+	spec := c.WatchSpec()
+	spec.Since = c.Populated
+	if spec.OnHost {
+		found, err = watch.Scan(spec)
+	} else {
+		found, err = c.Guest.Scan(ctx, spec)
+	}
+	if found.Partial {
+		const reason = "there is more here than berth scans for files that the host would run"
+		found.Risks = append(found.Risks, watch.Risk{Path: ".", Reason: reason})
+	}
+	return found, err
+}
+
+// Alerts returns the risky files that are not as they were at the base.
+func (c *Live) Alerts(ctx context.Context) ([]protocol.Alert, error) {
+	found, err := c.scan(ctx)
+	c.linked = found.Linked
+	if err != nil || len(found.Risks) == 0 {
+		return nil, err
+	}
+	work, err := c.work(ctx, true)
+	return c.filterRisks(ctx, found.Risks, work), err
+}
+
+// filterRisks returns the risky files among the changes, and those of written that git does not track.
+func (c *Live) filterRisks(ctx context.Context, written []watch.Risk, work Work) []protocol.Alert {
+	tracked := map[string]bool{}
+	for _, f := range work.repositories {
+		var names []string
+		for _, risk := range written {
+			if chosen, _ := f.choose([]string{risk.Path}); filepath.IsLocal(risk.Path) && len(names) < maxAlerts {
+				names = append(names, chosen...)
+			}
+		}
+		if len(names) == 0 {
+			continue
+		}
+		// A letter other than H means that git was told not to look at the file. If git fails, every file counts as untracked.
+		args := append([]string{"ls-files", "-v", "-z", "--"}, names...)
+		entries, _ := c.inside(f.Repo).Literal().Fields(ctx, args...)
+		for _, entry := range entries {
+			if name, ok := strings.CutPrefix(entry, "H "); ok {
+				tracked[f.shown(name)] = true
+			}
+		}
+	}
+	var alerts []protocol.Alert
+	for _, risk := range written {
+		if !tracked[risk.Path] {
+			alerts = append(alerts, protocol.Alert{Sandbox: c.Name, Path: risk.Path, Reason: risk.Reason})
+		}
+	}
+	spec := c.WatchSpec()
+	for _, change := range work.Changes {
+		if reason := spec.Reason(change.Path, strings.HasSuffix(change.Path, "/")); reason != "" && change.Kind != protocol.Deleted {
+			alerts = append(alerts, protocol.Alert{Sandbox: c.Name, Path: change.Path, Reason: reason})
+		}
+	}
+	return sortAlerts(alerts)
+}
+
+// alertsAmong finds the risky files in differences that the host worked out, and so does not rely on what the sandbox reports.
+func (c *Host) alertsAmong(differences []git.Difference, f found) (alerts []protocol.Alert) {
+	spec := c.WatchSpec()
+	for _, d := range differences {
+		reason := spec.Reason(d.Path, false)
+		if addsGitlink(d) {
+			reason = watch.NestedRepository
+		}
+		if reason != "" && d.New.Mode != git.ModeAbsent {
+			alerts = append(alerts, protocol.Alert{Sandbox: c.Name, Path: f.shown(d.Path), Reason: reason})
+		}
+	}
+	return alerts
+}
+
+func sortAlerts(alerts []protocol.Alert) []protocol.Alert {
+	slices.SortStableFunc(alerts, func(a, b protocol.Alert) int { return cmp.Compare(a.Path, b.Path) })
+	alerts = slices.CompactFunc(alerts, func(a, b protocol.Alert) bool { return a.Path == b.Path })
+	return alerts[:min(len(alerts), maxAlerts)]
+}
+
+func errRisky(sandbox string, alerts []protocol.Alert) error {
+	var paths []string
+	for _, alert := range alerts {
+		paths = append(paths, alert.Path)
+	}
+	return fileset.Errorf(protocol.KindRisky, paths, "%s has written files that the host would run, and nothing was merged: %s", sandbox).
+		WithHint("look at them with `berth status %s`, then `berth merge %[1]s`", sandbox)
 }

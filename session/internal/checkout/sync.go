@@ -268,10 +268,7 @@ func (s *syncer) moveHost(ctx context.Context, p refPair) error {
 			return err
 		}
 	}
-	var u git.Updates
-	u.Set(p.marker, p.theirs)
-	u.Move(p.hostRef, p.ours, p.theirs)
-	return u.Apply(ctx, p.outside, "sync with "+s.Name)
+	return p.outside.UpdateRefs(ctx, "sync with "+s.Name, git.Set(p.marker, p.theirs), git.Move(p.hostRef, p.ours, p.theirs))
 }
 
 func addsGitlink(d git.Difference) bool {
@@ -293,9 +290,7 @@ func (s *syncer) moveInside(ctx context.Context, p refPair) (err error) {
 	if err != nil {
 		return err
 	}
-	var u git.Updates
-	u.Move(p.insideRef, p.theirs, p.ours)
-	if err := u.Apply(ctx, inside, "sync with "+s.Name); err != nil {
+	if err := inside.UpdateRefs(ctx, "sync with "+s.Name, git.Move(p.insideRef, p.theirs, p.ours)); err != nil {
 		return err
 	}
 	s.wroteFiles = s.wroteFiles || p.ownFiles
@@ -342,7 +337,5 @@ func (s *syncer) keepBoth(ctx context.Context, p refPair) error {
 }
 
 func setRef(ctx context.Context, repo git.Repo, ref, id string) error {
-	var u git.Updates
-	u.Set(ref, id)
-	return u.Apply(ctx, repo, "sync")
+	return repo.UpdateRefs(ctx, "sync", git.Set(ref, id))
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha1" //nolint:gosec // git names its objects with it
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
@@ -58,23 +59,29 @@ func (s State) addTouch(touched Touched, f found, name, base string) {
 	}
 }
 
-// Touched returns only the Touched of Changes, which costs less.
+// Touched lists the changed files as Changes does, but without the commits, line counts and alerts, which take longer.
 func (c *Live) Touched(ctx context.Context) (Touched, error) {
 	work, err := c.work(ctx, true)
 	return work.Touched, err
 }
 
-// LoadTouched returns what was last saved. That is a cache, so a damaged one is none.
+// LoadTouched returns what was last saved. The file is only a cache, so a damaged one counts as empty.
 func (c *Host) LoadTouched() Touched {
 	var touched Touched
-	if !readJSON(c.Dir, touchedFile, &touched) || touched == nil {
+	if text, err := os.ReadFile(filepath.Join(c.Dir, touchedFile)); err != nil || json.Unmarshal(text, &touched) != nil || touched == nil {
 		return Touched{}
 	}
 	return touched
 }
 
 // SaveTouched keeps the files for when the sandbox is stopped.
-func (c *Host) SaveTouched(touched Touched) error { return writeJSON(c.Dir, touchedFile, touched) }
+func (c *Host) SaveTouched(touched Touched) error {
+	text, err := json.Marshal(touched)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(c.Dir, touchedFile), text, 0o600)
+}
 
 // Contest compares the files with the user's own. The hashes in earlier are reused for files that have not changed.
 // Without a guest, a file counts as the same on both sides only if it was so before.

@@ -66,7 +66,7 @@ func (c *Live) unsavedIn(ctx context.Context, f found, all []found) (unsaved []s
 		if len(pushed) > 0 || hostErr == nil && c.pins().IsSeeded(ctx, h, tip.ID) {
 			continue
 		}
-		// Removal makes a branch for a clone's own. A released branch may have been merged and deleted.
+		// A clone's own branch is safe, because removal copies it to the host. A released one may have been merged and deleted.
 		own := tip.Name == c.branchOf(f.Repo)
 		saved := tip.ID == f.Base || own && !c.followsBranch()
 		if hostErr == nil {
@@ -144,7 +144,7 @@ func (c *Host) inTarget(ctx context.Context, h *git.Host, tip string) bool {
 	})
 }
 
-// hasWorked tells a sandbox whose work is merged from one that has done none.
+// hasWorked reports whether the sandbox has made any commit, since one that has made none must not count as merged.
 func (c *Host) hasWorked(ctx context.Context, h *git.Host, r Repo, head string) bool {
 	// Where the branch is on the host, the base follows what the user merges by hand, and so may be at head.
 	return c.Landed != "" || head != "" && !c.pins().IsSeeded(ctx, h, head) && (head != r.Base || c.followsBranch())

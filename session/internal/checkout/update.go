@@ -73,7 +73,7 @@ func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string)
 	if c.SharesUserTree() {
 		return nil
 	}
-	if err := c.pins().Seed(tip).Apply(ctx, h.Repo, "update"); err != nil {
+	if err := h.UpdateRefs(ctx, "update", c.pins().Seed(tip)...); err != nil {
 		return err
 	}
 	if err := c.send(ctx, h, f.Repo, tip); err != nil {
@@ -91,7 +91,5 @@ func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string)
 	if err != nil || !behind {
 		return err
 	}
-	var u git.Updates
-	u.Move(git.Heads+c.Target, old, tip)
-	return u.Apply(ctx, repo, "update")
+	return repo.UpdateRefs(ctx, "update", git.Move(git.Heads+c.Target, old, tip))
 }

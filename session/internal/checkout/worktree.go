@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
+	"github.com/berth/berth/session/internal/checkout/layout"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/project"
 )
@@ -33,7 +34,7 @@ func (s State) worktreeBranch(r Repo) string {
 // Attach does the host's part of a new checkout. Where the layout does not depend
 // on the files, they are still being written when it returns, so that the sandbox
 // can start meanwhile. The caller must call written, which waits for them.
-func (c *Host) Attach(ctx context.Context, o LayoutOptions) (written func() error, err error) {
+func (c *Host) Attach(ctx context.Context, o layout.Options) (written func() error, err error) {
 	written = func() error { return nil }
 	if !c.HasWorktree() {
 		return written, nil
@@ -63,7 +64,7 @@ func (c *Host) Attach(ctx context.Context, o LayoutOptions) (written func() erro
 		if err := c.linkBranch(ctx, h, r, link); err != nil {
 			return written, err
 		}
-		// The files take longest, and need neither the branch nor the rest.
+		// Writing the files takes longest and does not depend on seedWorktree, so the two run at once.
 		written = inBackground(func() error { return worktree.CheckOut(ctx, h, r.Base, private) })
 		if err := c.seedWorktree(ctx, h, i, seed); err != nil {
 			return written, err
@@ -93,12 +94,11 @@ func (c *Host) seedWorktree(ctx context.Context, h *git.Host, i int, seed *hostr
 	if err := seed.AddRefs(ctx, h, r.Base, c.branchOf(r), c.Target); err != nil {
 		return err
 	}
-	u := c.pins().Seed(seed.Tips...)
-	u.Set(c.pins().Synced(i), r.Base)
+	updates := append(c.pins().Seed(seed.Tips...), git.Set(c.pins().Synced(i), r.Base))
 	if !r.Submodule && c.OwnBranch {
-		u.Move(git.Heads+c.Branch, "", r.Base)
+		updates = append(updates, git.Move(git.Heads+c.Branch, "", r.Base))
 	}
-	if err := u.Apply(ctx, h.Repo, "create "+c.Name); err != nil {
+	if err := h.UpdateRefs(ctx, "create "+c.Name, updates...); err != nil {
 		return err
 	}
 	return errors.Join(seed.Write(c.ownPath("git", i), r.Stores), os.WriteFile(c.ownPath("gitfile", i), c.worktree(r).Pointer(), 0o644))

@@ -69,18 +69,13 @@ func TestUpdatesHappenTogetherOrNotAtAll(t *testing.T) {
 	second := p.sh("git commit -q --allow-empty -m Second; git rev-parse HEAD")
 	host := p.open()
 
-	var stale git.Updates
-	stale.Set("refs/heads/new", first)
-	stale.Move("refs/heads/main", first, first)
-	equal(t, "a move from an old value fails", stale.Apply(t.Context(), host.Repo, "test") != nil, true)
+	err := host.UpdateRefs(t.Context(), "test", git.Set("refs/heads/new", first), git.Move("refs/heads/main", first, first))
+	equal(t, "a move from an old value fails", err != nil, true)
 	refs, err := host.Refs(t.Context())
 	rig.Must(t, err)
 	equal(t, "the refs after that", refs, []git.Ref{{Name: "refs/heads/main", ID: second}})
 
-	var fresh git.Updates
-	fresh.Move("refs/heads/new", "", second)
-	fresh.Move("refs/heads/main", second, first)
-	rig.Must(t, fresh.Apply(t.Context(), host.Repo, "test"))
+	rig.Must(t, host.UpdateRefs(t.Context(), "test", git.Move("refs/heads/new", "", second), git.Move("refs/heads/main", second, first)))
 	equal(t, "the refs", p.sh("git rev-parse main new"), first+"\n"+second)
 }
 
@@ -117,15 +112,15 @@ func TestMergeTreeGivesATreeOrTheConflicts(t *testing.T) {
 	equal(t, "the conflicts", conflicts, []string{"a.txt"})
 }
 
-func TestDirtStagesNeitherADroppedFileNorARepository(t *testing.T) {
+func TestStatusStagesNeitherADroppedFileNorARepository(t *testing.T) {
 	t.Parallel()
 	p := newProject(t)
 	p.sh(`echo x > dropped; git add .; git commit -qm More; git rm -q --cached dropped; echo dropped > .git/info/exclude
 		echo more >> a.txt; echo new > 'new file'; git init -q nested`)
-	dirt, err := p.open().At(p.gitDir, p.tree).Dirt(t.Context())
+	status, err := p.open().At(p.gitDir, p.tree).Status(t.Context())
 	rig.Must(t, err)
-	equal(t, "all", slices.Sorted(slices.Values(dirt.Paths())), []string{"a.txt", "dropped", "nested/", "new file"})
-	equal(t, "to stage", dirt.ToStage(), []string{"a.txt", "new file"})
+	equal(t, "all", slices.Sorted(slices.Values(status.Paths())), []string{"a.txt", "dropped", "nested/", "new file"})
+	equal(t, "to stage", status.ToStage(), []string{"a.txt", "new file"})
 }
 
 func TestHistoryTravelsBothWaysAndIsChecked(t *testing.T) {

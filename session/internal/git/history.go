@@ -61,42 +61,41 @@ func (r Repo) IsAncestor(ctx context.Context, ancestor, descendant string) (bool
 	return err == nil, err
 }
 
-// Updates is a set of changes to refs that happen together or not at all.
-type Updates struct{ text strings.Builder }
+// Update is one change to a ref, for UpdateRefs.
+type Update = string
 
-func (u *Updates) add(verb string, fields ...string) {
+func update(verb string, fields ...string) Update {
 	// A name from a sandbox cannot end its field early; git refuses it instead.
 	for i, field := range fields {
 		fields[i] = strings.ReplaceAll(field, "\x00", " ")
 	}
-	u.text.WriteString(verb + " " + strings.Join(fields, "\x00") + "\x00")
+	return verb + " " + strings.Join(fields, "\x00") + "\x00"
 }
 
 // Set sets a ref, whatever it was.
-func (u *Updates) Set(ref, id string) { u.add("update", ref, id, "") }
+func Set(ref, id string) Update { return update("update", ref, id, "") }
 
 // Move sets a ref that must still be at old, or must not exist if old is "".
-func (u *Updates) Move(ref, old, id string) {
+func Move(ref, old, id string) Update {
 	if old == "" {
-		u.add("create", ref, id)
-	} else {
-		u.add("update", ref, id, old)
+		return update("create", ref, id)
 	}
+	return update("update", ref, id, old)
 }
 
 // Delete deletes a ref that must still be as it was listed.
-func (u *Updates) Delete(ref Ref) { u.add("delete", ref.Name, ref.ID) }
+func Delete(ref Ref) Update { return update("delete", ref.Name, ref.ID) }
 
-// Apply makes the changes. reason goes in the reflog.
-func (u *Updates) Apply(ctx context.Context, r Repo, reason string) error {
-	if u.text.Len() == 0 {
+// UpdateRefs makes all of the changes, or none. reason goes in the reflog.
+func (r Repo) UpdateRefs(ctx context.Context, reason string, updates ...Update) error {
+	if len(updates) == 0 {
 		return nil
 	}
-	return r.WithInput(u.text.String()).Run(ctx, "update-ref", "-m", "berth: "+reason, "-z", "--stdin")
+	return r.WithInput(strings.Join(updates, "")).Run(ctx, "update-ref", "-m", "berth: "+reason, "-z", "--stdin")
 }
 
-// Anonymous is the identity of commits that are only berth's scaffolding.
-var Anonymous = []string{
+// anonymous is the identity of the commits that Scaffold makes.
+var anonymous = []string{
 	"GIT_AUTHOR_NAME=berth", "GIT_AUTHOR_EMAIL=berth@localhost", "GIT_COMMITTER_NAME=berth", "GIT_COMMITTER_EMAIL=berth@localhost",
 }
 
@@ -113,12 +112,7 @@ func (r Repo) NewCommit(ctx context.Context, tree, message string, parents ...st
 
 // Scaffold is NewCommit for a commit that no branch will hold.
 func (r Repo) Scaffold(ctx context.Context, tree string, parents ...string) (string, error) {
-	return r.WithEnv(Anonymous...).NewCommit(ctx, tree, "berth: scratch", parents...)
-}
-
-// EmptyTree returns the id of the tree with nothing in it, which depends on the object format.
-func (r Repo) EmptyTree(ctx context.Context) (string, error) {
-	return r.WithInput("").ID(ctx, "hash-object", "-t", "tree", "--stdin")
+	return r.WithEnv(anonymous...).NewCommit(ctx, tree, "berth: scratch", parents...)
 }
 
 // MergeTree merges two commits without touching any work tree. It returns the tree, or the paths that conflict.
@@ -133,11 +127,10 @@ func (r Repo) MergeTree(ctx context.Context, ours, theirs string) (tree string, 
 			conflicts = []string{"(a renamed directory)"}
 		}
 		return "", conflicts, nil
-	case err == nil && len(fields) != 1:
-		err = errors.New("git merge-tree printed no tree")
-	}
-	if err != nil {
+	case err != nil:
 		return "", nil, err
+	case len(fields) != 1:
+		return "", nil, errors.New("git merge-tree printed no tree")
 	}
 	return fields[0], nil, nil
 }
@@ -160,7 +153,7 @@ type Difference struct {
 // Differences compares two trees, at paths or else everywhere.
 func (r Repo) Differences(ctx context.Context, from, to string, paths ...string) ([]Difference, error) {
 	args := append([]string{"diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to, "--"}, paths...)
-	fields, err := r.WithEnv("GIT_LITERAL_PATHSPECS=1").Fields(ctx, args...)
+	fields, err := r.Literal().Fields(ctx, args...)
 	var all []Difference
 	for pair := range slices.Chunk(fields, 2) {
 		raw := strings.Fields(strings.TrimPrefix(pair[0], ":"))
@@ -172,35 +165,35 @@ func (r Repo) Differences(ctx context.Context, from, to string, paths ...string)
 	return all, err
 }
 
-// Dirt is what git status says of a work tree.
-type Dirt struct {
+// Status is what git status says of a work tree.
+type Status struct {
 	// Changed is tracked, and Untracked is not. A repository among them ends in "/".
 	Changed, Untracked []string
 	// dropped holds those of Changed that are no longer in the index.
 	dropped map[string]bool
 }
 
-// ToStage lists the files to add for the index to hold all of it. One that was
+// ToStage lists the files to add for the index to match the work tree. One that was
 // taken out of the index stays out if it is ignored.
-func (d Dirt) ToStage() []string {
-	changed := slices.DeleteFunc(slices.Clone(d.Changed), func(name string) bool { return d.dropped[name] })
-	return slices.DeleteFunc(append(changed, d.Untracked...), func(name string) bool { return strings.HasSuffix(name, "/") })
+func (s Status) ToStage() []string {
+	changed := slices.DeleteFunc(slices.Clone(s.Changed), func(name string) bool { return s.dropped[name] })
+	return slices.DeleteFunc(append(changed, s.Untracked...), func(name string) bool { return strings.HasSuffix(name, "/") })
 }
 
-// Paths lists all of it.
-func (d Dirt) Paths() []string { return slices.Concat(d.Changed, d.Untracked) }
+// Paths lists every file that is changed or untracked.
+func (s Status) Paths() []string { return slices.Concat(s.Changed, s.Untracked) }
 
-// Dirt scans the work tree. It never enters a submodule.
-func (r Repo) Dirt(ctx context.Context) (Dirt, error) {
+// Status scans the work tree. It never enters a submodule.
+func (r Repo) Status(ctx context.Context) (Status, error) {
 	entries, err := r.Fields(ctx, "status", "--porcelain=v1", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty")
-	dirt := Dirt{dropped: map[string]bool{}}
+	status := Status{dropped: map[string]bool{}}
 	for _, entry := range entries {
 		if path, ok := strings.CutPrefix(entry, "?? "); ok {
-			dirt.Untracked = append(dirt.Untracked, path)
+			status.Untracked = append(status.Untracked, path)
 		} else if len(entry) > 3 {
-			dirt.Changed = append(dirt.Changed, entry[3:])
-			dirt.dropped[entry[3:]] = strings.HasPrefix(entry, "D ")
+			status.Changed = append(status.Changed, entry[3:])
+			status.dropped[entry[3:]] = strings.HasPrefix(entry, "D ")
 		}
 	}
-	return dirt, err
+	return status, err
 }

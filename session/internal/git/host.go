@@ -123,7 +123,7 @@ func (h *Host) overrides(config Config) []string {
 		}
 	}
 	if h.LFS {
-		settings = append(append(settings, LFSFilter...), [2]string{"lfs.skipDownloadErrors", "true"})
+		settings = append(settings, LFSFilter...)
 	}
 	env := []string{fmt.Sprint("GIT_CONFIG_COUNT=", len(settings))}
 	for i, setting := range settings {
@@ -132,10 +132,10 @@ func (h *Host) overrides(config Config) []string {
 	return env
 }
 
-// LFSFilter is the config that `git lfs install` writes.
+// LFSFilter is the config that `git lfs install` writes. With the last setting, a file that cannot be downloaded stays a pointer.
 var LFSFilter = [][2]string{
 	{"filter.lfs.clean", "git-lfs clean -- %f"}, {"filter.lfs.smudge", "git-lfs smudge -- %f"},
-	{"filter.lfs.process", "git-lfs filter-process"}, {"filter.lfs.required", "true"},
+	{"filter.lfs.process", "git-lfs filter-process"}, {"filter.lfs.required", "true"}, {"lfs.skipDownloadErrors", "true"},
 }
 
 // Worktree is At for a worktree that berth did not make. That may have config of its own, which is returned.

@@ -11,14 +11,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
 )
 
 const (
-	// maxOutput bounds what is read into memory from one command, and maxComplaint its error output.
-	maxOutput    = 64 << 20
-	maxComplaint = 8 << 10
+	// maxOutput bounds what is read into memory from one command, and maxStderr its error output.
+	maxOutput = 64 << 20
+	maxStderr = 8 << 10
 )
 
 // command is one run of git.
@@ -43,6 +44,9 @@ func (r Repo) WithEnv(env ...string) Repo {
 	return r
 }
 
+// Literal makes git take paths as they are, and not as patterns.
+func (r Repo) Literal() Repo { return r.WithEnv("GIT_LITERAL_PATHSPECS=1") }
+
 // WithInput sets the input of one command.
 func (r Repo) WithInput(text string) Repo {
 	r.stdin = strings.NewReader(text)
@@ -53,13 +57,13 @@ func (r Repo) WithInput(text string) Repo {
 type Failure struct {
 	Verb string
 	Code int
-	// Said is its error output. From a sandbox, it is untrusted.
-	Said string
+	// Stderr is its error output. From a sandbox, it is untrusted.
+	Stderr string
 }
 
 func (f *Failure) Error() string {
 	var lines []string
-	for line := range strings.Lines(f.Said) {
+	for line := range strings.Lines(f.Stderr) {
 		if !strings.HasPrefix(line, "hint:") {
 			lines = append(lines, strings.Fields(strings.TrimPrefix(strings.TrimPrefix(line, "fatal:"), "error:"))...)
 		}
@@ -78,7 +82,7 @@ func Exited(err error, code int) bool {
 
 // Stream runs a command and writes its output to stdout.
 func (r Repo) Stream(ctx context.Context, stdout io.Writer, args ...string) error {
-	stderr := stream.NewCapped(maxComplaint)
+	stderr := stream.NewCapped(maxStderr)
 	env := protocol.Env{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0", "GIT_OPTIONAL_LOCKS=0", "GIT_EDITOR=true"}.With(r.env...)
 	code, err := r.start(ctx, command{args, env, r.stdin, stdout, stderr})
 	if err != nil || code == 0 {
@@ -88,7 +92,7 @@ func (r Repo) Stream(ctx context.Context, stdout io.Writer, args ...string) erro
 	for len(verb) > 2 && verb[0] == "-c" {
 		verb = verb[2:]
 	}
-	return &Failure{Verb: verb[0], Code: code, Said: stderr.String()}
+	return &Failure{Verb: verb[0], Code: code, Stderr: stderr.String()}
 }
 
 // Run runs a command for its effect.
@@ -130,4 +134,40 @@ func (r Repo) ID(ctx context.Context, args ...string) (string, error) {
 		return "", fmt.Errorf("git %s printed %.80q in place of an object id", args[0], id)
 	}
 	return id, err
+}
+
+// ErrNotInside is the error of any command in a sandbox that lacks git.
+var ErrNotInside error = protocol.Errorf(protocol.KindUnavailable, "the sandbox has no git").WithHint("use an image that has it")
+
+// Inside returns the repository whose work tree is dir in a sandbox. All that it says is untrusted.
+func Inside(client *guest.Client, dir string) Repo {
+	return Repo{start: func(ctx context.Context, cmd command) (int, error) {
+		// A monitor that git started would outlive the command.
+		args := slices.Concat([]string{"git", "-c", "core.fsmonitor=false", "-c", "gc.auto=0", "-c", "maintenance.auto=false"}, cmd.args)
+		p, err := client.Start(ctx, guest.Command{Args: args, Dir: dir, Env: cmd.env})
+		if err != nil {
+			return 0, err
+		}
+		// SIGTERM lets git remove its lock files.
+		defer context.AfterFunc(ctx, func() {
+			defer p.Close()
+			_ = p.Signal("SIGTERM")
+			_ = p.Hangup()
+		})()
+		// This ends with the process, or with the input's own source.
+		go func() {
+			if cmd.stdin != nil {
+				_, _ = io.Copy(p.Stdin(), cmd.stdin)
+			}
+			_ = p.Stdin().Close()
+		}()
+		status, err := p.Wait(cmd.stdout, cmd.stderr)
+		switch {
+		case ctx.Err() != nil:
+			return 0, ctx.Err()
+		case status.ExitCode == 127:
+			return 0, ErrNotInside
+		}
+		return status.ExitCode, err
+	}}
 }

@@ -35,7 +35,7 @@ func (r Repo) Has(ctx context.Context, ids []string) ([]string, error) {
 // Receive copies the history of wants from a sandbox, with every object checked.
 // known are ids that the two may share. The caller must then point refs at wants.
 func (h *Host) Receive(ctx context.Context, from Repo, wants, known []string) error {
-	whole := func() error {
+	checkComplete := func() error {
 		return h.WithInput(strings.Join(wants, "\n")+"\n").Run(ctx,
 			"rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin", "--not", "--all")
 	}
@@ -43,16 +43,16 @@ func (h *Host) Receive(ctx context.Context, from Repo, wants, known []string) er
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(wants, func(id string) bool { return !slices.Contains(has, id) }) && whole() == nil {
+	if !slices.ContainsFunc(wants, func(id string) bool { return !slices.Contains(has, id) }) && checkComplete() == nil {
 		return nil
 	}
 	if err = pipe(ctx, from, h.Repo, wants, has, true); err == nil {
-		err = whole()
+		err = checkComplete()
 	}
 	// An object that the host has may lack part of its history.
 	if err != nil && len(has) > 0 && ctx.Err() == nil {
 		if pipe(ctx, from, h.Repo, wants, nil, true) == nil {
-			return whole()
+			return checkComplete()
 		}
 	}
 	return err
@@ -69,14 +69,14 @@ func (h *Host) Send(ctx context.Context, to Repo, wants, known []string) error {
 		return err
 	}
 	var flags []string
-	if h.IsPartial() {
+	if h.isPartial() {
 		flags = []string{"--missing=allow-promisor"}
 	}
 	return pipe(ctx, h.Repo, to, wants, has, false, flags...)
 }
 
-// IsPartial reports whether the repository leaves some objects with a remote.
-func (h *Host) IsPartial() bool {
+// isPartial reports whether the repository leaves some objects with a remote.
+func (h *Host) isPartial() bool {
 	return h.Config.Get("extensions.partialclone") != "" ||
 		slices.ContainsFunc(h.Config.Subsections("remote"), func(name string) bool { return h.Config.Bool("remote." + name + ".promisor") })
 }
@@ -91,13 +91,12 @@ func pipe(ctx context.Context, from, to Repo, wants, haves []string, check bool,
 	r, w := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		// A shallow boundary holds without help, and a replaced commit must go as it is.
-		err := from.WithEnv("GIT_NO_REPLACE_OBJECTS=1").WithInput(revisions).Stream(ctx, w,
+		// A commit that `git replace` hides must be sent as it is. Git respects a shallow boundary by itself.
+		packed <- from.WithEnv("GIT_NO_REPLACE_OBJECTS=1").WithInput(revisions).Stream(ctx, w,
 			append([]string{"pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset"}, packFlags...)...)
-		packed <- err
 		_ = w.Close()
 	}()
-	err := take(ctx, to, bufio.NewReaderSize(r, 64<<10), check, len(packFlags) > 0)
+	err := storePack(ctx, to, bufio.NewReaderSize(r, 64<<10), check, len(packFlags) > 0)
 	// A failure of the sender explains one of the receiver, unless it came second.
 	select {
 	case packErr := <-packed:
@@ -110,7 +109,8 @@ func pipe(ctx context.Context, from, to Repo, wants, haves []string, check bool,
 	}
 }
 
-func take(ctx context.Context, to Repo, pack *bufio.Reader, check, promised bool) error {
+// storePack reads a pack into a repository. promised marks it as coming from a partial clone.
+func storePack(ctx context.Context, to Repo, pack *bufio.Reader, check, promised bool) error {
 	const headerSize = 12
 	header, err := pack.Peek(headerSize)
 	if err != nil {

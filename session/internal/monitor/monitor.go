@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/session/internal/async"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkout/layout"
 	"github.com/berth/berth/session/internal/events"
 	"github.com/berth/berth/session/internal/hostguard"
 	"github.com/berth/berth/session/internal/store"
@@ -110,7 +111,7 @@ func (m *Monitor) Close() {
 }
 
 // Connect watches a running sandbox's guards, and its refs on both sides, until life ends.
-func (m *Monitor) Connect(life context.Context, client *guest.Client, sentinels []checkout.Sentinel) {
+func (m *Monitor) Connect(life context.Context, client *guest.Client, sentinels []layout.Sentinel) {
 	m.mu.Lock()
 	m.client = client
 	close(m.reconnected)

@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/hostguard"
@@ -144,7 +145,7 @@ func cleanOptions(o *protocol.Options, caller hostguard.Caller) error {
 	var reach []string
 	var errs [9]error
 	for i, globs := range []*[]string{&o.Copy, &o.Hide, &o.Private} {
-		*globs, errs[i] = checkout.CleanGlobs(*globs)
+		*globs, errs[i] = fileset.Clean(*globs)
 	}
 	_, errs[3] = ports.Parse(o.Ports)
 	_, errs[4] = egress.ParseHostPorts(o.HostPorts)

@@ -8,6 +8,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkout/layout"
 )
 
 // Phase is what berth has set out to do with a sandbox. Whether it runs is not
@@ -111,8 +112,8 @@ type Instance struct {
 	// Guarded is what the mounts are checked against at every start.
 	Guarded []Guarded `json:"guarded"`
 	// Layout is what the mounts and Sentinels are worked out from at every start.
-	Layout    checkout.LayoutOptions `json:"wishes"`
-	Sentinels []checkout.Sentinel    `json:"sentinels,omitempty"`
+	Layout    layout.Options    `json:"wishes"`
+	Sentinels []layout.Sentinel `json:"sentinels,omitempty"`
 }
 
 // AsRoot picks the hooks that run as root.

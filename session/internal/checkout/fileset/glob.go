@@ -54,7 +54,7 @@ func FindUntracked(ctx context.Context, tree git.Repo, glob string) ([]string, e
 	} else if slash := strings.LastIndex(glob[:end], "/"); slash > 0 {
 		start = glob[:slash]
 	}
-	names, err := tree.WithEnv("GIT_LITERAL_PATHSPECS=1").Fields(ctx, "ls-files", "-z", "--others", "--", start)
+	names, err := tree.Literal().Fields(ctx, "ls-files", "-z", "--others", "--", start)
 	return slices.DeleteFunc(names, func(name string) bool { return !Covers([]string{glob}, name) }), err
 }
 

@@ -1,15 +1,157 @@
+// Package hostrepo holds what berth does in the user's own repository: it inspects and makes branches, and keeps a
+// sandbox's pins, remote and linked worktree there. It knows nothing of the kinds of checkout, or of a sandbox's state.
 package hostrepo
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/project"
 )
+
+// locks holds a *sync.Mutex for each repository.
+var locks sync.Map
+
+// Lock lets one sandbox at a time change a repository's branches or files, so that merges which come together all succeed.
+func Lock(commonDir string) (unlock func()) {
+	lock, _ := locks.LoadOrStore(commonDir, &sync.Mutex{})
+	lock.(*sync.Mutex).Lock()
+	return lock.(*sync.Mutex).Unlock
+}
+
+// OpenTree returns git on one of the user's own work trees. While a sandbox can write
+// that tree, git runs in that sandbox: sharing returns its guest, or nil.
+func OpenTree(ctx context.Context, h *git.Host, tree string, sharing func(string) *guest.Client) (git.Repo, error) {
+	at := project.At(tree)
+	if at.CommonDir != h.Dir || at.IsBare() {
+		return git.Repo{}, protocol.Errorf(protocol.KindNotFound, "%s is not a work tree of %s", tree, h.Dir)
+	}
+	if client := sharing(tree); client != nil {
+		return git.Inside(client, tree), nil
+	}
+	repo, _, err := h.Worktree(ctx, at.GitDir, tree)
+	return repo, err
+}
+
+// CheckFree refuses a branch that is checked out, or that a work tree has left for a rebase or a bisection and will come back to.
+func CheckFree(ctx context.Context, h *git.Host, branch, userTree string) error {
+	tree, err := CheckedOutAt(ctx, h, branch, userTree)
+	if tree != "" {
+		return protocol.Errorf(protocol.KindBusy, "the branch %s is checked out at %s", branch, tree).
+			WithHint("choose another, or start a new one from it with --base %s", branch)
+	}
+	if err == nil {
+		err = CheckMovable(h, branch)
+	}
+	if err == nil {
+		err = checkNotNamed(h, branch, "bisected", "BISECT_START")
+	}
+	return err
+}
+
+// CheckMovable refuses a branch that a rebase would move back.
+func CheckMovable(h *git.Host, branch string) error {
+	return checkNotNamed(h, branch, "rebased", "rebase-merge/head-name", "rebase-apply/head-name")
+}
+
+func checkNotNamed(h *git.Host, branch, doing string, files ...string) error {
+	for _, dir := range GitDirs(h.Dir) {
+		for _, file := range files {
+			name := strings.TrimSpace(project.Read(filepath.Join(dir, file)))
+			if name != "" && strings.TrimPrefix(name, git.Heads) == branch {
+				return protocol.Errorf(protocol.KindBusy, "the branch %s is being %s", branch, doing).WithHint("finish or abort that first")
+			}
+		}
+	}
+	return nil
+}
+
+// GitDirs lists the git directory of each of a repository's work trees.
+func GitDirs(commonDir string) []string {
+	dirs := []string{commonDir}
+	linked, _ := os.ReadDir(filepath.Join(commonDir, "worktrees")) // there may be none
+	for _, entry := range linked {
+		dirs = append(dirs, filepath.Join(commonDir, "worktrees", entry.Name()))
+	}
+	return dirs
+}
+
+// CheckedOutAt returns the work tree that has a branch checked out, or "". userTree is any work tree that is known.
+func CheckedOutAt(ctx context.Context, h *git.Host, branch, userTree string) (string, error) {
+	fields, err := h.Fields(ctx, "for-each-ref", "--format=%00%(refname)%00=%(worktreepath)%00", git.Heads+branch)
+	if len(fields) < 2 || fields[0] != git.Heads+branch {
+		return "", err
+	}
+	// For the main work tree, git may name the repository itself.
+	switch tree := fields[1][1:]; {
+	case tree != h.Dir:
+		return tree, err
+	case h.Config.Bool("core.bare"):
+		return "", err
+	case project.At(userTree).GitDir == h.Dir:
+		return userTree, err
+	default:
+		return project.MainTree(h.Dir), err
+	}
+}
+
+// FreeBranch returns wanted, or the first like it that no branch is in the way of.
+func FreeBranch(ctx context.Context, h *git.Host, wanted string) (string, error) {
+	top, _, _ := strings.Cut(wanted, "/")
+	refs, err := h.Refs(ctx, git.Heads+top+"*", git.Heads+top+"*/**")
+	for n := 1; ; n++ {
+		name := wanted
+		if n > 1 {
+			name += "-" + strconv.Itoa(n)
+		}
+		// No number helps if a branch has the name of one of its directories.
+		if slices.ContainsFunc(refs, func(r git.Ref) bool { return strings.HasPrefix(git.Heads+name, r.Name+"/") }) {
+			name = strings.ReplaceAll(name, "/", "-")
+		}
+		if !slices.ContainsFunc(refs, func(r git.Ref) bool { return backends.Within(r.Name, git.Heads+name) }) {
+			return name, err
+		}
+	}
+}
+
+// OnBranch reports whether a branch holds a commit. It is false if git fails, as for a commit that the host does not have.
+func OnBranch(ctx context.Context, h *git.Host, id string) bool {
+	holders, _ := h.Refs(ctx, "--count=1", "--contains="+id, git.Heads)
+	return len(holders) > 0
+}
+
+// HoldsWork reports whether target has the work up to tip, by merge, squash, rebase or cherry-pick. It is false if git fails.
+func HoldsWork(ctx context.Context, h *git.Host, target, tip string) bool {
+	fork, err := h.ID(ctx, "merge-base", target, tip)
+	if err != nil || fork == tip {
+		return err == nil
+	}
+	// Commits that add up to no change cannot be found in the target by their content.
+	if differences, err := h.Differences(ctx, fork, tip); err != nil || len(differences) == 0 {
+		return false
+	}
+	// Merging it would change nothing.
+	merged, _, _ := h.MergeTree(ctx, target, tip)
+	if tree, _ := h.ID(ctx, "rev-parse", target+"^{tree}"); merged != "" && merged == tree {
+		return true
+	}
+	// The target has changed those lines since, but has the same patches, one by one or as one.
+	whole, _ := h.Scaffold(ctx, tip+"^{tree}", fork)
+	merges, _ := h.Output(ctx, "rev-list", "--merges", tip, "^"+target)
+	return slices.ContainsFunc([]string{tip, whole}, func(commits string) bool {
+		missing, err := h.Output(ctx, "cherry", target, commits)
+		return err == nil && commits != "" && !strings.Contains(missing, "+") && (commits == whole || merges == "")
+	})
+}
 
 // Pins is the prefix of the refs that keep every tip which a sandbox was given or gave back.
 // Without them, a `git gc` on the host could take what the sandbox builds on.
@@ -27,34 +169,33 @@ func (p Pins) SyncedHead() string { return string(p) + "synced-head" }
 // Seeded is the ref that marks a tip as one that came from the host, and so holds no work of the sandbox's.
 func (p Pins) Seeded(id string) string { return string(p) + "lent-" + id }
 
-// IsSeeded reports whether a tip has that mark. It is false if git fails.
+// IsSeeded reports whether a tip has the ref that Seeded names. It is false if git fails.
 func (p Pins) IsSeeded(ctx context.Context, h *git.Host, id string) bool {
 	pin, _ := h.Commit(ctx, p.Seeded(id))
 	return pin != ""
 }
 
-// Seed returns the updates that give tips that mark.
-func (p Pins) Seed(tips ...string) *git.Updates {
-	var u git.Updates
+// Seed returns the updates that mark tips as having come from the host.
+func (p Pins) Seed(tips ...string) (updates []git.Update) {
 	for _, id := range tips {
-		u.Set(p.Seeded(id), id)
+		updates = append(updates, git.Set(p.Seeded(id), id))
 	}
-	return &u
+	return updates
 }
 
-// Keep pins objects.
+// Keep pins objects, so that `git gc` leaves them.
 func (p Pins) Keep(ctx context.Context, h *git.Host, ids ...string) error {
-	var u git.Updates
+	var updates []git.Update
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
-		u.Set(string(p)+id, id)
+		updates = append(updates, git.Set(string(p)+id, id))
 	}
-	return u.Apply(ctx, h.Repo, "keep")
+	return h.UpdateRefs(ctx, "keep", updates...)
 }
 
 // Remote is how the user's repository knows a sandbox's branches. A remote with that name is the sandbox's only if it has that URL.
 type Remote struct{ Name, URL string }
 
-// Prefix is that of the remote-tracking refs.
+// Prefix begins the name of each of the remote's tracking refs.
 func (r Remote) Prefix() string { return "refs/remotes/" + r.Name + "/" }
 
 func (r Remote) isAdded(h *git.Host) bool { return h.Config.Get("remote."+r.Name+".url") == r.URL }
@@ -101,16 +242,16 @@ func (r Remote) Track(ctx context.Context, h *git.Host, refs []protocol.FetchedR
 	if err := r.CheckFree(h); err != nil {
 		return err
 	}
-	var fresh git.Updates
+	var updates []git.Update
 	var names []string
 	for _, ref := range refs {
-		fresh.Set(ref.Ref, ref.SHA)
+		updates = append(updates, git.Set(ref.Ref, ref.SHA))
 		names = append(names, ref.Ref)
 	}
 	if err := DeleteRefs(ctx, h, r.Prefix(), names...); err != nil {
 		return err
 	}
-	return fresh.Apply(ctx, h.Repo, "fetch")
+	return h.UpdateRefs(ctx, "fetch", updates...)
 }
 
 // DeleteRefs deletes the refs below a prefix, apart from those named.
@@ -119,11 +260,11 @@ func DeleteRefs(ctx context.Context, h *git.Host, prefix string, except ...strin
 	if err != nil {
 		return err
 	}
-	var u git.Updates
+	var updates []git.Update
 	for _, ref := range refs {
 		if !slices.Contains(except, ref.Name) {
-			u.Delete(ref)
+			updates = append(updates, git.Delete(ref))
 		}
 	}
-	return u.Apply(ctx, h.Repo, "remove")
+	return h.UpdateRefs(ctx, "remove", updates...)
 }
