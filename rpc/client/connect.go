@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gofrs/flock"
+
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/internal/wire"
 	"github.com/berth/berth/rpc/protocol"
@@ -47,11 +49,11 @@ type Options struct {
 var ErrNoHost = errors.New("no berth host is running")
 
 const (
-	// startPatience covers an old host that is finishing a removal.
-	startPatience = 30 * time.Second
-	retryPause    = 5 * time.Millisecond
-	// handoverPatience lets the host notice that a client has just left.
-	handoverPatience = 100 * time.Millisecond
+	// startTimeout is long enough for an old host to finish a removal.
+	startTimeout = 30 * time.Second
+	retryPause   = 5 * time.Millisecond
+	// handoverTimeout lets the host notice that a client has just left.
+	handoverTimeout = 100 * time.Millisecond
 )
 
 // Paths returns the state directory and the user's config file.
@@ -106,15 +108,18 @@ func (o Options) connect(ctx context.Context, hello wire.Hello) (*net.UnixConn, 
 				return socket, nil
 			}
 			// Trying again is harmless only where the hello itself starts nothing.
-			if hello.Kind == wire.KindExec || time.Since(began) > handoverPatience {
-				o.warnOlder(welcome.Build)
+			if hello.Kind == wire.KindExec || time.Since(began) > handoverTimeout {
+				if o.Warn != nil {
+					o.Warn("an older berth (" + welcome.Build.Version + ") is the host and is in use; " +
+						"`berth host stop` makes way for this one and leaves sandboxes running")
+				}
 				return socket, nil
 			}
 		case err != nil && !absent && !leaving:
 			return nil, fmt.Errorf("reach the berth host in %s: %w", stateDir, err)
 		case o.NoStart:
 			return nil, ErrNoHost
-		case time.Since(began) > startPatience:
+		case time.Since(began) > startTimeout:
 			return nil, protocol.Errorf(protocol.KindUnavailable, "a berth host holds %s but does not answer", stateDir).
 				WithHint("see %s", filepath.Join(stateDir, wire.LogFile))
 		case absent:
@@ -137,19 +142,13 @@ func (o Options) connect(ctx context.Context, hello wire.Hello) (*net.UnixConn, 
 	}
 }
 
-func (o Options) warnOlder(host wire.Build) {
-	if o.Warn != nil {
-		o.Warn(fmt.Sprintf("an older berth (%s) is the host and is in use; `berth host stop` makes way for this one and leaves sandboxes running", host.Version))
-	}
-}
-
 func greet(ctx context.Context, stateDir string, hello wire.Hello) (*net.UnixConn, wire.Welcome, error) {
 	var welcome wire.Welcome
 	socket, err := wire.Dial(ctx, stateDir)
 	if err != nil {
 		return nil, welcome, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	err = whileAlive(ctx, socket, func(conn *stream.Conn) error {
 		if err := conn.Send(hello); err != nil {
@@ -182,7 +181,8 @@ func (o Options) startHost(stateDir string) (bool, error) {
 	// The host serves every client of this user, so it takes nothing from this one.
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{}, &syscall.SysProcAttr{Setsid: true}
 	output, err := cmd.StdoutPipe()
-	if cmd.Stderr = cmd.Stdout; err == nil {
+	cmd.Stderr = cmd.Stdout
+	if err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
@@ -193,8 +193,48 @@ func (o Options) startHost(stateDir string) (bool, error) {
 		go func() { _ = cmd.Wait() }() // reaps it, if it ends before this process
 		return true, nil
 	}
-	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() == wire.ExitLocked {
+	_ = cmd.Wait() // the output explains a failure better
+	if cmd.ProcessState.ExitCode() == wire.ExitLocked {
 		return false, nil
 	}
 	return false, fmt.Errorf("start the berth host: %s", strings.TrimPrefix(strings.TrimSpace(string(complaint)), "berth: "))
+}
+
+// StopHost ends the host, if one is running, and returns when it has let go of
+// the state directory. Sandboxes go on running.
+func StopHost(ctx context.Context, options Options) error {
+	options.NoStart, options.Dir = true, "/"
+	stateDir, _, err := options.Paths()
+	if err != nil {
+		return err
+	}
+	c, err := Dial(ctx, options)
+	if errors.Is(err, ErrNoHost) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	if _, err := Call(ctx, c, protocol.HostStop, protocol.Empty{}); err != nil {
+		return err
+	}
+	// The host removes its socket before it closes its connections.
+	select {
+	case <-c.Done():
+	case <-ctx.Done():
+	}
+	lock := flock.New(filepath.Join(stateDir, wire.LockFile))
+	defer lock.Close()
+	for ctx.Err() == nil {
+		if free, err := lock.TryRLock(); free || err != nil {
+			return err
+		}
+		// An editor may have started the next host already.
+		if _, err := os.Lstat(filepath.Join(stateDir, wire.SocketFile)); err == nil {
+			return nil
+		}
+		time.Sleep(retryPause)
+	}
+	return ctx.Err()
 }

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,25 +94,11 @@ func AsError(err error) *Error {
 // IsKind reports whether err is of the given kind.
 func IsKind(err error, kind Kind) bool { return err != nil && AsError(err).Kind == kind }
 
+var codes = map[Kind]int64{
+	KindParseError: -32700, KindInvalidRequest: -32600, KindUnknownMethod: -32601, KindInvalidParams: -32602, KindInternal: -32603,
+	KindNotInitialized: -32002, KindCancelled: -32800,
+}
+
 // Code is the JSON-RPC error code of a kind. The codes below -32700, and
 // -32002, are those of the Language Server Protocol.
-func (k Kind) Code() int64 {
-	switch k {
-	case KindParseError:
-		return -32700
-	case KindInvalidRequest:
-		return -32600
-	case KindUnknownMethod:
-		return -32601
-	case KindInvalidParams:
-		return -32602
-	case KindInternal:
-		return -32603
-	case KindNotInitialized:
-		return -32002
-	case KindCancelled:
-		return -32800
-	default:
-		return -32803
-	}
-}
+func (k Kind) Code() int64 { return cmp.Or(codes[k], -32803) }

@@ -56,7 +56,8 @@ func FuzzSize(f *testing.F) {
 			t.Errorf("it is %d, which comes back as %d", size, again)
 		}
 		// A limit that overflowed would be a small one, or none.
-		if number, ok := new(big.Int).SetString(strings.TrimRight(text, " kmgtpib"), 10); ok && number.IsInt64() && int64(size) < number.Int64()/2 {
+		number, ok := new(big.Int).SetString(strings.TrimRight(text, " kmgtpib"), 10)
+		if ok && number.IsInt64() && int64(size) < number.Int64()/2 {
 			t.Errorf("it is only %d", size)
 		}
 	})

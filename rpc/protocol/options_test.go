@@ -20,7 +20,8 @@ func TestEveryOptionIsDescribedOnce(t *testing.T) {
 			t.Errorf("%s has no entry in OptionSpecs", field.Name)
 			continue
 		}
-		if spec, tag := protocol.OptionSpecs[i], field.Tag.Get("toml"); tag != "-" && tag != spec.Key || spec.Flag == "" || spec.Usage == "" || spec.Doc == "" {
+		spec, tag := protocol.OptionSpecs[i], field.Tag.Get("toml")
+		if tag != "-" && tag != spec.Key || spec.Flag == "" || spec.Usage == "" || spec.Doc == "" {
 			t.Errorf("%s has the toml tag %q, and the entry %+v", field.Name, tag, spec)
 		}
 	}

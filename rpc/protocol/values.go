@@ -40,13 +40,14 @@ var daysOrWeeks = regexp.MustCompile(`[\d.]+[dw]`)
 
 // ParseDuration reads a length of time that is written as in 90s, 10m, 2h30m, 7d or 2w.
 func ParseDuration(text string) (time.Duration, error) {
-	length, err := time.ParseDuration(daysOrWeeks.ReplaceAllStringFunc(strings.ToLower(strings.ReplaceAll(text, " ", "")), func(part string) string {
+	inHours := daysOrWeeks.ReplaceAllStringFunc(strings.ToLower(strings.ReplaceAll(text, " ", "")), func(part string) string {
 		count, err := strconv.ParseFloat(part[:len(part)-1], 64)
 		if err != nil {
 			return part
 		}
 		return strconv.FormatFloat(count*map[byte]float64{'d': 24, 'w': 7 * 24}[part[len(part)-1]], 'f', -1, 64) + "h"
-	}))
+	})
+	length, err := time.ParseDuration(inHours)
 	// 1M could mean a month.
 	if err != nil || length < 0 || strings.Contains(text, "M") {
 		return 0, fmt.Errorf("%q is not a duration such as 90s, 10m or 7d", text)

@@ -37,13 +37,15 @@ func FuzzFrames(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, input string) {
 		bodies, refusals := readFrames(strings.NewReader(input))
-		if slowly, slowRefusals := readFrames(iotest.OneByteReader(strings.NewReader(input))); !slices.Equal(bodies, slowly) || refusals != slowRefusals {
+		slowly, slowRefusals := readFrames(iotest.OneByteReader(strings.NewReader(input)))
+		if !slices.Equal(bodies, slowly) || refusals != slowRefusals {
 			t.Errorf("at once: %q and %d refusals; byte by byte: %q and %d", bodies, refusals, slowly, slowRefusals)
 		}
 		if len(bodies)+refusals == 0 && strings.Trim(input, " \t\r\n") != "" && !headerLine.MatchString(strings.TrimLeft(input, " \t\r\n")) {
 			t.Error("it was passed over in silence")
 		}
-		if got, refused := readFrames(strings.NewReader(framed(input) + framed("next"))); !slices.Equal(got, []string{input, "next"}) || refused > 0 {
+		got, refused := readFrames(strings.NewReader(framed(input) + framed("next")))
+		if !slices.Equal(got, []string{input, "next"}) || refused > 0 {
 			t.Errorf("as a body it gave %q and %d refusals", got, refused)
 		}
 		// What announces no length cannot swallow the frame that follows.
@@ -70,7 +72,8 @@ func FuzzMessages(f *testing.F) {
 	for _, id := range []string{`1`, `"a"`, `-1`, `1.50`, `1e999`, `18446744073709551616`, `"\u0000x"`, `""`, `null`, `[1]`, `"<\ud800"`} {
 		f.Add(`{"jsonrpc":"2.0","id":` + id + `,"method":"m","params":{}}`)
 	}
-	for _, seed := range []string{`[]`, `{`, `null`, `{"jsonrpc":"2.0","method":"m"}`, `{"jsonrpc":"1.0","id":1,"method":"m"}`, `{"jsonrpc":"2.0","id":1,"method":2}`, `{"jsonrpc":"2.0","id":1,"result":1}`} {
+	for _, seed := range []string{`[]`, `{`, `null`, `{"jsonrpc":"2.0","method":"m"}`, `{"jsonrpc":"1.0","id":1,"method":"m"}`,
+		`{"jsonrpc":"2.0","id":1,"method":2}`, `{"jsonrpc":"2.0","id":1,"result":1}`} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, body string) {

@@ -137,7 +137,7 @@ func checkAgent(name string, a Agent, adapters []string) error {
 	case !agentName().MatchString(name):
 		return invalid("%q is not a valid name for an agent", name).WithHint("use letters, digits, '-' and '_'")
 	case a.Adapter != "" && !slices.Contains(adapters, a.Adapter):
-		return nil // its own setting says so
+		return nil // the check of the adapter's own setting reports this
 	case len(a.Interactive) > 0 && a.Interactive[0] == "":
 		return invalid("the interactive command of %s names no program", name).WithHint("name one, or leave the key out")
 	case len(a.Command) > 0 && a.Command[0] == "" || len(a.Command) == 0 && !slices.Contains(adapters, cmp.Or(a.Adapter, name)):

@@ -17,7 +17,8 @@ func load(t *testing.T, text string) (config.File, error) {
 	layer, err := config.Parse("config.toml", []byte(text))
 	if err == nil {
 		err = layer.Check(nil, config.Choices{
-			Backends: []string{"docker"}, Checkouts: []protocol.Checkout{"shared"}, Networks: []protocol.Network{"none"}, Adapters: []string{"claude"},
+			Backends: []string{"docker"}, Checkouts: []protocol.Checkout{"shared"},
+			Networks: []protocol.Network{"none"}, Adapters: []string{"claude"},
 		})
 	}
 	return config.Merge(layer), err
@@ -95,7 +96,8 @@ func TestAFileAsPeopleSaveItReadsTheSame(t *testing.T) {
 		"\ufeff" + strings.ReplaceAll(everyKey, "\n", "\r\n"),
 		strings.Replace(everyKey, `"4g"`, `"4 GiB"`, 1),
 		strings.Replace(everyKey, `"4g"`, `4294967296`, 1),
-		strings.NewReplacer("[network]\n", "network.", "host_ports", "network.host_ports", "allow", "network.allow", "deny", "network.deny").Replace(everyKey),
+		strings.NewReplacer("[network]\n", "network.", "host_ports", "network.host_ports",
+			"allow", "network.allow", "deny", "network.deny").Replace(everyKey),
 		strings.NewReplacer("36h", "1.5d", "5432", `"5432"`).Replace(everyKey),
 	} {
 		if got, err := load(t, text); err != nil || !reflect.DeepEqual(got, want) {
@@ -120,24 +122,26 @@ func TestAMistakeGivesFileLineAndCause(t *testing.T) {
 		"\n[agents.mine]\nmodel = 'x'":           "config.toml:2: the agent mine has no command",
 		"[agents.mine]\ncommand = 'x'":           "config.toml:2: agents.mine.command must be a list",
 		"[agents.mine]\ncomand = ['x']":          `the nearest known key is "agents.NAME.command"`,
-		"[network]\nallow = ['a.example',\n'https://b.example']":       `config.toml:3: "https://b.example" is not a network rule; write the host alone`,
+		"[network]\nallow = ['a.example',\n'https://b.example']": `config.toml:3: "https://b.example" is not a network rule; ` +
+			`write the host alone`,
 		"\n[services.mine]\nkey_env = 'K'":                             "config.toml:2: the url of mine must be like",
 		"[services.mine]\nurl = 'https://me:pw@a.example'":             "no password",
 		"[services.mine]\nurl = 'https://a.example'\nheader = 'X-Key'": "must have a name, a colon and {key}",
 		"[services.mine]\nulr = 'x'":                                   `the nearest known key is "services.NAME.url"`,
-		"setup = ['a',\n{ run = 'b', timout = '1s' }]":                 `config.toml:2: unknown key "timout"; a command has run, root and timeout`,
-		"setup = [\n'a',\n' ']":                                        "config.toml:3: a hook needs a command",
-		"\nsetup = 'npm ci'":                                           "config.toml:2: setup must be a list of commands",
-		"[[setup]]\nrun = 'a'\n[[setup]]\nroot = true":                 "config.toml:3: a hook needs a command",
-		"[hooks]\nhost_ready = [{ run = 'a', root = true }]":           "config.toml:2: a hook on the host runs as you",
-		"image = 'a'\ndockerfile = 'b'":                                "config.toml:2: dockerfile cannot stand beside image",
-		"prune = { idle = '1h',\nmax_age = '1M' }":                     `config.toml:2: "1M" is not a duration`,
-		"max_iterations = 7\n[prune]\nidle = 7":                        `config.toml:3: "7" is not a duration`,
-		"[build]\nagents = ['clod']":                                   `config.toml:2: an agent of the image cannot be "clod"`,
-		"\nDerived = ['A=1']":                                          `config.toml:2: unknown key "Derived"`,
-		"\nimage = node":                                               "config.toml:2:",
-		"pids = 50\npids = 60":                                         "config.toml:2:",
-		"\xff\xfei\x00":                                                "UTF-16",
+		"setup = ['a',\n{ run = 'b', timout = '1s' }]": `config.toml:2: unknown key "timout"; ` +
+			`a command has run, root and timeout`,
+		"setup = [\n'a',\n' ']":                              "config.toml:3: a hook needs a command",
+		"\nsetup = 'npm ci'":                                 "config.toml:2: setup must be a list of commands",
+		"[[setup]]\nrun = 'a'\n[[setup]]\nroot = true":       "config.toml:3: a hook needs a command",
+		"[hooks]\nhost_ready = [{ run = 'a', root = true }]": "config.toml:2: a hook on the host runs as you",
+		"image = 'a'\ndockerfile = 'b'":                      "config.toml:2: dockerfile cannot stand beside image",
+		"prune = { idle = '1h',\nmax_age = '1M' }":           `config.toml:2: "1M" is not a duration`,
+		"max_iterations = 7\n[prune]\nidle = 7":              `config.toml:3: "7" is not a duration`,
+		"[build]\nagents = ['clod']":                         `config.toml:2: an agent of the image cannot be "clod"`,
+		"\nDerived = ['A=1']":                                `config.toml:2: unknown key "Derived"`,
+		"\nimage = node":                                     "config.toml:2:",
+		"pids = 50\npids = 60":                               "config.toml:2:",
+		"\xff\xfei\x00":                                      "UTF-16",
 	} {
 		_, err := load(t, text)
 		if !protocol.IsKind(err, protocol.KindInvalidConfig) || !strings.Contains(err.Error()+"; "+protocol.AsError(err).Hint, want) {
@@ -170,13 +174,15 @@ allow = []
 	}
 	want := []string{
 		`user:2 env="A=1"`, `user:7 agents.a.model="m"`, `project:1 dockerfile="Dockerfile"`, `project:3 env="B=2"`, `project:5 memory=0`,
-		`project:6 completion_signals=["new"]`, `project:7 agents.a.command=["new"]`, `project:9 network.allow=[]`, `project:10 services.anthropic={}`,
+		`project:6 completion_signals=["new"]`, `project:7 agents.a.command=["new"]`, `project:9 network.allow=[]`,
+		`project:10 services.anthropic={}`,
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q\nwant %q", got, want)
 	}
 	file := config.Merge(user, project)
-	if _, named := file.Services["anthropic"]; !named || file.Image != "" || file.Memory != 0 || file.Network.Allow == nil || len(file.Env) != 2 || file.Agents["a"].Model != "m" {
+	if _, named := file.Services["anthropic"]; !named || file.Image != "" || file.Memory != 0 ||
+		file.Network.Allow == nil || len(file.Env) != 2 || file.Agents["a"].Model != "m" {
 		t.Errorf("merged: %+v", file)
 	}
 }

@@ -62,7 +62,8 @@ func ParseDevcontainer(source, dir string, text []byte) (layer Layer, ignored []
 	if err != nil {
 		return nil, nil, invalid("%s:%s", source, jsonPlace().ReplaceAllString(err.Error(), "$1: "))
 	}
-	if top.Standardize(); top.Value.Kind() != '{' {
+	top.Standardize()
+	if top.Value.Kind() != '{' {
 		return nil, nil, invalid("%s:1: it must hold one object", source)
 	}
 	members := membersOf(top, "")
@@ -209,7 +210,8 @@ func commands(raw []byte) (hooks []Hook, err error) {
 	line = reference().ReplaceAllStringFunc(line, func(text string) string {
 		match := reference().FindStringSubmatch(text)
 		variable := map[string]string{
-			"containerWorkspaceFolder": "BERTH_WORKSPACE", "containerWorkspaceFolderBasename": "BERTH_WORKSPACE##*/", "containerEnv": match[2] + ":-" + match[3],
+			"containerWorkspaceFolder": "BERTH_WORKSPACE", "containerWorkspaceFolderBasename": "BERTH_WORKSPACE##*/",
+			"containerEnv": match[2] + ":-" + match[3],
 		}[match[1]]
 		if variable == "" {
 			err = errUnused

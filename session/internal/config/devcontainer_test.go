@@ -32,7 +32,8 @@ func TestADevcontainerBecomesSettings(t *testing.T) {
 		got = append(got, fmt.Sprintf("%d %s %s %v", s.Line, s.Key(), config.Show(s.Value()), s.Asks(config.File{}) != ""))
 	}
 	want := []string{
-		`4 dockerfile ".devcontainer/Dockerfile" true`, `4 build.context ".devcontainer" true`, `4 build.args "T" true`, `4 build.args "V=1" true`,
+		`4 dockerfile ".devcontainer/Dockerfile" true`, `4 build.context ".devcontainer" true`,
+		`4 build.args "T" true`, `4 build.args "V=1" true`,
 		`5 env "A=1" false`, `5 env "TOKEN" true`,
 		`6 env "PATH=${containerEnv:PATH}:${containerWorkspaceFolder}/bin" true`, `6 env "WHO=${localEnv:USER:nobody}" true`,
 		`7 ports "3000" true`, `7 ports "8080:80" true`,
@@ -56,7 +57,8 @@ func TestAFaultInADevcontainerGivesItsLine(t *testing.T) {
 		`{"containerEnv": []}`: "containerEnv has", `{"postCreateCommand": 1}`: "postCreateCommand has",
 		`{"containerEnv": {"A${localEnv:SECRET}": "${devcontainerId}"}}`: `d.json:1: "A${localEnv:SECRET}" is not the name of a variable`,
 	} {
-		if _, _, err := config.ParseDevcontainer("d.json", ".", []byte(text)); !protocol.IsKind(err, protocol.KindInvalidConfig) || !strings.Contains(err.Error(), want) {
+		_, _, err := config.ParseDevcontainer("d.json", ".", []byte(text))
+		if !protocol.IsKind(err, protocol.KindInvalidConfig) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
 	}

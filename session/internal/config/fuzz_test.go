@@ -46,7 +46,8 @@ func fuzzFile(f *testing.F, parse func([]byte) (config.Layer, error)) {
 
 func FuzzConfig(f *testing.F) {
 	for _, seed := range []string{
-		everyKey, "setup = ['a', {run = 'b', timeout = '1d'}]\n[[hooks.start]]\nrun = 'c'", "agents.'a.b'.command = ['x']", "Image = 'a'\ndockerfile = 'b'",
+		everyKey, "setup = ['a', {run = 'b', timeout = '1d'}]\n[[hooks.start]]\nrun = 'c'",
+		"agents.'a.b'.command = ['x']", "Image = 'a'\ndockerfile = 'b'",
 		"memory = -1", "imagee = 1", "ports = [1, '2:3']", "[services.a]\n[agents.b]", "a\u00a0= 1", "\xff\xfe",
 	} {
 		f.Add(seed)
@@ -56,8 +57,10 @@ func FuzzConfig(f *testing.F) {
 
 func FuzzDevcontainer(f *testing.F) {
 	for _, seed := range []string{
-		`{"image": "a", // b` + "\n" + `"containerEnv": {"A": "${localEnv:B:c}"}, "remoteEnv": {"D": null}, "forwardPorts": [1, "db:2"], "appPort": "3:4",}`,
-		`{"build": {"dockerfile": "D", "context": "..", "args": {"A": "b"}}, "postCreateCommand": {"a": ["b", "c d"], "e": "f"}, "postStartCommand": []}`,
+		`{"image": "a", // b` + "\n" + `"containerEnv": {"A": "${localEnv:B:c}"}, "remoteEnv": {"D": null}, ` +
+			`"forwardPorts": [1, "db:2"], "appPort": "3:4",}`,
+		`{"build": {"dockerfile": "D", "context": "..", "args": {"A": "b"}}, ` +
+			`"postCreateCommand": {"a": ["b", "c d"], "e": "f"}, "postStartCommand": []}`,
 		`{"image": 1}`, `[]`, `{`,
 	} {
 		f.Add(seed)

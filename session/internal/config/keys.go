@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -25,7 +26,7 @@ func isWhole(field reflect.StructField) bool {
 	return whole
 }
 
-// foundFields spares a listing the search for each setting of each sandbox.
+// foundFields caches the result of fields, which listing sandboxes needs for every setting of each.
 var foundFields sync.Map
 
 // fields lists a table's fields, with those of the structs that it embeds.
@@ -104,7 +105,7 @@ var typeNames = map[reflect.Kind]string{
 	reflect.Struct: "a [table]", reflect.Map: "a [table]",
 }
 
-// nearest also finds a key that was put in the wrong table.
+// nearest returns the known key that is most like an unknown one, even if that was put in the wrong table.
 func nearest(unknown string) string {
 	leaf := func(key string) string { return key[strings.LastIndex(key, ".")+1:] }
 	best, least := "", 0
@@ -118,4 +119,61 @@ func nearest(unknown string) string {
 		}
 	}
 	return best
+}
+
+type object = map[string]any
+
+// Schema is a JSON Schema of a config file, in draft 7, which editors' TOML plugins read.
+func Schema(choices Choices) map[string]any {
+	schema := schemaOf(reflect.TypeFor[File](), "", choices)
+	schema["$schema"], schema["title"] = "http://json-schema.org/draft-07/schema#", "berth config"
+	schema["properties"].(object)["agent"].(object)["examples"] = choices.Adapters
+	return schema
+}
+
+func schemaOf(t reflect.Type, key string, choices Choices) object {
+	switch t {
+	case durationType:
+		return object{"type": "string", "pattern": `^ *(0|([0-9.]+ *(ms|[smhdwSHDW]) *)+) *$`}
+	case reflect.TypeFor[protocol.Size](), reflect.TypeFor[word]():
+		return object{"type": []string{"string", "integer"}}
+	}
+	switch t.Kind() {
+	case reflect.Pointer:
+		return schemaOf(t.Elem(), key, choices)
+	case reflect.Slice:
+		return object{"type": "array", "items": schemaOf(t.Elem(), key, choices)}
+	case reflect.Map:
+		return object{"type": "object", "additionalProperties": schemaOf(t.Elem(), key+".NAME", choices)}
+	case reflect.Struct:
+		return tableSchema(t, key, choices)
+	case reflect.Bool:
+		return object{"type": "boolean"}
+	case reflect.Float64:
+		return object{"type": "number", "minimum": 0}
+	case reflect.Int, reflect.Int64:
+		return object{"type": "integer", "minimum": 0}
+	}
+	if values := choices.of(key); values != nil {
+		return object{"type": "string", "enum": values}
+	}
+	return object{"type": "string"}
+}
+
+func tableSchema(t reflect.Type, prefix string, choices Choices) object {
+	if prefix != "" {
+		prefix += "."
+	}
+	properties := object{}
+	for _, field := range fields(t) {
+		if key := field.Tag.Get("toml"); key != "-" {
+			property := schemaOf(field.Type, prefix+key, choices)
+			property["description"], properties[key] = cmp.Or(field.Tag.Get("doc"), optionOf(prefix+key).Doc), property
+		}
+	}
+	table := object{"type": "object", "properties": properties, "additionalProperties": false}
+	if t == hookType {
+		table["type"], table["required"] = []string{"string", "object"}, []string{"run"}
+	}
+	return table
 }

@@ -21,7 +21,7 @@ type Setting struct {
 	path   []string
 	// value has the type of its field, so an item is a list of one.
 	value reflect.Value
-	// adds says that it is an item.
+	// adds says that it is one item of a list, which adds to the items of the layers below.
 	adds bool
 	// tableLine is where its agent or service begins.
 	tableLine int
@@ -70,7 +70,8 @@ func flatten(table reflect.Value, path []string, source string, at positions) (l
 			}
 		case len(lines) == 0 && value.IsZero():
 		case value.Kind() == reflect.Slice && !isWhole(field):
-			if s.adds = true; value.Len() == 0 {
+			s.adds = true
+			if value.Len() == 0 {
 				layer = append(layer, s)
 			}
 			for i := range value.Len() {
@@ -86,7 +87,7 @@ func flatten(table reflect.Value, path []string, source string, at positions) (l
 	return layer
 }
 
-// Key is dotted. A devcontainer's derived variables count as env.
+// Key returns the dotted name of the setting. A devcontainer's derived variables count as env.
 func (s Setting) Key() string {
 	if s.path[0] == "Derived" {
 		return "env"
@@ -94,7 +95,7 @@ func (s Setting) Key() string {
 	return strings.Join(s.path, ".")
 }
 
-// Value is as it would be written.
+// Value returns the value in the form in which a config file would have it.
 func (s Setting) Value() any {
 	value := reflect.Indirect(s.value)
 	switch {
@@ -140,7 +141,7 @@ func (s Setting) Describe() protocol.Setting {
 // Blame gives an error about a setting its place.
 func (s Setting) Blame(err error) error {
 	flat := protocol.AsError(err)
-	return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s", s.Source, max(s.Line, 1), flat.Message).WithHint("%s", flat.Hint)
+	return invalid("%s:%d: %s", s.Source, max(s.Line, 1), flat.Message).WithHint("%s", flat.Hint)
 }
 
 // rivals are pairs of keys that answer one question, so that the later takes the place of both.

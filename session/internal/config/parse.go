@@ -14,14 +14,13 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
-	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/lazy"
 )
 
 // Plain takes out what editors add to a text: a byte order mark, and carriage returns at the ends of lines.
 func Plain(path string, text []byte) ([]byte, error) {
 	if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
-		return nil, protocol.Errorf(protocol.KindInvalidConfig, "%s:1: the file is UTF-16", path).WithHint("save it as UTF-8")
+		return nil, invalid("%s:1: the file is UTF-16", path).WithHint("save it as UTF-8")
 	}
 	return bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("\r\n"), []byte("\n")), nil
 }
@@ -40,7 +39,7 @@ func Parse(path string, text []byte) (Layer, error) {
 	slices.SortStableFunc(layer, func(a, b Setting) int { return a.Line - b.Line })
 	for i, s := range layer {
 		if rival, both := layer[:i].Find(rivals[s.Key()]); both {
-			return nil, s.Blame(protocol.Errorf(protocol.KindInvalidConfig, "%s cannot stand beside %s", s.Key(), rival.Key()).WithHint("keep one of them"))
+			return nil, s.Blame(invalid("%s cannot stand beside %s", s.Key(), rival.Key()).WithHint("keep one of them"))
 		}
 	}
 	return layer, nil
@@ -100,33 +99,34 @@ func explain(path string, text []byte, err error) error {
 		return explainUnknown(path, text, &unknown.Errors[0])
 	}
 	cause := strings.TrimPrefix(err.Error(), "toml: ")
-	var invalid *toml.DecodeError
-	if !errors.As(err, &invalid) {
+	decodeErr, ok := errors.AsType[*toml.DecodeError](err)
+	if !ok {
 		// A number that one of our types refused comes without a position, but is quoted first.
 		line := 1
 		if quoted, err := strconv.QuotedPrefix(cause); err == nil {
-			if at := regexp.MustCompile(`(?m)^[^#\n]*(?:timeout|wait|idle|age|keep_\w+|memory)\W*=\s*` + regexp.QuoteMeta(strings.Trim(quoted, `"`))).FindIndex(text); at != nil {
+			const assignment = `(?m)^[^#\n]*(?:timeout|wait|idle|age|keep_\w+|memory)\W*=\s*`
+			if at := regexp.MustCompile(assignment + regexp.QuoteMeta(strings.Trim(quoted, `"`))).FindIndex(text); at != nil {
 				line += bytes.Count(text[:at[0]], []byte("\n"))
 			}
 		}
-		return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s", path, line, cause)
+		return invalid("%s:%d: %s", path, line, cause)
 	}
-	// The library's own words for a wrong type are about Go's.
-	key := strings.Join(invalid.Key(), ".")
+	// The library describes a wrong type in terms of Go's types, which mean nothing to the user.
+	key := strings.Join(decodeErr.Key(), ".")
 	if want, known := Keys()[anyName(key)]; known && strings.Contains(cause, "cannot decode") {
 		cause = key + " must be " + want
 	}
 	if strings.Contains(cause, "array table") {
 		cause = "a table is written with single brackets, as in [agents.NAME]"
 	}
-	line, column := invalid.Position()
-	// It names the first byte of a character, as Â for a no-break space.
+	line, column := decodeErr.Position()
+	// The library names only the first byte of a character, such as Â for a no-break space.
 	if lines := bytes.Split(text, []byte("\n")); strings.Contains(cause, "U+") && line <= len(lines) && column <= len(lines[line-1]) {
 		if r, size := utf8.DecodeRune(lines[line-1][column-1:]); size > 1 {
 			cause = fmt.Sprintf("%#U is not allowed here; use plain spaces and quotes", r)
 		}
 	}
-	return protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: %s", path, line, cause)
+	return invalid("%s:%d: %s", path, line, cause)
 }
 
 var inlineHook = lazy.Regexp(`(^|[\[,])\s*\{`)
@@ -135,9 +135,10 @@ func explainUnknown(path string, text []byte, unknown *toml.DecodeError) error {
 	line, _ := unknown.Position()
 	parts := unknown.Key()
 	key := strings.Join(parts, ".")
-	err := protocol.Errorf(protocol.KindInvalidConfig, "%s:%d: unknown key %q", path, line, key)
+	err := invalid("%s:%d: unknown key %q", path, line, key)
 	// The decoder does not say which list a table in braces is in.
-	if strings.HasPrefix(Keys()[strings.Join(parts[:len(parts)-1], ".")], "a list of commands") || inlineHook().Match(bytes.Split(text, []byte("\n"))[line-1]) {
+	parent := strings.Join(parts[:len(parts)-1], ".")
+	if strings.HasPrefix(Keys()[parent], "a list of commands") || inlineHook().Match(bytes.Split(text, []byte("\n"))[line-1]) {
 		return err.WithHint("a command has run, root and timeout")
 	}
 	known := nearest(anyName(key))

@@ -11,11 +11,11 @@ import (
 	"github.com/berth/berth/session/internal/lazy"
 )
 
-// harmless are the keys, besides such options, that work in any project, whatever their value: they shape only what happens inside.
+// harmless are the keys that need no trust, because they shape only what happens inside. For an option, its spec says so.
 var harmless = strings.Fields(`hooks.timeout base devcontainer
 	agent model effort prompt args label workdir completion_signals idle_timeout max_wait`)
 
-// grants says, by key or by table, what the others let a project do. Options say so themselves.
+// grants says, by key or by table, what a setting that needs trust lets a project do. For an option, its spec says so.
 var grants = map[string]string{
 	"build":              "changes what the engine builds",
 	"network.ca_certs":   "trusts this authority for TLS",
@@ -124,7 +124,7 @@ type Guard struct {
 	Value string `json:"value"`
 }
 
-// Guards lists those of a layer.
+// Guards lists the settings of a layer that are guards.
 func (l Layer) Guards() (guards []Guard) {
 	for _, s := range l {
 		g := Guard{s.Key(), cmp.Or(s.Text(), Show(s.Value()))}

@@ -24,17 +24,27 @@ func TestWhatNeedsTrust(t *testing.T) {
 		needs bool
 		lines string
 	}{
-		{"", false, `env = ["CI=1", "API_BASE_URL=http://localhost"]; setup = ["npm ci"]; hooks.start = [{ run = "x", timeout = "1h" }]; cpus = 64; memory = "9g"; pids = 999
-			hide = [".env"]; private = ["x"]; network.deny = ["a.example"]; network.allow = []; network.mode = "none"; network.mode = "proxy"; checkout = "clone"
-			checkout = "worktree"; git_guard = true; profile = "none"; ssh_agent = false; merge = false; cache = false; agent = "claude"; max_iterations = 9; mounts = []`},
-		{"", true, `env = ["NPM_TOKEN"]; env = ["ANTHROPIC_BASE_URL=https://a.example"]; env = ["https_proxy=x"]; env = ["LD_PRELOAD=x"]; mounts = ["../x:ro"]
-			setup = [{ run = "x", root = true }]; hooks.start = [{ run = "x", root = true }]; hooks.host_ready = ["x"]; hooks.host_run_end = ["x"]; copy = [".env"]
-			git_guard = false; checkout = "shared"; network.mode = "direct"; network.allow = ["10.0.0.1"]; network.host_ports = [22]; network.ca_certs = ["x"]
-			backend = "docker"; image = "x"; dockerfile = "x"; build.args = ["A"]; ports = [80]; ssh_agent = true; profile = "work"; share_config = true; cache = true
-			dotfiles = [".x"]; git_credentials = ["a.example"]; editor = "x"; agents.claude.command = ["x"]; services.openai.url = "https://a.example"; [services.openai]
+		{"", false, `env = ["CI=1", "API_BASE_URL=http://localhost"]; setup = ["npm ci"]
+			hooks.start = [{ run = "x", timeout = "1h" }]; cpus = 64; memory = "9g"; pids = 999
+			hide = [".env"]; private = ["x"]; network.deny = ["a.example"]; network.allow = []; network.mode = "none"
+			network.mode = "proxy"; checkout = "clone"
+			checkout = "worktree"; git_guard = true; profile = "none"; ssh_agent = false; merge = false; cache = false
+			agent = "claude"; max_iterations = 9; mounts = []`},
+		{"", true, `env = ["NPM_TOKEN"]; env = ["ANTHROPIC_BASE_URL=https://a.example"]; env = ["https_proxy=x"]
+			env = ["LD_PRELOAD=x"]; mounts = ["../x:ro"]
+			setup = [{ run = "x", root = true }]; hooks.start = [{ run = "x", root = true }]; hooks.host_ready = ["x"]
+			hooks.host_run_end = ["x"]; copy = [".env"]
+			git_guard = false; checkout = "shared"; network.mode = "direct"; network.allow = ["10.0.0.1"]; network.host_ports = [22]
+			network.ca_certs = ["x"]
+			backend = "docker"; image = "x"; dockerfile = "x"; build.args = ["A"]; ports = [80]; ssh_agent = true; profile = "work"
+			share_config = true; cache = true
+			dotfiles = [".x"]; git_credentials = ["a.example"]; editor = "x"; agents.claude.command = ["x"]
+			services.openai.url = "https://a.example"; [services.openai]
 			branch = "main"; include_dirty = true; repos = ["~/x"]; merge = true; prompt_file = "x"; prune.idle = "1s"; prune.automatic = false`},
-		{cautiousUser, false, `cpus = 1; memory = "512m"; pids = 50; max_iterations = 2; timeout = "1m"; checkout = "mountless"; backend = "docker"`},
-		{cautiousUser, true, `cpus = 3; cpus = 0; memory = "2g"; memory = 0; pids = 101; max_iterations = 4; timeout = "0"; checkout = "worktree"; backend = "native"
+		{cautiousUser, false, `cpus = 1; memory = "512m"; pids = 50; max_iterations = 2; timeout = "1m"; checkout = "mountless"
+			backend = "docker"`},
+		{cautiousUser, true, `cpus = 3; cpus = 0; memory = "2g"; memory = 0; pids = 101; max_iterations = 4; timeout = "0"
+			checkout = "worktree"; backend = "native"
 			backend = ""; checkout = ""; network.mode = "proxy"; network.mode = ""; env = ["MINE_AT=x"]`},
 	} {
 		user := config.Merge(parse(t, "user", c.user))
@@ -67,7 +77,9 @@ func TestAGuardHoldsOnlyWhileItIsAsStrong(t *testing.T) {
 			t.Errorf("%+v: %v", c, guards)
 		}
 	}
-	if guards := parse(t, "", "memory = '1g'\nhide = []\nssh_agent = true\ncheckout = 'shared'\nbackend = 'native'\nprofile = 'work'\nmounts = ['data', '../x:ro', '~/x:ro']").Guards(); len(guards) > 0 {
+	const text = "memory = '1g'\nhide = []\nssh_agent = true\ncheckout = 'shared'\nbackend = 'native'\nprofile = 'work'\n" +
+		"mounts = ['data', '../x:ro', '~/x:ro']"
+	if guards := parse(t, "", text).Guards(); len(guards) > 0 {
 		t.Errorf("these are no guards: %v", guards)
 	}
 }

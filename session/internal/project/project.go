@@ -46,14 +46,15 @@ func At(tree string) Location {
 	switch {
 	case isFile(dotGit, "HEAD"):
 		gitDir, _ = filepath.EvalSymlinks(dotGit) // empty if it has just gone
-	case gitDir == "" && filepath.Base(tree) != ".git" && isFile(tree, "HEAD") && isFile(tree, "config") && isDir(tree, "objects") && isDir(tree, "refs"):
+	case gitDir == "" && filepath.Base(tree) != ".git" &&
+		isFile(tree, "HEAD") && isFile(tree, "config") && isDir(tree, "objects") && isDir(tree, "refs"):
 		gitDir = tree
 	}
 	location := Location{Tree: tree, Project: tree, GitDir: gitDir, CommonDir: gitDir}
 	if gitDir == "" {
 		return location
 	}
-	// A sandbox can write the .git file of a shared tree, but not make another repository own up to it.
+	// A sandbox can write the .git file of a shared tree, but cannot make another repository point back at it.
 	common := follow(filepath.Join(gitDir, "commondir"), "")
 	if filepath.Dir(gitDir) == filepath.Join(common, "worktrees") && follow(filepath.Join(gitDir, "gitdir"), "") == dotGit {
 		location.CommonDir, location.Project = common, MainTree(common)
@@ -68,7 +69,7 @@ func MainTree(common string) string {
 	if filepath.Base(common) == ".git" {
 		return filepath.Dir(common)
 	}
-	// A submodule's names its work tree in its config.
+	// A submodule's git directory names its work tree in its config.
 	if match := worktreeSetting().FindStringSubmatch(Read(filepath.Join(common, "config"))); match != nil {
 		if tree := resolve(common, strings.Trim(match[1], `"`)); tree != "" && follow(filepath.Join(tree, ".git"), "gitdir: ") == common {
 			return tree
