@@ -55,7 +55,7 @@ func TestAStaleSandboxStaysWhereRecreatingWouldCostSomething(t *testing.T) {
 	hangUp := holdSSH(w, "reached")
 	w.ConfigureProject("env = ['A=new']")
 	for name, reason := range map[string]string{
-		"inside": "mountless", "rooted": "root commands", "busy": "running processes (sleep)", "reached": "a connection open",
+		"inside": "mountless", "rooted": "root commands", "busy": "running processes (sleep)", "reached": "in use by an SSH connection",
 	} {
 		got := w.Run("exec", name, "--", "sh", "-c", "echo $A")
 		e2e.Equal(t, "the variable in "+name, got.Stdout, "old\n")
