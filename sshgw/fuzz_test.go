@@ -66,11 +66,12 @@ func fields(payload []byte, layout string) (values []string, rest []byte, ok boo
 		}
 		n := uint64(binary.BigEndian.Uint32(payload))
 		payload = payload[4:]
-		if kind == 'u' {
+		switch {
+		case kind == 'u':
 			values = append(values, strconv.FormatUint(n, 10))
-		} else if n <= uint64(len(payload)) {
+		case n <= uint64(len(payload)):
 			values, payload = append(values, string(payload[:n])), payload[n:]
-		} else {
+		default:
 			return nil, nil, false
 		}
 	}

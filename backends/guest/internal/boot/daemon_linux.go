@@ -19,7 +19,10 @@ import (
 
 // Where process 1 is not berth's, the guest runs beside it as a daemon. A relay starts it as RoleDaemonSetup, which gives
 // up root and becomes RoleDaemon. Both have the listening socket as descriptor 3.
-const RoleDaemonSetup, RoleDaemon = "moving-in", "lodging"
+const (
+	RoleDaemonSetup = "moving-in"
+	RoleDaemon      = "lodging"
+)
 
 // daemonPidFile belongs to root, since StopDaemon trusts it.
 const daemonPidFile = "/.berth-guest.pid"
