@@ -3,7 +3,9 @@ package server
 import (
 	"io"
 	"os"
+	"runtime/debug"
 	"sync"
+	"time"
 
 	"github.com/pkg/sftp"
 	"golang.org/x/sys/unix"
@@ -28,11 +30,17 @@ type server struct {
 	commands  activity
 	// launched is signalled whenever a command starts.
 	launched chan struct{}
+	// trim returns free memory to the system once the guest is idle. After a few hundred commands that is two fifths of
+	// the guest's own memory, and most guests are idle most of the time.
+	trim *time.Timer
 }
+
+// trimDelay is how long after its last request a guest counts as idle.
+const trimDelay = 2 * time.Second
 
 func newServer() *server {
 	unix.Umask(0o022)
-	return &server{env: boot.UserEnv(), launched: make(chan struct{}, 1)}
+	return &server{env: boot.UserEnv(), launched: make(chan struct{}, 1), trim: time.AfterFunc(trimDelay, debug.FreeOSMemory)}
 }
 
 // connection is one connection from the host.
@@ -59,6 +67,7 @@ func (s *server) serve(conn io.ReadWriteCloser) error {
 			return nil // the only way for a connection to end
 		}
 		handlers.Go(func() {
+			defer s.trim.Reset(trimDelay)
 			defer st.Close()
 			c.handle(st)
 		})
