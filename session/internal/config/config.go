@@ -117,7 +117,7 @@ func (f File) Under(flags protocol.Options) protocol.Options {
 	}
 	for _, spec := range protocol.OptionSpecs {
 		// A list that is there and empty stays so, since such an allow list allows nothing.
-		if value, flag := spec.In(&o), spec.In(&flags); value.Kind() == reflect.Slice && !(value.IsNil() && flag.IsNil()) {
+		if value, flag := spec.In(&o), spec.In(&flags); value.Kind() == reflect.Slice && (!value.IsNil() || !flag.IsNil()) {
 			value.Set(reflect.AppendSlice(reflect.AppendSlice(reflect.MakeSlice(value.Type(), 0, 0), value), flag))
 		} else if !flag.IsZero() {
 			value.Set(flag)
