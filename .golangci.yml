@@ -7,6 +7,7 @@ linters:
     - errorlint
     - forbidigo
     - gocritic
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -21,11 +22,16 @@ linters:
           msg: skip with rig.Missing, which lists the skip and fails in CI
     gocritic:
       disabled-checks: [appendAssign]
+    lll:
+      line-length: 140
     misspell:
       ignore-rules: [cancelled]
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      - path: _test\.go$ # their scripts and samples read best on one line
+        linters: [lll]
 
 formatters:
   enable:
