@@ -42,7 +42,8 @@ func (r *reporter) Warn(message string) {
 
 // end sends all that must come before the reply.
 func (r *reporter) end() {
-	if r.queue.wait(); r.begun {
+	r.queue.wait()
+	if r.begun {
 		r.send(protocol.ProgressValue{Kind: "end"})
 	}
 }

@@ -42,8 +42,11 @@ var sandboxRoutes = []route{
 		return c.Sandboxes.Pruner.Prune(c.ctx, c.as(), params)
 	}),
 	concurrent(protocol.SandboxRemove, func(c *call, params protocol.RemoveParams) (none protocol.RemoveResult, err error) {
-		if params.Sandbox, err = c.Runs.SandboxRef(c.caller, params.Sandbox); err != nil {
-			return none, nil //nolint:nilerr // the run's sandbox has been deleted already
+		params.Sandbox, err = c.Runs.SandboxRef(c.caller, params.Sandbox)
+		if protocol.IsKind(err, protocol.KindNotFound) {
+			return none, nil // the run's sandbox has been deleted already
+		} else if err != nil {
+			return none, err
 		}
 		return c.Sandboxes.Remove(c.ctx, c.as(), params)
 	}),

@@ -26,7 +26,7 @@ const (
 	maxRunOutput = 4 << 20
 )
 
-// ErrTimedOut, as the cause of the end of a command's context, shows in its status and not as an error.
+// ErrTimedOut is a cause for the end of a command's context that shows in its status, and not as an error.
 var ErrTimedOut = errors.New("the command timed out")
 
 // Process is a command that runs in a sandbox. Its owner must call Wait.

@@ -65,19 +65,17 @@ func copyName(source string) string {
 }
 
 // Watch returns once the sandbox's workspace is watched, with a sequence number and the edits after it, as Monitor.Watch describes.
-// Files on the host are watched without the sandbox. For files inside it is started, and leased until ctx ends.
+// Files on the host are watched without the sandbox. For files inside it is started, and leased until the edits end.
 func (s *Sandbox) Watch(ctx context.Context, caller Caller, since int64) (int64, iter.Seq[monitor.Edits], error) {
-	l := s.Acquire(ctx, caller, "a client that watches its edits")
-	record := s.Record()
+	l, record := s.Acquire(ctx, caller, "a client that watches its edits"), s.Record()
 	if record.FilesOnHost() {
 		defer l.Release()
-	} else {
-		context.AfterFunc(ctx, l.Release)
 	}
 	if !record.FilesOnHost() || record.Phase != store.Live {
 		if _, err := l.Guest(ctx); err != nil {
+			l.Release()
 			return 0, nil, err
 		}
 	}
-	return s.monitor.Watch(ctx, since)
+	return s.monitor.Watch(ctx, since, l.Release)
 }

@@ -94,10 +94,13 @@ func (p *Pruner) maintain() {
 			if unattended := hostguard.Unattended(s.Record()); unattended.ConfigFile != "" {
 				caller = unattended
 			}
-			if !s.opLock.Held() && time.Since(s.leases.LastUse()) >= maintenanceInterval {
-				_, err := s.tidy(ctx, hostguard.Unattended(s.Record()), nil, Tidying{Restorable: true})
-				s.logFailure("put away an idle sandbox", err)
-				s.upgradeGuest(ctx, hostguard.Unattended(s.Record()))
+			if s.guest() != nil && !s.opLock.Held() && time.Since(s.leases.LastUse()) >= maintenanceInterval {
+				// These may wait long for a sandbox that hangs.
+				r.Workers.Go(func() {
+					_, err := s.tidy(ctx, hostguard.Unattended(s.Record()), nil, Tidying{Restorable: true})
+					s.logFailure("put away an idle sandbox", err)
+					s.upgradeGuest(ctx, hostguard.Unattended(s.Record()))
+				})
 			}
 		}
 		if caller.ConfigFile == "" {
@@ -164,7 +167,7 @@ func (p *PrunePass) Rules(record store.Record) *config.Prune {
 		rules = nil
 	}
 	if err != nil && !p.automatic {
-		p.caller.Warn(fmt.Sprintf("%s is passed over: %v", record.Tree, err))
+		p.caller.Warn(fmt.Sprintf("the sandboxes of %s are not pruned: %v", record.Tree, err))
 	}
 	p.rules[record.Tree] = rules
 	return rules
@@ -249,8 +252,13 @@ func (p *PrunePass) consider(ctx context.Context, s *Sandbox, memo *pruneMemo) {
 			p.keep(item, why)
 			return nil
 		}
-		p.Remove(&item, func() error {
-			result, err := l.remove(ctx, expired)
+		p.Remove(&item, func() (err error) {
+			var result protocol.RemoveResult
+			if byMerge && now.Temporary {
+				result, err = l.putAway(ctx, Tidying{Merged: true})
+			} else {
+				result, err = l.remove(ctx, expired)
+			}
 			item.KeptBranch, item.Lacks = result.KeptBranch, result.Lacks
 			return err
 		})
@@ -287,7 +295,7 @@ func findEdit(dir string, since time.Time) (at time.Time) {
 func (p *PrunePass) mayBeMerged(ctx context.Context, s *Sandbox, caller Caller, memo *pruneMemo) bool {
 	c := s.checkout(caller)
 	if c.SharesUserTree() {
-		return false
+		return s.Record().Temporary
 	}
 	if !p.automatic {
 		return !c.HasWorktree() && !c.BranchReleased || c.SeemsMerged(ctx)
@@ -317,9 +325,13 @@ func (l *locked) isMerged(ctx context.Context, automatic bool, memo *pruneMemo) 
 			l.logFailure("stop after a look", l.halt(ctx))
 		}()
 	}
-	return l.checkWork(ctx, func(ctx context.Context, c *checkout.Live) error {
-		merged = c.IsMerged(ctx)
-		return nil
+	return l.checkWork(ctx, func(ctx context.Context, c *checkout.Live) (err error) {
+		if l.Record().Temporary {
+			merged, err = hasLanded(ctx, c)
+		} else {
+			merged = c.IsMerged(ctx)
+		}
+		return err
 	}) == nil && merged
 }
 

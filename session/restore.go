@@ -11,7 +11,7 @@ import (
 	"github.com/berth/berth/session/internal/store"
 )
 
-// Restore brings a removed sandbox back and starts it.
+// Restore brings a removed sandbox back and starts it. A temporary one is no longer so, since the user wants it to stay.
 func (r *Registry) Restore(ctx context.Context, caller Caller, params protocol.RestoreParams) (*Sandbox, error) {
 	notRemoved := protocol.Errorf(protocol.KindNotFound, "there is no removed sandbox %q in %s", params.Sandbox, caller.Project()).
 		WithHint("`berth ls --removed` lists those that can be restored")
@@ -27,7 +27,10 @@ func (r *Registry) Restore(ctx context.Context, caller Caller, params protocol.R
 	if l.Record().Phase != store.Removed {
 		return nil, notRemoved
 	}
-	return s, l.restore(ctx, cmp.Or(params.Name, l.Record().Name))
+	if err := l.restore(ctx, cmp.Or(params.Name, l.Record().Name)); err != nil {
+		return nil, err
+	}
+	return s, l.record.Update(func(r *store.Record) { r.Temporary = false })
 }
 
 // Reopen restores the sandbox if it has been removed, under a new name if its own is taken.

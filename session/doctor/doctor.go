@@ -134,11 +134,12 @@ func (e examination) checkAgents() (checks []protocol.Check) {
 				stored = stored.With(service.KeyEnv + "=stored")
 			}
 		}
-		if e.Logins.Has(profile, a.Adapter.Name) {
+		switch {
+		case e.Logins.Has(profile, a.Adapter.Name):
 			where += ", logged in"
-		} else if a.HasKey(stored) {
+		case a.HasKey(stored):
 			where += ", with an API key"
-		} else {
+		default:
 			err = unavailable(a.HowToLogIn(profile, nil), "%s has no login and no API key", name)
 		}
 		checks = append(checks, needed(false, backends.Checked(name, where, err)))

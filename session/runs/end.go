@@ -98,8 +98,7 @@ func (w *worker) merge(ctx context.Context) error {
 // tidy has a temporary sandbox put away, and records what became of it.
 func (w *worker) tidy(ctx context.Context) {
 	record := w.snapshot()
-	merged := record.Merge != nil && record.Merge.Outcome != protocol.UpToDate
-	result, err := w.lease.Tidy(ctx, session.Tidying{Merged: merged, Restorable: record.Conversation != ""})
+	result, err := w.lease.Tidy(ctx, session.Tidying{Merged: record.Merge != nil, Restorable: record.Conversation != ""})
 	if err != nil {
 		w.note(protocol.EventNotice, "%v", err)
 	}

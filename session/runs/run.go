@@ -73,14 +73,26 @@ func (run *Run) Describe(ctx context.Context) protocol.Run {
 		defer cancel()
 		_, _ = run.Wait(ctx)
 	}
-	return run.snapshot().Run
+	return run.describe()
+}
+
+// describe tells where the sandbox that the run left is now.
+func (run *Run) describe() protocol.Run {
+	info := run.snapshot().Run
+	if info.PreservedPath == "" {
+		return info
+	}
+	if s := run.manager.sandboxes.ByID(info.SandboxID); s == nil || !s.Record().HoldsName() {
+		info.Removed, info.PreservedPath, info.Lacks = true, "", nil
+	}
+	return info
 }
 
 // Wait returns the run once it has finished.
 func (run *Run) Wait(ctx context.Context) (protocol.Run, error) {
 	select {
 	case <-run.done:
-		return run.snapshot().Run, nil
+		return run.describe(), nil
 	case <-ctx.Done():
 		return protocol.Run{}, ctx.Err()
 	}

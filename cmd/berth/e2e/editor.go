@@ -73,7 +73,8 @@ func (w *World) Spawn(flags ...string) *Editor {
 	})
 	w.Cleanup(func() {
 		_ = e.Cmd.Process.Kill()
-		if e.Exit(); strings.Contains(e.stderr.String(), "DATA RACE") {
+		e.Exit()
+		if strings.Contains(e.stderr.String(), "DATA RACE") {
 			w.Error(e.stderr.String())
 		}
 	})

@@ -127,7 +127,7 @@ func (g Guard) RunHooks(ctx context.Context, h Hooks, reporter backends.Reporter
 		return nil
 	}
 	host, tree := g.Host(h.caller.Reporting(reporter)), h.caller.Dir
-	if record.Checkout == protocol.CheckoutWorktree {
+	if record.HasWorktree() {
 		host.Untrusted = append(host.Untrusted, record.HostPath)
 	}
 	dir := tree

@@ -27,7 +27,7 @@ type Syncer struct {
 	profile, ledger string
 	changed         async.Signal
 
-	mu     sync.Mutex // is held during an exchange, and guards closed
+	syncMu sync.Mutex // is held during an exchange, and guards closed
 	closed bool
 }
 
@@ -53,8 +53,8 @@ func (s *Syncer) Sync(ctx context.Context, client *guest.Client, refill bool) er
 	}
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.syncMu.Lock()
+	defer s.syncMu.Unlock()
 	if s.closed {
 		return nil
 	}
@@ -99,8 +99,8 @@ func (s *Syncer) Connect(ctx, life context.Context, workers *async.Group, client
 
 // Close waits for an exchange under way and allows no more, so that the ledger's directory can be deleted.
 func (s *Syncer) Close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.syncMu.Lock()
+	defer s.syncMu.Unlock()
 	s.closed = true
 }
 

@@ -17,8 +17,8 @@ import (
 
 // Watch returns once the sandbox's workspace is watched, with a sequence number and the
 // edits after it. That is since, if all edits from then on are known; if they are not, a
-// resync comes first. They end with ctx or at EndSubscriptions.
-func (m *Monitor) Watch(ctx context.Context, since int64) (int64, iter.Seq[Edits], error) {
+// resync comes first. They end with ctx or at EndSubscriptions, and then ended is called.
+func (m *Monitor) Watch(ctx context.Context, since int64, ended func()) (int64, iter.Seq[Edits], error) {
 	all := &m.host.feeds
 	ctx, cancel := context.WithCancel(ctx)
 	sub := &subscriber{monitor: m, cancel: cancel, wake: async.NewSignal()}
@@ -31,6 +31,7 @@ func (m *Monitor) Watch(ctx context.Context, since int64) (int64, iter.Seq[Edits
 	}
 	context.AfterFunc(ctx, func() {
 		all.leave(f, sub)
+		ended()
 		m.edited.Notify() // the user's tree may need no more watching
 	})
 	select {

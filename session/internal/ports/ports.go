@@ -33,8 +33,8 @@ type Host struct {
 	Workers *async.Group
 	// Records lists those of all sandboxes, which keep their host ports while they are stopped.
 	Records func() []store.Record
-	// mu is held while any sandbox's ports are opened or closed, so that two cannot choose the same.
-	mu sync.Mutex
+	// publishMu is held while any sandbox's ports are opened or closed, so that two cannot choose the same.
+	publishMu sync.Mutex
 }
 
 // Table holds the ports of one sandbox. It is safe for concurrent use.
@@ -101,8 +101,8 @@ func (t *Table) Configure(specs protocol.Ports) error {
 	if err != nil {
 		return err
 	}
-	t.Host.mu.Lock()
-	defer t.Host.mu.Unlock()
+	t.Host.publishMu.Lock()
+	defer t.Host.publishMu.Unlock()
 	for _, old := range t.Record.Get().Published {
 		stays := slices.ContainsFunc(wanted, func(p store.Published) bool { return p.Port == old.Port })
 		inTheWay := slices.ContainsFunc(wanted, func(p store.Published) bool { return p.Port != old.Port && p.HostPort == old.HostPort })
@@ -119,8 +119,8 @@ func (t *Table) Configure(specs protocol.Ports) error {
 // Publish makes a port inside reachable on the host's loopback, now and whenever the sandbox runs.
 func (t *Table) Publish(port, hostPort uint16) (protocol.Port, error) {
 	defer t.Changed()
-	t.Host.mu.Lock()
-	defer t.Host.mu.Unlock()
+	t.Host.publishMu.Lock()
+	defer t.Host.publishMu.Unlock()
 	err := t.publish(store.Published{Port: port, HostPort: hostPort, Fixed: hostPort != 0})
 	return t.find(port), err
 }
@@ -132,12 +132,12 @@ func (t *Table) Unpublish(port uint16) error {
 			WithHint("name the port inside, as `berth port ls` shows it")
 	}
 	defer t.Changed()
-	t.Host.mu.Lock()
-	defer t.Host.mu.Unlock()
+	t.Host.publishMu.Lock()
+	defer t.Host.publishMu.Unlock()
 	return t.unpublish(port)
 }
 
-// publish keeps the host port that a port has, unless another is asked for. Like unpublish and listen, it needs Host.mu.
+// publish keeps the host port that a port has, unless another is asked for. Like unpublish and listen, it needs Host.publishMu.
 func (t *Table) publish(p store.Published) error {
 	record := t.Record.Get()
 	// Such a port could lead back to itself, or open the sandbox's keys to every user of the machine.

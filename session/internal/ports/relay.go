@@ -24,8 +24,8 @@ const (
 // Connect opens the published ports of a sandbox that has started, and follows what listens inside until ctx ends.
 func (t *Table) Connect(ctx context.Context, client *guest.Client) {
 	t.Disconnect()
-	t.Host.mu.Lock()
-	defer t.Host.mu.Unlock()
+	t.Host.publishMu.Lock()
+	defer t.Host.publishMu.Unlock()
 	t.mu.Lock()
 	t.client, t.closers, t.problems = client, map[uint16]func(){}, map[uint16]string{}
 	t.mu.Unlock()
@@ -49,8 +49,8 @@ func (t *Table) Connect(ctx context.Context, client *guest.Client) {
 
 // Disconnect closes every port and its connections. The ports are free when it returns.
 func (t *Table) Disconnect() {
-	t.Host.mu.Lock()
-	defer t.Host.mu.Unlock()
+	t.Host.publishMu.Lock()
+	defer t.Host.publishMu.Unlock()
 	t.mu.Lock()
 	closers := t.closers
 	t.client, t.closers, t.problems, t.listening = nil, nil, nil, nil

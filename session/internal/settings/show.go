@@ -10,8 +10,11 @@ import (
 	"github.com/berth/berth/session/internal/hostguard"
 )
 
-// DefaultKeepRemoved and DefaultKeepRuns say how long a removed sandbox and a finished run are kept.
-const DefaultKeepRemoved, DefaultKeepRuns = 14 * 24 * time.Hour, 30 * 24 * time.Hour
+// How long a removed sandbox and a finished run are kept by default.
+const (
+	DefaultKeepRemoved = 14 * 24 * time.Hour
+	DefaultKeepRuns    = 30 * 24 * time.Hour
+)
 
 // defaults are the values that stand where no file gives one, apart from those that are none or off.
 func (l *Loader) defaults(caller hostguard.Caller) (f config.File) {

@@ -12,12 +12,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/archive"
 	"github.com/berth/berth/backends/guest/internal/wire"
 	"github.com/berth/berth/rpc/protocol"
@@ -215,33 +213,4 @@ func Unpack(r io.Reader, req wire.Request) (protocol.CopyResult, error) {
 	}
 	defer to.Root.Close()
 	return archive.Unpack(r, to, req.Name)
-}
-
-// WrittenSince returns those of dirs that hold a file newer than marker. It compares change times, which a program
-// cannot set back. What cannot be read counts as written.
-func WrittenSince(marker string, dirs, except []string) (written []string, err error) {
-	var since unix.Stat_t
-	if err := unix.Stat(marker, &since); err != nil {
-		return nil, &fs.PathError{Op: "stat", Path: marker, Err: err}
-	}
-	for _, dir := range dirs {
-		if filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-			var stat unix.Stat_t
-			skipped := path != dir && slices.Contains(except, path) || path == guest.OwnDir || strings.HasPrefix(path, "/tmp/.berth-")
-			switch {
-			case errors.Is(err, fs.ErrNotExist):
-				return nil
-			case skipped && entry.IsDir():
-				return fs.SkipDir
-			case err != nil || skipped || entry.Type()&^fs.ModeSymlink != 0:
-				return err
-			case unix.Lstat(path, &stat) == nil && stat.Ctim.Nano() > since.Ctim.Nano():
-				return fs.ErrExist
-			}
-			return nil
-		}) != nil {
-			written = append(written, dir)
-		}
-	}
-	return written, nil
 }

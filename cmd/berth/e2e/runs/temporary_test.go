@@ -50,7 +50,7 @@ func TestFinishedRunsAreListedAndEveryCommandTakesTheirIDs(t *testing.T) {
 	e2e.Equal(t, "fs/read", string(read.Data), "second\n")
 	e.Call("watch/subscribe", e2e.Obj{"sandbox": second.ID})
 	e.Quit()
-	for _, command := range []string{"status", "fetch", "pin", "unpin", "stop", "start", "recreate", "net log", "port ls", "rm", "restore"} {
+	for _, command := range []string{"status", "fetch", "pin", "unpin", "stop", "start", "recreate", "net log", "port ls"} {
 		w.OK(append(e2e.Argv(command), first.ID)...)
 	}
 	e2e.Equal(t, "ssh", w.OK("ssh", first.ID, "--", "cat same"), "first")
@@ -65,6 +65,13 @@ func TestFinishedRunsAreListedAndEveryCommandTakesTheirIDs(t *testing.T) {
 	w.Sh(second.ID, "echo both > same; git commit -qam both")
 	w.OK("merge", second.ID)
 	e2e.Equal(t, "the end", fmt.Sprint(w.Read("same"), len(w.List())), "both\n0")
+	described := e2e.Decode[protocol.Run](t, w.OK("wait", second.ID, "--json"))
+	e2e.Equal(t, "what the run says of its sandbox", fmt.Sprint(described.Removed, described.PreservedPath), "true")
+
+	w.OK("restore", second.ID)
+	w.WantPruned("", "", "")
+	w.OK("rm", second.ID)
+	e2e.Equal(t, "sandboxes", len(w.List()), 0)
 }
 
 func TestARunThatWroteNothingLeavesNothing(t *testing.T) {
@@ -88,11 +95,15 @@ func TestARunsSandboxStaysForWhateverItWrote(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	w.Commit(".gitignore", "build\n")
 	for _, script := range []string{
-		"mkdir build; echo x > build/report", "echo x > /tmp/report", "rm .gitignore", "git tag mark",
+		"mkdir build; echo x > build/report", "echo x > /tmp/report", "echo x > /var/tmp/report",
+		"mkdir /tmp/closed; echo x > /tmp/closed/report; chmod 644 /tmp/closed", "rm .gitignore", "git tag mark",
 		e2e.Commits("dropped") + "git reset -q --hard HEAD~",
 	} {
 		e2e.Equal(t, "after "+script, w.Inspect(w.AgentRun("-p", script).ID).State, protocol.StateStopped)
 	}
+	ignored := w.AgentRun("-p", "mkdir build; echo x > build/report")
+	w.OK("merge", ignored.ID)
+	e2e.Equal(t, "after a merge that took nothing", w.Inspect(ignored.ID).State, protocol.StateStopped)
 	inHome := w.AgentRun("-p", "echo kept > ~/notes")
 	e2e.Equal(t, "after a file in the home", w.Inspect(inHome.ID).State, protocol.StateRemoved)
 	w.OK("restore", inHome.ID)
@@ -206,4 +217,25 @@ func TestARunWaitsForARecreateThatHasBegun(t *testing.T) {
 	recreate := w.Background("recreate", "fix")
 	run := e2e.Decode[protocol.Run](t, meanwhile(w, gate, "run/start", e2e.Obj{"sandbox": "fix", "prompt": "sleep 1; " + e2e.Commits("a")}))
 	e2e.Equal(t, "the recreate and the run", fmt.Sprint(recreate().Code, " ", w.Logs(run.ID).Status), "0 succeeded")
+}
+
+func TestWhatIsWrittenAfterAMergeKeepsTheSandbox(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	const speaks = `echo '{"type":"system","session_id":"one"}'; `
+	first := w.AgentRun("--agent", "as-claude", "--merge", "-p", speaks+e2e.Commits("a")+claudeResult)
+	idle := w.AgentRun("--resume", first.ID, "-p", speaks+claudeResult)
+	busy := w.AgentRun("--resume", first.ID, "-p", speaks+"echo kept > /tmp/report; "+claudeResult)
+	e2e.Equal(t, "which runs removed it", fmt.Sprint(first.Removed, idle.Removed, busy.Removed), "true true false")
+	w.WantPruned("--merged", "", "")
+	e2e.Equal(t, "the file", w.Sh(busy.ID, "cat /tmp/report"), "kept")
+}
+
+func TestASharedRunsSandboxStaysUntilItsWorkIsCommitted(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	run := w.AgentRun("--checkout", "shared", "-p", "echo new > file")
+	e2e.WantIn(t, w.OK("diff", run.ID), "+new")
+	w.WantPruned("", "", "")
+	w.Commit("file", "new\n")
+	w.WantPruned("", run.Sandbox, "")
+	e2e.Equal(t, "sandboxes", len(w.List()), 0)
 }

@@ -306,7 +306,7 @@ func locationFields(run protocol.Run) (fields [][]string) {
 }
 
 func nextSteps(run protocol.Run) (fields [][]string) {
-	if run.Merge == nil && (len(run.Commits)+len(run.Lacks) > 0 || !run.Removed && run.Status != protocol.RunFailed) {
+	if run.Merge == nil && !run.Removed && (len(run.Commits)+len(run.Lacks) > 0 || run.Status != protocol.RunFailed) {
 		merge := "berth merge " + run.ID
 		if slices.ContainsFunc(run.Lacks, func(work string) bool { return strings.HasPrefix(work, "uncommitted") }) {
 			merge += " --commit"
@@ -314,7 +314,7 @@ func nextSteps(run protocol.Run) (fields [][]string) {
 		fields = [][]string{{"review", "berth diff " + run.ID}, {"take it", merge}, {"or try it", "berth apply " + run.ID}}
 	}
 	if run.PreservedPath != "" {
-		fields = append(fields, []string{"discard it", "berth rm " + run.ID})
+		fields = append(fields, []string{"remove it", "berth rm " + run.ID})
 	}
 	if run.Resumable {
 		fields = append(fields, []string{"go on", "berth run --resume " + run.ID + " --prompt ..."})
