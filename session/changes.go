@@ -127,6 +127,8 @@ func (s *Sandbox) Merge(ctx context.Context, caller Caller, params protocol.Merg
 		caller.Warn(err.Error())
 	} else if removal.Sandbox != nil {
 		result.Removal = &removal
+	} else if len(removal.Lacks) > 0 {
+		caller.Warn(s.Record().Name + " is kept, since it still has " + strings.Join(removal.Lacks, "; "))
 	}
 	return result, nil
 }
@@ -149,7 +151,9 @@ func (s *Sandbox) mergeAndRemove(ctx context.Context, caller Caller, params prot
 	}
 	// An agent on its own interface outlives its client and even the host, so only the guest knows of it.
 	if agents, err := client.Terminals(ctx); err != nil {
-		return result, err
+		flat, name := protocol.AsError(err), l.Record().Name
+		return result, protocol.Errorf(flat.Kind, "cannot tell whether an agent is at work in %s: %s", name, flat.Message).
+			WithHint("%s", strings.ReplaceAll(flat.Hint, "NAME", name))
 	} else if len(agents) > 0 {
 		return result, s.errBusy("the agent " + strings.Join(agents, " and "))
 	}

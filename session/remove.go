@@ -171,6 +171,7 @@ func (l *locked) purge(ctx context.Context) (kept string, err error) {
 			return "", err
 		}
 		l.disconnect()
+		l.monitor.EndSubscriptions() // or they would be warned that the files have gone
 		if err := l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) (err error) {
 			kept, err = c.Purge(ctx, !record.HoldsName())
 			return err

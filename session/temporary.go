@@ -74,12 +74,19 @@ func (l *locked) putAway(ctx context.Context, known Tidying) (result protocol.Re
 			return err
 		}
 		written, err := c.Guest.WrittenSince(ctx, readyMarker, []string{guest.Home, c.Workspace, "/"}, notWork(record))
-		if err == nil && !record.Rooted {
-			// Agents keep their conversations in the home, and a removal keeps that.
-			hasWork = slices.ContainsFunc(written, func(dir string) bool { return dir != guest.Home })
-			untouched = len(written) == 0 && record.Spec.Instance == 1
+		if err != nil {
+			return err
 		}
-		return err
+		// The home is no reason to stay: agents keep their conversations there, and a removal keeps it.
+		if slices.Contains(written, c.Workspace) && !c.SharesUserTree() {
+			result.Lacks = append(result.Lacks, "files that were written in the workspace, such as ignored ones")
+		}
+		if slices.Contains(written, "/") || record.Rooted {
+			result.Lacks = append(result.Lacks, "files outside the workspace and the home, such as in /tmp")
+		}
+		hasWork = len(result.Lacks) > 0 || slices.Contains(written, c.Workspace)
+		untouched = len(written) == 0 && record.Spec.Instance == 1
+		return nil
 	}))
 	if hasWork {
 		return result, l.stop(ctx)

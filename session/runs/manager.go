@@ -134,8 +134,9 @@ func (m *Manager) Sandbox(ctx context.Context, caller session.Caller, ref string
 	if run == nil {
 		return m.sandboxes.Find(caller, ref)
 	}
-	s, err := m.sandboxOf(run.snapshot())
-	if err == nil && awaitsMigration(run.snapshot(), s) && !session.IsPassive(ctx) {
+	record := run.snapshot()
+	s, err := m.sandboxOf(record)
+	if err == nil && awaitsMigration(record, s) && record.Merge == nil && len(record.Commits) > 0 && !session.IsPassive(ctx) {
 		err = s.Reopen(ctx, caller, true)
 	}
 	if err != nil {
@@ -144,8 +145,8 @@ func (m *Manager) Sandbox(ctx context.Context, caller session.Caller, ref string
 	return m.sandboxes.Find(caller, s.ID())
 }
 
-// awaitsMigration reports whether a run's record is one in which the run removed its sandbox before the work had landed.
-// At its first use, that sandbox is restored as the temporary one that a run now leaves.
+// awaitsMigration reports whether a run's record is one in which the run removed its sandbox even if the work had not landed.
+// When it is needed, that sandbox is restored as the temporary one that a run now leaves.
 func awaitsMigration(run store.RunRecord, s *session.Sandbox) bool {
 	return run.Owned && run.Removed && !s.Record().Temporary
 }

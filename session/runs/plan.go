@@ -88,7 +88,7 @@ func (m *Manager) resumable(id, agent string) (store.RunRecord, error) {
 		return record, protocol.Errorf(protocol.KindInvalidParams, "%s is a conversation with %s, not with %s", id, record.Agent, agent)
 	case record.Conversation == "":
 		return record, protocol.Errorf(protocol.KindUnsupported, "%s named no conversation in %s, so there is none to resume", record.Agent, id).
-			WithHint("start a new run in the sandbox %s", record.Sandbox)
+			WithHint("start a new run; `berth run %s` does so in the same sandbox, if that is still there", id)
 	default:
 		return record, nil
 	}

@@ -30,7 +30,9 @@ func (c *Live) ReleaseBranch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A sandbox that has had its branch all along keeps it, even if others work on it too.
 	c.BranchReleased = true
+	c.Branches = slices.DeleteFunc(slices.Clone(c.Branches), func(ref string) bool { return ref == git.Heads+c.Branch })
 	if _, err := c.claimReleasedBranch(ctx, h); err != nil {
 		return err
 	}
@@ -106,11 +108,53 @@ func (c *Live) followBranch(ctx context.Context) (conflict, err error) {
 		return s.conflict, err
 	}
 	missing, err := c.inside(c.Repos[0]).Output(ctx, "rev-list", "-1", "--ignore-missing", git.Heads+c.InsideBranch, "^HEAD", "--")
+	if err != nil {
+		return nil, err
+	}
 	if missing != "" {
-		conflict = protocol.Errorf(protocol.KindConflict, "%s has left the branch %s, and does not hold all its commits", c.Name, c.Branch).
-			WithHint("go back with `berth exec %s -- git switch %s`, or merge that branch there", c.Name, c.InsideBranch)
+		return protocol.Errorf(protocol.KindConflict, "%s has left the branch %s, and does not hold all its commits", c.Name, c.Branch).
+			WithHint("go back with `berth exec %s -- git switch %s`, or merge that branch there", c.Name, c.InsideBranch), nil
+	}
+	taken, err := c.continuedElsewhere(ctx)
+	if taken != "" {
+		conflict = protocol.Errorf(protocol.KindConflict,
+			"the work of %s has been changed on your branch %s, which it does not follow", c.Name, taken).
+			WithHint("take that with `git merge %s`, or delete that branch to take the work as the sandbox has it", taken)
 	}
 	return conflict, err
+}
+
+// continuedElsewhere finds a branch on which the user has gone on with work that the released branch does not hold.
+// That is so if they renamed the released branch, or checked out one that the agent made for itself.
+func (c *Live) continuedElsewhere(ctx context.Context) (branch string, err error) {
+	h, err := c.open(ctx, c.CommonDir)
+	if err != nil {
+		return "", err
+	}
+	inside := c.inside(c.Repos[0])
+	head, err := inside.Commit(ctx, "HEAD")
+	if released, _ := h.Commit(ctx, git.Heads+c.Branch); err != nil || head == "" || released == head || head == c.Repos[0].Base {
+		return "", err
+	}
+	if landed, _ := h.IsAncestor(ctx, head, git.Heads+c.Target); landed {
+		return "", nil
+	}
+	refs, _ := h.Refs(ctx, "--contains="+head, git.Heads) // none, if the host does not have that commit
+	// An amended copy of the agent's branch does not contain its commit, but git has noted where that copy came from.
+	if name, _ := inside.Branch(ctx); name != "" && h.Config.Get("branch."+name+".remote") == c.Remote {
+		copies, _ := h.Refs(ctx, git.Heads+name)
+		for _, ref := range copies {
+			if behind, _ := h.IsAncestor(ctx, ref.ID, head); !behind {
+				refs = append(refs, ref)
+			}
+		}
+	}
+	for _, ref := range refs {
+		if ref.ID != head && ref.Name != git.Heads+c.Branch && !slices.Contains(c.Branches, ref.Name) {
+			return strings.TrimPrefix(ref.Name, git.Heads), nil
+		}
+	}
+	return "", nil
 }
 
 // requireBranch is followBranch for a step that must not go on with anything but the released branch.

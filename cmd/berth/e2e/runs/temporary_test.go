@@ -103,6 +103,7 @@ func TestARunsSandboxStaysForWhateverItWrote(t *testing.T) {
 	}
 	ignored := w.AgentRun("-p", "mkdir build; echo x > build/report")
 	w.OK("merge", ignored.ID)
+	e2e.WantIn(t, w.OK("wait", ignored.ID), "such as ignored ones")
 	e2e.Equal(t, "after a merge that took nothing", w.Inspect(ignored.ID).State, protocol.StateStopped)
 	inHome := w.AgentRun("-p", "echo kept > ~/notes")
 	e2e.Equal(t, "after a file in the home", w.Inspect(inHome.ID).State, protocol.StateRemoved)
@@ -238,4 +239,29 @@ func TestASharedRunsSandboxStaysUntilItsWorkIsCommitted(t *testing.T) {
 	w.Commit("file", "new\n")
 	w.WantPruned("", run.Sandbox, "")
 	e2e.Equal(t, "sandboxes", len(w.List()), 0)
+}
+
+func TestRunsOnOneNamedBranchAddUp(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	for _, name := range e2e.Argv("one two three") {
+		e2e.Equal(t, "the branch of "+name, w.AgentRun("--branch", "feat", "-p", e2e.Commits(name)).Branch, "feat")
+	}
+	w.Git("checkout", "-q", "feat")
+	e2e.Equal(t, "the commits, and the branches", w.Git("log", "-3", "--format=%s")+w.Git("branch"), "three\ntwo\none* feat\n  main")
+}
+
+func TestRejectedWorkDoesNotLandFromBehindAnotherBranch(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	head := w.Git("rev-parse", "HEAD")
+	for _, c := range []struct{ checkout, agent, user, branch string }{
+		{"clone", "git switch -qc own\n", "git switch -q own; git revert --no-edit HEAD", "own"},
+		{"clone", "git switch -qc amended\n", "git switch -q amended; git commit -q --amend -m better", "amended"},
+		{"worktree", "", "git branch -m $0 renamed; git switch -q renamed; git revert --no-edit HEAD", "renamed"},
+	} {
+		run := w.AgentRun("--checkout", c.checkout, "-p", c.agent+e2e.Commits("bad-"+c.branch))
+		w.Must(w.Program("sh", "-ec", c.user+"; git switch -q main", run.Branch))
+		refusal := w.Run("merge", run.ID)
+		e2e.WantIn(t, refusal.Stderr, "`git merge "+c.branch+"`")
+		e2e.Equal(t, "the status and the target", fmt.Sprint(refusal.Code, w.Git("rev-parse", "HEAD")), "1"+head)
+	}
 }

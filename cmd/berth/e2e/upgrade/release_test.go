@@ -40,7 +40,7 @@ func TestTheSandboxesOfTheReleaseGetThePresentGuest(t *testing.T) {
 		w.OK("prune")
 		e2e.Equal(w, "the guest of the busy sandbox", guestIn(w, "busy"), old)
 		e2e.Equal(w, "its changes", w.Status("busy"), "created in-busy")
-		w.Fails(1, e2e.Argv("merge busy --rm"), "too old", "`berth stop NAME`", "installs the present guest")
+		w.Fails(1, e2e.Argv("merge busy --rm"), "too old", "`berth stop busy`", "installs the present guest")
 		e2e.Equal(w, "its processes", w.Sleepers("busy", "1000"), 1)
 		w.OK("stop", "busy")
 		e2e.Equal(w, "its guest after a stop", guestIn(w, "busy"), present)

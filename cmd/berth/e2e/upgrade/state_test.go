@@ -139,6 +139,7 @@ func wantStateWhole(w *e2e.World) {
 
 	if hasAdditions {
 		wantLaterAdditions(w, runs["unnamed"])
+		delete(before, runs["unnamed"].Sandbox) // its work has landed, and so it has gone
 	}
 	wantNoDrift(w)
 	wantSameInstances(w, before)
