@@ -99,9 +99,7 @@ func (l *locked) ensureRunning(ctx context.Context) (*guest.Client, error) {
 		if ctx.Err() == nil {
 			l.health.set(err)
 		}
-		if _, unreachable := l.Backend.Status(ctx, l.Record().Spec); unreachable != nil {
-			l.retryInBackground()
-		}
+		l.registry.Workers.Go(l.retryIfEngineGoes)
 		return nil, fmt.Errorf("start %s: %w", l.Record().Name, err)
 	}
 	l.monitor.CatchUp(ctx)

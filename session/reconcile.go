@@ -200,6 +200,25 @@ func (l *locked) retryInBackground() {
 	})
 }
 
+// retryIfEngineGoes follows a failed start. If the engine is out of reach, or is so within moments because it was
+// shutting down, the failure was the engine's and must not be shown for good.
+func (s *Sandbox) retryIfEngineGoes() {
+	const checks, interval = 40, 250 * time.Millisecond
+	life := s.registry.Workers.Ctx
+	for range checks {
+		if _, err := s.Backend.Status(life, s.Record().Spec); err != nil {
+			if l := s.lockUnattended(); l != nil {
+				l.retryInBackground()
+				l.unlock(life)
+			}
+			return
+		}
+		if !async.Sleep(life, interval) || !s.health.mayPass() {
+			return
+		}
+	}
+}
+
 // lookForLoss finds an instance or a directory that has been deleted outside berth. A running instance's end shows by its connection.
 func (s *Sandbox) lookForLoss(ctx context.Context) {
 	if s.opLock.Held() {
