@@ -69,7 +69,7 @@ func wantDisarmed(t *testing.T, path, settings string) {
 	for _, name := range []string{"", "With.Dots=and"} {
 		try("the name "+name, name, places["the repository's config"], "")
 	}
-	try("an included file that arrives later, as by a merge", "mine", "git config include.path ../shared", "cp ~/settings shared")
+	try("an included file that arrives later, as by a merge", "mine", "git config include.path ../team", "cp ~/settings team")
 }
 
 func TestNoHookOfTheConfigRuns(t *testing.T) {
