@@ -34,5 +34,5 @@ func run(args []string) error {
 	if len(args) > 0 && platformMains[args[0]] != nil {
 		return platformMains[args[0]](args[1:])
 	}
-	return cli.Run(cli.Program{Version: version(), RunHost: runHost}, args)
+	return cli.Run(cli.Program{Version: version(), Backends: backendNames(), RunHost: runHost}, args)
 }

@@ -12,6 +12,14 @@ import (
 	"github.com/berth/berth/sshgw"
 )
 
+// backendNames lists the backends without a host. Making one touches no file and no engine.
+func backendNames() (names []string) {
+	for _, backend := range platformBackends("", nil, docker.New("")) {
+		names = append(names, backend.Properties().Name)
+	}
+	return names
+}
+
 // runHost puts the parts of a host together, and serves.
 func runHost(ctx context.Context, h *host.Host, executable string) error {
 	state := h.StateDir()

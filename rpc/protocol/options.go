@@ -76,9 +76,8 @@ func (s OptionSpec) In(o *Options) reflect.Value {
 
 // OptionSpecs has an entry for each field of Options.
 var OptionSpecs = []OptionSpec{{
-	Field: "Backend", Key: "backend", Flag: "backend", NoDrift: true,
-	Usage: "how to isolate: native (the default on Linux), docker, microvm or sbx",
-	Doc:   "How to isolate a sandbox.", Trust: "chooses what isolates the sandbox",
+	Field: "Backend", Key: "backend", Flag: "backend", NoDrift: true, Usage: "how to isolate",
+	Doc: "How to isolate a sandbox.", Trust: "chooses what isolates the sandbox",
 }, {
 	Field: "Checkout", Key: "checkout", Flag: "checkout", NoDrift: true,
 	Usage: "where the code lives: worktree (the default), shared, clone or mountless",

@@ -36,6 +36,8 @@ func TestSwitchesArePlainAndChoicesAreCompleted(t *testing.T) {
 		return strings.Fields(words)
 	}
 	e2e.Equal(t, "the backends", strings.Join(choices("--backend"), " "), strings.Join(can.Backends, " "))
+	e2e.WantIn(t, w.OK("create", "--help"), append([]string{can.Backends[0] + " (the default)"}, can.Backends...)...)
+	e2e.WantIn(t, w.OK("__complete", "login", "add", "--backend", ""), can.Backends...)
 	e2e.Equal(t, "the checkouts", fmt.Sprint(slices.Sorted(slices.Values(choices("--checkout")))),
 		fmt.Sprint(slices.Sorted(slices.Values(can.Checkouts))))
 	e2e.WantIn(t, w.OK("__complete", "run", "--network", ""), "proxy\nnone\ndirect")

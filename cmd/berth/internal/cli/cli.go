@@ -22,6 +22,8 @@ import (
 // Program is what package main supplies.
 type Program struct {
 	Version string
+	// Backends are the names of this system's backends, the default first.
+	Backends []string
 	// RunHost gives a listening host its backends, and serves until ctx ends.
 	RunHost func(ctx context.Context, h *host.Host, executable string) error
 }
@@ -106,25 +108,28 @@ func newRoot(program Program) *cobra.Command {
 		c.sshProxyCommand(),
 		c.serveCommand(), c.hostCommand(), c.hostProcessCommand(), c.doctorCommand(), c.versionCommand(),
 	)
-	offerChoices(root)
+	offerChoices(root, program.Backends)
 	showSwitchesPlainly(root)
 	return root
 }
 
-// choices are the values that a shell offers for a flag of that name, on any verb.
-var choices = map[string]string{
-	"backend": "native docker microvm sbx", "checkout": "worktree shared clone mountless", "network": "proxy none direct",
-	"template": "blank loop implement-and-review",
-}
-
-func offerChoices(root *cobra.Command) {
-	for _, cmd := range root.Commands() {
+// offerChoices has a shell complete the values of some flags on any verb, and lists the backends in the help.
+func offerChoices(parent *cobra.Command, backends []string) {
+	choices := map[string][]string{
+		"backend": backends, "checkout": {"worktree", "shared", "clone", "mountless"}, "network": {"proxy", "none", "direct"},
+		"template": {"blank", "loop", "implement-and-review"},
+	}
+	for _, cmd := range parent.Commands() {
+		if flag := cmd.Flags().Lookup("backend"); flag != nil {
+			flag.Usage += fmt.Sprintf(": %s (the default), %s", backends[0], strings.Join(backends[1:], ", "))
+		}
 		for name, values := range choices {
 			if cmd.Flags().Lookup(name) != nil {
 				// It fails only if called twice.
-				_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(strings.Fields(values), cobra.ShellCompDirectiveNoFileComp))
+				_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 			}
 		}
+		offerChoices(cmd, backends)
 	}
 }
 

@@ -66,7 +66,7 @@ func TestEveryVerbHasAnExampleAndItsFlagsAreInItsPartOfTheManual(t *testing.T) {
 			check(child)
 		}
 	}
-	check(newRoot(Program{}))
+	check(newRoot(Program{Backends: []string{"native", "docker"}}))
 }
 
 func TestEveryOptionHasAFlag(t *testing.T) {
