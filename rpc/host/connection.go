@@ -83,7 +83,10 @@ func (h *Host) serveStdio(ctx context.Context, gone context.CancelFunc, conn *st
 		gone()
 		return in.Close()
 	})
-	_ = conn.Reply(protocol.ExitStatus{ExitCode: code}, nil)
+	// A client that is being dropped must not hear of a clean end, which could arrive before its socket is closed.
+	if ctx.Err() == nil {
+		_ = conn.Reply(protocol.ExitStatus{ExitCode: code}, nil)
+	}
 }
 
 // uncontrolled is the stream.Controls of something that is not really a process.

@@ -48,10 +48,16 @@ func TestHostStopLeavesSandboxesRunning(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	w.Create("fix", "shared")
 	w.OK("exec", "fix", "--detach", "--", "sleep", "1000")
-	e := w.Editor()
+	// Each one is dropped by itself, and so is another chance for a race.
+	var editors []*e2e.Editor
+	for range 30 {
+		editors = append(editors, w.Editor())
+	}
 	w.OK("host", "stop")
 	e2e.Equal(t, "the host runs", w.Host().Running, false)
-	e2e.Equal(t, "the exit code of the editor's child", e.Exit(), 1)
+	for _, e := range editors {
+		e2e.Equal(t, "the exit code of the editor's child", e.Exit(), 1)
+	}
 	e2e.Equal(t, "processes", w.Sleepers("fix", "1000"), 1)
 }
 
