@@ -129,9 +129,6 @@ func (l *locked) rejoin(ctx context.Context) error {
 
 // lockUnattended is lock for the host's own work. It is nil once the host is ending.
 func (s *Sandbox) lockUnattended() *locked {
-	if s.registry.Workers.Ctx.Err() != nil {
-		return nil
-	}
 	l, _ := s.lock(s.registry.Workers.Ctx, hostguard.Unattended(s.Record()))
 	return l
 }

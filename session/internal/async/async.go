@@ -13,8 +13,11 @@ type Lock chan struct{}
 // NewLock returns a lock that is free.
 func NewLock() Lock { return make(Lock, 1) }
 
-// Lock waits for the lock, or for the end of ctx.
+// Lock waits for the lock, or for the end of ctx. A caller that has given up already does not get even a free lock.
 func (l Lock) Lock(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	select {
 	case l <- struct{}{}:
 		return nil
