@@ -71,7 +71,12 @@ func (f *Failure) Error() string {
 	if len(lines) == 0 {
 		return fmt.Sprintf("git %s exited with %d", f.Verb, f.Code)
 	}
-	return "git " + f.Verb + ": " + strings.Join(lines, " ")
+	message := "git " + f.Verb + ": " + strings.Join(lines, " ")
+	// Git gives no reason when a write to a ref, the index or a checked-out file fails.
+	if strings.Contains(message, "unable to write") || strings.Contains(message, "couldn't write") {
+		message += " (the disk may be full)"
+	}
+	return message
 }
 
 // Exited reports whether err is git's exit with that code.
