@@ -90,16 +90,13 @@ func (l *locked) disconnect() {
 	}
 }
 
-// ensureRunning is start for a request. If it fails, the sandbox shows the reason until its next start.
+// ensureRunning is start for a request. A lasting reason for a failure shows in the sandbox's description.
 func (l *locked) ensureRunning(ctx context.Context) (*guest.Client, error) {
 	if client := l.guest(); client != nil {
 		return client, l.lostFiles()
 	}
 	if err := l.start(ctx); err != nil {
-		if ctx.Err() == nil {
-			l.health.set(err)
-		}
-		l.registry.Workers.Go(l.retryIfEngineGoes)
+		l.noteFailedStart(ctx, err)
 		return nil, fmt.Errorf("start %s: %w", l.Record().Name, err)
 	}
 	l.monitor.CatchUp(ctx)

@@ -197,22 +197,19 @@ func (l *locked) retryInBackground() {
 	})
 }
 
-// retryIfEngineGoes follows a failed start. If the engine is out of reach, or is so within moments because it was
-// shutting down, the failure was the engine's and must not be shown for good.
-func (s *Sandbox) retryIfEngineGoes() {
-	const checks, interval = 40, 250 * time.Millisecond
-	life := s.registry.Workers.Ctx
-	for range checks {
-		if _, err := s.Backend.Status(life, s.Record().Spec); err != nil {
-			if l := s.lockUnattended(); l != nil {
-				l.retryInBackground()
-				l.unlock(life)
-			}
-			return
-		}
-		if !async.Sleep(life, interval) || !s.health.mayPass() {
-			return
-		}
+// noteFailedStart shows the sandbox as broken, unless it is simply still stopped. The backend's own failure may
+// have been that of a moment, as of an engine that was shutting down, and the caller has been given it.
+func (l *locked) noteFailedStart(ctx context.Context, failure error) {
+	status, unreachable := l.Backend.Status(ctx, l.Record().Spec)
+	backendFailed := protocol.IsKind(failure, protocol.KindFailed) || protocol.IsKind(failure, protocol.KindUnavailable)
+	if unreachable == nil && status == backends.Stopped && backendFailed {
+		failure = nil
+	}
+	if ctx.Err() == nil {
+		l.health.set(failure)
+	}
+	if unreachable != nil {
+		l.retryInBackground()
 	}
 }
 
