@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -120,8 +119,13 @@ func (h *Host) AddSection(ctx context.Context, settings Config) error {
 // RemoveSection removes a section from the repository's config, if it is there.
 func (h *Host) RemoveSection(ctx context.Context, section string) error {
 	return h.editConfig(ctx, func(old []byte) ([]byte, error) {
-		scratch := filepath.Join(h.Dir, "berth-config-"+rand.Text())
-		defer os.Remove(scratch)
+		// The copy is outside the repository, where a killed host would leave it for good.
+		dir, err := os.MkdirTemp("", "berth-config-")
+		if err != nil {
+			return nil, err
+		}
+		defer os.RemoveAll(dir)
+		scratch := filepath.Join(dir, "config")
 		if err := os.WriteFile(scratch, old, 0o600); err != nil {
 			return nil, err
 		}
