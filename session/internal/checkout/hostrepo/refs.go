@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
@@ -17,16 +16,6 @@ import (
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/project"
 )
-
-// locks holds a *sync.Mutex for each repository.
-var locks sync.Map
-
-// Lock lets one sandbox at a time change a repository's branches or files, so that merges which come together all succeed.
-func Lock(commonDir string) (unlock func()) {
-	lock, _ := locks.LoadOrStore(commonDir, &sync.Mutex{})
-	lock.(*sync.Mutex).Lock()
-	return lock.(*sync.Mutex).Unlock
-}
 
 // OpenTree returns git on one of the user's own work trees. While a sandbox can write
 // that tree, git runs in that sandbox: sharing returns its guest, or nil.
@@ -87,7 +76,10 @@ func GitDirs(commonDir string) []string {
 
 // CheckedOutAt returns the work tree that has a branch checked out, or "". userTree is any work tree that is known.
 func CheckedOutAt(ctx context.Context, h *git.Host, branch, userTree string) (string, error) {
+	worktrees := &locksOf(h.Dir).worktrees
+	worktrees.RLock()
 	fields, err := h.Fields(ctx, "for-each-ref", "--format=%00%(refname)%00=%(worktreepath)%00", git.Heads+branch)
+	worktrees.RUnlock()
 	if len(fields) < 2 || fields[0] != git.Heads+branch {
 		return "", err
 	}

@@ -86,7 +86,11 @@ func (w Worktree) Unlink() error {
 	if err := os.RemoveAll(w.staging()); err != nil || !fileset.Exists(w.GitDir) {
 		return err
 	}
-	if err := os.Rename(w.GitDir, w.staging()); err != nil {
+	worktrees := &locksOf(w.CommonDir).worktrees
+	worktrees.Lock()
+	err := os.Rename(w.GitDir, w.staging())
+	worktrees.Unlock()
+	if err != nil {
 		return err
 	}
 	return os.RemoveAll(w.staging())
