@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/backendtest/rig"
@@ -77,6 +78,29 @@ func TestUpdatesHappenTogetherOrNotAtAll(t *testing.T) {
 
 	rig.Must(t, host.UpdateRefs(t.Context(), "test", git.Move("refs/heads/new", "", second), git.Move("refs/heads/main", second, first)))
 	equal(t, "the refs", p.sh("git rev-parse main new"), first+"\n"+second)
+}
+
+func TestAnUpdateWaitsForAnotherGitThatHoldsAllRefs(t *testing.T) {
+	t.Parallel()
+	locks := map[string]string{"files": "packed-refs.lock"}
+	if strings.Contains(strings.ToLower(newProject(t).sh("git help --config")), "reftable.locktimeout") {
+		locks["reftable"] = "reftable/tables.list.lock"
+	}
+	for format, lock := range locks {
+		t.Run(format, func(t *testing.T) {
+			t.Parallel()
+			p := newProject(t)
+			p.sh("rm -rf .git; GIT_DEFAULT_REF_FORMAT=" + format + " git init -q; git add .; git commit -qm Begin; git branch old")
+			old := git.Ref{Name: "refs/heads/old", ID: p.sh("git rev-parse old")}
+			rig.WriteFile(t, filepath.Join(p.gitDir, lock), "")
+			// By itself, git gives up after a second.
+			release := time.AfterFunc(1500*time.Millisecond, func() { _ = os.Remove(filepath.Join(p.gitDir, lock)) })
+			defer release.Stop()
+
+			rig.Must(t, p.open().UpdateRefs(t.Context(), "test", git.Delete(old)))
+			equal(t, "the branches", p.sh("git branch"), "* main")
+		})
+	}
 }
 
 func TestARevisionThatNamesNothingIsNoError(t *testing.T) {

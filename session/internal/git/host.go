@@ -38,6 +38,10 @@ var disarmed = [][2]string{
 	{"protocol.ext.allow", "never"},
 }
 
+// refLockTimeouts, in milliseconds, are for the locks that cover all of a repository's refs. Sandboxes that
+// are made or removed together queue for them, for longer than the second or less that git waits by itself.
+var refLockTimeouts = [][2]string{{"core.packedRefsTimeout", "30000"}, {"reftable.lockTimeout", "30000"}}
+
 // Host is a repository on the host. As a Repo it has no work tree.
 type Host struct {
 	Repo
@@ -112,10 +116,10 @@ var namedPrograms = map[[2]string]string{
 	{"merge", "driver"}: "git merge-file --marker-size %L %A %O %B",
 }
 
-// overrides turns off the programs that config names. They go in the environment, where they beat every config file
-// and need no quoting.
+// overrides returns berth's own settings, and those that turn off the programs that config names.
+// They go in the environment, where they beat every config file and need no quoting.
 func (h *Host) overrides(config Config) []string {
-	settings := slices.Clone(disarmed)
+	settings := slices.Concat(disarmed, refLockTimeouts)
 	for _, setting := range config {
 		section, _, name := SplitKey(setting[0])
 		if off, found := namedPrograms[[2]string{section, name}]; found {
