@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -156,8 +157,14 @@ func clearDeadLock(dir string) {
 	}
 }
 
+// configEditors holds a *sync.Mutex for each repository. berth's own edits take turns, or each would make all others start again.
+var configEditors sync.Map
+
 // editConfig works the edit out first, so that the lock is held for one write only.
 func (h *Host) editConfig(ctx context.Context, edit func(old []byte) ([]byte, error)) error {
+	turn, _ := configEditors.LoadOrStore(h.Dir, &sync.Mutex{})
+	turn.(*sync.Mutex).Lock()
+	defer turn.(*sync.Mutex).Unlock()
 	path := filepath.Join(h.Dir, "config")
 	for deadline := time.Now().Add(lockTimeout); ; time.Sleep(5 * time.Millisecond) {
 		old, err := os.ReadFile(path)

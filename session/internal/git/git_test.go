@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -92,12 +93,13 @@ func TestAnUpdateWaitsForAnotherGitThatHoldsAllRefs(t *testing.T) {
 			p := newProject(t)
 			p.sh("rm -rf .git; GIT_DEFAULT_REF_FORMAT=" + format + " git init -q; git add .; git commit -qm Begin; git branch old")
 			old := git.Ref{Name: "refs/heads/old", ID: p.sh("git rev-parse old")}
+			host := p.open()
 			rig.WriteFile(t, filepath.Join(p.gitDir, lock), "")
 			// By itself, git gives up after a second.
 			release := time.AfterFunc(1500*time.Millisecond, func() { _ = os.Remove(filepath.Join(p.gitDir, lock)) })
 			defer release.Stop()
 
-			rig.Must(t, p.open().UpdateRefs(t.Context(), "test", git.Delete(old)))
+			rig.Must(t, host.UpdateRefs(t.Context(), "test", git.Delete(old)))
 			equal(t, "the branches", p.sh("git branch"), "* main")
 		})
 	}
@@ -183,6 +185,22 @@ func TestASectionComesAndGoesWithoutATrace(t *testing.T) {
 	after, err := os.Stat(path)
 	rig.Must(t, err)
 	equal(t, "it is the same file, so a mount on it stays", os.SameFile(before, after), true)
+}
+
+func TestManySectionsAreRemovedAtOnce(t *testing.T) {
+	t.Parallel()
+	p := newProject(t)
+	text, host := rig.ReadFile(t, p.gitDir+"/config"), p.open()
+	const count = 120
+	for i := range count {
+		rig.Must(t, host.AddSection(t.Context(), git.Config{{fmt.Sprintf("s.%d.a", i), "b"}}))
+	}
+	var removing sync.WaitGroup
+	for i := range count {
+		removing.Go(func() { equal(t, "the error", host.RemoveSection(t.Context(), fmt.Sprint("s.", i)), nil) })
+	}
+	removing.Wait()
+	equal(t, "the config", rig.ReadFile(t, p.gitDir+"/config"), text)
 }
 
 func TestARedirectedRepositoryIsRefused(t *testing.T) {

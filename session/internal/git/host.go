@@ -38,9 +38,12 @@ var disarmed = [][2]string{
 	{"protocol.ext.allow", "never"},
 }
 
-// refLockTimeouts, in milliseconds, are for the locks that cover all of a repository's refs. Sandboxes that
-// are made or removed together queue for them, for longer than the second or less that git waits by itself.
-var refLockTimeouts = [][2]string{{"core.packedRefsTimeout", "30000"}, {"reftable.lockTimeout", "30000"}}
+// refLockTimeout, in milliseconds, is the wait for a lock that covers all of a repository's refs. Sandboxes that are made or
+// removed together queue for it, for longer than the second or less that git waits by itself. It is well below the
+// two minutes that a step may take, so that the error for a stale lock is git's, which names the file.
+const refLockTimeout = "30000"
+
+var refLockTimeouts = [][2]string{{"core.packedRefsTimeout", refLockTimeout}, {"reftable.lockTimeout", refLockTimeout}}
 
 // Host is a repository on the host. As a Repo it has no work tree.
 type Host struct {

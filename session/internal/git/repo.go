@@ -147,8 +147,12 @@ var ErrNotInside error = protocol.Errorf(protocol.KindUnavailable, "the sandbox 
 // Inside returns the repository whose work tree is dir in a sandbox. All that it says is untrusted.
 func Inside(client *guest.Client, dir string) Repo {
 	return Repo{start: func(ctx context.Context, cmd command) (int, error) {
-		// A monitor that git started would outlive the command.
-		args := slices.Concat([]string{"git", "-c", "core.fsmonitor=false", "-c", "gc.auto=0", "-c", "maintenance.auto=false"}, cmd.args)
+		args := slices.Concat([]string{
+			// A monitor that git started would outlive the command.
+			"git", "-c", "core.fsmonitor=false", "-c", "gc.auto=0", "-c", "maintenance.auto=false",
+			// In a shared checkout the repository is the user's, whose refs other sandboxes change too.
+			"-c", "reftable.lockTimeout=" + refLockTimeout,
+		}, cmd.args)
 		p, err := client.Start(ctx, guest.Command{Args: args, Dir: dir, Env: cmd.env})
 		if err != nil {
 			return 0, err

@@ -35,9 +35,10 @@ func (r Repo) Has(ctx context.Context, ids []string) ([]string, error) {
 // Receive copies the history of wants from a sandbox, with every object checked.
 // known are ids that the two may share. The caller must then point refs at wants.
 func (h *Host) Receive(ctx context.Context, from Repo, wants, known []string) error {
-	// Without --single-worktree, --all lists the worktrees, and git dies if one is removed meanwhile.
+	// Another sandbox's worktree or refs may be removed while --all lists them. With --single-worktree and
+	// GIT_REF_PARANOIA=0, git leaves them out instead of dying, which only makes it check more.
 	checkComplete := func() error {
-		return h.WithInput(strings.Join(wants, "\n")+"\n").Run(ctx,
+		return h.WithEnv("GIT_REF_PARANOIA=0").WithInput(strings.Join(wants, "\n")+"\n").Run(ctx,
 			"rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin", "--single-worktree", "--not", "--all")
 	}
 	has, err := h.Has(ctx, slices.Concat(wants, known))
