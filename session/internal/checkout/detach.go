@@ -173,8 +173,12 @@ func (c *Host) keepOrDeleteBranch(ctx context.Context, h *git.Host) (kept string
 
 // deleteIdleBranch deletes a branch that berth made, unless it is in use. Its tip stays pinned.
 func (c *Host) deleteIdleBranch(ctx context.Context, h *git.Host, ref git.Ref) error {
-	if hostrepo.CheckFree(ctx, h, strings.TrimPrefix(ref.Name, git.Heads), c.Tree) != nil {
-		return nil //nolint:nilerr // a branch that may be in use stays
+	name := strings.TrimPrefix(ref.Name, git.Heads)
+	if err := hostrepo.CheckFree(ctx, h, name, c.Tree); err != nil {
+		if !protocol.IsKind(err, protocol.KindBusy) {
+			c.warn("the branch %s stays, because git could not tell whether it is in use: %v", name, err)
+		}
+		return nil
 	}
 	if err := c.pins().Keep(ctx, h, ref.ID); err != nil {
 		return err

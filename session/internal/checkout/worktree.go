@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
@@ -120,15 +119,7 @@ func (c *Host) unlink(ctx context.Context, i int, backUp bool) error {
 			return err
 		}
 	}
-	if err := c.worktree(r).Unlink(); err != nil {
-		return err
-	}
-	// Git too removes worktrees/ when it is empty, but a shared sandbox has it mounted.
-	if !backends.WithinAny(r.CommonDir, c.Caller.Untrusted) {
-		defer hostrepo.Lock(r.CommonDir)()
-		_ = os.Remove(filepath.Dir(r.GitDir))
-	}
-	return nil
+	return c.worktree(r).Unlink()
 }
 
 // relink makes the i-th repository's directory a worktree again.

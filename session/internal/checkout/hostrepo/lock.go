@@ -2,9 +2,12 @@ package hostrepo
 
 import "sync"
 
+// repoLocks order what different sandboxes do in one repository.
 type repoLocks struct {
+	// changes is the mutex that Lock takes.
 	changes sync.Mutex
-	// worktrees keeps entries in worktrees/ while git lists them, because git dies if one goes meanwhile.
+	// worktrees is read-locked while git lists .git/worktrees, and write-locked to remove an entry,
+	// because git dies if one vanishes meanwhile.
 	worktrees sync.RWMutex
 }
 

@@ -81,7 +81,7 @@ func (w Worktree) WritePointer() error {
 	return root.WriteFile(name, w.Pointer(), 0o644)
 }
 
-// Unlink takes the entry off the repository, and leaves the files.
+// Unlink takes the entry off the repository, and leaves the files. It also leaves an empty worktrees/, which a shared sandbox mounts.
 func (w Worktree) Unlink() error {
 	if err := os.RemoveAll(w.staging()); err != nil || !fileset.Exists(w.GitDir) {
 		return err
