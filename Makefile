@@ -47,6 +47,9 @@ fuzz:
 	@FUZZTIME='$(FUZZTIME)' FUZZ='$(FUZZ)' .ci/fuzz
 
 # The linter includes go vet. With the flags of `build`, it shares its compiled packages.
+# Its own cache is found by content but holds absolute paths, so each place of a checkout needs one:
+# with another's, it looks for nolint comments in that checkout, which may have changed or gone.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache$(CURDIR)
 lint: export PATH := $(CURDIR)/.tools/linters/bin:$(PATH)
 lint: editors/vscode/node_modules/.package-lock.json
 	CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" golangci-lint run
