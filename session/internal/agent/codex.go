@@ -25,7 +25,8 @@ var codex = Adapter{
 	Risky:       below(".codex", "config.toml", "hooks.json", "hooks"),
 	Shared:      []string{".codex/AGENTS.md", ".codex/skills", ".codex/prompts", ".agents/skills"},
 
-	unattended:  []string{"exec", "--json", "--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"},
+	// Without --cd, a resumed conversation acts in the directory that it had, even if the workspace has moved.
+	unattended:  []string{"exec", "--json", "--cd", ".", "--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"},
 	interactive: []string{"--dangerously-bypass-approvals-and-sandbox"},
 	// The default login waits for the browser on a port that only the sandbox has.
 	login:     []string{"login", "--device-auth"},
@@ -62,6 +63,10 @@ func codexOptions(at Place) (args []string, err error) {
 		return args, nil
 	}
 	set("projects={" + tomlString(at.Dir) + `={trust_level="trusted"}}`)
+	// It would offer to resume a conversation in the directory that it had, even if the workspace has moved.
+	if !codexSays(at, func(text string) bool { return strings.Contains(text, "resume_cwd") }) {
+		set(`tui.resume_cwd="current"`)
+	}
 	// With its own provider, its interface asks for a login whatever key is set.
 	if at.Env.Get("CODEX_API_KEY") != "" && !codexSays(at, namesProvider().MatchString) {
 		set("model_providers.berth={" + provider + "}")

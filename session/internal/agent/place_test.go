@@ -48,3 +48,13 @@ func TestAnEmptyInteractiveCommandIsNone(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestCodexResumesWhereItStartsUnlessTheUserChose(t *testing.T) {
+	for config, want := range map[string]bool{"": true, "[tui]\nresume_cwd = 'session'": false} {
+		place := agent.Place{Interface: true, Read: func(string) []byte { return []byte(config) }}
+		a, err := agent.Agent{Adapter: agent.Find("codex")}.At(place)
+		if got := a.Terminal(nil); err != nil || slices.Contains(got, `tui.resume_cwd="current"`) != want {
+			t.Errorf("%q: got %q, %v", config, got, err)
+		}
+	}
+}
