@@ -4,6 +4,7 @@
 package agent
 
 import (
+	"context"
 	"slices"
 
 	"github.com/tidwall/gjson"
@@ -51,6 +52,10 @@ type Adapter struct {
 	point func(Place) BrokerSetup
 	// options gives the arguments that depend on where it starts.
 	options func(Place) ([]string, error)
+	// state and caches are its part of StatePaths, and caches alone its part of CachePaths.
+	state, caches []string
+	// move makes its conversations follow a workspace to a new path.
+	move func(context.Context, *mover) error
 	// exits explains exit codes that say more than its stream does.
 	exits map[int]string
 	// read handles one JSON object of its unattended output.

@@ -37,6 +37,9 @@ var claude = Adapter{
 	// It refuses to skip permissions as root, which the user is in a container of root's.
 	env:  func(protocol.Env, bool) protocol.Env { return protocol.Env{"IS_SANDBOX=1"} },
 	read: readClaude,
+
+	state: []string{".claude", ".claude.json", "/tmp/claude-*", "/tmp/cc-socks"},
+	move:  moveClaude,
 }
 
 // keySuffix is how much of an API key it remembers the user's answer by.

@@ -43,6 +43,10 @@ var codex = Adapter{
 	},
 	options: codexOptions,
 	read:    readCodex,
+
+	state:  []string{".codex"},
+	caches: below(".codex", "tmp", "skills/.system"),
+	move:   moveCodex,
 }
 
 // codexOptions says in settings what codex does not take from its environment.

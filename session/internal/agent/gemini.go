@@ -42,6 +42,9 @@ var gemini = Adapter{
 	// It exits with the low byte of an HTTP status.
 	exits: map[int]string{401 % 256: "401", 429 % 256: "429", 500 % 256: "500", 502 % 256: "502", 503 % 256: "503", 504 % 256: "504"},
 	read:  readGemini,
+
+	state: []string{".gemini"},
+	move:  moveGemini,
 }
 
 // With a base URL in its environment, it no longer concludes from a key that it should use one, and only

@@ -41,6 +41,11 @@ var opencode = Adapter{
 	},
 	point: pointOpencode,
 	read:  readOpencode,
+
+	state: []string{".local/share/opencode", ".local/share/opentui", ".local/state/opencode", ".config/opencode", "/tmp/opencode"},
+	// Its runtime unpacks some 26 MB of libraries into these files.
+	caches: []string{"/tmp/.bun-*"},
+	move:   moveOpencode,
 }
 
 var opencodeFiles = []string{"opencode.json", "opencode.jsonc", "~/.config/opencode/opencode.json", "~/.config/opencode/opencode.jsonc"}

@@ -35,6 +35,10 @@ var pi = Adapter{
 		return []string{"--extension", piExtension}, nil
 	},
 	read: readPi,
+
+	state:  []string{".pi"},
+	caches: []string{"/tmp/node-compile-cache", "/tmp/jiti"},
+	move:   movePi,
 }
 
 // It takes a base URL from no variable, so an extension does.
