@@ -12,7 +12,7 @@ var changeRoutes = []route{
 	concurrent(protocol.ChangesFetch, func(c *call, params protocol.SandboxParams) (protocol.FetchResult, error) {
 		return leased(c, params.Sandbox, params, (*session.Lease).Fetch)
 	}),
-	concurrent(protocol.ChangesDiff, func(c *call, params protocol.PathsParams) (protocol.DiffResult, error) {
+	concurrent(protocol.ChangesDiff, func(c *call, params protocol.DiffParams) (protocol.DiffResult, error) {
 		return leased(c, params.Sandbox, params, (*session.Lease).Diff)
 	}),
 	concurrent(protocol.ChangesApply, func(c *call, params protocol.PathsParams) (protocol.ApplyResult, error) {

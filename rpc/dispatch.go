@@ -60,7 +60,7 @@ func withParams[P any](handle func(*call, P) (any, error)) handler {
 var routes = func() map[string]handler {
 	table := map[string]handler{}
 	for _, group := range [][]route{
-		lifecycleRoutes, sandboxRoutes, execRoutes, fileRoutes, changeRoutes, runRoutes, agentRoutes,
+		lifecycleRoutes, sandboxRoutes, execRoutes, fileRoutes, changeRoutes, checkpointRoutes, runRoutes, agentRoutes,
 		watchRoutes, portRoutes, networkRoutes, sshRoutes, projectRoutes, hostRoutes,
 	} {
 		for _, r := range group {

@@ -49,7 +49,7 @@ var fileRoutes = []route{
 	}),
 	concurrent(protocol.FSRename, func(c *call, params protocol.RenameParams) (protocol.Empty, error) {
 		return editing(c, params.PathParams, func(f file) (protocol.Empty, error) {
-			return protocol.Empty{}, f.guest.Rename(c.ctx, f.path, f.lease.Sandbox.Path(params.To), params.Overwrite)
+			return protocol.Empty{}, f.rename(c, f.lease.Sandbox.Path(params.To), params.Overwrite)
 		})
 	}),
 	concurrent(protocol.FSRemove, func(c *call, params protocol.RemovePathParams) (protocol.Empty, error) {
@@ -92,5 +92,17 @@ func (f file) remove(c *call, recursive bool) error {
 	if backends.Within(f.lease.Sandbox.Path(""), path.Clean(f.path)) {
 		return protocol.Errorf(protocol.KindRefused, "refusing to remove %s: it is, or holds, the whole workspace", f.path)
 	}
+	if err := f.lease.BeforeOverwrite(c.ctx, f.guest, "remove", f.path); err != nil {
+		return err
+	}
 	return f.guest.Remove(c.ctx, f.path, recursive)
+}
+
+func (f file) rename(c *call, to string, overwrite bool) error {
+	if overwrite {
+		if err := f.lease.BeforeOverwrite(c.ctx, f.guest, "rename to", to); err != nil {
+			return err
+		}
+	}
+	return f.guest.Rename(c.ctx, f.path, to, overwrite)
 }

@@ -45,6 +45,7 @@ func initialize(c *call, params protocol.InitializeParams) (protocol.InitializeR
 	}
 	c.stage, c.caller = serving, caller
 	c.Sandboxes.Greet(caller)
+	c.Sandboxes.FollowProject(caller)
 	events := c.Sandboxes.Events.Observe(c.connection.ctx, caller.Project())
 	c.afterReply = func() {
 		c.streams.Go(func() {

@@ -62,7 +62,10 @@ func (l *Lease) ReadBase(ctx context.Context, params protocol.ReadParams) (proto
 }
 
 // Diff returns the sandbox's work as a patch.
-func (l *Lease) Diff(ctx context.Context, params protocol.PathsParams) (protocol.DiffResult, error) {
+func (l *Lease) Diff(ctx context.Context, params protocol.DiffParams) (protocol.DiffResult, error) {
+	if params.From != "" || params.Run != "" {
+		return l.diffSince(ctx, params)
+	}
 	return onCheckout(ctx, l, func(c *checkout.Live) (protocol.DiffResult, error) { return c.Diff(ctx, params.Paths) })
 }
 

@@ -50,22 +50,35 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 	if p.secrets, err = o.Secrets(caller, store.Secrets{FlagEnv: params.Env}); err != nil {
 		return nil, err
 	}
-	record := store.Record{
-		ID: NewID(), Name: params.Name, Project: caller.Project(), Phase: store.Creating, Temporary: purpose.Temporary,
-		Backend: o.Backend, Profile: o.Profile, Flags: params.Options, CreatedAt: now(),
-		ConfigFile: caller.ConfigFile, ImageAgents: o.ImageAgents,
-	}
+	record := store.Record{Name: params.Name, Temporary: purpose.Temporary, Flags: params.Options}
+	return r.createFrom(ctx, record, p, purpose.Holder, func(l *locked) error {
+		source := o.Config.UnderSource(params.Source, o.Checkout)
+		source.Branch = strings.ReplaceAll(source.Branch, "{name}", l.Record().Name)
+		return l.create(ctx, p, source)
+	})
+}
+
+// createFrom completes a new record from p's settings, and has build make the sandbox. holder is that of its first lease.
+func (r *Registry) createFrom(ctx context.Context, record store.Record, p *provisioning, holder string, build func(*locked) error) (*Lease, error) {
+	o, caller := p.settings, p.caller
+	record.ID, record.Project, record.Phase, record.CreatedAt = NewID(), caller.Project(), store.Creating, now()
+	record.Backend, record.Profile, record.ConfigFile, record.ImageAgents = o.Backend, o.Profile, caller.ConfigFile, o.ImageAgents
 	record.Flags.Env, record.LastUsedAt, record.Checkout = nil, record.CreatedAt, o.Checkout
 	record.Spec.ID, record.Image, record.Network = record.ID, o.Image, o.Network
+	// A project that has moved goes on with its store. A fork needs that of its source.
+	for _, other := range r.records() {
+		isSource := len(record.Ancestry) > 0 && other.ID == record.Ancestry[0].SandboxID
+		if isSource || len(record.Ancestry) == 0 && other.Project == record.Project && other.CheckpointStore != "" {
+			record.CheckpointStore = other.CheckpointStore
+		}
+	}
 	l, err := r.addNamed(o.Provider, record, caller)
 	if err != nil {
 		return nil, err
 	}
 	defer l.unlock(ctx)
-	first := l.Acquire(Passively(ctx, false), caller, purpose.Holder)
-	source := o.Config.UnderSource(params.Source, o.Checkout)
-	source.Branch = strings.ReplaceAll(source.Branch, "{name}", l.Record().Name)
-	if err := l.create(ctx, p, source); err != nil {
+	first := l.Acquire(Passively(ctx, false), caller, holder)
+	if err := build(l); err != nil {
 		first.Release()
 		return nil, l.undoCreate(ctx, err)
 	}
@@ -81,6 +94,7 @@ func (l *locked) create(ctx context.Context, p *provisioning, source protocol.So
 	}
 	// Nothing is made before the record says what.
 	c := p.checkout
+	c.Target = cmp.Or(p.target, c.Target)
 	if err := l.record.Update(func(r *store.Record) { r.State, r.Instance = c.State, p.instance }); err != nil {
 		return err
 	}
@@ -101,6 +115,10 @@ func (l *locked) create(ctx context.Context, p *provisioning, source protocol.So
 		if err := written(); err != nil {
 			return err
 		}
+		if p.files != nil {
+			l.configureForkPorts(p)
+			return nil
+		}
 		if err := live.Populate(ctx, source, p.settings.Options, survey); err != nil {
 			return err
 		}
@@ -113,15 +131,9 @@ func (l *locked) create(ctx context.Context, p *provisioning, source protocol.So
 	if err := l.provision(ctx, p); err != nil {
 		return err
 	}
-	conn := l.conn.Load()
-	l.monitor.WatchRisks(conn.life, conn.client)
 	// The two sides agree on the files that were brought along, until one of them changes.
 	if protocol.On(source.IncludeDirty) {
 		l.monitor.Reindex(ctx, stepTimeout)
-	}
-	if l.Record().Temporary {
-		_, err := conn.client.Write(ctx, readyMarker, strings.NewReader(""))
-		l.logFailure("mark the end of the set-up", err)
 	}
 	return nil
 }

@@ -134,7 +134,15 @@ func (s *Sandbox) Freshen(ctx context.Context, caller Caller) {
 		return
 	}
 	changes, obstacle := strings.Join(drift.Changes, "; "), s.obstacleToRecreate(drift)
-	if obstacle == "" {
+	if obstacle == "" && drift.OnlyVariables {
+		err := s.withLock(ctx, caller, func(l *locked) error { return l.applyVariables(ctx) })
+		if err == nil {
+			s.drift.set(settings.Drift{})
+			s.announce()
+		} else if ctx.Err() == nil {
+			obstacle = "its variables could not be changed: " + err.Error()
+		}
+	} else if obstacle == "" {
 		user, err := s.whenIdle(ctx, caller, nil, func(l *locked) error {
 			// Another request may have dealt with it while this one waited.
 			if now := l.Record(); now.Phase != store.Live || now.Spec.Instance != record.Spec.Instance {
@@ -173,9 +181,9 @@ func (s *Sandbox) obstacleToRecreate(drift settings.Drift) string {
 		return drift.Obstacle
 	case s.lostFiles() != nil:
 		return "its files are missing"
-	case !record.ComesFromProject():
+	case !record.ComesFromProject() && !drift.OnlyVariables:
 		return "it is mountless"
-	case record.Rooted:
+	case record.Rooted && !drift.OnlyVariables:
 		return "root commands have changed it"
 	case hasKeys && !record.SharesUserTree() && !s.registry.Guard.Trusts(record.Tree):
 		return "it has your keys, and another sandbox can write the project's config"

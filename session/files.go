@@ -47,6 +47,13 @@ func (l *Lease) Copy(ctx context.Context, params protocol.CopyParams) (none prot
 	}
 	defer l.Edited()
 	if in {
+		replaced := inside
+		if info, err := client.Stat(ctx, inside+"/"); err == nil && info.Type == protocol.FileDirectory {
+			replaced = path.Join(inside, copyName(outside))
+		}
+		if err := l.BeforeOverwrite(ctx, client, "copy to", replaced); err != nil {
+			return none, err
+		}
 		return client.CopyIn(ctx, place, inside, copyName(outside))
 	}
 	place.Host = &archive.HostRules{Umask: 0o022}

@@ -11,23 +11,6 @@ import (
 	"github.com/berth/berth/session/internal/store"
 )
 
-// runProvisioningHooks runs the hooks of a new instance. In one like the last, only what root has set up needs doing again.
-func (l *locked) runProvisioningHooks(ctx context.Context, p *provisioning) error {
-	setup, start := p.instance.Setup, p.instance.Start
-	if p.settings == nil {
-		setup, start = store.AsRoot(setup), nil
-	}
-	err := l.runHooks(ctx, p.caller, p.instance, p.secrets, "setup", setup)
-	if err == nil {
-		err = l.runHooks(ctx, p.caller, p.instance, p.secrets, "start", start)
-	}
-	if err == nil || ctx.Err() != nil || !p.tolerateHooks {
-		return err
-	}
-	l.warn(p.caller, "in %s, %v", l.Record().Name, err)
-	return nil
-}
-
 // runStartHooks runs those of an instance that has booted. A failure only warns, or it would lock the user's work in.
 // Only a stop, a removal or the end of the host cuts them short, and then they are still due.
 func (l *locked) runStartHooks(caller Caller) {

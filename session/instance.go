@@ -10,7 +10,10 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/async"
+	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/hostguard"
 	"github.com/berth/berth/session/internal/monitor"
 	"github.com/berth/berth/session/internal/network"
@@ -65,11 +68,29 @@ func (l *locked) stop(ctx context.Context) error {
 	l.leases.SetBlocked(true)
 	l.monitor.CatchUp(ctx)
 	l.monitor.Reindex(ctx, monitor.ListTimeout)
+	l.saveTemporaryFiles(ctx)
 	if err := l.halt(ctx); err != nil {
 		return err
 	}
 	l.health.set(nil)
 	return l.record.Update(func(r *store.Record) { r.LastUsedAt = l.leases.LastUse() })
+}
+
+// saveTemporaryFiles is for an instance whose mounts depend on the user's files. If one of those goes while it is stopped,
+// it cannot start again, and the next gets its /tmp from a checkpoint.
+func (l *locked) saveTemporaryFiles(ctx context.Context) {
+	record, client := l.Record(), l.guest()
+	if client == nil || !record.SharesUserTree() && len(record.Layout.Hide)+len(record.Layout.Private)+len(record.Layout.Mounts) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, silenceTimeout)
+	defer cancel()
+	l.logFailure("save the temporary files", l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) (err error) {
+		if history := l.checkpoints(l.caller, c.With(client)); history.HasTemporaryFiles(ctx) {
+			_, err = history.Take(ctx, checkpoint.About{Reason: protocol.CheckpointIdle, OnlyIfChanged: true})
+		}
+		return err
+	}))
 }
 
 // halt stops the instance before it closes the connection, so that attached commands end as the others do.
@@ -106,6 +127,35 @@ func (l *locked) ensureRunning(ctx context.Context) (*guest.Client, error) {
 // start starts the recorded instance with the present guest, or a new instance if the host now calls for other mounts.
 // Its start hooks run at unlock.
 func (l *locked) start(ctx context.Context) error {
+	return l.startOr(ctx, func(secrets store.Secrets) error {
+		record := l.Record()
+		caller := hostguard.Unattended(record).Reporting(l.caller.Reporter)
+		next, _, err := layOut(l.checkout(caller), record.Instance)
+		if err != nil {
+			return err
+		}
+		if slices.Equal(next.Spec.Mounts, record.Spec.Mounts) && slices.Equal(next.Spec.Volumes, record.Spec.Volumes) {
+			return l.bootRecorded(ctx, secrets)
+		}
+		if record.Rooted {
+			l.warn(caller, "%s needs other mounts than it had, and so loses what root commands have installed or changed", record.Name)
+		}
+		return l.renew(ctx, caller, secrets, nil)
+	})
+}
+
+// startAsRecorded starts an instance that is about to be replaced, with the mounts that it has, for its last checkpoint.
+func (l *locked) startAsRecorded(ctx context.Context) error {
+	return l.startOr(ctx, func(secrets store.Secrets) error {
+		if err := checkMounts(l.record.Checkout(), l.Record().Instance); err != nil {
+			return err
+		}
+		return l.bootRecorded(ctx, secrets)
+	})
+}
+
+// startOr connects to the recorded instance if that is running, and otherwise calls boot.
+func (l *locked) startOr(ctx context.Context, boot func(store.Secrets) error) error {
 	l.leases.SetBlocked(true)
 	record := l.Record()
 	secrets, err := l.Secrets()
@@ -120,17 +170,11 @@ func (l *locked) start(ctx context.Context) error {
 	case status == backends.Running:
 		return l.connect(ctx, record.Instance, secrets, nil)
 	}
-	caller := hostguard.Unattended(record).Reporting(l.caller.Reporter)
-	next, _, err := layOut(l.checkout(caller), record.Instance)
-	if err != nil {
-		return err
-	}
-	if !slices.Equal(next.Spec.Mounts, record.Spec.Mounts) || !slices.Equal(next.Spec.Volumes, record.Spec.Volumes) {
-		if record.Rooted {
-			l.warn(caller, "%s needs other mounts than it had, and so loses what root commands have installed or changed", record.Name)
-		}
-		return l.renew(ctx, caller, secrets)
-	}
+	return boot(secrets)
+}
+
+func (l *locked) bootRecorded(ctx context.Context, secrets store.Secrets) error {
+	record := l.Record()
 	present, err := l.registry.Guests.Present(record.Spec.Guest)
 	if err != nil {
 		return err
@@ -176,7 +220,7 @@ const connectTimeout = 30 * time.Second
 func (l *locked) connect(ctx context.Context, instance store.Instance, secrets store.Secrets, unverified []backends.Mount) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	client, err := l.Backend.Connect(ctx, instance.Spec, cacheEnv(instance).With(network.Env(instance, secrets, false)...))
+	client, err := l.Backend.Connect(ctx, instance.Spec, commandEnv(instance, secrets))
 	if err != nil {
 		return err
 	}
@@ -184,6 +228,10 @@ func (l *locked) connect(ctx context.Context, instance store.Instance, secrets s
 	conn.life, conn.end = context.WithCancel(workers.Ctx)
 	if err = hostguard.CheckVisible(ctx, client, unverified); err == nil {
 		err = l.Network.Connect(ctx, conn.life, client, instance, secrets)
+	}
+	isRecorded := l.Record().Phase == store.Live && instance.Spec.Instance == l.Record().Spec.Instance
+	if err == nil && isRecorded {
+		err = l.finishRewind(client)
 	}
 	if err != nil {
 		conn.end()
@@ -199,9 +247,9 @@ func (l *locked) connect(ctx context.Context, instance store.Instance, secrets s
 	l.conn.Store(conn)
 	l.health.connected()
 	l.Ports.Connect(conn.life, client)
-	// A new sandbox's files are watched once they are there.
-	if l.Record().Phase != store.Creating {
-		l.monitor.WatchRisks(conn.life, client)
+	// A new instance's files are watched once they are there.
+	if isRecorded {
+		l.monitor.WatchFiles(conn.life, client)
 	}
 	workers.Go(func() {
 		select {
@@ -214,6 +262,11 @@ func (l *locked) connect(ctx context.Context, instance store.Instance, secrets s
 		s.reconnect(conn)
 	})
 	return nil
+}
+
+// commandEnv is what every command of the sandbox's user gets.
+func commandEnv(instance store.Instance, secrets store.Secrets) protocol.Env {
+	return cacheEnv(instance).With(network.Env(instance, secrets, false)...)
 }
 
 // connectRoot starts a second guest that runs as root, and ends with the connection.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkpoint"
 )
 
 const leftoversTimeout = 10 * time.Second
@@ -55,7 +56,7 @@ func (p *PrunePass) removeLeftovers(ctx context.Context) {
 		// A leftover without a key may belong to a sandbox whose record cannot be read.
 		found = append(found, slices.DeleteFunc(more, func(left backends.Leftover) bool { return left.Key == "" && r.lostRecords })...)
 	}
-	for _, left := range append(found, r.strayFiles()...) {
+	for _, left := range slices.Concat(found, r.strayFiles(), r.checkpoints.Leftovers(r.Guard.Host(p.caller), r.knows)) {
 		// A sandbox that has been made meanwhile may have taken it up.
 		if ctx.Err() != nil || left.Key != "" && r.knows(left.Key) {
 			continue
@@ -65,6 +66,23 @@ func (p *PrunePass) removeLeftovers(ctx context.Context) {
 			p.keep(item, "it may hold work; --force deletes it")
 		} else {
 			p.Remove(&item, func() error { return left.Remove(ctx) })
+		}
+	}
+}
+
+// thinCheckpoints brings each project's within the bound that its config has now.
+func (p *PrunePass) thinCheckpoints(ctx context.Context) {
+	r, done := p.registry, map[string]bool{}
+	for _, s := range r.All() {
+		record := s.Record()
+		if p.DryRun || p.Rules(record) == nil || done[checkpoint.StoreName(record)] {
+			continue
+		}
+		done[checkpoint.StoreName(record)] = true
+		if maxSize := r.maxCheckpointSize(p.caller, record); maxSize > 0 {
+			if err := s.History.Thin(ctx, r.Guard.Host(p.caller), maxSize); err != nil {
+				p.caller.Warn("could not thin the checkpoints of " + record.Project + ": " + err.Error())
+			}
 		}
 	}
 }

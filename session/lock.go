@@ -49,7 +49,7 @@ func (l *locked) checkLive() error {
 		return nil
 	case l.record.Deleted():
 		return protocol.Errorf(protocol.KindNotFound, "the sandbox %q no longer exists", record.Name)
-	case record.Phase == store.Removed:
+	case record.IsRemoved():
 		return errRemoved(record.Name)
 	default:
 		return protocol.Errorf(protocol.KindBroken, "the sandbox %q was left half made or half removed", record.Name).

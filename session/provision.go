@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkout/layout"
+	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/hostguard"
@@ -29,6 +30,13 @@ type provisioning struct {
 	settings *settings.Settings
 	// populate gives a new sandbox's workspace its files. It is nil for a later instance.
 	populate func(*checkout.Live) error
+	// files is the checkpoint that the instance gets files from, if any. saved says that it holds the old instance as that ended.
+	files *checkpoint.Source
+	saved bool
+	// formerWorkspace is where the agents' conversations were held, if that is another place. target is a fork's, if that is not planned.
+	formerWorkspace, target string
+	// keepsSetUp says that what setup did as the sandbox's user still stands. force lets the old instance go without a checkpoint.
+	keepsSetUp, force bool
 	// skipHooks leaves the hooks out. With tolerateHooks one that fails only warns, where a failure would lock the user's work in.
 	skipHooks, tolerateHooks bool
 }
@@ -131,12 +139,17 @@ func layOut(c *checkout.Host, instance store.Instance) (_ store.Instance, covere
 	}
 	instance.Spec.Mounts, instance.Spec.Volumes = layout.Mounts, append(layout.Volumes, cacheVolumes(instance)...)
 	instance.Sentinels = layout.Sentinels
+	return instance, layout.Covered, checkMounts(c, instance)
+}
+
+// checkMounts checks those mounts of an instance that are not the sandbox's own.
+func checkMounts(c *checkout.Host, instance store.Instance) error {
 	own := []string{c.Dir}
 	if c.HasWorktree() {
 		own = append(own, c.HostPath)
 	}
-	foreign := slices.DeleteFunc(slices.Clone(layout.Mounts), func(m backends.Mount) bool { return backends.WithinAny(m.Source, own) })
-	return instance, layout.Covered, hostguard.CheckMounts(foreign, instance.Guarded)
+	foreign := slices.DeleteFunc(slices.Clone(instance.Spec.Mounts), func(m backends.Mount) bool { return backends.WithinAny(m.Source, own) })
+	return hostguard.CheckMounts(foreign, instance.Guarded)
 }
 
 // provision makes p.instance the sandbox's, and leaves the sandbox live and running. If that fails, the old one is kept.
@@ -146,6 +159,9 @@ func layOut(c *checkout.Host, instance store.Instance) (_ store.Instance, covere
 func (l *locked) provision(ctx context.Context, p *provisioning) (err error) {
 	first, wasRunning := l.Record().Phase == store.Creating, l.guest() != nil
 	l.leases.SetBlocked(true)
+	if err := p.checkout.AdoptPools(ctx); err != nil {
+		return err
+	}
 	var covered []string
 	if p.instance, covered, err = layOut(p.checkout, p.instance); err != nil {
 		return err
@@ -170,6 +186,10 @@ func (l *locked) provision(ctx context.Context, p *provisioning) (err error) {
 		l.health.set(l.start(cleanup))
 		l.retryInBackground()
 	}
+	if err == nil {
+		conn := l.conn.Load()
+		l.monitor.WatchFiles(conn.life, conn.client)
+	}
 	return err
 }
 
@@ -182,12 +202,23 @@ func (l *locked) createInstance(ctx context.Context, p *provisioning, first bool
 		return err
 	}
 	p.caller.Progress("starting " + l.Record().Name)
-	ctx, cancel := uncancelled(ctx)
+	caller := l.registry.Guard.Host(p.caller)
+	if p.files != nil {
+		caller.Reporter = nil // a volume that has gone will not start empty
+	}
+	step, cancel := uncancelled(ctx)
 	defer cancel()
-	if err := l.Backend.Create(ctx, l.registry.Guard.Host(p.caller), p.instance.Spec); err != nil || first {
+	if err := l.Backend.Create(step, caller, p.instance.Spec); err != nil || first {
 		return err
 	}
-	return l.halt(ctx)
+	if l.Record().Phase == store.Live {
+		if err := l.saveOldInstance(ctx, p); err != nil {
+			return err
+		}
+	}
+	step, cancel = uncancelled(ctx)
+	defer cancel()
+	return l.halt(step)
 }
 
 // setUpInstance boots the instance, fills it, runs its hooks and swaps it in.
@@ -195,23 +226,7 @@ func (l *locked) setUpInstance(ctx context.Context, p *provisioning, covered []s
 	if err := l.boot(ctx, p.instance, p.secrets); err != nil {
 		return err
 	}
-	live := p.checkout.With(l.conn.Load().client)
-	var err error
-	if p.populate != nil {
-		err = p.populate(live)
-	} else {
-		err = live.Refill(ctx)
-	}
-	if err == nil {
-		err = live.IgnorePaths(ctx, covered)
-	}
-	if err == nil && p.settings != nil {
-		err = l.registry.Guard.CopyDotfiles(ctx, p.caller, live.Guest, p.settings.Options)
-	}
-	if err == nil && !p.skipHooks {
-		err = l.runProvisioningHooks(ctx, p)
-	}
-	if err != nil {
+	if err := l.fillInstance(ctx, p, covered); err != nil {
 		return err
 	}
 	l.drift.set(settings.Drift{})
@@ -227,6 +242,7 @@ func (l *locked) setUpInstance(ctx context.Context, p *provisioning, covered []s
 		}
 		r.Instance, r.Phase, r.StartHooksDue = p.instance, store.Live, p.settings == nil && len(p.instance.Start) > 0
 		r.Detached = nil // their output was in the old instance
+		r.Expired, r.FormerWorkspace = false, ""
 	})
 }
 

@@ -47,6 +47,8 @@ type pruneMemo struct {
 	// unmergedStamp is that of the refs when the work was last found unmerged, at unmergedAt.
 	unmergedStamp string
 	unmergedAt    time.Time
+	// keptAt is when a removed sandbox was last found to need keeping.
+	keptAt time.Time
 }
 
 // PrunePass is one pass.
@@ -55,7 +57,7 @@ type PrunePass struct {
 	result   protocol.PruneResult
 	registry *Registry
 	caller   Caller
-	// automatic follows only the rules of those projects whose config asks for it.
+	// automatic leaves alone the projects whose config turns it off.
 	automatic bool
 	rules     map[string]*config.Prune // by tree
 }
@@ -140,6 +142,7 @@ func (p *Pruner) run(ctx context.Context, pass *PrunePass) (protocol.PruneResult
 	}
 	if !pass.automatic {
 		pass.removeLeftovers(ctx)
+		pass.thinCheckpoints(ctx)
 	}
 	return pass.result, ctx.Err()
 }
@@ -162,8 +165,7 @@ func (p *PrunePass) Rules(record store.Record) *config.Prune {
 		rules.Idle.Duration, rules.MaxAge.Duration = time.Duration(p.IdleMs)*time.Millisecond, time.Duration(p.MaxAgeMs)*time.Millisecond
 		rules.Merged = &p.Merged
 	}
-	hasRule := rules.Idle.Duration > 0 || rules.MaxAge.Duration > 0 || protocol.On(rules.Merged)
-	if err != nil || p.automatic && !protocol.On(cmp.Or(rules.Automatic, &hasRule)) {
+	if err != nil || p.automatic && rules.Automatic != nil && !*rules.Automatic {
 		rules = nil
 	}
 	if err != nil && !p.automatic {
@@ -171,6 +173,11 @@ func (p *PrunePass) Rules(record store.Record) *config.Prune {
 	}
 	p.rules[record.Tree] = rules
 	return rules
+}
+
+// DeletesLogs reports whether this pass deletes old runs. An automatic one does only if the config asks for pruning in some way.
+func (p *PrunePass) DeletesLogs(rules *config.Prune) bool {
+	return !p.automatic || protocol.On(rules.Automatic) || rules.Idle.Duration > 0 || rules.MaxAge.Duration > 0 || protocol.On(rules.Merged)
 }
 
 // Remove calls remove unless this is a dry run, and reports the item as pruned or as failed. remove may add to the item.
@@ -227,10 +234,10 @@ func (p *PrunePass) consider(ctx context.Context, s *Sandbox, memo *pruneMemo) {
 	case s.opLock.Held():
 		return
 	case info.State == protocol.StateRemoved:
-		if time.Since(info.RemovedAt) < cmp.Or(rules.KeepRemoved.Duration, settings.DefaultKeepRemoved) {
-			return
+		if time.Since(info.RemovedAt) >= cmp.Or(rules.KeepRemoved.Duration, settings.DefaultKeepRemoved) {
+			p.considerExpiry(ctx, s, caller, memo, item)
 		}
-		item.Kind, item.Reason = protocol.PrunedExpired, "removed "+Ago(info.RemovedAt)+" ago"
+		return
 	case rules.MaxAge.Duration > 0 && time.Since(info.CreatedAt) >= rules.MaxAge.Duration:
 		item.Reason = "created " + Ago(info.CreatedAt) + " ago"
 	case idle():
@@ -241,14 +248,14 @@ func (p *PrunePass) consider(ctx context.Context, s *Sandbox, memo *pruneMemo) {
 		return
 	}
 	user, _ := s.whenIdle(ctx, caller, nil, func(l *locked) error { // it fails only with ctx
-		now, expired := l.Record(), item.Kind == protocol.PrunedExpired
-		if now.Phase != record.Phase || now.Phase != store.Live && !expired || !now.RemovedAt.Equal(info.RemovedAt) {
+		now := l.Record()
+		if record.Phase != store.Live || now.Phase != store.Live {
 			return nil
 		}
 		if byMerge && !l.isMerged(ctx, p.automatic, memo) {
 			return nil
 		}
-		if why := l.reasonToKeep(ctx, info); why != "" {
+		if why := l.reasonToKeep(info); why != "" {
 			p.keep(item, why)
 			return nil
 		}
@@ -257,7 +264,7 @@ func (p *PrunePass) consider(ctx context.Context, s *Sandbox, memo *pruneMemo) {
 			if byMerge && now.Temporary {
 				result, err = l.putAway(ctx, Tidying{Merged: true})
 			} else {
-				result, err = l.remove(ctx, expired)
+				result, err = l.remove(ctx, false)
 			}
 			item.KeptBranch, item.Lacks = result.KeptBranch, result.Lacks
 			return err
@@ -272,6 +279,37 @@ func (p *PrunePass) consider(ctx context.Context, s *Sandbox, memo *pruneMemo) {
 			p.keep(item, "it is in use by "+user)
 		}
 	}
+}
+
+// considerExpiry deals with a sandbox that was removed long enough ago. One that has expired goes for good once its commits have landed.
+func (p *PrunePass) considerExpiry(ctx context.Context, s *Sandbox, caller Caller, memo *pruneMemo, item protocol.Pruned) {
+	seen := s.Record()
+	if p.automatic && time.Since(memo.keptAt) < startInterval {
+		return
+	}
+	item.Kind, item.Reason = protocol.PrunedExpired, "removed "+Ago(seen.RemovedAt)+" ago"
+	_, _ = s.whenIdle(ctx, caller, nil, func(l *locked) error { // it fails only with ctx
+		record := l.Record()
+		if !record.IsRemoved() || !record.RemovedAt.Equal(seen.RemovedAt) || record.Pinned && record.Expired {
+			return nil
+		}
+		memo.keptAt = time.Now()
+		why := "it is pinned"
+		if !record.Pinned {
+			why = l.obstacleToExpiry(ctx)
+		}
+		if why != "" {
+			p.keep(item, why)
+			return nil
+		}
+		work := l.unlanded(ctx)
+		if len(work) > 0 && record.Expired && record.Phase == store.Removed {
+			return nil
+		}
+		item.Lacks = work
+		p.Remove(&item, func() error { return l.expire(ctx, work) })
+		return nil
+	})
 }
 
 // findEdit returns the time of some edit in a directory after since, or zero.
@@ -327,7 +365,7 @@ func (l *locked) isMerged(ctx context.Context, automatic bool, memo *pruneMemo) 
 	}
 	return l.checkWork(ctx, func(ctx context.Context, c *checkout.Live) (err error) {
 		if l.Record().Temporary {
-			merged, err = hasLanded(ctx, c)
+			merged, err = l.hasLanded(ctx, c)
 		} else {
 			merged = c.IsMerged(ctx)
 		}
@@ -336,21 +374,12 @@ func (l *locked) isMerged(ctx context.Context, automatic bool, memo *pruneMemo) 
 }
 
 // reasonToKeep says why an idle sandbox stays although a rule has chosen it, or is "". seen is what the rule went by.
-func (l *locked) reasonToKeep(ctx context.Context, seen protocol.Sandbox) string {
-	switch record := l.Record(); {
-	case record.Pinned:
+func (l *locked) reasonToKeep(seen protocol.Sandbox) string {
+	switch {
+	case l.Record().Pinned:
 		return "it is pinned"
-	case record.Phase == store.Live && l.leases.LastUse().After(seen.LastUsedAt):
+	case l.leases.LastUse().After(seen.LastUsedAt):
 		return "it has just been used"
-	case record.Phase == store.Live:
-		return ""
-	case record.RemovalCheck == nil:
-		return "its work was not checked when it was removed"
-	case len(record.RemovalCheck.Unsaved) > 0:
-		return "the host lacks " + strings.Join(record.RemovalCheck.Unsaved, "; ")
-	}
-	if lost := l.checkout(l.caller).NoLongerHas(ctx); lost != "" {
-		return "the host lacks " + lost
 	}
 	return ""
 }

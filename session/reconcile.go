@@ -100,6 +100,8 @@ func (l *locked) reconcile(ctx context.Context) (err error) {
 		_, err = l.purge(ctx)
 	case store.Removing:
 		_, err = l.setAside(ctx)
+	case store.Expiring:
+		err = l.free(ctx)
 	case store.Restoring:
 		err = l.undoRestore(ctx, record.Name)
 	case store.Removed:

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkpoint"
+	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -29,7 +31,7 @@ func (s *Sandbox) Recreate(ctx context.Context, caller Caller, params protocol.R
 		result.Sandbox = s.Inspect(ctx, caller)
 		return result, nil
 	}
-	err = l.recreate(ctx, recreation{skipHooks: params.SkipHooks, lost: result.Lost})
+	err = l.recreate(ctx, recreation{skipHooks: params.SkipHooks, force: params.Force, lost: result.Lost})
 	result.Sandbox = s.describe()
 	return result, err
 }
@@ -37,7 +39,9 @@ func (s *Sandbox) Recreate(ctx context.Context, caller Caller, params protocol.R
 // recreation says why and how a sandbox is recreated.
 type recreation struct {
 	// unasked is for a sandbox that has drifted, and restoring for one that has no instance to fall back on.
-	unasked, restoring, skipHooks bool
+	unasked, restoring, skipHooks, force bool
+	// files is the checkpoint of a sandbox that is being restored, if it has one.
+	files *checkpoint.Source
 	// lost describes what ends with the old instance, for a warning.
 	lost []string
 }
@@ -51,10 +55,13 @@ func (l *locked) recreate(ctx context.Context, how recreation) error {
 	if err != nil {
 		return err
 	}
-	p := &provisioning{caller: l.caller, settings: &o, secrets: secrets, skipHooks: how.skipHooks, tolerateHooks: how.restoring}
+	p := &provisioning{
+		caller: l.caller, settings: &o, secrets: secrets, files: how.files, skipHooks: how.skipHooks, tolerateHooks: how.restoring, force: how.force,
+	}
 	if err := l.plan(ctx, p); err != nil {
 		return err
 	}
+	p.keepsSetUp = how.unasked && !settings.NeedsSetUp(old.Facets, p.secrets.Facets)
 	p.checkout = l.checkout(l.caller)
 	if err := p.checkout.CheckUntracked(ctx, p.instance.Layout); err != nil {
 		return err
@@ -63,7 +70,7 @@ func (l *locked) recreate(ctx context.Context, how recreation) error {
 		return err
 	}
 	if len(how.lost) > 0 {
-		l.caller.Warn(l.Record().Name + " loses " + strings.Join(how.lost, ", and ") + ", besides its /tmp")
+		l.caller.Warn(l.Record().Name + " loses " + strings.Join(how.lost, ", and "))
 	}
 	if err := l.provision(ctx, p); err != nil {
 		return err
@@ -79,14 +86,43 @@ func (l *locked) recreate(ctx context.Context, how recreation) error {
 	return err
 }
 
-// renew gives the sandbox a new instance like its last, with the present guest.
-func (l *locked) renew(ctx context.Context, caller Caller, secrets store.Secrets) (err error) {
+// renew gives the sandbox a new instance like its last, with the present guest. files may be nil.
+func (l *locked) renew(ctx context.Context, caller Caller, secrets store.Secrets, files *checkpoint.Source) (err error) {
 	record := l.Record()
 	p := &provisioning{
-		caller: caller, checkout: l.checkout(caller), instance: numbered(record.Instance, record), secrets: secrets, tolerateHooks: true,
+		caller: caller, checkout: l.checkout(caller), instance: numbered(record.Instance, record), secrets: secrets, files: files,
+		tolerateHooks: true,
 	}
 	if p.instance.Spec.Guest, err = l.registry.Guests.Present(record.Spec.Guest); err != nil {
 		return err
 	}
 	return l.provision(ctx, p)
+}
+
+// applyVariables gives the sandbox's next commands the variables that the config now has, and leaves its instance as it is.
+func (l *locked) applyVariables(ctx context.Context) error {
+	old, err := l.Secrets()
+	if err != nil {
+		return err
+	}
+	o, fresh, err := l.registry.Settings.Renew(l.caller, l.Record(), old, true)
+	if err != nil {
+		return err
+	}
+	p := &provisioning{caller: l.caller, settings: &o, secrets: fresh}
+	if err := l.plan(ctx, p); err != nil {
+		return err
+	}
+	// The record's hash comes last, so that a crash leaves the drift to be found again.
+	secrets := old
+	secrets.Env, secrets.Facets = p.secrets.Env, settings.WithVariablesOf(old.Facets, p.secrets.Facets)
+	if err := l.record.ReplaceSecrets(secrets); err != nil {
+		return err
+	}
+	if client := l.guest(); client != nil {
+		if err := client.SetEnv(ctx, commandEnv(l.Record().Instance, secrets)); err != nil {
+			return err
+		}
+	}
+	return l.record.Update(func(r *store.Record) { r.SpecHash = settings.SpecHash(secrets.Facets) })
 }

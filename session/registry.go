@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/async"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/events"
 	"github.com/berth/berth/session/internal/hostguard"
@@ -72,10 +73,11 @@ type Registry struct {
 	// Workers are the goroutines that Close ends and waits for.
 	Workers *async.Group
 
-	store    store.Store
-	images   *image.Builder
-	ports    *ports.Host
-	monitors *monitor.Host
+	store       store.Store
+	images      *image.Builder
+	ports       *ports.Host
+	monitors    *monitor.Host
+	checkpoints *checkpoint.Host
 	// lostRecords says that some sandbox's record could not be read, so what belongs to that sandbox is unknown.
 	lostRecords bool
 
@@ -103,6 +105,7 @@ func Open(config Config) *Registry {
 	r.images = &image.Builder{Guard: r.Guard, Workers: r.Workers}
 	r.ports = &ports.Host{Events: r.Events, Workers: r.Workers, Records: r.records}
 	r.monitors = &monitor.Host{Events: r.Events, Workers: r.Workers, Log: r.Log}
+	r.checkpoints = &checkpoint.Host{Dir: in("checkpoints"), Workers: r.Workers, Log: r.Log}
 	for _, backend := range config.Backends {
 		if runner, ok := backend.(backends.ProgramRunner); ok {
 			runner.SetUntrusted(r.Guard.Writable)

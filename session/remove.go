@@ -11,12 +11,12 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/store"
 )
 
-// Remove fetches a sandbox's commits, stops it, takes it off the host's repository
-// and sets its files aside for Restore. With Force it deletes them, also for a
-// sandbox that was removed before.
+// Remove stops a sandbox, fetches its commits, takes its last checkpoint, takes it off the host's repository and sets its
+// files aside for Restore. With Force it deletes them and its history, also for a sandbox that was removed before.
 func (r *Registry) Remove(ctx context.Context, caller Caller, params protocol.RemoveParams) (none protocol.RemoveResult, err error) {
 	s, err := r.Get(caller, params.Sandbox)
 	if protocol.IsKind(err, protocol.KindNotFound) {
@@ -31,13 +31,13 @@ func (r *Registry) Remove(ctx context.Context, caller Caller, params protocol.Re
 	}
 	defer l.unlock(ctx)
 	switch record := l.Record(); {
-	case l.record.Deleted() || record.Phase == store.Removed && !params.Force:
+	case l.record.Deleted() || record.IsRemoved() && !params.Force:
 		// A temporary sandbox may have gone with the agent that this request cancelled.
 		if record.Temporary && !wasRemoved {
 			return protocol.RemoveResult{Sandbox: new(l.describe()), Purged: l.record.Deleted()}, nil
 		}
 		return none, nil
-	case record.Phase == store.Removed && record.NameReused && params.Sandbox != record.ID:
+	case record.IsRemoved() && record.NameReused && params.Sandbox != record.ID:
 		// Repeating the removal of a later sandbox of that name must not reach this one.
 		caller.Warn(fmt.Sprintf("an earlier %s is kept; `berth rm --force %s` deletes it", record.Name, record.ID))
 		return none, nil
@@ -45,21 +45,48 @@ func (r *Registry) Remove(ctx context.Context, caller Caller, params protocol.Re
 	return l.remove(ctx, params.Force)
 }
 
-// remove checks a live sandbox for work that the host does not have, and then sets it aside or, with force, purges it.
+// remove sets a sandbox aside or, with force, purges it.
 func (l *locked) remove(ctx context.Context, force bool) (protocol.RemoveResult, error) {
-	record := l.Record()
-	if record.Phase != store.Live {
+	if record := l.Record(); record.Phase != store.Live {
 		return l.removeChecked(ctx, force, record.RemovalCheck)
 	}
-	l.leases.SetBlocked(true)
-	check := &store.RemovalCheck{}
-	if !record.SharesUserTree() && (!force || record.ComesFromProject()) {
-		check.Unsaved = l.unsavedWork(ctx)
-	}
-	if err := ctx.Err(); err != nil {
+	check, err := l.lastLook(ctx, force)
+	if err != nil {
 		return protocol.RemoveResult{}, err
 	}
 	return l.removeChecked(ctx, force, check)
+}
+
+// lastLook fetches a live sandbox's commits, and finds what has not landed. Unless the sandbox is to be purged, it first
+// ends all that runs there, and takes a checkpoint. A look that fails counts as work, and so is no error.
+func (l *locked) lastLook(ctx context.Context, purging bool) (*store.RemovalCheck, error) {
+	l.leases.SetBlocked(true)
+	if !purging {
+		if err := l.silence(ctx); err != nil {
+			return nil, fmt.Errorf("remove %s: %w", l.Record().Name, err)
+		}
+	}
+	check := &store.RemovalCheck{KeepsInstance: true}
+	err := l.checkWork(ctx, func(ctx context.Context, c *checkout.Live) (err error) {
+		survey, history := c.SurveyGit(ctx), l.checkpoints(l.caller, c)
+		check.Unsaved = survey.Pending
+		var taken checkpoint.Taken
+		if purging {
+			taken, err = history.Survey(ctx)
+		} else {
+			taken, err = history.Take(ctx, checkpoint.About{Reason: protocol.CheckpointRemoval, EndsInstance: true})
+		}
+		if err != nil {
+			return err
+		}
+		notHeld, inInstance := taken.NotHeld()
+		*check = store.RemovalCheck{Unsaved: taken.Unlanded(survey), Checkpoint: taken.ID, NotHeld: notHeld, KeepsInstance: len(inInstance) > 0}
+		return nil
+	})
+	if err != nil {
+		check.Unsaved = append(check.Unsaved, checkout.Unchecked(err))
+	}
+	return check, ctx.Err()
 }
 
 func (l *locked) removeChecked(ctx context.Context, force bool, check *store.RemovalCheck) (result protocol.RemoveResult, err error) {
@@ -78,7 +105,7 @@ func (l *locked) removeChecked(ctx context.Context, force bool, check *store.Rem
 	if err != nil {
 		return protocol.RemoveResult{}, fmt.Errorf("remove %s: %w", before.Name, err)
 	}
-	if before.Phase == store.Live {
+	if check != nil {
 		result.Lacks = check.Unsaved
 	}
 	if len(l.monitor.Overlaps()) > 0 {
@@ -90,17 +117,6 @@ func (l *locked) removeChecked(ctx context.Context, force bool, check *store.Rem
 
 // checkTimeout bounds a check of a sandbox's work, since the sandbox may hang, and silenceTimeout the wait for its first answer.
 const checkTimeout, silenceTimeout = 2 * time.Minute, 15 * time.Second
-
-// unsavedWork fetches the sandbox's commits, and describes the work that exists only in it. It starts a stopped sandbox for that.
-func (l *locked) unsavedWork(ctx context.Context) (unsaved []string) {
-	if err := l.checkWork(ctx, func(ctx context.Context, c *checkout.Live) error {
-		unsaved = c.CheckUnsavedWork(ctx)
-		return nil
-	}); err != nil {
-		return []string{checkout.Unchecked(err)}
-	}
-	return unsaved
-}
 
 // checkWork calls check on the checkout of the running sandbox, with its commits synced. It does not wait long for one that hangs.
 func (l *locked) checkWork(ctx context.Context, check func(context.Context, *checkout.Live) error) error {
@@ -137,7 +153,8 @@ func (l *locked) withdrawRemoval(ctx context.Context, before store.Phase) error 
 	return l.record.Update(func(r *store.Record) { r.Phase = before })
 }
 
-// setAside deletes the instance and keeps the volumes and files. It returns the host branch that stays, if any.
+// setAside keeps the volumes and files, and deletes the instance if a checkpoint holds what is in that.
+// It returns the host branch that stays, if any.
 func (l *locked) setAside(ctx context.Context) (kept string, err error) {
 	if err := l.halt(ctx); err != nil {
 		return "", err
@@ -146,11 +163,19 @@ func (l *locked) setAside(ctx context.Context) (kept string, err error) {
 	if err := l.checkout(l.caller).CheckHosts(ctx); err != nil {
 		return "", err
 	}
-	if err := errors.Join(l.Backend.Discard(ctx, l.Record().Spec), l.discardLeftovers(ctx)); err != nil {
+	if check := l.Record().RemovalCheck; check == nil || !check.KeepsInstance {
+		err = l.Backend.Discard(ctx, l.Record().Spec)
+	}
+	if err := errors.Join(err, l.discardLeftovers(ctx)); err != nil {
 		return "", err
 	}
 	l.withdrawName()
 	if err := l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) (err error) {
+		if check := l.Record().RemovalCheck; check != nil && !check.KeepsInstance {
+			if err := c.AdoptPools(ctx); err != nil {
+				return err
+			}
+		}
 		kept, err = c.Detach(ctx)
 		return err
 	}); err != nil {
@@ -178,6 +203,9 @@ func (l *locked) purge(ctx context.Context) (kept string, err error) {
 		}); err != nil {
 			return "", err
 		}
+	}
+	if err := l.History.Delete(ctx, l.registry.Guard.Host(l.caller)); err != nil {
+		return "", err
 	}
 	l.withdrawName()
 	l.logins.Close()

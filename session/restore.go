@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/hostguard"
 	"github.com/berth/berth/session/internal/store"
 )
@@ -24,7 +27,7 @@ func (r *Registry) Restore(ctx context.Context, caller Caller, params protocol.R
 		return nil, err
 	}
 	defer l.unlock(ctx)
-	if l.Record().Phase != store.Removed {
+	if !l.Record().IsRemoved() {
 		return nil, notRemoved
 	}
 	if err := l.restore(ctx, cmp.Or(params.Name, l.Record().Name)); err != nil {
@@ -45,7 +48,7 @@ func (s *Sandbox) Reopen(ctx context.Context, caller Caller, temporary bool) err
 	}
 	defer l.unlock(ctx)
 	record, r := l.Record(), s.registry
-	if record.Phase != store.Removed {
+	if !record.IsRemoved() {
 		return l.checkLive()
 	}
 	if temporary {
@@ -81,13 +84,54 @@ func (l *locked) reattach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := l.checkout(l.caller).Reattach(ctx); err != nil {
+	record, c := l.Record(), l.checkout(l.caller)
+	if err := c.Reattach(ctx, record.Expired, record.PrivateDirs()); err != nil {
 		return err
 	}
-	if err := l.renew(ctx, l.caller, secrets); !protocol.IsKind(err, protocol.KindImageMissing) {
+	check := cmp.Or(record.RemovalCheck, &store.RemovalCheck{})
+	if check.KeepsInstance {
+		status, err := l.Backend.Status(ctx, record.Spec)
+		if err != nil {
+			return err
+		}
+		if status != backends.Missing {
+			return l.resumeInstance(ctx)
+		}
+	}
+	files, err := l.removalFiles(ctx, c, check.Checkpoint)
+	if err != nil {
 		return err
 	}
-	return l.recreate(ctx, recreation{restoring: true})
+	if err := l.renew(ctx, l.caller, secrets, files); !protocol.IsKind(err, protocol.KindImageMissing) {
+		return err
+	}
+	return l.recreate(ctx, recreation{restoring: true, files: files})
+}
+
+// removalFiles returns the checkpoint that a restore takes files from. It is nil for a sandbox that has to do with its volumes.
+func (l *locked) removalFiles(ctx context.Context, c *checkout.Host, id string) (*checkpoint.Source, error) {
+	if id == "" {
+		return nil, nil
+	}
+	entry, err := l.History.Verify(ctx, c, id)
+	files := &checkpoint.Source{History: l.History, Checkout: c, Entry: entry, Extent: checkpoint.AllButHostFiles}
+	if l.Record().Expired {
+		files.Extent = checkpoint.Everything
+		return files, err
+	}
+	if err != nil {
+		l.warn(l.caller, "%s comes back without its /tmp: %v", l.Record().Name, err)
+		return nil, nil
+	}
+	return files, nil
+}
+
+// resumeInstance makes a removed sandbox live with the instance that it has kept.
+func (l *locked) resumeInstance(ctx context.Context) error {
+	if err := l.record.Update(func(r *store.Record) { r.Phase = store.Live }); err != nil {
+		return err
+	}
+	return l.start(ctx)
 }
 
 func (l *locked) undoRestore(ctx context.Context, name string) error {
@@ -97,5 +141,9 @@ func (l *locked) undoRestore(ctx context.Context, name string) error {
 	leftErr := l.discardLeftovers(ctx)
 	_, detachErr := l.checkout(hostguard.Unattended(l.Record())).Detach(ctx)
 	saveErr := l.record.Update(func(r *store.Record) { r.Name, r.Phase, r.RemovedAt = name, store.Removed, now() })
-	return errors.Join(leftErr, detachErr, saveErr)
+	err := errors.Join(leftErr, detachErr, saveErr)
+	if err == nil && l.Record().Expired {
+		return l.free(ctx)
+	}
+	return err
 }

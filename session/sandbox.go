@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/async"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/lease"
 	"github.com/berth/berth/session/internal/login"
@@ -29,6 +30,7 @@ type Sandbox struct {
 	Backend backends.Backend
 	Network *network.Network
 	Ports   *ports.Table
+	History *checkpoint.History
 
 	registry *Registry
 	record   *store.Handle
@@ -54,8 +56,8 @@ func (r *Registry) add(backend backends.Backend, record store.Record, caller Cal
 	handle := r.store.Handle(record)
 	s := &Sandbox{
 		registry: r, Backend: backend, record: handle, opLock: async.NewLock(), adopted: make(chan struct{}),
-		Network: &network.Network{Host: r.Network, Record: handle},
-		logins:  r.Logins.Syncer(record.Profile, filepath.Join(handle.Dir, "logins.json")),
+		Network: &network.Network{Host: r.Network, Record: handle}, History: r.checkpoints.History(handle),
+		logins: r.Logins.Syncer(record.Profile, filepath.Join(handle.Dir, "logins.json")),
 	}
 	s.leases.Touch(record.LastUsedAt)
 	s.Ports = &ports.Table{Host: r.ports, Record: handle, Changed: s.announce, Lease: func(holder string) func() {
@@ -107,6 +109,11 @@ func (s *Sandbox) Describe(ctx context.Context) protocol.Sandbox {
 	return s.describe()
 }
 
+// AwaitAdoption waits for a new host to take the sandbox over, and reports whether it is running.
+func (s *Sandbox) AwaitAdoption(ctx context.Context) bool {
+	return async.Wait(ctx, stepTimeout, s.adopted) && s.guest() != nil
+}
+
 func (s *Sandbox) describe() protocol.Sandbox {
 	r, running := s.Record(), s.conn.Load() != nil
 	info := protocol.Sandbox{
@@ -114,6 +121,10 @@ func (s *Sandbox) describe() protocol.Sandbox {
 		Branch: r.Branch, Target: r.Target, Workspace: r.Workspace, HostPath: r.HostPath, SSHHost: sshHost(r),
 		Image: r.Image, Runtime: r.Runtime, Network: r.Network, Profile: r.Profile, Limits: r.Spec.Limits, SpecHash: r.SpecHash,
 		Pinned: r.Pinned, Temporary: r.Temporary, CreatedAt: r.CreatedAt, LastUsedAt: s.leases.LastUse(), RemovedAt: r.RemovedAt,
+	}
+	info.Expired = r.Expired && r.IsRemoved()
+	if len(r.Ancestry) > 0 {
+		info.ForkedFrom = &r.Ancestry[0]
 	}
 	if r.HasRemote() {
 		info.Remote = r.Remote
@@ -131,7 +142,7 @@ func (s *Sandbox) describe() protocol.Sandbox {
 		info.Overlaps = overlaps[:min(len(overlaps), maxDescribedOverlaps)]
 	}
 	switch problem := s.health.get(); {
-	case r.Phase == store.Removed || r.Phase == store.Purging && s.record.Deleted():
+	case r.IsRemoved() || r.Phase == store.Purging && s.record.Deleted():
 		info.State = protocol.StateRemoved
 	case problem != nil:
 		info.State, info.Problem = protocol.StateBroken, problem.Error()
@@ -184,11 +195,17 @@ func (s *Sandbox) checkout(caller Caller) *checkout.Host {
 		defer s.monitor.MarkDirty() // the base may have moved
 		return s.record.Update(func(r *store.Record) { r.State = state })
 	}
+	c.BeforeOverwrite = func(ctx context.Context, live *checkout.Live, what string) error {
+		return beforeOverwrite(ctx, s.checkpoints(caller, live), what)
+	}
 	c.Others = checkout.Others{Worktrees: r.worktrees(), UploadPack: r.UploadPack, Sharing: r.guestSharing}
 	for _, other := range r.All() {
 		record := other.Record()
 		if other != s && record.HoldsName() && (record.HasWorktree() || record.BranchReleased) && record.CommonDir == c.CommonDir {
 			c.Branches = append(c.Branches, git.Heads+record.Branch)
+		}
+		if other != s && record.CommonDir == c.CommonDir {
+			c.Pools = append(c.Pools, other.record.Checkout().OwnPools()...)
 		}
 		for _, mount := range record.Spec.Mounts {
 			if other != s || !c.Unmade {

@@ -4,18 +4,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/lease"
 	"github.com/berth/berth/session/internal/store"
 )
-
-// readyMarker is a file that is written when a temporary sandbox has been set up, and again when its work has landed.
-// Whatever is newer is work that its user has done since.
-const readyMarker = guest.OwnDir + "/ready"
 
 // Tidying is what the holder of a lease knows about a temporary sandbox.
 type Tidying struct {
@@ -58,70 +54,67 @@ func (s *Sandbox) tidy(ctx context.Context, caller Caller, own *lease.Lease, kno
 	return result, err
 }
 
+// putAway only decides whether the sandbox stays in sight. Its removal loses nothing either way.
 func (l *locked) putAway(ctx context.Context, known Tidying) (result protocol.RemoveResult, err error) {
 	// A check that fails leaves these as they are, and the sandbox stays.
-	hasWork, untouched, record := true, false, l.Record()
+	stays, untouched, record := true, false, l.Record()
 	l.logFailure("check the sandbox's work", l.checkWork(ctx, func(ctx context.Context, c *checkout.Live) error {
-		if result.Lacks = c.CheckUnsavedWork(ctx); len(result.Lacks) > 0 || record.Pinned {
+		if result.Lacks = c.SurveyGit(ctx).Pending; len(result.Lacks) > 0 || record.Pinned {
 			return nil
 		}
-		// The files of a shared sandbox are the user's own, so merging it only says that they have been reviewed.
-		if committed, err := hasCommitted(ctx, c); err != nil || committed || known.Merged && c.SharesUserTree() {
-			if err == nil && known.Merged {
-				_, err = c.Guest.Write(ctx, readyMarker, strings.NewReader(""))
-				hasWork = err != nil
-			}
-			return err
-		}
-		written, err := c.Guest.WrittenSince(ctx, readyMarker, []string{guest.Home, c.Workspace, "/"}, notWork(record))
+		history := l.checkpoints(l.caller, c)
+		taken, since, err := activityOf(ctx, history)
 		if err != nil {
 			return err
 		}
-		// The home is no reason to stay: agents keep their conversations there, and a removal keeps it.
-		if slices.Contains(written, c.Workspace) && !c.SharesUserTree() {
-			result.Lacks = append(result.Lacks, "files that were written in the workspace, such as ignored ones")
+		// The files of a shared sandbox are the user's own, so merging it only says that they have been reviewed.
+		if since.Committed || known.Merged && c.SharesUserTree() {
+			if !known.Merged {
+				return nil
+			}
+			stays = false
+			return history.Settle(taken.Entry)
 		}
-		if slices.Contains(written, "/") || record.Rooted {
-			result.Lacks = append(result.Lacks, "files outside the workspace and the home, such as in /tmp")
+		// The home is no reason to stay: agents keep their conversations there.
+		if len(since.InWorkspace) > 0 && !c.SharesUserTree() {
+			result.Lacks = append(result.Lacks, "files that git ignores: "+fileset.Summary(since.InWorkspace))
 		}
-		hasWork = len(result.Lacks) > 0 || slices.Contains(written, c.Workspace)
-		untouched = len(written) == 0 && record.Spec.Instance == 1
+		if len(since.Elsewhere) > 0 {
+			result.Lacks = append(result.Lacks, "files outside the workspace: "+fileset.Summary(since.Elsewhere))
+		}
+		if record.Rooted {
+			result.Lacks = append(result.Lacks, "what root commands have installed or changed")
+		}
+		stays = len(result.Lacks)+len(since.InWorkspace) > 0
+		untouched = !since.InHome && record.Spec.Instance == 1 && !known.Restorable
 		return nil
 	}))
-	if hasWork {
+	if stays {
 		return result, l.stop(ctx)
 	}
-	return l.removeChecked(ctx, untouched && !known.Restorable, &store.RemovalCheck{})
+	check, err := l.lastLook(ctx, false)
+	if err != nil {
+		return result, err
+	}
+	return l.removeChecked(ctx, untouched && len(check.Unsaved)+len(check.NotHeld) == 0, check)
 }
 
-// hasCommitted reports whether a ref or its log has changed since readyMarker. The rest of a repository changes when it is merely read.
-func hasCommitted(ctx context.Context, c *checkout.Live) (bool, error) {
-	var dirs []string
-	for _, repo := range c.Repos {
-		dirs = append(dirs, repo.GitDir+"/refs", repo.GitDir+"/logs")
+// activityOf tells what has happened in a sandbox since it was set up, or since its work last landed.
+func activityOf(ctx context.Context, history checkpoint.Live) (checkpoint.Taken, checkpoint.Activity, error) {
+	taken, err := history.Take(ctx, checkpoint.About{Reason: protocol.CheckpointIdle, OnlyIfChanged: true})
+	if err != nil {
+		return taken, checkpoint.Activity{}, err
 	}
-	written, err := c.Guest.WrittenSince(ctx, readyMarker, dirs, nil)
-	return len(written) > 0, err
-}
-
-// notWork lists the paths that a search for written files need not enter: they are searched by themselves, are the host's, or are caches.
-func notWork(record store.Record) []string {
-	paths := []string{guest.Home, record.Workspace, record.Workspace + "/.git", cacheDir}
-	for _, repo := range record.Repos {
-		paths = append(paths, repo.GitDir)
-	}
-	for _, mount := range record.Spec.Mounts {
-		paths = append(paths, mount.Target)
-	}
-	return paths
+	since, err := history.SinceSettled(ctx, taken)
+	return taken, since, err
 }
 
 // hasLanded reports whether a temporary sandbox has done work since it last landed any, and all of that is now the user's.
-func hasLanded(ctx context.Context, c *checkout.Live) (bool, error) {
+func (l *locked) hasLanded(ctx context.Context, c *checkout.Live) (bool, error) {
 	if c.SharesUserTree() {
 		work, err := c.Changes(ctx)
 		return !slices.ContainsFunc(work.Changes, func(change protocol.FileChange) bool { return change.Uncommitted }), err
 	}
-	committed, err := hasCommitted(ctx, c)
-	return committed && c.IsMerged(ctx), err
+	_, since, err := activityOf(ctx, l.checkpoints(l.caller, c))
+	return since.Committed && c.IsMerged(ctx), err
 }

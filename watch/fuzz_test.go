@@ -108,3 +108,10 @@ func FuzzIndex(f *testing.F) {
 		}
 	})
 }
+
+func indexNames(data []byte) (names []string) {
+	for _, entry := range indexEntries(data) {
+		names = append(names, entry.Name)
+	}
+	return names
+}

@@ -60,6 +60,11 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser, env protocol.Env) (*C
 	return c, nil
 }
 
+// SetEnv replaces the variables that Connect was given, for the commands that start from now on.
+func (c *Client) SetEnv(ctx context.Context, env protocol.Env) error {
+	return c.call(ctx, wire.Request{Op: wire.OpHello, Env: env}, nil)
+}
+
 // Home is the home directory of the guest's user.
 func (c *Client) Home() string { return c.info.Home }
 

@@ -127,10 +127,3 @@ func (c *Client) upload(ctx context.Context, req wire.Request, result any, write
 		return writeErr
 	})
 }
-
-// WrittenSince returns those of dirs below which a file or a link has changed since the file marker did. "/" stands for
-// every writable mount. It leaves out berth's own files, and the paths in except that lie below one of dirs.
-func (c *Client) WrittenSince(ctx context.Context, marker string, dirs, except []string) (written []string, err error) {
-	err = c.call(ctx, wire.Request{Op: wire.OpWritten, Path: marker, Paths: dirs, Except: except}, &written)
-	return written, err
-}

@@ -23,7 +23,7 @@ var layers = [][2]string{
 	{"rpc", "rpc rpc/internal/ session session/runs session/doctor backends backends/guest backends/guest/stream"},
 	{"session/runs", "session session/internal/ backends/guest backends/guest/stream"},
 	{"session/doctor", "session session/internal/ watch backends"},
-	{"session", "session/internal/ watch backends backends/guest backends/guest/archive backends/guest/stream"},
+	{"session", "session/internal/ watch backends backends/guest backends/guest/"},
 	{"sshgw", "backends backends/guest backends/guest/stream"},
 	{"watch", ""},
 	{"backends/backendtest", "backends backends/guest backends/backendtest/rig"},

@@ -126,6 +126,7 @@ func (h *Host) startExec(ctx context.Context, origin rpc.Origin, req wire.Exec, 
 	if err != nil {
 		return nil, err
 	}
+	h.server.Sandboxes.FollowProject(caller)
 	req.Params.Command.Command = req.Args
 	return h.server.Runs.Exec(ctx, caller.Reporting(news), req.Params)
 }

@@ -43,6 +43,15 @@ type PathsParams struct {
 	Paths   []string `json:"paths,omitempty"`
 }
 
+// DiffParams is PathsParams for a patch, which may be of only a part of the work.
+type DiffParams struct {
+	Sandbox string   `json:"sandbox"`
+	Paths   []string `json:"paths,omitempty"`
+	// From is a checkpoint, for what has changed since. Run is a run's id, for what changed during that.
+	From string `json:"from,omitempty"`
+	Run  string `json:"run,omitempty"`
+}
+
 // DiffResult is a patch that `git apply` takes.
 type DiffResult struct {
 	Diff string `json:"diff"`

@@ -30,7 +30,12 @@ var (
 	SandboxRemove   = request[RemoveParams, RemoveResult]("sandbox/remove")
 	SandboxRestore  = request[RestoreParams, Sandbox]("sandbox/restore")
 	SandboxPin      = request[PinParams, Sandbox]("sandbox/pin")
+	SandboxFork     = request[ForkParams, Sandbox]("sandbox/fork")
 	SandboxPrune    = request[PruneParams, PruneResult]("sandbox/prune")
+
+	CheckpointCreate = request[CheckpointParams, Checkpoint]("checkpoint/create")
+	CheckpointList   = request[SandboxParams, Checkpoints]("checkpoint/list")
+	CheckpointRewind = request[RewindParams, RewindResult]("checkpoint/rewind")
 
 	ConfigShow   = request[Empty, Config]("config/show")
 	ConfigSchema = request[Empty, map[string]any]("config/schema")
@@ -62,7 +67,7 @@ var (
 	FSCopy   = request[CopyParams, CopyResult]("fs/copy")
 
 	ChangesList   = request[SandboxParams, ChangesResult]("changes/list")
-	ChangesDiff   = request[PathsParams, DiffResult]("changes/diff")
+	ChangesDiff   = request[DiffParams, DiffResult]("changes/diff")
 	ChangesFetch  = request[SandboxParams, FetchResult]("changes/fetch")
 	ChangesMerge  = request[MergeParams, MergeResult]("changes/merge")
 	ChangesApply  = request[PathsParams, ApplyResult]("changes/apply")

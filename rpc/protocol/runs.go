@@ -49,6 +49,10 @@ type Run struct {
 	Removed bool `json:"removed,omitempty"`
 	// Lacks describes the work that is in no commit on the host, for which a sandbox was kept.
 	Lacks []string `json:"lacks,omitempty"`
+	// Dropped describes the commits and the uncommitted files that were there before the run and are gone.
+	// Undo is the checkpoint from before it.
+	Dropped []string `json:"dropped,omitempty"`
+	Undo    string   `json:"undo,omitempty"`
 	// Resumable says that the agent named a conversation, which a later run can go on with.
 	Resumable bool         `json:"resumable,omitempty"`
 	Merge     *MergeResult `json:"merge,omitempty"`

@@ -75,7 +75,10 @@ type Sandbox struct {
 	Changed  []string `json:"changed,omitempty"`
 	Pinned   bool     `json:"pinned,omitempty"`
 	// Temporary marks the sandbox of a run that was given no name. It is stopped when idle, and removed once its work has landed.
-	Temporary bool `json:"temporary,omitempty"`
+	Temporary  bool        `json:"temporary,omitempty"`
+	ForkedFrom *ForkOrigin `json:"forkedFrom,omitempty"`
+	// Expired marks a removed sandbox of which only the last checkpoint is left. It can still be restored.
+	Expired bool `json:"expired,omitempty"`
 	// Size is the bytes of its files, in a listing that asks for them.
 	Size       int64     `json:"size,omitempty"`
 	CreatedAt  time.Time `json:"createdAt"`
@@ -110,9 +113,11 @@ type RecreateParams struct {
 	// DryRun only says what would be lost.
 	DryRun    bool `json:"dryRun,omitempty"`
 	SkipHooks bool `json:"skipHooks,omitempty"`
+	// Force goes ahead even if no checkpoint can hold what would be lost.
+	Force bool `json:"force,omitempty"`
 }
 
-// RecreateResult is the sandbox, with what went with its old instance besides /tmp.
+// RecreateResult is the sandbox, with what went with its old instance.
 type RecreateResult struct {
 	Sandbox
 	Lost []string `json:"lost,omitempty"`
@@ -150,7 +155,7 @@ type RemoveResult struct {
 	Purged  bool     `json:"purged,omitempty"`
 	// KeptBranch is the host branch that stays, because its commits are not merged.
 	KeptBranch string `json:"keptBranch,omitempty"`
-	// Lacks describes the work that is only in what was set aside.
+	// Lacks describes the work that is only in the sandbox's last checkpoint, or that has been deleted with it.
 	Lacks []string `json:"lacks,omitempty"`
 }
 

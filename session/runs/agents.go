@@ -198,7 +198,11 @@ func (m *Manager) Exec(ctx context.Context, caller session.Caller, params protoc
 	} else if params.Login {
 		return nil, protocol.Errorf(protocol.KindInvalidParams, "a login needs an agent")
 	}
-	return s.Exec(ctx, caller, params.Command, options)
+	p, err := s.Exec(ctx, caller, params.Command, options)
+	if err == nil && params.Agent != "" && !params.Login {
+		m.followInterfaces(s)
+	}
+	return p, err
 }
 
 // agentCommand turns cmd, whose arguments are the user's own, into the agent's.
@@ -231,6 +235,7 @@ func (m *Manager) agentCommand(ctx context.Context, l *session.Lease, cmd *guest
 		cmd.Args = a.Login(cmd.Args)
 		return nil
 	}
+	beforeInterface(ctx, l, client, a.Name)
 	start.place.Interface, start.place.Args = true, cmd.Args
 	placed, err := a.At(start.place)
 	cmd.Args, cmd.Hold = placed.Terminal(cmd.Args), a.Name

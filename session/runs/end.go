@@ -54,7 +54,9 @@ func (w *worker) conclude(failure error) {
 		w.lease.Finishing("the end of " + w.ID())
 	}
 	if w.lease != nil && ctx.Err() == nil {
+		w.endTurn(ctx)
 		w.countCommits(ctx)
+		w.noteDropped(ctx)
 		if failure == nil && w.Merge {
 			failure = w.merge(ctx)
 		}
@@ -107,8 +109,9 @@ func (w *worker) tidy(ctx context.Context) {
 		return
 	}
 	w.update(func(r *store.RunRecord) {
-		r.Removed, r.Lacks = result.Sandbox != nil, result.Lacks
+		r.Removed = result.Sandbox != nil
 		if !r.Removed {
+			r.Lacks = result.Lacks
 			r.PreservedPath = cmp.Or(sandbox.HostPath, sandbox.Workspace)
 		}
 		// The branch may have another name on the host.
@@ -171,11 +174,12 @@ func (run *Run) recover() {
 		}
 		return
 	}
-	w := &worker{Run: run}
+	w := &worker{Run: run, firstBranch: record.Branch}
 	if s := sandboxes.ByID(record.SandboxID); s != nil {
 		s.Describe(sandboxes.Workers.Ctx) // this waits for its adoption
 		if sandbox := s.Record(); sandbox.Phase == store.Live {
 			w.lease = s.Acquire(sandboxes.Workers.Ctx, hostguard.Unattended(sandbox).Reporting(runReporter{run}), record.ID)
+			w.turn = unfinishedTurn(s, record.ID)
 		} else {
 			run.update(func(r *store.RunRecord) { r.Removed = sandbox.Temporary })
 		}

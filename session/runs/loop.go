@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/session"
 	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/async"
+	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/prompt"
 	"github.com/berth/berth/session/internal/store"
 )
@@ -28,6 +29,10 @@ type worker struct {
 	lease *session.Lease
 	// loggedRefusals has the reasons of the refusals that are in the log.
 	loggedRefusals map[string]bool
+	// turn describes the one that is under way, from the checkpoint before it to the one after.
+	turn *checkpoint.About
+	// firstBranch is the one that the agent started on.
+	firstBranch string
 }
 
 func (w *worker) work(life context.Context) {
@@ -58,6 +63,7 @@ func (w *worker) iterate(ctx context.Context) error {
 		w.update(func(r *store.RunRecord) { r.Iterations = n })
 		w.note(protocol.EventIteration, "")
 		outcome, err := w.attemptWithRetries(ctx, conversation)
+		w.endTurn(ctx)
 		if err != nil {
 			return err
 		}
@@ -140,6 +146,7 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 		w.logFailure("read the logins", buffer.readLogins())
 		return outcome, start, err
 	}
+	w.beginTurn(ctx, text)
 	output := w.agent.NewStream(text, w.Signals, buffer.pass)
 	if conversation != "" {
 		output.TotalUsage = w.earlier.Tally

@@ -27,7 +27,8 @@ type Manager struct {
 	sandboxes *session.Registry
 	store     store.Runs
 	// admitMu is held from checking that a directory is free for a run to recording the run.
-	admitMu sync.Mutex
+	admitMu    sync.Mutex
+	interfaces interfaces
 
 	mu   sync.Mutex
 	runs []*Run // oldest first
@@ -45,6 +46,9 @@ func Open(sandboxes *session.Registry) *Manager {
 	}
 	sandboxes.ReportUnreadable(unreadable)
 	sandboxes.Pruner.AddStep(m.expire)
+	for _, s := range sandboxes.All() {
+		sandboxes.Workers.Go(func() { m.adoptInterfaces(s) })
+	}
 	return m
 }
 
@@ -94,7 +98,7 @@ func (m *Manager) List(ctx context.Context, caller session.Caller, params protoc
 	defer cancel()
 	listed := []protocol.Run{}
 	for _, run := range slices.Backward(m.all()) {
-		if params.All || run.snapshot().Project == caller.Project() {
+		if params.All || run.describe().Project == caller.Project() {
 			listed = append(listed, run.Describe(ctx))
 		}
 	}
@@ -197,7 +201,7 @@ func (m *Manager) expire(pass *session.PrunePass) {
 			sandbox = s.Record()
 		}
 		rules := pass.Rules(sandbox)
-		if rules == nil || !run.isDone() || sandbox.Pinned ||
+		if rules == nil || !pass.DeletesLogs(rules) || !run.isDone() || sandbox.Pinned ||
 			time.Since(record.EndedAt) < cmp.Or(rules.KeepRuns.Duration, settings.DefaultKeepRuns) {
 			continue
 		}

@@ -79,10 +79,11 @@ func (run *Run) Describe(ctx context.Context) protocol.Run {
 // describe tells where the sandbox that the run left is now.
 func (run *Run) describe() protocol.Run {
 	info := run.snapshot().Run
-	if info.PreservedPath == "" {
-		return info
+	s := run.manager.sandboxes.ByID(info.SandboxID)
+	if s != nil {
+		info.Project = s.Record().Project // it may have moved
 	}
-	if s := run.manager.sandboxes.ByID(info.SandboxID); s == nil || !s.Record().HoldsName() {
+	if info.PreservedPath != "" && (s == nil || !s.Record().HoldsName()) {
 		info.Removed, info.PreservedPath, info.Lacks = true, "", nil
 	}
 	return info

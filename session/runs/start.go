@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
@@ -27,7 +28,7 @@ func (m *Manager) Start(ctx context.Context, caller session.Caller, params proto
 	var l *session.Lease
 	var made bool
 	if params.Resume != "" {
-		params.Cwd, params.Label = cmp.Or(params.Cwd, t.earlier.Dir), cmp.Or(params.Label, t.earlier.Label)
+		params.Cwd, params.Label = cmp.Or(params.Cwd, m.relativeDir(t.earlier)), cmp.Or(params.Label, t.earlier.Label)
 		l, err = m.joinEarlier(ctx, caller, t, create)
 	} else {
 		purpose := session.Purpose{Holder: t.holder(), Agent: t.agent.Name, Temporary: create.Name == ""}
@@ -46,16 +47,32 @@ func (m *Manager) Start(ctx context.Context, caller session.Caller, params proto
 	return run, err
 }
 
-// joinEarlier leases the sandbox of the run that is resumed. Its conversation is in that sandbox's home, so a removed one is restored.
+// relativeDir is where a run's agent worked, from the workspace if it is in that, which may since have got another path.
+func (m *Manager) relativeDir(run store.RunRecord) string {
+	if s := m.sandboxes.ByID(run.SandboxID); s != nil && run.Workspace == "" {
+		run.Workspace = s.Record().Workspace
+	}
+	if rest, below := strings.CutPrefix(run.Dir+"/", run.Workspace+"/"); below && run.Workspace != "" {
+		return "./" + rest
+	}
+	return run.Dir
+}
+
+// joinEarlier leases the sandbox of the run that is resumed, or the fork of that which is named.
+// The conversation is in that sandbox's home, so a removed one is restored.
 func (m *Manager) joinEarlier(ctx context.Context, caller session.Caller, t task, create protocol.CreateParams) (*session.Lease, error) {
+	named, _ := m.Sandbox(session.Passively(ctx, true), caller, create.Name)
+	isSource := func(origin protocol.ForkOrigin) bool { return origin.SandboxID == t.earlier.SandboxID }
+	if named != nil && slices.ContainsFunc(named.Record().Ancestry, isSource) {
+		return named.Join(ctx, caller, create, t.holder())
+	}
 	s, err := m.sandboxOf(t.earlier)
 	if err != nil {
 		return nil, err
 	}
-	named, _ := m.Sandbox(session.Passively(ctx, true), caller, create.Name)
 	if create.Name != "" && create.Name != t.earlier.Sandbox && named != s {
-		return nil, protocol.Errorf(protocol.KindInvalidParams,
-			"the conversation of %s is in %s, not in %s", t.earlier.ID, t.earlier.Sandbox, create.Name).WithHint("leave the name out")
+		return nil, protocol.Errorf(protocol.KindInvalidParams, "the conversation of %s is in %s, not in %s", t.earlier.ID, t.earlier.Sandbox, create.Name).
+			WithHint("leave the name out, or name a fork of that sandbox")
 	}
 	if err := s.Reopen(ctx, caller, awaitsMigration(t.earlier, s)); err != nil {
 		return nil, err
@@ -96,11 +113,12 @@ func (m *Manager) begin(ctx context.Context, l *session.Lease, t task, params pr
 	if !start.authenticated && t.MaxWait == settings.SingleMaxWait {
 		t.MaxWait = 0
 	}
-	record := store.RunRecord{Dir: dir, Effort: t.agent.Effort, Conversation: t.earlier.Conversation, Run: protocol.Run{
+	record := store.RunRecord{Run: protocol.Run{
 		ID: t.id, Sandbox: sandbox.Name, SandboxID: sandbox.ID, Project: sandbox.Project, Agent: t.agent.Name, Model: t.agent.Model,
 		Label: params.Label, Status: protocol.RunRunning, MaxIterations: t.Iterations, Commits: []protocol.Commit{},
 		LogPath: m.store.Events(t.id), StartedAt: now(),
 	}}
+	record.Dir, record.Workspace, record.Effort, record.Conversation = dir, sandbox.Workspace, t.agent.Effort, t.earlier.Conversation
 	l.CatchUp(ctx)
 	if err := l.WithCheckoutAsItIs(ctx, func(c *checkout.Live) (err error) {
 		record.Marks, record.Branch, err = c.Mark(ctx, dir)
@@ -114,7 +132,8 @@ func (m *Manager) begin(ctx context.Context, l *session.Lease, t task, params pr
 	}
 	l.Caller = l.Caller.Reporting(runReporter{run})
 	m.sandboxes.Events.Publish(record.Project, session.Event{Run: &record.Run})
-	m.sandboxes.Workers.Go(func() { (&worker{Run: run, task: t, lease: l, loggedRefusals: map[string]bool{}}).work(life) })
+	w := &worker{Run: run, task: t, lease: l, loggedRefusals: map[string]bool{}, firstBranch: record.Branch}
+	m.sandboxes.Workers.Go(func() { w.work(life) })
 	return run, nil
 }
 

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"runtime/debug"
@@ -14,8 +15,10 @@ import (
 	"github.com/berth/berth/backends/guest/internal/files"
 	"github.com/berth/berth/backends/guest/internal/ports"
 	"github.com/berth/berth/backends/guest/internal/process"
+	"github.com/berth/berth/backends/guest/internal/snapshotter"
 	"github.com/berth/berth/backends/guest/internal/terminal"
 	"github.com/berth/berth/backends/guest/internal/wire"
+	"github.com/berth/berth/backends/guest/snapshot"
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/watch"
@@ -121,8 +124,12 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		return process.Names(), nil
 	case wire.OpTerminals:
 		return c.terminals.Names(), nil
-	case wire.OpWritten:
-		return files.WrittenSince(req.Path, req.Paths, req.Except)
+	case wire.OpScanTrees:
+		return snapshotter.Scan(conn.BodyWriter(), *cmp.Or(req.Trees, &snapshot.Spec{}))
+	case wire.OpReadFiles:
+		return nil, snapshotter.Send(conn.BodyWriter(), conn.BodyReader(nil))
+	case wire.OpWriteFiles:
+		return snapshotter.Apply(conn.BodyReader(nil))
 	case wire.OpLog:
 		return process.ReadLog(req)
 	case wire.OpStat:

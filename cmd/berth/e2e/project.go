@@ -22,6 +22,17 @@ func (w *World) CommitFiles(files int) {
 	w.Must(w.Program("sh", "-ec", "git add .; git -c gc.auto=0 commit -qm Files; git gc -q"))
 }
 
+// AddBranches gives the project that many branches, each with a commit of its own.
+func (w *World) AddBranches(count int) {
+	var commands strings.Builder
+	for i := range count {
+		fmt.Fprintf(&commands, "commit refs/heads/many/%d\ncommitter Test <test@example.com> %[1]d +0000\ndata 0\nfrom main^0\n\n", i)
+	}
+	cmd := w.Program("sh", "-ec", "git fast-import --quiet; git pack-refs --all")
+	cmd.Stdin = strings.NewReader(commands.String())
+	w.Must(cmd)
+}
+
 // Script runs a script on the host, in the project.
 func (w *World) Script(text string) string {
 	w.Helper()

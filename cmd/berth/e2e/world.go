@@ -322,6 +322,17 @@ func (w *World) OnEngine() (containers, volumes int) {
 	return len(c), len(v.Volumes)
 }
 
+// RemoveVolumes deletes the volumes of a removed sandbox behind berth's back, as `docker volume prune --all` would.
+func (w *World) RemoveVolumes(id string) {
+	w.Helper()
+	found, err := w.Engine().VolumeList(w.Context(), volume.ListOptions{Filters: filters.NewArgs(filters.Arg("name", id))})
+	rig.Must(w, err)
+	Equal(w, "it has volumes", len(found.Volumes) > 0, true)
+	for _, v := range found.Volumes {
+		rig.Must(w, w.Engine().VolumeRemove(w.Context(), v.Name, false))
+	}
+}
+
 // UsesDocker reports whether the user's config names docker.
 func (w *World) UsesDocker() bool {
 	return strings.Contains(rig.ReadFile(w, filepath.Join(w.BerthHome, "config.toml")), "docker")
@@ -336,6 +347,11 @@ func (w *World) WantNothingLeft() {
 			w.Errorf("%s still holds %v", dir, entries)
 		}
 	}
+	// The last removal deletes a project's store, or has that done as soon as nothing else uses it.
+	rig.Eventually(w, "no checkpoint is left", func() bool {
+		stores, _ := os.ReadDir(w.State("checkpoints"))
+		return len(stores) == 0
+	})
 	// A flag or the project's config can choose docker too, so the engine is asked whenever one runs.
 	if w.OwnEngine != nil || rig.DockerRuns() {
 		containers, volumes := w.OnEngine()

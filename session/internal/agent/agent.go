@@ -81,6 +81,19 @@ func Credentials() []string { return ofAll(func(a *Adapter) []string { return a.
 // RiskyPaths lists those of every built-in agent.
 func RiskyPaths() []string { return ofAll(func(a *Adapter) []string { return a.Risky }) }
 
+// SharedPaths lists the user's instructions and skills for every built-in agent, from the home.
+func SharedPaths() []string { return ofAll(func(a *Adapter) []string { return a.Shared }) }
+
+// LoginPaths lists the login files of every built-in agent, from the home.
+func LoginPaths() []string {
+	return ofAll(func(a *Adapter) (paths []string) {
+		for _, file := range a.Logins {
+			paths = append(paths, file.Path)
+		}
+		return paths
+	})
+}
+
 // ofAll sorts what it collects, so that the lists which sandboxes store do not depend on the order of BuiltIn.
 func ofAll(paths func(*Adapter) []string) (all []string) {
 	for _, a := range BuiltIn {

@@ -26,7 +26,7 @@ func (c *Live) moveBase(ctx context.Context, f found, all []found, commit string
 func (c *Live) submodulesAt(ctx context.Context, f found, all []found, commit string) iter.Seq2[found, string] {
 	return func(yield func(found, string) bool) {
 		for _, sub := range all {
-			name, below := strings.CutPrefix(c.dir(sub.Repo), c.dir(f.Repo)+"/")
+			name, below := strings.CutPrefix(c.TreeOf(sub.Repo), c.TreeOf(f.Repo)+"/")
 			if !below || !sub.Submodule {
 				continue
 			}

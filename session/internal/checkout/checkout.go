@@ -8,7 +8,7 @@
 // This package holds the state and puts the steps in order. Its parts never see that state:
 //   - review reads the work in one repository, inside;
 //   - landing merges and applies commits that are on the host;
-//   - hostrepo keeps branches, pins, the remote and linked worktrees in the user's repository;
+//   - hostrepo keeps branches, the remote and linked worktrees in the user's repository, and pools of its objects;
 //   - layout works out mounts and guards, and fileset matches globs.
 package checkout
 
@@ -66,8 +66,15 @@ type State struct {
 	Squashed string `json:"squashed,omitempty"`
 	// Kept is the branch that the last removal made for a clone's work.
 	Kept git.Ref `json:"kept,omitzero"`
-	// Relied are the commits that the last removal counted as saved because the host had them.
+	// Relied are the commits that the last removal found on the host. They must have landed before the sandbox's last checkpoint goes.
 	Relied []Reliance `json:"relied,omitempty"`
+	// Parked are the refs that the sandbox had in the host's repositories, while it is removed. Its pools have their objects.
+	Parked []ParkedRef `json:"parked,omitempty"`
+	// Pooled says that the sandbox borrows objects only from its pools. It is false in a record of format 1, until the next instance.
+	Pooled bool `json:"pooled,omitempty"`
+	// Inode is that of CommonDir, and ProjectHead its HEAD if no Repo tells that. A project that has been renamed is known by them.
+	Inode       uint64 `json:"inode,omitempty"`
+	ProjectHead string `json:"projectHead,omitempty"`
 	// Repos are the repositories that berth put in the sandbox. A submodule comes after what holds it.
 	Repos []Repo `json:"repos,omitempty"`
 }
@@ -76,15 +83,17 @@ type State struct {
 type Repo struct {
 	// Path is relative to the workspace.
 	Path string `json:"path"`
-	// GitDir is its git directory inside. In a shared or worktree checkout the host has one at the same path.
+	// GitDir is its git directory inside. In a shared checkout the host has it at the same path.
 	GitDir string `json:"gitDir"`
 	// CommonDir and Tree are where it came from on the host, unless it came from a URL.
 	CommonDir string `json:"commonDir,omitempty"`
 	Tree      string `json:"tree,omitempty"`
-	// Stores are the host's object directories that it reads.
+	// Stores are the object directories that it borrows from, inside. A worktree's pool is mounted there.
 	Stores    []string `json:"stores,omitempty"`
 	Submodule bool     `json:"submodule,omitempty"`
 	LFS       bool     `json:"lfs,omitempty"`
+	// Origin is the commit that it was made from, which its pool has.
+	Origin string `json:"origin,omitempty"`
 	// Base is the commit that its work is measured from, and Applied records what has been applied.
 	Base    string `json:"base,omitempty"`
 	Applied string `json:"applied,omitempty"`
@@ -104,9 +113,13 @@ type Host struct {
 	Unguarded bool
 	// Save records a change to State.
 	Save func(State) error
+	// BeforeOverwrite is called before berth overwrites or removes files in the sandbox, and can forbid that.
+	BeforeOverwrite func(ctx context.Context, c *Live, what string) error
 	Others
 
 	hosts map[string]*git.Host
+	// seeds are those of all its pools, once they have been read.
+	seeds []string
 	// linked holds the targets of the risky links that the last scan found.
 	linked []watch.Risk
 }
@@ -115,6 +128,8 @@ type Host struct {
 type Live struct {
 	*Host
 	Guest *guest.Client
+	// Copied says that Populate has put files in the workspace that no pool has.
+	Copied bool
 }
 
 // With returns the checkout together with its sandbox's guest. The two values share their State.
@@ -130,6 +145,8 @@ type Others struct {
 	Mounted []string
 	// Branches lists the refs that the repository's other sandboxes work on.
 	Branches []string
+	// Pools are the other sandboxes' pools, for the same project.
+	Pools []hostrepo.Pool
 	// Sharing returns the guest of a running sandbox that shares a host tree, or nil.
 	Sharing func(tree string) *guest.Client
 }
@@ -151,8 +168,8 @@ func (c *Host) open(ctx context.Context, commonDir string) (*git.Host, error) {
 	return h, err
 }
 
-// dir is a repository's work tree inside.
-func (s State) dir(r Repo) string {
+// TreeOf is a repository's work tree inside.
+func (s State) TreeOf(r Repo) string {
 	if path.IsAbs(r.Path) {
 		return r.Path
 	}
@@ -160,7 +177,7 @@ func (s State) dir(r Repo) string {
 }
 
 func (c *Live) tree(r Repo) review.Tree {
-	return review.Tree{Guest: c.Guest, Dir: c.dir(r), GitDir: r.GitDir, Base: r.Base}
+	return review.Tree{Guest: c.Guest, Dir: c.TreeOf(r), GitDir: r.GitDir, Base: r.Base}
 }
 
 func (c *Live) inside(r Repo) git.Repo { return c.tree(r).Git() }

@@ -119,7 +119,7 @@ func TestAFailedSaveMakesNoBranchAtARestore(t *testing.T) {
 		}
 		return nil
 	}
-	err := c.Reattach(l.Context())
+	err := c.Reattach(l.Context(), false, nil)
 	l.wantError(err, protocol.KindFailed, errDiskFull.Error())
 	l.want(l.branches(), "berth/box main")
 

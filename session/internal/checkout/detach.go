@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
@@ -19,7 +20,7 @@ import (
 const removedFiles = "files"
 
 // Detach takes a stopped sandbox off the host's repositories and moves its files
-// into its own directory. The pins stay. It returns the branch that it kept, and can be repeated.
+// into its own directory. It returns the branch that it kept, and can be repeated.
 func (c *Host) Detach(ctx context.Context) (kept string, err error) {
 	return c.detach(ctx, !c.Unmade)
 }
@@ -33,7 +34,7 @@ func (c *Host) detach(ctx context.Context, restorable bool) (kept string, err er
 			}
 		}
 		if fileset.Exists(c.HostPath) {
-			if err := os.Rename(c.HostPath, filepath.Join(c.Dir, removedFiles)); err != nil {
+			if err := os.Rename(c.HostPath, c.RemovedFiles()); err != nil {
 				return "", err
 			}
 		}
@@ -52,6 +53,9 @@ func (c *Host) detach(ctx context.Context, restorable bool) (kept string, err er
 		}
 		return c.remote().Remove(ctx, h)
 	})
+	if err == nil && restorable {
+		err = c.park(ctx)
+	}
 	return kept, err
 }
 
@@ -92,24 +96,51 @@ func (c *Host) eachHost(ctx context.Context, visit func(*git.Host) error) error 
 // Purge removes every trace of a stopped sandbox from the host, apart from a branch that it returns.
 func (c *Host) Purge(ctx context.Context, detached bool) (kept string, err error) {
 	if !detached {
-		if kept, err = c.detach(ctx, false); err != nil {
-			return "", err
+		kept, err = c.detach(ctx, false)
+	}
+	// A repository that was away at the removal still has its entry.
+	for i := range c.Repos {
+		if err == nil && detached && c.HasWorktree() {
+			err = c.unlink(ctx, i, false)
 		}
+	}
+	if err != nil {
+		return "", err
 	}
 	return kept, c.eachHost(ctx, func(h *git.Host) error { return hostrepo.DeleteRefs(ctx, h, string(c.pins())) })
 }
 
-// Reattach undoes Detach. It saves the state, and can be repeated.
-func (c *Host) Reattach(ctx context.Context) error {
+// RemovedFiles is where the files of a detached worktree are.
+func (c *Host) RemovedFiles() string { return filepath.Join(c.Dir, removedFiles) }
+
+// Expire deletes the files of a detached worktree. Its pools stay.
+func (c *Host) Expire() error {
+	err := backends.RemoveTree(c.RemovedFiles())
+	for i := range c.Repos {
+		err = errors.Join(err, backends.RemoveTree(c.ownPath("git", i)))
+	}
+	return err
+}
+
+// Reattach undoes Detach. After Expire it leaves a worktree empty, apart from the directories in private.
+// It saves the state, and can be repeated. A sandbox has its own history, so it comes back even if its repository has gone.
+func (c *Host) Reattach(ctx context.Context, expired bool, private []string) error {
 	c.Remote = "berth-" + c.Name
 	if err := c.Save(c.State); err != nil {
 		return err
+	}
+	if err := c.unpark(ctx); err != nil {
+		return err
+	}
+	if expired && c.HasWorktree() {
+		if err := c.makeEmptyWorktree(private); err != nil {
+			return err
+		}
 	}
 	switch {
 	case c.HasWorktree():
 		return c.reattachWorktree(ctx)
 	case !c.HasRemote() || !fileset.Exists(c.CommonDir):
-		// A clone owns its history, so it comes back even if its repository has gone.
 		return nil
 	}
 	h, err := c.open(ctx, c.CommonDir)
@@ -123,7 +154,7 @@ func (c *Host) Reattach(ctx context.Context) error {
 }
 
 func (c *Host) reattachWorktree(ctx context.Context) error {
-	files := filepath.Join(c.Dir, removedFiles)
+	files := c.RemovedFiles()
 	if fileset.Exists(files) {
 		// An editor that still had a file open may have saved it at the old path, which then cannot be removed.
 		stray := c.HostPath + "-" + rand.Text()[:6]
@@ -140,8 +171,10 @@ func (c *Host) reattachWorktree(ctx context.Context) error {
 	if err := c.recreateDir(); err != nil {
 		return err
 	}
-	for i := range c.Repos {
-		if err := c.relink(ctx, i); err != nil {
+	for i, r := range c.Repos {
+		if !c.isOwnRepository(ctx, i) && c.pool(i).Exists() {
+			c.warn("%s is no longer the repository of %s, so its commits stay inside until that is back", r.CommonDir, c.Name)
+		} else if err := c.relink(ctx, i); err != nil {
 			return protocol.AsError(err).WithHint("the sandbox's files are in %s", files)
 		}
 	}
@@ -171,7 +204,7 @@ func (c *Host) keepOrDeleteBranch(ctx context.Context, h *git.Host) (kept string
 	return "", c.deleteIdleBranch(ctx, h, git.Ref{Name: git.Heads + c.Branch, ID: tip})
 }
 
-// deleteIdleBranch deletes a branch that berth made, unless it is in use. Its tip stays pinned.
+// deleteIdleBranch deletes a branch that berth made, unless it is in use.
 func (c *Host) deleteIdleBranch(ctx context.Context, h *git.Host, ref git.Ref) error {
 	name := strings.TrimPrefix(ref.Name, git.Heads)
 	if err := hostrepo.CheckFree(ctx, h, name, c.Tree); err != nil {
@@ -179,9 +212,6 @@ func (c *Host) deleteIdleBranch(ctx context.Context, h *git.Host, ref git.Ref) e
 			c.warn("the branch %s stays, because git could not tell whether it is in use: %v", name, err)
 		}
 		return nil
-	}
-	if err := c.pins().Keep(ctx, h, ref.ID); err != nil {
-		return err
 	}
 	return h.UpdateRefs(ctx, "remove", git.Delete(ref))
 }
@@ -257,7 +287,7 @@ func (c *Host) keepSubmoduleTips(ctx context.Context, h *git.Host) error {
 
 // keepInSubmodule puts a commit on a branch of the user's copy of a submodule, where git would leave it unreachable.
 func (c *Host) keepInSubmodule(ctx context.Context, h *git.Host, r Repo, id string) error {
-	if c.SharesUserTree() || c.pins().IsSeeded(ctx, h, id) || len(c.holders(ctx, h, id)) > 0 {
+	if c.SharesUserTree() || c.isSeeded(ctx, id) || len(c.holders(ctx, h, id)) > 0 {
 		return nil
 	}
 	name := "berth/" + c.Name
@@ -284,24 +314,24 @@ func (c *Host) holders(ctx context.Context, h *git.Host, id string) []git.Ref {
 // isMerged reports whether the work up to tip is on the host's other branches, by
 // merge, squash, rebase or cherry-pick. A check that fails says no.
 func (c *Host) isMerged(ctx context.Context, h *git.Host, tip string) bool {
+	// The likely places come first, since a search of all branches takes as long as they are many.
+	var tried []string
+	for _, revision := range []string{git.Heads + c.Target, c.Target + "@{upstream}", "HEAD", "refs/remotes/origin/HEAD"} {
+		name, _ := h.Line(ctx, "rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", revision)
+		if name == "" || name == git.Heads+c.Branch || slices.Contains(tried, name) {
+			continue
+		}
+		tried = append(tried, name)
+		if target, _ := h.Commit(ctx, revision); target != "" && hostrepo.HoldsWork(ctx, h, target, tip) {
+			return true
+		}
+	}
 	// Another sandbox's branch does not count, or each of the two could be deleted because the other holds the work.
 	isUsers := func(r git.Ref) bool {
 		return strings.HasPrefix(r.Name, git.Heads) && !slices.Contains(c.Branches, r.Name)
 	}
 	holders := c.holders(ctx, h, tip)
-	if slices.ContainsFunc(holders, isUsers) || c.OwnBranch && len(holders) > 0 && c.pins().IsSeeded(ctx, h, tip) {
-		return true
-	}
-	for _, revision := range []string{git.Heads + c.Target, c.Target + "@{upstream}", "HEAD", "refs/remotes/origin/HEAD"} {
-		name, _ := h.Line(ctx, "rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", revision)
-		if name == "" || name == git.Heads+c.Branch {
-			continue
-		}
-		if target, _ := h.Commit(ctx, revision); target != "" && hostrepo.HoldsWork(ctx, h, target, tip) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(holders, isUsers) || c.OwnBranch && len(holders) > 0 && c.isSeeded(ctx, tip)
 }
 
 // claimBranch keeps the name Branch if it can, and otherwise makes a new branch at last, the commit at which both sides last stood.

@@ -75,7 +75,7 @@ func (c *Live) repositories(ctx context.Context) ([]found, error) {
 
 // probeRepo reports false for a directory that is no work tree.
 func (c *Live) probeRepo(ctx context.Context, r Repo) (found, bool) {
-	r.GitDir = path.Join(c.dir(r), ".git")
+	r.GitDir = path.Join(c.TreeOf(r), ".git")
 	out, err := c.inside(r).Line(ctx, "rev-parse", "--absolute-git-dir")
 	r.GitDir = out
 	return found{Repo: r, index: -1, linked: path.Base(path.Dir(out)) == "worktrees"}, err == nil && path.IsAbs(out)
@@ -159,4 +159,37 @@ func (f found) isOneOf(all []found) func(name string) bool {
 	return func(name string) bool {
 		return slices.ContainsFunc(all, func(other found) bool { return other.Path+"/" == f.shown(name) })
 	}
+}
+
+// holderOf returns the place among all of the innermost work tree that holds a file, or -1. file is absolute.
+func (s State) holderOf(all []found, file string) int {
+	holder := -1
+	for i, f := range all {
+		if strings.HasPrefix(file, s.TreeOf(f.Repo)+"/") && (holder < 0 || len(s.TreeOf(f.Repo)) > len(s.TreeOf(all[holder].Repo))) {
+			holder = i
+		}
+	}
+	return holder
+}
+
+// Ignored picks, among files with absolute paths, those that git ignores. What git cannot judge is not ignored.
+func (c *Live) Ignored(ctx context.Context, files []string) map[string]bool {
+	all, _ := c.repositories(ctx)
+	asked := make([]strings.Builder, len(all))
+	for _, file := range files {
+		if i := c.holderOf(all, file); i >= 0 {
+			asked[i].WriteString("./" + file[len(c.TreeOf(all[i].Repo))+1:] + "\x00")
+		}
+	}
+	ignored := map[string]bool{}
+	for i, f := range all {
+		if asked[i].Len() == 0 {
+			continue
+		}
+		names, _ := c.inside(f.Repo).WithInput(asked[i].String()).Fields(ctx, "check-ignore", "-z", "--stdin") // it fails if there is none
+		for _, name := range names {
+			ignored[path.Join(c.TreeOf(f.Repo), name)] = true
+		}
+	}
+	return ignored
 }

@@ -78,7 +78,7 @@ func (c *Live) fetchRepo(ctx context.Context, f found) (*git.Host, []protocol.Fe
 	if err != nil {
 		return nil, nil, err
 	}
-	pins, err := h.Refs(ctx, string(c.pins()))
+	shared, err := c.sharedTips(ctx, h)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -90,15 +90,22 @@ func (c *Live) fetchRepo(ctx context.Context, f found) (*git.Host, []protocol.Fe
 	var refs []protocol.FetchedRef
 	for _, tip := range tips {
 		// A branch that is still as it came from the host holds no work.
-		if tip.Name == c.branchOf(f.Repo) || !slices.Contains(pins, git.Ref{Name: c.pins().Seeded(tip.ID), ID: tip.ID}) {
+		if tip.Name == c.branchOf(f.Repo) || !c.isSeeded(ctx, tip.ID) {
 			wants = append(wants, tip.ID)
 			refs = append(refs, protocol.FetchedRef{Ref: prefix + tip.Name, SHA: tip.ID, Repository: f.label()})
 		}
 	}
-	for _, pin := range pins {
-		known = append(known, pin.ID)
+	return h, refs, c.receive(ctx, h, f.Repo, wants, append(known, shared...))
+}
+
+// sharedTips lists commits that both sides are likely to have.
+func (c *Host) sharedTips(ctx context.Context, h *git.Host) ([]string, error) {
+	refs, err := h.Refs(ctx, string(c.pins()), c.remote().Prefix())
+	tips := slices.Clone(c.allSeeds(ctx))
+	for _, ref := range refs {
+		tips = append(tips, ref.ID)
 	}
-	return h, refs, c.receive(ctx, h, f.Repo, wants, known)
+	return tips, err
 }
 
 // tips returns a repository's branches by their short names, and a HEAD that is
@@ -114,7 +121,7 @@ func (c *Live) tips(ctx context.Context, f found) (tips []git.Ref, known []strin
 		}
 	}
 	if len(tips) > maxBranches {
-		return nil, nil, protocol.Errorf(protocol.KindRefused, "%s has more than %d branches", c.dir(f.Repo), maxBranches)
+		return nil, nil, protocol.Errorf(protocol.KindRefused, "%s has more than %d branches", c.TreeOf(f.Repo), maxBranches)
 	}
 	branch, branchErr := repo.Branch(ctx)
 	head, headErr := repo.Commit(ctx, "HEAD")
@@ -168,7 +175,7 @@ func (c *Live) mainRepo(ctx context.Context) (found, []found, error) {
 	return candidates[0], all, nil
 }
 
-// receive copies commits out of the sandbox, with their large files, and pins them. known are commits that both sides may have.
+// receive copies commits out of the sandbox, with their large files. known are commits that both sides may have.
 func (c *Live) receive(ctx context.Context, h *git.Host, r Repo, wants, known []string) error {
 	if c.SharesUserTree() || len(wants) == 0 {
 		return nil
@@ -177,28 +184,23 @@ func (c *Live) receive(ctx context.Context, h *git.Host, r Repo, wants, known []
 	if err := h.Receive(ctx, c.inside(r), wants, known); err != nil {
 		return fmt.Errorf("fetch from %s: %w", c.Name, err)
 	}
-	if err := c.pins().Keep(ctx, h, wants...); err != nil {
-		return err
-	}
 	return c.receiveLFS(ctx, h, r)
 }
 
-// send copies a commit with its history and large files into a sandbox that does not read the host's objects.
+// send copies a commit with its history and large files into the sandbox.
 func (c *Live) send(ctx context.Context, h *git.Host, r Repo, tip string) error {
-	if c.FilesOnHost() {
-		return nil
+	if c.HasWorktree() && !c.Pooled {
+		return c.pins().Keep(ctx, h, tip) // it reads the host's own objects
 	}
-	pins, err := h.Refs(ctx, string(c.pins()))
+	known, err := c.sharedTips(ctx, h)
 	if err != nil {
 		return err
 	}
-	var known []string
-	for _, pin := range append(pins, git.Ref{ID: r.Base}) {
-		if pin.ID != "" {
-			known = append(known, pin.ID)
-		}
+	if r.Base != "" {
+		known = append(known, r.Base)
 	}
-	if err := h.Send(ctx, c.inside(r), []string{tip}, known); err != nil {
+	// A worktree reads the host's large files.
+	if err := h.Send(ctx, c.inside(r), []string{tip}, known); err != nil || c.HasWorktree() {
 		return err
 	}
 	return c.sendLFS(ctx, h, r, tip)
@@ -259,7 +261,7 @@ func (c *Live) backToPointers(ctx context.Context, r Repo) error {
 	}
 	var present []string
 	for _, name := range paths {
-		if c.Guest.Remove(ctx, path.Join(c.dir(r), name), false) == nil {
+		if c.Guest.Remove(ctx, path.Join(c.TreeOf(r), name), false) == nil {
 			present = append(present, name)
 		}
 	}

@@ -113,6 +113,7 @@ func (l *lab) host() *Host {
 			Worktrees: l.stateDir + "/worktrees", UploadPack: []string{"false"}, Branches: l.others,
 			Sharing: func(string) *guest.Client { return nil },
 		},
+		BeforeOverwrite: func(context.Context, *Live, string) error { return nil },
 		Save: func(state State) error {
 			if l.failSave {
 				return errDiskFull
@@ -187,7 +188,7 @@ func (l *lab) changes() string {
 	return strings.Join(paths, " ")
 }
 
-func (l *lab) unsaved() string { return strings.Join(l.live().CheckUnsavedWork(l.Context()), "; ") }
+func (l *lab) unsaved() string { return strings.Join(l.live().SurveyGit(l.Context()).Pending, "; ") }
 
 // remove returns the branch that was kept.
 func (l *lab) remove() string {
@@ -201,7 +202,7 @@ func (l *lab) remove() string {
 
 func (l *lab) restore() {
 	l.Helper()
-	rig.Must(l, l.host().Reattach(l.Context()))
+	rig.Must(l, l.host().Reattach(l.Context(), false, nil))
 	l.start()
 }
 

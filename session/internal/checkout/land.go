@@ -32,7 +32,7 @@ func (c *Live) Merge(ctx context.Context, params protocol.MergeParams) (protocol
 		return result, err
 	}
 	belongs := func(other found) bool {
-		return backends.Within(c.dir(other.Repo), c.dir(f.Repo)) && c.related(ctx, other)
+		return backends.Within(c.TreeOf(other.Repo), c.TreeOf(f.Repo)) && c.related(ctx, other)
 	}
 	if _, err := c.fetch(ctx, false, belongs); err != nil {
 		return result, err
@@ -124,7 +124,7 @@ func (c *Live) handleUncommitted(ctx context.Context, main found, all []found, p
 	var left []string
 	// A submodule's commit comes before the one that points to it.
 	for _, f := range slices.Backward(all) {
-		if !backends.Within(c.dir(f.Repo), c.dir(main.Repo)) {
+		if !backends.Within(c.TreeOf(f.Repo), c.TreeOf(main.Repo)) {
 			continue
 		}
 		status, err := c.uncommitted(ctx, f, all)
@@ -196,7 +196,7 @@ func (c *Live) Apply(ctx context.Context, at project.Location, paths []string) (
 	var steps []*landing.Apply
 	for _, f := range all {
 		chosen, wanted := f.choose(paths)
-		below, inMain := strings.CutPrefix(c.dir(f.Repo), c.dir(main.Repo))
+		below, inMain := strings.CutPrefix(c.TreeOf(f.Repo), c.TreeOf(main.Repo))
 		if !wanted || !inMain || below != "" && (!f.Submodule || below[0] != '/') {
 			continue
 		}
@@ -248,8 +248,13 @@ func (c *Live) prepareApply(ctx context.Context, f found, step *landing.Apply) e
 	if err := c.receive(ctx, h, f.Repo, []string{step.Work}, []string{parent}); err != nil {
 		return err
 	}
-	if err := step.Prepare(ctx, c.landingIn(h)); err != nil || step.Record == "" {
+	if err := step.Prepare(ctx, c.landingIn(h)); err != nil || step.Record == "" || f.index < 0 || len(step.Differences) == 0 {
 		return err
 	}
-	return c.pins().Keep(ctx, h, step.Record)
+	// The last record counts until the files have been written, so it stays reachable too.
+	both, err := h.Scaffold(ctx, step.Work+"^{tree}", step.Record, f.Applied)
+	if err != nil {
+		return err
+	}
+	return setRef(ctx, h.Repo, c.pins().Applied(f.index), both)
 }

@@ -61,20 +61,34 @@ func (c *Host) layOutWorktree(b *layout.Builder) error {
 	b.Mount(c.HostPath, c.Workspace, false)
 	for i, r := range c.Repos {
 		b.Mount(c.ownPath("git", i), r.GitDir, false)
-		b.Mount(c.ownPath("gitfile", i), path.Join(c.dir(r), ".git"), true)
-		b.Watch(path.Join(c.dir(r), ".git"), "the worktree's .git file", "change")
+		b.Mount(c.ownPath("gitfile", i), path.Join(c.TreeOf(r), ".git"), true)
+		b.Watch(path.Join(c.TreeOf(r), ".git"), "the worktree's .git file", "change")
 		for _, store := range r.Stores {
-			b.Mount(store, store, true)
-		}
-		// git-lfs looks for this beside each store that it borrows from.
-		if large := filepath.Join(filepath.Dir(r.Stores[0]), "lfs", "objects"); r.LFS {
-			if err := os.MkdirAll(large, 0o777); err != nil {
-				return err
+			if c.Pooled {
+				b.Mount(c.pool(i).Objects(), store, true)
+			} else {
+				b.Mount(store, store, true)
 			}
-			b.Mount(large, large, true)
+		}
+		if err := layOutLFS(b, r); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// layOutLFS shows the host's large files beside the store that a worktree borrows from, which is where git-lfs looks for them.
+func layOutLFS(b *layout.Builder, r Repo) error {
+	inside := filepath.Dir(r.Stores[0])
+	onHost := inside
+	if !fileset.Exists(r.Stores[0]) {
+		onHost = r.CommonDir // the project has moved
+	}
+	if !r.LFS || !fileset.Exists(onHost) {
+		return nil
+	}
+	b.Mount(filepath.Join(onHost, "lfs", "objects"), filepath.Join(inside, "lfs", "objects"), true)
+	return os.MkdirAll(filepath.Join(onHost, "lfs", "objects"), 0o777)
 }
 
 // CheckUntracked refuses to cover files that git tracks. Their history would give

@@ -25,7 +25,7 @@ import (
 func (c *Host) Place(kind protocol.Checkout, at project.Location, source protocol.Source) error {
 	c.State = State{
 		Checkout: kind, Workspace: insideWorkspace, Tree: at.Tree, CommonDir: at.CommonDir,
-		HostEnv: git.Essentials(c.Caller.Env), Remote: "berth-" + c.Name, Populated: time.Now(),
+		HostEnv: git.Essentials(c.Caller.Env), Remote: "berth-" + c.Name, Populated: time.Now(), Pooled: true, Inode: inodeOf(at.CommonDir),
 	}
 	switch {
 	case !c.HasOwnBranch() && (source.Branch != "" || source.Base != "" || protocol.On(source.IncludeDirty)):
@@ -39,10 +39,19 @@ func (c *Host) Place(kind protocol.Checkout, at project.Location, source protoco
 	case c.SharesUserTree():
 		c.Workspace, c.HostPath = at.Tree, at.Tree
 	case c.HasWorktree():
-		c.HostPath = filepath.Join(c.Worktrees, c.Name+"-"+c.ID)
-		c.Workspace = c.HostPath
+		c.placeWorktree()
 	}
 	return nil
+}
+
+func (c *Host) placeWorktree() {
+	c.HostPath = filepath.Join(c.Worktrees, c.Name+"-"+c.ID)
+	c.Workspace = c.HostPath
+}
+
+// entryFor names the git directory of the sandbox's i-th worktree.
+func (c *Host) entryFor(commonDir string, i int) string {
+	return filepath.Join(commonDir, "worktrees", fmt.Sprintf("berth-%s-%d", c.ID, i))
 }
 
 // Plan chooses the repositories, branch and base. It changes nothing.
@@ -64,6 +73,9 @@ func (c *Host) Plan(ctx context.Context, at project.Location, source protocol.So
 	here := h.At(at.GitDir, "")
 	if !c.ComesFromProject() {
 		if c.Target, err = here.Branch(ctx); err != nil {
+			return err
+		}
+		if c.ProjectHead, err = here.Commit(ctx, "HEAD"); err != nil {
 			return err
 		}
 		return c.planRepos(ctx, source.Repos)
@@ -141,20 +153,16 @@ func (c *Host) planBranch(ctx context.Context, h *git.Host, source protocol.Sour
 
 // planRepo adds a repository that comes from the host, and then its submodules.
 func (c *Host) planRepo(ctx context.Context, h *git.Host, r Repo, at project.Location) (err error) {
-	r.CommonDir, r.Tree, r.GitDir = at.CommonDir, at.Tree, path.Join(c.dir(r), ".git")
+	r.CommonDir, r.Tree, r.GitDir, r.Origin = at.CommonDir, at.Tree, path.Join(c.TreeOf(r), ".git"), r.Base
 	attributes := project.Read(filepath.Join(at.Tree, ".gitattributes"))
 	r.LFS = fileset.Exists(filepath.Join(at.CommonDir, "lfs", "objects")) || strings.Contains(attributes, "filter=lfs")
 	if c.SharesUserTree() {
 		r.GitDir = at.GitDir
 	} else if c.HasWorktree() {
-		r.GitDir = filepath.Join(at.CommonDir, "worktrees", fmt.Sprintf("berth-%s-%d", c.ID, len(c.Repos)))
+		r.GitDir = c.entryFor(at.CommonDir, len(c.Repos))
 	}
 	if c.FilesOnHost() {
-		// A repository that a sandbox can write may borrow only from what sandboxes see already.
-		allowed := func(dir string) bool {
-			return !backends.WithinAny(h.Dir, c.Caller.Untrusted) || backends.WithinAny(dir, c.Mounted)
-		}
-		if r.Stores, err = hostrepo.Stores(h, filepath.Join(at.CommonDir, "objects"), nil, allowed); err != nil {
+		if r.Stores, err = c.storesOf(h); err != nil {
 			return err
 		}
 	}
@@ -217,7 +225,7 @@ func (c *Host) planRepos(ctx context.Context, addresses []string) error {
 				return err
 			}
 		default:
-			r.GitDir = path.Join(c.dir(r), ".git")
+			r.GitDir = path.Join(c.TreeOf(r), ".git")
 			c.Repos = append(c.Repos, r)
 		}
 	}

@@ -56,7 +56,7 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 		if r.CommonDir == "" {
 			err = c.cloneURL(ctx, i, source.Repos)
 		} else if !c.FilesOnHost() {
-			err = c.cloneIn(ctx, r)
+			err = c.cloneIn(ctx, i)
 		}
 		if err != nil {
 			return err
@@ -198,6 +198,7 @@ func (c *Live) copyUntracked(ctx context.Context, names []string) error {
 		return err
 	}
 	defer root.Close()
+	c.Copied = true
 	if err := c.Guest.CopySome(ctx, root, names, c.Workspace); err != nil {
 		return err
 	}
@@ -264,7 +265,8 @@ func withoutHidden(names []string, o protocol.Options) []string {
 
 // cloneIn makes a repository inside from one on the host. History is streamed
 // through the guest, so the sandbox owns its objects and needs no mount.
-func (c *Live) cloneIn(ctx context.Context, r Repo) error {
+func (c *Live) cloneIn(ctx context.Context, i int) error {
+	r := c.Repos[i]
 	c.Caller.Progress("copying the history of "+filepath.Base(r.Tree), 0)
 	h, err := c.open(ctx, r.CommonDir)
 	if err != nil {
@@ -283,7 +285,7 @@ func (c *Live) cloneIn(ctx context.Context, r Repo) error {
 	if err := seed.AddRefs(ctx, h, r.Base, branch, c.Target); err != nil {
 		return err
 	}
-	if err := h.UpdateRefs(ctx, "create "+c.Name, c.pins().Seed(seed.Tips...)...); err != nil {
+	if err := c.seedPool(h, i, seed.Tips); err != nil {
 		return err
 	}
 	_, err = review.RunTool(ctx, c.Guest, "mkdir", "-p", r.GitDir+"/objects/info", r.GitDir+"/refs/heads", r.GitDir+"/hooks")
@@ -307,6 +309,7 @@ func (c *Live) cloneIn(ctx context.Context, r Repo) error {
 // cloneURL clones the i-th repository from inside, through the sandbox's own network.
 func (c *Live) cloneURL(ctx context.Context, i int, addresses []string) error {
 	r := &c.Repos[i]
+	c.Copied = true
 	address := addresses[slices.IndexFunc(addresses, func(address string) bool { return repoName(address) == r.Path })]
 	c.Caller.Progress("cloning "+address, 0)
 	err := git.Inside(c.Guest, c.Workspace).Run(ctx, "clone", "--quiet", "--recurse-submodules", "--", address, r.Path)

@@ -40,7 +40,7 @@ func (c *Live) ReleaseBranch(ctx context.Context) error {
 		return err
 	}
 	if c.HasWorktree() {
-		if err := detachHead(ctx, h.At(c.Repos[0].GitDir, ""), c.Branch); err != nil {
+		if err := detachHead(ctx, h.At(c.Repos[0].entry(), ""), c.Branch); err != nil {
 			return err
 		}
 	}
@@ -84,7 +84,7 @@ func (c *Host) claimReleasedBranch(ctx context.Context, h *git.Host) (head strin
 // worktreeIsElsewhere reports whether the user has taken the detached worktree to another branch or to an
 // existing commit, or is rebasing there. Following that would take commits off the released branch.
 func (c *Host) worktreeIsElsewhere(ctx context.Context, h *git.Host) bool {
-	gitDir := c.Repos[0].GitDir
+	gitDir := c.Repos[0].entry()
 	worktree := h.At(gitDir, "")
 	branch, err := worktree.Branch(ctx)
 	if err != nil || branch != "" {
@@ -185,6 +185,9 @@ func (s *syncer) moveFiles(ctx context.Context, p refPair) error {
 	if len(untracked) > 0 {
 		return blocked(fileset.Summary(untracked))
 	}
+	if err := s.BeforeOverwrite(ctx, s.Live, "following "+s.Branch); err != nil {
+		return err
+	}
 	// Git takes a file whose time has changed for a changed one until the index is refreshed.
 	if err := inside.Run(ctx, "update-index", "-q", "--unmerged", "--refresh"); err != nil {
 		return err
@@ -204,7 +207,7 @@ func (s *syncer) untrackedAt(ctx context.Context, r Repo, differences []git.Diff
 	var taken []string
 	for _, d := range differences {
 		for name := d.Path; name != "." && d.Old.Mode == git.ModeAbsent; name = path.Dir(name) {
-			if info, err := s.Guest.Stat(ctx, path.Join(s.dir(r), name)); err == nil {
+			if info, err := s.Guest.Stat(ctx, path.Join(s.TreeOf(r), name)); err == nil {
 				if name == d.Path || info.Type != protocol.FileDirectory {
 					taken = append(taken, name)
 				}

@@ -25,7 +25,8 @@ import (
 
 const (
 	maxChanges = 50_000
-	maxDiff    = 16 << 20
+	// MaxDiff bounds a patch.
+	MaxDiff = 16 << 20
 )
 
 // Work is what a sandbox has done since its base.
@@ -105,33 +106,31 @@ func (c *Live) Diff(ctx context.Context, paths []string) (protocol.DiffResult, e
 	if _, err := c.followBranch(ctx); err != nil {
 		return protocol.DiffResult{}, err
 	}
-	patch := stream.NewCapped(maxDiff)
+	patch := stream.NewCapped(MaxDiff)
 	all, err := c.repositories(ctx)
 	for _, f := range all {
 		if chosen, wanted := f.choose(paths); wanted && err == nil {
 			err = c.tree(f.Repo).Diff(ctx, patch, f.Path, chosen)
 		}
 	}
+	return PatchResult(patch), err
+}
+
+// PatchResult returns a patch that has been written.
+func PatchResult(patch *stream.Capped) protocol.DiffResult {
 	result := protocol.DiffResult{Diff: patch.String(), Truncated: patch.Cut}
 	if !utf8.ValidString(result.Diff) {
 		result.Raw = []byte(result.Diff)
 	}
-	return result, err
+	return result
 }
 
 // ReadBase reads part of a file as it was at the base, and as git would check it out. file is absolute.
 func (c *Live) ReadBase(ctx context.Context, file string, offset, length int64) (result protocol.ReadResult, err error) {
 	all, err := c.repositories(ctx)
-	var holder Repo
-	var name string
-	for _, f := range all {
-		if below, ok := strings.CutPrefix(file, c.dir(f.Repo)+"/"); ok && (name == "" || len(below) < len(name)) {
-			holder, name = f.Repo, below
-		}
-	}
 	existed := false
-	if err == nil && name != "" {
-		result, existed, err = c.tree(holder).ReadBase(ctx, name, offset, length)
+	if i := c.holderOf(all, file); err == nil && i >= 0 {
+		result, existed, err = c.tree(all[i].Repo).ReadBase(ctx, file[len(c.TreeOf(all[i].Repo))+1:], offset, length)
 	}
 	if err == nil && !existed {
 		err = protocol.Errorf(protocol.KindNotFound, "there was no file %s at the base", file)
@@ -148,7 +147,7 @@ func (c *Live) treesAt(ctx context.Context, dir string) map[string]string {
 	}
 	all, _ := c.repositories(ctx)
 	for _, f := range all {
-		if tree := c.dir(f.Repo); tree == top || backends.Within(tree, dir) {
+		if tree := c.TreeOf(f.Repo); tree == top || backends.Within(tree, dir) {
 			trees[tree] = f.Base
 		}
 	}
@@ -200,6 +199,15 @@ func (c *Live) CommitsSince(ctx context.Context, dir string, marks map[string]st
 	return all[max(0, len(all)-review.MaxCommits):], ctx.Err()
 }
 
+// DroppedCommits lists the commits that HEAD had at from and has no longer, not even as copies. It is empty if git fails.
+func (c *Live) DroppedCommits(ctx context.Context, from string) []protocol.Commit {
+	if from == "" || len(c.Repos) == 0 {
+		return nil
+	}
+	commits, _ := review.Commits(ctx, c.inside(c.Repos[0]), "--cherry-pick", "--left-only", from+"...HEAD", "--")
+	return commits
+}
+
 const (
 	maxAlerts = 1000
 	// clockTick is how far the time of a file may lag behind the clock.
@@ -218,7 +226,7 @@ func (c *Host) WatchSpec() watch.Spec {
 	for i, r := range c.Repos {
 		dirs := slices.Compact([]string{r.GitDir, r.CommonDir})
 		if c.HasWorktree() {
-			dirs = slices.Insert(dirs, 0, c.ownPath("git", i))
+			dirs = []string{c.ownPath("git", i), r.entry(), r.CommonDir}
 		} else if c.Unguarded {
 			spec.Exposed = append(spec.Exposed, filepath.Join(r.CommonDir, "hooks"), filepath.Join(r.CommonDir, "config"),
 				filepath.Join(r.CommonDir, "commondir"), filepath.Join(r.GitDir, "config.worktree"))

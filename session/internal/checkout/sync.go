@@ -31,7 +31,7 @@ func (c *Host) refFiles() (files []string) {
 	for i, r := range c.Repos {
 		if c.HasWorktree() {
 			files = append(files, filesIn(c.ownPath("git", i), "HEAD", "logs/HEAD", "packed-refs", git.Heads+c.InsideBranch)...)
-			files = append(files, filesIn(r.GitDir, "HEAD", "reftable/tables.list")...)
+			files = append(files, filesIn(r.entry(), "HEAD", "reftable/tables.list")...)
 		}
 	}
 	return files
@@ -115,6 +115,9 @@ type refPair struct {
 
 // syncAll keeps a worktree in step with the sandbox, and the sandbox with a released branch.
 func (s *syncer) syncAll(ctx context.Context) error {
+	if err := s.rejoinHost(ctx); err != nil {
+		return err
+	}
 	if err := s.syncWorktrees(ctx); err != nil || !s.isReleased() {
 		return err
 	}
@@ -145,7 +148,7 @@ func (s *syncer) syncWorktrees(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		p := refPair{repo: r, host: h, outside: h.At(r.GitDir, ""), marker: s.pins().Synced(i), hostRef: "HEAD", insideRef: "HEAD"}
+		p := refPair{repo: r, host: h, outside: h.At(r.entry(), ""), marker: s.pins().Synced(i), hostRef: "HEAD", insideRef: "HEAD"}
 		switch {
 		case r.Submodule:
 		case !s.isReleased():
@@ -191,11 +194,6 @@ func (s *syncer) syncPair(ctx context.Context, p refPair) (err error) {
 	}
 	if insideMoved {
 		if err := s.receive(ctx, p.host, p.repo, []string{p.theirs}, []string{p.last, p.ours}); err != nil {
-			return err
-		}
-	}
-	if hostMoved {
-		if err := s.pins().Keep(ctx, p.host, p.ours); err != nil {
 			return err
 		}
 	}
@@ -297,7 +295,7 @@ func (s *syncer) moveInside(ctx context.Context, p refPair) (err error) {
 	return setRef(ctx, p.outside, p.marker, p.ours)
 }
 
-// moveIndex moves the index from one commit to another, if ref is checked out. What is staged stays, if it can.
+// moveIndex moves the index from one commit to another, if ref is checked out. What is staged at other paths stays.
 func moveIndex(ctx context.Context, side git.Repo, ref, from, to string) error {
 	branch, err := side.Branch(ctx)
 	if err != nil || ref != "HEAD" && ref != git.Heads+branch {
@@ -307,7 +305,16 @@ func moveIndex(ctx context.Context, side git.Repo, ref, from, to string) error {
 	if err == nil || isLocked(err) {
 		return err
 	}
-	return side.Run(ctx, "read-tree", "-i", "--reset", to)
+	// Git refuses if a path that the commits change is staged too. The commit was made from the same file, and is the later word.
+	differences, err := side.Differences(ctx, from, to)
+	if err != nil {
+		return err
+	}
+	var entries strings.Builder
+	for _, d := range differences {
+		fmt.Fprintf(&entries, "%s %s\t%s\x00", d.New.Mode, d.New.ID, d.Path)
+	}
+	return side.WithInput(entries.String()).Run(ctx, "update-index", "--add", "--replace", "-z", "--index-info")
 }
 
 func isLocked(err error) bool { return strings.Contains(err.Error(), "index.lock") }

@@ -55,7 +55,7 @@ func (s State) addTouch(touched Touched, f found, name, base string) {
 		base = ""
 	}
 	if _, known := touched[path.Join(below, name)]; !known {
-		touched[path.Join(below, name)] = Touch{Inside: path.Join(s.dir(f.Repo), name), Base: base}
+		touched[path.Join(below, name)] = Touch{Inside: path.Join(s.TreeOf(f.Repo), name), Base: base}
 	}
 }
 

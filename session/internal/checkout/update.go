@@ -34,12 +34,15 @@ func (c *Live) Update(ctx context.Context, rebase bool) (protocol.UpdateResult, 
 	if err != nil {
 		return result, err
 	}
+	if err := c.BeforeOverwrite(ctx, c, "update from "+c.Target); err != nil {
+		return result, err
+	}
 	// A merge that is nearly done should finish, but a hook may never end.
 	graceful, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(updateGrace, cancel) })()
 	// GIT_DIR is not set here, because hooks and git's commands in submodules would inherit it.
-	updateErr := git.Inside(c.Guest, c.dir(f.Repo)).Run(graceful, args...)
+	updateErr := git.Inside(c.Guest, c.TreeOf(f.Repo)).Run(graceful, args...)
 	conflicts, err := c.tree(f.Repo).Unmerged(ctx)
 	if len(conflicts) == 0 {
 		err = errors.Join(updateErr, err)
@@ -73,10 +76,10 @@ func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string)
 	if c.SharesUserTree() {
 		return nil
 	}
-	if err := h.UpdateRefs(ctx, "update", c.pins().Seed(tip)...); err != nil {
+	if err := c.send(ctx, h, f.Repo, tip); err != nil {
 		return err
 	}
-	if err := c.send(ctx, h, f.Repo, tip); err != nil {
+	if err := c.addSeed(ctx, max(f.index, 0), tip); err != nil {
 		return err
 	}
 	repo := c.inside(f.Repo)

@@ -1,12 +1,12 @@
 package checkout
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
 	"path/filepath"
 
-	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/checkout/layout"
@@ -16,11 +16,14 @@ import (
 
 // On the host, a worktree checkout is an ordinary locked linked worktree, and so
 // is each submodule in it. Inside, a private git directory is mounted at the path
-// that its .git file names, and borrows the host's objects read-only.
+// that its .git file names, and borrows the objects of its pool, read-only.
 
 func (c *Host) worktree(r Repo) hostrepo.Worktree {
-	return hostrepo.Worktree{CommonDir: r.CommonDir, GitDir: r.GitDir, Top: c.HostPath, Path: r.Path, Sandbox: c.Name}
+	return hostrepo.Worktree{CommonDir: r.CommonDir, GitDir: r.entry(), Top: c.HostPath, Path: r.Path, Sandbox: c.Name}
 }
+
+// entry is the git directory of a worktree on the host. It is at GitDir until the project moves.
+func (r Repo) entry() string { return filepath.Join(r.CommonDir, "worktrees", filepath.Base(r.GitDir)) }
 
 // worktreeBranch is the branch that a repository's worktree has checked out on the host, or "" if it is detached.
 func (s State) worktreeBranch(r Repo) string {
@@ -56,7 +59,7 @@ func (c *Host) Attach(ctx context.Context, o layout.Options) (written func() err
 		if err := os.MkdirAll(c.Worktrees, 0o700); err != nil {
 			return written, err
 		}
-		if err := errors.Join(os.MkdirAll(private, 0o777), os.MkdirAll(c.dir(r), 0o777)); err != nil {
+		if err := errors.Join(os.MkdirAll(private, 0o777), os.MkdirAll(c.TreeOf(r), 0o777)); err != nil {
 			return written, err
 		}
 		link := func(branch string) error { return worktree.Link(ctx, h, branch, r.Base, seed.Sparse) }
@@ -64,8 +67,21 @@ func (c *Host) Attach(ctx context.Context, o layout.Options) (written func() err
 			return written, err
 		}
 		// Writing the files takes longest and does not depend on seedWorktree, so the two run at once.
-		written = inBackground(func() error { return worktree.CheckOut(ctx, h, r.Base, private) })
-		if err := c.seedWorktree(ctx, h, i, seed); err != nil {
+		source, err := c.poolSource(h)
+		if err != nil {
+			return written, err
+		}
+		seeded := make(chan struct{})
+		written = inBackground(func() error {
+			if err := worktree.CheckOut(ctx, h, r.Base, private); err != nil || !h.IsPartial() {
+				return err
+			}
+			<-seeded
+			return c.pool(i).Fill(source) // the checkout may have fetched files
+		})
+		err = c.seedWorktree(ctx, h, i, seed)
+		close(seeded)
+		if err != nil {
 			return written, err
 		}
 	}
@@ -87,26 +103,29 @@ func (c *Host) linkBranch(ctx context.Context, h *git.Host, r Repo, link func(br
 	return link(branch)
 }
 
-// seedWorktree makes the branch, the pins and the git directory that the sandbox sees for its i-th repository.
+// seedWorktree makes the branch, the pool and the git directory that the sandbox sees for its i-th repository.
 func (c *Host) seedWorktree(ctx context.Context, h *git.Host, i int, seed *hostrepo.Seed) error {
 	r := c.Repos[i]
 	if err := seed.AddRefs(ctx, h, r.Base, c.branchOf(r), c.Target); err != nil {
 		return err
 	}
-	updates := append(c.pins().Seed(seed.Tips...), git.Set(c.pins().Synced(i), r.Base))
+	if err := c.seedPool(h, i, seed.Tips); err != nil {
+		return err
+	}
+	updates := []git.Update{git.Set(c.pins().Synced(i), r.Base)}
 	if !r.Submodule && c.OwnBranch {
 		updates = append(updates, git.Move(git.Heads+c.Branch, "", r.Base))
 	}
 	if err := h.UpdateRefs(ctx, "create "+c.Name, updates...); err != nil {
 		return err
 	}
-	return errors.Join(seed.Write(c.ownPath("git", i), r.Stores), os.WriteFile(c.ownPath("gitfile", i), c.worktree(r).Pointer(), 0o644))
+	return errors.Join(seed.Write(c.ownPath("git", i), r.Stores), os.WriteFile(c.ownPath("gitfile", i), hostrepo.Pointer(r.GitDir), 0o644))
 }
 
 // unlink takes the i-th worktree off its repository. With backUp, relink can bring back what the user did there.
 func (c *Host) unlink(ctx context.Context, i int, backUp bool) error {
 	r := c.Repos[i]
-	if backUp && fileset.Exists(filepath.Join(r.GitDir, "HEAD")) {
+	if backUp && fileset.Exists(filepath.Join(r.entry(), "HEAD")) {
 		h, err := c.open(ctx, r.CommonDir)
 		if err != nil {
 			return err
@@ -133,8 +152,15 @@ func (c *Host) relink(ctx context.Context, i int) error {
 	if err != nil {
 		return err
 	}
+	// A repository that has never known the sandbox starts at its origin, and Sync brings the rest with its usual checks.
 	if head == "" {
-		return protocol.Errorf(protocol.KindNotFound, "%s no longer has the ref %s", r.CommonDir, c.pins().Synced(i))
+		head = cmp.Or(r.Origin, r.Base)
+		if err := c.giveHost(ctx, h, i, head); err != nil {
+			return err
+		}
+		if err := setRef(ctx, h.Repo, c.pins().Synced(i), head); err != nil {
+			return err
+		}
 	}
 	err = c.worktree(r).Unlink()
 	switch {
@@ -154,9 +180,33 @@ func (c *Host) relink(ctx context.Context, i int) error {
 			return err
 		}
 	}
-	return c.linkBranch(ctx, h, r, func(branch string) error {
+	if err := c.linkBranch(ctx, h, r, func(branch string) error {
 		return c.worktree(r).Restore(ctx, h, c.ownPath("entry", i), branch, head, seed.Sparse)
-	})
+	}); err != nil {
+		return err
+	}
+	return os.RemoveAll(c.ownPath("entry", i))
+}
+
+// makeEmptyWorktree makes the directories of a worktree whose files will come from a checkpoint.
+// private are paths in it that are to have volumes, which the layout gives only to what it finds.
+func (c *Host) makeEmptyWorktree(private []string) error {
+	if err := errors.Join(os.MkdirAll(c.Worktrees, 0o700), os.MkdirAll(c.HostPath, 0o777)); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(c.HostPath)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for _, name := range private {
+		err = errors.Join(err, root.MkdirAll(name, 0o777))
+	}
+	for i, r := range c.Repos {
+		err = errors.Join(err, os.MkdirAll(c.ownPath("git", i), 0o777), c.worktree(r).WritePointer(),
+			os.WriteFile(c.ownPath("gitfile", i), hostrepo.Pointer(r.GitDir), 0o644))
+	}
+	return err
 }
 
 // refillMarker is a file in a sandbox's own directory, from when its worktree is made anew until that has its files.
@@ -182,7 +232,7 @@ func (c *Host) RecreateWorktree(ctx context.Context) error {
 	for i, r := range c.Repos {
 		switch {
 		case err != nil || !AwaitsRefill(c.Dir):
-		case fileset.Exists(r.GitDir):
+		case fileset.Exists(r.entry()):
 			err = c.worktree(r).WritePointer()
 		default:
 			err = c.relink(ctx, i)
@@ -206,6 +256,7 @@ func (c *Live) Refill(ctx context.Context) error {
 			return err
 		}
 	}
-	c.warn("%s was deleted outside berth, so it has only what was committed or staged", c.HostPath)
+	c.warn("%s was deleted outside berth, so it has only what was committed or staged; `berth history %s` lists what can be had back",
+		c.HostPath, c.Name)
 	return os.Remove(refillMarker(c.Dir))
 }

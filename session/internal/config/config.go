@@ -59,7 +59,8 @@ type File struct {
 	MaxWait           *Duration        `toml:"max_wait" doc:"How long to wait for one rate limit or outage to pass."`
 	Agents            map[string]Agent `toml:"agents" doc:"Agents of your own, and changes to built-in ones."`
 
-	Prune Prune `toml:"prune" doc:"When old sandboxes go."`
+	Prune       Prune       `toml:"prune" doc:"When old sandboxes go."`
+	Checkpoints Checkpoints `toml:"checkpoints" doc:"How much history is kept."`
 }
 
 // Build says how a Dockerfile, or the built-in one, is built.
@@ -83,9 +84,14 @@ type Prune struct {
 	Idle        Duration `toml:"idle" doc:"Remove a sandbox that has not been used for this long."`
 	MaxAge      Duration `toml:"max_age" doc:"Remove a sandbox that was created this long ago."`
 	Merged      *bool    `toml:"merged" doc:"Remove a sandbox whose work is all merged."`
-	Automatic   *bool    `toml:"automatic" doc:"Whether the host prunes by itself. By default it does once one of the rules is set."`
-	KeepRemoved Duration `toml:"keep_removed" doc:"How long a removed sandbox can be restored."`
+	Automatic   *bool    `toml:"automatic" doc:"Whether the host prunes by itself. By default it expires removed sandboxes, and follows any rule that is set."`
+	KeepRemoved Duration `toml:"keep_removed" doc:"How long a removed sandbox keeps its volumes, its worktree and its whole history."`
 	KeepRuns    Duration `toml:"keep_runs" doc:"How long a run's log is kept."`
+}
+
+// Checkpoints bounds a project's checkpoints.
+type Checkpoints struct {
+	MaxSize protocol.Size `toml:"max_size" doc:"The room for a project's checkpoints. Automatic ones are thinned to fit."`
 }
 
 // Agent adds an agent, or changes a built-in one.

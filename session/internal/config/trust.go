@@ -28,6 +28,7 @@ var grants = map[string]string{
 	"merge":              "merges an agent's work without review",
 	"agents":             "chooses an agent's program or variables",
 	"prune":              "changes when this project's sandboxes and logs are removed",
+	"checkpoints":        "changes how much of your disk this project's checkpoints take, and how many are kept",
 	"hooks.host_ready":   "runs this on your machine, as you",
 	"hooks.host_run_end": "runs this on your machine, as you",
 }

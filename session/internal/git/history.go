@@ -138,6 +138,7 @@ func (r Repo) MergeTree(ctx context.Context, ours, theirs string) (tree string, 
 // Modes of a tree's entries.
 const (
 	ModeAbsent  = "000000"
+	ModeTree    = "040000"
 	ModeGitlink = "160000"
 )
 

@@ -38,6 +38,9 @@ var disarmed = [][2]string{
 	{"protocol.ext.allow", "never"},
 }
 
+// plainChanges keeps git from marking the files that it checks out as unchanged for good, which would hide every edit.
+var plainChanges = [][2]string{{"core.ignoreStat", "false"}}
+
 // refLockTimeout, in milliseconds, is the wait for a lock that covers all of a repository's refs. Sandboxes that are made or
 // removed together queue for it, for longer than the second or less that git waits by itself. It is well below the
 // two minutes that a step may take, so that the error for a stale lock is git's, which names the file.
@@ -122,7 +125,7 @@ var namedPrograms = map[[2]string]string{
 // overrides returns berth's own settings, and those that turn off the programs that config names.
 // They go in the environment, where they beat every config file and need no quoting.
 func (h *Host) overrides(config Config) []string {
-	settings := slices.Concat(disarmed, refLockTimeouts)
+	settings := slices.Concat(disarmed, plainChanges, refLockTimeouts)
 	for _, setting := range config {
 		section, _, name := SplitKey(setting[0])
 		if off, found := namedPrograms[[2]string{section, name}]; found {

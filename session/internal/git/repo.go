@@ -48,8 +48,11 @@ func (r Repo) WithEnv(env ...string) Repo {
 func (r Repo) Literal() Repo { return r.WithEnv("GIT_LITERAL_PATHSPECS=1") }
 
 // WithInput sets the input of one command.
-func (r Repo) WithInput(text string) Repo {
-	r.stdin = strings.NewReader(text)
+func (r Repo) WithInput(text string) Repo { return r.WithReader(strings.NewReader(text)) }
+
+// WithReader is WithInput for a stream.
+func (r Repo) WithReader(input io.Reader) Repo {
+	r.stdin = input
 	return r
 }
 

@@ -7,6 +7,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -27,7 +29,7 @@ func (r Repo) Has(ctx context.Context, ids []string) ([]string, error) {
 	out, err := r.Output(ctx, "cat-file", "--batch-check=%(objectname)")
 	asked := make(map[string]bool, len(ids))
 	for _, id := range ids {
-		asked[id] = true
+		asked[id] = id != ""
 	}
 	return slices.DeleteFunc(strings.Split(out, "\n"), func(line string) bool { return !asked[line] }), err
 }
@@ -71,34 +73,47 @@ func (h *Host) Send(ctx context.Context, to Repo, wants, known []string) error {
 		return err
 	}
 	var flags []string
-	if h.isPartial() {
-		flags = []string{"--missing=allow-promisor"}
+	if h.IsPartial() {
+		flags = []string{"--missing=allow-any"}
 	}
 	return pipe(ctx, h.Repo, to, wants, has, false, flags...)
 }
 
-// isPartial reports whether the repository leaves some objects with a remote.
-func (h *Host) isPartial() bool {
-	return h.Config.Get("extensions.partialclone") != "" ||
-		slices.ContainsFunc(h.Config.Subsections("remote"), func(name string) bool { return h.Config.Bool("remote." + name + ".promisor") })
+// IsPartial reports whether the repository leaves some objects with a remote, by the marks that git puts beside its packs.
+func (h *Host) IsPartial() bool {
+	packs, _ := os.ReadDir(filepath.Join(h.Dir, "objects", "pack")) // there may be none
+	return slices.ContainsFunc(packs, func(entry os.DirEntry) bool { return strings.HasSuffix(entry.Name(), ".promisor") })
+}
+
+// CopyObjects copies exactly these objects to another repository, without what they refer to.
+func (r Repo) CopyObjects(ctx context.Context, to Repo, ids []string) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	return pipePack(ctx, r.WithInput(strings.Join(ids, "\n")+"\n"), to, false, false)
 }
 
 func pipe(ctx context.Context, from, to Repo, wants, haves []string, check bool, packFlags ...string) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	revisions := strings.Join(wants, "\n") + "\n"
 	for _, id := range haves {
 		revisions += "^" + id + "\n"
 	}
+	return pipePack(ctx, from.WithInput(revisions), to, check, len(packFlags) > 0, append(packFlags, "--revs")...)
+}
+
+// pipePack packs what from has as its input, and stores that in to.
+func pipePack(ctx context.Context, from, to Repo, check, promised bool, packFlags ...string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	r, w := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
 		// A commit that `git replace` hides must be sent as it is. Git respects a shallow boundary by itself.
-		packed <- from.WithEnv("GIT_NO_REPLACE_OBJECTS=1").WithInput(revisions).Stream(ctx, w,
-			append([]string{"pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset"}, packFlags...)...)
+		packed <- from.WithEnv("GIT_NO_REPLACE_OBJECTS=1").Stream(ctx, w,
+			append([]string{"pack-objects", "--stdout", "--quiet", "--delta-base-offset"}, packFlags...)...)
 		_ = w.Close()
 	}()
-	err := storePack(ctx, to, bufio.NewReaderSize(r, 64<<10), check, len(packFlags) > 0)
+	err := storePack(ctx, to, bufio.NewReaderSize(r, 64<<10), check, promised)
 	// A failure of the sender explains one of the receiver, unless it came second.
 	select {
 	case packErr := <-packed:

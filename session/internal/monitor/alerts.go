@@ -34,8 +34,10 @@ type riskWatcher struct {
 	alerted    map[watch.Risk]time.Time
 }
 
-// WatchRisks watches the HEAD and the risky paths of a running sandbox, from its return until life ends.
-func (m *Monitor) WatchRisks(life context.Context, client *guest.Client) {
+// WatchFiles watches the refs, the HEAD and the risky paths of a running sandbox, from its return until life ends.
+// The sandbox must have its files.
+func (m *Monitor) WatchFiles(life context.Context, client *guest.Client) {
+	m.watchRefs(life)
 	spec, workers := m.record.Checkout().WatchSpec(), m.host.Workers
 	report := func(seen watch.RiskReport) {
 		m.alertRisks(seen.Risks)

@@ -110,22 +110,15 @@ func (m *Monitor) Close() {
 	m.host.monitors = slices.DeleteFunc(m.host.monitors, func(other *Monitor) bool { return other == m })
 }
 
-// Connect watches a running sandbox's guards, and its refs on both sides, until life ends.
+// Connect watches a running sandbox's guards until life ends.
 func (m *Monitor) Connect(life context.Context, client *guest.Client, sentinels []layout.Sentinel) {
 	m.mu.Lock()
 	m.client = client
 	close(m.reconnected)
 	m.reconnected = make(chan struct{})
 	m.mu.Unlock()
-	listen := func(dir string, heard func(name string)) error {
-		stop, err := m.host.Dirs.Listen(dir, heard)
-		if err == nil {
-			context.AfterFunc(life, stop)
-		}
-		return err
-	}
 	for _, sentinel := range sentinels {
-		if err := listen(filepath.Dir(sentinel.Path), func(name string) {
+		if err := m.listen(life, filepath.Dir(sentinel.Path), func(name string) {
 			if name == filepath.Base(sentinel.Path) {
 				m.alertLostGuard(sentinel.Path, sentinel.Reason)
 			}
@@ -133,9 +126,21 @@ func (m *Monitor) Connect(life context.Context, client *guest.Client, sentinels 
 			m.alertLostGuard(sentinel.Path, "berth cannot tell if this guard is lost: "+err.Error())
 		}
 	}
+}
+
+func (m *Monitor) listen(life context.Context, dir string, heard func(name string)) error {
+	stop, err := m.host.Dirs.Listen(dir, heard)
+	if err == nil {
+		context.AfterFunc(life, stop)
+	}
+	return err
+}
+
+// watchRefs watches the refs on both sides until life ends.
+func (m *Monitor) watchRefs(life context.Context) {
 	m.polling.Store(false)
 	for _, dir := range m.record.Checkout().RefDirs() {
-		if listen(dir, func(string) { m.refsMoved.Notify() }) != nil {
+		if m.listen(life, dir, func(string) { m.refsMoved.Notify() }) != nil {
 			m.polling.Store(true)
 		}
 	}

@@ -68,7 +68,23 @@ func facetOf(spec protocol.OptionSpec, value reflect.Value) []string {
 	return []string{fmt.Sprint(reflect.Indirect(value))}
 }
 
-const imageIDFacet = "image id"
+const imageIDFacet, variablesFacet = "image id", "env"
+
+// WithVariablesOf returns facets with the variables of others.
+func WithVariablesOf(facets, others store.Facets) store.Facets {
+	mixed := store.Facets{}
+	maps.Copy(mixed, facets)
+	delete(mixed, variablesFacet)
+	if variables := others[variablesFacet]; variables != nil {
+		mixed[variablesFacet] = variables
+	}
+	return mixed
+}
+
+// NeedsSetUp reports whether setup, or the image that it ran in, differs between two instances.
+func NeedsSetUp(old, next store.Facets) bool {
+	return slices.ContainsFunc([]string{"setup", "image", imageIDFacet}, func(key string) bool { return !slices.Equal(old[key], next[key]) })
+}
 
 // SpecHash stands for facets in a record.
 func SpecHash(facets store.Facets) string {
@@ -114,6 +130,8 @@ type Drift struct {
 	Changes []string
 	// Obstacle says why the sandbox must not be recreated without being asked.
 	Obstacle string
+	// OnlyVariables says that nothing else differs, so that the instance can stay.
+	OnlyVariables bool
 }
 
 // BrokenConfig is the drift of a sandbox whose settings cannot be worked out.
@@ -149,6 +167,7 @@ func (o Settings) DriftOf(record store.Record, old store.Facets, imageID string)
 		return Drift{}
 	}
 	d, configFile := Drift{Hash: SpecHash(facets), Changes: describeChanges(old, facets)}, o.Files.caller.ConfigFile
+	d.OnlyVariables = SpecHash(WithVariablesOf(old, facets)) == d.Hash
 	if untrusted := o.Config.untrusted(); untrusted != nil {
 		d.Changes, d.Obstacle = append(d.Changes, untrusted.Error()), "the project's config waits for `berth trust`"
 	} else if hostguard.RealPath(configFile) != hostguard.RealPath(record.ConfigFile) {

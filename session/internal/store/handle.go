@@ -133,6 +133,14 @@ func (h *Handle) SaveSecrets(instance int, secrets Secrets) error {
 	return h.unlessDeleted(func() error { return h.store.write(h.ID, instanceSecretsFile(instance), secrets) })
 }
 
+// ReplaceSecrets writes those of the recorded instance anew.
+func (h *Handle) ReplaceSecrets(secrets Secrets) error {
+	if err := h.DropUnusedSecrets(); err != nil {
+		return err
+	}
+	return h.SaveSecrets(1, secrets)
+}
+
 // Secrets reads those of the recorded instance.
 func (h *Handle) Secrets() (secrets Secrets, err error) {
 	h.saveMu.Lock()

@@ -2,6 +2,7 @@ package store
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/backends"
@@ -15,12 +16,13 @@ import (
 // recorded: the backend is asked.
 type Phase string
 
-// The phases. The next host undoes Creating and Restoring, and finishes Removing and Purging.
+// The phases. The next host undoes Creating and Restoring, and finishes Removing, Expiring and Purging.
 const (
 	Creating  Phase = "creating"
 	Live      Phase = "live"
 	Removing  Phase = "removing"
 	Removed   Phase = "removed"
+	Expiring  Phase = "expiring"
 	Restoring Phase = "restoring"
 	Purging   Phase = "purging"
 )
@@ -51,6 +53,16 @@ type Record struct {
 	StartHooksDue bool `json:"startHooksDue,omitempty"`
 	// RemovalCheck is what the check before its removal found. Without one, it may have any work.
 	RemovalCheck *RemovalCheck `json:"departure,omitempty"`
+	// Expired says that a removed sandbox's volumes and worktree are gone, and a restore starts from its checkpoint alone.
+	Expired bool `json:"expired,omitempty"`
+	// CheckpointStore names the store of its checkpoints, if that is not named after Project.
+	CheckpointStore string `json:"checkpointStore,omitempty"`
+	// Rewinding is set while its files are partly rewound.
+	Rewinding *Rewind `json:"rewinding,omitempty"`
+	// Ancestry has where it was forked from, then where that was, and so on.
+	Ancestry []protocol.ForkOrigin `json:"ancestry,omitempty"`
+	// FormerWorkspace is where a shared sandbox's code was before the project moved, until its conversations have followed.
+	FormerWorkspace string `json:"formerWorkspace,omitempty"`
 	// Flags are the options given at creation, without Env. Recreate lays them over the config again.
 	Flags protocol.Options `json:"flags"`
 	Instance
@@ -71,9 +83,35 @@ type Record struct {
 // HoldsName is false from the moment that the sandbox has been removed.
 func (r Record) HoldsName() bool { return r.RemovedAt.IsZero() }
 
-// RemovalCheck describes the work that exists only in a removed sandbox.
+// IsRemoved reports whether the sandbox waits to be restored.
+func (r Record) IsRemoved() bool { return r.Phase == Removed || r.Phase == Expiring }
+
+// PrivateDirs lists the directories in a workspace on the host that have volumes of their own, relative to it.
+func (r Record) PrivateDirs() (dirs []string) {
+	for _, volume := range r.Spec.Volumes {
+		if dir, below := strings.CutPrefix(volume.Target, r.Workspace+"/"); below && r.FilesOnHost() {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// RemovalCheck is what was found when a sandbox was removed.
 type RemovalCheck struct {
+	// Unsaved describes the work that exists only in it.
 	Unsaved []string `json:"lacks,omitempty"`
+	// Checkpoint is the one that was taken then, if that worked. NotHeld names what it lacks.
+	Checkpoint string   `json:"checkpoint,omitempty"`
+	NotHeld    []string `json:"notHeld,omitempty"`
+	// KeepsInstance says that the instance was not discarded, since files in it are in no checkpoint.
+	KeepsInstance bool `json:"keepsInstance,omitempty"`
+}
+
+// Rewind is a rewind from one checkpoint to another, of some absolute paths or else of everything.
+type Rewind struct {
+	From  string   `json:"from"`
+	To    string   `json:"to"`
+	Paths []string `json:"paths,omitempty"`
 }
 
 // Hook is a shell command.

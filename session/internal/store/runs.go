@@ -16,7 +16,9 @@ type RunRecord struct {
 	// Owned is only read. It marks a run that removed its own sandbox as it ended, with its work on a branch.
 	Owned bool `json:"owned,omitempty"`
 	// Dir is where the agent works, inside.
-	Dir          string `json:"dir"`
+	Dir string `json:"dir"`
+	// Workspace is where the sandbox's code was then, which a fork or a move changes.
+	Workspace    string `json:"workspace,omitempty"`
 	Effort       string `json:"effort,omitempty"`
 	Conversation string `json:"conversation,omitempty"`
 	// Tally is the conversation's usage so far, for an agent that reports only running totals.

@@ -3,6 +3,7 @@
 package wire
 
 import (
+	"github.com/berth/berth/backends/guest/snapshot"
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/watch"
@@ -27,32 +28,34 @@ type Op string
 
 // The operations, with what follows the request.
 const (
-	OpHello      Op = "hello"     // reply Info
-	OpExec       Op = "exec"      // reply, then a process
-	OpDial       Op = "dial"      // reply, then raw bytes
-	OpListen     Op = "listen"    // reply
-	OpSFTP       Op = "sftp"      // reply, then raw bytes
-	OpStat       Op = "stat"      // reply FileInfo
-	OpList       Op = "list"      // reply DirListing
-	OpRead       Op = "read"      // a body from the guest
-	OpWrite      Op = "write"     // a body to the guest, reply FileInfo
-	OpRename     Op = "rename"    // reply
-	OpRemove     Op = "remove"    // reply
-	OpPack       Op = "pack"      // a body from the guest
-	OpUnpack     Op = "unpack"    // a body to the guest, reply CopyResult
-	OpNotify     Op = "notify"    // reply, then a message for each change
-	OpMkdir      Op = "mkdir"     // reply
-	OpWatch      Op = "watch"     // reply, then a message for each watch.Batch
-	OpWatchRisks Op = "watcher"   // reply watch.RiskReport, then a message for each later one
-	OpScan       Op = "scan"      // reply watch.Findings
-	OpProbe      Op = "probe"     // reply Probe
-	OpBind       Op = "bind"      // reply the address, which is listened on until the stream ends
-	OpPorts      Op = "ports"     // reply the ports that are listened on, then a message for each change
-	OpLog        Op = "log"       // reply Log
-	OpProcesses  Op = "processes" // reply the names of those that a user has started
-	OpTerminals  Op = "terminals" // reply the names of the held terminals whose programs run
-	OpWritten    Op = "written"   // reply those of Paths that hold a file which is newer than Path
-	OpInbound    Op = "inbound"   // from the guest: a connection to a listener, as raw bytes
+	OpHello      Op = "hello"      // reply Info
+	OpExec       Op = "exec"       // reply, then a process
+	OpDial       Op = "dial"       // reply, then raw bytes
+	OpListen     Op = "listen"     // reply
+	OpSFTP       Op = "sftp"       // reply, then raw bytes
+	OpStat       Op = "stat"       // reply FileInfo
+	OpList       Op = "list"       // reply DirListing
+	OpRead       Op = "read"       // a body from the guest
+	OpWrite      Op = "write"      // a body to the guest, reply FileInfo
+	OpRename     Op = "rename"     // reply
+	OpRemove     Op = "remove"     // reply
+	OpPack       Op = "pack"       // a body from the guest
+	OpUnpack     Op = "unpack"     // a body to the guest, reply CopyResult
+	OpNotify     Op = "notify"     // reply, then a message for each change
+	OpMkdir      Op = "mkdir"      // reply
+	OpWatch      Op = "watch"      // reply, then a message for each watch.Batch
+	OpWatchRisks Op = "watcher"    // reply watch.RiskReport, then a message for each later one
+	OpScan       Op = "scan"       // reply watch.Findings
+	OpProbe      Op = "probe"      // reply Probe
+	OpBind       Op = "bind"       // reply the address, which is listened on until the stream ends
+	OpPorts      Op = "ports"      // reply the ports that are listened on, then a message for each change
+	OpLog        Op = "log"        // reply Log
+	OpProcesses  Op = "processes"  // reply the names of those that a user has started
+	OpTerminals  Op = "terminals"  // reply the names of the held terminals whose programs run
+	OpScanTrees  Op = "scanTrees"  // a body of entries from the guest, which ends in snapshot.Scanned
+	OpReadFiles  Op = "readFiles"  // a body of entries to the guest, and one with their contents back
+	OpWriteFiles Op = "writeFiles" // a body of entries and contents to the guest, reply snapshot.Applied
+	OpInbound    Op = "inbound"    // from the guest: a connection to a listener, as raw bytes
 )
 
 // Request opens a stream. Op decides which other fields count.
@@ -68,15 +71,14 @@ type Request struct {
 
 	Path  string   `json:"path,omitempty"`
 	Paths []string `json:"paths,omitempty"`
-	// Except are left out below Paths.
-	Except []string `json:"except,omitempty"`
 	// Mode is for a written file. Without it, the file keeps its own.
 	Mode uint32 `json:"mode,omitempty"`
 	// Hash asks a read for one. IfHash and IfAbsent are as in protocol.WriteParams.
-	Hash     bool       `json:"hash,omitempty"`
-	IfHash   string     `json:"ifHash,omitempty"`
-	IfAbsent bool       `json:"ifAbsent,omitempty"`
-	Watch    watch.Spec `json:"watch,omitzero"`
+	Hash     bool           `json:"hash,omitempty"`
+	IfHash   string         `json:"ifHash,omitempty"`
+	IfAbsent bool           `json:"ifAbsent,omitempty"`
+	Watch    watch.Spec     `json:"watch,omitzero"`
+	Trees    *snapshot.Spec `json:"trees,omitempty"`
 	// To is the new path of a rename; Name is that of what is unpacked or bound, or an inbound connection's origin.
 	To        string `json:"to,omitempty"`
 	Name      string `json:"name,omitempty"`

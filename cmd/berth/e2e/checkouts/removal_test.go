@@ -141,8 +141,9 @@ func TestRemovingWhenTheRepositoryHasGone(t *testing.T) {
 	rig.Must(t, os.Rename(w.Project, w.Project+".moved"))
 	outside := w.In("/")
 	e2e.WantIn(t, outside.Run("rm", id).Stderr, "could not be checked")
-	outside.Fails(1, []string{"restore", id}, "is gone", "files are in")
+	e2e.WantIn(t, outside.Run("restore", id).Stderr, "stay inside until that is back")
+	e2e.Equal(t, "the file", outside.Sh(id, e2e.Commits("meanwhile")+"cat file"), "work")
 	rig.Must(t, os.Rename(w.Project+".moved", w.Project))
-	w.OK("restore", "fix")
-	e2e.Equal(t, "the file", w.Sh("fix", "cat file"), "work")
+	w.OK("merge", "fix", "--commit")
+	e2e.Equal(t, "what has landed", w.Read("file")+w.Read("meanwhile"), "work\nmeanwhile\n")
 }

@@ -260,7 +260,7 @@ func TestAMountlessSandboxCoversEveryRepositoryAndWorktree(t *testing.T) {
 			"berth-fix/tmp-side/detached"), "Library\nSide")
 		e2e.Equal(w, "in the project", w.Git("log", "--format=%s", "berth-fix/home-agent-scratch/main"), "Scratch")
 		e2e.WantIn(w, w.Run("rm", "fix").Stderr, "uncommitted files in my project", "the branch main in library",
-			"a detached HEAD in /tmp/side", "outside any repository: loose")
+			"a detached HEAD in /tmp/side", "no commit holds: loose")
 
 		w.Fails(1, e2e.Argv("create bad --checkout mountless --repo https://user:dummy@example.com/app"),
 			"https://example.com/app holds a credential")

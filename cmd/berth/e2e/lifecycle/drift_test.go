@@ -39,7 +39,7 @@ func TestAStaleSandboxIsRecreatedOnItsNextUse(t *testing.T) {
 			uses.Go(func() { e2e.Equal(w, "the variable in "+name, w.Sh(name, "echo $A"), "new") })
 		}
 		uses.Wait()
-		e2e.Equal(w, "what is kept", e2e.OneLine(w.Sh("fix", "cat uncommitted ~/notes ~/setups")), "work notes x x")
+		e2e.Equal(w, "what is kept", e2e.OneLine(w.Sh("fix", "cat uncommitted ~/notes ~/setups")), "work notes x")
 		e2e.Equal(w, "drift afterwards", w.Inspect("fix").Drift, false)
 	})
 }
@@ -53,7 +53,7 @@ func TestAStaleSandboxStaysWhereRecreatingWouldCostSomething(t *testing.T) {
 	w.OK("exec", "rooted", "--root", "--", "touch", "/etc/by-hand")
 	server := w.OK("exec", "busy", "--detach", "--", "sleep", "1000")
 	hangUp := holdSSH(w, "reached")
-	w.ConfigureProject("env = ['A=new']")
+	w.ConfigureProject("env = ['A=new']\nhide = ['secret']")
 	for name, reason := range map[string]string{
 		"inside": "mountless", "rooted": "root commands", "busy": "running processes (sleep)", "reached": "in use by an SSH connection",
 	} {
@@ -88,7 +88,8 @@ func holdSSH(w *e2e.World, sandbox string) (hangUp func()) {
 func TestARecreateThatFailsLeavesTheOldSandboxWorking(t *testing.T) {
 	w := e2e.ParallelWorld(t, "docker")
 	w.Create("fix", "clone")
-	w.Sh("fix", "echo old > /tmp/instance")
+	// A new instance would get /tmp from a checkpoint, but not the files that berth keeps there for itself.
+	w.Sh("fix", "echo old > /tmp/.berth-instance")
 	rig.WriteFile(t, w.File("Dockerfile"), "FROM "+rig.BusyboxImage+"\nRUN echo the reason && false\n")
 	for config, cause := range map[string]string{
 		"image = '127.0.0.1:1/missing:1'": "could not be pulled", "dockerfile = 'Dockerfile'": "the reason",
@@ -98,7 +99,7 @@ func TestARecreateThatFailsLeavesTheOldSandboxWorking(t *testing.T) {
 		got := w.Run("recreate", "fix")
 		e2e.Equal(t, "the status", got.Code, 1)
 		e2e.WantIn(t, got.Stderr, cause)
-		got = w.Run(e2e.Argv("exec fix -- cat /tmp/instance")...)
+		got = w.Run(e2e.Argv("exec fix -- cat /tmp/.berth-instance")...)
 		e2e.Equal(t, "the instance", got.Stdout, "old\n")
 		e2e.WantIn(t, got.Stderr, "recreating it failed", cause)
 		w.Sh("fix", "true")

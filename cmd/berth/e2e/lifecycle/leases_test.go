@@ -43,7 +43,7 @@ func TestStartHooksRunAfterACancelledRemovalHasBootedTheSandbox(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	hook, check := stoppedWithGatedStart(w, "worktree"), w.NewGate()
 	hook.Open()
-	check.HoldHostGit("lent-")
+	check.HoldHostGit("refs/berth/keep")
 	e := w.Editor()
 	cancelAtGate(e, check, "sandbox/remove")
 	check.Open()

@@ -29,7 +29,7 @@ func TestStopRecreateAndRemoveLoseNothing(t *testing.T) {
 
 		w.Sh("fix", "touch /tmp/scratch")
 		w.OK("recreate", "fix")
-		w.Sh("fix", "test ! -e /tmp/scratch")
+		w.Sh("fix", "test -e /tmp/scratch")
 		wantWork("recreate")
 
 		e2e.WantIn(w, w.Run("rm", "fix").Stderr, "berth restore fix")

@@ -3,7 +3,9 @@
 package lifecycle_test
 
 import (
+	"fmt"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -38,7 +40,7 @@ func TestPruneTakesWhatIsIdleOnEveryBackendAndLosesNoWork(t *testing.T) {
 	e2e.Equal(t, "pruned when idle", pruned, "boxed idle")
 
 	w.AddConfig("[prune]\nkeep_removed = '1ms'")
-	w.WantPruned("", "", "boxed idle")
+	w.WantPruned("", "boxed idle", "")
 	for _, name := range e2e.Argv("idle boxed") {
 		w.OK("restore", name)
 		e2e.Equal(t, "the work in "+name, w.Sh(name, "cat file"), "work")
@@ -78,7 +80,7 @@ func TestPruneOfMergedSandboxes(t *testing.T) {
 	w.WantPruned("--merged", "by-hand squashed", "")
 }
 
-func TestExpirySkipsWorkThatTheHostLacks(t *testing.T) {
+func TestExpiryKeepsACheckpointOfWhatHasNotLanded(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	for _, name := range e2e.Argv("clean branch deleted pinned") {
 		w.Create(name, "worktree")
@@ -94,11 +96,21 @@ func TestExpirySkipsWorkThatTheHostLacks(t *testing.T) {
 	w.ConfigureProject("[prune]\nkeep_removed = '1ms'\nkeep_runs = '1ms'")
 	w.Fails(1, e2e.Argv("prune"), "needs your trust")
 	w.OK("trust", "--yes")
-	w.WantPruned("", "branch clean "+run.ID, "deleted pinned")
+	w.WantPruned("", "branch clean deleted "+run.ID, "pinned")
+	var left []string
+	for _, s := range w.List("--removed") {
+		left = append(left, fmt.Sprint(s.Name, " ", s.Expired))
+	}
+	e2e.Equal(t, "what is left, and has expired", strings.Join(left, ", "), "branch true, deleted true, pinned false")
 	e2e.Equal(t, "the log is there", rig.Exists(run.LogPath), false)
 	e2e.Equal(t, "the kept branch", w.Git("log", "-1", "--format=%s", "berth/branch"), "one")
 	w.OK("restore", "deleted")
 	e2e.Equal(t, "the work on the deleted branch", w.Sh("deleted", "cat two"), "two")
+
+	w.WantPruned("", "", "pinned")
+	w.Git("merge", "-q", "berth/branch")
+	w.WantPruned("", "branch", "pinned")
+	e2e.Equal(t, "what is left once that has landed", len(w.List("--removed")), 1)
 }
 
 func TestPruneClearsOnlyItsOwnLeftovers(t *testing.T) {

@@ -182,6 +182,12 @@ agents.like = { adapter = "claude", command = ["sh", "-c", 'echo "$*" > args; ex
 		rig.Eventually(w, "it is pruned", func() bool { return len(w.List("--removed")) == 1 })
 		e2e.Equal(w, "those of a project that has no rule", len(other.List()), 2)
 	}},
+	"checkpoints": {config: "checkpoints.max_size = '1m'", check: func(w *e2e.World, use func(...any)) {
+		use()
+		w.Create("fix", "mountless")
+		w.Sh("fix", "head -c 2000000 /dev/zero > large")
+		e2e.WantIn(w, w.Run("checkpoint", "fix").Stderr, "too large", "large")
+	}},
 	"runtime": {backend: "docker", config: "runtime = 'runsc'", check: func(w *e2e.World, use func(...any)) {
 		rig.Installed(w, "trixie")
 		use()

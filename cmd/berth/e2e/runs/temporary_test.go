@@ -103,7 +103,7 @@ func TestARunsSandboxStaysForWhateverItWrote(t *testing.T) {
 	}
 	ignored := w.AgentRun("-p", "mkdir build; echo x > build/report")
 	w.OK("merge", ignored.ID)
-	e2e.WantIn(t, w.OK("wait", ignored.ID), "such as ignored ones")
+	e2e.WantIn(t, w.OK("wait", ignored.ID), "files that git ignores: build/report")
 	e2e.Equal(t, "after a merge that took nothing", w.Inspect(ignored.ID).State, protocol.StateStopped)
 	inHome := w.AgentRun("-p", "echo kept > ~/notes")
 	e2e.Equal(t, "after a file in the home", w.Inspect(inHome.ID).State, protocol.StateRemoved)

@@ -77,19 +77,26 @@ func printAlerts(alerts ...protocol.Alert) {
 }
 
 func (c *cli) diffCommand() *cobra.Command {
-	return c.withJSON(c.onSandbox(&cobra.Command{
+	var params protocol.DiffParams
+	cmd := &cobra.Command{
 		Use:     "diff NAME [PATH...]",
 		Short:   "Print a sandbox's work since its base, as a patch",
 		Long:    "Print the committed, uncommitted and untracked changes since the base. Paths are as `berth status` shows them.",
-		Example: "  berth diff fix\n  berth diff fix src > work.patch",
+		Example: "  berth diff fix\n  berth diff fix src > work.patch\n  berth diff fix --run run-1a2b3c4d",
 		Args:    wantArgs(1, -1, "the name of a sandbox"),
-		RunE: request(c, protocol.ChangesDiff, pathArgs, printPatch, func(result protocol.DiffResult) error {
+		RunE: request(c, protocol.ChangesDiff, func(args []string) protocol.DiffParams {
+			params.Sandbox, params.Paths = args[0], args[1:]
+			return params
+		}, printPatch, func(result protocol.DiffResult) error {
 			if result.Truncated {
 				return errors.New("the patch is cut off at 16 MiB; name fewer paths, or use `berth fetch` and git")
 			}
 			return nil
 		}),
-	}))
+	}
+	cmd.Flags().StringVar(&params.From, "from", "", "print only what has changed since this `CHECKPOINT`")
+	cmd.Flags().StringVar(&params.Run, "run", "", "print only what changed during this `RUN`")
+	return c.withJSON(c.onSandbox(cmd))
 }
 
 var patchColours = map[byte]string{'+': "32", '-': "31", '@': "36", 'd': "1"}

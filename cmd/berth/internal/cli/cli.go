@@ -108,6 +108,7 @@ func newRoot(program Program) *cobra.Command {
 		c.sshProxyCommand(),
 		c.serveCommand(), c.hostCommand(), c.hostProcessCommand(), c.doctorCommand(), c.versionCommand(),
 	)
+	root.AddCommand(checkpointVerbs{c}.commands()...)
 	offerChoices(root, program.Backends)
 	showSwitchesPlainly(root)
 	return root
@@ -120,7 +121,7 @@ func offerChoices(parent *cobra.Command, backends []string) {
 		"template": {"blank", "loop", "implement-and-review"},
 	}
 	for _, cmd := range parent.Commands() {
-		if flag := cmd.Flags().Lookup("backend"); flag != nil {
+		if flag := cmd.Flags().Lookup("backend"); flag != nil && cmd.Name() != "fork" {
 			flag.Usage += fmt.Sprintf(": %s (the default), %s", backends[0], strings.Join(backends[1:], ", "))
 		}
 		for name, values := range choices {

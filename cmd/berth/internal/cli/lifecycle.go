@@ -101,17 +101,18 @@ func (c *cli) recreateCommand() *cobra.Command {
 		Use:   "recreate NAME",
 		Short: "Rebuild a sandbox around its workspace and home",
 		Long: "Rebuild a sandbox from the flags it was created with and your present config, image and tools, and run setup again.\n" +
-			"The workspace, the home and logins are kept. Running processes, /tmp and what root installed are not.",
+			"The workspace, the home, /tmp and logins are kept, after a checkpoint. Running processes and what root installed are not.",
 		Example: "  berth recreate fix --dry-run\n  berth recreate fix",
 		RunE: request(c, protocol.SandboxRecreate, flagsAndArg(&params, &params.Sandbox), func(result protocol.RecreateResult) {
 			if !params.DryRun {
 				printName(result.Sandbox)
 				return
 			}
-			printFields(slices.Concat(labelled("changed", result.Changed), labelled("would lose", append(result.Lost, "/tmp"))))
+			printFields(slices.Concat(labelled("changed", result.Changed), labelled("would lose", result.Lost)))
 		}),
 	}
 	cmd.Flags().BoolVarP(&params.DryRun, "dry-run", "n", false, "only say what has changed and what would be lost")
+	cmd.Flags().BoolVarP(&params.Force, "force", "f", false, "go ahead even if no checkpoint can hold /tmp")
 	noHooksFlag(cmd.Flags(), &params.SkipHooks)
 	return c.withJSON(c.onSandbox(cmd))
 }
@@ -143,7 +144,7 @@ func (c *cli) rmCommand() *cobra.Command {
 		}),
 		ValidArgsFunction: c.names(protocol.ListParams{}, true),
 	}
-	cmd.Flags().BoolVarP(&force, "force", "f", false, "delete the files for good, also of a sandbox that was removed before")
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "delete the files and checkpoints for good, also of a sandbox that was removed before")
 	return c.withJSON(c.withOptionalName(cmd, 0, protocol.ListParams{}))
 }
 
@@ -164,7 +165,7 @@ func printLeftBehind(name string, result protocol.RemoveResult) {
 		if result.Purged {
 			printNote("deleted with it: %s", work)
 		} else {
-			printNote("the host lacks %s", work)
+			printNote("not landed: %s", work)
 		}
 	}
 	if !result.Purged {
@@ -193,7 +194,7 @@ func (c *cli) pruneCommand() *cobra.Command {
 		Use:   "prune",
 		Short: "Remove old sandboxes, and delete what has expired or is left over",
 		Long: "Remove sandboxes as rm does, by the rules of the flags or else of the config. None is taken that is in use or pinned.\n" +
-			"A removed sandbox is deleted after 14 days unless the host lacks its work, and a run's log after 30.",
+			"A removed sandbox expires after 14 days, but keeps a checkpoint of work that has not landed. A run's log goes after 30.",
 		Example: "  berth prune --idle 7d --dry-run\n  berth prune --merged",
 		Args:    noArgs,
 		RunE: request(c, protocol.SandboxPrune, flagsOnly(&params), func(result protocol.PruneResult) { printPruned(result, params) },
@@ -221,6 +222,9 @@ func printPruned(result protocol.PruneResult, params protocol.PruneParams) {
 	var rows [][]string
 	for _, p := range result.Pruned {
 		verbs := map[bool][2]string{true: {"removed", "would remove"}, false: {"deleted", "would delete"}}[isSandbox(p)]
+		if p.Kind == protocol.PrunedExpired && len(p.Lacks) > 0 {
+			verbs, p.Reason = [2]string{"expired", "would expire"}, p.Reason+"; its last checkpoint is kept for `berth restore`"
+		}
 		if params.DryRun {
 			verbs[0] = verbs[1]
 		}
@@ -232,7 +236,7 @@ func printPruned(result protocol.PruneResult, params protocol.PruneParams) {
 			printNote("%s: the branch %s has commits that are not merged, and is kept", name(p), p.KeptBranch)
 		}
 		for _, work := range p.Lacks {
-			printNote("%s: the host lacks %s", name(p), work)
+			printNote("%s: not landed: %s", name(p), work)
 		}
 	}
 	for _, p := range result.Kept {

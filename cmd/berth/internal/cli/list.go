@@ -46,6 +46,9 @@ func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
 		if s.Pinned {
 			notes = append(notes, "pinned")
 		}
+		if s.Expired {
+			notes = append(notes, "expired")
+		}
 		if params.All {
 			project = s.Project
 		}
@@ -109,6 +112,10 @@ func (c *cli) pathCommand() *cobra.Command {
 
 func printDetails(s protocol.Sandbox) {
 	var limits, detached []string
+	forkedFrom := ""
+	if s.ForkedFrom != nil {
+		forkedFrom = s.ForkedFrom.Sandbox + " at " + s.ForkedFrom.Checkpoint
+	}
 	for _, command := range s.Detached {
 		detached = append(detached, command.Exec+" ("+command.Program+")")
 	}
@@ -124,11 +131,12 @@ func printDetails(s protocol.Sandbox) {
 	printFields(append([][]string{
 		{"name", s.Name}, {"id", s.ID}, {"state", string(s.State)}, {"problem", s.Problem}, {"project", s.Project},
 		{"backend", s.Backend}, {"image", s.Image}, {"runtime", s.Runtime}, {"checkout", string(s.Checkout)}, {"branch", s.Branch},
-		{"target", s.Target}, {"remote", s.Remote},
+		{"target", s.Target}, {"remote", s.Remote}, {"forked from", forkedFrom},
 		{"workspace", s.Workspace}, {"host path", s.HostPath}, {"network", string(s.Network)},
 		{"profile", s.Profile}, {"limits", cmp.Or(strings.Join(limits, ", "), "none")}, {"ssh host", s.SSHHost},
 		{"ports", describePorts(s.Ports)}, {"detached", strings.Join(detached, ", ")}, {"created", ago(s.CreatedAt)},
 		{"last used", ago(s.LastUsedAt)}, {"removed", ago(s.RemovedAt)}, {"pinned", map[bool]string{true: "yes"}[s.Pinned]},
+		{"expired", map[bool]string{true: "yes"}[s.Expired]},
 	}, labelled("drift", s.Changed)...))
 }
 

@@ -299,6 +299,9 @@ func locationFields(run protocol.Run) (fields [][]string) {
 	case !run.Removed:
 		fields = append(fields, []string{"sandbox", run.Sandbox})
 	}
+	for _, work := range run.Dropped {
+		fields = append(fields, []string{"dropped", work})
+	}
 	for _, work := range run.Lacks {
 		fields = append(fields, []string{"left there", work})
 	}
@@ -312,6 +315,9 @@ func nextSteps(run protocol.Run) (fields [][]string) {
 			merge += " --commit"
 		}
 		fields = [][]string{{"review", "berth diff " + run.ID}, {"take it", merge}, {"or try it", "berth apply " + run.ID}}
+	}
+	if run.Undo != "" {
+		fields = append(fields, []string{"undo it", "berth rewind " + run.ID + " " + run.Undo})
 	}
 	if run.PreservedPath != "" {
 		fields = append(fields, []string{"remove it", "berth rm " + run.ID})

@@ -122,8 +122,8 @@ func printProgress(message string) {
 func (c *cli) withOptionalName(cmd *cobra.Command, following int, among protocol.ListParams) *cobra.Command {
 	check, run := cmd.Args, cmd.RunE
 	lacksName := func(cmd *cobra.Command, args []string) bool {
-		// If nothing comes before --, every argument belongs to the command to run.
-		return len(args) == following || cmd.ArgsLenAtDash() == 0 && strings.Contains(cmd.Use, "-- COMMAND")
+		// If nothing comes before --, every argument belongs to the command to run, or is a path.
+		return len(args) == following || cmd.ArgsLenAtDash() == 0 && strings.Contains(cmd.Use, "-- ")
 	}
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if lacksName(cmd, args) {

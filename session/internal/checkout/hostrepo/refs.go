@@ -145,8 +145,7 @@ func HoldsWork(ctx context.Context, h *git.Host, target, tip string) bool {
 	})
 }
 
-// Pins is the prefix of the refs that keep every tip which a sandbox was given or gave back.
-// Without them, a `git gc` on the host could take what the sandbox builds on.
+// Pins is the prefix of the few refs that a sandbox has in the user's repository. They name commits of its own, and no other branch.
 type Pins string
 
 // PinsOf returns the pins of the sandbox with that id.
@@ -158,22 +157,8 @@ func (p Pins) Synced(i int) string { return string(p) + "synced-" + strconv.Itoa
 // SyncedHead is the ref for the commit at which the sandbox and its worktree last stood, once that is detached.
 func (p Pins) SyncedHead() string { return string(p) + "synced-head" }
 
-// Seeded is the ref that marks a tip as one that came from the host, and so holds no work of the sandbox's.
-func (p Pins) Seeded(id string) string { return string(p) + "lent-" + id }
-
-// IsSeeded reports whether a tip has the ref that Seeded names. It is false if git fails.
-func (p Pins) IsSeeded(ctx context.Context, h *git.Host, id string) bool {
-	pin, _ := h.Commit(ctx, p.Seeded(id))
-	return pin != ""
-}
-
-// Seed returns the updates that mark tips as having come from the host.
-func (p Pins) Seed(tips ...string) (updates []git.Update) {
-	for _, id := range tips {
-		updates = append(updates, git.Set(p.Seeded(id), id))
-	}
-	return updates
-}
+// Applied is the ref for the record of what has been applied from the sandbox's i-th repository.
+func (p Pins) Applied(i int) string { return string(p) + "applied-" + strconv.Itoa(i) }
 
 // Keep pins objects, so that `git gc` leaves them.
 func (p Pins) Keep(ctx context.Context, h *git.Host, ids ...string) error {

@@ -64,10 +64,11 @@ func (w Worktree) Link(ctx context.Context, h *git.Host, branch, head string, sp
 	return h.At(w.GitDir, "").Run(ctx, setHead...)
 }
 
-// Pointer is the text of the worktree's .git file.
-func (w Worktree) Pointer() []byte { return []byte("gitdir: " + w.GitDir + "\n") }
+// Pointer is the text of a .git file that names a git directory.
+func Pointer(gitDir string) []byte { return []byte("gitdir: " + gitDir + "\n") }
 
-// WritePointer writes that file, in place of whatever a sandbox has left there.
+// WritePointer writes the worktree's .git file, in place of whatever a sandbox has left there.
+// A regular file is not replaced, since a running sandbox would lose the mount that covers it.
 func (w Worktree) WritePointer() error {
 	root, err := os.OpenRoot(w.Top)
 	if err != nil {
@@ -75,10 +76,14 @@ func (w Worktree) WritePointer() error {
 	}
 	defer root.Close()
 	name := filepath.Join(w.Path, ".git")
-	if err := errors.Join(root.MkdirAll(w.Path, 0o777), root.RemoveAll(name)); err != nil {
-		return err
+	if info, err := root.Lstat(name); err != nil || !info.Mode().IsRegular() {
+		if err := errors.Join(root.MkdirAll(w.Path, 0o777), root.RemoveAll(name)); err != nil {
+			return err
+		}
+	} else if project.Read(filepath.Join(w.Top, name)) == string(Pointer(w.GitDir)) {
+		return nil
 	}
-	return root.WriteFile(name, w.Pointer(), 0o644)
+	return root.WriteFile(name, Pointer(w.GitDir), 0o644)
 }
 
 // Unlink takes the entry off the repository, and leaves the files. It also leaves an empty worktrees/, which a shared sandbox mounts.
@@ -217,7 +222,7 @@ func writeFiles(dir string, files map[string]string) error {
 	return nil
 }
 
-// maxSeedRefs bounds the host's refs that a sandbox starts with, since each costs a pin. The newest are taken.
+// maxSeedRefs bounds the host's refs that a sandbox starts with. The newest are taken.
 const maxSeedRefs = 500
 
 // Seed is the start of a git directory that has the shape of one of the user's, and none of its secrets or programs.

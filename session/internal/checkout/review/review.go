@@ -330,14 +330,20 @@ func parseDiff(fields []string) (changes []protocol.FileChange, bases map[string
 }
 
 // CommitsSince lists the commits of HEAD that none of since has, newest first. With paths, only those that touch them.
-func CommitsSince(ctx context.Context, repo git.Repo, since []string, paths ...string) (commits []protocol.Commit, err error) {
-	args := []string{"rev-list", "--ignore-missing", "--format=%s", fmt.Sprint("--max-count=", MaxCommits+1), "HEAD"}
+func CommitsSince(ctx context.Context, repo git.Repo, since []string, paths ...string) ([]protocol.Commit, error) {
+	args := []string{"HEAD"}
 	for _, id := range since {
 		if id != "" {
 			args = append(args, "^"+id)
 		}
 	}
-	out, err := repo.Literal().Output(ctx, slices.Concat(args, []string{"--"}, paths)...)
+	return Commits(ctx, repo, slices.Concat(args, []string{"--"}, paths)...)
+}
+
+// Commits lists the commits that the arguments of `git rev-list` choose, newest first.
+func Commits(ctx context.Context, repo git.Repo, args ...string) (commits []protocol.Commit, err error) {
+	options := []string{"rev-list", "--ignore-missing", "--format=%s", fmt.Sprint("--max-count=", MaxCommits+1)}
+	out, err := repo.Literal().Output(ctx, append(options, args...)...)
 	for line := range strings.Lines(out) {
 		line = strings.TrimSuffix(line, "\n")
 		if id, ok := strings.CutPrefix(line, "commit "); ok && git.IsID(id) {

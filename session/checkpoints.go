@@ -1,0 +1,203 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkpoint"
+	"github.com/berth/berth/session/internal/lease"
+	"github.com/berth/berth/session/internal/settings"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// maxLabel bounds the user's label for a checkpoint, in characters.
+const maxLabel = 200
+
+// checkpoints returns the sandbox's history for one operation on its checkout, in the recorded instance.
+func (s *Sandbox) checkpoints(caller Caller, c *checkout.Live) checkpoint.Live {
+	record := s.Record()
+	return checkpoint.Live{
+		History: s.History, Checkout: c, Instance: record.Instance, MaxSize: s.registry.maxCheckpointSize(caller, record),
+		OwnSystem: !settings.ShowsHostTools(s.Backend, record.Image),
+	}
+}
+
+// maxCheckpointSize is zero while the config cannot be used, since the default might thin a history that the user wants.
+func (r *Registry) maxCheckpointSize(caller Caller, record store.Record) int64 {
+	caller = caller.InTreeOf(record).Reporting(nil)
+	caller.ConfigFile = cmp.Or(record.ConfigFile, caller.ConfigFile)
+	file, _, err := r.Settings.Load(caller, "checkpoints")
+	if err != nil {
+		return 0
+	}
+	return cmp.Or(int64(file.Checkpoints.MaxSize), checkpoint.DefaultMaxSize)
+}
+
+// WithHistory runs one operation on the checkpoints of the running sandbox.
+func (l *Lease) WithHistory(ctx context.Context, operate func(checkpoint.Live) error) error {
+	return l.WithCheckoutAsItIs(ctx, func(c *checkout.Live) error { return operate(l.Sandbox.checkpoints(l.Caller, c)) })
+}
+
+// TakeCheckpoint adds one to the sandbox's history.
+func (l *Lease) TakeCheckpoint(ctx context.Context, about checkpoint.About) (entry checkpoint.Entry, err error) {
+	err = l.WithHistory(ctx, func(history checkpoint.Live) error {
+		taken, err := history.Take(ctx, about)
+		entry = taken.Entry
+		return err
+	})
+	return entry, err
+}
+
+// Checkpoint takes one that the user has asked for, which thinning never drops.
+func (l *Lease) Checkpoint(ctx context.Context, params protocol.CheckpointParams) (protocol.Checkpoint, error) {
+	if utf8.RuneCountInString(params.Label) > maxLabel {
+		return protocol.Checkpoint{}, protocol.Errorf(protocol.KindInvalidParams, "a label has at most %d characters", maxLabel)
+	}
+	entry, err := l.TakeCheckpoint(ctx, checkpoint.About{Reason: protocol.CheckpointManual, Label: params.Label})
+	return entry.Checkpoint, err
+}
+
+// beforeOverwrite takes a checkpoint before berth does what. Only on a machine that can keep none may that go ahead without.
+func beforeOverwrite(ctx context.Context, history checkpoint.Live, what string) error {
+	_, err := history.Take(ctx, checkpoint.About{Reason: protocol.CheckpointBeforeOverwrite, Label: what})
+	if errors.Is(err, checkpoint.ErrNoGit) {
+		return nil
+	}
+	return err
+}
+
+// BeforeOverwrite takes a checkpoint if there is anything at an absolute path. verb says what is about to be done to it.
+func (l *Lease) BeforeOverwrite(ctx context.Context, client *guest.Client, verb, file string) error {
+	if _, err := client.Stat(ctx, file); protocol.IsKind(err, protocol.KindNotFound) {
+		return nil
+	}
+	what := verb + " " + strings.TrimPrefix(path.Clean(file), l.Sandbox.Path("")+"/")
+	return l.WithHistory(ctx, func(history checkpoint.Live) error { return beforeOverwrite(ctx, history, what) })
+}
+
+func (s *Sandbox) absolute(names []string) (paths []string) {
+	for _, name := range names {
+		paths = append(paths, path.Clean(s.Path(name)))
+	}
+	return paths
+}
+
+// diffSince is Diff for a part of the work.
+func (l *Lease) diffSince(ctx context.Context, params protocol.DiffParams) (none protocol.DiffResult, err error) {
+	var from, to checkpoint.Entry
+	switch {
+	case params.From != "" && params.Run != "":
+		err = protocol.Errorf(protocol.KindInvalidParams, "a diff is from a checkpoint or of a run, not both")
+	case params.From != "":
+		from, err = l.Sandbox.History.Find(params.From)
+	default:
+		from, to, err = l.Sandbox.History.OfRun(params.Run)
+	}
+	if err != nil {
+		return none, err
+	}
+	patch := stream.NewCapped(checkout.MaxDiff)
+	err = l.WithHistory(ctx, func(history checkpoint.Live) error {
+		return history.Diff(ctx, patch, from, to, l.Sandbox.absolute(params.Paths))
+	})
+	return checkout.PatchResult(patch), err
+}
+
+// Rewind puts the sandbox, or some paths in it, back as it was at a checkpoint. A removed sandbox is restored for that.
+func (s *Sandbox) Rewind(ctx context.Context, caller Caller, params protocol.RewindParams) (result protocol.RewindResult, err error) {
+	to, err := s.History.BeforeLatestTurn()
+	if params.Checkpoint != "" {
+		to, err = s.History.Find(params.Checkpoint)
+	}
+	if err != nil {
+		return result, err
+	}
+	if err := s.Reopen(ctx, caller, false); err != nil {
+		return result, err
+	}
+	s.upgradeGuest(ctx, caller)
+	l, paths := s.Acquire(ctx, caller, "a rewind"), s.absolute(params.Paths)
+	defer l.Release()
+	if params.DryRun {
+		return onCheckout(ctx, l, func(c *checkout.Live) (protocol.RewindResult, error) {
+			if err := l.refuseAgents(ctx, c.Guest, len(paths) == 0); err != nil {
+				return result, err
+			}
+			return s.checkpoints(caller, c).Preview(ctx, to, paths)
+		})
+	}
+	defer l.Edited()
+	return changeCheckout(ctx, l, "a rewind", func(c *checkout.Live) (protocol.RewindResult, error) {
+		if err := l.refuseAgents(ctx, c.Guest, len(paths) == 0); err != nil {
+			return result, err
+		}
+		return s.checkpoints(caller, c).Rewind(ctx, to, paths)
+	})
+}
+
+// refuseAgents fails during a run. With interfaces it also does while an agent's own is open, whose conversation is in its memory.
+func (l *Lease) refuseAgents(ctx context.Context, client *guest.Client, interfaces bool) error {
+	s := l.Sandbox
+	if agents := s.leases.Others(l.held, lease.Agent); len(agents) > 0 {
+		return s.errBusy(holders(agents))
+	}
+	if !interfaces {
+		return nil
+	}
+	agents, err := client.Terminals(ctx)
+	if len(agents) > 0 {
+		return protocol.AsError(s.errBusy("the agent " + strings.Join(agents, " and "))).
+			WithHint("quit it, so that its conversation can go back too, or rewind only some paths")
+	}
+	return err
+}
+
+// finishRewind comes before anyone can use a sandbox whose rewind was cut short.
+func (l *locked) finishRewind(client *guest.Client) error {
+	if l.Record().Rewinding == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(l.registry.Workers.Ctx, checkTimeout)
+	defer cancel()
+	return l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) error {
+		outcome, err := l.checkpoints(l.caller, c.With(client)).FinishRewind(ctx)
+		if outcome != "" {
+			l.warn(l.caller, "%s", outcome)
+		}
+		return err
+	})
+}
+
+// takeCheckpoint is for a running sandbox. instance says which mounts to leave out.
+func (l *locked) takeCheckpoint(ctx context.Context, instance store.Instance, about checkpoint.About) (taken checkpoint.Taken, err error) {
+	client := l.conn.Load().client
+	err = l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) error {
+		history := l.checkpoints(l.caller, c.With(client))
+		history.Instance = instance
+		taken, err = history.Take(ctx, about)
+		return err
+	})
+	return taken, err
+}
+
+// silence stops the instance if anything in it could still write, so that a checkpoint after its next start is its last word.
+func (l *locked) silence(ctx context.Context) error {
+	record := l.Record()
+	// What hooks and root have started is not among the user's processes.
+	unlisted := len(record.Setup)+len(record.Start) > 0 || record.Rooted
+	present, _ := l.registry.Guests.Present(record.Spec.Guest) // a failure shows at the start
+	if l.guest() != nil && !unlisted && present == record.Spec.Guest && len(l.leases.Others(nil, lease.Use)) == 0 && l.processes(ctx) == "" {
+		return nil
+	}
+	ctx, cancel := uncancelled(ctx)
+	defer cancel()
+	return l.halt(ctx)
+}

@@ -1,0 +1,266 @@
+package checkout
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkout/hostrepo"
+	"github.com/berth/berth/session/internal/git"
+)
+
+// Each repository that came from the host has a pool of its objects. A worktree borrows from that, checkpoints leave out
+// what it has, and it gives the user's repository back what that has lost.
+
+func (c *Host) pool(i int) hostrepo.Pool { return hostrepo.Pool(c.ownPath("pool", i)) }
+
+// OwnPools lists the sandbox's pools, filled or not.
+func (c *Host) OwnPools() (pools []hostrepo.Pool) {
+	for i := range c.Repos {
+		pools = append(pools, c.pool(i))
+	}
+	return pools
+}
+
+// OpenPool returns git on the pool of the i-th repository.
+func (c *Host) OpenPool(i int) (*git.Host, error) {
+	return git.OpenPrivate(c.Caller, string(c.pool(i)))
+}
+
+// storesOf returns a repository's object directories. One that a sandbox can write may lend only what sandboxes see already.
+func (c *Host) storesOf(h *git.Host) ([]string, error) {
+	return hostrepo.Stores(h, filepath.Join(h.Dir, "objects"), nil, func(dir string) bool {
+		return !c.FilesOnHost() || !backends.WithinAny(h.Dir, c.Caller.Untrusted) || backends.WithinAny(dir, c.Mounted)
+	})
+}
+
+func (c *Host) poolSource(h *git.Host) (hostrepo.PoolSource, error) {
+	stores, err := c.storesOf(h)
+	format := cmp.Or(h.Config.Get("extensions.objectformat"), "sha1")
+	return hostrepo.PoolSource{Dir: h.Dir, Stores: stores, Format: format, Writable: c.SharesUserTree(), Siblings: c.Pools}, err
+}
+
+// seedPool fills a new sandbox's i-th pool. Its tips must have been read before, so that the objects are all there.
+func (c *Host) seedPool(h *git.Host, i int, tips []string) error {
+	source, err := c.poolSource(h)
+	if err != nil {
+		return err
+	}
+	if err := c.pool(i).Fill(source); err != nil {
+		return err
+	}
+	return c.pool(i).AddSeeds(tips...)
+}
+
+// BorrowsFromHost reports whether git inside reads the objects of the user's own repository, which then must be kept
+// anew with each checkpoint.
+func (s State) BorrowsFromHost() bool { return s.SharesUserTree() || s.HasWorktree() && !s.Pooled }
+
+// FillPools makes the pools that are missing, and brings up to date those of a sandbox that BorrowsFromHost.
+// It passes over a repository that has gone.
+func (c *Host) FillPools(ctx context.Context) error { return c.fillPools(ctx, c.BorrowsFromHost()) }
+
+func (c *Host) fillPools(ctx context.Context, again bool) error {
+	for i, r := range c.Repos {
+		if r.CommonDir == "" || c.pool(i).Exists() && !again || !fileset.Exists(filepath.Join(r.CommonDir, "objects")) {
+			continue
+		}
+		h, pool, source, err := c.openBoth(ctx, i)
+		if err != nil {
+			return err
+		}
+		if c.SharesUserTree() {
+			err = c.pool(i).Follow(ctx, pool, h, source)
+		} else {
+			err = c.pool(i).Fill(source)
+		}
+		if err != nil {
+			return err
+		}
+		if r.Origin == "" && r.Base != "" {
+			c.Repos = slices.Clone(c.Repos)
+			c.Repos[i].Origin = r.Base
+			if err := c.Save(c.State); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Host) openBoth(ctx context.Context, i int) (h, pool *git.Host, source hostrepo.PoolSource, err error) {
+	if h, err = c.open(ctx, c.Repos[i].CommonDir); err != nil {
+		return nil, nil, source, err
+	}
+	if pool, err = c.OpenPool(i); err != nil {
+		return nil, nil, source, err
+	}
+	source, err = c.poolSource(h)
+	return h, pool, source, err
+}
+
+// giveHost copies commits or trees from the i-th pool into a repository that lacks them.
+func (c *Host) giveHost(ctx context.Context, h *git.Host, i int, ids ...string) error {
+	has, err := h.Has(ctx, ids)
+	missing := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(has, id) })
+	if err != nil || len(missing) == 0 {
+		return err
+	}
+	pool, err := c.OpenPool(i)
+	if err != nil {
+		return err
+	}
+	return pool.Send(ctx, h.Repo, missing, c.allSeeds(ctx))
+}
+
+// ResendSeeds gives a repository inside the history that it started with. Checkpoints leave that out, since the pool has it.
+func (c *Live) ResendSeeds(ctx context.Context, i int) error {
+	pool, err := c.OpenPool(i)
+	if err != nil {
+		return err
+	}
+	// Tips that came with an update are in the sandbox's later objects.
+	tips, err := pool.Has(ctx, c.pool(i).Seeds())
+	if err != nil {
+		return err
+	}
+	return pool.Send(ctx, c.inside(c.Repos[i]), tips, nil)
+}
+
+// allSeeds lists the tips that came from the host. What cannot be read is left out, and then counts as the sandbox's work.
+func (c *Host) allSeeds(ctx context.Context) []string {
+	if c.seeds != nil {
+		return c.seeds
+	}
+	c.seeds = []string{}
+	for i := range max(1, len(c.Repos)) {
+		if i < len(c.Repos) && !c.Pooled && c.pool(i).Seeds() == nil {
+			_ = c.pool(i).AddSeeds(c.pinnedSeeds(ctx, c.Repos[i])...)
+		}
+		c.seeds = append(c.seeds, c.pool(i).Seeds()...)
+	}
+	return c.seeds
+}
+
+func (c *Host) isSeeded(ctx context.Context, id string) bool {
+	return slices.Contains(c.allSeeds(ctx), id)
+}
+
+func (c *Host) addSeed(ctx context.Context, i int, tip string) error {
+	c.seeds = append(c.allSeeds(ctx), tip)
+	return c.pool(i).AddSeeds(tip)
+}
+
+// pinnedSeeds reads the seeds of a sandbox of format 1, which has a ref for each.
+func (c *Host) pinnedSeeds(ctx context.Context, r Repo) (tips []string) {
+	h, err := c.open(ctx, r.CommonDir)
+	if err != nil {
+		return nil
+	}
+	refs, _ := h.Refs(ctx, string(c.pins())+"lent-*")
+	for _, ref := range refs {
+		tips = append(tips, ref.ID)
+	}
+	return tips
+}
+
+// AdoptPools migrates a sandbox of format 1, whose history is held by refs in the user's repository. It comes before a new
+// instance, which will have the pools mounted. It waits for a repository that is away.
+func (c *Host) AdoptPools(ctx context.Context) error {
+	isAway := func(r Repo) bool { return r.CommonDir != "" && !fileset.Exists(r.CommonDir) }
+	if c.Pooled || c.SharesUserTree() || slices.ContainsFunc(c.Repos, isAway) {
+		return nil
+	}
+	c.allSeeds(ctx)
+	if err := c.fillPools(ctx, true); err != nil {
+		return err
+	}
+	c.Pooled, c.Inode = true, inodeOf(c.CommonDir)
+	if err := c.Save(c.State); err != nil {
+		return err
+	}
+	return c.eachHost(ctx, func(h *git.Host) error {
+		refs, err := h.Refs(ctx, string(c.pins()))
+		var updates []git.Update
+		for _, ref := range refs {
+			name := strings.TrimPrefix(ref.Name, string(c.pins()))
+			applied := slices.ContainsFunc(c.Repos, func(r Repo) bool { return r.Applied == ref.ID })
+			if strings.HasPrefix(name, "lent-") || git.IsID(name) && !applied {
+				updates = append(updates, git.Delete(ref))
+			}
+		}
+		return cmp.Or(err, h.UpdateRefs(ctx, "remove", updates...))
+	})
+}
+
+// ParkedRef is a ref that belongs in the host's copy of the sandbox's Repo-th repository.
+type ParkedRef struct {
+	git.Ref
+	Repo int `json:"repo"`
+}
+
+// park takes a removed sandbox's refs out of the user's repositories, once its pools have what they point to.
+func (c *Host) park(ctx context.Context) error {
+	if c.SharesUserTree() || !c.Pooled {
+		return nil
+	}
+	if err := c.fillPools(ctx, true); err != nil {
+		return err
+	}
+	return c.eachHost(ctx, func(h *git.Host) error {
+		i := slices.IndexFunc(c.Repos, func(r Repo) bool { return r.CommonDir == h.Dir })
+		refs, err := h.Refs(ctx, string(c.pins()))
+		if err != nil || i < 0 || len(refs) == 0 {
+			return err
+		}
+		var updates []git.Update
+		c.Parked = slices.Clone(c.Parked)
+		for _, ref := range refs {
+			c.Parked = append(slices.DeleteFunc(c.Parked, func(old ParkedRef) bool { return old.Repo == i && old.Name == ref.Name }), ParkedRef{ref, i})
+			updates = append(updates, git.Delete(ref))
+		}
+		if err := c.Save(c.State); err != nil {
+			return err
+		}
+		return h.UpdateRefs(ctx, "remove", updates...)
+	})
+}
+
+// unpark undoes park, in those repositories that are there.
+func (c *Host) unpark(ctx context.Context) error {
+	for i, r := range c.Repos {
+		var ids []string
+		var updates []git.Update
+		for _, ref := range c.Parked {
+			if ref.Repo != i {
+				continue
+			}
+			// A ref that is named after its object served only the backup of a worktree's entry.
+			if ids = append(ids, ref.ID); !strings.HasSuffix(ref.Name, "/"+ref.ID) || ref.ID == r.Applied {
+				updates = append(updates, git.Set(ref.Name, ref.ID))
+			}
+		}
+		if len(ids) == 0 || !c.isOwnRepository(ctx, i) {
+			continue
+		}
+		h, err := c.open(ctx, r.CommonDir)
+		if err != nil {
+			return err
+		}
+		if err := c.giveHost(ctx, h, i, ids...); err != nil {
+			return err
+		}
+		if err := h.UpdateRefs(ctx, "restore", updates...); err != nil {
+			return err
+		}
+		c.Parked = slices.DeleteFunc(slices.Clone(c.Parked), func(ref ParkedRef) bool { return ref.Repo == i })
+		if err := c.Save(c.State); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,113 @@
+package checkpoint
+
+import (
+	"context"
+	"io"
+	"path"
+	"slices"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest/snapshot"
+	"github.com/berth/berth/session/internal/checkpoint/objects"
+)
+
+// Diff writes a patch of the workspace from one checkpoint to another, or to the present if to is zero. It covers the absolute paths,
+// or else everything. As in any other diff, the files that git ignores are left out.
+func (l Live) Diff(ctx context.Context, patch io.Writer, from, to Entry, paths []string) error {
+	r, err := l.open(l.Checkout.Host)
+	if err != nil {
+		return err
+	}
+	defer r.objects.Close()
+	im, err := r.objects.Import(ctx)
+	if err != nil {
+		return err
+	}
+	defer im.Close()
+	old, err := r.tree(ctx, from.Tree)
+	if err != nil {
+		return err
+	}
+	next, err := l.treeForDiff(ctx, r, to, im)
+	if err != nil {
+		return err
+	}
+	keys := l.keysForDiff(ctx, old, next, paths)
+	for _, side := range []tree{old, next} {
+		edits, err := r.importFiles(ctx, im, side, keys)
+		if err != nil {
+			return err
+		}
+		im.Tree("", edits)
+	}
+	trees, err := im.Finish()
+	if err != nil {
+		return err
+	}
+	return im.Scratch.Stream(ctx, patch, "diff-tree", "-p", "--binary", "-M", trees[0], trees[1])
+}
+
+// treeForDiff reads the present state into an import that is never kept, so that looking adds nothing to the store.
+func (l Live) treeForDiff(ctx context.Context, r *reader, to Entry, im *objects.Import) (tree, error) {
+	if to.ID != "" {
+		return r.tree(ctx, to.Tree)
+	}
+	k, err := l.newLookIn(ctx, r, l.scope().only(func(root string) bool { return root == workspaceRoot }), im.Blob)
+	if err != nil {
+		return nil, err
+	}
+	err = k.run(ctx)
+	return k.now, err
+}
+
+func (l Live) keysForDiff(ctx context.Context, old, next tree, paths []string) []string {
+	s := l.scope()
+	var files []string
+	keys := slices.DeleteFunc(differences(old, next), func(key string) bool {
+		_, inWorkTree := workFile(key)
+		isKnown := func(t tree) bool { return t[key].isHeld() || t[key].Mode == 0 && !t.hasAbove(key, dependency) }
+		wanted := inWorkTree && isKnown(old) && isKnown(next) && (old[key].Mode.HasContent() || next[key].Mode.HasContent()) &&
+			(len(paths) == 0 || backends.WithinAny(s.abs(key), paths))
+		if wanted {
+			files = append(files, s.abs(key))
+		}
+		return !wanted
+	})
+	ignored := l.Checkout.Ignored(ctx, files)
+	return slices.DeleteFunc(keys, func(key string) bool { return ignored[s.abs(key)] })
+}
+
+// importFiles returns the edits that give a tree those files, under their real names. It copies the original ones from their pools.
+func (r *reader) importFiles(ctx context.Context, im *objects.Import, t tree, keys []string) (edits []objects.Edit, err error) {
+	originals := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return t[key].Kind != original })
+	c, err := r.openContents(ctx, t, originals)
+	if err != nil {
+		return nil, err
+	}
+	defer c.close()
+	for _, key := range keys {
+		n := t[key]
+		if !n.Mode.HasContent() {
+			continue
+		}
+		name, _ := workFile(key)
+		edit := objects.Edit{Path: path.Clean(name), ID: n.ID}
+		if n.Mode.Type() == snapshot.Link {
+			edit.Mode = "120000"
+		} else if n.Mode&0o100 != 0 {
+			edit.Mode = "100755"
+		}
+		if blobs := c.from[key]; blobs != nil {
+			err := blobs.Next(func(size int64, content io.Reader) error {
+				hasher := newStoreHasher(size)
+				defer func() { edit.ID = hasher.id() }()
+				return im.Blob(size, io.TeeReader(content, hasher))
+			})
+			if err != nil {
+				return nil, err
+			}
+		}
+		edits = append(edits, edit)
+	}
+	return edits, nil
+}

@@ -1,0 +1,198 @@
+package checkpoint
+
+import (
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/snapshot"
+	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// The names of the roots, with which every key begins. They are stored, and stay as they are when a fork or a move changes a path.
+const (
+	workspaceRoot = "workspace"
+	homeRoot      = "home"
+	tmpRoot       = "tmp"
+	varTmpRoot    = "var-tmp"
+	// gitRoot is followed by the number of one of the checkout's repositories.
+	gitRoot = "git-"
+	// systemRoot is what the sandbox's user has written anywhere else. That takes a walk of the whole image, so only
+	// a checkpoint before the end of an instance has it.
+	systemRoot = "system"
+	// refsKey is no file: it holds the listing of a shared sandbox's refs.
+	refsKey = "refs"
+)
+
+// dependencyNames are dependencies or caches wherever they are, unless git tracks a file in them.
+var dependencyNames = []string{"node_modules", "__pycache__", ".pnpm-store", ".gradle"}
+
+// homeDependencies are where package managers, toolchains and remote editors keep what they have downloaded or built.
+var homeDependencies = strings.Fields(`.cache .npm .yarn/berry .bun/install .local/share/pnpm .nvm .deno go/pkg .cargo/registry .cargo/git
+	.rustup .m2/repository .ivy2 .nuget/packages .gem .local/share/gem .local/share/uv .local/share/mise .local/lib/python* .pub-cache
+	.composer/cache .config/go/telemetry .vscode-server* .cursor-server .vscodium-server .windsurf-server .zed_server`)
+
+// temporaryDependencies are the caches that tools keep in /tmp.
+var temporaryDependencies = strings.Fields("go-build* node-compile-cache v8-compile-cache-* jest_* tsx-* hsperfdata_*")
+
+// volatile is what the system, an engine or the guest writes at each start.
+var volatile = strings.Fields(`/proc /sys /dev /run /var/run /.berth /etc/hosts /etc/hostname /etc/resolv.conf /etc/passwd /etc/group
+	/etc/profile.d/00-berth.sh /etc/ssh/ssh_config*`)
+
+// sharedGitFiles are the parts of the user's own git directory that other work trees and sandboxes use too. The pool
+// keeps the objects, and the listing at refsKey the refs.
+var sharedGitFiles = strings.Fields("objects refs packed-refs reftable logs HEAD worktrees config lfs berth-*")
+
+// derivedGitFiles only speed git up, and would be wrong beside other packs.
+var derivedGitFiles = strings.Fields("objects/info/commit-graph* objects/info/packs objects/pack/multi-pack-index*")
+
+// scope is what the checkpoints of one instance cover.
+type scope struct {
+	snapshot.Spec
+	// paths has that of every root by its name, also of those that the spec leaves out.
+	paths map[string]string
+}
+
+func scopeOf(state checkout.State, instance store.Instance) scope {
+	s := scope{Spec: snapshot.Spec{DependencyNames: dependencyNames, Roots: []snapshot.Root{
+		{Name: workspaceRoot, Path: state.Workspace}, {Name: homeRoot, Path: guest.Home},
+		{Name: tmpRoot, Path: "/tmp"}, {Name: varTmpRoot, Path: "/var/tmp"},
+	}}}
+	s.Dependencies = slices.Concat(below(guest.Home, homeDependencies), below("/tmp", temporaryDependencies), below(guest.Home, agent.CachePaths()))
+	s.Skip = append(below(guest.Home, agent.LoginPaths()), guest.OwnDir, "/tmp/.berth-*")
+	for i, r := range state.Repos {
+		s.Roots = append(s.Roots, snapshot.Root{Name: gitRoot + strconv.Itoa(i), Path: r.GitDir, Git: true})
+		s.Skip = append(s.Skip, below(r.GitDir, derivedGitFiles)...)
+		if state.SharesUserTree() {
+			s.Skip = append(s.Skip, below(r.GitDir, sharedGitFiles)...)
+		}
+	}
+	s.paths = map[string]string{systemRoot: "/"}
+	for _, root := range s.Roots {
+		s.paths[root.Name] = root.Path
+	}
+	for _, mount := range instance.Spec.Mounts {
+		if mount.ReadOnly || slices.Contains(instance.Layout.Mounts, mount) {
+			s.Skip = append(s.Skip, mount.Target)
+		}
+	}
+	for _, volume := range instance.Spec.Volumes {
+		if volume.Shared {
+			s.Skip = append(s.Skip, volume.Target)
+		}
+	}
+	return s
+}
+
+// below joins dir to those names that are relative.
+func below(dir string, names []string) (paths []string) {
+	for _, name := range names {
+		if !path.IsAbs(name) {
+			name = path.Join(dir, name)
+		}
+		paths = append(paths, name)
+	}
+	return paths
+}
+
+// withSystem adds what has been written outside the roots since a time.
+func (s scope) withSystem(since int64) scope {
+	s.Roots = append(slices.Clone(s.Roots), snapshot.Root{Name: systemRoot, Path: "/", Since: since})
+	s.Skip = slices.Concat(s.Skip, volatile)
+	return s
+}
+
+// only leaves the roots that are wanted.
+func (s scope) only(wanted func(root string) bool) scope {
+	all := s.Roots
+	s.Roots, s.Except = nil, slices.Clone(s.Except)
+	for _, root := range all {
+		if wanted(root.Name) {
+			s.Roots = append(s.Roots, root)
+		} else {
+			s.Except = append(s.Except, root.Path)
+		}
+	}
+	return s
+}
+
+func rootOf(key string) string {
+	root, _, _ := strings.Cut(key, "/")
+	return root
+}
+
+func isGitRoot(root string) bool { return strings.HasPrefix(root, gitRoot) }
+
+// isInInstance reports whether a root's files end with the instance.
+func isInInstance(root string) bool {
+	return root == tmpRoot || root == varTmpRoot || root == systemRoot
+}
+
+// gitFile takes apart the key of a file in the git directory of one of the checkout's repositories.
+func gitFile(key string) (repo int, name string, ok bool) {
+	root, name, _ := strings.Cut(key, "/")
+	repo, err := strconv.Atoi(strings.TrimPrefix(root, gitRoot))
+	return repo, name, err == nil && isGitRoot(root)
+}
+
+// isGitObject reports whether a key is below the objects of such a repository.
+func isGitObject(key string) bool {
+	_, name, ok := gitFile(key)
+	return ok && (strings.HasPrefix(name, "objects/") && !strings.HasPrefix(name, "objects/info") || strings.HasPrefix(name, "lfs/objects/"))
+}
+
+// workFile returns the path in the workspace of a key, unless that is elsewhere or in a git directory.
+func workFile(key string) (string, bool) {
+	name, ok := strings.CutPrefix(key, workspaceRoot+"/")
+	return name, ok && !strings.Contains("/"+name+"/", "/.git/")
+}
+
+// abs returns a key's path inside the sandbox, or "" if its root is unknown.
+func (s scope) abs(key string) string {
+	name, rest, _ := strings.Cut(key, "/")
+	if s.paths[name] == "" {
+		return ""
+	}
+	return path.Join(s.paths[name], rest)
+}
+
+// shown is a key as the user knows it.
+func (s scope) shown(key string) string {
+	if name, ok := strings.CutPrefix(key, homeRoot+"/"); ok {
+		return "~/" + name
+	}
+	if name, ok := strings.CutPrefix(s.abs(key), s.abs(workspaceRoot)+"/"); ok {
+		return name
+	}
+	if repo, name, ok := gitFile(key); ok && repo == 0 {
+		return path.Join(".git", name)
+	}
+	return s.abs(key)
+}
+
+func (s scope) allShown(keys []string) (names []string) {
+	for _, key := range keys {
+		names = append(names, s.shown(key))
+	}
+	return names
+}
+
+// matchesAny reports whether a path is, or lies below, one that a pattern of a snapshot.Spec matches.
+func matchesAny(patterns []string, file string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		prefix, isGlob := strings.CutSuffix(pattern, "*")
+		return backends.Within(file, pattern) || isGlob && strings.HasPrefix(file, prefix)
+	})
+}
+
+// isValid reports whether a key from the guest lies in one of the roots.
+func (s scope) isValid(key string) bool {
+	root := rootOf(key)
+	return path.Clean(key) == key && !strings.ContainsRune(key, 0) &&
+		slices.ContainsFunc(s.Roots, func(r snapshot.Root) bool { return r.Name == root })
+}

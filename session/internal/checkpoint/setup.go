@@ -1,0 +1,179 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest/snapshot"
+	"github.com/berth/berth/session/internal/store"
+)
+
+// A checkpoint holds up to smallFiles of the files that set-up wrote, of smallSize each and smallTotal together, so that a
+// rewind brings back a deleted .env. The rest can be had only by running set-up again.
+const smallFiles, smallSize, smallTotal = 1000, 256 << 10, 2 << 20
+
+// setUpList has the files that berth and the hooks have put in a sandbox. While one is unchanged, it is not work.
+type setUpList struct {
+	Format int
+	// At is the sandbox's time when its instance was last set up, in nanoseconds.
+	At    int64
+	Files map[string]setUpFile
+}
+
+type setUpFile struct {
+	Stamp uint64
+	Mode  snapshot.Mode
+	// ID is learnt at the first checkpoint that holds the file. It tells the file again after a rewind or a restore.
+	ID string
+	// LeftOut says that checkpoints need not hold it, since it can be made again.
+	LeftOut bool
+}
+
+const setUpFileName = "setup.gob"
+
+// readSetUp returns an empty list if there is none, and then every file counts as work.
+func (h *History) readSetUp() *setUpList {
+	list := &setUpList{}
+	if !h.readGob(setUpFileName, list) || list.Files == nil {
+		list = &setUpList{At: list.At, Files: map[string]setUpFile{}}
+	}
+	return list
+}
+
+func (h *History) writeSetUp(list *setUpList) error {
+	list.Format = store.Format
+	return h.writeGob(setUpFileName, list)
+}
+
+// isWork reports whether now has a file at key that is neither as in the sandbox's origin nor as set-up left it.
+func (k *look) isWork(key string) bool {
+	n := k.now[key]
+	if file, known := k.setUp.Files[key]; known && file.Mode == n.Mode && (file.Stamp == n.Stamp || file.ID != "" && file.ID == n.ID) {
+		return false
+	}
+	return (n.Mode.HasContent() || n.Kind == notTaken) && key != refsKey && !n.same(k.originals[key])
+}
+
+func (k *look) learnSetUp() error {
+	learnt := false
+	for key, file := range k.setUp.Files {
+		if n := k.now[key]; file.ID == "" && n.ID != "" && n.Stamp == file.Stamp {
+			file.ID, learnt = n.ID, true
+			k.setUp.Files[key] = file
+		}
+	}
+	if !learnt {
+		return nil
+	}
+	return k.history.writeSetUp(k.setUp)
+}
+
+// isOwn reports whether a key is the sandbox's alone, and not part of the user's tree.
+func (l Live) isOwn(key string) bool {
+	root := rootOf(key)
+	return !l.Checkout.SharesUserTree() || root != workspaceRoot && !isGitRoot(root) || l.isPrivate(key)
+}
+
+// isPrivate reports whether a key lies in a volume within the workspace, or is the root above such volumes.
+func (l Live) isPrivate(key string) bool {
+	name, inWorkspace := strings.CutPrefix(key+"/", workspaceRoot+"/")
+	return inWorkspace && slices.ContainsFunc(l.Instance.Spec.Volumes, func(volume backends.Volume) bool {
+		dir, isPrivate := strings.CutPrefix(volume.Target, l.Checkout.Workspace+"/")
+		return isPrivate && (name == "" || strings.HasPrefix(name, dir+"/"))
+	})
+}
+
+// isSeed reports whether a file is part of the history that a repository was sent, which its pool can send again.
+func (l Live) isSeed(key string) bool {
+	repo, name, ok := gitFile(key)
+	return ok && strings.HasPrefix(name, "objects/pack/") && l.Checkout.Repos[repo].CommonDir != ""
+}
+
+// NoteCreated notes what berth has put in a new sandbox.
+func (l Live) NoteCreated(ctx context.Context) error {
+	entries, at, err := l.scan(ctx, l.scope().only(func(root string) bool {
+		return l.isOwn(root) && (root != workspaceRoot || l.Checkout.Copied)
+	}))
+	if err != nil {
+		return err
+	}
+	list := &setUpList{At: at, Files: map[string]setUpFile{}}
+	for _, entry := range entries {
+		if entry.Mode.HasContent() && entry.Blob == "" {
+			list.Files[entry.Path] = setUpFile{Stamp: entry.Stamp, Mode: entry.Mode, LeftOut: l.isSeed(entry.Path)}
+		}
+	}
+	return l.writeSetUp(list)
+}
+
+// NoteSetUp calls run, and notes the files that it has written. One that was work before stays so, whatever run does to it.
+// A failure to note them is only logged, since they then count as work.
+func (l Live) NoteSetUp(ctx context.Context, run func() error) error {
+	s := l.scope().only(l.isOwn)
+	before, noteErr := l.lookBeforeSetUp(ctx, s)
+	if err := run(); err != nil {
+		return err
+	}
+	if noteErr == nil {
+		noteErr = l.noteWritten(ctx, s, before)
+	}
+	if noteErr != nil && !errors.Is(noteErr, ErrNoGit) {
+		l.host.Log.Error("could not note what set-up wrote", "sandbox", l.record.ID, "error", noteErr)
+	}
+	return ctx.Err()
+}
+
+func (l Live) lookBeforeSetUp(ctx context.Context, s scope) (*look, error) {
+	r, err := l.open(l.Checkout.Host)
+	if err != nil {
+		return nil, err
+	}
+	defer r.objects.Close()
+	k, err := l.newLookIn(ctx, r, s, discard)
+	if err != nil {
+		return nil, err
+	}
+	return k, k.run(ctx)
+}
+
+func (l Live) noteWritten(ctx context.Context, s scope, before *look) error {
+	entries, at, err := l.scan(ctx, s)
+	if err != nil {
+		return err
+	}
+	entries = slices.DeleteFunc(entries, func(entry snapshot.Entry) bool {
+		return !entry.Mode.HasContent() || entry.Stamp == before.now[entry.Path].Stamp || before.isWork(entry.Path) || !l.isOwn(entry.Path)
+	})
+	slices.SortFunc(entries, func(a, b snapshot.Entry) int {
+		return cmp.Or(cmp.Compare(strings.Count(a.Path, "/"), strings.Count(b.Path, "/")), strings.Compare(a.Path, b.Path))
+	})
+	list := l.readSetUp()
+	list.At = at
+	files, room := smallFiles, int64(smallTotal)
+	for _, entry := range entries {
+		small := files > 0 && entry.Size <= min(room, smallSize)
+		if small {
+			files, room = files-1, room-entry.Size
+		}
+		// A new instance gets its /tmp from a checkpoint, also when set-up does not run again.
+		root := rootOf(entry.Path)
+		canBeMade := (root == workspaceRoot || root == homeRoot) && !small || list.Files[entry.Path].LeftOut
+		list.Files[entry.Path] = setUpFile{Stamp: entry.Stamp, Mode: entry.Mode, LeftOut: canBeMade}
+	}
+	return l.writeSetUp(list)
+}
+
+// NoteNewInstance starts afresh the search for files outside the usual roots, which a new image would otherwise seem full of.
+func (l Live) NoteNewInstance(ctx context.Context) error {
+	_, at, err := l.scan(ctx, scope{})
+	if err != nil {
+		return err
+	}
+	list := l.readSetUp()
+	list.At = at
+	return l.writeSetUp(list)
+}

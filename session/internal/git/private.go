@@ -1,0 +1,41 @@
+package git
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// OpenPrivate prepares to run the caller's git on a bare repository of berth's own. No sandbox can write such a one,
+// and none of the user's config applies to it.
+func OpenPrivate(caller backends.Caller, dir string) (*Host, error) {
+	program, err := caller.LookPath("git")
+	if err != nil {
+		return nil, err
+	}
+	h := &Host{Dir: dir, program: program}
+	h.env = protocol.Env{"PATH=" + caller.SafePath(), "GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_NOSYSTEM=1"}
+	h.Repo = h.armed(dir, "")
+	return h, nil
+}
+
+// InitPrivate makes such a repository, with settings beside the usual ones. It can be repeated.
+func InitPrivate(dir string, settings Config) error {
+	config := append(Config{{"core.repositoryformatversion", "1"}, {"core.bare", "true"}}, settings...)
+	if err := errors.Join(os.MkdirAll(filepath.Join(dir, "objects", "pack"), 0o755), os.MkdirAll(filepath.Join(dir, "refs"), 0o755)); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(dir, "config"), []byte(config.String()), 0o644); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, "HEAD"), []byte("ref: refs/heads/none\n"), 0o644)
+}
+
+// IsPrivate reports whether InitPrivate has finished in a directory.
+func IsPrivate(dir string) bool {
+	info, err := os.Stat(filepath.Join(dir, "HEAD"))
+	return err == nil && info.Size() > 0
+}
