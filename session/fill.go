@@ -110,7 +110,7 @@ func (f *filling) placeFiles(ctx context.Context, covered []string) (err error) 
 	p, l := f.p, f.l
 	if f.isFirst() {
 		err = p.populate(f.live)
-	} else if err = f.history.NoteNewInstance(ctx); err == nil {
+	} else {
 		err = f.live.Refill(ctx)
 	}
 	if err == nil && f.isFork() {
@@ -181,7 +181,13 @@ func (f *filling) setUp(ctx context.Context) error {
 	if f.isRebuilt() {
 		after = f.restored.UndoSetUp
 	}
-	return f.runHooks(ctx, "setup", f.setupHooks(), after)
+	if err := f.runHooks(ctx, "setup", f.setupHooks(), after); err != nil {
+		return err
+	}
+	if err := f.history.NoteSystemSetUp(ctx); err != nil || f.restored == nil {
+		return err
+	}
+	return f.restored.Finish(ctx)
 }
 
 // runHooks notes what they write, which is not the sandbox's work. after may be nil.

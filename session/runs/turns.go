@@ -2,6 +2,7 @@ package runs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -73,22 +74,28 @@ func (w *worker) noteDropped(ctx context.Context) {
 	var dropped []string
 	w.logFailure("find what a run dropped", w.lease.WithHistory(ctx, func(history checkpoint.Live) error {
 		// Commits that are left behind on another branch are not dropped.
+		var commitsErr error
 		if before.Head != after.Head && w.snapshot().Branch == w.firstBranch {
-			var commits []string
-			for _, commit := range history.Checkout.DroppedCommits(ctx, before.Head) {
-				commits = append(commits, fmt.Sprintf("%.12s %s", commit.SHA, w.redact(commit.Subject)))
-			}
-			if len(commits) > 0 {
-				dropped = append(dropped, "commits: "+fileset.Summary(commits))
+			var commits []protocol.Commit
+			if commits, commitsErr = history.Checkout.DroppedCommits(ctx, before.Head); len(commits) > 0 {
+				dropped = append(dropped, "commits: "+w.redact(describeCommits(commits)))
 			}
 		}
 		files, err := history.Dropped(ctx, before, after)
 		if len(files) > 0 {
-			dropped = append(dropped, "uncommitted files: "+fileset.Summary(files))
+			dropped = append(dropped, "files: "+fileset.Summary(files))
 		}
-		return err
+		return errors.Join(commitsErr, err)
 	}))
 	if len(dropped) > 0 {
 		w.update(func(r *store.RunRecord) { r.Dropped, r.Undo = dropped, before.ID })
 	}
+}
+
+func describeCommits(commits []protocol.Commit) string {
+	var names []string
+	for _, commit := range commits {
+		names = append(names, fmt.Sprintf("%.12s %s", commit.SHA, commit.Subject))
+	}
+	return fileset.Summary(names)
 }

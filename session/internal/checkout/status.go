@@ -199,13 +199,17 @@ func (c *Live) CommitsSince(ctx context.Context, dir string, marks map[string]st
 	return all[max(0, len(all)-review.MaxCommits):], ctx.Err()
 }
 
-// DroppedCommits lists the commits that HEAD had at from and has no longer, not even as copies. It is empty if git fails.
-func (c *Live) DroppedCommits(ctx context.Context, from string) []protocol.Commit {
+// DroppedCommits lists the commits that HEAD had at from and has no longer, not even as copies.
+// If git has pruned them since, all that is known is the id of the last.
+func (c *Live) DroppedCommits(ctx context.Context, from string) ([]protocol.Commit, error) {
 	if from == "" || len(c.Repos) == 0 {
-		return nil
+		return nil, nil
 	}
-	commits, _ := review.Commits(ctx, c.inside(c.Repos[0]), "--cherry-pick", "--left-only", from+"...HEAD", "--")
-	return commits
+	repo := c.inside(c.Repos[0])
+	if has, _ := repo.Has(ctx, []string{from}); len(has) == 0 {
+		return []protocol.Commit{{SHA: from, Subject: "and perhaps earlier ones"}}, ctx.Err()
+	}
+	return review.Commits(ctx, repo, "--cherry-pick", "--left-only", from+"...HEAD", "--")
 }
 
 const (

@@ -39,6 +39,8 @@ type Restoration struct {
 	Rebuilt bool
 	// given are the files that set-up had written in the source.
 	given map[string]setUpFile
+	// hasSystemFiles says that some of its files are outside the usual roots, and isSetUp that their turn has come.
+	hasSystemFiles, isSetUp bool
 }
 
 // Restore writes them. It takes no checkpoint first, so nobody may have worked in the instance.
@@ -52,6 +54,9 @@ func (l Live) Restore(ctx context.Context, source Source) (*Restoration, error) 
 	p, err := r.write(ctx, func(*plan, string) bool { return true })
 	if err != nil {
 		return nil, fmt.Errorf("restore the checkpoint %s: %w", source.Entry.ID, err)
+	}
+	for key := range p.want {
+		r.hasSystemFiles = r.hasSystemFiles || rootOf(key) == systemRoot
 	}
 	for _, key := range p.keys {
 		r.Rebuilt = r.Rebuilt || !isInInstance(rootOf(key)) && p.now[key].Mode == 0
@@ -94,6 +99,16 @@ func (r *Restoration) UndoSetUp(ctx context.Context) error {
 	return err
 }
 
+// Finish writes the files outside the usual roots. They come last, since root's hooks may make their directories.
+func (r *Restoration) Finish(ctx context.Context) error {
+	if !r.hasSystemFiles {
+		return nil
+	}
+	r.isSetUp = true
+	_, err := r.write(ctx, func(_ *plan, key string) bool { return rootOf(key) == systemRoot })
+	return err
+}
+
 func (r *Restoration) covers(key string) bool {
 	root, state := rootOf(key), r.live.Checkout.State
 	switch {
@@ -102,7 +117,7 @@ func (r *Restoration) covers(key string) bool {
 	case r.source.Extent == TemporaryFiles:
 		return false
 	case root == systemRoot:
-		return r.live.OwnSystem
+		return r.live.OwnSystem && r.isSetUp
 	case root == workspaceRoot || isGitRoot(root):
 		// A checkpoint may be older than the option that hides a file.
 		name, _ := strings.CutPrefix(key, workspaceRoot+"/")

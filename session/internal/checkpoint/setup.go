@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest/snapshot"
@@ -32,6 +33,9 @@ type setUpFile struct {
 	// LeftOut says that checkpoints need not hold it, since it can be made again.
 	LeftOut bool
 }
+
+// clockTick is the longest that Linux gives the same time to the files that are written.
+const clockTick = 10 * time.Millisecond
 
 const setUpFileName = "setup.gob"
 
@@ -95,13 +99,13 @@ func (l Live) isSeed(key string) bool {
 
 // NoteCreated notes what berth has put in a new sandbox.
 func (l Live) NoteCreated(ctx context.Context) error {
-	entries, at, err := l.scan(ctx, l.scope().only(func(root string) bool {
+	entries, _, err := l.scan(ctx, l.scope().only(func(root string) bool {
 		return l.isOwn(root) && (root != workspaceRoot || l.Checkout.Copied)
 	}))
 	if err != nil {
 		return err
 	}
-	list := &setUpList{At: at, Files: map[string]setUpFile{}}
+	list := &setUpList{Files: map[string]setUpFile{}}
 	for _, entry := range entries {
 		if entry.Mode.HasContent() && entry.Blob == "" {
 			list.Files[entry.Path] = setUpFile{Stamp: entry.Stamp, Mode: entry.Mode, LeftOut: l.isSeed(entry.Path)}
@@ -141,7 +145,7 @@ func (l Live) lookBeforeSetUp(ctx context.Context, s scope) (*look, error) {
 }
 
 func (l Live) noteWritten(ctx context.Context, s scope, before *look) error {
-	entries, at, err := l.scan(ctx, s)
+	entries, _, err := l.scan(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -152,7 +156,6 @@ func (l Live) noteWritten(ctx context.Context, s scope, before *look) error {
 		return cmp.Or(cmp.Compare(strings.Count(a.Path, "/"), strings.Count(b.Path, "/")), strings.Compare(a.Path, b.Path))
 	})
 	list := l.readSetUp()
-	list.At = at
 	files, room := smallFiles, int64(smallTotal)
 	for _, entry := range entries {
 		small := files > 0 && entry.Size <= min(room, smallSize)
@@ -167,12 +170,17 @@ func (l Live) noteWritten(ctx context.Context, s scope, before *look) error {
 	return l.writeSetUp(list)
 }
 
-// NoteNewInstance starts afresh the search for files outside the usual roots, which a new image would otherwise seem full of.
-func (l Live) NoteNewInstance(ctx context.Context) error {
+// NoteSystemSetUp says that whatever is outside the usual roots now is the image's, or comes from its set-up.
+func (l Live) NoteSystemSetUp(ctx context.Context) error {
+	if !l.OwnSystem {
+		return nil
+	}
 	_, at, err := l.scan(ctx, scope{})
 	if err != nil {
 		return err
 	}
+	// A file that is written next gets its time from a clock that lags behind.
+	time.Sleep(clockTick)
 	list := l.readSetUp()
 	list.At = at
 	return l.writeSetUp(list)

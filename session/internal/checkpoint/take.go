@@ -137,12 +137,14 @@ func (k *look) take(ctx context.Context, about About) (Entry, error) {
 		}
 	}
 	after := k.now.minus(k.originals)
-	if changes := edits(before, after); len(changes) > 0 {
-		if entry.Tree, err = k.write(ctx, im, last.Tree, changes); err != nil {
-			return entry, err
-		}
-	} else if about.OnlyIfChanged && last.ID != "" {
-		return last, nil
+	changes := edits(before, after)
+	if len(changes) > 0 {
+		entry.Tree, err = k.write(ctx, im, last.Tree, changes)
+	} else {
+		err = k.objects.Run(ctx, "cat-file", "-e", last.Tree)
+	}
+	if err != nil || len(changes) == 0 && about.OnlyIfChanged {
+		return last, err
 	}
 	k.describe(&entry, before, after)
 	if err := k.history.store().update(k.history.record.ID, func(l *list) {

@@ -147,7 +147,7 @@ func TestSetUpRunsAgainOnlyIfItChangedAndAfterACheckpoint(t *testing.T) {
 		w.ConfigureProject(setup + "env = ['A=two']\nhide = ['secret']")
 		e2e.Equal(w, "in a new instance", state(), "two edited kept x")
 
-		w.ConfigureProject(strings.Replace(setup, "echo x", "echo y", 1))
+		w.ConfigureProject(strings.Replace(setup, "echo x", "echo y", 1) + "hide = ['secret']")
 		e2e.Equal(w, "with another setup", state(), "example kept x y")
 		history := w.History("fix")
 		w.Rewind("fix", history[len(history)-1].ID, "--", ".env")
@@ -157,7 +157,7 @@ func TestSetUpRunsAgainOnlyIfItChangedAndAfterACheckpoint(t *testing.T) {
 
 func TestARestoreFromACheckpointRunsSetUpForTheDependenciesAlone(t *testing.T) {
 	w := expiringWorld(t)
-	w.Commit(".gitignore", "*\n")
+	w.Commit(".gitignore", "node_modules\ngone\n.env\n")
 	w.Create("fix", "worktree", "--setup", "mkdir -p node_modules; touch node_modules/a gone; echo example > .env; head -c 3000000 /dev/urandom > ~/tool")
 	w.Sh("fix", "echo edited > .env; rm gone")
 	w.Expire("fix")
@@ -299,12 +299,16 @@ func TestARunSaysWhatItDroppedAndARewindBringsThatBack(t *testing.T) {
 			e2e.Equal(t, "what the first run dropped", len(first.Dropped), 0)
 			want := stateOf(w, "fix")
 
-			second := w.AgentRun("fix", "-p", "git reset -q --hard HEAD~3; git clean -fdxq; git reflog expire --expire=now --all; git gc -q --prune=now")
-			e2e.WantIn(t, w.OK("wait", second.ID), "dropped", " a\n", " c, ", "uncommitted files: README.md, ignored, untracked",
-				"berth rewind "+second.ID+" "+second.Undo)
-			w.Rewind("fix")
-			wantState(w, "after the rewind", stateOf(w, "fix"), want)
-			e2e.Equal(t, "the head", w.Inspect("fix").Head != "", true)
+			const reckless = "git reset -q --hard HEAD~3; git clean -fdxq; "
+			for script, said := range map[string]string{
+				reckless: " a\ndropped       files: README.md, ignored, untracked\n",
+				reckless + "git reflog expire --expire=now --all; git gc -q --prune=now": "commits: " + first.Commits[2].SHA[:12],
+			} {
+				second := w.AgentRun("fix", "-p", script)
+				e2e.WantIn(t, w.OK("wait", second.ID), said, "berth rewind "+second.ID+" "+second.Undo)
+				w.Rewind("fix")
+				wantState(w, "after the rewind", stateOf(w, "fix"), want)
+			}
 		})
 	}
 }
@@ -376,10 +380,13 @@ func TestWorkComesBackAfterItsVolumesWerePruned(t *testing.T) {
 func TestWhatTheUserWroteInAnImageComesBack(t *testing.T) {
 	w := e2e.ParallelWorld(t, "docker")
 	w.ExpireSoon()
-	w.TrustProject("setup = [{ run = 'mkdir /srv/app; chmod 777 /srv/app', root = true }]")
+	w.TrustProject("setup = [{ run = 'mkdir -p /srv/app; chmod 777 /srv/app', root = true }]")
 	w.Create("fix", "mountless")
 	w.Sh("fix", "echo work > /srv/app/data")
 	e2e.WantIn(t, w.Expire("fix"), "no commit holds: /srv/app/data\n")
-	w.OK("restore", "fix")
-	e2e.Equal(t, "the file", w.Sh("fix", "cat /srv/app/data"), "work")
+	for range 2 {
+		e2e.Equal(t, "what the restore says", w.Run("restore", "fix"), e2e.Outcome{Stdout: "fix\n"})
+		e2e.Equal(t, "the file", w.Sh("fix", "cat /srv/app/data"), "work")
+		w.OK("rm", "fix")
+	}
 }

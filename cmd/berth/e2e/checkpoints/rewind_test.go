@@ -69,7 +69,7 @@ func TestARewindOfSomePathsLeavesTheRest(t *testing.T) {
 	id := w.Checkpoint("fix")
 	w.Sh("fix", "rm -r deep; echo new | tee b src/new ~/note > /tmp/note; git add -A; git commit -qm New")
 	w.Fails(1, []string{"rewind", "fix", id, "--", "missing"}, "there is no", "missing")
-	w.Fails(2, []string{"rewind", "fix", id, "b"}, "paths come after --")
+	w.Fails(2, []string{"rewind", "fix", id, "b"}, "paths only after --")
 	e2e.Equal(t, "checkpoints after the mistakes", len(w.History("fix")), 1)
 	e2e.Equal(t, "a dry run", e2e.OneLine(w.OK("rewind", "fix", id, "-n", "--", "deep/er/a", "src/", "~/note")),
 		"created deep/er/a deleted src/new changed ~/note")
@@ -224,8 +224,8 @@ func TestAnInteractiveAgentGetsACheckpointWhenItsEditsPause(t *testing.T) {
 	}
 	terminal.Send("echo 1 > one\r")
 	rig.Eventually(t, "the first pause", hasPaused("one"))
-	terminal.Send("until [ -e ~/go ]; do sleep 0.02; done; echo 2 > two; until [ -e ~/end ]; do sleep 0.02; done; exit\r")
-	terminal.Await("exit")
+	terminal.Send("await() { until [ -e ~/$1 ]; do sleep 0.02; done; }; echo wai''ting; await go; echo 2 > two; await end; exit\r")
+	terminal.Await("waiting")
 	terminal.HangUp()
 	w.KillHost()
 	w.Sh("fix", "touch ~/go")

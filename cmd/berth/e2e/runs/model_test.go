@@ -50,6 +50,11 @@ func serveModel(w http.ResponseWriter, r *http.Request) {
 	case found != nil && !toolResult.MatchString(body):
 		tool = found[1]
 	}
+	reply(w, r, strings.NewReplacer(), tool, text)
+}
+
+// reply calls a tool, or else says text, in the API that was asked. edit changes each line of that.
+func reply(w http.ResponseWriter, r *http.Request, edit *strings.Replacer, tool, text string) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	send := func(kind string, data e2e.Obj) {
 		if kind != "" {
@@ -57,7 +62,7 @@ func serveModel(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprintf(w, "event: %s\n", kind)
 		}
 		line, _ := json.Marshal(data)
-		fmt.Fprintf(w, "data: %s\n\n", line)
+		fmt.Fprintf(w, "data: %s\n\n", edit.Replace(string(line)))
 	}
 	switch {
 	case strings.HasSuffix(r.URL.Path, "/messages"):

@@ -88,7 +88,7 @@ func (c checkpointVerbs) rewindCommand() *cobra.Command {
 		Args: func(cmd *cobra.Command, args []string) error {
 			before, _ := splitAtDash(cmd, args)
 			if len(before) > 2 {
-				return protocol.AsError(wantArgs(1, 2, "")(cmd, before)).WithHint("paths come after --")
+				return usageError("rewind takes paths only after --, and %q is before that", before[2])
 			}
 			return wantArgs(1, 2, "the name of a sandbox")(cmd, before)
 		},
