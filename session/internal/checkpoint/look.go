@@ -59,6 +59,10 @@ type look struct {
 	keep sink
 
 	originals, now tree
+	// unusual has the part of now that was not plainly as in originals at the scan, and found counts the originals that were there.
+	// Most later steps need no more, which spares them a pass over every file.
+	unusual []string
+	found   int
 }
 
 // newLookIn begins one, which fixes the origins if the sandbox has no checkpoint yet.
@@ -128,11 +132,20 @@ func (k *look) run(ctx context.Context) error {
 
 // classify sets now, and returns the keys of the files that have to be read.
 func (k *look) classify(entries []snapshot.Entry) (unread []string) {
-	k.now = make(tree, len(entries))
+	k.now, k.unusual, k.found = make(tree, len(entries)), nil, 0
 	var held []string
 	for _, entry := range entries {
-		n := k.nodeFor(entry)
-		if k.now[entry.Path] = n; n.Kind == stored && !n.isDir() {
+		first := k.originals[entry.Path]
+		n, size := k.nodeFor(entry, first), len(k.now)
+		k.now[entry.Path] = n
+		// A guest may list a path twice.
+		if first.Mode != 0 && len(k.now) > size {
+			k.found++
+		}
+		if !n.same(first) || !n.isDir() && !n.Recent {
+			k.unusual = append(k.unusual, entry.Path)
+		}
+		if n.Kind == stored && !n.isDir() {
 			held = append(held, entry.Path)
 		}
 	}
@@ -144,7 +157,7 @@ func newNode(e snapshot.Entry, k kind) node {
 	return node{Mode: e.Mode, Kind: k, Size: e.Size, ModTime: e.ModTime, Stamp: e.Stamp, Recent: e.Flags&snapshot.Recent != 0}
 }
 
-func (k *look) nodeFor(entry snapshot.Entry) node {
+func (k *look) nodeFor(entry snapshot.Entry, first node) node {
 	n := newNode(entry, stored)
 	switch {
 	case entry.Flags&snapshot.Unreadable != 0:
@@ -157,7 +170,6 @@ func (k *look) nodeFor(entry snapshot.Entry) node {
 		return n
 	}
 	// Where git converts a file as it checks it out, the size differs from the blob's.
-	first, isTracked := k.originals[entry.Path]
 	if entry.Blob != "" && first.Kind == original && first.Size == entry.Size && isID(first.ID, entry.Blob) {
 		n.Kind, n.ID, n.Recent = original, first.ID, true // the index vouches for it, so the stamp need not be kept
 		return n
@@ -165,7 +177,7 @@ func (k *look) nodeFor(entry snapshot.Entry) node {
 	if known := k.known.Nodes[entry.Path]; known.Stamp == entry.Stamp && known.isHeld() && known.ID != "" && !known.Recent {
 		return known
 	}
-	if file := k.setUp.Files[entry.Path]; file.LeftOut && file.Stamp == entry.Stamp && !isTracked {
+	if file := k.setUp.Files[entry.Path]; file.LeftOut && file.Stamp == entry.Stamp && first.Mode == 0 {
 		n.Kind = setUp
 	}
 	return n
@@ -263,6 +275,7 @@ func (k *look) addRefs(ctx context.Context) (string, error) {
 	size := int64(len(listing))
 	hasher := newStoreHasher(size)
 	_, _ = io.WriteString(hasher, listing) // a hash never fails
+	k.unusual = append(k.unusual, refsKey)
 	k.now[refsKey] = node{Mode: snapshot.File | 0o600, Kind: stored, Size: size, ID: hasher.id()}
 	if k.keep == nil || k.known.Nodes[refsKey].ID == hasher.id() {
 		return listing, nil
@@ -270,10 +283,29 @@ func (k *look) addRefs(ctx context.Context) (string, error) {
 	return listing, k.keep(size, strings.NewReader(listing))
 }
 
-// keysOf lists, in sorted order, the keys in now that are of one kind.
+// asDelta returns how now differs from the originals.
+func (k *look) asDelta() delta {
+	d := delta{}
+	for _, key := range k.unusual {
+		if n := k.now[key]; !n.same(k.originals[key]) {
+			d[key] = n
+		}
+	}
+	if k.found == len(k.originals) {
+		return d
+	}
+	for key := range k.originals {
+		if _, isThere := k.now[key]; !isThere {
+			d[key] = node{}
+		}
+	}
+	return d
+}
+
+// keysOf lists, in sorted order, the keys in now of a kind that no original is.
 func (k *look) keysOf(wanted kind) (keys []string) {
-	for key, n := range k.now {
-		if n.Kind == wanted {
+	for _, key := range k.unusual {
+		if k.now[key].Kind == wanted {
 			keys = append(keys, key)
 		}
 	}

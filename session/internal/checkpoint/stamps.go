@@ -20,10 +20,10 @@ type stampCache struct {
 
 const stampsFile = "stamps.gob"
 
-func newStampCache(id string, now tree, d delta) stampCache {
+func (k *look) stampCache(id string, d delta) stampCache {
 	cache := stampCache{Format: store.Format, Tree: id, Nodes: make(map[string]node, len(d))}
-	for key, n := range now {
-		if n.Kind == original && !n.Recent {
+	for _, key := range k.unusual {
+		if n := k.now[key]; n.Kind == original && !n.Recent {
 			cache.Nodes[key] = n
 		}
 	}

@@ -136,7 +136,7 @@ func (k *look) take(ctx context.Context, about About) (Entry, error) {
 			return entry, err
 		}
 	}
-	after := k.now.minus(k.originals)
+	after := k.asDelta()
 	changes := edits(before, after)
 	if len(changes) > 0 {
 		entry.Tree, err = k.write(ctx, im, last.Tree, changes)
@@ -161,7 +161,7 @@ func (k *look) take(ctx context.Context, about About) (Entry, error) {
 		return entry, err
 	}
 	// These only save work, or make less count as work.
-	k.known = newStampCache(entry.Tree, k.now, after)
+	k.known = k.stampCache(entry.Tree, after)
 	if err := errors.Join(k.live.writeStamps(k.known), k.learnSetUp()); err != nil {
 		k.history.host.Log.Error("could not save what a checkpoint has learnt", "sandbox", k.history.record.ID, "error", err)
 	}

@@ -86,14 +86,6 @@ func differences(a, b tree) (keys []string) {
 // delta is how a tree differs from the files of the sandbox's origins. A zero node in it is a deletion. Only this is stored.
 type delta map[string]node
 
-func (t tree) minus(base tree) delta {
-	d := delta{}
-	for _, key := range differences(t, base) {
-		d[key] = t[key]
-	}
-	return d
-}
-
 func (t tree) plus(d delta) tree {
 	sum := make(tree, len(t)+len(d))
 	maps.Copy(sum, t)

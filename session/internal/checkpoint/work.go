@@ -41,7 +41,7 @@ func (l Live) Survey(ctx context.Context) (Taken, error) {
 func (t Taken) Unlanded(survey checkout.GitSurvey) []string {
 	k := t.look
 	var files []string
-	for key := range k.now {
+	for _, key := range k.unusual {
 		if !k.live.isOwn(key) || !k.isWork(key) {
 			continue
 		}

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -15,8 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/backends/guest/snapshot"
-	"github.com/berth/berth/watch"
 )
+
+// usualEntry is about the size of an entry in the stream, without the path of its directory.
+const usualEntry = 80
 
 // scanner is one scan.
 type scanner struct {
@@ -25,9 +26,7 @@ type scanner struct {
 	// skip and dependencies have the last names of the spec's patterns, by directory. skip also has the roots.
 	skip, dependencies map[string][]string
 	unlocker           unlocker
-	// spare has an item for each goroutine that may still be started.
-	spare   chan struct{}
-	workers sync.WaitGroup
+	queue              queue
 
 	mu  sync.Mutex // guards the rest
 	out *bufio.Writer
@@ -51,19 +50,16 @@ func Scan(w io.Writer, spec snapshot.Spec) (snapshot.Scanned, error) {
 	defer applying.RUnlock()
 	s := &scanner{
 		spec: spec, now: time.Now().UnixNano(), out: snapshot.NewWriter(w), skip: byDirectory(slices.Concat(spec.Skip, spec.Except)),
-		dependencies: byDirectory(spec.Dependencies), spare: make(chan struct{}, runtime.GOMAXPROCS(0)),
+		dependencies: byDirectory(spec.Dependencies),
 	}
 	defer s.unlocker.relock()
-	for range runtime.GOMAXPROCS(0) - 1 {
-		s.spare <- struct{}{}
-	}
 	for _, root := range spec.Roots {
 		s.skip[path.Dir(root.Path)] = append(s.skip[path.Dir(root.Path)], path.Base(root.Path))
 	}
 	for i := range spec.Roots {
-		s.scanRoot(&spec.Roots[i])
+		s.queue.add(func() { s.scanRoot(&spec.Roots[i]) })
 	}
-	s.workers.Wait()
+	s.queue.run()
 	if s.err != nil {
 		return snapshot.Scanned{}, s.err
 	}
@@ -139,7 +135,7 @@ func (s *scanner) scanDir(d directory, own snapshot.Entry, listed bool) {
 	case d.path != d.root.Path && d.mayBeDependency() && isTaggedCache(d.path, names):
 		own.Flags, names = own.Flags|snapshot.Dependency, nil
 	}
-	var entries []byte
+	entries := make([]byte, 0, len(names)*(len(d.key)+usualEntry))
 	if listed {
 		entries = snapshot.Append(entries, own)
 	}
@@ -148,19 +144,8 @@ func (s *scanner) scanDir(d directory, own snapshot.Entry, listed bool) {
 		entries, below = s.scanNames(d, int(dir.Fd()), names, entries)
 		_ = dir.Close()
 	}
-	if !s.emit(entries, nil) {
-		return
-	}
-	for _, scan := range below {
-		select {
-		case token := <-s.spare:
-			s.workers.Go(func() {
-				scan()
-				s.spare <- token
-			})
-		default:
-			scan()
-		}
+	if s.emit(entries, nil) {
+		s.queue.add(below...)
 	}
 }
 
@@ -247,54 +232,4 @@ func readStart(name string) string {
 	start := make([]byte, 4096)
 	n, _ := file.ReadAt(start, 0) // this fails for a pipe, and most files are shorter
 	return string(start[:n])
-}
-
-// index is the part of a git index that lies below one directory.
-type index struct {
-	entries []watch.IndexEntry
-	// depth is the length of the directory's part of each name.
-	depth int
-	// writtenAt is the time of the index file. Git cannot vouch for a file that is as new as that.
-	writtenAt int64
-}
-
-func readIndex(tree string) index {
-	gitDir := path.Join(tree, ".git")
-	if target, isPointer := strings.CutPrefix(strings.TrimRight(readStart(gitDir), "\r\n"), "gitdir: "); isPointer {
-		gitDir = target
-		if !path.IsAbs(target) {
-			gitDir = path.Join(tree, target)
-		}
-	}
-	info, err := os.Stat(path.Join(gitDir, "index"))
-	if err != nil {
-		return index{}
-	}
-	return index{entries: watch.ReadIndex(gitDir), writtenAt: info.ModTime().UnixNano()}
-}
-
-func (x index) search(name string) (int, bool) {
-	return slices.BinarySearchFunc(x.entries, name, func(entry watch.IndexEntry, name string) int {
-		return strings.Compare(entry.Name[x.depth:], name)
-	})
-}
-
-func (x index) enter(dir string) index {
-	first, _ := x.search(dir + "/")
-	end, _ := x.search(dir + "0") // the character after the slash
-	return index{x.entries[first:end], x.depth + len(dir) + 1, x.writtenAt}
-}
-
-// blob returns the id of a file's blob if the file is as git last saw it. It ignores the flags that tell git not to look.
-func (x index) blob(name string, stat *unix.Stat_t) string {
-	i, found := x.search(name)
-	if !found {
-		return ""
-	}
-	entry := x.entries[i]
-	if entry.ChangedAt != stat.Ctim.Nano() || entry.ModifiedAt != stat.Mtim.Nano() || entry.Size != uint32(stat.Size) ||
-		entry.ChangedAt >= x.writtenAt {
-		return ""
-	}
-	return string(entry.ID)
 }

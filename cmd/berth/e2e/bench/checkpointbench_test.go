@@ -55,7 +55,8 @@ func BenchmarkCheckpoints(b *testing.B) {
 		// Each sandbox is new, and starts from a commit that no other has had, so nothing is known of it yet.
 		t = inTurns(9, status, func() time.Duration {
 			w.Git("commit", "-q", "--allow-empty", "-m", "Next")
-			w.Create("run", "worktree", "--setup", installDependencies)
+			w.Create("run", "worktree")
+			e.Exec("run", installDependencies)
 			defer w.OK("rm", "--force", "run")
 			_, before := checkpoint("run")
 			e.Exec("run", "echo edit >> README.md")
