@@ -61,7 +61,7 @@ lint: editors/vscode/node_modules/.package-lock.json
 
 # The fault tests at full length. SEED chooses other points for the faults.
 faults:
-	BERTH_TEST_LONG=1 BERTH_TEST_SEED=$(SEED) BERTH_TEST_STRICT=1 go test -count=1 -timeout=60m -run TestFault ./cmd/berth/e2e/faults
+	BERTH_TEST_LONG=1 BERTH_TEST_SEED=$(SEED) BERTH_TEST_STRICT=1 go test -count=1 -timeout=60m -run 'TestFault|TestRandomWork' ./cmd/berth/e2e/faults ./cmd/berth/e2e/checkpoints
 
 # BENCH chooses among the benchmarks, as -bench does.
 bench:

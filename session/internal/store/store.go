@@ -16,7 +16,8 @@ import (
 )
 
 // Format is the version of the files here. One of a later format is left untouched.
-const Format = 1
+// Format 2 adds checkpoints and pools, without which an earlier berth would restore an expired sandbox empty.
+const Format = 2
 
 // Store is a directory of records.
 type Store string

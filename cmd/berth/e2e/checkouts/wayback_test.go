@@ -235,15 +235,17 @@ func TestPlainGitFetchesFromAClone(t *testing.T) {
 	})
 }
 
-func TestACloneNeedsNoPathThatTheEngineCanSee(t *testing.T) {
+func TestOnlyASharedCheckoutNeedsAProjectThatTheEngineCanSee(t *testing.T) {
 	w := e2e.ParallelWorld(t, "docker")
 	unseen := w.In(filepath.Join(rig.Docker(t).Unseen, "project"))
 	rig.Must(t, os.Rename(w.Project, unseen.Project))
-	unseen.Fails(1, e2e.Argv("create fix"), "cannot see", "clone")
-	unseen.Create("fix", "clone")
-	unseen.Sh("fix", "echo more >> README.md")
-	unseen.OK("merge", "fix", "--commit")
-	e2e.Equal(t, "the file", unseen.Read("README.md"), "# A project\nmore\n")
+	unseen.Fails(1, e2e.Argv("create fix --checkout shared"), "cannot see", "clone")
+	for _, checkout := range []string{"clone", "worktree"} {
+		unseen.Create(checkout, checkout)
+		unseen.Sh(checkout, "echo "+checkout+" >> README.md")
+		unseen.OK("merge", checkout, "--commit")
+	}
+	e2e.Equal(t, "the file", unseen.Read("README.md"), "# A project\nclone\nworktree\n")
 }
 
 func TestAMountlessSandboxCoversEveryRepositoryAndWorktree(t *testing.T) {
@@ -260,7 +262,7 @@ func TestAMountlessSandboxCoversEveryRepositoryAndWorktree(t *testing.T) {
 			"berth-fix/tmp-side/detached"), "Library\nSide")
 		e2e.Equal(w, "in the project", w.Git("log", "--format=%s", "berth-fix/home-agent-scratch/main"), "Scratch")
 		e2e.WantIn(w, w.Run("rm", "fix").Stderr, "uncommitted files in my project", "the branch main in library",
-			"a detached HEAD in /tmp/side", "no commit holds: loose")
+			"a detached HEAD in /tmp/side", "no commit holds: library/.git/worktrees, loose")
 
 		w.Fails(1, e2e.Argv("create bad --checkout mountless --repo https://user:dummy@example.com/app"),
 			"https://example.com/app holds a credential")

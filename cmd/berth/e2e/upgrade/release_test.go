@@ -54,3 +54,44 @@ func TestTheSandboxesOfTheReleaseGetThePresentGuest(t *testing.T) {
 		e2e.Equal(w, "the merged file", w.Read("in-busy"), "in-busy\n")
 	})
 }
+
+func TestTheSandboxesOfTheReleaseGetCheckpointsAndLoseNothing(t *testing.T) {
+	e2e.OnEachBackend(t, func(w *e2e.World) {
+		release := w.In(w.Project)
+		release.Berth = rig.ReleasedBerth(w)
+		w.Commit(".gitignore", "dev.db\n")
+		w.Script("git switch -qc other; " + e2e.Commits("other") + "git switch -q main")
+		const work = "echo work | tee loose dev.db ~/note >> README.md; "
+		const state = "cat loose dev.db ~/note README.md; git fsck --no-dangling; git log -1 --format=%s other"
+		const want = "work work work # A project work other"
+		for name, checkout := range map[string]string{"worktree": "worktree", "clone": "clone", "removed": "worktree", "shared": "shared"} {
+			release.Create(name, checkout)
+		}
+		for _, name := range e2e.Argv("worktree clone removed shared") {
+			release.Sh(name, work+"touch /tmp/note")
+		}
+		release.OK("rm", "removed")
+		release.OK("host", "stop")
+		w.ExpireSoon()
+
+		w.WantPruned("", "", "removed")
+		for _, name := range e2e.Argv("worktree clone shared") {
+			w.OK("start", name)
+			id := w.Checkpoint(name)
+			w.Sh(name, "git reset -q --hard; git clean -fdxq; rm -r ~/note src")
+			w.Rewind(name, id)
+			e2e.Equal(w, "a fork of "+name, e2e.OneLine(w.Sh(w.OK("fork", name, "fork"), state+"; cat src/main.go")), want+" package main")
+			w.OK("rm", "--force", "fork")
+		}
+		w.OK("restore", "removed")
+		for _, name := range e2e.Argv("worktree clone removed") {
+			w.Expire(name)
+		}
+		e2e.Equal(w, "berth's refs", w.Git("for-each-ref", "refs/berth"), "")
+		w.Script("git branch -qD other; git reflog expire --expire=now --all; git gc -q --prune=now")
+		for _, name := range e2e.Argv("worktree clone removed") {
+			e2e.Equal(w, "after the expiry of "+name, e2e.OneLine(w.Sh(w.OK("restore", name), state)), want)
+		}
+		w.Sh("worktree", "test -e /tmp/note")
+	})
+}

@@ -70,6 +70,9 @@ func writeState(w *e2e.World) (format int) {
 	// What an editor that manages its own known hosts would have kept.
 	rig.WriteFile(w, filepath.Join(w.Home, "host-key"), sshHostKey(w))
 
+	if !*byRelease {
+		writeCheckpoints(w)
+	}
 	record := w.State("sandboxes/" + w.Inspect("worktree").ID + "/record.json")
 	for _, name := range append(fixtureSandboxes, "docker") {
 		w.OK("stop", name)
@@ -77,6 +80,27 @@ func writeState(w *e2e.World) (format int) {
 	w.OK("rm", "removed")
 	w.OK("host", "stop")
 	return e2e.Decode[struct{ Format int }](w, rig.ReadFile(w, record)).Format
+}
+
+// writeCheckpoints leaves a labelled checkpoint of "clone", and the sandbox "expired".
+func writeCheckpoints(w *e2e.World) {
+	w.Sh("clone", "echo earlier > ~/rewound")
+	w.OK("checkpoint", "clone", "-m", "labelled")
+	w.Sh("clone", "rm ~/rewound")
+	w.Create("expired", "worktree")
+	w.Sh("expired", e2e.Commits("in-expired")+"echo expired | tee loose /tmp/note > ~/note; chmod 600 loose; ln -s loose link; rm -r src")
+	config := rig.ReadFile(w, filepath.Join(w.BerthHome, "config.toml"))
+	w.ExpireSoon()
+	w.Expire("expired")
+	w.Configure(config)
+}
+
+func wantCheckpoints(w *e2e.World) {
+	w.Rewind("clone", "labelled", "--", "~/rewound")
+	e2e.Equal(w, "the file from a checkpoint", w.Sh("clone", "cat ~/rewound"), "earlier")
+	w.OK("restore", "expired")
+	e2e.Equal(w, "the expired sandbox", e2e.OneLine(w.Sh("expired", "cat link /tmp/note ~/note in-expired README.md; stat -c %a loose; git status -s")),
+		"expired expired expired in-expired # A project 600 D src/main.go ?? link ?? loose")
 }
 
 // wantStateWhole checks all that writeState made. It must pass for every fixture. The first one has no engine, and
@@ -88,12 +112,12 @@ func wantStateWhole(w *e2e.World) {
 	for _, run := range e2e.Decode[protocol.Runs](w, w.OK("runs", "--json")).Runs {
 		runs[run.Label] = run
 	}
-	hasAdditions := rig.Exists(engineDir)
+	hasAdditions, hasCheckpoints := rig.Exists(engineDir), rig.Exists(w.State("checkpoints"))
 	e2e.Equal(w, "the runs", len(runs), map[bool]int{false: 1, true: 2}[hasAdditions])
 	describe := func(sandboxes []protocol.Sandbox) string {
 		var all []string
 		for _, s := range sandboxes {
-			if s.Name != "docker" && s.ID != runs["unnamed"].SandboxID {
+			if s.Name != "docker" && s.Name != "expired" && s.ID != runs["unnamed"].SandboxID {
 				all = append(all, fmt.Sprint(s.Name, " ", s.Checkout, " ", s.State, " ", s.Pinned))
 			}
 		}
@@ -137,6 +161,9 @@ func wantStateWhole(w *e2e.World) {
 		w.Must(w.Program("ssh", "-F", filepath.Join(w.Home, "berth.conf"), "worktree.project.berth", "cat note")), "worktree")
 	e2e.Equal(w, "the host key", sshHostKey(w), rig.ReadFile(w, filepath.Join(w.Home, "host-key")))
 
+	if hasCheckpoints {
+		wantCheckpoints(w)
+	}
 	if hasAdditions {
 		wantLaterAdditions(w, runs["unnamed"])
 		delete(before, runs["unnamed"].Sandbox) // its work has landed, and so it has gone

@@ -36,9 +36,9 @@ async function confirmIfAtWork(sandbox: Sandbox, verb: string): Promise<void> {
 async function recreate({ project, id, name }: Sandbox): Promise<void> {
   const { lost = [], changed = [] } = await perform(project, `Looking at ${name}`, "sandbox/recreate", { sandbox: id, dryRun: true });
   const lines = [
-    "It is rebuilt from your present config. Its workspace, home and logins stay.",
+    "It is rebuilt from your present config. Its workspace, home, /tmp and logins stay.",
     ...(changed.length > 0 ? ["", "Changed:", ...changed] : []),
-    ...["", "Lost:", "what is in /tmp", ...lost],
+    ...(lost.length > 0 ? ["", "Lost:", ...lost] : []),
   ];
   await confirm("warning", `Recreate ${name}?`, lines, "Recreate");
   await perform(project, `Recreating ${name}`, "sandbox/recreate", { sandbox: id });
