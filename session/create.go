@@ -59,7 +59,9 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 }
 
 // createFrom completes a new record from p's settings, and has build make the sandbox. holder is that of its first lease.
-func (r *Registry) createFrom(ctx context.Context, record store.Record, p *provisioning, holder string, build func(*locked) error) (*Lease, error) {
+func (r *Registry) createFrom(
+	ctx context.Context, record store.Record, p *provisioning, holder string, build func(*locked) error,
+) (*Lease, error) {
 	o, caller := p.settings, p.caller
 	record.ID, record.Project, record.Phase, record.CreatedAt = NewID(), caller.Project(), store.Creating, now()
 	record.Backend, record.Profile, record.ConfigFile, record.ImageAgents = o.Backend, o.Profile, caller.ConfigFile, o.ImageAgents

@@ -56,7 +56,8 @@ func (l *locked) recreate(ctx context.Context, how recreation) error {
 		return err
 	}
 	p := &provisioning{
-		caller: l.caller, settings: &o, secrets: secrets, files: how.files, skipHooks: how.skipHooks, tolerateHooks: how.restoring, force: how.force,
+		caller: l.caller, settings: &o, secrets: secrets, files: how.files,
+		skipHooks: how.skipHooks, tolerateHooks: how.restoring, force: how.force,
 	}
 	if err := l.plan(ctx, p); err != nil {
 		return err

@@ -71,8 +71,8 @@ func (m *Manager) joinEarlier(ctx context.Context, caller session.Caller, t task
 		return nil, err
 	}
 	if create.Name != "" && create.Name != t.earlier.Sandbox && named != s {
-		return nil, protocol.Errorf(protocol.KindInvalidParams, "the conversation of %s is in %s, not in %s", t.earlier.ID, t.earlier.Sandbox, create.Name).
-			WithHint("leave the name out, or name a fork of that sandbox")
+		return nil, protocol.Errorf(protocol.KindInvalidParams, "the conversation of %s is in %s, not in %s",
+			t.earlier.ID, t.earlier.Sandbox, create.Name).WithHint("leave the name out, or name a fork of that sandbox")
 	}
 	if err := s.Reopen(ctx, caller, awaitsMigration(t.earlier, s)); err != nil {
 		return nil, err

@@ -22,10 +22,10 @@ const StagedPrefix = ".berth-staged-"
 type Spec struct {
 	// Roots may lie in each other. A file belongs to the innermost.
 	Roots []Root `json:"roots"`
-	// Except are roots that are left out. Unlike Skip, they do not cover another root that lies in them.
+	// Except are roots that are left out. Unlike Exclude, they do not cover another root that lies in them.
 	Except []string `json:"except,omitempty"`
-	// Skip has patterns for what is neither listed nor entered.
-	Skip Paths `json:"skip,omitempty"`
+	// Exclude has patterns for what is neither listed nor entered.
+	Exclude Paths `json:"exclude,omitempty"`
 	// Dependencies has patterns, and DependencyNames plain names, for directories that are listed but not entered. So is one
 	// with a CACHEDIR.TAG, and so are those of a virtual environment. A directory in which git tracks a file is always entered.
 	// A file that matches a pattern is skipped.
@@ -103,8 +103,12 @@ type Entry struct {
 	Blob string
 }
 
-// DirStamp is the Stamp of a directory, whose contents have stamps of their own. With AnyStamp, whatever file is there is replaced.
-const DirStamp, AnyStamp = 1, 2
+const (
+	// DirStamp is the Stamp of a directory, whose contents have stamps of their own.
+	DirStamp = 1
+	// AnyStamp has whatever file is there replaced.
+	AnyStamp = 2
+)
 
 // maxPath has room for the kernel's longest path below the name of a root.
 const maxPath, maxBlob = 4096 + 64, 32

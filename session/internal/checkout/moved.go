@@ -33,8 +33,9 @@ func (c *Host) HasMovedTo(ctx context.Context, at project.Location) bool {
 	if at.CommonDir == "" {
 		return false
 	}
+	mentions := func(file string) bool { return strings.Contains(project.Read(file), c.ID) }
 	marked := fileset.Exists(c.entryFor(at.CommonDir, 0)) || fileset.Exists(filepath.Join(at.CommonDir, string(c.pins()))) ||
-		slices.ContainsFunc(filesIn(at.CommonDir, "config", "packed-refs"), func(file string) bool { return strings.Contains(project.Read(file), c.ID) })
+		slices.ContainsFunc(filesIn(at.CommonDir, "config", "packed-refs"), mentions)
 	if marked || c.Inode != inodeOf(at.CommonDir) {
 		return marked
 	}

@@ -220,7 +220,8 @@ func (c *Host) park(ctx context.Context) error {
 		var updates []git.Update
 		c.Parked = slices.Clone(c.Parked)
 		for _, ref := range refs {
-			c.Parked = append(slices.DeleteFunc(c.Parked, func(old ParkedRef) bool { return old.Repo == i && old.Name == ref.Name }), ParkedRef{ref, i})
+			c.Parked = slices.DeleteFunc(c.Parked, func(old ParkedRef) bool { return old.Repo == i && old.Name == ref.Name })
+			c.Parked = append(c.Parked, ParkedRef{ref, i})
 			updates = append(updates, git.Delete(ref))
 		}
 		if err := c.Save(c.State); err != nil {

@@ -151,7 +151,8 @@ func (c *Live) relyOnHost(ctx context.Context, h *git.Host, f found, tip git.Ref
 		}
 	}
 	// Removal copies a clone's own branch to the host. A released one may have been merged and deleted.
-	return tip.ID == f.Base || own && !c.followsBranch() || hostrepo.OnBranch(ctx, h, tip.ID) || own && c.isReleased() && c.isMerged(ctx, h, tip.ID)
+	return tip.ID == f.Base || own && !c.followsBranch() || hostrepo.OnBranch(ctx, h, tip.ID) ||
+		own && c.isReleased() && c.isMerged(ctx, h, tip.ID)
 }
 
 // surveyOtherRefs names the refs that are no branch, of whatever kind, unless the host has the same. h may be nil.

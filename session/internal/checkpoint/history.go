@@ -45,7 +45,8 @@ func (h *History) Find(ref string) (Entry, error) {
 		return entry, nil
 	}
 	name := h.record.Get().Name
-	return Entry{}, protocol.Errorf(protocol.KindNotFound, "%s has no checkpoint %q", name, ref).WithHint("`berth history %s` lists them", name)
+	return Entry{}, protocol.Errorf(protocol.KindNotFound, "%s has no checkpoint %q", name, ref).
+		WithHint("`berth history %s` lists them", name)
 }
 
 // Last returns the latest checkpoint.
@@ -96,8 +97,11 @@ func (l list) beforeLatestTurn() (Entry, bool) {
 func (h *History) OfRun(run string) (before, after Entry, err error) {
 	l, err := h.load()
 	first := slices.IndexFunc(l.Checkpoints, func(e Entry) bool { return e.Run == run && e.Reason == protocol.CheckpointBeforeTurn })
+	if err != nil {
+		return before, after, err
+	}
 	if first < 0 {
-		return before, after, cmp.Or(err, error(protocol.Errorf(protocol.KindNotFound, "%s has no checkpoint from before %s", h.record.Get().Name, run)))
+		return before, after, protocol.Errorf(protocol.KindNotFound, "%s has no checkpoint from before %s", h.record.Get().Name, run)
 	}
 	if last, _ := l.latest(func(e Entry) bool { return e.Run == run }); last.Reason == protocol.CheckpointAfterTurn {
 		after = last

@@ -64,8 +64,9 @@ func (l Live) Restore(ctx context.Context, source Source) (*Restoration, error) 
 	if r.Rebuilt = r.Rebuilt || source.Extent == Everything; r.Rebuilt && !l.Checkout.SharesUserTree() {
 		l.Checkout.RefreshIndexes(ctx)
 	}
-	if lost := slices.DeleteFunc(p.lacking, func(key string) bool { return p.want[key].Kind != notTaken || p.now[key].Mode != 0 }); len(lost) > 0 {
-		l.Checkout.Caller.Warn(fmt.Sprintf("%s lacks what was too large for a checkpoint: %s", l.Checkout.Name, fileset.Summary(p.scope.allShown(lost))))
+	lost := slices.DeleteFunc(p.lacking, func(key string) bool { return p.want[key].Kind != notTaken || p.now[key].Mode != 0 })
+	if len(lost) > 0 {
+		l.Checkout.Caller.Warn(l.Checkout.Name + " lacks what was too large for a checkpoint: " + fileset.Summary(p.scope.allShown(lost)))
 	}
 	return r, nil
 }

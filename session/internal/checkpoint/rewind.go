@@ -163,7 +163,8 @@ func (l Live) Rewind(ctx context.Context, to Entry, paths []string) (none protoc
 			return none, err
 		}
 	}
-	undo, err := r.takeIn(ctx, r.reader, r.scopeFor(), About{Reason: protocol.CheckpointBeforeRewind, Label: "rewind to " + to.ID, rewoundTo: to.ID})
+	about := About{Reason: protocol.CheckpointBeforeRewind, Label: "rewind to " + to.ID, rewoundTo: to.ID}
+	undo, err := r.takeIn(ctx, r.reader, r.scopeFor(), about)
 	if err != nil {
 		return none, err
 	}
@@ -294,8 +295,8 @@ func (l Live) FinishRewind(ctx context.Context) (string, error) {
 	l.endRewind()
 	name := l.Checkout.Name
 	if err != nil {
-		return fmt.Sprintf("a rewind of %s stopped halfway (%v); `berth rewind %[1]s %[3]s` finishes it, and `berth rewind %[1]s %[4]s` undoes it",
-			name, err, intent.To, intent.From), nil
+		return fmt.Sprintf("a rewind of %s stopped halfway (%v); "+
+			"`berth rewind %[1]s %[3]s` finishes it, and `berth rewind %[1]s %[4]s` undoes it", name, err, intent.To, intent.From), nil
 	}
 	return fmt.Sprintf("a rewind of %s to %s was cut short, and has been %s", name, intent.To, outcome), nil
 }

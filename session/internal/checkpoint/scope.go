@@ -63,13 +63,13 @@ func scopeOf(state checkout.State, instance store.Instance) scope {
 		{Name: workspaceRoot, Path: state.Workspace}, {Name: homeRoot, Path: guest.Home},
 		{Name: tmpRoot, Path: "/tmp"}, {Name: varTmpRoot, Path: "/var/tmp"},
 	}}}
-	s.Dependencies = slices.Concat(below(guest.Home, homeDependencies), below("/tmp", temporaryDependencies), below(guest.Home, agent.CachePaths()))
-	s.Skip = append(below(guest.Home, agent.LoginPaths()), guest.OwnDir, "/tmp/.berth-*")
+	s.Dependencies = append(below(guest.Home, slices.Concat(homeDependencies, agent.CachePaths())), below("/tmp", temporaryDependencies)...)
+	s.Exclude = append(below(guest.Home, agent.LoginPaths()), guest.OwnDir, "/tmp/.berth-*")
 	for i, r := range state.Repos {
 		s.Roots = append(s.Roots, snapshot.Root{Name: gitRoot + strconv.Itoa(i), Path: r.GitDir, Git: true})
-		s.Skip = append(s.Skip, below(r.GitDir, derivedGitFiles)...)
+		s.Exclude = append(s.Exclude, below(r.GitDir, derivedGitFiles)...)
 		if state.SharesUserTree() {
-			s.Skip = append(s.Skip, below(r.GitDir, sharedGitFiles)...)
+			s.Exclude = append(s.Exclude, below(r.GitDir, sharedGitFiles)...)
 		}
 	}
 	s.paths = map[string]string{systemRoot: "/"}
@@ -78,12 +78,12 @@ func scopeOf(state checkout.State, instance store.Instance) scope {
 	}
 	for _, mount := range instance.Spec.Mounts {
 		if mount.ReadOnly || slices.Contains(instance.Layout.Mounts, mount) {
-			s.Skip = append(s.Skip, mount.Target)
+			s.Exclude = append(s.Exclude, mount.Target)
 		}
 	}
 	for _, volume := range instance.Spec.Volumes {
 		if volume.Shared {
-			s.Skip = append(s.Skip, volume.Target)
+			s.Exclude = append(s.Exclude, volume.Target)
 		}
 	}
 	return s
@@ -103,7 +103,7 @@ func below(dir string, names []string) (paths []string) {
 // withSystem adds what has been written outside the roots since a time.
 func (s scope) withSystem(since int64) scope {
 	s.Roots = append(slices.Clone(s.Roots), snapshot.Root{Name: systemRoot, Path: "/", Since: since})
-	s.Skip = slices.Concat(s.Skip, volatile)
+	s.Exclude = slices.Concat(s.Exclude, volatile)
 	return s
 }
 

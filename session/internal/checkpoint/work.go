@@ -15,12 +15,14 @@ import (
 )
 
 // usageTraces are what shells, pagers and editors note in the home about their own use.
-var usageTraces = strings.Fields(".bash_history .ash_history .zsh_history .python_history .node_repl_history .lesshst .viminfo .ssh/known_hosts*")
+var usageTraces = strings.Fields(`.bash_history .ash_history .zsh_history .python_history .node_repl_history
+	.lesshst .viminfo .ssh/known_hosts*`)
 
 // isTrace reports whether a file only records how the work was done, as an agent's conversations do.
 // Checkpoints hold such a file, but none is kept from expiry for it alone.
 func isTrace(file string) bool {
-	return matchesAny(below(guest.Home, slices.Concat(usageTraces, agent.StatePaths())), file) && !matchesAny(below(guest.Home, agent.SharedPaths()), file)
+	return matchesAny(below(guest.Home, slices.Concat(usageTraces, agent.StatePaths())), file) &&
+		!matchesAny(below(guest.Home, agent.SharedPaths()), file)
 }
 
 // Survey looks at a sandbox without taking a checkpoint, for one that is about to be deleted.

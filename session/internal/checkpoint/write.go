@@ -37,7 +37,7 @@ func newPlan(s scope, now, want tree, chosen func(key string) bool) *plan {
 		file := s.abs(key)
 		// What a guest was writing when it was killed is in no checkpoint's way, and goes.
 		isStaged := strings.HasPrefix(path.Base(key), snapshot.StagedPrefix)
-		if file == "" || matchesAny(s.Skip, file) || !chosen(key) && !isStaged || want.hasAbove(key, dependency) || !p.changes(key) {
+		if file == "" || matchesAny(s.Exclude, file) || !chosen(key) && !isStaged || want.hasAbove(key, dependency) || !p.changes(key) {
 			continue
 		}
 		keys[key] = true
@@ -86,13 +86,14 @@ func (p *plan) changes(key string) bool {
 
 // notes words what the plan cannot do.
 func (p *plan) notes(sandbox string) (notes []string) {
+	returnsByItself := func(key string) bool { return rootOf(key) != workspaceRoot || path.Base(key) == "__pycache__" }
 	for _, note := range []struct {
 		keys []string
 		text string
 	}{
 		{p.leftAlone, "left as it is, since it is too large for a checkpoint or cannot be read: %s"},
 		{p.lacking, "not in that checkpoint, since set-up wrote it or it was too large: %s"},
-		{slices.DeleteFunc(slices.Clone(p.missing), func(key string) bool { return rootOf(key) != workspaceRoot || path.Base(key) == "__pycache__" }),
+		{slices.DeleteFunc(slices.Clone(p.missing), returnsByItself),
 			"dependencies and caches are in no checkpoint, so install these again, or have `berth recreate " + sandbox + "` run set-up: %s"},
 	} {
 		if len(note.keys) > 0 {

@@ -84,7 +84,7 @@ type Prune struct {
 	Idle        Duration `toml:"idle" doc:"Remove a sandbox that has not been used for this long."`
 	MaxAge      Duration `toml:"max_age" doc:"Remove a sandbox that was created this long ago."`
 	Merged      *bool    `toml:"merged" doc:"Remove a sandbox whose work is all merged."`
-	Automatic   *bool    `toml:"automatic" doc:"Whether the host prunes by itself. By default it expires removed sandboxes, and follows any rule that is set."`
+	Automatic   *bool    `toml:"automatic" doc:"Whether the host expires removed sandboxes and follows these rules by itself. On by default."`
 	KeepRemoved Duration `toml:"keep_removed" doc:"How long a removed sandbox keeps its volumes, its worktree and its whole history."`
 	KeepRuns    Duration `toml:"keep_runs" doc:"How long a run's log is kept."`
 }

@@ -1,7 +1,6 @@
 package git
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 
@@ -25,8 +24,10 @@ func OpenPrivate(caller backends.Caller, dir string) (*Host, error) {
 // InitPrivate makes such a repository, with settings beside the usual ones. It can be repeated.
 func InitPrivate(dir string, settings Config) error {
 	config := append(Config{{"core.repositoryformatversion", "1"}, {"core.bare", "true"}}, settings...)
-	if err := errors.Join(os.MkdirAll(filepath.Join(dir, "objects", "pack"), 0o755), os.MkdirAll(filepath.Join(dir, "refs"), 0o755)); err != nil {
-		return err
+	for _, needed := range []string{"objects/pack", "refs"} {
+		if err := os.MkdirAll(filepath.Join(dir, needed), 0o755); err != nil {
+			return err
+		}
 	}
 	if err := os.WriteFile(filepath.Join(dir, "config"), []byte(config.String()), 0o644); err != nil {
 		return err

@@ -52,7 +52,8 @@ func Apply(r io.Reader) (snapshot.Applied, error) {
 	applying.Lock()
 	defer applying.Unlock()
 	a := &applier{
-		prefix: snapshot.StagedPrefix + rand.Text()[:8] + "-", newDirs: map[string]bool{}, writable: map[string]bool{}, blocked: map[string]bool{},
+		prefix:  snapshot.StagedPrefix + rand.Text()[:8] + "-",
+		newDirs: map[string]bool{}, writable: map[string]bool{}, blocked: map[string]bool{},
 	}
 	defer a.unlocker.relock()
 	defer a.removeStaged()

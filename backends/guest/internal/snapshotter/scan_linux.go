@@ -49,7 +49,7 @@ func Scan(w io.Writer, spec snapshot.Spec) (snapshot.Scanned, error) {
 	applying.RLock()
 	defer applying.RUnlock()
 	s := &scanner{
-		spec: spec, now: time.Now().UnixNano(), out: snapshot.NewWriter(w), skip: byDirectory(slices.Concat(spec.Skip, spec.Except)),
+		spec: spec, now: time.Now().UnixNano(), out: snapshot.NewWriter(w), skip: byDirectory(slices.Concat(spec.Exclude, spec.Except)),
 		dependencies: byDirectory(spec.Dependencies),
 	}
 	defer s.unlocker.relock()

@@ -41,6 +41,14 @@ func TestTheJourneyInAMicroVM(t *testing.T) {
 	w.WantAnswer("from the machine", vm.Ports[0].URL)
 	e2e.Equal(t, "a host that is not allowed", w.Sh("vm", "curl -s -o /dev/null -w '%{http_code}' http://other.example"), "403")
 
+	before := w.Checkpoint("vm")
+	w.Sh("vm", "git reset -q --hard HEAD~1; git clean -fdxq; touch ~/later /tmp/later")
+	w.Rewind("vm", before)
+	const state = "git log -1 --format=%s; cat from-host; ls ~/later /tmp/later 2>/dev/null; true"
+	e2e.Equal(t, "after a rewind", w.Sh("vm", state), "Edit\nfresh")
+	w.OK("fork", "vm", "other")
+	e2e.Equal(t, "in a fork", w.Sh("other", state), "Edit\nfresh")
+
 	w.KillHost()
 	e2e.Equal(t, "root, under the next host", w.OK("exec", "vm", "--root", "--", "sh", "-c", "id -u; rm from-host"), "0")
 	w.OK("merge", "vm", "--rm")

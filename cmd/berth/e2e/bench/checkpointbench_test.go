@@ -22,7 +22,9 @@ func BenchmarkCheckpoints(b *testing.B) {
 	e := w.Editor()
 	status := running(w, "git", "status")
 	checkpoint := func(sandbox string) (id string, took time.Duration) {
-		took = e2e.Timed(func() { id = e2e.Decode[protocol.Checkpoint](b, e.Call("checkpoint/create", e2e.Obj{"sandbox": sandbox})).ID })
+		took = e2e.Timed(func() {
+			id = e2e.Decode[protocol.Checkpoint](b, e.Call("checkpoint/create", e2e.Obj{"sandbox": sandbox})).ID
+		})
 		return id, took
 	}
 	edits := 0
@@ -47,7 +49,9 @@ func BenchmarkCheckpoints(b *testing.B) {
 		t = inTurns(15, status, func() time.Duration {
 			id, _ := checkpoint("fix")
 			editTen()
-			return e2e.Timed(func() { e2e.WantIn(b, e.Call("checkpoint/rewind", e2e.Obj{"sandbox": "fix", "checkpoint": id}), `"changed":10`) })
+			return e2e.Timed(func() {
+				e2e.WantIn(b, e.Call("checkpoint/rewind", e2e.Obj{"sandbox": "fix", "checkpoint": id}), `"changed":10`)
+			})
 		})
 		compared(b, "Rewinding those ten", ms(t[1]), "`git status`", ms(t[0]), atMost(5))
 		w.OK("rm", "--force", "fix")

@@ -247,3 +247,19 @@ func TestARewindIsRefusedDuringARun(t *testing.T) {
 	w.Logs(id)
 	e2e.WantIn(t, story(w, "fix"), "afterTurn", "[half]")
 }
+
+func TestAnOrdinaryUsersLockedFilesComeBack(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.BecomeOrdinary()
+	w.Create("fix", "worktree")
+	w.Sh("fix", "mkdir -p shut/in fixed; echo a > shut/in/a; echo b > fixed/b; echo c > c; chmod 0 c shut/in/a shut; chmod 555 fixed")
+	const modes = "stat -c '%a %n' shut fixed c"
+	want, before := w.Sh("fix", modes), w.Checkpoint("fix")
+	e2e.Equal(t, "the modes after a checkpoint", w.Sh("fix", modes), want)
+	w.Sh("fix", "chmod -R u+rwx shut fixed; rm -rf shut fixed c; mkdir new; touch new/d; chmod 0 new")
+	w.Rewind("fix", before)
+	e2e.Equal(t, "the modes after a rewind", w.Sh("fix", modes+"; test ! -e new"), want)
+	w.OK("fork", "fix", "other")
+	e2e.Equal(t, "the content in a fork", w.Sh("other", "chmod -R u+rwx shut c; cat shut/in/a fixed/b c"), "a\nb\nc")
+	w.OK("rm", "--force", "fix", "other")
+}

@@ -46,7 +46,8 @@ func (c checkpointVerbs) historyCommand() *cobra.Command {
 
 var reasonWords = map[protocol.CheckpointReason]string{
 	protocol.CheckpointManual: "yours", protocol.CheckpointBeforeTurn: "before turn", protocol.CheckpointAfterTurn: "after turn",
-	protocol.CheckpointBeforeRewind: "before", protocol.CheckpointBeforeOverwrite: "before", protocol.CheckpointBeforeRecreate: "before recreate",
+	protocol.CheckpointBeforeRewind: "before", protocol.CheckpointBeforeOverwrite: "before",
+	protocol.CheckpointBeforeRecreate: "before recreate",
 }
 
 func printHistory(history protocol.Checkpoints) {

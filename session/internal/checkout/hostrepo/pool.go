@@ -238,7 +238,8 @@ func (p Pool) Follow(ctx context.Context, pool, repo *git.Host, source PoolSourc
 		return err
 	}
 	after, err := objectFiles(p.Objects())
-	if isPack := func(name string) bool { return strings.HasSuffix(name, ".pack") }; err != nil || count(after, isPack) == count(before, isPack) {
+	isPack := func(name string) bool { return strings.HasSuffix(name, ".pack") }
+	if err != nil || count(after, isPack) == count(before, isPack) {
 		return err
 	}
 	retired, err := p.retired(source)
