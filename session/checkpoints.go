@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/lease"
 	"github.com/berth/berth/session/internal/settings"
@@ -66,12 +68,20 @@ func (l *Lease) Checkpoint(ctx context.Context, params protocol.CheckpointParams
 }
 
 // beforeOverwrite takes a checkpoint before berth does what. Only on a machine that can keep none may that go ahead without.
-func beforeOverwrite(ctx context.Context, history checkpoint.Live, what string) error {
-	_, err := history.Take(ctx, checkpoint.About{Reason: protocol.CheckpointBeforeOverwrite, Label: what})
+// replaced is the absolute path of what would go, or "" if git decides that.
+func beforeOverwrite(ctx context.Context, history checkpoint.Live, what, replaced string) error {
+	taken, err := history.Take(ctx, checkpoint.About{Reason: protocol.CheckpointBeforeOverwrite, Label: what})
 	if errors.Is(err, checkpoint.ErrNoGit) {
 		return nil
 	}
-	return err
+	if err != nil || replaced == "" {
+		return err
+	}
+	if lost := taken.TooLarge(replaced); len(lost) > 0 {
+		return protocol.Errorf(protocol.KindRefused, "this could not be undone, since no checkpoint can hold %s", fileset.Summary(lost)).
+			WithHint("first move or delete that with a command in the sandbox")
+	}
+	return nil
 }
 
 // BeforeOverwrite takes a checkpoint if there is anything at an absolute path. verb says what is about to be done to it.
@@ -80,7 +90,7 @@ func (l *Lease) BeforeOverwrite(ctx context.Context, client *guest.Client, verb,
 		return nil
 	}
 	what := verb + " " + strings.TrimPrefix(path.Clean(file), l.Sandbox.Path("")+"/")
-	return l.WithHistory(ctx, func(history checkpoint.Live) error { return beforeOverwrite(ctx, history, what) })
+	return l.WithHistory(ctx, func(history checkpoint.Live) error { return beforeOverwrite(ctx, history, what, path.Clean(file)) })
 }
 
 func (s *Sandbox) absolute(names []string) (paths []string) {
@@ -113,10 +123,10 @@ func (l *Lease) diffSince(ctx context.Context, params protocol.DiffParams) (none
 
 // Rewind puts the sandbox, or some paths in it, back as it was at a checkpoint. A removed sandbox is restored for that.
 func (s *Sandbox) Rewind(ctx context.Context, caller Caller, params protocol.RewindParams) (result protocol.RewindResult, err error) {
-	to, err := s.History.BeforeLatestTurn()
-	if params.Checkpoint != "" {
-		to, err = s.History.Find(params.Checkpoint)
+	if slices.Contains(params.Paths, "") {
+		return result, protocol.Errorf(protocol.KindInvalidParams, "a path is empty").WithHint(`"." is the whole workspace`)
 	}
+	to, err := s.rewindPoint(params)
 	if err != nil {
 		return result, err
 	}
@@ -141,6 +151,18 @@ func (s *Sandbox) Rewind(ctx context.Context, caller Caller, params protocol.Rew
 		}
 		return s.checkpoints(caller, c).Rewind(ctx, to, paths)
 	})
+}
+
+// rewindPoint is by default before the latest turn or, if a run's id has named the sandbox, before that run.
+func (s *Sandbox) rewindPoint(params protocol.RewindParams) (checkpoint.Entry, error) {
+	if params.Checkpoint != "" {
+		return s.History.Find(params.Checkpoint)
+	}
+	if params.Sandbox == s.Record().Name || strings.HasPrefix(s.ID(), params.Sandbox) {
+		return s.History.BeforeLatestTurn()
+	}
+	before, _, err := s.History.OfRun(params.Sandbox)
+	return before, err
 }
 
 // refuseAgents fails during a run. With interfaces it also does while an agent's own is open, whose conversation is in its memory.

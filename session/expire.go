@@ -18,7 +18,8 @@ func (l *locked) obstacleToExpiry(ctx context.Context) string {
 		return "no checkpoint was taken when it was removed; restore it and remove it again"
 	case len(check.NotHeld) > 0:
 		return "no checkpoint holds " + fileset.Summary(check.NotHeld)
-	case !findEdit(c.RemovedFiles(), record.RemovedAt).IsZero():
+	// The removal itself changes directories.
+	case !findEdit(c.RemovedFiles(), check.At, record.RemovedAt).IsZero():
 		return "files in " + c.RemovedFiles() + " have been changed since"
 	}
 	if _, err := l.History.Verify(ctx, c, check.Checkpoint); err != nil {

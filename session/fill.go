@@ -18,44 +18,55 @@ import (
 )
 
 // saveOldInstance takes a checkpoint of the instance that p replaces, from which the new one gets its temporary files.
-// If the old one cannot be started any more, those come from the last checkpoint that there is.
+// If the old one has gone, or has lost a mount, those come from the last checkpoint that there is.
 func (l *locked) saveOldInstance(ctx context.Context, p *provisioning) error {
 	old, name := l.Record().Instance, l.Record().Name
-	p.files = &checkpoint.Source{History: l.History, Checkout: p.checkout, Extent: checkpoint.TemporaryFiles}
-	wasRunning := l.guest() != nil
-	canStart := canStartAgain(l.Record()) && l.lostFiles() == nil
-	if wasRunning && canStart {
+	p.files = &checkpoint.Source{History: l.History, Checkout: p.checkout, Extent: checkpoint.InstanceFiles}
+	canStart, seesItsFiles := canStartAgain(l.Record()), l.lostFiles() == nil
+	if l.guest() != nil && canStart && seesItsFiles {
 		if err := l.silence(ctx); err != nil {
 			return err
 		}
 	}
-	if l.lostFiles() != nil || l.guest() == nil && (!canStart || l.startAsRecorded(ctx) != nil) {
-		var none error
-		if p.files.Entry, none = l.History.Last(); none != nil {
-			p.files = nil
-		}
-		return ctx.Err()
+	var err error
+	if l.guest() == nil && canStart {
+		err = l.startAsRecorded(ctx)
 	}
-	// What the new instance hides must not get into a checkpoint on the way.
-	old.Spec.Mounts = slices.Concat(old.Spec.Mounts, p.instance.Spec.Mounts)
-	taken, err := l.takeCheckpoint(ctx, old, checkpoint.About{Reason: protocol.CheckpointBeforeRecreate, EndsInstance: true})
-	if err == nil {
-		p.files.Entry, p.saved = taken.Entry, true
-		if _, lost := taken.NotHeld(); len(lost) > 0 {
-			err = fmt.Errorf("no checkpoint can hold %s", fileset.Summary(lost))
-		}
+	var taken checkpoint.Taken
+	if l.guest() != nil {
+		// What the new instance hides must not get into a checkpoint on the way.
+		old.Spec.Mounts = slices.Concat(old.Spec.Mounts, p.instance.Spec.Mounts)
+		taken, err = l.takeCheckpoint(ctx, old, checkpoint.About{Reason: protocol.CheckpointBeforeRecreate, EndsInstance: true})
+	}
+	if err == nil && taken.ID != "" {
+		p.files.Entry, p.saved = taken.Entry, seesItsFiles
+		err = refuseLoss(taken, p)
+	} else if last, none := l.History.Last(); none == nil {
+		p.files.Entry = last
 	} else {
 		p.files = nil
 	}
 	switch {
-	case err == nil || ctx.Err() != nil:
+	case err == nil || ctx.Err() != nil || errors.Is(err, backends.ErrMissing):
 		return ctx.Err()
 	case p.force || errors.Is(err, checkpoint.ErrNoGit):
-		l.warn(p.caller, "%s loses files in /tmp: %v", name, err)
+		l.warn(p.caller, "%s may lose files: %v", name, err)
 		return nil
 	}
-	return protocol.Errorf(protocol.KindRefused, "%s needs a new instance, and would lose its /tmp: %v", name, err).
-		WithHint("make room, or use `berth recreate --force %s`", name)
+	return protocol.Errorf(protocol.KindRefused, "%s needs a new instance, and could lose files: %v", name, err).
+		WithHint("`berth recreate --force %s` goes ahead", name)
+}
+
+// refuseLoss fails if a file that the checkpoint lacks would end with the instance, or set-up could overwrite one.
+func refuseLoss(taken checkpoint.Taken, p *provisioning) error {
+	if lost := taken.LostWithInstance(); len(lost) > 0 {
+		return fmt.Errorf("no checkpoint can hold %s", fileset.Summary(lost))
+	}
+	runsSetUp := p.settings != nil && !p.keepsSetUp && !p.skipHooks && len(p.instance.Setup) > len(store.AsRoot(p.instance.Setup))
+	if large := taken.TooLarge("/"); runsSetUp && len(large) > 0 {
+		return fmt.Errorf("set-up runs again, and no checkpoint can hold %s", fileset.Summary(large))
+	}
+	return nil
 }
 
 // canStartAgain is false if a mount has lost its source, or its place among the user's files, which a start would make again.

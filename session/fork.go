@@ -21,7 +21,10 @@ const maxAncestry = 100
 func (s *Sandbox) Fork(ctx context.Context, caller Caller, params protocol.ForkParams) (*Sandbox, error) {
 	r, source := s.registry, s.Record()
 	if params.Name != "" {
-		if err := cmp.Or(checkName(params.Name), r.checkFree(source.Project, params.Name)); err != nil {
+		if err := checkName(params.Name); err != nil {
+			return nil, err
+		}
+		if err := r.checkFree(source.Project, params.Name); err != nil {
 			return nil, err
 		}
 	}
@@ -116,7 +119,7 @@ func (l *locked) forkBranch(p *provisioning) string {
 func (l *locked) fork(ctx context.Context, p *provisioning, source store.Record) error {
 	c := l.checkout(p.caller)
 	p.checkout = c
-	if err := c.PlanFork(ctx, source.State, l.forkBranch(p)); err != nil {
+	if err := c.PlanFork(ctx, source.State, p.files.Entry.Bases, l.forkBranch(p)); err != nil {
 		return err
 	}
 	l.record.Stage(func(r *store.Record) { r.State = c.State })

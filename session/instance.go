@@ -1,10 +1,10 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -25,6 +25,8 @@ type connection struct {
 	client *guest.Client
 	life   context.Context
 	end    context.CancelFunc
+	// tree is the directory on the host that the instance has mounted, if any.
+	tree os.FileInfo
 }
 
 // guest is nil unless the sandbox is running.
@@ -127,6 +129,9 @@ func (l *locked) ensureRunning(ctx context.Context) (*guest.Client, error) {
 // start starts the recorded instance with the present guest, or a new instance if the host now calls for other mounts.
 // Its start hooks run at unlock.
 func (l *locked) start(ctx context.Context) error {
+	if err := l.lostFiles(); err != nil {
+		return err
+	}
 	return l.startOr(ctx, func(secrets store.Secrets) error {
 		record := l.Record()
 		caller := hostguard.Unattended(record).Reporting(l.caller.Reporter)
@@ -159,7 +164,7 @@ func (l *locked) startOr(ctx context.Context, boot func(store.Secrets) error) er
 	l.leases.SetBlocked(true)
 	record := l.Record()
 	secrets, err := l.Secrets()
-	if err := cmp.Or(err, l.lostFiles()); err != nil {
+	if err != nil {
 		return err
 	}
 	switch status, err := l.Backend.Status(ctx, record.Spec); {
@@ -225,6 +230,7 @@ func (l *locked) connect(ctx context.Context, instance store.Instance, secrets s
 		return err
 	}
 	s, workers, conn := l.Sandbox, l.registry.Workers, &connection{client: client}
+	conn.tree, _ = os.Stat(l.Record().HostPath) // most checkouts have none
 	conn.life, conn.end = context.WithCancel(workers.Ctx)
 	if err = hostguard.CheckVisible(ctx, client, unverified); err == nil {
 		err = l.Network.Connect(ctx, conn.life, client, instance, secrets)

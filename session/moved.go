@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"os"
 	"time"
 
 	"github.com/berth/berth/session/internal/checkout"
@@ -13,14 +14,28 @@ import (
 const followTimeout = 15 * time.Second
 
 // FollowProject gives the caller's project the sandboxes that were made in it before it was moved.
+// It stops those that still see its former directory, so that their next start mounts the present one.
 func (r *Registry) FollowProject(caller Caller) {
 	ctx, cancel := context.WithTimeout(r.Workers.Ctx, followTimeout)
 	defer cancel()
 	for _, s := range r.All() {
 		if record := s.Record(); record.Project != caller.Project() && record.IsAway() && s.checkout(caller).HasMovedTo(ctx, caller.Location) {
 			s.logFailure("follow the project", s.follow(ctx, caller))
+		} else if record.Project == caller.Project() && s.seesReplacedTree() {
+			_, err := s.whenIdle(ctx, caller, nil, func(l *locked) error { return l.stop(ctx) })
+			s.logFailure("leave a directory that has been replaced", err)
 		}
 	}
+}
+
+// seesReplacedTree reports whether the sandbox is running, and its directory on the host is no longer the one that it has mounted.
+func (s *Sandbox) seesReplacedTree() bool {
+	conn := s.conn.Load()
+	if conn == nil || conn.tree == nil {
+		return false
+	}
+	present, err := os.Stat(s.Record().HostPath)
+	return err == nil && !os.SameFile(conn.tree, present)
 }
 
 // follow stops an idle sandbox, whose watchers and mounts are for the old place. A shared one that is in use has to wait.

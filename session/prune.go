@@ -226,7 +226,7 @@ func (p *PrunePass) consider(ctx context.Context, s *Sandbox, memo *pruneMemo) {
 		if !record.HasWorktree() || record.Pinned {
 			return true
 		}
-		memo.editedAt = findEdit(record.HostPath, since)
+		memo.editedAt = findEdit(record.HostPath, since, since)
 		return memo.editedAt.IsZero()
 	}
 	byMerge := false
@@ -312,11 +312,15 @@ func (p *PrunePass) considerExpiry(ctx context.Context, s *Sandbox, caller Calle
 	})
 }
 
-// findEdit returns the time of some edit in a directory after since, or zero.
-func findEdit(dir string, since time.Time) (at time.Time) {
+// findEdit returns the time of some edit below dir, or zero. It looks for files and for directories that are newer than these times.
+func findEdit(dir string, filesSince, dirsSince time.Time) (at time.Time) {
 	_ = fs.WalkDir(os.DirFS(dir), ".", func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return nil //nolint:nilerr // the rest can still be read
+		}
+		since := filesSince
+		if entry.IsDir() {
+			since = dirsSince
 		}
 		// A file may have any time, and one in the future would keep the sandbox for ever.
 		if stat, err := entry.Info(); err == nil && stat.ModTime().After(since) && stat.ModTime().Before(time.Now()) {

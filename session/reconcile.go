@@ -243,6 +243,10 @@ func (s *Sandbox) lostFiles() error {
 	if !record.FilesOnHost() {
 		return nil
 	}
+	if record.SharesUserTree() && s.seesReplacedTree() {
+		return protocol.Errorf(protocol.KindBroken, "%s has been replaced, and %s still sees the old one", record.HostPath, record.Name).
+			WithHint("`berth stop %s`, and its next start has the new one", record.Name)
+	}
 	if _, err := os.Lstat(record.HostPath); !errors.Is(err, fs.ErrNotExist) && !checkout.AwaitsRefill(s.record.Dir) {
 		return nil
 	}

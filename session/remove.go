@@ -68,6 +68,7 @@ func (l *locked) lastLook(ctx context.Context, purging bool) (*store.RemovalChec
 	}
 	check := &store.RemovalCheck{KeepsInstance: true}
 	err := l.checkWork(ctx, func(ctx context.Context, c *checkout.Live) (err error) {
+		began := now()
 		survey, history := c.SurveyGit(ctx), l.checkpoints(l.caller, c)
 		check.Unsaved = survey.Pending
 		var taken checkpoint.Taken
@@ -79,9 +80,16 @@ func (l *locked) lastLook(ctx context.Context, purging bool) (*store.RemovalChec
 		if err != nil {
 			return err
 		}
-		notHeld, inInstance := taken.NotHeld()
-		*check = store.RemovalCheck{Unsaved: taken.Unlanded(survey), Checkpoint: taken.ID, NotHeld: notHeld, KeepsInstance: len(inInstance) > 0}
-		return nil
+		*check = store.RemovalCheck{
+			At: began, Unsaved: taken.Unlanded(survey), Checkpoint: taken.ID,
+			NotHeld: taken.NotHeld(survey), KeepsInstance: len(taken.LostWithInstance()) > 0,
+		}
+		if purging {
+			return nil
+		}
+		usersOwn, err := history.NoteTakenFromUser(ctx, taken.Entry)
+		check.Unsaved = append(check.Unsaved, usersOwn...)
+		return err
 	})
 	if err != nil {
 		check.Unsaved = append(check.Unsaved, checkout.Unchecked(err))

@@ -196,7 +196,7 @@ func (s *Sandbox) checkout(caller Caller) *checkout.Host {
 		return s.record.Update(func(r *store.Record) { r.State = state })
 	}
 	c.BeforeOverwrite = func(ctx context.Context, live *checkout.Live, what string) error {
-		return beforeOverwrite(ctx, s.checkpoints(caller, live), what)
+		return beforeOverwrite(ctx, s.checkpoints(caller, live), what, "")
 	}
 	c.Others = checkout.Others{Worktrees: r.worktrees(), UploadPack: r.UploadPack, Sharing: r.guestSharing}
 	for _, other := range r.All() {

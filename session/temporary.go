@@ -86,7 +86,7 @@ func (l *locked) putAway(ctx context.Context, known Tidying) (result protocol.Re
 			result.Lacks = append(result.Lacks, "what root commands have installed or changed")
 		}
 		stays = len(result.Lacks)+len(since.InWorkspace) > 0
-		untouched = !since.InHome && record.Spec.Instance == 1 && !known.Restorable
+		untouched = !since.InHome && !since.SetUpOverwrote && record.Spec.Instance == 1 && !known.Restorable
 		return nil
 	}))
 	if stays {

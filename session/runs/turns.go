@@ -3,12 +3,12 @@ package runs
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
+	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/store"
@@ -78,7 +78,7 @@ func (w *worker) noteDropped(ctx context.Context) {
 		if before.Head != after.Head && w.snapshot().Branch == w.firstBranch {
 			var commits []protocol.Commit
 			if commits, commitsErr = history.Checkout.DroppedCommits(ctx, before.Head); len(commits) > 0 {
-				dropped = append(dropped, "commits: "+w.redact(describeCommits(commits)))
+				dropped = append(dropped, "commits: "+w.redact(checkout.DescribeCommits(commits)))
 			}
 		}
 		files, err := history.Dropped(ctx, before, after)
@@ -90,12 +90,4 @@ func (w *worker) noteDropped(ctx context.Context) {
 	if len(dropped) > 0 {
 		w.update(func(r *store.RunRecord) { r.Dropped, r.Undo = dropped, before.ID })
 	}
-}
-
-func describeCommits(commits []protocol.Commit) string {
-	var names []string
-	for _, commit := range commits {
-		names = append(names, fmt.Sprintf("%.12s %s", commit.SHA, commit.Subject))
-	}
-	return fileset.Summary(names)
 }

@@ -27,8 +27,8 @@ type Spec struct {
 	// Exclude has patterns for what is neither listed nor entered.
 	Exclude Paths `json:"exclude,omitempty"`
 	// Dependencies has patterns, and DependencyNames plain names, for directories that are listed but not entered. So is one
-	// with a CACHEDIR.TAG, and so are those of a virtual environment. A directory in which git tracks a file is always entered.
-	// A file that matches a pattern is skipped.
+	// with a CACHEDIR.TAG, and so are those of a virtual environment. A directory in which git tracks a file is always entered,
+	// and so is one for whose entries there are patterns.
 	Dependencies    []string `json:"dependencies,omitempty"`
 	DependencyNames []string `json:"dependencyNames,omitempty"`
 }
@@ -54,6 +54,8 @@ type Applied struct {
 	// Changed are the paths that were left alone because they were not as their Stamp said, and Failed those that could not be written.
 	Changed Paths `json:"changed,omitempty"`
 	Failed  Paths `json:"failed,omitempty"`
+	// Open are those that were replaced or removed while a process had them open for writing.
+	Open Paths `json:"open,omitempty"`
 }
 
 // Mode is a file's type and permissions, as in stat(2). Zero means that there is no file.

@@ -52,8 +52,8 @@ type Adapter struct {
 	point func(Place) BrokerSetup
 	// options gives the arguments that depend on where it starts.
 	options func(Place) ([]string, error)
-	// state and caches are its part of StatePaths, and caches alone its part of CachePaths.
-	state, caches []string
+	// state and caches are its part of StatePaths, and caches alone its part of CachePaths. unpacked is its part of UnpackedFiles.
+	state, caches, unpacked []string
 	// move makes its conversations follow a workspace to a new path.
 	move func(context.Context, *mover) error
 	// exits explains exit codes that say more than its stream does.

@@ -50,6 +50,9 @@ func StatePaths() []string {
 // CachePaths lists those of StatePaths that the agents make again if they are missing.
 func CachePaths() []string { return ofAll(func(a *Adapter) []string { return a.caches }) }
 
+// UnpackedFiles has patterns for the files that the agents' programs unpack at each start.
+func UnpackedFiles() []string { return ofAll(func(a *Adapter) []string { return a.unpacked }) }
+
 // MoveConversations lets the built-in agents find and resume, in the workspace to, the conversations that they held in the
 // workspace from or below it. No agent may be running. A failure for one agent does not keep the others' from moving.
 func MoveConversations(ctx context.Context, client *guest.Client, from, to string) error {

@@ -44,8 +44,8 @@ var opencode = Adapter{
 
 	state: []string{".local/share/opencode", ".local/share/opentui", ".local/state/opencode", ".config/opencode", "/tmp/opencode"},
 	// Its runtime unpacks some 26 MB of libraries into these files.
-	caches: []string{"/tmp/.bun-*"},
-	move:   moveOpencode,
+	unpacked: []string{"/tmp/.bun-*"},
+	move:     moveOpencode,
 }
 
 var opencodeFiles = []string{"opencode.json", "opencode.jsonc", "~/.config/opencode/opencode.json", "~/.config/opencode/opencode.jsonc"}

@@ -11,9 +11,10 @@ import (
 	"github.com/berth/berth/session/internal/git"
 )
 
-// PlanFork gives a new sandbox the repositories, base and target of another, with a place and a branch of its own.
-// wanted is that branch, or "" for the usual one. It changes nothing.
-func (c *Host) PlanFork(ctx context.Context, source State, wanted string) error {
+// PlanFork gives a new sandbox the repositories and the target of another, with a place and a branch of its own.
+// bases are those of the repositories at the fork's checkpoint, which lacks any later one. wanted is that branch, or "" for the
+// usual one. It changes nothing.
+func (c *Host) PlanFork(ctx context.Context, source State, bases []string, wanted string) error {
 	c.State = source
 	c.HostEnv, c.Remote, c.Populated, c.Pooled = git.Essentials(c.Caller.Env), "berth-"+c.Name, time.Now(), true
 	c.BranchReleased, c.Kept, c.Relied, c.Parked = false, git.Ref{}, nil, nil
@@ -24,6 +25,9 @@ func (c *Host) PlanFork(ctx context.Context, source State, wanted string) error 
 	for i := range c.Repos {
 		r := &c.Repos[i]
 		r.Applied = ""
+		if i < len(bases) && r.Base != bases[i] {
+			r.Base, c.Landed, c.Squashed = bases[i], "", ""
+		}
 		if c.HasWorktree() {
 			r.GitDir = c.entryFor(r.CommonDir, i)
 		}

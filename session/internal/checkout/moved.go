@@ -63,6 +63,9 @@ func (s State) Moved(from, to string) State {
 	}
 	s.Repos, s.Relied = slices.Clone(s.Repos), slices.Clone(s.Relied)
 	move(&s.Tree, &s.CommonDir)
+	if s.SharesUserTree() {
+		move(&s.Workspace, &s.HostPath)
+	}
 	s.Inode = inodeOf(s.CommonDir)
 	for i := range s.Relied {
 		move(&s.Relied[i].CommonDir)
@@ -74,7 +77,7 @@ func (s State) Moved(from, to string) State {
 			continue
 		}
 		r.Stores = slices.Clone(r.Stores)
-		move(&s.Workspace, &s.HostPath, &r.GitDir)
+		move(&r.GitDir)
 		for j := range r.Stores {
 			move(&r.Stores[j])
 		}

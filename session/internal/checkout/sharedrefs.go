@@ -100,7 +100,7 @@ func (m RefMove) String() string {
 		case m.name == stashRef:
 			return fmt.Sprint(strings.Count(value, "\n"), " stashed")
 		case value == "":
-			return "none"
+			return "nothing"
 		case git.IsID(value):
 			return value[:12]
 		}
@@ -124,7 +124,9 @@ func (c *Host) PlanRefMoves(ctx context.Context, fromListing, toListing string) 
 	maps.Copy(all, to)
 	for ref := range all {
 		head := sharedRef{ref.repo, headRef}
-		if from[ref] == to[ref] || now[ref] != from[ref] || to[head] == "" || now[head] == "" {
+		// The stash is written an entry at a time, so a crash can leave the start of either.
+		isHalfWritten := ref.name == stashRef && (strings.HasSuffix(to[ref], now[ref]) || strings.HasSuffix(from[ref], now[ref]))
+		if from[ref] == to[ref] || now[ref] != from[ref] && !isHalfWritten || to[head] == "" || now[head] == "" {
 			continue
 		}
 		isBerths := strings.HasPrefix(ref.name, git.Heads+"berth/") || slices.Contains(c.Branches, ref.name)

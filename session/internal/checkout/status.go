@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"path"
 	"path/filepath"
@@ -210,6 +211,25 @@ func (c *Live) DroppedCommits(ctx context.Context, from string) ([]protocol.Comm
 		return []protocol.Commit{{SHA: from, Subject: "and perhaps earlier ones"}}, ctx.Err()
 	}
 	return review.Commits(ctx, repo, "--cherry-pick", "--left-only", from+"...HEAD", "--")
+}
+
+// CommitsAfter names the commits that HEAD has and another commit lacks. It is "" if git cannot tell.
+func (c *Live) CommitsAfter(ctx context.Context, commit string) string {
+	repo := c.inside(c.Repos[0])
+	if has, _ := repo.Has(ctx, []string{commit}); len(has) == 0 {
+		return ""
+	}
+	commits, _ := review.CommitsSince(ctx, repo, []string{commit})
+	return DescribeCommits(commits)
+}
+
+// DescribeCommits names the first few.
+func DescribeCommits(commits []protocol.Commit) string {
+	var names []string
+	for _, commit := range commits {
+		names = append(names, fmt.Sprintf("%.12s %s", commit.SHA, commit.Subject))
+	}
+	return fileset.Summary(names)
 }
 
 const (

@@ -26,6 +26,8 @@ type GitSurvey struct {
 	// files has the absolute paths of those that are committed or named in Pending, and gitDirs the repositories that were read.
 	files   map[string]bool
 	gitDirs []string
+	// uncommitted has the absolute paths of those in Pending.
+	uncommitted []string
 }
 
 // bookkeeping matches the parts of a git directory that mean no more than its refs, reflogs and index do.
@@ -37,6 +39,11 @@ func (s GitSurvey) SpeaksFor(file string) bool {
 	return s.files[file] || slices.ContainsFunc(s.gitDirs, func(dir string) bool {
 		return backends.Within(file, dir) && file != dir && fileset.Covers(bookkeeping, file[len(dir)+1:])
 	})
+}
+
+// HasUncommittedBelow reports whether git status names a file in a directory.
+func (s GitSurvey) HasUncommittedBelow(dir string) bool {
+	return slices.ContainsFunc(s.uncommitted, func(file string) bool { return backends.Within(file, dir) })
 }
 
 // Unchecked describes a check for work that failed, as an item of a list of work.
@@ -86,7 +93,8 @@ func (c *Live) surveyFiles(ctx context.Context, s *GitSurvey, f found, all []fou
 		s.Pending = append(s.Pending, "uncommitted files"+f.where()+": "+fileset.Summary(paths))
 	}
 	for _, name := range status.Paths() {
-		s.files[path.Join(c.TreeOf(f.Repo), name)] = true
+		file := path.Join(c.TreeOf(f.Repo), name)
+		s.files[file], s.uncommitted = true, append(s.uncommitted, file)
 	}
 	// A letter other than H means that git was told not to look at the file.
 	entries, err := c.inside(f.Repo).Fields(ctx, "ls-files", "-v", "-z")
@@ -199,8 +207,15 @@ func (c *Live) surveyOtherRefs(ctx context.Context, s *GitSurvey, h *git.Host, f
 
 // surveyEntry describes what the user has done with git in the sandbox's worktree, on the host.
 func (c *Live) surveyEntry(ctx context.Context, h *git.Host, f found, tips []git.Ref) (work []string) {
-	entry := h.At(c.Repos[f.index].entry(), "")
-	head, _ := entry.Commit(ctx, "HEAD")
+	dir := c.Repos[f.index].entry()
+	if !fileset.Exists(path.Join(dir, "HEAD")) {
+		return nil
+	}
+	entry := h.At(dir, "")
+	head, err := entry.Commit(ctx, "HEAD")
+	if err != nil {
+		return []string{Unchecked(err)}
+	}
 	if head == "" {
 		return nil
 	}
@@ -208,7 +223,11 @@ func (c *Live) surveyEntry(ctx context.Context, h *git.Host, f found, tips []git
 	if !judged && !f.Submodule && !hostrepo.OnBranch(ctx, h, head) {
 		work = append(work, fmt.Sprintf("your own commits on the detached HEAD of its worktree (%.12s)", head))
 	}
-	if staged, _ := entry.Fields(ctx, "diff-index", "--cached", "--name-only", "-z", "HEAD"); len(staged) > 0 {
+	staged, err := entry.Fields(ctx, "diff-index", "--cached", "--name-only", "-z", head, "--")
+	if err != nil {
+		return append(work, Unchecked(err))
+	}
+	if len(staged) > 0 {
 		work = append(work, "what you have staged in its worktree"+f.where()+": "+fileset.Summary(staged))
 	}
 	return work

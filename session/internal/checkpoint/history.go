@@ -35,7 +35,7 @@ func (h *History) List() (protocol.Checkpoints, error) {
 	return all, err
 }
 
-// Find returns the checkpoint with that id, or else the latest that the user gave that label.
+// Find returns the checkpoint with that id, or else the latest that the user gave that label, or else the one before that run.
 func (h *History) Find(ref string) (Entry, error) {
 	l, err := h.load()
 	if entry, found := l.latest(func(e Entry) bool { return e.ID == ref }); found || err != nil {
@@ -43,6 +43,9 @@ func (h *History) Find(ref string) (Entry, error) {
 	}
 	if entry, found := l.latest(func(e Entry) bool { return e.Label == ref && e.Reason == protocol.CheckpointManual }); found {
 		return entry, nil
+	}
+	if before, _, err := h.OfRun(ref); err == nil && ref != "" {
+		return before, nil
 	}
 	name := h.record.Get().Name
 	return Entry{}, protocol.Errorf(protocol.KindNotFound, "%s has no checkpoint %q", name, ref).
@@ -96,10 +99,10 @@ func (l list) beforeLatestTurn() (Entry, bool) {
 // OfRun returns the checkpoints before a run's first turn and after its last. after is zero while a turn is under way.
 func (h *History) OfRun(run string) (before, after Entry, err error) {
 	l, err := h.load()
-	first := slices.IndexFunc(l.Checkpoints, func(e Entry) bool { return e.Run == run && e.Reason == protocol.CheckpointBeforeTurn })
 	if err != nil {
 		return before, after, err
 	}
+	first := slices.IndexFunc(l.Checkpoints, func(e Entry) bool { return e.Run == run && e.Reason == protocol.CheckpointBeforeTurn })
 	if first < 0 {
 		return before, after, protocol.Errorf(protocol.KindNotFound, "%s has no checkpoint from before %s", h.record.Get().Name, run)
 	}
@@ -129,11 +132,12 @@ func (h *History) Verify(ctx context.Context, c *checkout.Host, id string) (Entr
 	return entry, err
 }
 
-// KeepOnly deletes every checkpoint but one.
+// KeepOnly deletes every checkpoint but one, and those that NoteTakenFromUser has found.
 func (h *History) KeepOnly(caller backends.Caller, id string) error {
 	defer h.host.collectSoon(h.store(), caller)
 	return h.store().update(h.record.ID, func(l *list) {
-		l.Checkpoints, l.Settled = slices.DeleteFunc(l.Checkpoints, func(e Entry) bool { return e.ID != id }), ""
+		l.Checkpoints = slices.DeleteFunc(l.Checkpoints, func(e Entry) bool { return e.ID != id && !slices.Contains(l.Held, e.ID) })
+		l.Settled = ""
 	})
 }
 

@@ -85,7 +85,8 @@ func (l Live) newLookIn(ctx context.Context, r *reader, s scope, keep sink) (*lo
 func (l Live) scan(ctx context.Context, s scope) (entries []snapshot.Entry, at int64, err error) {
 	names := 0
 	scanned, err := l.Checkout.Guest.ScanTrees(ctx, s.Spec, func(entry snapshot.Entry) error {
-		if names += len(entry.Path); len(entries) == maxEntries || names > maxNames {
+		names += len(entry.Path)
+		if len(entries) == maxEntries || names > maxNames {
 			return protocol.Errorf(protocol.KindRefused, "%s has more than a million files outside its dependencies and caches", l.Checkout.Name).
 				WithHint("delete what is not needed, or mark a cache with a CACHEDIR.TAG")
 		}
@@ -236,10 +237,12 @@ func (r *fileReceiver) Receive(i int, entry snapshot.Entry, content io.Reader) e
 		delete(r.now, key)
 		return nil
 	}
-	if r.now[key] = n; content == nil {
+	r.now[key] = n
+	if content == nil {
 		return nil
 	}
-	if r.room -= entry.Size; r.room < 0 {
+	r.room -= entry.Size
+	if r.room < 0 {
 		return errors.New("its files grew by more than checkpoints.max_size while they were read")
 	}
 	first := r.originals[key]
@@ -267,10 +270,10 @@ func (r *fileReceiver) Torn(i int) {
 }
 
 // addRefs puts the listing of a shared sandbox's refs in now.
-func (k *look) addRefs(ctx context.Context) (string, error) {
+func (k *look) addRefs(ctx context.Context) error {
 	listing, err := k.checkout.SharedRefs(ctx)
 	if err != nil || listing == "" {
-		return "", err
+		return err
 	}
 	size := int64(len(listing))
 	hasher := newStoreHasher(size)
@@ -278,9 +281,9 @@ func (k *look) addRefs(ctx context.Context) (string, error) {
 	k.unusual = append(k.unusual, refsKey)
 	k.now[refsKey] = node{Mode: snapshot.File | 0o600, Kind: stored, Size: size, ID: hasher.id()}
 	if k.keep == nil || k.known.Nodes[refsKey].ID == hasher.id() {
-		return listing, nil
+		return nil
 	}
-	return listing, k.keep(size, strings.NewReader(listing))
+	return k.keep(size, strings.NewReader(listing))
 }
 
 // asDelta returns how now differs from the originals.

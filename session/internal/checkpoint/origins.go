@@ -69,7 +69,8 @@ func (b *baseCache) get(ctx context.Context, c *checkout.Host, origins []origin)
 			return nil, err
 		}
 		// Two partial clones of one commit may have different files.
-		if pools = append(pools, pool); pool.IsPartial() {
+		pools = append(pools, pool)
+		if pool.IsPartial() {
 			key += pool.Dir
 		}
 	}
@@ -156,7 +157,8 @@ func usualUmask(entries []snapshot.Entry) uint32 {
 		}
 		umask := 0o666 &^ entry.Mode.Permissions()
 		umask |= umask & 0o444 >> 2 // who may not read may not execute
-		if counts[umask]++; counts[umask] > counts[usual] {
+		counts[umask]++
+		if counts[umask] > counts[usual] {
 			usual = umask
 		}
 	}

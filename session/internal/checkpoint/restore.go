@@ -24,8 +24,8 @@ type Extent int
 
 // The extents.
 const (
-	// TemporaryFiles is for a recreated sandbox, whose image may be another.
-	TemporaryFiles Extent = iota
+	// InstanceFiles is for a recreated sandbox: its /tmp, and what its user wrote elsewhere in an image.
+	InstanceFiles Extent = iota
 	// AllButHostFiles is for a removed one whose worktree was kept. Its volumes should be there too, and then are not touched.
 	AllButHostFiles
 	Everything
@@ -61,7 +61,8 @@ func (l Live) Restore(ctx context.Context, source Source) (*Restoration, error) 
 	for _, key := range p.keys {
 		r.Rebuilt = r.Rebuilt || !isInInstance(rootOf(key)) && p.now[key].Mode == 0
 	}
-	if r.Rebuilt = r.Rebuilt || source.Extent == Everything; r.Rebuilt && !l.Checkout.SharesUserTree() {
+	r.Rebuilt = r.Rebuilt || source.Extent == Everything
+	if r.Rebuilt && !l.Checkout.SharesUserTree() {
 		l.Checkout.RefreshIndexes(ctx)
 	}
 	lost := slices.DeleteFunc(p.lacking, func(key string) bool { return p.want[key].Kind != notTaken || p.now[key].Mode != 0 })
@@ -95,7 +96,7 @@ func (r *Restoration) UndoSetUp(ctx context.Context) error {
 	r.source.Extent = Everything
 	_, err := r.write(ctx, func(p *plan, key string) bool {
 		_, wasGiven := r.given[key]
-		return p.want[key].Mode != 0 || wasGiven && !r.given[key].LeftOut
+		return p.want[key].Mode != 0 || wasGiven
 	})
 	return err
 }
@@ -115,10 +116,10 @@ func (r *Restoration) covers(key string) bool {
 	switch {
 	case root == tmpRoot || root == varTmpRoot:
 		return true
-	case r.source.Extent == TemporaryFiles:
-		return false
 	case root == systemRoot:
 		return r.live.OwnSystem && r.isSetUp
+	case r.source.Extent == InstanceFiles:
+		return false
 	case root == workspaceRoot || isGitRoot(root):
 		// A checkpoint may be older than the option that hides a file.
 		name, _ := strings.CutPrefix(key, workspaceRoot+"/")
@@ -150,9 +151,9 @@ func (r *Restoration) write(ctx context.Context, chosen func(p *plan, key string
 	}
 	both := &plan{now: k.now, want: want}
 	p := newPlan(k.scope, k.now, want, func(key string) bool { return r.covers(key) && chosen(both, key) })
-	_, failed, err := l.write(ctx, p, source, r.movedPaths())
-	if len(failed) > 0 {
-		l.Checkout.Caller.Warn(fmt.Sprintf("the user of %s may not write %s", l.Checkout.Name, fileset.Summary(failed)))
+	written, err := l.write(ctx, p, source, r.movedPaths())
+	if len(written.Failed) > 0 {
+		l.Checkout.Caller.Warn(fmt.Sprintf("the user of %s may not write %s", l.Checkout.Name, fileset.Summary(written.Failed)))
 	}
 	return p, err
 }

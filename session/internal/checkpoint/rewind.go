@@ -14,7 +14,6 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/async"
 	"github.com/berth/berth/session/internal/checkout"
-	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -81,7 +80,7 @@ func (l Live) Preview(ctx context.Context, to Entry, paths []string) (protocol.R
 	if err != nil {
 		return protocol.RewindResult{}, err
 	}
-	return r.describe(p, moves, to), nil
+	return r.describe(ctx, p, moves, to), nil
 }
 
 // prepare plans the whole way from a look, whose refs are in a listing, to a checkpoint.
@@ -92,8 +91,9 @@ func (r *rewinder) prepare(ctx context.Context, k *look, refs string, to Entry) 
 	}
 	for _, chosen := range r.paths {
 		if !hasPath(k.scope, want, chosen) && !hasPath(k.scope, k.now, chosen) {
-			return nil, nil, protocol.Errorf(protocol.KindNotFound, "there is no %s, now or in the checkpoint %s", chosen, to.ID).
-				WithHint("checkpoints leave out dependencies, caches, logins and mounts")
+			return nil, nil, protocol.Errorf(protocol.KindNotFound, "there is no %s to rewind, now or in the checkpoint %s",
+				k.scope.shownPath(chosen), to.ID).
+				WithHint("if the name is right, it is a dependency, a cache, a login or a mount")
 		}
 	}
 	moves, err := r.refMoves(ctx, refs, want)
@@ -120,7 +120,7 @@ func (r *rewinder) refMoves(ctx context.Context, from string, want tree) ([]chec
 	return r.Checkout.PlanRefMoves(ctx, from, to)
 }
 
-func (r *rewinder) describe(p *plan, moves []checkout.RefMove, to Entry) protocol.RewindResult {
+func (r *rewinder) describe(ctx context.Context, p *plan, moves []checkout.RefMove, to Entry) protocol.RewindResult {
 	result := protocol.RewindResult{To: to.ID, Changes: []protocol.Change{}, Git: len(moves) > 0, Notes: p.notes(r.Checkout.Name)}
 	for _, move := range moves[:min(len(moves), maxShownChanges)] {
 		result.Refs = append(result.Refs, move.String())
@@ -143,8 +143,14 @@ func (r *rewinder) describe(p *plan, moves []checkout.RefMove, to Entry) protoco
 		} else if !want.Mode.HasContent() {
 			change.Kind = protocol.Deleted
 		}
-		if result.Changed++; result.Changed <= maxShownChanges {
+		result.Changed++
+		if result.Changed <= maxShownChanges {
 			result.Changes = append(result.Changes, change)
+		}
+	}
+	if result.Git && len(r.paths) == 0 && to.Head != "" {
+		if commits := r.Checkout.CommitsAfter(ctx, to.Head); commits != "" {
+			result.Notes = append(result.Notes, "this takes commits off HEAD: "+commits)
 		}
 	}
 	return result
@@ -164,6 +170,9 @@ func (l Live) Rewind(ctx context.Context, to Entry, paths []string) (none protoc
 		}
 	}
 	about := About{Reason: protocol.CheckpointBeforeRewind, Label: "rewind to " + to.ID, rewoundTo: to.ID}
+	if len(paths) > 0 {
+		about.Label = "rewind of some paths to " + to.ID
+	}
 	undo, err := r.takeIn(ctx, r.reader, r.scopeFor(), about)
 	if err != nil {
 		return none, err
@@ -176,7 +185,7 @@ func (l Live) Rewind(ctx context.Context, to Entry, paths []string) (none protoc
 	if err != nil {
 		return none, errors.Join(err, l.store().update(l.record.ID, func(l *list) { l.Checkpoints = l.Checkpoints[:len(l.Checkpoints)-1] }))
 	}
-	result := r.describe(p, moves, to)
+	result := r.describe(ctx, p, moves, to)
 	result.Undo = undo.ID
 	if err := l.record.Update(func(r *store.Record) { r.Rewinding = &store.Rewind{From: undo.ID, To: to.ID, Paths: paths} }); err != nil {
 		return none, err
@@ -211,18 +220,22 @@ func (r *rewinder) carryOut(ctx context.Context, p *plan, moves []checkout.RefMo
 		return nil, err
 	}
 	for pass := 1; ; pass++ {
-		changed, failed, err := r.write(ctx, p, r.reader, nil)
+		written, err := r.write(ctx, p, r.reader, nil)
 		if err != nil {
 			return nil, err
 		}
-		if len(failed) > 0 {
-			notes = append(notes, "left as it is, since the sandbox's user may not write it: "+fileset.Summary(failed))
+		if len(written.Failed) > 0 {
+			notes = append(notes, "left as it is, since it cannot be written: "+p.scope.summary(written.Failed))
 		}
+		if len(written.Open) > 0 {
+			notes = append(notes, "restart the process that has this open, or what it writes is lost: "+p.scope.summary(written.Open))
+		}
+		changed := written.Changed
 		if len(changed) == 0 {
 			return notes, nil
 		}
 		if pass == maxPasses {
-			return append(notes, "left as it is, since something keeps writing it: "+fileset.Summary(changed)), nil
+			return append(notes, "left as it is, since something keeps writing it: "+p.scope.summary(changed)), nil
 		}
 		about := About{Reason: protocol.CheckpointBeforeOverwrite, Label: "the rest of a rewind", OnlyIfChanged: true}
 		again, err := r.takeIn(ctx, r.reader, p.scope, about)
@@ -268,7 +281,7 @@ func (r *rewinder) resume(ctx context.Context, from, to Entry) error {
 		now := k.now[key]
 		return r.covers(s, key) && !old[key].same(want[key]) && (now.same(old[key]) || now.Mode == 0 || now.isDir() && want[key].isDir())
 	}
-	_, _, err = r.write(ctx, newPlan(s, k.now, want, pending), r.reader, nil)
+	_, err = r.write(ctx, newPlan(s, k.now, want, pending), r.reader, nil)
 	return err
 }
 

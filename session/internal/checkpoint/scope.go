@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/backends/guest/snapshot"
 	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -34,6 +35,7 @@ var dependencyNames = []string{"node_modules", "__pycache__", ".pnpm-store", ".g
 
 // homeDependencies are where package managers, toolchains and remote editors keep what they have downloaded or built.
 var homeDependencies = strings.Fields(`.cache .npm .yarn/berry .bun/install .local/share/pnpm .nvm .deno go/pkg .cargo/registry .cargo/git
+	.gradle/caches .gradle/daemon .gradle/jdks .gradle/native .gradle/notifications .gradle/workers .gradle/wrapper .gradle/.tmp
 	.rustup .m2/repository .ivy2 .nuget/packages .gem .local/share/gem .local/share/uv .local/share/mise .local/lib/python* .pub-cache
 	.composer/cache .config/go/telemetry .vscode-server* .cursor-server .vscodium-server .windsurf-server .zed_server`)
 
@@ -64,7 +66,7 @@ func scopeOf(state checkout.State, instance store.Instance) scope {
 		{Name: tmpRoot, Path: "/tmp"}, {Name: varTmpRoot, Path: "/var/tmp"},
 	}}}
 	s.Dependencies = append(below(guest.Home, slices.Concat(homeDependencies, agent.CachePaths())), below("/tmp", temporaryDependencies)...)
-	s.Exclude = append(below(guest.Home, agent.LoginPaths()), guest.OwnDir, "/tmp/.berth-*")
+	s.Exclude = append(below(guest.Home, slices.Concat(agent.LoginPaths(), agent.UnpackedFiles())), guest.OwnDir, "/tmp/.berth-*")
 	for i, r := range state.Repos {
 		s.Roots = append(s.Roots, snapshot.Root{Name: gitRoot + strconv.Itoa(i), Path: r.GitDir, Git: true})
 		s.Exclude = append(s.Exclude, below(r.GitDir, derivedGitFiles)...)
@@ -173,6 +175,23 @@ func (s scope) shown(key string) string {
 		return path.Join(".git", name)
 	}
 	return s.abs(key)
+}
+
+// shownPath is an absolute path as the user knows it.
+func (s scope) shownPath(file string) string {
+	if name, inHome := strings.CutPrefix(file, guest.Home+"/"); inHome && !backends.Within(file, s.paths[workspaceRoot]) {
+		return "~/" + name
+	}
+	return strings.TrimPrefix(file, s.paths[workspaceRoot]+"/")
+}
+
+// summary names the first few of some absolute paths.
+func (s scope) summary(files []string) string {
+	var names []string
+	for _, file := range files {
+		names = append(names, s.shownPath(file))
+	}
+	return fileset.Summary(names)
 }
 
 func (s scope) allShown(keys []string) (names []string) {

@@ -23,6 +23,8 @@ type setUpList struct {
 	// At is the sandbox's time when its instance was last set up, in nanoseconds.
 	At    int64
 	Files map[string]setUpFile
+	// IsNew says that the sandbox has had no checkpoint since its set-up, so that the next shows it before any work.
+	IsNew bool
 }
 
 type setUpFile struct {
@@ -42,8 +44,11 @@ const setUpFileName = "setup.gob"
 // readSetUp returns an empty list if there is none, and then every file counts as work.
 func (h *History) readSetUp() *setUpList {
 	list := &setUpList{}
-	if !h.readGob(setUpFileName, list) || list.Files == nil {
-		list = &setUpList{At: list.At, Files: map[string]setUpFile{}}
+	if !h.readGob(setUpFileName, list) {
+		list = &setUpList{}
+	}
+	if list.Files == nil {
+		list.Files = map[string]setUpFile{}
 	}
 	return list
 }
@@ -62,8 +67,10 @@ func (k *look) isWork(key string) bool {
 	return (n.Mode.HasContent() || n.Kind == notTaken) && key != refsKey && !n.same(k.originals[key])
 }
 
-func (k *look) learnSetUp() error {
-	learnt := false
+// learnSetUp notes the ids that a checkpoint has worked out, and whether it was the one that a new sandbox awaited.
+func (k *look) learnSetUp(settled bool) error {
+	learnt := settled
+	k.setUp.IsNew = k.setUp.IsNew && !settled
 	for key, file := range k.setUp.Files {
 		if n := k.now[key]; file.ID == "" && n.ID != "" && n.Stamp == file.Stamp {
 			file.ID, learnt = n.ID, true
@@ -105,7 +112,7 @@ func (l Live) NoteCreated(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	list := &setUpList{Files: map[string]setUpFile{}}
+	list := &setUpList{IsNew: true, Files: map[string]setUpFile{}}
 	for _, entry := range entries {
 		if entry.Mode.HasContent() && entry.Blob == "" {
 			list.Files[entry.Path] = setUpFile{Stamp: entry.Stamp, Mode: entry.Mode, LeftOut: l.isSeed(entry.Path)}

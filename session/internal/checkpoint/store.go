@@ -77,8 +77,10 @@ type list struct {
 	// MaxSize is the project's bound as of the latest checkpoint.
 	MaxSize     int64   `json:"maxSize"`
 	Checkpoints []Entry `json:"checkpoints"`
-	// Settled is the tree at the first checkpoint, or when the sandbox's work last landed.
+	// Settled is the tree before any work, or when the sandbox's work last landed. It is "" if no checkpoint was taken then.
 	Settled string `json:"settled,omitempty"`
+	// Held are the checkpoints that alone had some of the user's own files at the last removal.
+	Held []string `json:"held,omitempty"`
 }
 
 // Entry is one checkpoint.
@@ -86,6 +88,8 @@ type Entry struct {
 	protocol.Checkpoint
 	// Tree is the git tree of its delta.
 	Tree string `json:"tree"`
+	// Bases are the commits that the work in each repository was then measured from.
+	Bases []string `json:"bases,omitempty"`
 	// RewoundTo is the checkpoint that a rewind went to from this one.
 	RewoundTo string `json:"rewoundTo,omitempty"`
 }

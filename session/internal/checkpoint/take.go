@@ -122,13 +122,16 @@ func (k *look) take(ctx context.Context, about About) (Entry, error) {
 	last, cached := k.list.last(), k.known
 	err := k.run(ctx)
 	if err == nil {
-		_, err = k.addRefs(ctx)
+		err = k.addRefs(ctx)
 	}
 	entry := Entry{Tree: last.Tree, RewoundTo: about.rewoundTo, Checkpoint: protocol.Checkpoint{
 		ID: newID(), CreatedAt: time.Now().UTC(), Reason: about.Reason, Label: about.Label, Run: about.Run, Prompt: about.Prompt, Head: <-head,
 	}}
 	if err != nil {
 		return entry, err
+	}
+	for _, repo := range k.checkout.Repos {
+		entry.Bases = append(entry.Bases, repo.Base)
 	}
 	before := cached.delta(k.originals)
 	if cached.Tree == "" {
@@ -147,11 +150,12 @@ func (k *look) take(ctx context.Context, about About) (Entry, error) {
 		return last, err
 	}
 	k.describe(&entry, before, after)
+	settles := k.setUp.IsNew && !about.BeforeSetUp
 	if err := k.history.store().update(k.history.record.ID, func(l *list) {
 		if len(l.Checkpoints) == 0 {
 			l.Origins, l.Umask = k.list.Origins, k.list.Umask
 		}
-		if l.Settled == "" && !about.BeforeSetUp {
+		if l.Settled == "" && settles {
 			l.Settled = entry.Tree
 		}
 		l.MaxSize, l.Checkpoints = k.list.MaxSize, append(l.Checkpoints, entry)
@@ -162,7 +166,7 @@ func (k *look) take(ctx context.Context, about About) (Entry, error) {
 	}
 	// These only save work, or make less count as work.
 	k.known = k.stampCache(entry.Tree, after)
-	if err := errors.Join(k.live.writeStamps(k.known), k.learnSetUp()); err != nil {
+	if err := errors.Join(k.live.writeStamps(k.known), k.learnSetUp(settles)); err != nil {
 		k.history.host.Log.Error("could not save what a checkpoint has learnt", "sandbox", k.history.record.ID, "error", err)
 	}
 	if len(entry.NotTaken) > 0 && (about.Reason == protocol.CheckpointManual || !slices.Equal(entry.NotTaken, last.NotTaken)) {

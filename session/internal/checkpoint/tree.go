@@ -90,7 +90,8 @@ func (t tree) plus(d delta) tree {
 	sum := make(tree, len(t)+len(d))
 	maps.Copy(sum, t)
 	for key, n := range d {
-		if sum[key] = n; n.Mode == 0 {
+		sum[key] = n
+		if n.Mode == 0 {
 			delete(sum, key)
 		}
 	}

@@ -2,16 +2,17 @@ package checkpoint
 
 import (
 	"context"
-	"maps"
+	"io/fs"
+	"os"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkout/fileset"
-	"github.com/berth/berth/session/internal/git"
 )
 
 // usageTraces are what shells, pagers and editors note in the home about their own use.
@@ -20,9 +21,11 @@ var usageTraces = strings.Fields(`.bash_history .ash_history .zsh_history .pytho
 
 // isTrace reports whether a file only records how the work was done, as an agent's conversations do.
 // Checkpoints hold such a file, but none is kept from expiry for it alone.
+// Agents keep their plans, memories and drafts in the same places, as Markdown or in a scratchpad, and those are work.
 func isTrace(file string) bool {
-	return matchesAny(below(guest.Home, slices.Concat(usageTraces, agent.StatePaths())), file) &&
-		!matchesAny(below(guest.Home, agent.SharedPaths()), file)
+	isWritten := path.Ext(file) == ".md" && !strings.Contains(file, "/cache/") || strings.Contains(file, "/scratchpad/") ||
+		path.Dir(file) == "/tmp" || matchesAny(below(guest.Home, agent.SharedPaths()), file)
+	return !isWritten && matchesAny(below(guest.Home, slices.Concat(usageTraces, agent.StatePaths())), file)
 }
 
 // Survey looks at a sandbox without taking a checkpoint, for one that is about to be deleted.
@@ -74,125 +77,74 @@ func briefly(keys []string) (brief []string) {
 	return brief
 }
 
-// NotHeld names what the sandbox has and the checkpoint does not. inInstance are those of them that would end with the instance.
-func (t Taken) NotHeld() (all, inInstance []string) {
+// TooLarge names the files at or below an absolute path that the checkpoint has left out for their size.
+func (t Taken) TooLarge(within string) (names []string) {
 	k := t.look
 	for _, key := range k.keysOf(notTaken) {
-		if isInInstance(rootOf(key)) {
-			inInstance = append(inInstance, k.scope.shown(key))
-		}
-		if k.live.isOwn(key) {
-			all = append(all, k.scope.shown(key))
+		if k.now[key].Size > 0 && !k.now[key].isDir() && backends.Within(k.scope.abs(key), within) {
+			names = append(names, k.scope.shown(key))
 		}
 	}
-	// The sandbox cannot see a hidden file, but the user may have put one in its worktree.
-	for _, mount := range k.live.Instance.Spec.Mounts {
-		name, inWorktree := strings.CutPrefix(mount.Target, k.checkout.HostPath+"/")
-		if inWorktree && k.checkout.HasWorktree() && fileset.Covers(k.live.Instance.Layout.Hide, name) {
-			all = append(all, name)
-		}
-	}
-	return all, inInstance
+	return names
 }
 
-// Activity is what has happened in a sandbox since its first checkpoint, or since its work last landed.
-type Activity struct {
-	// Committed says that a ref or its log has changed. The rest of a repository changes when it is merely read.
-	Committed bool
-	// InHome says that files there have changed. InWorkspace and Elsewhere name the first few that have changed in other places.
-	InHome                 bool
-	InWorkspace, Elsewhere []string
-}
-
-// SinceSettled compares a checkpoint with that earlier state.
-func (l Live) SinceSettled(ctx context.Context, t Taken) (a Activity, err error) {
-	r, err := l.open(l.Checkout.Host)
-	if err != nil {
-		return a, err
-	}
-	defer r.objects.Close()
-	if r.list.Settled == t.Tree {
-		return a, nil
-	}
+// LostWithInstance names what the instance has and the checkpoint does not.
+func (t Taken) LostWithInstance() []string {
 	k := t.look
-	settled, err := r.tree(ctx, r.list.Settled)
-	var inWorkspace, elsewhere []string
-	for _, key := range differences(settled, k.now) {
-		_, name, isGit := gitFile(key)
-		switch root := rootOf(key); {
-		case !settled[key].Mode.HasContent() && !k.now[key].Mode.HasContent() && k.now[key].Kind != notTaken:
-		case isGit || key == refsKey:
-			a.Committed = a.Committed || key == refsKey || slices.Contains([]string{"refs", "logs", "packed-refs", "reftable"}, rootOf(name))
-		case root == homeRoot || isTrace(k.scope.abs(key)):
-			a.InHome = true
-		case root == workspaceRoot:
-			inWorkspace = append(inWorkspace, key)
-		default:
-			elsewhere = append(elsewhere, key)
-		}
-	}
-	a.InWorkspace, a.Elsewhere = k.scope.allShown(briefly(inWorkspace)), k.scope.allShown(briefly(elsewhere))
-	return a, err
+	return k.scope.allShown(slices.DeleteFunc(k.keysOf(notTaken), func(key string) bool { return !isInInstance(rootOf(key)) }))
 }
 
-// Dropped names the files of the workspace that were in no commit at one checkpoint, and whose content is gone at a later one.
-// A file that has been edited further is not dropped, but one that has gone back to its committed state is.
-func (l Live) Dropped(ctx context.Context, before, after Entry) ([]string, error) {
-	if before.Tree == after.Tree {
-		return nil, nil
+// NotHeld names all that the sandbox has and the checkpoint does not.
+func (t Taken) NotHeld(survey checkout.GitSurvey) []string {
+	k := t.look
+	keys := slices.DeleteFunc(k.keysOf(notTaken), func(key string) bool { return !k.live.isOwn(key) })
+	// What git would commit is work, even if it looks like a dependency.
+	for _, key := range k.keysOf(dependency) {
+		if path.Base(key) != "__pycache__" && survey.HasUncommittedBelow(k.scope.abs(key)) {
+			keys = append(keys, key)
+		}
 	}
-	r, err := l.open(l.Checkout.Host)
-	if err != nil {
-		return nil, err
+	return append(k.scope.allShown(keys), k.live.coveredFiles()...)
+}
+
+// coveredFiles names the places in a worktree where the user has put files that a mount or a volume keeps the sandbox from seeing.
+func (l Live) coveredFiles() (names []string) {
+	if !l.Checkout.HasWorktree() {
+		return nil
 	}
-	defer r.objects.Close()
-	base, err := r.base(ctx)
-	if err != nil {
-		return nil, err
+	var targets []string
+	for _, mount := range l.Instance.Spec.Mounts {
+		if mount.Source != mount.Target && path.Base(mount.Target) != ".git" {
+			targets = append(targets, mount.Target)
+		}
 	}
-	old, err := r.delta(ctx, before.Tree, base)
-	if err != nil {
-		return nil, err
+	for _, volume := range l.Instance.Spec.Volumes {
+		targets = append(targets, volume.Target)
 	}
-	maps.DeleteFunc(old, func(key string, n node) bool { return rootOf(key) != workspaceRoot || n.Kind != stored || n.isDir() })
-	if len(old) == 0 {
-		return nil, nil
+	for _, target := range targets {
+		if name, inWorktree := strings.CutPrefix(target, l.Checkout.HostPath+"/"); inWorktree && holdsWork(target) {
+			names = append(names, name)
+		}
 	}
-	now, err := r.tree(ctx, after.Tree)
-	if err != nil {
-		return nil, err
-	}
-	present := map[string]bool{}
-	for _, n := range now {
-		present[n.ID] = true
-	}
-	maps.DeleteFunc(old, func(key string, n node) bool {
-		return present[n.ID] && (n.Size > 0 || now[key].Mode != 0) || now.hasAbove(key, dependency)
+	return names
+}
+
+// holdsWork reports whether there is any content at a path of the host, outside dependencies and caches.
+func holdsWork(name string) (found bool) {
+	parent := os.DirFS(path.Dir(name))
+	has := func(dir, file string) bool { return fileset.Exists(path.Join(path.Dir(name), dir, file)) }
+	_ = fs.WalkDir(parent, path.Base(name), func(at string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			if slices.Contains(dependencyNames, entry.Name()) || has(at, "CACHEDIR.TAG") || has(at, "pyvenv.cfg") {
+				return fs.SkipDir
+			}
+			return nil
+		}
+		if info, err := fs.Lstat(parent, at); err == nil && info.Size() > 0 {
+			found = true
+			return fs.SkipAll
+		}
+		return nil
 	})
-	if len(old) == 0 {
-		return nil, nil
-	}
-	committed := l.committedBlobs(ctx, before.Head)
-	var dropped []string
-	for key, n := range old {
-		if at := committed[key]; at != n.ID && (now[key].Mode == 0 || now[key].Kind == original || at != "" && now[key].ID == at) {
-			dropped = append(dropped, key)
-		}
-	}
-	return l.scope().allShown(briefly(dropped)), nil
-}
-
-// committedBlobs returns the blobs of a commit in the main repository, by key. There are none if git cannot tell.
-func (l Live) committedBlobs(ctx context.Context, commit string) map[string]string {
-	blobs := map[string]string{}
-	if commit == "" {
-		return blobs
-	}
-	r := l.Checkout.Repos[0]
-	entries, _ := git.Inside(l.Checkout.Guest, l.Checkout.TreeOf(r)).Fields(ctx, "ls-tree", "-r", "-z", commit)
-	for _, entry := range entries {
-		about, name, _ := strings.Cut(entry, "\t")
-		blobs[path.Join(workspaceRoot, r.Path, name)] = about[strings.LastIndex(about, " ")+1:]
-	}
-	return blobs
+	return found
 }

@@ -175,16 +175,16 @@ func isPointer(key string, n node) bool {
 }
 
 // write carries a plan out, with contents from source. moved, which may be nil, rewrites the paths in pointers.
-// It returns the paths that have changed since the plan was made, which it has left alone.
-func (l Live) write(ctx context.Context, p *plan, source *reader, moved *strings.Replacer) (changed, failed []string, err error) {
+// It leaves alone the paths that have changed since the plan was made.
+func (l Live) write(ctx context.Context, p *plan, source *reader, moved *strings.Replacer) (result snapshot.Applied, err error) {
 	if len(p.keys) > 0 {
 		c, err := source.openContents(ctx, p.want, p.keys)
 		if err != nil {
-			return nil, nil, err
+			return result, err
 		}
 		defer c.close()
 		times := p.times()
-		result, err := l.Checkout.Guest.WriteFiles(ctx, func(out *bufio.Writer) error {
+		result, err = l.Checkout.Guest.WriteFiles(ctx, func(out *bufio.Writer) error {
 			for _, key := range p.keys {
 				if err := p.writeOne(out, key, times[key], c.from[key], moved); err != nil {
 					return err
@@ -193,11 +193,10 @@ func (l Live) write(ctx context.Context, p *plan, source *reader, moved *strings
 			return nil
 		})
 		if err != nil {
-			return nil, nil, err
+			return result, err
 		}
-		changed, failed = result.Changed, result.Failed
 	}
-	return changed, failed, l.resendSeeds(ctx, p)
+	return result, l.resendSeeds(ctx, p)
 }
 
 // times gives each file its old time, by which agents find their latest conversation. Those of the workspace become new, so that
@@ -211,7 +210,8 @@ func (p *plan) times() map[string]int64 {
 		if i == 0 || p.want[key].ModTime != p.want[keys[i-1]].ModTime {
 			age++
 		}
-		if times[key] = p.want[key].ModTime; rootOf(key) == workspaceRoot || times[key] == 0 {
+		times[key] = p.want[key].ModTime
+		if rootOf(key) == workspaceRoot || times[key] == 0 {
 			times[key] = -age
 		}
 	}

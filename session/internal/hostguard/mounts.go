@@ -146,7 +146,9 @@ func isVisible(ctx context.Context, client *guest.Client, mount backends.Mount) 
 	names, _ := source.Readdirnames(sampleSize) // none for a file or an empty directory
 	for _, name := range names {
 		_, err := client.Stat(ctx, path.Join(mount.Target, name))
-		if _, hostErr := os.Lstat(filepath.Join(mount.Source, name)); protocol.IsKind(err, protocol.KindNotFound) && hostErr == nil {
+		// A link may lead nowhere.
+		onHost, hostErr := os.Lstat(filepath.Join(mount.Source, name))
+		if protocol.IsKind(err, protocol.KindNotFound) && hostErr == nil && onHost.Mode().Type() != os.ModeSymlink {
 			return false, nil
 		}
 	}

@@ -98,6 +98,8 @@ func (r Record) PrivateDirs() (dirs []string) {
 
 // RemovalCheck is what was found when a sandbox was removed.
 type RemovalCheck struct {
+	// At is when it began. A file that was saved later may be in no checkpoint.
+	At time.Time `json:"at,omitzero"`
 	// Unsaved describes the work that exists only in it.
 	Unsaved []string `json:"lacks,omitempty"`
 	// Checkpoint is the one that was taken then, if that worked. NotHeld names what it lacks.

@@ -70,6 +70,7 @@ func Apply(r io.Reader) (snapshot.Applied, error) {
 		}
 	}
 	err := a.commit()
+	a.result.Open = stillOpen(a.changes)
 	return a.result, err
 }
 

@@ -132,6 +132,9 @@ func (s *scanner) scanDir(d directory, own snapshot.Entry, listed bool) {
 	case err != nil:
 		s.emit(nil, err)
 		return
+	case d.mayBeDependency() && d.isReadOnlyMount(int(dir.Fd())):
+		_ = dir.Close()
+		return
 	case d.path != d.root.Path && d.mayBeDependency() && isTaggedCache(d.path, names):
 		own.Flags, names = own.Flags|snapshot.Dependency, nil
 	}
@@ -170,7 +173,7 @@ func (s *scanner) scanNames(d directory, fd int, names []string, entries []byte)
 	}
 	skip, isEnvironment := s.skip[d.path], slices.Contains(names, "pyvenv.cfg")
 	for _, name := range names {
-		if matches(skip, name) || d.inGitDir && (strings.HasSuffix(name, ".lock") || strings.HasPrefix(name, "tmp_")) {
+		if matches(skip, name) || d.isGitsScratch(name) {
 			continue
 		}
 		var stat unix.Stat_t
@@ -184,7 +187,7 @@ func (s *scanner) scanNames(d directory, fd int, names []string, entries []byte)
 			continue
 		case err != nil:
 			entry = snapshot.Entry{Path: entry.Path, Mode: snapshot.File, Flags: snapshot.Unreadable}
-		case entry.Mode.HasContent() && !matches(s.dependencies[d.path], name):
+		case entry.Mode.HasContent():
 			entry.Blob = d.index.blob(name, &stat)
 		case entry.Mode.Type() != snapshot.Dir:
 			continue
@@ -192,7 +195,7 @@ func (s *scanner) scanNames(d directory, fd int, names []string, entries []byte)
 			child := d.enter(name)
 			named := slices.Contains(s.spec.DependencyNames, name) || matches(s.dependencies[d.path], name) ||
 				isEnvironment && slices.Contains(environmentDirs, name)
-			if !named || !child.mayBeDependency() {
+			if !named || !child.mayBeDependency() || len(s.dependencies[child.path]) > 0 {
 				below = append(below, func() { s.scanDir(child, entry, listed) })
 				continue
 			}
@@ -209,6 +212,19 @@ func (d directory) enter(name string) directory {
 	d.path, d.key = path.Join(d.path, name), d.key+"/"+name
 	d.inGitDir, d.index = d.inGitDir || name == ".git", d.index.enter(name)
 	return d
+}
+
+// isGitsScratch reports whether a name is that of a lock, or of an object that git is still writing. No ref may end in .lock.
+func (d directory) isGitsScratch(name string) bool {
+	return d.inGitDir && (strings.HasSuffix(name, ".lock") ||
+		strings.HasPrefix(name, "tmp_") && strings.Contains(d.key+"/", "/objects/") && !strings.Contains(d.key, "/refs/"))
+}
+
+// isReadOnlyMount reports whether an open directory is mounted so in a root that is not, as the host's tools may be in /tmp.
+func (d directory) isReadOnlyMount(fd int) bool {
+	var own, root unix.Statfs_t
+	return unix.Fstatfs(fd, &own) == nil && own.Flags&unix.ST_RDONLY != 0 &&
+		unix.Statfs(d.root.Path, &root) == nil && root.Flags&unix.ST_RDONLY == 0
 }
 
 func (d directory) mayBeDependency() bool { return !d.inGitDir && len(d.index.entries) == 0 }

@@ -71,7 +71,7 @@ func TestAFileThatIsTooLargeIsNamedAndNeverLost(t *testing.T) {
 			w.OK("restore", "fix")
 			e2e.Equal(w, "the size of "+file, w.Sh("fix", "wc -c < "+file), "2000000")
 		}
-		e2e.WantIn(w, w.Run("recreate", "fix").Stderr, "would lose", "/tmp/large", "--force")
+		e2e.WantIn(w, w.Run("recreate", "fix").Stderr, "no checkpoint can hold /tmp/large", "/tmp/large", "--force")
 		w.Sh("fix", "test -e /tmp/large")
 		w.OK("recreate", "fix", "--force")
 	})
@@ -163,4 +163,20 @@ func TestARewindThatWasCutShortIsFinishedAndSparesLaterEdits(t *testing.T) {
 	w.In(made.HostPath).Script("echo old > a; echo mine > c; echo half > .berth-staged-x-1")
 	e2e.Equal(t, "the files", e2e.OneLine(w.Sh("fix", "cat a b c; git status --short")), "old old mine ?? a ?? b ?? c")
 	e2e.Equal(t, "the state", w.Inspect("fix").State, protocol.StateRunning)
+}
+
+func TestAStashThatWasHalfRewoundIsFinished(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	record := w.State("sandboxes/" + w.Create("fix", "shared").ID + "/record.json")
+	w.Script("for n in 1 2; do echo $n >> README.md; git stash -q; done")
+	want, id := w.Git("stash", "list"), w.Checkpoint("fix")
+	w.Script("git stash clear; echo 3 >> README.md; git stash -q")
+	w.Rewind("fix", id)
+	history := w.History("fix")
+	w.OK("host", "stop")
+	// This is as if the host had died with one of the two entries written.
+	w.Git("stash", "drop", "-q")
+	intent := `{"rewinding": {"from": "` + history[len(history)-1].ID + `", "to": "` + id + `"},`
+	rig.WriteFile(t, record, intent+rig.ReadFile(t, record)[1:])
+	e2e.Equal(t, "the stash", w.Sh("fix", "git stash list"), want)
 }

@@ -106,3 +106,18 @@ func TestAForkOfADirectoryThatIsNoRepository(t *testing.T) {
 	twin := plain.Inspect(plain.OK("fork", "here"))
 	e2e.Equal(t, "the fork", fmt.Sprint(twin.Checkout, " ", plain.Sh(twin.Name, "cat file")), "mountless mine")
 }
+
+func TestAForkFromBeforeAnUpdateOrAMergeHasTheBaseOfThatTime(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	for _, checkout := range []string{"worktree", "clone"} {
+		w.Create(checkout, checkout)
+		w.Sh(checkout, "touch loose")
+		id := w.Checkpoint(checkout)
+		w.Commit("theirs-"+checkout, "text\n")
+		w.OK("update", checkout)
+		e2e.Equal(t, "after an update", w.Status(w.OK("fork", checkout, "--from", id)), "created loose")
+		w.Sh(checkout, "rm loose; "+e2e.Commits("ours-"+checkout))
+		w.OK("merge", checkout)
+		e2e.Equal(t, "after a merge", w.Status(w.OK("fork", checkout, "--from", id)), "created loose")
+	}
+}

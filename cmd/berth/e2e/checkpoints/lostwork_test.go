@@ -383,10 +383,19 @@ func TestWhatTheUserWroteInAnImageComesBack(t *testing.T) {
 	w.TrustProject("setup = [{ run = 'mkdir -p /srv/app; chmod 777 /srv/app', root = true }]")
 	w.Create("fix", "mountless")
 	w.Sh("fix", "echo work > /srv/app/data")
+	w.OK("recreate", "fix")
 	e2e.WantIn(t, w.Expire("fix"), "no commit holds: /srv/app/data\n")
 	for range 2 {
 		e2e.Equal(t, "what the restore says", w.Run("restore", "fix"), e2e.Outcome{Stdout: "fix\n"})
 		e2e.Equal(t, "the file", w.Sh("fix", "cat /srv/app/data"), "work")
 		w.OK("rm", "fix")
 	}
+}
+
+func TestAWorktreeOfDanglingLinksStartsInAContainer(t *testing.T) {
+	w := e2e.ParallelWorld(t, "docker")
+	w.Create("fix", "worktree")
+	w.Sh("fix", "rm -r *; for name in a b c d; do ln -s nowhere $name; done")
+	w.OK("stop", "fix")
+	e2e.Equal(t, "a link", w.Sh("fix", "readlink a"), "nowhere")
 }

@@ -20,6 +20,7 @@ import (
 
 // wholeState prints all that a sandbox holds, as find and git see it. It leaves out berth's own files, and the directories
 // that lead to its mounts. It names no place where work might be: it walks everything, and asks every repository that it meets.
+// Of HEAD it has the commit, and not the name that git status finds for that in the reflog.
 const wholeState = `
 describe() {
 	find . \( -name .git -o -name '.berth-[eim]*' -o -name 'berth-rig*' -o -path ./.config \) -prune -o ! -name . -print | sort | while IFS= read -r f; do
@@ -30,7 +31,8 @@ describe() {
 	find . -name 'berth-rig*' -prune -o -name .git -prune -print | sort | while IFS= read -r g; do (
 		cd "$(dirname "$g")" && echo "repository $g"
 		git symbolic-ref -q HEAD; git rev-parse -q --verify HEAD; git for-each-ref refs/heads refs/tags refs/notes
-		git stash list --format='%H %gs'; git ls-files --stage; git --no-optional-locks status | grep -v '^Your branch'
+		git stash list --format='%H %gs'; git ls-files --stage
+		git --no-optional-locks status | grep -v '^Your branch\|^HEAD detached'
 		git fsck --no-dangling --no-progress
 	) 2>&1; done
 }

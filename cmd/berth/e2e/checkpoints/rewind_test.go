@@ -40,7 +40,7 @@ beforeTurn echo 2 >> two []
 afterTurn echo 2 >> two [two]
 beforeTurn echo 2 >> two []
 afterTurn echo 2 >> two [two]`)
-	e2e.WantIn(t, w.OK("history", "fix"), "before turn "+first.ID+": echo 1", "README.md, ignored, one", "yours looks good")
+	e2e.WantIn(t, w.OK("history", "fix"), "before turn "+first.ID+": echo 1", "README.md, ignored, one", "yours: looks good")
 
 	patched := func(args ...string) string {
 		apply := w.Program("git", "apply", "--numstat")
@@ -262,4 +262,50 @@ func TestAnOrdinaryUsersLockedFilesComeBack(t *testing.T) {
 	w.OK("fork", "fix", "other")
 	e2e.Equal(t, "the content in a fork", w.Sh("other", "chmod -R u+rwx shut c; cat shut/in/a fixed/b c"), "a\nb\nc")
 	w.OK("rm", "--force", "fix", "other")
+}
+
+func TestARunsIDRewindsToBeforeThatRun(t *testing.T) {
+	w := expiringWorld(t)
+	w.Create("fix", "worktree")
+	first, second := w.AgentRun("fix", "-p", e2e.Commits("one")), w.AgentRun("fix", "-p", "touch two")
+	e2e.Equal(t, "by its checkpoint", e2e.OneLine(w.OK("rewind", "fix", second.ID, "--dry-run")), "deleted two")
+	e2e.WantIn(t, w.Run("rewind", first.ID).Stderr, "takes commits off HEAD", " one")
+	e2e.Equal(t, "the changes", w.Status("fix"), "")
+}
+
+func TestTheRewindsPathsAreAsInAShell(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Create("fix", "shared")
+	id := w.Checkpoint("fix")
+	w.Sh("fix", "echo edit | tee -a README.md src/main.go ~/notes")
+	below := w.In(w.File("src"))
+	for name, want := range map[string]string{
+		".": "changed src/main.go", "main.go": "changed src/main.go", "../README.md": "changed README.md",
+		w.File("README.md"): "changed README.md", w.Home + "/notes": "deleted ~/notes", "~/notes": "deleted ~/notes",
+	} {
+		e2e.Equal(t, name, e2e.OneLine(below.OK("rewind", "fix", id, "--dry-run", "--", name)), want)
+	}
+	e2e.WantIn(t, w.Run("rewind", "fix", id, "--yes", "--", "").Stderr, "a path is empty")
+}
+
+func TestARewindNamesAFileThatAProcessStillWrites(t *testing.T) {
+	e2e.OnEachBackend(t, func(w *e2e.World) {
+		w.Create("fix", "worktree")
+		id := w.Checkpoint("fix")
+		w.OK("exec", "fix", "--detach", "--", "sh", "-c", "touch only-read; exec 4<only-read 3>>README.md; echo more >&3; sleep 600")
+		rig.Eventually(w, "it has written", func() bool { return w.Sh("fix", "tail -n 1 README.md") == "more" })
+		e2e.WantIn(w, w.Run("rewind", "fix", id).Stderr, "has this open, or what it writes is lost: README.md\n")
+	})
+}
+
+func TestASharedSandboxIsRewoundInANewCloneOfItsProject(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Git("clone", "-q", "--bare", ".", w.Home+"/upstream")
+	w.Create("fix", "shared")
+	rig.WriteFile(t, w.File(".env"), "mine\n")
+	id := w.Checkpoint("fix")
+	rig.Must(t, os.RemoveAll(w.Project))
+	w.In(w.Home).Git("clone", "-q", "upstream", w.Project)
+	w.Rewind("fix", id)
+	e2e.Equal(t, "the file", w.Read(".env"), "mine\n")
 }

@@ -95,3 +95,15 @@ func TestTheSandboxesOfTheReleaseGetCheckpointsAndLoseNothing(t *testing.T) {
 		w.Sh("worktree", "test -e /tmp/note")
 	})
 }
+
+func TestARunOfTheReleaseCanBeRestoredAfterItsMerge(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Configure("agent = 'sh'\n[agents.sh]\ncommand = ['sh']\n")
+	w.OK("host", "stop")
+	release := w.In(w.Project)
+	release.Berth = rig.ReleasedBerth(w)
+	run := release.AgentRun("-p", e2e.Commits("work")+"mkdir ~/.claude; echo talk > ~/.claude/talk")
+	release.OK("host", "stop")
+	w.OK("merge", run.ID)
+	e2e.Equal(t, "the conversation", w.Sh(w.OK("restore", run.ID), "cat ~/.claude/talk"), "talk")
+}

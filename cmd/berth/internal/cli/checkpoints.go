@@ -58,6 +58,9 @@ func printHistory(history protocol.Checkpoints) {
 	rows := [][]string{{"CHECKPOINT", "TAKEN", "HEAD", "WHY", "CHANGED"}}
 	for _, c := range history.Checkpoints {
 		why := oneLine(strings.Join([]string{cmp.Or(reasonWords[c.Reason], string(c.Reason)), c.Run, c.Label}, " "))
+		if c.Reason == protocol.CheckpointManual && c.Label != "" {
+			why = "yours: " + oneLine(c.Label)
+		}
 		if c.Prompt != "" && c.Reason == protocol.CheckpointBeforeTurn {
 			why += ": " + oneLine(c.Prompt)
 		}
@@ -96,8 +99,15 @@ func (c checkpointVerbs) rewindCommand() *cobra.Command {
 	}
 	cmd.RunE = c.connected(func(ctx context.Context, host *client.Client, args []string) error {
 		before, paths := splitAtDash(cmd, args)
-		params.Sandbox, params.Checkpoint, params.Paths = before[0], strings.Join(before[1:], ""), paths
-		if !yes && !params.DryRun {
+		params.Sandbox, params.Checkpoint = before[0], strings.Join(before[1:], "")
+		sandbox, err := client.Call(ctx, host, protocol.SandboxGet, protocol.SandboxParams{Sandbox: params.Sandbox})
+		if err != nil {
+			return err
+		}
+		for _, name := range paths {
+			params.Paths = append(params.Paths, pathInside(sandbox, name))
+		}
+		if !yes && !params.DryRun && sandbox.Checkout == protocol.CheckoutShared {
 			if err := confirmRewind(ctx, host, &params); err != nil {
 				return err
 			}
@@ -121,17 +131,13 @@ func splitAtDash(cmd *cobra.Command, args []string) (before, after []string) {
 
 // confirmRewind shows what would change in the user's own tree, and asks. It then fixes the checkpoint to the one that was shown.
 func confirmRewind(ctx context.Context, host *client.Client, params *protocol.RewindParams) error {
-	sandbox, err := client.Call(ctx, host, protocol.SandboxGet, protocol.SandboxParams{Sandbox: params.Sandbox})
-	if err != nil || sandbox.Checkout != protocol.CheckoutShared {
-		return err
-	}
 	trial := *params
 	trial.DryRun = true
 	preview, err := client.Call(ctx, host, protocol.CheckpointRewind, trial)
 	if params.Checkpoint = preview.To; err != nil || preview.Changed == 0 && !preview.Git {
 		return err
 	}
-	printNote("%s works in your own tree, and this would change:", sandbox.Name)
+	printNote("%s works in your own tree, and this would change:", params.Sandbox)
 	writeRewound(os.Stderr, preview)
 	if agreed, err := confirm(ctx, "Rewind? What is overwritten is kept in a checkpoint."); agreed || err != nil {
 		return err
@@ -164,8 +170,7 @@ func printRewind(params protocol.RewindParams, result protocol.RewindResult) {
 	}
 	if result.Changed == 0 && !result.Git {
 		printNote("nothing differs from %s", result.To)
-	}
-	if !params.DryRun {
+	} else if !params.DryRun {
 		fmt.Println(printable(fmt.Sprintf("rewound to %s; `berth rewind %s %s` undoes that", result.To, params.Sandbox, result.Undo)))
 	}
 }
