@@ -25,11 +25,8 @@ func (l Live) SinceSettled(ctx context.Context, t Taken) (a Activity, err error)
 		return a, err
 	}
 	defer r.objects.Close()
-	a.SetUpOverwrote = slices.ContainsFunc(r.list.Checkpoints, func(e Entry) bool {
-		return e.Reason == protocol.CheckpointBeforeOverwrite && e.Tree != r.list.Settled
-	})
-	if r.list.Settled == t.Tree {
-		return a, nil
+	if a.SetUpOverwrote, err = l.setUpOverwrote(ctx, r); err != nil || r.list.Settled == t.Tree {
+		return a, err
 	}
 	k := t.look
 	settled, err := r.tree(ctx, r.list.Settled)
@@ -50,4 +47,18 @@ func (l Live) SinceSettled(ctx context.Context, t Taken) (a Activity, err error)
 	}
 	a.InWorkspace, a.Elsewhere = k.scope.allShown(briefly(inWorkspace)), k.scope.allShown(briefly(elsewhere))
 	return a, err
+}
+
+func (l Live) setUpOverwrote(ctx context.Context, r *reader) (bool, error) {
+	if len(r.list.Checkpoints) == 0 || r.list.Checkpoints[0].Reason != protocol.CheckpointBeforeOverwrite {
+		return false, nil
+	}
+	first, err := r.tree(ctx, r.list.Checkpoints[0].Tree)
+	if err != nil {
+		return false, err
+	}
+	settled, err := r.tree(ctx, r.list.Settled)
+	return slices.ContainsFunc(differences(first, settled), func(key string) bool {
+		return rootOf(key) == workspaceRoot && first[key].Mode.HasContent()
+	}), err
 }
