@@ -2,6 +2,7 @@ package checkout
 
 import (
 	"context"
+
 	"github.com/berth/berth/session/internal/git"
 	"slices"
 	"strings"

@@ -3,6 +3,7 @@ package checkout
 import (
 	"cmp"
 	"context"
+
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/git"
 	"slices"

@@ -93,6 +93,10 @@ func (l Live) scan(ctx context.Context, s scope) (entries []snapshot.Entry, at i
 		if !s.isValid(entry.Path) {
 			return fmt.Errorf("the sandbox listed the path %.200q", entry.Path)
 		}
+		// By itself, append grows a large slice by only a quarter, and so copies it many times.
+		if len(entries) == cap(entries) {
+			entries = slices.Grow(entries, len(entries))
+		}
 		entries = append(entries, entry)
 		return nil
 	})

@@ -52,7 +52,7 @@ type baseCache struct {
 // base is the files of some origins. Its trees are shared, and must not be changed.
 type base struct {
 	expiry *time.Timer
-	// plain has the modes that git gives files under no umask.
+	// plain has the modes that git gives files under the common umask.
 	plain tree
 
 	mu     sync.Mutex
@@ -114,9 +114,11 @@ func (b *baseCache) lookUp(key string, fresh *base) *base {
 	return fresh
 }
 
+const commonUmask = 0o022
+
 var plainModes = map[string]snapshot.Mode{
-	"100644": snapshot.File | 0o666, "100755": snapshot.File | 0o777, "120000": snapshot.Link | 0o777,
-	git.ModeTree: snapshot.Dir | 0o777, git.ModeGitlink: snapshot.Dir | 0o777,
+	"100644": snapshot.File | 0o644, "100755": snapshot.File | 0o755, "120000": snapshot.Link | 0o777,
+	git.ModeTree: snapshot.Dir | 0o755, git.ModeGitlink: snapshot.Dir | 0o755,
 }
 
 func addOriginals(to tree, prefix string, entries []git.TreeEntry) {
@@ -134,13 +136,16 @@ func addOriginals(to tree, prefix string, entries []git.TreeEntry) {
 
 // withUmask returns the files as git checks them out under a umask.
 func (b *base) withUmask(umask uint32) tree {
+	if umask == commonUmask {
+		return b.plain
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.masked == nil || b.umask != umask {
 		b.umask, b.masked = umask, make(tree, len(b.plain))
 		for key, n := range b.plain {
 			if n.Mode.Type() != snapshot.Link {
-				n.Mode &^= snapshot.Mode(umask)
+				n.Mode = (n.Mode | commonUmask) &^ snapshot.Mode(umask)
 			}
 			b.masked[key] = n
 		}
@@ -150,7 +155,7 @@ func (b *base) withUmask(umask uint32) tree {
 
 // usualUmask guesses the umask that most of the files were checked out under. A wrong guess only costs room.
 func usualUmask(entries []snapshot.Entry) uint32 {
-	counts, usual := map[uint32]int{}, uint32(0o022)
+	counts, usual := map[uint32]int{}, uint32(commonUmask)
 	for _, entry := range entries {
 		if entry.Blob == "" || entry.Mode.Type() != snapshot.File {
 			continue
