@@ -2,10 +2,10 @@ package checkout
 
 import (
 	"context"
-
-	"github.com/berth/berth/session/internal/git"
 	"slices"
 	"strings"
+
+	"github.com/berth/berth/session/internal/git"
 )
 
 // ParkedRef is a ref that belongs in the host's copy of the sandbox's Repo-th repository.

@@ -3,11 +3,11 @@ package checkout
 import (
 	"cmp"
 	"context"
+	"slices"
+	"strings"
 
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/git"
-	"slices"
-	"strings"
 )
 
 // pinnedSeeds reads the seeds of a sandbox of format 1, which has a ref for each.

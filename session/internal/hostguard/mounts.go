@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
@@ -145,10 +146,11 @@ func isVisible(ctx context.Context, client *guest.Client, mount backends.Mount) 
 	}
 	names, _ := source.Readdirnames(sampleSize) // none for a file or an empty directory
 	for _, name := range names {
+		if !utf8.ValidString(name) {
+			continue // a request cannot name it
+		}
 		_, err := client.Stat(ctx, path.Join(mount.Target, name))
-		// A link may lead nowhere.
-		onHost, hostErr := os.Lstat(filepath.Join(mount.Source, name))
-		if protocol.IsKind(err, protocol.KindNotFound) && hostErr == nil && onHost.Mode().Type() != os.ModeSymlink {
+		if _, hostErr := os.Lstat(filepath.Join(mount.Source, name)); protocol.IsKind(err, protocol.KindNotFound) && hostErr == nil {
 			return false, nil
 		}
 	}

@@ -392,10 +392,10 @@ func TestWhatTheUserWroteInAnImageComesBack(t *testing.T) {
 	}
 }
 
-func TestAWorktreeOfDanglingLinksStartsInAContainer(t *testing.T) {
+func TestAWorktreeWithANameThatIsNotUTF8StartsInAContainer(t *testing.T) {
 	w := e2e.ParallelWorld(t, "docker")
 	w.Create("fix", "worktree")
-	w.Sh("fix", "rm -r *; for name in a b c d; do ln -s nowhere $name; done")
+	w.Sh("fix", `rm -r ./*; echo work > "$(printf 'odd \377')"`)
 	w.OK("stop", "fix")
-	e2e.Equal(t, "a link", w.Sh("fix", "readlink a"), "nowhere")
+	e2e.Equal(t, "the file", w.Sh("fix", "cat odd*"), "work")
 }
