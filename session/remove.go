@@ -107,7 +107,7 @@ func (l *locked) removeChecked(ctx context.Context, force bool, check *store.Rem
 	}
 	if err = l.record.Update(func(r *store.Record) { r.Phase, r.RemovalCheck = intent, check }); err == nil {
 		if result.KeptBranch, err = act(ctx); err != nil {
-			err = errors.Join(err, l.withdrawRemoval(ctx, before.Phase))
+			err = errors.Join(err, l.withdrawRemoval(ctx, before.Phase, err))
 		}
 	}
 	if err != nil {
@@ -145,20 +145,28 @@ func (l *locked) checkWork(ctx context.Context, check func(context.Context, *che
 	return l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) error { return check(ctx, c.With(client)) })
 }
 
-// withdrawRemoval takes back an intent that the backend refused, so that the next host
-// does not do what the user was told had failed. Once the instance has gone, the
-// intent stands, and is finished when it can be.
-func (l *locked) withdrawRemoval(ctx context.Context, before store.Phase) error {
+// detachFailure is that of a removal which has begun to take the sandbox off the host's repository.
+type detachFailure struct{ error }
+
+func (f detachFailure) Unwrap() error { return f.error }
+
+// withdrawRemoval takes back an intent that the backend refused, so that the next host does not do what the user was told had failed.
+// The intent stands, and is finished when it can be, once the instance has gone or the checkout is touched, or if this cannot be saved.
+func (l *locked) withdrawRemoval(ctx context.Context, before store.Phase, failure error) (err error) {
 	defer l.retryInBackground()
-	if before == store.Live && l.guest() == nil {
+	stands := before == store.Live && errors.As(failure, new(detachFailure))
+	if !stands && before == store.Live && l.guest() == nil {
 		problem := l.rejoin(ctx)
-		if errors.Is(problem, backends.ErrMissing) {
-			l.health.set(errors.New("its removal stopped halfway"))
-			return nil
-		}
+		stands = errors.Is(problem, backends.ErrMissing)
 		l.health.set(problem)
 	}
-	return l.record.Update(func(r *store.Record) { r.Phase = before })
+	if !stands {
+		err = l.record.Update(func(r *store.Record) { r.Phase = before })
+	}
+	if stands || err != nil {
+		l.health.set(errors.New("its removal stopped halfway"))
+	}
+	return err
 }
 
 // setAside keeps the volumes and files, and deletes the instance if a checkpoint holds what is in that.
@@ -178,7 +186,7 @@ func (l *locked) setAside(ctx context.Context) (kept string, err error) {
 		return "", err
 	}
 	l.withdrawName()
-	if err := l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) (err error) {
+	err = l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) (err error) {
 		if check := l.Record().RemovalCheck; check != nil && !check.KeepsInstance {
 			if err := c.AdoptPools(ctx); err != nil {
 				return err
@@ -186,10 +194,14 @@ func (l *locked) setAside(ctx context.Context) (kept string, err error) {
 		}
 		kept, err = c.Detach(ctx)
 		return err
-	}); err != nil {
-		return "", err
+	})
+	if err == nil {
+		err = l.record.Update(func(r *store.Record) { r.Phase, r.RemovedAt, r.NameReused = store.Removed, now(), false })
 	}
-	return kept, l.record.Update(func(r *store.Record) { r.Phase, r.RemovedAt, r.NameReused = store.Removed, now(), false })
+	if err != nil {
+		return "", detachFailure{err}
+	}
+	return kept, nil
 }
 
 // purge deletes everything of the sandbox but an unmerged branch, which it returns. The record goes last.

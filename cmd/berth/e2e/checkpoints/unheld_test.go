@@ -154,3 +154,17 @@ func TestToolsThatAreMountedInTmpAreInNoCheckpoint(t *testing.T) {
 		t.Errorf("the store takes %d bytes", size)
 	}
 }
+
+func TestARemovalThatKeepsItsInstanceAndFailsHalfwayIsFinished(t *testing.T) {
+	w := expiringWorld(t)
+	w.AddConfig("\n[checkpoints]\nmax_size = '1m'\n")
+	w.Editor() // this keeps the host running
+	obstacle := w.State("sandboxes/" + w.Create("fix", "worktree").ID + "/files")
+	w.Sh("fix", "head -c 3000000 /dev/zero > /tmp/large; echo work > loose")
+	rig.WriteFile(t, obstacle, "")
+	e2e.Equal(t, "the removal", w.Run("rm", "fix").Code, 1)
+	rig.Must(t, os.Remove(obstacle))
+	rig.Eventually(t, "it is removed", func() bool { return len(w.List("--removed")) == 1 })
+	w.OK("restore", "fix")
+	e2e.Equal(t, "the work", w.Sh("fix", "cat loose; wc -c < /tmp/large"), "work\n3000000")
+}
