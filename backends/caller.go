@@ -13,6 +13,8 @@ import (
 // and environment belong to whoever happened to start it, and are never used.
 type Caller struct {
 	Env protocol.Env
+	// Umask is for the files that are made for the caller. If it is nil, the host's own holds.
+	Umask *uint32
 	// Untrusted lists host directories whose contents must not be relied on,
 	// because a sandbox can write them. They have no links in them.
 	Untrusted []string

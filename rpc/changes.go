@@ -1,6 +1,8 @@
 package rpc
 
 import (
+	"context"
+
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
 )
@@ -13,9 +15,25 @@ var changeRoutes = []route{
 		return leased(c, params.Sandbox, params, (*session.Lease).Fetch)
 	}),
 	concurrent(protocol.ChangesDiff, func(c *call, params protocol.DiffParams) (protocol.DiffResult, error) {
-		return leased(c, params.Sandbox, params, (*session.Lease).Diff)
+		var other *session.Sandbox
+		if params.Against != "" {
+			var err error
+			// What is no sandbox may be a branch.
+			if other, err = c.Runs.Sandbox(c.ctx, c.as(), params.Against); err != nil && !protocol.IsKind(err, protocol.KindNotFound) {
+				return protocol.DiffResult{}, err
+			}
+		}
+		return leased(c, params.Sandbox, params, func(l *session.Lease, ctx context.Context, _ protocol.DiffParams) (protocol.DiffResult, error) {
+			return l.Diff(ctx, params, other)
+		})
 	}),
-	concurrent(protocol.ChangesApply, func(c *call, params protocol.PathsParams) (protocol.ApplyResult, error) {
+	concurrent(protocol.ChangesDiscard, func(c *call, params protocol.DiscardParams) (protocol.DiscardResult, error) {
+		return leased(c, params.Sandbox, params, (*session.Lease).Discard)
+	}),
+	concurrent(protocol.ChangesPush, func(c *call, params protocol.PushParams) (protocol.PushResult, error) {
+		return leased(c, params.Sandbox, params, (*session.Lease).Push)
+	}),
+	concurrent(protocol.ChangesApply, func(c *call, params protocol.ApplyParams) (protocol.ApplyResult, error) {
 		return leased(c, params.Sandbox, params, (*session.Lease).Apply)
 	}),
 	concurrent(protocol.ChangesMerge, func(c *call, params protocol.MergeParams) (protocol.MergeResult, error) {

@@ -39,7 +39,7 @@ func initialize(c *call, params protocol.InitializeParams) (protocol.InitializeR
 		}
 		dir = uri.Path
 	}
-	caller, err := session.NewCaller(dir, c.origin.Env, c.origin.ConfigFile)
+	caller, err := c.origin.Caller(dir)
 	if err != nil {
 		return protocol.InitializeResult{}, err
 	}

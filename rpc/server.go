@@ -40,6 +40,15 @@ type Origin struct {
 	Dir        string
 	Env        protocol.Env
 	ConfigFile string
+	// Umask is nil if the client has not told it.
+	Umask *uint32
+}
+
+// Caller describes the client as one that works in dir.
+func (o Origin) Caller(dir string) (session.Caller, error) {
+	caller, err := session.NewCaller(dir, o.Env, o.ConfigFile)
+	caller.Umask = o.Umask
+	return caller, err
 }
 
 // exitGrace lets a script send its requests and exit in one go.

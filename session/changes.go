@@ -45,7 +45,18 @@ func changeCheckout[R any](ctx context.Context, l *Lease, holder string, operate
 	return onCheckout(ctx, l, operate)
 }
 
-// Changes lists the sandbox's work since its base.
+// onReview is onCheckout for a look at the revision.
+func onReview[R any](ctx context.Context, l *Lease, look func(*checkout.Review) (R, error)) (R, error) {
+	return onCheckout(ctx, l, func(c *checkout.Live) (none R, err error) {
+		review, err := c.Review(ctx, checkout.ReviewOptions{})
+		if err != nil {
+			return none, err
+		}
+		return look(review)
+	})
+}
+
+// Changes lists the sandbox's revision.
 func (l *Lease) Changes(ctx context.Context, _ protocol.SandboxParams) (protocol.ChangesResult, error) {
 	client, err := l.Guest(ctx)
 	if err != nil {
@@ -54,19 +65,11 @@ func (l *Lease) Changes(ctx context.Context, _ protocol.SandboxParams) (protocol
 	return l.Sandbox.monitor.Changes(ctx, l.Caller, client)
 }
 
-// ReadBase reads part of a file as it was at the base.
+// ReadBase reads part of a file as it was before the sandbox's work.
 func (l *Lease) ReadBase(ctx context.Context, params protocol.ReadParams) (protocol.ReadResult, error) {
-	return onCheckout(ctx, l, func(c *checkout.Live) (protocol.ReadResult, error) {
-		return c.ReadBase(ctx, path.Clean(l.Sandbox.Path(params.Path)), params.Offset, params.Length)
+	return onReview(ctx, l, func(r *checkout.Review) (protocol.ReadResult, error) {
+		return r.ReadBase(ctx, path.Clean(l.Sandbox.Path(params.Path)), params.Offset, params.Length)
 	})
-}
-
-// Diff returns the sandbox's work as a patch.
-func (l *Lease) Diff(ctx context.Context, params protocol.DiffParams) (protocol.DiffResult, error) {
-	if params.From != "" || params.Run != "" {
-		return l.diffSince(ctx, params)
-	}
-	return onCheckout(ctx, l, func(c *checkout.Live) (protocol.DiffResult, error) { return c.Diff(ctx, params.Paths) })
 }
 
 // Fetch brings the sandbox's commits to the host.
@@ -75,11 +78,11 @@ func (l *Lease) Fetch(ctx context.Context, _ protocol.SandboxParams) (protocol.F
 }
 
 // Apply puts the sandbox's work in the caller's tree, uncommitted.
-func (l *Lease) Apply(ctx context.Context, params protocol.PathsParams) (protocol.ApplyResult, error) {
+func (l *Lease) Apply(ctx context.Context, params protocol.ApplyParams) (protocol.ApplyResult, error) {
 	return changeCheckout(ctx, l, "an apply", func(c *checkout.Live) (protocol.ApplyResult, error) {
-		result, err := c.Apply(ctx, l.Caller.Location, params.Paths)
+		result, err := c.Apply(ctx, l.Caller.Location, params)
 		result.Alerts = l.Sandbox.monitor.WithLostGuards(result.Alerts)
-		if len(result.Paths) > 0 {
+		if len(result.Paths) > 0 && !params.DryRun {
 			l.Sandbox.monitor.Applied(ctx, c)
 		}
 		return result, err
@@ -88,30 +91,59 @@ func (l *Lease) Apply(ctx context.Context, params protocol.PathsParams) (protoco
 
 // Update brings the target branch's new commits into the sandbox.
 func (l *Lease) Update(ctx context.Context, params protocol.UpdateParams) (protocol.UpdateResult, error) {
-	return changeCheckout(ctx, l, "an update", func(c *checkout.Live) (protocol.UpdateResult, error) { return c.Update(ctx, params.Rebase) })
+	defer l.Edited()
+	return changeCheckout(ctx, l, "an update", func(c *checkout.Live) (protocol.UpdateResult, error) { return c.Update(ctx, params) })
+}
+
+// Discard rejects a part of the sandbox's work.
+func (l *Lease) Discard(ctx context.Context, params protocol.DiscardParams) (protocol.DiscardResult, error) {
+	defer l.Edited()
+	return changeCheckout(ctx, l, "a discard", func(c *checkout.Live) (none protocol.DiscardResult, err error) {
+		if err := l.refuseAgents(ctx, c.Guest, false); err != nil {
+			return none, err
+		}
+		return c.Discard(ctx, params)
+	})
+}
+
+// Push sends the sandbox's commits to a remote of the project's.
+func (l *Lease) Push(ctx context.Context, params protocol.PushParams) (protocol.PushResult, error) {
+	return changeCheckout(ctx, l, "a push", func(c *checkout.Live) (none protocol.PushResult, err error) {
+		if err := l.refuseHalfDone(ctx, c, params.Commit && !params.DryRun); err != nil {
+			return none, err
+		}
+		return c.Push(ctx, l.Caller.Location, params)
+	})
+}
+
+// refuseHalfDone fails if uncommitted files are to be committed while an agent is at work on them.
+func (l *Lease) refuseHalfDone(ctx context.Context, c *checkout.Live, commit bool) error {
+	if !commit {
+		return nil
+	}
+	return l.refuseAgents(ctx, c.Guest, false)
 }
 
 // Merge merges the sandbox's commits into a branch on the host. It does not remove the sandbox.
 func (l *Lease) Merge(ctx context.Context, params protocol.MergeParams) (protocol.MergeResult, error) {
 	s := l.Sandbox
 	return changeCheckout(ctx, l, "a merge", func(c *checkout.Live) (protocol.MergeResult, error) {
-		// The files that an agent has not committed yet are half-done work.
-		if agents := s.leases.Others(l.held, lease.Agent); params.Commit && len(agents) > 0 {
-			return protocol.MergeResult{}, s.errBusy(holders(agents))
+		if err := l.refuseHalfDone(ctx, c, params.Commit && !params.DryRun); err != nil {
+			return protocol.MergeResult{}, err
 		}
-		return s.merge(ctx, c, params)
+		return s.merge(ctx, l.Caller, c, params)
 	})
 }
 
-func (s *Sandbox) merge(ctx context.Context, c *checkout.Live, params protocol.MergeParams) (protocol.MergeResult, error) {
-	result, err := c.Merge(ctx, params)
+func (s *Sandbox) merge(ctx context.Context, caller Caller, c *checkout.Live, params protocol.MergeParams) (protocol.MergeResult, error) {
+	result, err := c.Merge(ctx, caller.Location, params)
 	result.Alerts = s.monitor.WithLostGuards(result.Alerts)
 	return result, err
 }
 
 // Merge is Lease.Merge, after which the sandbox is removed if that was asked for, or if it is temporary and has no more work.
 func (s *Sandbox) Merge(ctx context.Context, caller Caller, params protocol.MergeParams) (protocol.MergeResult, error) {
-	if params.Remove {
+	if params.Remove && !params.DryRun {
 		return s.mergeAndRemove(ctx, caller, params)
 	}
 	// An agent that has just finished may still be putting the sandbox away, and the two would yield to each other.
@@ -123,7 +155,7 @@ func (s *Sandbox) Merge(ctx context.Context, caller Caller, params protocol.Merg
 	l := s.Acquire(ctx, caller, "a merge")
 	defer l.Release()
 	result, err := l.Merge(ctx, params)
-	if err != nil {
+	if err != nil || params.DryRun {
 		return result, err
 	}
 	if removal, err := l.Tidy(ctx, Tidying{Merged: true}); err != nil {
@@ -161,7 +193,7 @@ func (s *Sandbox) mergeAndRemove(ctx context.Context, caller Caller, params prot
 		return result, s.errBusy("the agent " + strings.Join(agents, " and "))
 	}
 	if err := s.monitor.WithCurrentCheckout(ctx, caller, func(c *checkout.Host) (err error) {
-		result, err = s.merge(ctx, c.With(client), params)
+		result, err = s.merge(ctx, caller, c.With(client), params)
 		return err
 	}); err != nil {
 		return result, err

@@ -10,7 +10,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/berth/berth/backends/guest"
-	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkout/fileset"
@@ -68,20 +67,20 @@ func (l *Lease) Checkpoint(ctx context.Context, params protocol.CheckpointParams
 }
 
 // beforeOverwrite takes a checkpoint before berth does what. Only on a machine that can keep none may that go ahead without.
-// replaced is the absolute path of what would go, or "" if git decides that.
-func beforeOverwrite(ctx context.Context, history checkpoint.Live, what, replaced string) error {
+// replaced are the absolute paths of what would go, or none if git decides that. It returns the checkpoint's id.
+func beforeOverwrite(ctx context.Context, history checkpoint.Live, what string, replaced ...string) (string, error) {
 	taken, err := history.Take(ctx, checkpoint.About{Reason: protocol.CheckpointBeforeOverwrite, Label: what})
 	if errors.Is(err, checkpoint.ErrNoGit) {
-		return nil
+		return "", nil
 	}
-	if err != nil || replaced == "" {
-		return err
+	if err != nil {
+		return "", err
 	}
 	if lost := taken.TooLarge(replaced); len(lost) > 0 {
-		return protocol.Errorf(protocol.KindRefused, "this could not be undone, since no checkpoint can hold %s", fileset.Summary(lost)).
+		return "", protocol.Errorf(protocol.KindRefused, "this could not be undone, since no checkpoint can hold %s", fileset.Summary(lost)).
 			WithHint("first move or delete that with a command in the sandbox")
 	}
-	return nil
+	return taken.ID, nil
 }
 
 // BeforeOverwrite takes a checkpoint if there is anything at an absolute path. verb says what is about to be done to it.
@@ -90,7 +89,10 @@ func (l *Lease) BeforeOverwrite(ctx context.Context, client *guest.Client, verb,
 		return nil
 	}
 	what := verb + " " + strings.TrimPrefix(path.Clean(file), l.Sandbox.Path("")+"/")
-	return l.WithHistory(ctx, func(history checkpoint.Live) error { return beforeOverwrite(ctx, history, what, path.Clean(file)) })
+	return l.WithHistory(ctx, func(history checkpoint.Live) error {
+		_, err := beforeOverwrite(ctx, history, what, path.Clean(file))
+		return err
+	})
 }
 
 func (s *Sandbox) absolute(names []string) (paths []string) {
@@ -98,27 +100,6 @@ func (s *Sandbox) absolute(names []string) (paths []string) {
 		paths = append(paths, path.Clean(s.Path(name)))
 	}
 	return paths
-}
-
-// diffSince is Diff for a part of the work.
-func (l *Lease) diffSince(ctx context.Context, params protocol.DiffParams) (none protocol.DiffResult, err error) {
-	var from, to checkpoint.Entry
-	switch {
-	case params.From != "" && params.Run != "":
-		err = protocol.Errorf(protocol.KindInvalidParams, "a diff is from a checkpoint or of a run, not both")
-	case params.From != "":
-		from, err = l.Sandbox.History.Find(params.From)
-	default:
-		from, to, err = l.Sandbox.History.OfRun(params.Run)
-	}
-	if err != nil {
-		return none, err
-	}
-	patch := stream.NewCapped(checkout.MaxDiff)
-	err = l.WithHistory(ctx, func(history checkpoint.Live) error {
-		return history.Diff(ctx, patch, from, to, l.Sandbox.absolute(params.Paths))
-	})
-	return checkout.PatchResult(patch), err
 }
 
 // Rewind puts the sandbox, or some paths in it, back as it was at a checkpoint. A removed sandbox is restored for that.

@@ -63,7 +63,7 @@ func refuseLoss(taken checkpoint.Taken, p *provisioning) error {
 		return fmt.Errorf("no checkpoint can hold %s", fileset.Summary(lost))
 	}
 	runsSetUp := p.settings != nil && !p.keepsSetUp && !p.skipHooks && len(p.instance.Setup) > len(store.AsRoot(p.instance.Setup))
-	if large := taken.TooLarge("/"); runsSetUp && len(large) > 0 {
+	if large := taken.TooLarge([]string{"/"}); runsSetUp && len(large) > 0 {
 		return fmt.Errorf("set-up runs again, and no checkpoint can hold %s", fileset.Summary(large))
 	}
 	return nil

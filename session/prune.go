@@ -343,7 +343,7 @@ func (p *PrunePass) mayBeMerged(ctx context.Context, s *Sandbox, caller Caller, 
 		return !c.HasWorktree() && !c.BranchReleased || c.SeemsMerged(ctx)
 	}
 	// The stamp does not cover every ref that can hold the work, so the answer is not kept for ever.
-	stamp := c.BaseStamp()
+	stamp := c.TargetStamp()
 	if stamp == memo.unmergedStamp && time.Since(memo.unmergedAt) < 10*maintenanceInterval {
 		return false
 	}

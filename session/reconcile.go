@@ -109,6 +109,9 @@ func (l *locked) reconcile(ctx context.Context) (err error) {
 	case store.Live:
 		l.logFailure("discard an old instance", l.discardLeftovers(ctx))
 		err = l.rejoin(ctx)
+		if len(record.Landings) > 0 {
+			l.logFailure("end a landing", l.monitor.WithCheckout(ctx, l.caller, func(c *checkout.Host) error { return c.RecoverLandings(ctx) }))
+		}
 	}
 	return err
 }

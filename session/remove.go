@@ -42,7 +42,17 @@ func (r *Registry) Remove(ctx context.Context, caller Caller, params protocol.Re
 		caller.Warn(fmt.Sprintf("an earlier %s is kept; `berth rm --force %s` deletes it", record.Name, record.ID))
 		return none, nil
 	}
-	return l.remove(ctx, params.Force)
+	// Whoever removes a run's own sandbox rejects the attempt.
+	if record := l.Record(); record.Temporary && record.Phase == store.Live {
+		if err := l.record.Update(func(r *store.Record) { r.Discarded = true }); err != nil {
+			return none, err
+		}
+	}
+	result, err := l.remove(ctx, params.Force)
+	if err != nil && l.Record().Phase == store.Live {
+		err = errors.Join(err, l.record.Update(func(r *store.Record) { r.Discarded = false }))
+	}
+	return result, err
 }
 
 // remove sets a sandbox aside or, with force, purges it.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -139,6 +141,7 @@ func (s *Sandbox) describe() protocol.Sandbox {
 		drift, overlaps := s.drift.get(), s.monitor.Overlaps()
 		info.Ports, info.Listening = s.Ports.Describe()
 		info.Detached, info.Drift, info.Changed = r.Detached, drift.Hash != "", drift.Changes
+		info.Operation = r.Operation
 		info.Overlaps = overlaps[:min(len(overlaps), maxDescribedOverlaps)]
 	}
 	switch problem := s.health.get(); {
@@ -192,13 +195,17 @@ func (s *Sandbox) checkout(caller Caller) *checkout.Host {
 	r, c := s.registry, s.record.Checkout()
 	c.Caller, c.Unmade = r.Guard.Host(caller), s.Record().Phase == store.Creating
 	c.Save = func(state checkout.State) error {
-		defer s.monitor.MarkDirty() // the base may have moved
+		defer s.monitor.MarkDirty() // the target may have moved
+		if !reflect.DeepEqual(state.Operation, s.Record().Operation) {
+			defer s.announce()
+		}
 		return s.record.Update(func(r *store.Record) { r.State = state })
 	}
-	c.BeforeOverwrite = func(ctx context.Context, live *checkout.Live, what string) error {
-		return beforeOverwrite(ctx, s.checkpoints(caller, live), what, "")
+	c.BeforeOverwrite = func(ctx context.Context, live *checkout.Live, what string, paths ...string) (string, error) {
+		return beforeOverwrite(ctx, s.checkpoints(caller, live), what, paths...)
 	}
 	c.Others = checkout.Others{Worktrees: r.worktrees(), UploadPack: r.UploadPack, Sharing: r.guestSharing}
+	c.CheckConfig = func() error { return r.checkGitGuards(c.CommonDir) }
 	for _, other := range r.All() {
 		record := other.Record()
 		if other != s && record.HoldsName() && (record.HasWorktree() || record.BranchReleased) && record.CommonDir == c.CommonDir {
@@ -221,6 +228,26 @@ func (r *Registry) guestSharing(tree string) *guest.Client {
 	for _, s := range r.All() {
 		if record, client := s.Record(), s.guest(); record.SharesUserTree() && record.HostPath == tree && client != nil {
 			return client
+		}
+	}
+	return nil
+}
+
+// checkGitGuards fails if a sandbox can write a repository's config and hooks, or could since it last started.
+func (r *Registry) checkGitGuards(commonDir string) error {
+	for _, s := range r.All() {
+		record := s.Record()
+		writes := func(mount backends.Mount) bool { return !mount.ReadOnly && backends.Within(commonDir, mount.Source) }
+		if !record.HoldsName() || !slices.ContainsFunc(record.Spec.Mounts, writes) {
+			continue
+		}
+		refusal := protocol.Errorf(protocol.KindRefused, "%s could have written the config of %s, which names programs that git would run",
+			record.Name, commonDir)
+		if !record.Layout.GitGuard {
+			return refusal.WithHint("look at that config, and use git yourself")
+		}
+		if len(s.monitor.WithLostGuards(nil)) > 0 {
+			return refusal.WithHint("look at that config; `berth stop %s` and then `berth start %[1]s` put the guard back", record.Name)
 		}
 	}
 	return nil

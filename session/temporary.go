@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
@@ -112,8 +111,8 @@ func activityOf(ctx context.Context, history checkpoint.Live) (checkpoint.Taken,
 // hasLanded reports whether a temporary sandbox has done work since it last landed any, and all of that is now the user's.
 func (l *locked) hasLanded(ctx context.Context, c *checkout.Live) (bool, error) {
 	if c.SharesUserTree() {
-		work, err := c.Changes(ctx)
-		return !slices.ContainsFunc(work.Changes, func(change protocol.FileChange) bool { return change.Uncommitted }), err
+		review, err := c.Review(ctx, checkout.ReviewOptions{})
+		return err == nil && !review.HasUncommitted(), err
 	}
 	_, since, err := activityOf(ctx, l.checkpoints(l.caller, c))
 	return since.Committed && c.IsMerged(ctx), err

@@ -40,7 +40,21 @@ type FileReceiver interface {
 
 // ReadFiles reads many files and links in one exchange.
 func (c *Client) ReadFiles(ctx context.Context, paths []string, to FileReceiver) error {
-	return c.finish(ctx, wire.Request{Op: wire.OpReadFiles}, func(conn *stream.Conn) error {
+	return c.askOfEach(ctx, wire.OpReadFiles, paths, func(in *bufio.Reader, i int) error { return receiveFile(in, i, to) })
+}
+
+// StatFiles describes many paths in one exchange. The entry of one that is not there is zero.
+func (c *Client) StatFiles(ctx context.Context, paths []string) ([]snapshot.Entry, error) {
+	entries := make([]snapshot.Entry, len(paths))
+	err := c.askOfEach(ctx, wire.OpStatFiles, paths, func(in *bufio.Reader, i int) (err error) {
+		entries[i], err = snapshot.Read(in)
+		return err
+	})
+	return entries, err
+}
+
+func (c *Client) askOfEach(ctx context.Context, op wire.Op, paths []string, receive func(in *bufio.Reader, i int) error) error {
+	return c.finish(ctx, wire.Request{Op: op}, func(conn *stream.Conn) error {
 		out := snapshot.NewWriter(conn.BodyWriter())
 		for _, name := range paths {
 			_ = snapshot.Write(out, snapshot.Entry{Path: name}) // a failure shows in Flush
@@ -49,7 +63,7 @@ func (c *Client) ReadFiles(ctx context.Context, paths []string, to FileReceiver)
 		sendErr := conn.Reply(nil, out.Flush())
 		in := snapshot.NewReader(conn.BodyReader(nil))
 		for i := range paths {
-			if err := receiveFile(in, i, to); errors.Is(err, io.EOF) {
+			if err := receive(in, i); errors.Is(err, io.EOF) {
 				return io.ErrUnexpectedEOF
 			} else if err != nil {
 				return err

@@ -93,7 +93,7 @@ func (o Options) connect(ctx context.Context, hello wire.Hello) (*net.UnixConn, 
 	if hello.Dir, err = filepath.Abs(o.Dir); err != nil {
 		return nil, fmt.Errorf("find the current directory: %w", err)
 	}
-	hello.Env, hello.ConfigFile = stream.Strings(o.environ()), configFile
+	hello.Env, hello.ConfigFile, hello.Umask = stream.Strings(o.environ()), configFile, &umask
 	if o.Version != "" && !o.NoStart {
 		hello.Build = new(wire.BuildOf(o.Executable, o.Version))
 	}
@@ -238,3 +238,10 @@ func StopHost(ctx context.Context, options Options) error {
 	}
 	return ctx.Err()
 }
+
+// umask is the one that this program started with. It can only be read by setting it, which is safe while no other goroutine runs.
+var umask = func() uint32 {
+	own := syscall.Umask(0o077)
+	syscall.Umask(own)
+	return uint32(own)
+}()

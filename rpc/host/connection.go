@@ -40,7 +40,7 @@ func (h *Host) handle(ctx context.Context, socket *net.UnixConn) {
 	defer h.leave()
 	_ = conn.Reply(wire.Welcome{Build: h.build}, nil)
 
-	origin := rpc.Origin{Dir: hello.Dir, Env: protocol.Env(hello.Env), ConfigFile: hello.ConfigFile}
+	origin := rpc.Origin{Dir: hello.Dir, Env: protocol.Env(hello.Env), ConfigFile: hello.ConfigFile, Umask: hello.Umask}
 	switch {
 	case hello.Kind == wire.KindRPC:
 		h.server.Serve(ctx, origin, cancelAtEnd{socket, cancel}, socket, socket.Close)
@@ -122,7 +122,7 @@ func (h *Host) serveExec(ctx context.Context, gone context.CancelFunc, conn *str
 }
 
 func (h *Host) startExec(ctx context.Context, origin rpc.Origin, req wire.Exec, news session.Reporter) (*session.Process, error) {
-	caller, err := session.NewCaller(origin.Dir, origin.Env, origin.ConfigFile)
+	caller, err := origin.Caller(origin.Dir)
 	if err != nil {
 		return nil, err
 	}

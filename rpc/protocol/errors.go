@@ -3,9 +3,11 @@ package protocol
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 )
 
 // Kind is the stable word that classifies an error.
@@ -47,6 +49,21 @@ type Error struct {
 	Paths []string `json:"paths,omitempty"`
 	// Details are lines to show below the message, such as the end of a command's output.
 	Details []string `json:"details,omitempty"`
+	// Actions are remedies that a client can offer as buttons.
+	Actions []Action `json:"actions,omitempty"`
+}
+
+// Action is a remedy as a request.
+type Action struct {
+	Title  string          `json:"title"`
+	Method string          `json:"method"`
+	Params json.RawMessage `json:"params"`
+}
+
+// Action makes a remedy that sends this request.
+func (r Request[P, R]) Action(title string, params P) Action {
+	encoded, _ := json.Marshal(params) // the protocol's types can all be encoded
+	return Action{Title: title, Method: r.Method, Params: encoded}
 }
 
 // ErrorData is the data member of every JSON-RPC error.
@@ -55,6 +72,7 @@ type ErrorData struct {
 	Hint    string   `json:"hint"`
 	Paths   []string `json:"paths,omitempty"`
 	Details []string `json:"details,omitempty"`
+	Actions []Action `json:"actions,omitempty"`
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -71,6 +89,13 @@ func (e *Error) WithHint(format string, args ...any) *Error {
 	return &hinted
 }
 
+// WithActions returns a copy of e that carries more remedies as data.
+func (e *Error) WithActions(actions ...Action) *Error {
+	extended := *e
+	extended.Actions = slices.Concat(e.Actions, actions)
+	return &extended
+}
+
 // AsError flattens a non-nil error. The message is that of the whole chain; the
 // kind and hint come from the Error inside it, or else from its class.
 func AsError(err error) *Error {
@@ -78,7 +103,8 @@ func AsError(err error) *Error {
 	var inner *Error
 	switch {
 	case errors.As(err, &inner):
-		flat.Kind, flat.Hint, flat.Paths, flat.Details = inner.Kind, inner.Hint, inner.Paths, inner.Details
+		*flat = *inner
+		flat.Message = err.Error()
 	case errors.Is(err, context.Canceled):
 		flat.Kind = KindCancelled
 	case errors.Is(err, fs.ErrNotExist):

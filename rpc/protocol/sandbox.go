@@ -48,6 +48,8 @@ type Sandbox struct {
 	// Branch is the one that it was made on or, while it runs, the one checked out in it. Head is then that commit.
 	Branch string `json:"branch,omitempty"`
 	Head   string `json:"head,omitempty"`
+	// Operation is what git had left unfinished in it, when berth last looked.
+	Operation *Operation `json:"operation,omitempty"`
 	// Overlaps are the first few, as last worked out. changes/list has all.
 	Overlaps []Overlap `json:"overlaps,omitempty"`
 	// Ports are published on the host. Listening are those inside that accept TCP connections.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/rpc/protocol"
@@ -57,6 +58,7 @@ func (w *worker) conclude(failure error) {
 		w.endTurn(ctx)
 		w.countCommits(ctx)
 		w.noteDropped(ctx)
+		w.noteTask(ctx)
 		if failure == nil && w.Merge {
 			failure = w.merge(ctx)
 		}
@@ -84,12 +86,39 @@ func (w *worker) conclude(failure error) {
 	w.finish()
 }
 
+// A sandbox keeps this much of a task and of the agent's last message, in bytes.
+const maxTask, maxSummary = 8 << 10, 12 << 10
+
+// noteTask tells the sandbox what its work is about. A run that goes on with a conversation leaves the task as it was.
+func (w *worker) noteTask(ctx context.Context) {
+	if w.template == nil {
+		return // an earlier host had the prompt
+	}
+	ctx, cancel := context.WithTimeout(ctx, countTimeout)
+	defer cancel()
+	cut := func(text string, size int) string { return strings.ToValidUTF8(text[:min(len(text), size)], "") }
+	task, summary := cut(w.redact(w.template.Task()), maxTask), w.snapshot().Text
+	for _, signal := range w.Signals {
+		summary = strings.ReplaceAll(summary, signal, "")
+	}
+	w.logFailure("record the task", w.lease.WithCheckoutAsItIs(ctx, func(c *checkout.Live) error {
+		if task != "" && (w.earlier.ID == "" || c.Task == "") {
+			c.Task = task
+		}
+		c.Summary = cut(strings.TrimSpace(summary), maxSummary)
+		return c.Save(c.State)
+	}))
+}
+
 func (w *worker) merge(ctx context.Context) error {
 	result, err := w.lease.Merge(ctx, protocol.MergeParams{Unattended: true})
 	if err != nil {
 		flat := protocol.AsError(err)
 		if flat.Kind == protocol.KindUncommitted {
-			flat.Hint = fmt.Sprintf("`berth merge %s` takes them with --commit, or goes without them with --leave-uncommitted", w.ID())
+			flat.Hint = fmt.Sprintf("`berth merge %s --commit` takes them, and `berth merge %[1]s --leave-uncommitted` goes without them", w.ID())
+		}
+		if flat.Kind == protocol.KindRisky {
+			flat.Hint = fmt.Sprintf("look with `berth status %s`, then `berth merge %[1]s --accept-alerts`", w.ID())
 		}
 		return verdict{protocol.RunFailed, "the agent succeeded, but its work is not merged: " + flat.Message, flat.Hint}
 	}

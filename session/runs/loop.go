@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,6 +34,8 @@ type worker struct {
 	turn *checkpoint.About
 	// firstBranch is the one that the agent started on.
 	firstBranch string
+	// awaitsSignal says that the prompt has asked for a completion signal.
+	awaitsSignal bool
 }
 
 func (w *worker) work(life context.Context) {
@@ -72,6 +75,10 @@ func (w *worker) iterate(ctx context.Context) error {
 			w.update(func(r *store.RunRecord) { r.CompletionSignal = outcome.Signal })
 			return nil
 		}
+	}
+	if w.Merge && w.awaitsSignal {
+		return verdict{protocol.RunFailed, "the agent never gave the completion signal that the prompt asks for, so its work is not merged",
+			"look at it with `berth status " + w.ID() + "`"}
 	}
 	return nil
 }
@@ -146,6 +153,7 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 		w.logFailure("read the logins", buffer.readLogins())
 		return outcome, start, err
 	}
+	w.awaitsSignal = slices.ContainsFunc(w.Signals, func(signal string) bool { return strings.Contains(text, signal) })
 	w.beginTurn(ctx, text)
 	output := w.agent.NewStream(text, w.Signals, buffer.pass)
 	if conversation != "" {

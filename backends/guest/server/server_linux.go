@@ -128,6 +128,8 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		return snapshotter.Scan(conn.BodyWriter(), *cmp.Or(req.Trees, &snapshot.Spec{}))
 	case wire.OpReadFiles:
 		return nil, snapshotter.Send(conn.BodyWriter(), conn.BodyReader(nil))
+	case wire.OpStatFiles:
+		return nil, snapshotter.Stat(conn.BodyWriter(), conn.BodyReader(nil))
 	case wire.OpWriteFiles:
 		return snapshotter.Apply(conn.BodyReader(nil))
 	case wire.OpLog:

@@ -251,7 +251,7 @@ func (o *Objects) refuse(id json.RawMessage, problem *protocol.Error) {
 func EncodeError(err error) *jsonrpc2.Error {
 	flat := protocol.AsError(err)
 	encoded := &jsonrpc2.Error{Code: flat.Kind.Code(), Message: flat.Message}
-	encoded.SetError(protocol.ErrorData{Kind: flat.Kind, Hint: flat.Hint, Paths: flat.Paths, Details: flat.Details})
+	encoded.SetError(protocol.ErrorData{Kind: flat.Kind, Hint: flat.Hint, Paths: flat.Paths, Details: flat.Details, Actions: flat.Actions})
 	return encoded
 }
 
@@ -261,5 +261,7 @@ func DecodeError(err *jsonrpc2.Error) *protocol.Error {
 	if err.Data != nil {
 		_ = json.Unmarshal(*err.Data, &data) // the message stands without it
 	}
-	return &protocol.Error{Kind: data.Kind, Message: err.Message, Hint: data.Hint, Paths: data.Paths, Details: data.Details}
+	return &protocol.Error{
+		Kind: data.Kind, Message: err.Message, Hint: data.Hint, Paths: data.Paths, Details: data.Details, Actions: data.Actions,
+	}
 }

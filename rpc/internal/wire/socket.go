@@ -134,6 +134,7 @@ type Hello struct {
 	Dir        string         `json:"dir"`
 	Env        stream.Strings `json:"env"`
 	ConfigFile string         `json:"configFile"`
+	Umask      *uint32        `json:"umask,omitempty"`
 
 	Exec    *Exec  `json:"exec,omitempty"`
 	SSHHost string `json:"sshHost,omitempty"`

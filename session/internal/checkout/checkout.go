@@ -6,8 +6,9 @@
 // checked, and moves refs.
 //
 // This package holds the state and puts the steps in order. Its parts never see that state:
-//   - review reads the work in one repository, inside;
-//   - landing merges and applies commits that are on the host;
+//   - review reads one repository, inside;
+//   - revision works out, on the host, what landing that repository's work would do;
+//   - landing writes the outcome to the user's branches, files and remote;
 //   - hostrepo keeps branches, the remote and linked worktrees in the user's repository, and pools of its objects;
 //   - layout works out mounts and guards, and fileset matches globs.
 package checkout
@@ -25,6 +26,7 @@ import (
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
+	"github.com/berth/berth/session/internal/checkout/landing"
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/watch"
@@ -41,8 +43,9 @@ type State struct {
 	// Tree is the user's directory that the sandbox was made from, and CommonDir its repository, if any.
 	Tree      string `json:"tree"`
 	CommonDir string `json:"commonDir,omitempty"`
-	// HostEnv is the environment for git on the host when berth acts by itself, with no client.
+	// HostEnv and Umask are for git on the host when berth acts by itself, with no client.
 	HostEnv protocol.Env `json:"hostEnv,omitempty"`
+	Umask   *uint32      `json:"umask,omitempty"`
 
 	// IgnoreFile holds the user's own ignore rules, and HooksDir is where in the tree their git looks for hooks.
 	IgnoreFile string `json:"ignoreFile,omitempty"`
@@ -60,10 +63,20 @@ type State struct {
 	Target    string `json:"target,omitempty"`
 	// Remote is the name under which the host's repository knows the sandbox's branches.
 	Remote string `json:"remote"`
-	// Landed is the commit that Target was at after the last merge. If that was a squash,
-	// Squashed is the sandbox's commit that was squashed, which the history does not show.
-	Landed   string `json:"landed,omitempty"`
-	Squashed string `json:"squashed,omitempty"`
+	// Landed is the commit that Target was at after the last merge.
+	Landed string `json:"landed,omitempty"`
+	// Landings are those that have begun and are not over.
+	Landings []landing.Intent `json:"landings,omitempty"`
+	// Pushed has the branches that berth has pushed, the latest last.
+	Pushed []landing.Pushed `json:"pushed,omitempty"`
+	// Task is what an agent was last asked to do, and Summary what it said at the end. They name berth's commits and pull requests.
+	Task    string `json:"task,omitempty"`
+	Summary string `json:"summary,omitempty"`
+	// Operation is what git had left unfinished at the last review. Updating is the commit that HEAD was at, if an update began that.
+	Operation *protocol.Operation `json:"operation,omitempty"`
+	Updating  string              `json:"updating,omitempty"`
+	// Discarded says that the next removal takes the branch too, since the user has rejected the whole attempt.
+	Discarded bool `json:"discarded,omitempty"`
 	// Kept is the branch that the last removal made for a clone's work.
 	Kept git.Ref `json:"kept,omitzero"`
 	// Relied are the commits that the last removal found on the host. They must have landed before the sandbox's last checkpoint goes.
@@ -94,9 +107,12 @@ type Repo struct {
 	LFS       bool     `json:"lfs,omitempty"`
 	// Origin is the commit that it was made from, which its pool has.
 	Origin string `json:"origin,omitempty"`
-	// Base is the commit that its work is measured from, and Applied records what has been applied.
-	Base    string `json:"base,omitempty"`
+	// Base stands for the target where there is none. It is the commit that the repository started at or, in a shared
+	// checkout, the one that was last merged.
+	Base string `json:"base,omitempty"`
+	// Applied is the record of what has been applied, and Given that of the user's uncommitted files which it started with.
 	Applied string `json:"applied,omitempty"`
+	Given   string `json:"given,omitempty"`
 }
 
 // Host is a sandbox's checkout for the length of one operation, with the steps that act on
@@ -113,8 +129,11 @@ type Host struct {
 	Unguarded bool
 	// Save records a change to State.
 	Save func(State) error
-	// BeforeOverwrite is called before berth overwrites or removes files in the sandbox, and can forbid that.
-	BeforeOverwrite func(ctx context.Context, c *Live, what string) error
+	// BeforeOverwrite is called before berth overwrites or removes files in the sandbox, and can forbid that. It returns
+	// the checkpoint that undoes it. paths are absolute, and none if git decides which files those are.
+	BeforeOverwrite func(ctx context.Context, c *Live, what string, paths ...string) (string, error)
+	// Revisions lasts from one operation to the next. It may be nil.
+	Revisions Revisions
 	Others
 
 	hosts map[string]*git.Host
@@ -149,6 +168,8 @@ type Others struct {
 	Pools []hostrepo.Pool
 	// Sharing returns the guest of a running sandbox that shares a host tree, or nil.
 	Sharing func(tree string) *guest.Client
+	// CheckConfig fails if a sandbox could have written the config or the hooks of the project's repository.
+	CheckConfig func() error
 }
 
 // open opens a repository on the host, once for each operation.
@@ -177,7 +198,7 @@ func (s State) TreeOf(r Repo) string {
 }
 
 func (c *Live) tree(r Repo) review.Tree {
-	return review.Tree{Guest: c.Guest, Dir: c.TreeOf(r), GitDir: r.GitDir, Base: r.Base}
+	return review.Tree{Guest: c.Guest, Dir: c.TreeOf(r), GitDir: r.GitDir}
 }
 
 func (c *Live) inside(r Repo) git.Repo { return c.tree(r).Git() }

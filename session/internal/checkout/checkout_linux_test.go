@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth/berth/backends/backendtest/rig"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/project"
 )
 
 func TestAWorktreeSyncsBothWays(t *testing.T) {
@@ -31,7 +32,7 @@ func TestAWorktreeSyncsBothWays(t *testing.T) {
 func TestMergeLandsCommitsAndChangesNothingOnAConflict(t *testing.T) {
 	withBranch(t, func(l *lab) {
 		l.agent("commit a; echo b >b")
-		_, err := l.live().Merge(l.Context(), protocol.MergeParams{})
+		_, err := l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{})
 		l.wantError(err, protocol.KindUncommitted, ": b")
 		l.merge(protocol.MergeParams{Commit: true})
 		l.want(l.user("git status --short; cat a b"), "a b")
@@ -40,11 +41,11 @@ func TestMergeLandsCommitsAndChangesNothingOnAConflict(t *testing.T) {
 		l.agent("commit a theirs")
 		l.user("commit a ours")
 		before := l.log("main")
-		_, err = l.live().Merge(l.Context(), protocol.MergeParams{})
+		_, err = l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{})
 		l.wantError(err, protocol.KindConflict, ": a", "berth update box")
 		l.want(l.log("main"), before)
 
-		result, err := l.live().Update(l.Context(), false)
+		result, err := l.live().Update(l.Context(), protocol.UpdateParams{})
 		rig.Must(l, err)
 		l.want(len(result.Conflicts), 1)
 		l.agent("commit a solved")

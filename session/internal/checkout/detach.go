@@ -27,6 +27,12 @@ func (c *Host) Detach(ctx context.Context) (kept string, err error) {
 
 // detach backs up the worktrees' entries only if restorable is set, so that a purge works on a full disk.
 func (c *Host) detach(ctx context.Context, restorable bool) (kept string, err error) {
+	if err := c.RecoverLandings(ctx); err != nil {
+		return "", err
+	}
+	if err := os.RemoveAll(c.revisionsDir()); err != nil {
+		return "", err
+	}
 	if c.HasWorktree() {
 		for i := range c.Repos {
 			if err := c.unlink(ctx, i, restorable); err != nil {
@@ -125,7 +131,7 @@ func (c *Host) Expire() error {
 // Reattach undoes Detach. After Expire it leaves a worktree empty, apart from the directories in private.
 // It saves the state, and can be repeated. A sandbox has its own history, so it comes back even if its repository has gone.
 func (c *Host) Reattach(ctx context.Context, expired bool, private []string) error {
-	c.Remote = "berth-" + c.Name
+	c.Remote, c.Discarded = "berth-"+c.Name, false
 	if err := c.Save(c.State); err != nil {
 		return err
 	}
@@ -195,7 +201,9 @@ func (c *Host) keepOrDeleteBranch(ctx context.Context, h *git.Host) (kept string
 	if err != nil || marker == "" || tip == "" {
 		return "", err
 	}
-	if !c.Unmade && !c.isMerged(ctx, h, tip) {
+	// The sandbox has all of a branch that is at the marker, and a restore makes it again.
+	discarded := c.Discarded && c.OwnBranch && tip == marker && hostrepo.CheckFree(ctx, h, c.Branch, c.Tree) == nil
+	if !c.Unmade && !discarded && !c.isMerged(ctx, h, tip) {
 		return c.Branch, nil
 	}
 	if !c.OwnBranch {
@@ -255,23 +263,6 @@ func (c *Host) saveAndCreateBranch(ctx context.Context, h *git.Host, name, tip s
 	return h.UpdateRefs(ctx, "keep the work of "+c.Name, git.Move(git.Heads+name, "", tip))
 }
 
-// keepSubmodules makes sure that the submodules' commits which a merged commit names outlast the sandbox.
-func (c *Live) keepSubmodules(ctx context.Context, f found, all []found, commit string) error {
-	for sub, id := range c.submodulesAt(ctx, f, all, commit) {
-		h, err := c.destination(ctx, sub)
-		if err != nil {
-			return err
-		}
-		if err = c.receive(ctx, h, sub.Repo, []string{id}, nil); err == nil {
-			err = c.keepInSubmodule(ctx, h, sub.Repo, id)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // keepSubmoduleTips keeps every tip that was fetched from a submodule, since the user may merge the kept branch later.
 func (c *Host) keepSubmoduleTips(ctx context.Context, h *git.Host) error {
 	i := slices.IndexFunc(c.Repos, func(r Repo) bool { return r.Submodule && r.CommonDir == h.Dir })
@@ -322,7 +313,7 @@ func (c *Host) isMerged(ctx context.Context, h *git.Host, tip string) bool {
 			continue
 		}
 		tried = append(tried, name)
-		if target, _ := h.Commit(ctx, revision); target != "" && hostrepo.HoldsWork(ctx, h, target, tip) {
+		if target, _ := h.Commit(ctx, revision); target != "" && c.holdsWork(ctx, h, target, tip) {
 			return true
 		}
 	}

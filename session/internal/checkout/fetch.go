@@ -147,32 +147,25 @@ func (c *Live) related(ctx context.Context, f found) bool {
 	return slices.ContainsFunc(has, func(id string) bool { return hostrepo.OnBranch(ctx, h, id) })
 }
 
-// mainRepo returns the repository inside that is the project's, and all that were found. It is the first step
-// of merge, apply and update, and refuses a sandbox that does not hold its released branch.
-func (c *Live) mainRepo(ctx context.Context) (found, []found, error) {
-	if err := c.requireBranch(ctx); err != nil {
-		return found{}, nil, err
-	}
-	all, err := c.repositories(ctx)
-	if err != nil {
-		return found{}, nil, err
-	}
+// mainRepo returns the place among all of the repository that is the project's.
+func (c *Live) mainRepo(ctx context.Context, all []found) (int, error) {
 	if c.ComesFromProject() {
-		return all[0], all, nil
+		return 0, nil
 	}
-	var candidates []found
 	var paths []string
-	for _, f := range all {
+	main := -1
+	for i, f := range all {
 		if !f.linked && !f.Submodule && cmp.Or(f.CommonDir, c.CommonDir) == c.CommonDir && c.related(ctx, f) {
-			candidates, paths = append(candidates, f), append(paths, f.Path)
+			main, paths = i, append(paths, f.Path)
 		}
 	}
-	if len(candidates) != 1 {
-		return found{}, nil, protocol.Errorf(protocol.KindUnsupported, "%s must hold exactly one clone of %s for that, and holds %d %s",
+	if len(paths) != 1 {
+		return -1, protocol.Errorf(protocol.KindUnsupported, "%s must hold exactly one clone of %s for that, and holds %d %s",
 			c.Name, c.Tree, len(paths), fileset.Summary(paths)).
-			WithHint("`berth fetch %s` brings the commits of all its repositories", c.Name)
+			WithHint("`berth fetch %s` brings the commits of all its repositories", c.Name).
+			WithActions(protocol.ChangesFetch.Action("Fetch its commits", protocol.SandboxParams{Sandbox: c.ID}))
 	}
-	return candidates[0], all, nil
+	return main, nil
 }
 
 // receive copies commits out of the sandbox, with their large files. known are commits that both sides may have.
@@ -315,10 +308,10 @@ func (c *Live) receiveLFS(ctx context.Context, h *git.Host, r Repo) error {
 			continue
 		}
 		content := &verified{ctx: ctx, client: c.Guest, path: path.Join(r.GitDir, lfsObject(id)), id: id, hash: sha256.New()}
-		if err := root.MkdirAll(path.Dir(lfsObject(id)), 0o777); err != nil {
+		if err := root.MkdirAll(path.Dir(lfsObject(id)), 0o777&^os.FileMode(h.Umask())); err != nil {
 			return err
 		}
-		if err := archive.Replace(archive.Place{Root: root, Path: lfsObject(id)}, 0o644, content); err != nil {
+		if err := archive.Replace(archive.Place{Root: root, Path: lfsObject(id)}, 0o666&^os.FileMode(h.Umask()), content); err != nil {
 			return fmt.Errorf("copy a large file back: %w", err)
 		}
 	}

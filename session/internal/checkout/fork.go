@@ -18,6 +18,7 @@ func (c *Host) PlanFork(ctx context.Context, source State, bases []string, wante
 	c.State = source
 	c.HostEnv, c.Remote, c.Populated, c.Pooled = git.Essentials(c.Caller.Env), "berth-"+c.Name, time.Now(), true
 	c.BranchReleased, c.Kept, c.Relied, c.Parked = false, git.Ref{}, nil, nil
+	c.Umask, c.Landed, c.Landings, c.Pushed, c.Operation, c.Discarded = c.Caller.Umask, "", nil, nil, nil, false
 	c.Repos = slices.Clone(c.Repos)
 	if c.HasWorktree() {
 		c.placeWorktree()
@@ -25,8 +26,8 @@ func (c *Host) PlanFork(ctx context.Context, source State, bases []string, wante
 	for i := range c.Repos {
 		r := &c.Repos[i]
 		r.Applied = ""
-		if i < len(bases) && r.Base != bases[i] {
-			r.Base, c.Landed, c.Squashed = bases[i], "", ""
+		if i < len(bases) {
+			r.Base = bases[i]
 		}
 		if c.HasWorktree() {
 			r.GitDir = c.entryFor(r.CommonDir, i)

@@ -113,7 +113,7 @@ func (l *lab) host() *Host {
 			Worktrees: l.stateDir + "/worktrees", UploadPack: []string{"false"}, Branches: l.others,
 			Sharing: func(string) *guest.Client { return nil },
 		},
-		BeforeOverwrite: func(context.Context, *Live, string) error { return nil },
+		BeforeOverwrite: func(context.Context, *Live, string, ...string) (string, error) { return "", nil },
 		Save: func(state State) error {
 			if l.failSave {
 				return errDiskFull
@@ -167,19 +167,35 @@ func (l *lab) sync() string {
 
 func (l *lab) merge(params protocol.MergeParams) {
 	l.Helper()
-	_, err := l.live().Merge(l.Context(), params)
+	_, err := l.live().Merge(l.Context(), project.At(l.tree), params)
 	rig.Must(l, err)
 }
 
 func (l *lab) apply(paths ...string) (string, error) {
-	result, err := l.live().Apply(l.Context(), project.At(l.tree), paths)
+	result, err := l.live().Apply(l.Context(), project.At(l.tree), protocol.ApplyParams{Paths: paths})
 	return strings.Join(result.Paths, " "), err
+}
+
+func (l *lab) review() *Review {
+	l.Helper()
+	r, err := l.live().Review(l.Context(), ReviewOptions{})
+	rig.Must(l, err)
+	return r
+}
+
+func (l *lab) diff() string {
+	l.Helper()
+	view, err := l.review().View(l.Context(), nil)
+	rig.Must(l, err)
+	var patch strings.Builder
+	rig.Must(l, view.Patch(l.Context(), &patch))
+	return patch.String()
 }
 
 // changes returns the changed paths.
 func (l *lab) changes() string {
 	l.Helper()
-	work, err := l.live().Changes(l.Context())
+	work, err := l.review().Status(l.Context())
 	rig.Must(l, err)
 	var paths []string
 	for _, change := range work.Changes {

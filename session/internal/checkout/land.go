@@ -3,258 +3,401 @@ package checkout
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
-	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/checkout/landing"
 	"github.com/berth/berth/session/internal/checkout/review"
+	"github.com/berth/berth/session/internal/checkout/revision"
 	"github.com/berth/berth/session/internal/git"
-	"github.com/berth/berth/session/internal/project"
 )
 
-// Merge merges the sandbox's HEAD into a branch on the host. The result is
-// worked out among objects first, so a conflict changes nothing.
-func (c *Live) Merge(ctx context.Context, params protocol.MergeParams) (protocol.MergeResult, error) {
-	result := protocol.MergeResult{Into: cmp.Or(params.Into, c.Target)}
-	f, all, err := c.mainRepo(ctx)
-	if err != nil {
-		return result, err
-	}
-	h, old, err := c.branchTip(ctx, result.Into)
-	if err != nil {
-		return result, err
-	}
-	if err := c.handleUncommitted(ctx, f, all, params); err != nil {
-		return result, err
-	}
-	belongs := func(other found) bool {
-		return backends.Within(c.TreeOf(other.Repo), c.TreeOf(f.Repo)) && c.related(ctx, other)
-	}
-	if _, err := c.fetch(ctx, false, belongs); err != nil {
-		return result, err
-	}
-	head, err := c.inside(f.Repo).Commit(ctx, "HEAD")
-	if err == nil && head == "" {
-		err = protocol.Errorf(protocol.KindNotFound, "%s has no commit to merge", c.Name)
-	}
-	if err == nil {
-		err = c.receive(ctx, h, f.Repo, []string{head}, []string{old})
-	}
-	if err == nil {
-		result.Alerts, err = c.Alerts(ctx)
-	}
-	if err == nil {
-		err = c.mergeInto(ctx, &result, f, head, params)
-	}
-	if err == nil {
-		err = c.keepSubmodules(ctx, f, all, head)
-	}
-	if err != nil || result.Into != c.Target {
-		return result, err
-	}
-	c.Landed, c.Squashed = result.SHA, ""
-	if params.Squash {
-		c.Squashed = head
-	}
-	return result, c.moveBase(ctx, f, all, head)
+// lander has the steps that merge, apply and push share. None of them changes anything until all checks have passed.
+type lander struct {
+	*Review
+	protocol.Landing
+	// verb names the command. again returns the same request with other options, as a remedy.
+	verb  string
+	again func(title string, options protocol.Landing, uncommitted choice) protocol.Action
+	// choice is what the request has said about uncommitted files.
+	choice  choice
+	options ReviewOptions
+	// userTree is the work tree that the user is in.
+	userTree string
 }
 
-func (c *Host) mergeInto(ctx context.Context, result *protocol.MergeResult, f found, head string, params protocol.MergeParams) error {
-	defer hostrepo.Lock(c.CommonDir)()
-	h, old, err := c.branchTip(ctx, result.Into)
-	if err != nil {
+// choice is what becomes of uncommitted files when commits land.
+type choice struct{ commit, leave bool }
+
+// start makes the review, and checks that it is the one which the user has seen.
+func (l *lander) start(ctx context.Context, c *Live) (err error) {
+	if l.choice.commit && l.choice.leave {
+		return protocol.Errorf(protocol.KindInvalidParams, "uncommitted files can be committed or left, not both")
+	}
+	if err := c.RecoverLandings(ctx); err != nil {
 		return err
 	}
-	m := landing.Merge{From: cmp.Or(c.Branch, c.Name), Head: head, Into: result.Into, Old: old}
-	m.Squash, m.Message = params.Squash, params.Message
-	if m.Into == c.Target && c.squashStands(ctx, h, old, h.Repo, head) {
-		m.Squashed = c.Squashed
-	}
-	result.SHA, result.Outcome, err = c.landingIn(h).Combine(ctx, m)
-	if err != nil || result.SHA == old {
+	l.options.Alerts = true
+	if l.Review, err = c.Review(ctx, l.options); err != nil {
 		return err
 	}
-	differences, err := h.Differences(ctx, old, result.SHA)
-	if err != nil {
-		return err
+	if l.astray != nil {
+		return l.astray
 	}
-	result.Alerts = sortAlerts(append(result.Alerts, c.alertsAmong(differences, f)...))
-	if params.Unattended && len(result.Alerts) > 0 {
-		return errRisky(c.Name, result.Alerts)
+	if l.main == nil || l.main.host == nil {
+		return l.noTarget
 	}
-	return c.landingIn(h).Advance(ctx, m.Into, old, result.SHA, differences)
+	return l.checkShown(l.IfRevision)
 }
 
-func (c *Host) landingIn(h *git.Host) landing.Destination {
-	to := landing.Destination{Host: h, Sandbox: c.Name, Worktrees: c.Worktrees, Sharing: c.Sharing}
-	if h.Dir == c.CommonDir {
-		to.Tree = c.Tree
+func (r *Review) checkShown(shown string) error {
+	if shown == "" || shown == r.ID {
+		return nil
 	}
-	return to
+	return r.errChanged("since it was shown")
 }
 
-func (c *Host) branchTip(ctx context.Context, branch string) (*git.Host, string, error) {
-	h, err := c.open(ctx, c.CommonDir)
-	if err != nil {
-		return nil, "", err
-	}
-	if branch == "" {
-		return nil, "", protocol.Errorf(protocol.KindInvalidParams,
-			"%s was created on a detached HEAD, so it has no target branch", c.Name).
-			WithHint("merge takes one with --into")
-	}
-	// Unlike a revision, a listed ref cannot be main~1.
-	refs, err := h.Refs(ctx, git.Heads+branch)
-	if err != nil {
-		return nil, "", err
-	}
-	if len(refs) != 1 || refs[0].Name != git.Heads+branch {
-		return nil, "", protocol.Errorf(protocol.KindNotFound, "the host has no branch %q", branch).
-			WithHint("merge takes another with --into")
-	}
-	return h, refs[0].ID, nil
+func (r *Review) errChanged(since string) *protocol.Error {
+	c := r.live
+	return protocol.Errorf(protocol.KindConflict, "the work of %s has changed %s, and nothing was done", c.Name, since).
+		WithHint("look again with `berth status %s`", c.Name).
+		WithActions(protocol.ChangesList.Action("Show the changes", protocol.SandboxParams{Sandbox: c.ID}))
 }
 
-// handleUncommitted commits, warns of or refuses the uncommitted files, which a merge would leave behind.
-func (c *Live) handleUncommitted(ctx context.Context, main found, all []found, params protocol.MergeParams) error {
+// side returns the outcome that lands as commits. It refuses uncommitted files that the request says nothing about.
+func (l *lander) side(ctx context.Context) (side, error) {
 	var left []string
-	// A submodule's commit comes before the one that points to it.
-	for _, f := range slices.Backward(all) {
-		if !backends.Within(c.TreeOf(f.Repo), c.TreeOf(main.Repo)) {
-			continue
+	for _, p := range l.landingParts() {
+		if unfinished, err := l.unfinished(ctx, p); unfinished != nil || err != nil {
+			return nil, errorOr(unfinished, err)
 		}
-		status, err := c.uncommitted(ctx, f, all)
-		names := status.Paths()
-		if err == nil && params.Commit {
-			names, err = c.commitAll(ctx, f, status, cmp.Or(params.Message, "Commit the work left in "+c.Name))
+		if p.State.Operation != "" && !l.choice.commit {
+			return nil, l.errOperation(p, nil)
 		}
-		if err != nil {
-			return err
-		}
-		for _, name := range names {
-			left = append(left, f.shown(name))
-		}
+		left = append(left, p.allShown(p.Uncommitted())...)
 	}
+	c := l.live
 	switch {
+	case l.choice.commit:
+		return whole, nil
 	case len(left) == 0:
-	case params.Commit || params.LeaveUncommitted || c.SharesUserTree():
-		c.warn("not committed, and so not merged: %s", fileset.Summary(left))
+	case l.choice.leave || c.SharesUserTree():
+		c.warn("not committed, and so left out: %s", fileset.Summary(left))
 	default:
-		return fileset.Errorf(protocol.KindUncommitted, left, "%s has files that are not committed: %s", c.Name).
-			WithHint("--commit commits them first, and --leave-uncommitted merges without them")
+		l.IfRevision = l.ID
+		return nil, fileset.Errorf(protocol.KindUncommitted, left, "%s has files that are not committed: %s", c.Name).
+			WithHint("--commit commits them first, and --leave-uncommitted goes on without them").
+			WithActions(l.again("Commit them first", l.Landing, choice{commit: true}), l.again("Go on without them", l.Landing, choice{leave: true}))
 	}
-	return nil
+	return committed, nil
 }
 
-// commitAll returns what it left out: nested repositories, of which a commit would hold only a pointer.
-func (c *Live) commitAll(ctx context.Context, f found, status git.Status, message string) (left []string, err error) {
-	left = slices.DeleteFunc(slices.Clone(status.Untracked), func(name string) bool { return !strings.HasSuffix(name, "/") })
-	if len(status.ToStage())+len(status.Changed) == 0 {
-		return left, nil
-	}
-	if err := c.refuseConflicts(ctx, f, "%s has conflicts that are not solved: %s"); err != nil {
-		return nil, err
-	}
-	repo := c.inside(f.Repo)
-	if err := review.Stage(ctx, repo, status); err != nil {
-		return nil, err
-	}
-	return left, repo.WithInput(message).Run(ctx, "commit", "--quiet", "--allow-empty", "--file=-")
-}
-
-// refuseConflicts fails if a merge in the sandbox is not finished. format takes the sandbox's name and the files.
-func (c *Live) refuseConflicts(ctx context.Context, f found, format string) error {
-	unsolved, err := c.tree(f.Repo).Unmerged(ctx)
-	if len(unsolved) > 0 {
-		return fileset.Errorf(protocol.KindConflict, unsolved, format, c.Name)
+// errorOr keeps a nil *Error from becoming an error that is not nil.
+func errorOr(problem *protocol.Error, err error) error {
+	if problem != nil {
+		return problem
 	}
 	return err
 }
 
-// Apply puts the work since the base in the user's tree, uncommitted and
-// unstaged. It is merged with the files as they are on disk, so the user's own
-// changes stay, and a conflict changes nothing. at is where the user is.
-func (c *Live) Apply(ctx context.Context, at project.Location, paths []string) (protocol.ApplyResult, error) {
-	result := protocol.ApplyResult{Paths: []string{}}
-	main, all, err := c.mainRepo(ctx)
-	if err == nil {
-		result.Alerts, err = c.Alerts(ctx)
+// checkFit returns the first problem in a scope.
+func (l *lander) checkFit(ctx context.Context, s scope) error {
+	problems, err := l.problems(ctx, s)
+	if len(problems) > 0 {
+		return problems[0]
 	}
-	if err != nil || c.SharesUserTree() {
-		return result, err
-	}
-	top := c.Tree
-	if at.CommonDir == c.CommonDir && !backends.Within(at.Tree, c.Worktrees) {
-		top = at.Tree
-	}
-	// Every repository's part is worked out before any is written.
-	var changed []found
-	var steps []*landing.Apply
-	for _, f := range all {
-		chosen, wanted := f.choose(paths)
-		below, inMain := strings.CutPrefix(c.TreeOf(f.Repo), c.TreeOf(main.Repo))
-		if !wanted || !inMain || below != "" && (!f.Submodule || below[0] != '/') {
-			continue
-		}
-		step := &landing.Apply{Tree: top + below, Prefix: f.Path, Paths: chosen, Record: f.Applied}
-		defer step.Close()
-		if err := c.prepareApply(ctx, f, step); err != nil {
-			return result, err
-		}
-		if len(step.Differences) > 0 {
-			changed, steps = append(changed, f), append(steps, step)
-		}
-	}
-	if len(paths) > 0 && len(steps) == 0 {
-		return result, fileset.Errorf(protocol.KindNotFound, paths, "%s has no change to %s", c.Name)
-	}
-	c.Repos = slices.Clone(c.Repos)
-	for i, f := range changed {
-		written, err := steps[i].Write(context.WithoutCancel(ctx))
-		if err != nil {
-			return result, err
-		}
-		result.Paths = append(result.Paths, written...)
-		result.Alerts = sortAlerts(append(result.Alerts, c.alertsAmong(steps[i].Differences, f)...))
-		if f.index >= 0 {
-			c.Repos[f.index].Applied = steps[i].Record
-		}
-	}
-	return result, c.Save(c.State)
+	return err
 }
 
-// prepareApply brings a snapshot of a repository's files to the host, and prepares step with it.
-func (c *Live) prepareApply(ctx context.Context, f found, step *landing.Apply) error {
-	h, err := c.destination(ctx, f)
-	if err != nil {
-		return err
+// errUnchanged adds to a refusal that it has had no effect.
+func errUnchanged(err error) error { return fmt.Errorf("%w; nothing was changed", err) }
+
+// describe returns the common part of a result, and the alerts of the files that land.
+func (l *lander) describe(ctx context.Context, s scope) (result protocol.Landed, landing []protocol.Alert, err error) {
+	result = protocol.Landed{Revision: l.ID, DryRun: l.DryRun}
+	if result.Alerts, err = l.Alerts(ctx); err != nil {
+		return result, nil, err
 	}
-	from, to, err := c.tree(f.Repo).Snapshot(ctx)
-	if err != nil {
-		return err
+	for _, p := range l.landingParts() {
+		landing = append(landing, l.live.alertsAmong(p.differencesIn(s), p.found)...)
+		result.Conflicts = append(result.Conflicts, p.shownAmong(s.side(p).Conflicts, s.paths)...)
+		flaws, err := p.Flaws(ctx, s.side(p), l.live.SharesUserTree())
+		if err != nil {
+			return result, nil, err
+		}
+		for _, name := range flaws.Unfiltered {
+			if s.commits {
+				const reason = "your git would have run a filter on this file, which the sandbox has not"
+				landing = append(landing, protocol.Alert{Sandbox: l.live.Name, Path: p.shown(name), Reason: reason})
+			}
+		}
 	}
-	step.Base = from
-	parent := from
-	if f.Base == "" {
-		parent = ""
+	result.Alerts = sortAlerts(slices.Concat(landing, result.Alerts))
+	if !l.DryRun {
+		return result, landing, nil
 	}
-	if step.Work, err = c.inside(f.Repo).Scaffold(ctx, to, parent); err != nil {
-		return err
+	if s.commits {
+		result.Commits = commitsOf(l.landingParts())
 	}
-	if err := c.receive(ctx, h, f.Repo, []string{step.Work}, []string{parent}); err != nil {
-		return err
-	}
-	if err := step.Prepare(ctx, c.landingIn(h)); err != nil || step.Record == "" || f.index < 0 || len(step.Differences) == 0 {
-		return err
-	}
-	// The last record counts until the files have been written, so it stays reachable too.
-	both, err := h.Scaffold(ctx, step.Work+"^{tree}", step.Record, f.Applied)
-	if err != nil {
-		return err
-	}
-	return setRef(ctx, h.Repo, c.pins().Applied(f.index), both)
+	result.Changes, err = l.changes(ctx, s.side, l.landingParts())
+	result.Changes = slices.DeleteFunc(result.Changes, func(change protocol.FileChange) bool {
+		return len(s.paths) > 0 && !backends.WithinAny(change.Path, cleaned(s.paths)) && !slices.Contains(cleaned(s.paths), ".")
+	})
+	result.Changes = result.Changes[:min(len(result.Changes), maxChanges)]
+	return result, landing, err
 }
+
+func cleaned(paths []string) []string {
+	clean := make([]string, len(paths))
+	for i, name := range paths {
+		clean[i] = path.Clean(name)
+	}
+	return clean
+}
+
+func (p *part) differencesIn(s scope) []git.Difference {
+	chosen, wanted := p.choose(s.paths)
+	return slices.DeleteFunc(slices.Clone(s.side(p).Differences), func(d git.Difference) bool {
+		return !wanted || !revision.Selects(chosen, d.Path)
+	})
+}
+
+// checkAccepted refuses risky files that the user has not accepted.
+func (l *lander) checkAccepted(alerts []protocol.Alert) error {
+	if len(alerts) == 0 || l.AcceptAlerts || l.DryRun {
+		return nil
+	}
+	var paths, details []string
+	for _, alert := range sortAlerts(alerts) {
+		paths, details = append(paths, alert.Path), append(details, alert.Path+": "+alert.Reason)
+	}
+	c, accepted := l.live, protocol.Landing{AcceptAlerts: true, IfRevision: l.ID}
+	risky := fileset.Errorf(protocol.KindRisky, paths, "%s brings what you should look at first, and nothing was changed: %s", c.Name).
+		WithHint("look with `berth diff %s`; --accept-alerts then lets the %s go ahead", c.Name, l.verb).
+		WithActions(l.again("Accept, and "+l.verb, accepted, l.choice))
+	risky.Details = details[:min(len(details), maxPathWords)]
+	return risky
+}
+
+// commitAll commits what is uncommitted, and goes on with the review of the result. That must be the work which was checked.
+func (l *lander) commitAll(ctx context.Context, message string) error {
+	c := l.live
+	expected := map[string]git.Files{}
+	// A submodule's commit comes before the one that points to it.
+	var moved []*part
+	for _, p := range slices.Backward(l.landingParts()) {
+		dirty := p.Dirty
+		for _, submodule := range moved {
+			if l.parentOf(submodule.Path) == p {
+				dirty.Names = append(slices.Clone(dirty.Names), l.nameIn(p, submodule))
+			}
+		}
+		if len(p.Uncommitted()) == 0 && len(dirty.Names) == len(p.Dirty.Names) && p.State.Operation == "" {
+			continue
+		}
+		differences, err := p.Git.Differences(ctx, cmp.Or(p.Head, p.Fork), p.Work)
+		if err != nil {
+			return err
+		}
+		expected[p.Path] = l.comparable(p, differences)
+		if err := c.commitFiles(ctx, p, dirty, cmp.Or(message, c.messageFor(p))); err != nil {
+			return err
+		}
+		moved = append(moved, p)
+	}
+	if len(moved) == 0 {
+		return nil
+	}
+	before := l.Review
+	if err := l.reviewAgain(ctx); err != nil {
+		return err
+	}
+	for _, old := range before.landingParts() {
+		i := slices.IndexFunc(l.parts, func(p *part) bool { return p.Path == old.Path })
+		if i < 0 {
+			return l.errChanged("meanwhile")
+		}
+		if err := l.checkCommit(ctx, before, old, l.parts[i], expected[old.Path]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *lander) reviewAgain(ctx context.Context) error {
+	again, err := l.live.Review(ctx, l.options)
+	if err == nil {
+		l.Review = again
+	}
+	return err
+}
+
+// comparable returns the new files of differences, without those that a review cannot foresee.
+func (r *Review) comparable(p *part, differences []git.Difference) git.Files {
+	_, files := git.Sides(differences)
+	maps.DeleteFunc(files, func(name string, _ git.Entry) bool { return p.Dirty.Unread[name] != 0 || r.isSubmodule(p.shown(name)) })
+	return files
+}
+
+// checkCommit fails unless a repository has gained one commit with exactly the expected files or, if those are nil, none.
+func (l *lander) checkCommit(ctx context.Context, before *Review, old, now *part, expected git.Files) error {
+	parent := now.Head
+	if expected != nil {
+		parent, _ = now.Git.Commit(ctx, now.Head+"^") // a first commit has none
+	}
+	if parent != old.Head {
+		return l.errChanged("by another commit")
+	}
+	if expected == nil {
+		return nil
+	}
+	differences, err := now.Git.Differences(ctx, cmp.Or(old.Head, old.Fork), now.Head)
+	if err != nil {
+		return err
+	}
+	got, differ := before.comparable(old, differences), git.Files{}
+	for _, files := range []git.Files{expected, got} {
+		for name := range files {
+			a, wanted := expected[name]
+			if b, there := got[name]; a != b || wanted != there {
+				differ[name] = a
+			}
+		}
+	}
+	if len(differ) > 0 {
+		changed := l.errChanged("as it was committed, by a hook or an edit (" + fileset.Summary(old.allShown(differ.Paths())) + ")")
+		changed.Paths = old.allShown(differ.Paths())
+		return changed
+	}
+	return nil
+}
+
+// commitFiles commits in the sandbox, with its hooks. That also finishes a merge whose conflicts are solved.
+func (c *Live) commitFiles(ctx context.Context, p *part, dirty review.Dirty, message string) error {
+	tree := c.tree(p.Repo)
+	if err := review.Stage(ctx, tree.Git(), dirty); err != nil {
+		return err
+	}
+	err := tree.Porcelain().WithInput(message).Run(ctx, "commit", "--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-")
+	if err == nil && p.State.Operation == review.Stash {
+		err = c.dropAutostash(ctx, tree)
+	}
+	return err
+}
+
+// maxSubject is the length, in characters, at which a subject is cut.
+const maxSubject = 72
+
+// subject returns the first line of the task that has words, as a commit's subject, or "".
+func (s State) subject() string {
+	for line := range strings.Lines(s.Task) {
+		words := strings.FieldsFunc(strings.TrimLeft(line, "# \t"), func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) })
+		subject := []rune(strings.Join(words, " "))
+		if len(subject) > maxSubject {
+			subject = subject[:maxSubject-3]
+			if end := strings.LastIndex(string(subject), " "); end > maxSubject/2 {
+				subject = []rune(string(subject)[:end])
+			}
+			return string(subject) + "..."
+		}
+		if len(subject) > 0 {
+			return string(subject)
+		}
+	}
+	return ""
+}
+
+// messageFor is that of a commit of uncommitted files.
+func (s State) messageFor(p *part) string {
+	if p.State.Operation == review.Merge {
+		return "Merge branch '" + s.Target + "'"
+	}
+	return cmp.Or(s.subject(), "Change "+namesOf(p.Uncommitted(), "a submodule"))
+}
+
+// namesOf names some files briefly, for a subject.
+func namesOf(paths []string, none string) string {
+	switch len(paths) {
+	case 0:
+		return none
+	case 1, 2:
+		return strings.Join(paths, " and ")
+	}
+	return fmt.Sprintf("%s and %d other files", paths[0], len(paths)-1)
+}
+
+// title is the subject for all of the work: the task's, or else that of its first commit.
+func (r *Review) title() string {
+	first := ""
+	if commits := r.main.Commits; len(commits) > 0 {
+		first = commits[len(commits)-1].Subject
+	}
+	return cmp.Or(r.live.subject(), first, r.live.messageFor(r.main))
+}
+
+func (c *Host) landingIn(h *git.Host) landing.Destination {
+	to := landing.Destination{Host: h, Sandbox: c.Name, ID: c.ID, OwnDir: c.Dir, Worktrees: c.Worktrees, Sharing: c.Sharing}
+	if h.Dir == c.CommonDir {
+		to.Tree = c.Tree
+	}
+	to.Save = func(intent landing.Intent, done bool) error {
+		c.Landings = slices.DeleteFunc(slices.Clone(c.Landings), func(other landing.Intent) bool { return other.Tree == intent.Tree })
+		if !done {
+			c.Landings = append(c.Landings, intent)
+		}
+		c.Repos = slices.Clone(c.Repos)
+		for i, r := range c.Repos {
+			if done && intent.Record != "" && r.Path == intent.Repo {
+				c.Repos[i].Applied = intent.Record
+			}
+		}
+		return c.Save(c.State)
+	}
+	return to
+}
+
+// RecoverLandings ends those that were cut short. One that has not finished by itself is undone.
+func (c *Host) RecoverLandings(ctx context.Context) error {
+	for _, intent := range c.Landings {
+		if !fileset.Exists(intent.CommonDir) {
+			continue
+		}
+		h, err := c.open(ctx, intent.CommonDir)
+		if err != nil {
+			return err
+		}
+		undone, err := c.landingIn(h).Recover(ctx, intent)
+		if err != nil {
+			return fmt.Errorf("undo the landing in %s that was cut short: %w", intent.Tree, err)
+		}
+		if undone {
+			c.warn("the landing of %s in %s was cut short, and has been undone", c.Name, intent.Tree)
+		}
+	}
+	return nil
+}
+
+// errInTheWay is for the user's own changes that keep a transaction from going ahead.
+func (l *lander) errInTheWay(t *landing.Transaction, p *part, tree string) error {
+	c := l.live
+	if len(t.Conflicts) > 0 {
+		const format = "%s conflicts with the files in %s, and nothing was changed: %s"
+		return fileset.Errorf(protocol.KindConflict, p.allShown(slices.Concat(t.Conflicts, t.InTheWay)), format, c.Name, tree).
+			WithHint("name the other paths to apply only those, or commit your changes and update the sandbox")
+	}
+	if len(t.InTheWay) > 0 {
+		const format = "the %s would overwrite your own uncommitted work in %s, and nothing was changed: %s"
+		return fileset.Errorf(protocol.KindConflict, p.allShown(t.InTheWay), format, l.verb, tree).WithHint("commit or stash that first")
+	}
+	return nil
+}
+
+func closeInto(t *landing.Transaction, err *error) { *err = errors.Join(*err, t.Close()) }

@@ -1,11 +1,13 @@
 package checkout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 
-	"github.com/berth/berth/session/internal/checkout/hostrepo"
+	"github.com/berth/berth/session/internal/checkout/revision"
 	"github.com/berth/berth/session/internal/git"
 )
 
@@ -38,16 +40,24 @@ func (c *Host) inTarget(ctx context.Context, h *git.Host, tip string) bool {
 	if c.Target == "" || c.Target == c.Branch {
 		return false
 	}
-	return slices.ContainsFunc([]string{git.Heads + c.Target, c.Target + "@{upstream}"}, func(revision string) bool {
-		target, _ := h.Commit(ctx, revision)
-		return target != "" && hostrepo.HoldsWork(ctx, h, target, tip)
+	return slices.ContainsFunc([]string{git.Heads + c.Target, c.Target + "@{upstream}"}, func(name string) bool {
+		target, _ := h.Commit(ctx, name)
+		return target != "" && c.holdsWork(ctx, h, target, tip)
 	})
+}
+
+func (c *Host) holdsWork(ctx context.Context, h *git.Host, target, tip string) bool {
+	return revision.HoldsWork(ctx, h, filepath.Join(c.Dir, "holds"), target, tip)
 }
 
 // hasWorked reports whether the sandbox has made any commit, since one that has made none must not count as merged.
 func (c *Host) hasWorked(ctx context.Context, r Repo, head string) bool {
-	// Where the branch is on the host, the base follows what the user merges by hand, and so may be at head.
-	return c.Landed != "" || head != "" && !c.isSeeded(ctx, head) && (head != r.Base || c.followsBranch())
+	return c.Landed != "" || head != "" && !c.isSeeded(ctx, head) && head != cmp.Or(r.Origin, r.Base)
+}
+
+// TargetStamp differs from its last value when the target or the sandbox's branch has moved on the host. It runs no git.
+func (c *Host) TargetStamp() string {
+	return stamp(append(c.refFiles(), filesIn(c.CommonDir, git.Heads+c.Target, "packed-refs", "reftable/tables.list")...))
 }
 
 // SeemsMerged is a guess at IsMerged that needs no guest: it looks only at the commits that are on the host.

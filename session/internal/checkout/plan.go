@@ -25,7 +25,8 @@ import (
 func (c *Host) Place(kind protocol.Checkout, at project.Location, source protocol.Source) error {
 	c.State = State{
 		Checkout: kind, Workspace: insideWorkspace, Tree: at.Tree, CommonDir: at.CommonDir,
-		HostEnv: git.Essentials(c.Caller.Env), Remote: "berth-" + c.Name, Populated: time.Now(), Pooled: true, Inode: inodeOf(at.CommonDir),
+		HostEnv: git.Essentials(c.Caller.Env), Umask: c.Caller.Umask,
+		Remote: "berth-" + c.Name, Populated: time.Now(), Pooled: true, Inode: inodeOf(at.CommonDir),
 	}
 	switch {
 	case !c.HasOwnBranch() && (source.Branch != "" || source.Base != "" || protocol.On(source.IncludeDirty)):

@@ -20,6 +20,7 @@ import (
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/checkout/review"
+	"github.com/berth/berth/session/internal/checkout/revision"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/project"
@@ -75,6 +76,9 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 		if err := c.copyUncommitted(ctx, withoutHidden(status.Paths(), o)); err != nil {
 			return err
 		}
+		if err := c.recordGiven(ctx, withoutHidden(status.Paths(), o)); err != nil {
+			c.warn("your uncommitted changes may conflict with the work of %s on them: %v", c.Name, err)
+		}
 	case len(status.Paths()) > 0:
 		c.warn("your uncommitted changes are not in the sandbox (%s); --include-dirty brings them", fileset.Summary(status.Paths()))
 	}
@@ -102,6 +106,7 @@ func (c *Live) configureGit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	settings = append(settings, c.refusingFilters(h)...)
 	variables := map[string]string{"user.name": "GIT_AUTHOR_NAME", "user.email": "GIT_AUTHOR_EMAIL", "init.defaultbranch": ""}
 	for key, variable := range variables {
 		if value := cmp.Or(h.Config.Get(key), c.Caller.Env.Get(variable)); value != "" {
@@ -121,6 +126,26 @@ func (c *Live) configureGit(ctx context.Context) error {
 	}
 	c.IgnoreFile, c.HooksDir = rules, c.hooksDir(h)
 	return c.ignore(ctx, slices.Collect(strings.Lines(project.Read(rules))))
+}
+
+// refusingClean stands in for a filter that encrypts. It lets through only what the repository has already, which is encrypted.
+const refusingClean = `f=%f; t=$(mktemp) && cat >"$t" || exit
+if [ -n "$` + review.ReadOnly + `" ] || git cat-file -e "$(git hash-object --no-filters "$t")"; then cat "$t"; s=$?
+else echo "$f would be stored unencrypted, since the sandbox has no key; leave it uncommitted" >&2; s=1; fi
+rm -f "$t"; exit $s`
+
+// refusingFilters keeps git inside from staging in clear a file that the user's git would encrypt.
+func (c *Host) refusingFilters(h *git.Host) (settings git.Config) {
+	if len(c.Repos) == 0 {
+		return nil
+	}
+	// A repository that is locked has the attribute, and no config.
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(append(h.Config.Subsections("filter"), "git-crypt")))) {
+		if key := "filter." + name; revision.Encrypts(name) {
+			settings = append(settings, git.Config{{key + ".clean", refusingClean}, {key + ".smudge", "cat"}, {key + ".required", "true"}}...)
+		}
+	}
+	return settings
 }
 
 // IgnorePaths keeps paths in the workspace out of every diff and every `git add`.

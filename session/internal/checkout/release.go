@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
+	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
 )
 
@@ -125,7 +126,7 @@ func (c *Live) followBranch(ctx context.Context) (conflict, err error) {
 }
 
 // continuedElsewhere finds a branch on which the user has gone on with work that the released branch does not hold.
-// That is so if they renamed the released branch, or checked out one that the agent made for itself.
+// That is so if they copied and deleted the released branch, or checked out one that the agent made for itself.
 func (c *Live) continuedElsewhere(ctx context.Context) (branch string, err error) {
 	h, err := c.open(ctx, c.CommonDir)
 	if err != nil {
@@ -178,14 +179,14 @@ func (s *syncer) moveFiles(ctx context.Context, p refPair) error {
 		return protocol.Errorf(protocol.KindConflict, "%s cannot follow the branch %s, because uncommitted files are in the way (%s)",
 			s.Name, s.Branch, cause).WithHint("move them away, or stash them with `berth exec %s -- git stash -u`", s.Name)
 	}
-	untracked, err := s.untrackedAt(ctx, p.repo, differences)
+	untracked, err := untrackedAt(ctx, s.tree(p.repo), differences)
 	if err != nil {
 		return err
 	}
 	if len(untracked) > 0 {
 		return blocked(fileset.Summary(untracked))
 	}
-	if err := s.BeforeOverwrite(ctx, s.Live, "following "+s.Branch); err != nil {
+	if _, err := s.BeforeOverwrite(ctx, s.Live, "following "+s.Branch); err != nil {
 		return err
 	}
 	// Git takes a file whose time has changed for a changed one until the index is refreshed.
@@ -203,11 +204,11 @@ func (s *syncer) moveFiles(ctx context.Context, p refPair) error {
 }
 
 // untrackedAt lists the untracked files that new files would replace. Git itself overwrites those that are ignored.
-func (s *syncer) untrackedAt(ctx context.Context, r Repo, differences []git.Difference) ([]string, error) {
+func untrackedAt(ctx context.Context, tree review.Tree, differences []git.Difference) ([]string, error) {
 	var taken []string
 	for _, d := range differences {
-		for name := d.Path; name != "." && d.Old.Mode == git.ModeAbsent; name = path.Dir(name) {
-			if info, err := s.Guest.Stat(ctx, path.Join(s.TreeOf(r), name)); err == nil {
+		for name := d.Path; name != "." && !d.Old.Exists(); name = path.Dir(name) {
+			if info, err := tree.Guest.Stat(ctx, path.Join(tree.Dir, name)); err == nil {
 				if name == d.Path || info.Type != protocol.FileDirectory {
 					taken = append(taken, name)
 				}
@@ -218,7 +219,7 @@ func (s *syncer) untrackedAt(ctx context.Context, r Repo, differences []git.Diff
 	if len(taken) == 0 {
 		return nil, ctx.Err()
 	}
-	return s.inside(r).Literal().Fields(ctx, append([]string{"ls-files", "-z", "--others", "--"}, taken...)...)
+	return tree.Git().Literal().Fields(ctx, append([]string{"ls-files", "-z", "--others", "--"}, taken...)...)
 }
 
 // moveSubmodules checks out the commits that the branch now names. One that stays behind shows as an uncommitted change.

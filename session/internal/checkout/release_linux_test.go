@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth/berth/backends/backendtest/rig"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/project"
 )
 
 // release has the sandbox commit a and then b, and releases its branch.
@@ -28,7 +29,7 @@ func (l *lab) wantAt(log string) {
 
 func (l *lab) wantNothingLands(parts ...string) {
 	l.Helper()
-	_, err := l.live().Merge(l.Context(), protocol.MergeParams{Commit: true})
+	_, err := l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{Commit: true})
 	l.wantError(err, protocol.KindConflict, parts...)
 	_, err = l.apply()
 	l.wantError(err, protocol.KindConflict, parts...)
@@ -67,9 +68,8 @@ func TestDiffAndApplyFollowTheBranch(t *testing.T) {
 	withBranch(t, func(l *lab) {
 		l.release()
 		l.user("git worktree add -q ../other berth/box; cd ../other; commit a better")
-		diff, err := l.live().Diff(l.Context(), nil)
-		rig.Must(l, err)
-		l.wantIn(diff.Diff, "+better")
+		diff := l.diff()
+		l.wantIn(diff, "+better")
 		l.user("cd ../other; git rm -q b; git commit -qm drop")
 		paths, err := l.apply()
 		rig.Must(l, err)

@@ -77,6 +77,13 @@ func (c *Live) SurveyGit(ctx context.Context) GitSurvey {
 	return s
 }
 
+// uncommitted returns what is uncommitted in a repository, without the other repositories that lie in it.
+func (c *Live) uncommitted(ctx context.Context, f found, all []found) (git.Status, error) {
+	status, err := c.tree(f.Repo).Uncommitted(ctx)
+	status.Untracked = slices.DeleteFunc(status.Untracked, f.isOneOf(all))
+	return status, err
+}
+
 func (f found) where() string {
 	if f.Path == "." {
 		return ""
@@ -160,7 +167,7 @@ func (c *Live) relyOnHost(ctx context.Context, h *git.Host, f found, tip git.Ref
 	}
 	// Removal copies a clone's own branch to the host. A released one may have been merged and deleted.
 	return tip.ID == f.Base || own && !c.followsBranch() || hostrepo.OnBranch(ctx, h, tip.ID) ||
-		own && c.isReleased() && c.isMerged(ctx, h, tip.ID)
+		(!own || c.isReleased()) && c.isMerged(ctx, h, tip.ID)
 }
 
 // surveyOtherRefs names the refs that are no branch, of whatever kind, unless the host has the same. h may be nil.

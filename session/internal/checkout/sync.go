@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/lazy"
 )
 
 // refFiles lists the host files of which one changes whenever a tip moves on either side, or a released branch becomes free.
@@ -132,10 +133,7 @@ func (s *syncer) syncAll(ctx context.Context) error {
 	if err != nil || !s.wroteFiles {
 		return err
 	}
-	if err := s.syncWorktrees(ctx); err != nil {
-		return err
-	}
-	return s.ReviseBase(ctx)
+	return s.syncWorktrees(ctx)
 }
 
 func (s *syncer) syncWorktrees(ctx context.Context) error {
@@ -187,6 +185,11 @@ func (s *syncer) syncPair(ctx context.Context, p refPair) (err error) {
 	if err := errors.Join(lastErr, oursErr, err); err != nil {
 		return err
 	}
+	if p.ours == "" && p.last != "" && p.hostRef == git.Heads+s.Branch {
+		if err := s.followRename(ctx, &p); err != nil {
+			return err
+		}
+	}
 	// A branch that one side has deleted has nothing to follow, but a released one is made again for new commits.
 	hostMoved, insideMoved := p.ours != p.last && p.ours != "", p.theirs != p.last
 	if p.theirs == "" || p.ours == "" && !p.ownFiles || !hostMoved && !insideMoved {
@@ -216,6 +219,25 @@ func (s *syncer) syncPair(ctx context.Context, p refPair) (err error) {
 		return s.moveInside(ctx, p)
 	}
 	return s.keepBoth(ctx, p)
+}
+
+// followRename is for a branch that the host no longer has.
+func (s *syncer) followRename(ctx context.Context, p *refPair) (err error) {
+	renamed := hostrepo.RenamedTo(ctx, p.host, s.Branch)
+	if renamed == "" || renamed == s.Target || slices.Contains(s.Branches, git.Heads+renamed) {
+		if !p.ownFiles {
+			s.note("your repository has lost the branch %s, so the commits of %s stay inside; `git branch %s %.12s` brings it back",
+				s.Branch, s.Name, shellWords(s.Branch), p.last)
+		}
+		return nil
+	}
+	// The user has chosen the name, so the branch is no longer berth's to delete.
+	s.Branch, s.OwnBranch, p.hostRef = renamed, false, git.Heads+renamed
+	if err := s.Save(s.State); err != nil {
+		return err
+	}
+	p.ours, err = p.outside.Commit(ctx, p.hostRef)
+	return err
 }
 
 // direction tells which side has taken in the other's commits, when both have moved. It may be neither.
@@ -255,7 +277,7 @@ func (s *syncer) moveHost(ctx context.Context, p refPair) error {
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(differences, addsGitlink); i >= 0 {
+		if i := slices.IndexFunc(differences, git.Difference.AddsGitlink); i >= 0 {
 			s.note("a commit in %s adds the nested repository %s, whose config your git would obey; "+
 				"look at it, then `berth fetch %[1]s` brings the commit", s.Name, differences[i].Path)
 			return nil
@@ -267,10 +289,6 @@ func (s *syncer) moveHost(ctx context.Context, p refPair) error {
 		}
 	}
 	return p.outside.UpdateRefs(ctx, "sync with "+s.Name, git.Set(p.marker, p.theirs), git.Move(p.hostRef, p.ours, p.theirs))
-}
-
-func addsGitlink(d git.Difference) bool {
-	return d.New.Mode == git.ModeGitlink && d.Old.Mode != git.ModeGitlink
 }
 
 // moveInside moves the index and files before the ref, because doing that twice is harmless.
@@ -310,12 +328,19 @@ func moveIndex(ctx context.Context, side git.Repo, ref, from, to string) error {
 	if err != nil {
 		return err
 	}
-	var entries strings.Builder
-	for _, d := range differences {
-		fmt.Fprintf(&entries, "%s %s\t%s\x00", d.New.Mode, d.New.ID, d.Path)
-	}
-	return side.WithInput(entries.String()).Run(ctx, "update-index", "--add", "--replace", "-z", "--index-info")
+	_, files := git.Sides(differences)
+	return side.SetIndex(ctx, files, to)
 }
+
+// LockedFile returns the lock file of git's that an error is about, or "".
+func LockedFile(err error) string {
+	if match := lockedFile().FindStringSubmatch(err.Error()); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+var lockedFile = lazy.Regexp(`Unable to create '(/.*\.lock)': File exists`)
 
 func isLocked(err error) bool { return strings.Contains(err.Error(), "index.lock") }
 

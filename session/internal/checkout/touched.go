@@ -22,11 +22,11 @@ import (
 
 const (
 	// maxTouched bounds the files of one sandbox that are compared with others'.
-	maxTouched  = 5000
+	maxTouched  = 200_000
 	touchedFile = "touched.json"
 )
 
-// Touched holds the project's files that a sandbox has changed since its base, by their path in the user's tree.
+// Touched holds the project's files that a sandbox has changed, by their path in the user's tree.
 type Touched map[string]Touch
 
 // Touch is one such file.
@@ -51,18 +51,26 @@ func (s State) addTouch(touched Touched, f found, name, base string) {
 	if err != nil || !filepath.IsLocal(below) || !fs.ValidPath(name) || len(name) > 1024 || len(touched) == maxTouched {
 		return
 	}
-	if !git.IsID(base) || strings.Trim(base, "0") == "" {
-		base = ""
-	}
 	if _, known := touched[path.Join(below, name)]; !known {
 		touched[path.Join(below, name)] = Touch{Inside: path.Join(s.TreeOf(f.Repo), name), Base: base}
 	}
 }
 
-// Touched lists the changed files as Changes does, but without the commits, line counts and alerts, which take longer.
-func (c *Live) Touched(ctx context.Context) (Touched, error) {
-	work, err := c.work(ctx, true)
-	return work.Touched, err
+// Touched lists the changed files for the overlaps.
+func (r *Review) Touched(ctx context.Context) (Touched, error) {
+	touched := Touched{}
+	for _, p := range r.parts {
+		bases, err := p.Bases(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for name, base := range bases {
+			if !base.IsGitlink() {
+				r.live.addTouch(touched, p.found, name, base.ID)
+			}
+		}
+	}
+	return touched, nil
 }
 
 // LoadTouched returns what was last saved. The file is only a cache, so a damaged one counts as empty.
@@ -191,7 +199,7 @@ func (c *Host) dropFiltered(ctx context.Context, touched Touched, names []string
 	}
 	var list strings.Builder
 	for _, name := range names {
-		list.WriteString(quoteForGit(name) + "\n")
+		list.WriteString(git.Quote(name) + "\n")
 	}
 	out, err := tree.WithInput(list.String()).Output(ctx, "hash-object", "--stdin-paths")
 	for i, id := range strings.Fields(out) {
@@ -201,17 +209,4 @@ func (c *Host) dropFiltered(ctx context.Context, touched Touched, names []string
 		}
 	}
 	return err
-}
-
-// quoteForGit writes a path as git reads one on a line.
-func quoteForGit(name string) string {
-	quoted := []byte{'"'}
-	for _, b := range []byte(name) {
-		if b < ' ' || b == '"' || b == '\\' {
-			quoted = append(quoted, '\\', '0'+b>>6, '0'+b>>3&7, '0'+b&7)
-		} else {
-			quoted = append(quoted, b)
-		}
-	}
-	return string(quoted) + `"`
 }

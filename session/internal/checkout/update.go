@@ -3,72 +3,216 @@ package checkout
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
 )
 
 // updateGrace is how long a cancelled update may go on.
 const updateGrace = 3 * time.Second
 
+// updater is one update.
+type updater struct {
+	*Review
+	result protocol.UpdateResult
+}
+
 // Update brings the target's new commits into the sandbox. Conflicts are left there, to be solved by whoever works in it.
-func (c *Live) Update(ctx context.Context, rebase bool) (protocol.UpdateResult, error) {
-	result := protocol.UpdateResult{From: c.Target, Conflicts: []string{}}
-	f, all, err := c.mainRepo(ctx)
-	if err != nil {
-		return result, err
+// It first finishes an operation whose conflicts have been solved, or only leaves that if it is to abort.
+func (c *Live) Update(ctx context.Context, params protocol.UpdateParams) (result protocol.UpdateResult, err error) {
+	u := &updater{result: protocol.UpdateResult{From: c.Target, Conflicts: []string{}}}
+	if params.Abort && params.Rebase {
+		return u.result, protocol.Errorf(protocol.KindInvalidParams, "an update can rebase or abort, not both")
 	}
-	repo := c.inside(f.Repo)
-	if err := c.refuseConflicts(ctx, f, "%s still has conflicts to solve: %s"); err != nil {
-		return result, err
+	if u.Review, err = c.Review(ctx, ReviewOptions{}); err != nil {
+		return u.result, err
 	}
-	h, tip, err := c.branchTip(ctx, c.Target)
-	if err == nil {
-		err = c.sendTarget(ctx, h, f, tip)
+	u.result.From = c.Target
+	i := slices.IndexFunc(u.parts, func(p *part) bool { return p.State.Operation != "" })
+	switch {
+	case params.Abort && i < 0:
+		return u.result, protocol.Errorf(protocol.KindNotFound, "%s is not in the middle of anything that could be aborted", c.Name)
+	case params.Abort:
+		err = u.abort(ctx, u.parts[i])
+		return u.result, err
+	case i >= 0:
+		if err := u.finish(ctx, u.parts[i]); err != nil || len(u.result.Conflicts) > 0 {
+			return u.result, err
+		}
 	}
-	if err != nil {
-		return result, err
+	err = u.update(ctx, params.Rebase)
+	return u.result, err
+}
+
+// runGit runs a command that changes the sandbox's files, after a checkpoint, and then reviews the sandbox again.
+// Conflicts are a result, and not an error.
+func (u *updater) runGit(ctx context.Context, p *part, what string, run func(context.Context, git.Repo) error) error {
+	c := u.live
+	if _, err := c.BeforeOverwrite(ctx, c, what); err != nil {
+		return err
 	}
-	args, err := c.updateCommand(ctx, h, repo, tip, rebase)
-	if err != nil {
-		return result, err
-	}
-	if err := c.BeforeOverwrite(ctx, c, "update from "+c.Target); err != nil {
-		return result, err
-	}
-	// A merge that is nearly done should finish, but a hook may never end.
+	// A command that is nearly done should finish, but a hook may never end.
 	graceful, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(updateGrace, cancel) })()
-	// GIT_DIR is not set here, because hooks and git's commands in submodules would inherit it.
-	updateErr := git.Inside(c.Guest, c.TreeOf(f.Repo)).Run(graceful, args...)
-	conflicts, err := c.tree(f.Repo).Unmerged(ctx)
-	if len(conflicts) == 0 {
-		err = errors.Join(updateErr, err)
-	}
+	runErr := run(graceful, c.tree(p.Repo).Porcelain())
+	again, err := c.Review(ctx, ReviewOptions{})
 	if err != nil {
-		return result, err
+		return errors.Join(runErr, err)
 	}
-	for _, name := range conflicts {
-		result.Conflicts = append(result.Conflicts, f.shown(name))
+	u.Review = again
+	for _, p := range u.parts {
+		for _, unmerged := range p.State.Unmerged {
+			u.result.Conflicts = append(u.result.Conflicts, p.shown(unmerged.Path))
+		}
 	}
-	result.SHA = tip
-	return result, c.moveBase(ctx, f, all, tip)
+	if len(u.result.Conflicts) > 0 {
+		return nil
+	}
+	return runErr
 }
 
-func (s State) updateCommand(ctx context.Context, h *git.Host, repo git.Repo, tip string, rebase bool) (args []string, err error) {
-	message, squashed := "Merge branch '"+s.Target+"'", s.squashStands(ctx, h, tip, repo, "HEAD")
-	switch {
-	case rebase && squashed:
-		return []string{"rebase", "--quiet", "--autostash", "--onto", tip, s.Squashed}, nil
-	case rebase:
-		return []string{"rebase", "--quiet", "--autostash", tip}, nil
-	case squashed:
-		// This commit says what history does not: that the target has the work up to there.
-		tip, err = repo.NewCommit(ctx, tip+"^{tree}", message, s.Squashed, tip)
+func (u *updater) abort(ctx context.Context, p *part) error {
+	kind, began := p.State.Operation, u.live.Updating
+	u.result.Aborted = kind
+	return u.runGit(ctx, p, "abort the "+kind, func(ctx context.Context, repo git.Repo) error {
+		// Git refuses to drop edits that were made while solving, unless they are staged.
+		if err := repo.WithEnv(review.ReadOnly+"=1").Run(ctx, "add", "--update"); err != nil && len(p.State.Unmerged) > 0 {
+			return err
+		}
+		switch {
+		case kind == "bisect":
+			return repo.Run(ctx, "bisect", "reset")
+		case kind != review.Stash:
+			return repo.Run(ctx, kind, "--abort")
+		case began == "" || !hasAutostash(ctx, repo):
+			return repo.Run(ctx, "reset", "--quiet", "--merge") // the stash is still there
+		}
+		return repo.Script(ctx, `git reset --quiet --hard "$1"; git stash pop --quiet --index`, began)
+	})
+}
+
+func hasAutostash(ctx context.Context, repo git.Repo) bool {
+	subject, _ := repo.Line(ctx, "stash", "list", "-1", "--format=%gs") // there may be none
+	return subject == "autostash"
+}
+
+// dropAutostash drops the uncommitted work that an update had put aside, once its conflicts have been solved.
+func (c *Live) dropAutostash(ctx context.Context, tree review.Tree) error {
+	if c.Updating == "" || !hasAutostash(ctx, tree.Porcelain()) {
+		return nil
 	}
-	return []string{"merge", "--quiet", "--autostash", "--ff", "--no-edit", "-m", message, tip}, err
+	return tree.Porcelain().Run(ctx, "stash", "drop", "--quiet")
+}
+
+func (u *updater) finish(ctx context.Context, p *part) error {
+	unsolved, err := p.Unsolved(ctx)
+	if err != nil {
+		return err
+	}
+	kind := p.State.Operation
+	if len(unsolved) > 0 || kind == "bisect" {
+		return u.errOperation(p, unsolved)
+	}
+	u.result.SHA = u.tip
+	return u.runGit(ctx, p, "finish the "+kind, func(ctx context.Context, repo git.Repo) error {
+		if kind == review.Stash {
+			if err := repo.Run(ctx, "reset", "--quiet"); err != nil {
+				return err
+			}
+			return u.live.dropAutostash(ctx, u.live.tree(p.Repo))
+		}
+		if err := review.Stage(ctx, repo, review.Dirty{Names: p.State.Changed}); err != nil {
+			return err
+		}
+		return repo.Run(ctx, kind, "--continue")
+	})
+}
+
+func (u *updater) update(ctx context.Context, rebase bool) error {
+	c, p := u.live, u.main
+	if err := errors.Join(u.astray, u.noTarget); err != nil {
+		return err
+	}
+	if p.State.Operation != "" {
+		return u.errOperation(p, nil)
+	}
+	u.result.SHA = u.tip
+	if u.onTarget {
+		return nil
+	}
+	if err := c.sendTarget(ctx, p.host, p.found, u.tip); err != nil {
+		return err
+	}
+	if !p.Diverged() && !p.Unrelated && !rebase {
+		return nil
+	}
+	same, err := u.checkUntracked(ctx)
+	if err != nil {
+		return err
+	}
+	c.Updating = p.Head
+	if err := c.Save(c.State); err != nil {
+		return err
+	}
+	tip, message := u.tip, "Merge branch '"+c.Target+"'"
+	return u.runGit(ctx, p, "update from "+c.Target, func(ctx context.Context, repo git.Repo) (err error) {
+		// Git stashes only what is staged or tracked.
+		if err := review.Stage(ctx, repo, review.Dirty{Names: same}); err != nil {
+			return err
+		}
+		switch {
+		case rebase && p.Copied != "":
+			return repo.Run(ctx, "rebase", "--quiet", "--autostash", "--onto", tip, p.Copied)
+		case rebase:
+			return repo.Run(ctx, "rebase", "--quiet", "--autostash", tip)
+		case p.Copied != "":
+			// This commit says what history does not: that the target has the work up to there.
+			if tip, err = repo.NewCommit(ctx, tip+"^{tree}", message, p.Copied, tip); err != nil {
+				return err
+			}
+		}
+		return repo.Run(ctx, "merge", "--quiet", "--autostash", "--ff", "--no-edit", "-m", message, tip)
+	})
+}
+
+// checkUntracked refuses untracked files that the target's would replace. It returns those that are the same as the target's.
+func (u *updater) checkUntracked(ctx context.Context) (same []string, err error) {
+	c, p := u.live, u.main
+	differences, err := p.Git.Differences(ctx, p.Fork, u.tip)
+	if err != nil {
+		return nil, err
+	}
+	untracked, err := untrackedAt(ctx, c.tree(p.Repo), differences)
+	if err != nil {
+		return nil, err
+	}
+	files, err := p.Git.FilesAt(ctx, p.Work, untracked)
+	if err != nil {
+		return nil, err
+	}
+	_, coming := git.Sides(differences)
+	var differ []string
+	for _, name := range untracked {
+		if files[name].Exists() && files[name] == coming[name] {
+			same = append(same, name)
+		} else {
+			differ = append(differ, name)
+		}
+	}
+	if len(differ) == 0 {
+		return same, nil
+	}
+	named := differ[:min(len(differ), maxPathWords)]
+	command, action := c.gitInside(p, "Stage them", slices.Concat(strings.Fields("add --force --"), named)...)
+	return nil, fileset.Errorf(protocol.KindConflict, p.allShown(differ),
+		"%s has untracked files where %s has files too, and nothing was changed: %s", c.Name, c.Target).
+		WithHint("move them away, or stage them with `%s`, and update again", command).WithActions(action)
 }
 
 // sendTarget gives the sandbox a commit of the target, and moves its own copy of that branch unless it works on it.

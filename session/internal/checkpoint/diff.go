@@ -8,12 +8,15 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest/snapshot"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkpoint/objects"
 )
 
-// Diff writes a patch of the workspace from one checkpoint to another, or to the present if to is zero. It covers the absolute paths,
+// Diff shows how the workspace changed from one checkpoint to another, or to the present if to is zero. It covers the absolute paths,
 // or else everything. As in any other diff, the files that git ignores are left out.
-func (l Live) Diff(ctx context.Context, patch io.Writer, from, to Entry, paths []string) error {
+func (l Live) Diff(ctx context.Context, from, to Entry, paths []string, show func(checkout.View) error) error {
 	r, err := l.open(l.Checkout.Host)
 	if err != nil {
 		return err
@@ -32,6 +35,9 @@ func (l Live) Diff(ctx context.Context, patch io.Writer, from, to Entry, paths [
 	if err != nil {
 		return err
 	}
+	if missing := l.unknown(paths, old, next); len(missing) > 0 {
+		return fileset.Errorf(protocol.KindNotFound, missing, "%s had no file at %s, and has none now", l.Checkout.Name)
+	}
 	keys := l.keysForDiff(ctx, old, next, paths)
 	for _, side := range []tree{old, next} {
 		edits, err := r.importFiles(ctx, im, side, keys)
@@ -44,7 +50,22 @@ func (l Live) Diff(ctx context.Context, patch io.Writer, from, to Entry, paths [
 	if err != nil {
 		return err
 	}
-	return im.Scratch.Stream(ctx, patch, "diff-tree", "-p", "--binary", "-M", trees[0], trees[1])
+	return show(checkout.ViewOf(im.Scratch.Repo, trees[0], trees[1]))
+}
+
+// unknown returns those of paths at which neither tree has anything.
+func (l Live) unknown(paths []string, trees ...tree) []string {
+	s, missing := l.scope(), slices.Clone(paths)
+	for _, t := range trees {
+		for key := range t {
+			if len(missing) == 0 {
+				return nil
+			}
+			file := s.abs(key)
+			missing = slices.DeleteFunc(missing, func(name string) bool { return backends.Within(file, name) })
+		}
+	}
+	return missing
 }
 
 // treeForDiff reads the present state into an import that is never kept, so that looking adds nothing to the store.

@@ -77,11 +77,11 @@ func briefly(keys []string) (brief []string) {
 	return brief
 }
 
-// TooLarge names the files at or below an absolute path that the checkpoint has left out for their size.
-func (t Taken) TooLarge(within string) (names []string) {
+// TooLarge names the files at or below absolute paths that the checkpoint has left out for their size.
+func (t Taken) TooLarge(within []string) (names []string) {
 	k := t.look
 	for _, key := range k.keysOf(notTaken) {
-		if k.now[key].Size > 0 && !k.now[key].isDir() && backends.Within(k.scope.abs(key), within) {
+		if k.now[key].Size > 0 && !k.now[key].isDir() && backends.WithinAny(k.scope.abs(key), within) {
 			names = append(names, k.scope.shown(key))
 		}
 	}

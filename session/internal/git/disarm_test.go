@@ -95,8 +95,12 @@ func TestAMergeDriverIsReplacedByGitsOwn(t *testing.T) {
 	p.sh(`seq 9 > a.txt; git commit -qam Lines; git checkout -qb side; seq 10 > a.txt; git commit -qam End
 		git checkout -q main; seq 0 9 > a.txt; git commit -qam Start
 		echo '* merge=mine' > .git/info/attributes; git config merge.mine.driver 'touch ~/ran'`)
-	tree, _, err := p.open().MergeTree(t.Context(), "main", "side")
+	overlay, err := p.open().Overlay(p.home+"/overlay", "")
+	rig.Must(t, err)
+	tree, _, err := overlay.MergeCommits(t.Context(), "main", "side")
+	rig.Must(t, err)
+	merged, err := overlay.Line(t.Context(), "cat-file", "blob", tree+":a.txt")
 	rig.Must(t, err)
 	equal(t, "the driver ran", rig.Exists(p.home+"/ran"), false)
-	equal(t, "the merged file", p.sh("git show "+tree+":a.txt"), p.sh("seq 0 10"))
+	equal(t, "the merged file", merged, p.sh("seq 0 10"))
 }

@@ -116,24 +116,25 @@ func TestARevisionThatNamesNothingIsNoError(t *testing.T) {
 	}
 }
 
-func TestMergeTreeGivesATreeOrTheConflicts(t *testing.T) {
+func TestAMergeGivesATreeOrTheConflicts(t *testing.T) {
 	t.Parallel()
 	p := newProject(t)
 	p.sh(`git checkout -qb clean; echo b > b.txt; git add .; git commit -qm B
 		git checkout -qb clash main; echo theirs > a.txt; git commit -qam Theirs
 		git checkout -q main; echo ours > a.txt; git commit -qam Ours`)
-	host := p.open()
+	host, err := p.open().Overlay(p.home+"/overlay", "")
+	rig.Must(t, err)
 
-	tree, conflicts, err := host.MergeTree(t.Context(), "main", "clean")
+	tree, conflicts, err := host.MergeCommits(t.Context(), "main", "clean")
 	rig.Must(t, err)
 	equal(t, "the conflicts of a clean merge", len(conflicts), 0)
 	differences, err := host.Differences(t.Context(), "main", tree)
 	rig.Must(t, err)
-	if len(differences) != 1 || differences[0].Path != "b.txt" || differences[0].Old.Mode != git.ModeAbsent {
+	if len(differences) != 1 || differences[0].Path != "b.txt" || differences[0].Old.Exists() {
 		t.Errorf("the merge brings %+v", differences)
 	}
 
-	_, conflicts, err = host.MergeTree(t.Context(), "main", "clash")
+	_, conflicts, err = host.MergeCommits(t.Context(), "main", "clash")
 	rig.Must(t, err)
 	equal(t, "the conflicts", conflicts, []string{"a.txt"})
 }

@@ -2,12 +2,7 @@ package git
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"strings"
-
-	"github.com/berth/berth/rpc/protocol"
 )
 
 // Heads is the prefix of a branch's ref.
@@ -61,6 +56,15 @@ func (r Repo) IsAncestor(ctx context.Context, ancestor, descendant string) (bool
 	return err == nil, err
 }
 
+// MergeBase returns the last commit that one history has in common with any of the others, or "".
+func (r Repo) MergeBase(ctx context.Context, one string, others ...string) (string, error) {
+	id, err := r.ID(ctx, append([]string{"merge-base", one}, others...)...)
+	if Exited(err, 1) {
+		return "", nil
+	}
+	return id, err
+}
+
 // Update is one change to a ref, for UpdateRefs.
 type Update = string
 
@@ -94,9 +98,11 @@ func (r Repo) UpdateRefs(ctx context.Context, reason string, updates ...Update) 
 	return r.WithInput(strings.Join(updates, "")).Run(ctx, "update-ref", "-m", "berth: "+reason, "-z", "--stdin")
 }
 
-// anonymous is the identity of the commits that Scaffold makes.
+// anonymous is the identity of the commits that Scaffold makes. The date is fixed, so that one input gives one commit. It lies
+// in the future, since git walks a whole history to place a commit that is older than its parent.
 var anonymous = []string{
-	"GIT_AUTHOR_NAME=berth", "GIT_AUTHOR_EMAIL=berth@localhost", "GIT_COMMITTER_NAME=berth", "GIT_COMMITTER_EMAIL=berth@localhost",
+	"GIT_AUTHOR_NAME=berth", "GIT_AUTHOR_EMAIL=berth@localhost", "GIT_AUTHOR_DATE=@4000000000 +0000",
+	"GIT_COMMITTER_NAME=berth", "GIT_COMMITTER_EMAIL=berth@localhost", "GIT_COMMITTER_DATE=@4000000000 +0000",
 }
 
 // NewCommit makes an unsigned commit of a tree. Parents that are "" are left out.
@@ -113,88 +119,4 @@ func (r Repo) NewCommit(ctx context.Context, tree, message string, parents ...st
 // Scaffold is NewCommit for a commit that no branch will hold.
 func (r Repo) Scaffold(ctx context.Context, tree string, parents ...string) (string, error) {
 	return r.WithEnv(anonymous...).NewCommit(ctx, tree, "berth: scratch", parents...)
-}
-
-// MergeTree merges two commits without touching any work tree. It returns the tree, or the paths that conflict.
-func (r Repo) MergeTree(ctx context.Context, ours, theirs string) (tree string, conflicts []string, err error) {
-	fields, err := r.Fields(ctx, "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
-	switch {
-	case Exited(err, 129):
-		return "", nil, protocol.Errorf(protocol.KindUnavailable, "this needs git 2.38 or later on the host").
-			WithHint("upgrade git, or use `berth fetch`")
-	case Exited(err, 1) && len(fields) > 0:
-		if conflicts = slices.Compact(fields[1:]); len(conflicts) == 0 {
-			conflicts = []string{"(a renamed directory)"}
-		}
-		return "", conflicts, nil
-	case err != nil:
-		return "", nil, err
-	case len(fields) != 1:
-		return "", nil, errors.New("git merge-tree printed no tree")
-	}
-	return fields[0], nil, nil
-}
-
-// Modes of a tree's entries.
-const (
-	ModeAbsent  = "000000"
-	ModeTree    = "040000"
-	ModeGitlink = "160000"
-)
-
-// Entry is what a tree has at a path.
-type Entry struct{ Mode, ID string }
-
-// Difference is a path at which two trees differ.
-type Difference struct {
-	Path     string
-	Old, New Entry
-}
-
-// Differences compares two trees, at paths or else everywhere.
-func (r Repo) Differences(ctx context.Context, from, to string, paths ...string) ([]Difference, error) {
-	args := append([]string{"diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to, "--"}, paths...)
-	fields, err := r.Literal().Fields(ctx, args...)
-	var all []Difference
-	for pair := range slices.Chunk(fields, 2) {
-		raw := strings.Fields(strings.TrimPrefix(pair[0], ":"))
-		if len(pair) != 2 || len(raw) != 5 {
-			return nil, fmt.Errorf("git diff-tree printed %.80q", pair[0])
-		}
-		all = append(all, Difference{pair[1], Entry{raw[0], raw[2]}, Entry{raw[1], raw[3]}})
-	}
-	return all, err
-}
-
-// Status is what git status says of a work tree.
-type Status struct {
-	// Changed is tracked, and Untracked is not. A repository among them ends in "/".
-	Changed, Untracked []string
-	// dropped holds those of Changed that are no longer in the index.
-	dropped map[string]bool
-}
-
-// ToStage lists the files to add for the index to match the work tree. One that was
-// taken out of the index stays out if it is ignored.
-func (s Status) ToStage() []string {
-	changed := slices.DeleteFunc(slices.Clone(s.Changed), func(name string) bool { return s.dropped[name] })
-	return slices.DeleteFunc(append(changed, s.Untracked...), func(name string) bool { return strings.HasSuffix(name, "/") })
-}
-
-// Paths lists every file that is changed or untracked.
-func (s Status) Paths() []string { return slices.Concat(s.Changed, s.Untracked) }
-
-// Status scans the work tree. It never enters a submodule.
-func (r Repo) Status(ctx context.Context) (Status, error) {
-	entries, err := r.Fields(ctx, "status", "--porcelain=v1", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty")
-	status := Status{dropped: map[string]bool{}}
-	for _, entry := range entries {
-		if path, ok := strings.CutPrefix(entry, "?? "); ok {
-			status.Untracked = append(status.Untracked, path)
-		} else if len(entry) > 3 {
-			status.Changed = append(status.Changed, entry[3:])
-			status.dropped[entry[3:]] = strings.HasPrefix(entry, "D ")
-		}
-	}
-	return status, err
 }

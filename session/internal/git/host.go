@@ -1,6 +1,7 @@
 package git
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,6 +60,9 @@ type Host struct {
 
 	program string
 	env     protocol.Env
+	umask   *uint32
+	// scratch is the directory for temporary indexes. Only an overlay has one.
+	scratch string
 }
 
 // Open prepares to run the caller's git on the repository whose common directory is dir.
@@ -71,7 +75,7 @@ func Open(ctx context.Context, caller backends.Caller, dir string) (*Host, error
 		return nil, err
 	}
 	clearDeadLock(dir)
-	h := &Host{Dir: dir, program: program}
+	h := &Host{Dir: dir, program: program, umask: caller.Umask}
 	h.env = slices.DeleteFunc(caller.Env.With("PATH="+caller.SafePath()), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		return strings.HasPrefix(name, "GIT_") && !slices.Contains(keptVariables, name)
@@ -187,7 +191,8 @@ func (h *Host) armed(gitDir, tree string) Repo {
 		dir, env = tree, append(env, "GIT_WORK_TREE="+tree)
 	}
 	return Repo{start: func(ctx context.Context, c command) (int, error) {
-		cmd := exec.CommandContext(ctx, h.program, c.args...)
+		args := withUmask(h.umask, append([]string{h.program}, c.args...))
+		cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 		cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = dir, env.With(c.env...), c.stdin, c.stdout, c.stderr
 		// SIGTERM lets git remove its lock files.
 		cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 5*time.Second
@@ -200,4 +205,47 @@ func (h *Host) armed(gitDir, tree string) Repo {
 		}
 		return 0, err
 	}}
+}
+
+// withUmask returns a command that runs args under a umask, which a child process can only be given by a program before it.
+func withUmask(umask *uint32, args []string) []string {
+	if umask == nil || int(*umask) == hostUmask {
+		return args
+	}
+	return append([]string{"/bin/sh", "-c", fmt.Sprintf(`umask %03o && exec "$@"`, *umask), "sh"}, args...)
+}
+
+// hostUmask is read while no other goroutine runs, since reading it means setting it.
+var hostUmask = syscall.Umask(0o077)
+
+func init() { syscall.Umask(hostUmask) }
+
+// Umask returns the one under which files are made for the caller.
+func (h *Host) Umask() uint32 { return *cmp.Or(h.umask, new(uint32(hostUmask))) }
+
+// AsUser runs git in a directory as the caller would: with their hooks, their credentials and all their variables.
+// No sandbox may be able to write that directory, or the repository's config.
+func (h *Host) AsUser(caller backends.Caller, gitDir, tree string) Repo {
+	user := *h
+	user.env = userEnv(caller)
+	return user.armed(gitDir, tree)
+}
+
+// EnvForTool is the environment of a program of the user's that looks at the repository with git. That git is disarmed.
+func (h *Host) EnvForTool(caller backends.Caller, gitDir, tree string) protocol.Env {
+	env := userEnv(caller).With("GIT_DIR="+gitDir, "GIT_OPTIONAL_LOCKS=0").With(h.overrides(h.Config)...)
+	if tree != "" {
+		env = env.With("GIT_WORK_TREE=" + tree)
+	}
+	return env
+}
+
+// userEnv is the caller's environment with a safe PATH, and without what ties git to the repository that they were in.
+func userEnv(caller backends.Caller) protocol.Env {
+	local := strings.Fields(`GIT_DIR GIT_WORK_TREE GIT_COMMON_DIR GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES
+		GIT_PREFIX GIT_NAMESPACE`)
+	return slices.DeleteFunc(caller.Env.With("PATH="+caller.SafePath()), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(local, name)
+	})
 }

@@ -3,10 +3,12 @@ package git
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -56,39 +58,65 @@ type Blobs struct {
 }
 
 // ReadBlobs begins to read blobs, in the order of ids. The caller must call Close.
-func (h *Host) ReadBlobs(ctx context.Context, ids []string) *Blobs {
-	ctx, cancel := context.WithCancel(ctx)
-	r, w := io.Pipe()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		err := h.WithInput(strings.Join(ids, "\n")+"\n").Stream(ctx, w, "cat-file", "--batch", "--buffer")
-		_ = w.CloseWithError(cmp.Or(err, io.ErrUnexpectedEOF))
-	}()
-	return &Blobs{bufio.NewReaderSize(r, 64<<10), func() {
-		cancel()
-		_ = r.Close()
-		<-done
-	}}
+func (r Repo) ReadBlobs(ctx context.Context, ids []string) *Blobs {
+	in, stop := r.WithInput(strings.Join(ids, "\n")+"\n").open(ctx, "cat-file", "--batch", "--buffer")
+	return &Blobs{in, stop}
 }
 
-// Next gives the next blob to take, which must read all of it.
+// Next gives the next blob to take, which need not read all of it.
 func (b *Blobs) Next(take func(size int64, content io.Reader) error) error {
-	header, err := b.in.ReadString('\n')
+	line, err := b.in.ReadSlice('\n')
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
 	if err != nil {
 		return err
 	}
 	var id string
 	var size int64
-	if _, err := fmt.Sscanf(header, "%s blob %d", &id, &size); err != nil {
-		return fmt.Errorf("git cat-file: %s", strings.TrimSpace(header))
+	if _, err := fmt.Sscanf(string(line), "%s blob %d", &id, &size); err != nil {
+		return fmt.Errorf("git cat-file: %s", bytes.TrimSpace(line))
 	}
-	if err := take(size, io.LimitReader(b.in, size)); err != nil {
+	content := &io.LimitedReader{R: b.in, N: size}
+	if err := take(size, content); err != nil {
 		return err
 	}
-	_, err = b.in.Discard(1) // a newline
+	_, err = b.in.Discard(int(content.N) + 1) // a newline follows
 	return err
 }
 
 // Close ends the process.
 func (b *Blobs) Close() { b.cancel() }
+
+// Sizes returns the size of each of ids that is a blob in the repository. It fetches none.
+func (r Repo) Sizes(ctx context.Context, ids []string) (map[string]int64, error) {
+	sizes := make(map[string]int64, len(ids))
+	if len(ids) == 0 {
+		return sizes, nil
+	}
+	out, err := r.WithEnv("GIT_NO_LAZY_FETCH=1").WithInput(strings.Join(ids, "\n")+"\n").Output(ctx, "cat-file", "--batch-check", "--buffer")
+	for line := range strings.Lines(out) {
+		if id, size, found := strings.Cut(strings.TrimSpace(line), " blob "); found {
+			sizes[id], _ = strconv.ParseInt(size, 10, 64)
+		}
+	}
+	return sizes, err
+}
+
+// EachBlob gives take the content of those of ids that are blobs of at most that size, each once.
+func (r Repo) EachBlob(ctx context.Context, ids []string, maxSize int64, take func(id string, content io.Reader) error) error {
+	sizes, err := r.Sizes(ctx, ids)
+	maps.DeleteFunc(sizes, func(id string, size int64) bool { return size > maxSize || !IsID(id) })
+	if err != nil || len(sizes) == 0 {
+		return err
+	}
+	ids = slices.Collect(maps.Keys(sizes))
+	blobs := r.ReadBlobs(ctx, ids)
+	defer blobs.Close()
+	for _, id := range ids {
+		if err := blobs.Next(func(_ int64, content io.Reader) error { return take(id, content) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}

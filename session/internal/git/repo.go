@@ -4,6 +4,7 @@
 package git
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -100,7 +101,7 @@ func (r Repo) Stream(ctx context.Context, stdout io.Writer, args ...string) erro
 	for len(verb) > 2 && verb[0] == "-c" {
 		verb = verb[2:]
 	}
-	return &Failure{Verb: verb[0], Code: code, Stderr: stderr.String()}
+	return &Failure{Verb: strings.TrimPrefix(verb[0], "berth-"), Code: code, Stderr: stderr.String()}
 }
 
 // Run runs a command for its effect.
@@ -128,6 +129,81 @@ func (r Repo) Line(ctx context.Context, args ...string) (string, error) {
 func (r Repo) Fields(ctx context.Context, args ...string) ([]string, error) {
 	out, err := r.Output(ctx, args...)
 	return slices.DeleteFunc(strings.Split(out, "\x00"), func(field string) bool { return field == "" }), err
+}
+
+// EachField is Fields for output of any length.
+func (r Repo) EachField(ctx context.Context, visit func(field string) error, args ...string) error {
+	return r.Read(ctx, func(out *bufio.Reader) error {
+		for {
+			field, err := out.ReadSlice(0)
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			if err == nil {
+				err = visit(string(field[:len(field)-1]))
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}, args...)
+}
+
+// Read gives a command's output to read. If the command fails, so does the reading.
+func (r Repo) Read(ctx context.Context, read func(*bufio.Reader) error, args ...string) error {
+	out, stop := r.open(ctx, args...)
+	defer stop()
+	return read(out)
+}
+
+// open starts a command whose output is to be read. stop ends it.
+func (r Repo) open(ctx context.Context, args ...string) (out *bufio.Reader, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	reader, writer := io.Pipe()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_ = writer.CloseWithError(r.Stream(ctx, writer, args...))
+	}()
+	return bufio.NewReaderSize(reader, 64<<10), func() {
+		cancel()
+		_ = reader.Close()
+		<-done
+	}
+}
+
+// Script runs shell commands as one process, in which git has the same settings. It stops at the first that fails.
+// Text from outside goes in args, and never in the script.
+func (r Repo) Script(ctx context.Context, script string, args ...string) error {
+	return r.Run(ctx, append([]string{"-c", "alias.berth-script=!set -e; run() { " + script + "\n}; run", "berth-script"}, args...)...)
+}
+
+// WithIndex returns git that uses a scratch index.
+func (r Repo) WithIndex(index string) Repo {
+	// A split index would write its other half among the real ones, and a hook would run for each write.
+	return r.WithEnv("GIT_INDEX_FILE="+index).WithConfig("core.splitIndex=false", "core.hooksPath=/dev/null")
+}
+
+// WithConfig adds settings, each as KEY=VALUE.
+func (r Repo) WithConfig(settings ...string) Repo {
+	all := r.env.Get("GIT_CONFIG_PARAMETERS")
+	for _, setting := range settings {
+		all += " '" + strings.ReplaceAll(setting, "'", `'\''`) + "'"
+	}
+	return r.WithEnv("GIT_CONFIG_PARAMETERS=" + strings.TrimSpace(all))
+}
+
+// Quote writes a path as git reads one on a line or in a list.
+func Quote(name string) string {
+	quoted := []byte{'"'}
+	for _, b := range []byte(name) {
+		if b < ' ' || b == '"' || b == '\\' {
+			quoted = append(quoted, '\\', '0'+b>>6, '0'+b>>3&7, '0'+b&7)
+		} else {
+			quoted = append(quoted, b)
+		}
+	}
+	return string(quoted) + `"`
 }
 
 // IsID reports whether text is a full object id, and so safe to pass to git.

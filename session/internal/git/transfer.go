@@ -50,6 +50,10 @@ func (h *Host) Receive(ctx context.Context, from Repo, wants, known []string) er
 	if !slices.ContainsFunc(wants, func(id string) bool { return !slices.Contains(has, id) }) && checkComplete() == nil {
 		return nil
 	}
+	// Git refuses to leave out a commit that it does not know.
+	if has, err = from.Has(ctx, slices.DeleteFunc(has, func(id string) bool { return slices.Contains(wants, id) })); err != nil {
+		return err
+	}
 	if err = pipe(ctx, from, h.Repo, wants, has, true); err == nil {
 		err = checkComplete()
 	}
@@ -60,6 +64,12 @@ func (h *Host) Receive(ctx context.Context, from Repo, wants, known []string) er
 		}
 	}
 	return err
+}
+
+// ReceiveScratch copies a commit whose parents are known to be here, checked and as quickly as can be. It is for an overlay.
+func (h *Host) ReceiveScratch(ctx context.Context, from Repo, commit string, parents []string) error {
+	return pipe(ctx, from.WithConfig("pack.compression=0", "pack.window=0"), h.WithConfig("core.looseCompression=0"),
+		[]string{commit}, parents, true)
 }
 
 // Send copies the history of wants into a sandbox. known are ids that it may have.

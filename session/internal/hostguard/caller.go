@@ -23,7 +23,7 @@ type Guard struct {
 
 // Host returns the caller as backends and host programs must see it.
 func (g Guard) Host(c Caller) backends.Caller {
-	return backends.Caller{Env: c.Env, Untrusted: g.Writable(), Reporter: c.Reporter}
+	return backends.Caller{Env: c.Env, Umask: c.Umask, Untrusted: g.Writable(), Reporter: c.Reporter}
 }
 
 // Trusts reports whether a path exists, and no sandbox could have chosen what it holds.
@@ -40,6 +40,8 @@ type Caller struct {
 	Location   project.Location
 	Env        protocol.Env
 	ConfigFile string
+	// Umask is nil if it is not known.
+	Umask *uint32
 	// Reporter is nil if no request is waiting for news.
 	Reporter backends.Reporter
 }
@@ -55,7 +57,7 @@ func NewCaller(dir string, env protocol.Env, configFile string) (Caller, error) 
 
 // Unattended stands for a sandbox's user in work that no request is waiting for.
 func Unattended(record store.Record) Caller {
-	return Caller{Env: record.HostEnv, ConfigFile: record.ConfigFile}
+	return Caller{Env: record.HostEnv, Umask: record.Umask, ConfigFile: record.ConfigFile}
 }
 
 // Project is the path that identifies the caller's project.

@@ -39,7 +39,7 @@ type changeIndex struct {
 	overlaps []protocol.Overlap
 }
 
-// MarkDirty notes that the sandbox may have changed files, or that its base may have moved.
+// MarkDirty notes that the sandbox may have changed files, or that its target may have moved.
 func (m *Monitor) MarkDirty() {
 	m.index.dirty.Store(true)
 	m.edited.Notify()
@@ -91,10 +91,14 @@ func (m *Monitor) refreshIndex() {
 // rebuildIndex needs gitLock, as do markIndexed and setIndex.
 func (m *Monitor) rebuildIndex(ctx context.Context, c *checkout.Live) error {
 	m.markIndexed()
-	if err := m.reviseBase(ctx, c.Host); err != nil {
+	if err := m.reviseHooks(ctx, c.Host); err != nil {
 		return err
 	}
-	files, err := c.Touched(ctx)
+	review, err := c.Review(ctx, checkout.ReviewOptions{})
+	if err != nil {
+		return err
+	}
+	files, err := review.Touched(ctx)
 	if err != nil {
 		return err
 	}
@@ -154,18 +158,24 @@ func (m *Monitor) watchUserTree(notifier watch.Notifier) {
 	}
 }
 
-// Changes lists the sandbox's work since its base, with its overlaps and alerts. The index is updated on the way.
+// Changes lists the sandbox's revision, with its overlaps and alerts. The index is updated on the way.
 func (m *Monitor) Changes(ctx context.Context, caller hostguard.Caller, client *guest.Client) (result protocol.ChangesResult, err error) {
 	others := m.host.refreshProject(m.record.Get().Project, m)
 	err = m.WithCurrentCheckout(ctx, caller, func(c *checkout.Host) error {
 		m.markIndexed()
 		live := c.With(client)
-		work, err := live.Changes(ctx)
+		review, err := live.Review(ctx, checkout.ReviewOptions{Alerts: true})
 		if err != nil {
 			return err
 		}
-		result = work.ChangesResult
-		if err := m.setIndex(ctx, c, live.Contest, work.Touched); err != nil {
+		touched, err := review.Touched(ctx)
+		if err != nil {
+			return err
+		}
+		if result, err = review.Status(ctx); err != nil {
+			return err
+		}
+		if err := m.setIndex(ctx, c, live.Contest, touched); err != nil {
 			result.Notes = append(result.Notes, "could not compare with your own tree: "+err.Error())
 		}
 		return nil

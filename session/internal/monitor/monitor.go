@@ -60,9 +60,11 @@ type Monitor struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	// gitLock is held during each operation on the checkout. It guards baseStamp, the checkout's when its base was last revised.
-	gitLock   async.Lock
-	baseStamp string
+	// gitLock is held during each operation on the checkout. It guards the last revisions, and the checkout's
+	// configStamp when its hooks were last looked up.
+	gitLock     async.Lock
+	revisions   checkout.Revisions
+	configStamp string
 	// These wake the loop.
 	refsMoved, edited, requested async.Signal
 	// polling is set if the refs cannot be watched.
@@ -89,11 +91,12 @@ type pass struct {
 func newPass() *pass { return &pass{synced: make(chan struct{}), indexed: make(chan struct{})} }
 
 // New starts the monitor of a sandbox, which lasts until Close.
-func (h *Host) New(record *store.Handle, checkout func(hostguard.Caller) *checkout.Host, changed func()) *Monitor {
+func (h *Host) New(record *store.Handle, open func(hostguard.Caller) *checkout.Host, changed func()) *Monitor {
 	m := &Monitor{
-		host: h, record: record, checkout: checkout, changed: changed, gitLock: async.NewLock(), next: newPass(),
+		host: h, record: record, checkout: open, changed: changed, gitLock: async.NewLock(), next: newPass(),
 		refsMoved: async.NewSignal(), edited: async.NewSignal(), requested: async.NewSignal(), reconnected: make(chan struct{}),
 	}
+	m.revisions = checkout.Revisions{}
 	m.ctx, m.cancel = context.WithCancel(h.Workers.Ctx)
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -232,35 +235,34 @@ func (m *Monitor) WithCheckout(ctx context.Context, caller hostguard.Caller, ope
 		return err
 	}
 	defer m.gitLock.Unlock()
-	return operate(m.checkout(caller))
+	c := m.checkout(caller)
+	c.Revisions = m.revisions
+	return operate(c)
 }
 
 // WithCurrentCheckout is WithCheckout for a request about the sandbox's work. The commits are
-// synced before and after it, and the base is brought up to date.
+// synced before and after it.
 func (m *Monitor) WithCurrentCheckout(ctx context.Context, caller hostguard.Caller, operate func(*checkout.Host) error) error {
 	m.Sync(ctx)
 	defer m.Sync(ctx)
 	return m.WithCheckout(ctx, caller, func(c *checkout.Host) error {
-		if err := m.reviseBase(ctx, c); err != nil {
+		if err := m.reviseHooks(ctx, c); err != nil {
 			return err
 		}
 		return operate(c)
 	})
 }
 
-// reviseBase needs gitLock.
-func (m *Monitor) reviseBase(ctx context.Context, c *checkout.Host) error {
-	stamp := c.BaseStamp()
-	if stamp == m.baseStamp {
+// reviseHooks needs gitLock.
+func (m *Monitor) reviseHooks(ctx context.Context, c *checkout.Host) error {
+	stamp := c.ConfigStamp()
+	if stamp == m.configStamp {
 		return nil
-	}
-	if err := c.ReviseBase(ctx); err != nil {
-		return err
 	}
 	if err := c.ReviseHooks(ctx); err != nil {
 		return err
 	}
-	m.baseStamp = stamp
+	m.configStamp = stamp
 	return nil
 }
 

@@ -144,6 +144,18 @@ func (t *Template) keys() (keys []string) {
 // Shell runs a script with more variables, and returns its output. shown is the command as the user wrote it.
 type Shell func(script string, env protocol.Env, shown string) (string, error)
 
+// Task is what the prompt asks for, in the user's own words: the argument TASK, or else its text without what commands would add.
+func (t *Template) Task() string {
+	if task := t.args["TASK"]; task != "" && slices.Contains(t.keys(), "TASK") {
+		return task
+	}
+	var out strings.Builder
+	for _, p := range t.parts {
+		out.WriteString(p.text + t.args[p.key])
+	}
+	return strings.TrimSpace(out.String())
+}
+
 // Fill makes the prompt, and runs its commands in order.
 func (t *Template) Fill(source, target string, run Shell) (string, error) {
 	values := map[string]string{SourceBranch: source, TargetBranch: target}

@@ -15,6 +15,23 @@ import (
 // Send reads entries that name files by their absolute paths, and answers each with a new entry. If that has content and is
 // not Unreadable, Size bytes follow, and then a byte that is 1 if the file changed while it was read.
 func Send(w io.Writer, r io.Reader) error {
+	unlocker := &unlocker{}
+	defer unlocker.relock()
+	return answerEach(w, r, func(out *bufio.Writer, name string) error { return send(out, name, unlocker) })
+}
+
+// Stat is Send without the contents. It describes directories too.
+func Stat(w io.Writer, r io.Reader) error {
+	return answerEach(w, r, func(out *bufio.Writer, name string) error {
+		entry := lstat(name)
+		if !entry.Mode.HasContent() && entry.Mode.Type() != snapshot.Dir {
+			entry = snapshot.Entry{}
+		}
+		return snapshot.Write(out, entry)
+	})
+}
+
+func answerEach(w io.Writer, r io.Reader, answer func(out *bufio.Writer, name string) error) error {
 	var names []string
 	for in := snapshot.NewReader(r); ; {
 		asked, err := snapshot.Read(in)
@@ -26,10 +43,9 @@ func Send(w io.Writer, r io.Reader) error {
 		}
 		names = append(names, asked.Path)
 	}
-	out, unlocker := snapshot.NewWriter(w), &unlocker{}
-	defer unlocker.relock()
+	out := snapshot.NewWriter(w)
 	for _, name := range names {
-		if err := send(out, name, unlocker); err != nil {
+		if err := answer(out, name); err != nil {
 			return err
 		}
 	}

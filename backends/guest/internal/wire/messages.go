@@ -54,6 +54,7 @@ const (
 	OpTerminals  Op = "terminals"  // reply the names of the held terminals whose programs run
 	OpScanTrees  Op = "scanTrees"  // a body of entries from the guest, which ends in snapshot.Scanned
 	OpReadFiles  Op = "readFiles"  // a body of entries to the guest, and one with their contents back
+	OpStatFiles  Op = "statFiles"  // a body of entries to the guest, and one of entries back
 	OpWriteFiles Op = "writeFiles" // a body of entries and contents to the guest, reply snapshot.Applied
 	OpInbound    Op = "inbound"    // from the guest: a connection to a listener, as raw bytes
 )

@@ -1,13 +1,17 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,40 +19,28 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-func (c *cli) statusCommand() *cobra.Command {
+// changeVerbs show a sandbox's work, and land or reject it.
+type changeVerbs struct{ *cli }
+
+func (c changeVerbs) commands() []*cobra.Command {
+	return []*cobra.Command{c.status(), c.diff(), c.discard(), c.merge(), c.apply(), c.push(), c.update()}
+}
+
+func (c changeVerbs) status() *cobra.Command {
 	return c.withJSON(c.onSandbox(&cobra.Command{
 		Use:     "status NAME",
-		Short:   "List a sandbox's commits and changed files since its base",
+		Short:   "List the commits and changes that a sandbox would land",
 		Example: "  berth status fix",
-		RunE:    request(c, protocol.ChangesList, sandboxArg, printChanges),
+		RunE:    request(c.cli, protocol.ChangesList, sandboxArg, printStatus),
 	}))
 }
 
-func printChanges(result protocol.ChangesResult) {
-	var commits, changes [][]string
-	for _, commit := range result.Commits {
-		if commit.Repository != "" {
-			commit.Subject += " (" + commit.Repository + ")"
-		}
-		commits = append(commits, []string{"commit", commit.SHA[:min(len(commit.SHA), 12)], commit.Subject})
-	}
-	for _, change := range result.Changes {
-		detail := fmt.Sprintf("+%d -%d", change.Added, change.Removed)
-		if change.Binary {
-			detail = "binary"
-		}
-		if change.Uncommitted {
-			detail += ", uncommitted"
-		}
-		if change.From != "" {
-			change.Path = change.From + " -> " + change.Path
-		}
-		changes = append(changes, []string{string(change.Kind), change.Path, detail})
-	}
-	printTable(commits)
-	printTable(changes)
-	if len(commits)+len(changes) == 0 {
+func printStatus(result protocol.ChangesResult) {
+	printWork(result.Commits, result.Changes)
+	if len(result.Commits)+len(result.Changes) == 0 {
 		fmt.Println("no changes")
+	} else {
+		printNote("revision %s", result.Revision)
 	}
 	if result.Truncated {
 		printWarning("there is more than is listed")
@@ -56,10 +48,47 @@ func printChanges(result protocol.ChangesResult) {
 	for _, overlap := range result.Overlaps {
 		fmt.Println("overlap", describeOverlap(overlap))
 	}
+	if result.Operation != nil {
+		fmt.Println("unfinished", printable(result.Operation.Kind))
+	}
+	for _, problem := range result.Problems {
+		printWarning(problem.Message + "; " + problem.Hint)
+	}
 	printAlerts(result.Alerts...)
 	for _, note := range result.Notes {
 		printWarning(note)
 	}
+}
+
+func printWork(commits []protocol.Commit, changes []protocol.FileChange) {
+	var rows [][]string
+	for _, commit := range commits {
+		if commit.Repository != "" {
+			commit.Subject += " (" + commit.Repository + ")"
+		}
+		rows = append(rows, []string{"commit", commit.SHA[:min(len(commit.SHA), 12)], commit.Subject})
+	}
+	printTable(rows)
+	rows = nil
+	for _, change := range changes {
+		detail := fmt.Sprintf("+%d -%d", change.Added, change.Removed)
+		if change.Binary {
+			detail = "binary"
+		} else if change.Uncounted {
+			detail = "not counted"
+		}
+		if change.Uncommitted {
+			detail += ", uncommitted"
+		}
+		if change.Conflicted {
+			detail += ", conflict"
+		}
+		if change.From != "" {
+			change.Path = change.From + " -> " + change.Path
+		}
+		rows = append(rows, []string{string(change.Kind), change.Path, detail})
+	}
+	printTable(rows)
 }
 
 func describeOverlap(overlap protocol.Overlap) string {
@@ -76,234 +105,134 @@ func printAlerts(alerts ...protocol.Alert) {
 	}
 }
 
-func (c *cli) diffCommand() *cobra.Command {
+const pathsHelp = "As for git, a path starts at the current directory, or with :/ at the top of the project."
+
+func (c changeVerbs) diff() *cobra.Command {
 	var params protocol.DiffParams
+	var noPager bool
 	cmd := &cobra.Command{
 		Use:     "diff NAME [PATH...]",
-		Short:   "Print a sandbox's work since its base, as a patch",
-		Long:    "Print the committed, uncommitted and untracked changes since the base. Paths are as `berth status` shows them.",
-		Example: "  berth diff fix\n  berth diff fix src > work.patch\n  berth diff fix --run run-1a2b3c4d",
+		Short:   "Print what a sandbox would land, as a patch",
+		Long:    "Print what the committed, uncommitted and untracked work would change in the target as it is now. " + pathsHelp,
+		Example: "  berth diff fix\n  berth diff fix src > work.patch\n  berth diff fix --stat --against other",
 		Args:    wantArgs(1, -1, "the name of a sandbox"),
-		RunE: request(c, protocol.ChangesDiff, func(args []string) protocol.DiffParams {
-			params.Sandbox, params.Paths = args[0], args[1:]
-			return params
-		}, printPatch, func(result protocol.DiffResult) error {
-			if result.Truncated {
-				return errors.New("the patch is cut off at 16 MiB; name fewer paths, or use `berth fetch` and git")
+		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) (err error) {
+			params.Sandbox = args[0]
+			if params.Paths, err = c.pathsInside(ctx, host, args[0], args[1:]); err != nil {
+				return err
 			}
-			return nil
+			if !c.json && !params.Stat {
+				return withPatch(ctx, host, params, func(patch io.Reader, result protocol.DiffResult) error {
+					if noPager {
+						result.Pager = nil
+					}
+					return printPatch(patch, result.Pager)
+				})
+			}
+			result, err := client.Call(ctx, host, protocol.ChangesDiff, params)
+			if err := report(c.cli, result, err, printStat); err != nil || !result.Truncated {
+				return err
+			}
+			return errors.New("the patch is cut off at 16 MiB; name fewer paths, or leave out --json")
 		}),
 	}
+	cmd.Flags().BoolVar(&params.Stat, "stat", false, "list the files with their line counts instead")
+	cmd.Flags().StringVar(&params.Against, "against", "", "compare with what the `OTHER` sandbox would land, or take that branch as the target")
 	cmd.Flags().StringVar(&params.From, "from", "", "print only what has changed since this `CHECKPOINT`")
 	cmd.Flags().StringVar(&params.Run, "run", "", "print only what changed during this `RUN`")
+	cmd.Flags().BoolVar(&noPager, "no-pager", false, "print to the terminal without your pager")
 	return c.withJSON(c.onSandbox(cmd))
+}
+
+func printStat(result protocol.DiffResult) {
+	printWork(nil, result.Changes)
+	added, removed, files := 0, 0, "files"
+	for _, change := range result.Changes {
+		added, removed = added+change.Added, removed+change.Removed
+	}
+	if len(result.Changes) == 1 {
+		files = "file"
+	}
+	if len(result.Changes) > 0 {
+		fmt.Printf("%d %s changed, +%d -%d\n", len(result.Changes), files, added, removed)
+	}
+}
+
+// withPatch has the host write a patch to a file, so that one of any size costs no memory.
+func withPatch(ctx context.Context, host *client.Client, params protocol.DiffParams, use func(io.Reader, protocol.DiffResult) error) error {
+	dir, err := os.MkdirTemp("", "berth-diff-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if params.Output, err = filepath.Abs(filepath.Join(dir, "patch")); err != nil {
+		return err
+	}
+	result, err := client.Call(ctx, host, protocol.ChangesDiff, params)
+	if err != nil {
+		return err
+	}
+	patch, err := os.Open(params.Output)
+	if err != nil {
+		return err
+	}
+	defer patch.Close()
+	// A reader that leaves early ends this program on the spot.
+	if err := os.RemoveAll(dir); err != nil {
+		return err
+	}
+	return use(patch, result)
 }
 
 var patchColours = map[byte]string{'+': "32", '-': "31", '@': "36", 'd': "1"}
 
+func showsColour() bool { return isTerminal(os.Stdout) && os.Getenv("NO_COLOR") == "" }
+
 // printPatch is exact, except on a terminal, where a file must not be able to steer the screen.
-func printPatch(result protocol.DiffResult) {
-	if result.Raw != nil {
-		result.Diff = string(result.Raw)
-	}
+func printPatch(patch io.Reader, pager []string) error {
 	if !isTerminal(os.Stdout) {
-		fmt.Print(result.Diff)
-		return
+		_, err := io.Copy(os.Stdout, patch)
+		return err
 	}
-	for line := range strings.Lines(result.Diff) {
-		text := printableKeeping(strings.TrimSuffix(line, "\n"), "\t")
-		if colour := patchColours[line[0]]; colour != "" && os.Getenv("NO_COLOR") == "" {
-			text = "\x1b[" + colour + "m" + text + "\x1b[m"
+	lines := bufio.NewReader(patch)
+	if _, err := lines.Peek(1); err != nil || len(pager) == 0 {
+		return showPatch(os.Stdout, lines)
+	}
+	cmd := exec.Command(pager[0], pager[1:]...)
+	// These are the defaults that git gives a pager. A later entry, of the user's, wins.
+	cmd.Env = append([]string{"LESS=FRX", "LV=-c"}, os.Environ()...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", os.Stdout, os.Stderr
+	input, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	// Ctrl-C is the pager's, which would be left on the terminal if this program ended first.
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	_ = showPatch(input, lines) // the user may quit before the end
+	_ = input.Close()
+	if err := cmd.Wait(); cmd.ProcessState.ExitCode() >= 126 {
+		return fmt.Errorf("run the pager %s: %w", pager[len(pager)-1], err)
+	}
+	return nil
+}
+
+func showPatch(to io.Writer, lines *bufio.Reader) error {
+	out, colour := bufio.NewWriter(to), showsColour()
+	for {
+		line, err := lines.ReadString('\n')
+		if line != "" {
+			if _, err := fmt.Fprintln(out, showPatchLine(line, colour)); err != nil {
+				return err
+			}
 		}
-		fmt.Println(text)
-	}
-}
-
-func (c *cli) fetchCommand() *cobra.Command {
-	return c.withJSON(c.onSandbox(&cobra.Command{
-		Use:     "fetch NAME",
-		Short:   "Bring a sandbox's branches to your repository, as berth-NAME/BRANCH",
-		Example: "  berth fetch fix\n  git log berth-fix/berth/fix",
-		RunE: request(c, protocol.ChangesFetch, sandboxArg, func(result protocol.FetchResult) {
-			var rows [][]string
-			for _, ref := range result.Refs {
-				rows = append(rows, []string{ref.SHA[:12], strings.TrimPrefix(ref.Ref, "refs/remotes/"), ref.Repository})
-			}
-			printTable(rows)
-			if len(rows) == 0 {
-				printNote("there is nothing to fetch")
-			}
-		}),
-	}))
-}
-
-var mergeWords = map[protocol.MergeOutcome]string{
-	protocol.UpToDate: "has it all already, at", protocol.FastForward: "is fast-forwarded to",
-	protocol.Merged: "has the merge", protocol.Squashed: "has it as one commit,",
-}
-
-func (c *cli) mergeCommand() *cobra.Command {
-	var params protocol.MergeParams
-	cmd := &cobra.Command{
-		Use:   "merge NAME",
-		Short: "Merge a sandbox's commits into the branch that it was made from",
-		Long: "Merge a sandbox's HEAD into a branch of yours. On a conflict, or if your own uncommitted work is in the way, " +
-			"nothing changes.",
-		Example: "  berth merge fix\n  berth merge fix --commit --squash -m 'Fix the login' --rm",
-		RunE: request(c, protocol.ChangesMerge, flagsAndArg(&params, &params.Sandbox), func(result protocol.MergeResult) {
-			fmt.Printf("%s %s %.12s\n", printable(result.Into), mergeWords[result.Outcome], result.SHA)
-			printAlerts(result.Alerts...)
-			if result.Removal != nil {
-				printNote("%s is removed", params.Sandbox)
-				printLeftBehind(params.Sandbox, *result.Removal)
-			}
-		}),
-	}
-	cmd.Flags().StringVar(&params.Into, "into", "", "merge into this `BRANCH` instead")
-	cmd.Flags().BoolVar(&params.Squash, "squash", false, "make it one commit")
-	cmd.Flags().BoolVar(&params.Commit, "commit", false, "first commit what is uncommitted inside")
-	cmd.Flags().BoolVar(&params.LeaveUncommitted, "leave-uncommitted", false, "merge even though files inside are uncommitted")
-	cmd.Flags().StringVarP(&params.Message, "message", "m", "", "the `MESSAGE` of the commits that this makes")
-	cmd.Flags().BoolVar(&params.Remove, "rm", false, "remove the sandbox afterwards")
-	return c.withJSON(c.onSandbox(cmd))
-}
-
-func (c *cli) applyCommand() *cobra.Command {
-	return c.withJSON(c.onSandbox(&cobra.Command{
-		Use:     "apply NAME [PATH...]",
-		Short:   "Put a sandbox's work in your tree, uncommitted",
-		Long:    "Merge the changes since the base into your files. On a conflict nothing changes. Paths are as `berth status` shows them.",
-		Example: "  berth apply fix\n  berth apply fix src/login.go",
-		Args:    wantArgs(1, -1, "the name of a sandbox"),
-		RunE: request(c, protocol.ChangesApply, pathArgs, func(result protocol.ApplyResult) {
-			for _, path := range result.Paths {
-				fmt.Println(printable(path))
-			}
-			printAlerts(result.Alerts...)
-			if len(result.Paths) == 0 {
-				printNote("your tree has it all already")
-			}
-		}),
-	}))
-}
-
-func (c *cli) updateCommand() *cobra.Command {
-	var params protocol.UpdateParams
-	cmd := &cobra.Command{
-		Use:     "update NAME",
-		Short:   "Bring the target branch's new commits into a sandbox",
-		Long:    "Merge the target branch inside the sandbox. Conflicts are left there, to be solved; the exit status is then 1.",
-		Example: "  berth update fix --rebase",
-		RunE: request(c, protocol.ChangesUpdate, flagsAndArg(&params, &params.Sandbox), func(result protocol.UpdateResult) {
-			for _, path := range result.Conflicts {
-				fmt.Println("conflict", printable(path))
-			}
-			if len(result.Conflicts) == 0 {
-				fmt.Printf("%s has %s up to %.12s\n", params.Sandbox, printable(result.From), result.SHA)
-			}
-		}, func(result protocol.UpdateResult) error {
-			if len(result.Conflicts) > 0 {
-				return fmt.Errorf("the conflicts with %s are left in %s, to be solved there", result.From, params.Sandbox)
-			}
-			return nil
-		}),
-	}
-	cmd.Flags().BoolVar(&params.Rebase, "rebase", false, "rebase instead of merging")
-	return c.withJSON(c.onSandbox(cmd))
-}
-
-// UploadPackVerb is written into users' git configs, so it cannot change.
-const UploadPackVerb = "__upload-pack"
-
-// uploadPackCommand is the far end of `git fetch berth-NAME`. Git appends the remote's path, which is ignored.
-func (c *cli) uploadPackCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:                UploadPackVerb + " STATE_DIR ID PATH",
-		Hidden:             true,
-		DisableFlagParsing: true,
-		Args:               wantArgs(3, 3, "a state directory, an id and a path"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			options := c.options()
-			options.StateDir, options.Dir = args[0], "/"
-			process, err := client.Exec(cmd.Context(), options, protocol.StartParams{Command: protocol.Command{
-				Sandbox: args[1], Command: []string{"git", "upload-pack", "."},
-				Env: protocol.Env{"GIT_PROTOCOL=" + os.Getenv("GIT_PROTOCOL")},
-			}})
-			if err != nil {
-				return err
-			}
-			return relay(process)
-		},
-	}
-}
-
-func (c *cli) watchCommand() *cobra.Command {
-	return c.withJSON(c.onSandbox(&cobra.Command{
-		Use:     "watch NAME",
-		Short:   "Print a sandbox's edits as they happen",
-		Example: "  berth watch fix\n  berth watch fix --json",
-		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
-			sandbox, err := client.Call(ctx, host, protocol.SandboxGet, protocol.SandboxParams{Sandbox: args[0]})
-			if err != nil {
-				return err
-			}
-			ctx, end := context.WithCancelCause(ctx)
-			defer end(nil)
-			client.On(host, protocol.WatchDidChange, func(event protocol.WatchEvent) {
-				if err := report(c, event, nil, printEdits); err != nil {
-					end(exitError{exitFailure, err})
-				}
-			})
-			client.On(host, protocol.WatchDidAlert, func(alert protocol.Alert) {
-				if alert.Sandbox == sandbox.Name {
-					_ = report(c, alert, nil, func(a protocol.Alert) { printAlerts(a) }) // the next edit fails the same way
-				}
-			})
-			client.On(host, protocol.WatchDidOverlap, func(overlap protocol.Overlap) {
-				if slices.Contains(overlap.Sandboxes, sandbox.Name) {
-					// This fails only if stdout is closed.
-					_ = report(c, overlap, nil, func(o protocol.Overlap) { fmt.Println(clock(), "overlap", describeOverlap(o)) })
-				}
-			})
-			head := sandbox.Branch + " " + sandbox.Head
-			client.On(host, protocol.SandboxDidChange, func(change protocol.SandboxChange) {
-				switch now := change.Sandbox; {
-				case now.ID != sandbox.ID:
-				case now.State == protocol.StateRemoved:
-					printNote("%s was removed", sandbox.Name)
-					end(nil)
-				case now.Head != "" && now.Branch+" "+now.Head != head && !c.json:
-					head = now.Branch + " " + now.Head
-					fmt.Printf("%s head    %.12s %s\n", clock(), printable(now.Head), printable(now.Branch))
-				}
-			})
-			if _, err := client.Call(ctx, host, protocol.WatchSubscribe, protocol.SubscribeParams{Sandbox: args[0]}); err != nil {
-				return err
-			}
-			printNote("watching %s", sandbox.Name)
-			select {
-			case <-host.Done():
-				return client.ErrHostGone
-			case <-ctx.Done():
-				if failure, failed := errors.AsType[exitError](context.Cause(ctx)); failed {
-					return failure
-				}
-				return nil
-			}
-		}),
-	}))
-}
-
-func clock() string { return time.Now().Format(time.TimeOnly) }
-
-func printEdits(event protocol.WatchEvent) {
-	if event.Resync {
-		fmt.Println(clock(), "resync  (some edits were missed)")
-	}
-	for _, change := range event.Changes {
-		if change.IsDir {
-			change.Path += "/"
+		if errors.Is(err, io.EOF) {
+			return out.Flush()
 		}
-		fmt.Println(clock(), change.Kind, printable(change.Path))
+		if err != nil {
+			return err
+		}
 	}
 }

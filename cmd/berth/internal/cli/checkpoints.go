@@ -104,8 +104,8 @@ func (c checkpointVerbs) rewindCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		for _, name := range paths {
-			params.Paths = append(params.Paths, pathInside(sandbox, name))
+		if params.Paths, err = c.pathsInside(ctx, host, params.Sandbox, paths); err != nil {
+			return err
 		}
 		if !yes && !params.DryRun && sandbox.Checkout == protocol.CheckoutShared {
 			if err := confirmRewind(ctx, host, &params); err != nil {

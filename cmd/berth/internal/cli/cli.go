@@ -103,12 +103,13 @@ func newRoot(program Program) *cobra.Command {
 		c.pinCommand("unpin", "Let prune take a sandbox again", false),
 		c.initCommand(), c.trustCommand(), c.configCommand(), c.imageCommand(),
 		c.execCommand(), c.shellCommand(), c.cpCommand(), c.watchCommand(),
-		c.statusCommand(), c.diffCommand(), c.fetchCommand(), c.mergeCommand(), c.applyCommand(), c.updateCommand(), c.uploadPackCommand(),
+		c.fetchCommand(), c.uploadPackCommand(),
 		c.sshCommand(), c.sshConfigCommand(), c.sshListenCommand(), c.openCommand(), c.portCommand(), c.netCommand(), c.secretCommand(),
 		c.sshProxyCommand(),
 		c.serveCommand(), c.hostCommand(), c.hostProcessCommand(), c.doctorCommand(), c.versionCommand(),
 	)
 	root.AddCommand(checkpointVerbs{c}.commands()...)
+	root.AddCommand(changeVerbs{c}.commands()...)
 	offerChoices(root, program.Backends)
 	showSwitchesPlainly(root)
 	return root
@@ -203,10 +204,6 @@ func noParams([]string) protocol.Empty { return protocol.Empty{} }
 
 func sandboxArg(args []string) protocol.SandboxParams {
 	return protocol.SandboxParams{Sandbox: args[0]}
-}
-
-func pathArgs(args []string) protocol.PathsParams {
-	return protocol.PathsParams{Sandbox: args[0], Paths: args[1:]}
 }
 
 // flagsOnly gives params as the flags have set them.

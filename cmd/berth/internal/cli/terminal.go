@@ -2,9 +2,11 @@ package cli
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -211,23 +213,35 @@ func pick(ctx context.Context, sandboxes []protocol.Sandbox) (string, error) {
 
 func canAsk() bool { return isTerminal(os.Stdin) && isTerminal(os.Stderr) }
 
-// askLine reads no more than the answer, since a command may want the rest. At the end of the input the answer is empty.
+// askLine is readAnswer with an empty answer at the end of the input.
 func askLine(ctx context.Context, question string) (string, error) {
+	answer, err := readAnswer(ctx, question)
+	if errors.Is(err, io.EOF) {
+		return "", nil
+	}
+	return answer, err
+}
+
+// readAnswer reads no more than one line, since a command may want the rest.
+func readAnswer(ctx context.Context, question string) (string, error) {
 	fmt.Fprint(os.Stderr, clearLine(), question)
-	answer := make(chan string, 1)
+	answer := make(chan []byte, 1)
 	// If ctx ends first, this ends with the program.
 	go func() {
 		var line []byte
-		for next := make([]byte, 1); ; line = append(line, next[0]) {
-			if n, _ := os.Stdin.Read(next); n == 0 || next[0] == '\n' {
-				answer <- strings.TrimSpace(string(line))
-				return
+		for next := make([]byte, 1); !bytes.HasSuffix(line, []byte("\n")); line = append(line, next[0]) {
+			if n, _ := os.Stdin.Read(next); n == 0 {
+				break
 			}
 		}
+		answer <- line
 	}()
 	select {
-	case text := <-answer:
-		return text, nil
+	case line := <-answer:
+		if len(line) == 0 {
+			return "", io.EOF
+		}
+		return strings.TrimSpace(string(line)), nil
 	case <-ctx.Done():
 		fmt.Fprintln(os.Stderr)
 		return "", exitError{code: exitFailure}

@@ -121,28 +121,21 @@ func OnBranch(ctx context.Context, h *git.Host, id string) bool {
 	return len(holders) > 0
 }
 
-// HoldsWork reports whether target has the work up to tip, by merge, squash, rebase or cherry-pick. It is false if git fails.
-func HoldsWork(ctx context.Context, h *git.Host, target, tip string) bool {
-	fork, err := h.ID(ctx, "merge-base", target, tip)
-	if err != nil || fork == tip {
-		return err == nil
+// RenamedTo returns the branch that git's logs show a missing one to have become, or "".
+func RenamedTo(ctx context.Context, h *git.Host, branch string) string {
+	// A copy of a branch gets its log too, so more than one may have the entry.
+	out, _ := h.Output(ctx, "log", "--walk-reflogs", "--branches", "--fixed-strings", "--format=%gD",
+		"--grep-reflog=renamed "+git.Heads+branch+" to "+git.Heads, "--")
+	var names []string
+	for line := range strings.Lines(out) {
+		name, _, _ := strings.Cut(line, "@{")
+		names = append(names, strings.TrimPrefix(name, git.Heads))
 	}
-	// Commits that add up to no change cannot be found in the target by their content.
-	if differences, err := h.Differences(ctx, fork, tip); err != nil || len(differences) == 0 {
-		return false
+	slices.Sort(names)
+	if names = slices.Compact(names); len(names) != 1 {
+		return ""
 	}
-	// Merging it would change nothing.
-	merged, _, _ := h.MergeTree(ctx, target, tip)
-	if tree, _ := h.ID(ctx, "rev-parse", target+"^{tree}"); merged != "" && merged == tree {
-		return true
-	}
-	// The target has changed those lines since, but has the same patches, one by one or as one.
-	whole, _ := h.Scaffold(ctx, tip+"^{tree}", fork)
-	merges, _ := h.Output(ctx, "rev-list", "--merges", tip, "^"+target)
-	return slices.ContainsFunc([]string{tip, whole}, func(commits string) bool {
-		missing, err := h.Output(ctx, "cherry", target, commits)
-		return err == nil && commits != "" && !strings.Contains(missing, "+") && (commits == whole || merges == "")
-	})
+	return names[0]
 }
 
 // Pins is the prefix of the few refs that a sandbox has in the user's repository. They name commits of its own, and no other branch.
@@ -159,6 +152,9 @@ func (p Pins) SyncedHead() string { return string(p) + "synced-head" }
 
 // Applied is the ref for the record of what has been applied from the sandbox's i-th repository.
 func (p Pins) Applied(i int) string { return string(p) + "applied-" + strconv.Itoa(i) }
+
+// Given is the ref for the record of the uncommitted files that the sandbox started with.
+func (p Pins) Given() string { return string(p) + "given" }
 
 // Keep pins objects, so that `git gc` leaves them.
 func (p Pins) Keep(ctx context.Context, h *git.Host, ids ...string) error {

@@ -1,4 +1,4 @@
-package review
+package revision
 
 import (
 	"fmt"
@@ -20,7 +20,7 @@ func FuzzDiff(f *testing.F) {
 	f.Add(":100644 100644 a b D", "1\t2\t", "\tc\n", uint16(0), ":\x00a\x00:R")
 	f.Add("", "", "", uint16(0), ":M\x00a\x00-1\t-2\ta")
 	f.Fuzz(func(t *testing.T, created, from, to string, lines uint16, output string) {
-		if changes, _, err := parseDiff(fieldsOf(output)); err == nil && slices.ContainsFunc(changes, func(c protocol.FileChange) bool {
+		if changes, err := parseDiff(fieldsOf(output)); err == nil && slices.ContainsFunc(changes, func(c protocol.FileChange) bool {
 			return c.Path == "" || !slices.Contains(fieldsOf(output), c.Path) || c.Added < 0 || c.Removed < 0
 		}) {
 			t.Errorf("it was read as %+v", changes)
@@ -28,7 +28,7 @@ func FuzzDiff(f *testing.F) {
 		if created == to || min(len(created), len(from), len(to)) == 0 || strings.Contains(created+from+to, "\x00") {
 			return
 		}
-		changes, _, err := parseDiff([]string{
+		changes, err := parseDiff([]string{
 			":000000 100644 0 1 A", created, ":100644 100644 2 3 R090", from, to,
 			fmt.Sprintf("%d\t0\t%s", lines, created), "-\t-\t", from, to,
 		})

@@ -1,0 +1,145 @@
+package checkout
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/watch"
+)
+
+const (
+	maxAlerts = 1000
+	// clockTick is how far the time of a file may lag behind the clock.
+	clockTick = 10 * time.Millisecond
+)
+
+// WatchSpec says where the checkout's files are, and what decides which of them count.
+func (c *Host) WatchSpec() watch.Spec {
+	spec := watch.Spec{Root: c.Workspace, HooksDir: c.HooksDir, Linked: c.linked, GitDirs: map[string][]string{}}
+	spec.AgentPaths = agent.RiskyPaths()
+	if !c.FilesOnHost() {
+		spec.IgnoreFile = path.Join(guest.Home, ignoreFile)
+		return spec
+	}
+	spec.Root, spec.OnHost, spec.IgnoreFile = c.HostPath, true, c.IgnoreFile
+	for i, r := range c.Repos {
+		dirs := slices.Compact([]string{r.GitDir, r.CommonDir})
+		if c.HasWorktree() {
+			dirs = []string{c.ownPath("git", i), r.entry(), r.CommonDir}
+		} else if c.Unguarded {
+			spec.Exposed = append(spec.Exposed, filepath.Join(r.CommonDir, "hooks"), filepath.Join(r.CommonDir, "config"),
+				filepath.Join(r.CommonDir, "commondir"), filepath.Join(r.GitDir, "config.worktree"))
+		}
+		spec.GitDirs[r.Path] = dirs
+	}
+	return spec
+}
+
+// hooksDir returns where the user's git looks for hooks, if that is in the work tree.
+func (s State) hooksDir(h *git.Host) string {
+	dir := strings.TrimPrefix(filepath.Clean(h.Config.Own("core.hookspath")), s.Tree+"/")
+	if dir == "." || !filepath.IsLocal(dir) || backends.Within(dir, ".git") {
+		return ""
+	}
+	return dir
+}
+
+// ConfigStamp differs from its last value whenever ReviseHooks may have work. It runs no git.
+func (c *Host) ConfigStamp() string { return stamp(filesIn(c.CommonDir, "config")) }
+
+// ReviseHooks follows a change of the user's config. Where their git cannot be asked, the last answer stands.
+func (c *Host) ReviseHooks(ctx context.Context) error {
+	if h, err := c.open(ctx, c.CommonDir); err == nil && c.hooksDir(h) != c.HooksDir {
+		c.HooksDir = c.hooksDir(h)
+		return c.Save(c.State)
+	}
+	return nil
+}
+
+// scan finds the risky files, ignored or not, that have been written since the checkout was populated.
+func scan(ctx context.Context, client *guest.Client, spec watch.Spec, populated time.Time) (found watch.Findings, err error) {
+	spec.Since = populated
+	if spec.OnHost {
+		found, err = watch.Scan(spec)
+	} else {
+		found, err = client.Scan(ctx, spec)
+	}
+	if found.Partial {
+		const reason = "there is more here than berth scans for files that the host would run"
+		found.Risks = append(found.Risks, watch.Risk{Path: ".", Reason: reason})
+	}
+	return found, err
+}
+
+// Alerts returns the risky files that the work would bring, and those that are only in the sandbox.
+func (r *Review) Alerts(ctx context.Context) ([]protocol.Alert, error) {
+	found, err := r.scanned()
+	r.live.linked = found.Linked
+	return r.filterRisks(ctx, found.Risks), err
+}
+
+// filterRisks returns the risky files among the changes, and those of written that git does not track.
+func (r *Review) filterRisks(ctx context.Context, written []watch.Risk) []protocol.Alert {
+	c := r.live
+	tracked := map[string]bool{}
+	for _, f := range r.parts {
+		var names []string
+		for _, risk := range written {
+			if chosen, _ := f.choose([]string{risk.Path}); filepath.IsLocal(risk.Path) && len(names) < maxAlerts {
+				names = append(names, chosen...)
+			}
+		}
+		if len(names) == 0 {
+			continue
+		}
+		// A letter other than H means that git was told not to look at the file. If git fails, every file counts as untracked.
+		args := append([]string{"ls-files", "-v", "-z", "--"}, names...)
+		entries, _ := c.inside(f.Repo).Literal().Fields(ctx, args...)
+		for _, entry := range entries {
+			if name, ok := strings.CutPrefix(entry, "H "); ok {
+				tracked[f.shown(name)] = true
+			}
+		}
+	}
+	var alerts []protocol.Alert
+	for _, risk := range written {
+		if !tracked[risk.Path] {
+			alerts = append(alerts, protocol.Alert{Sandbox: c.Name, Path: risk.Path, Reason: risk.Reason})
+		}
+	}
+	for _, p := range r.parts {
+		alerts = append(alerts, c.alertsAmong(slices.Concat(p.Whole.Differences, p.Committed.Differences), p.found)...)
+	}
+	return sortAlerts(alerts)
+}
+
+// alertsAmong finds the risky files in differences that the host worked out, and so does not rely on what the sandbox reports.
+func (c *Host) alertsAmong(differences []git.Difference, f found) (alerts []protocol.Alert) {
+	spec := c.WatchSpec()
+	for _, d := range differences {
+		reason := spec.Reason(d.Path, false)
+		if d.AddsGitlink() {
+			reason = watch.NestedRepository
+		}
+		if reason != "" && d.New.Exists() {
+			alerts = append(alerts, protocol.Alert{Sandbox: c.Name, Path: f.shown(d.Path), Reason: reason})
+		}
+	}
+	return alerts
+}
+
+func sortAlerts(alerts []protocol.Alert) []protocol.Alert {
+	slices.SortStableFunc(alerts, func(a, b protocol.Alert) int { return cmp.Compare(a.Path, b.Path) })
+	alerts = slices.CompactFunc(alerts, func(a, b protocol.Alert) bool { return a.Path == b.Path })
+	return alerts[:min(len(alerts), maxAlerts)]
+}

@@ -1,0 +1,197 @@
+package landing
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/project"
+)
+
+// Pushed is what berth has pushed to one branch of a remote.
+type Pushed struct {
+	Remote string `json:"remote"`
+	Branch string `json:"branch"`
+	// Tips are the commit of the last push, and that of one which has begun.
+	Tips []string `json:"tips"`
+	// Foreign is the last commit there that berth did not push. It must stay on the branch.
+	Foreign string `json:"foreign,omitempty"`
+}
+
+// Remote is one of the user's, reached as they would reach it.
+type Remote struct {
+	Name string
+	// URL is as the config has it.
+	URL string
+	// Dir is where the user's hooks and programs run, and GitDir the git directory that goes with it.
+	Dir, GitDir string
+
+	to     Destination
+	git    git.Repo
+	pushTo string
+}
+
+// Remotes lists those that are not sandboxes.
+func (d Destination) Remotes() []string {
+	names := slices.Compact(slices.Sorted(slices.Values(d.Config.Subsections("remote"))))
+	return slices.DeleteFunc(names, func(name string) bool {
+		return d.Config.Get("remote."+name+".url") == "" || strings.HasPrefix(name, "berth-") && d.Config.Get("remote."+name+".uploadpack") != ""
+	})
+}
+
+// ChooseRemote returns the wanted one, or else the one that git would push the target to.
+func (d Destination) ChooseRemote(wanted, target string) (string, error) {
+	names := d.Remotes()
+	choices := []string{d.Config.Get("branch." + target + ".pushremote"), d.Config.Get("remote.pushdefault"),
+		d.Config.Get("branch." + target + ".remote"), "origin"}
+	if wanted != "" {
+		choices = []string{wanted}
+	} else if len(names) == 1 {
+		choices = append(choices, names[0])
+	}
+	for _, name := range choices {
+		if slices.Contains(names, name) {
+			return name, nil
+		}
+	}
+	if len(names) == 0 {
+		return "", protocol.Errorf(protocol.KindNotFound, "the project has no remote to push to").WithHint("add one with git remote add")
+	}
+	return "", protocol.Errorf(protocol.KindNotFound, "the project has no remote %s", cmp.Or(wanted, "origin")).
+		WithHint("--remote takes one of %s", strings.Join(names, ", "))
+}
+
+// OpenRemote prepares to reach a remote. The user's hooks run in their own tree. If a sandbox can write that, they
+// run in a copy of the commit safe instead, since a hook may well call the project's scripts. The caller must call Close.
+func (d Destination) OpenRemote(ctx context.Context, caller backends.Caller, name, safe string) (r *Remote, err error) {
+	r = &Remote{Name: name, URL: d.Config.Get("remote." + name + ".url"), to: d, Dir: d.Tree, GitDir: project.At(d.Tree).GitDir}
+	switch {
+	case r.GitDir == "" || d.Tree == d.Dir:
+		r.Dir, r.GitDir = "", d.Dir
+	case !caller.Trusts(d.Tree) || slices.ContainsFunc(caller.Untrusted, func(dir string) bool { return backends.Within(dir, d.Tree) }):
+		if err := r.copyTree(ctx, caller, safe); err != nil {
+			r.Close()
+			return nil, err
+		}
+	}
+	r.git = d.AsUser(caller, r.GitDir, r.Dir)
+	if r.pushTo, err = r.git.Line(ctx, "remote", "get-url", "--push", "--", name); err != nil {
+		r.Close()
+		return nil, err
+	}
+	// A repository on this machine runs its hooks here.
+	if dir := r.localPath(); dir != "" {
+		if fileset.Exists(dir) && !caller.Trusts(dir) {
+			r.Close()
+			return nil, protocol.Errorf(protocol.KindRefused, "a sandbox can write the remote %s, at %s, and so could choose its hooks", name, dir)
+		}
+		if r.Dir != d.Tree && r.Dir != "" && dir != r.pushTo {
+			r.git = r.git.WithConfig("url." + dir + ".insteadOf=" + r.pushTo) // a relative path starts at the real tree
+		}
+	}
+	return r, nil
+}
+
+// localPath returns the directory that the remote is, or "" if it is on another machine.
+func (r *Remote) localPath() string {
+	if parsed, err := url.Parse(r.pushTo); err == nil && parsed.Scheme == "file" {
+		return parsed.Path
+	}
+	if host, _, found := strings.Cut(r.pushTo, ":"); found && !strings.Contains(host, "/") {
+		return ""
+	}
+	if filepath.IsAbs(r.pushTo) {
+		return r.pushTo
+	}
+	return filepath.Join(cmp.Or(r.to.Tree, r.to.Dir), r.pushTo)
+}
+
+func (r *Remote) copyDir() string { return filepath.Join(r.to.OwnDir, "push") }
+
+// copyTree makes that copy. It stays empty if there is no hook to run.
+func (r *Remote) copyTree(ctx context.Context, caller backends.Caller, safe string) error {
+	d := r.to
+	r.Dir = filepath.Join(r.copyDir(), "tree")
+	if err := errors.Join(backends.RemoveTree(r.copyDir()), os.MkdirAll(r.Dir, 0o700)); err != nil {
+		return err
+	}
+	hooks := strings.Replace(d.Config.Own("core.hookspath"), "~/", caller.Env.Get("HOME")+"/", 1)
+	own := filepath.Join(cmp.Or(hooks, filepath.Join(d.Dir, "hooks")), "pre-push")
+	copied := own
+	if !filepath.IsAbs(own) {
+		own, copied = filepath.Join(d.Tree, own), filepath.Join(r.Dir, own)
+	}
+	if safe != "" && (hooks != "" || fileset.Exists(own) || len(d.Config.Subsections("hook")) > 0) {
+		repo := d.At(r.GitDir, r.Dir).WithIndex(filepath.Join(r.copyDir(), "index")).WithConfig("core.sparseCheckout=false")
+		if err := repo.WithEnv("GIT_LFS_SKIP_SMUDGE=1").Run(ctx, "read-tree", "--reset", "-u", safe); err != nil {
+			return err
+		}
+	}
+	// The guard keeps a sandbox from the repository's own hooks, but not from what a link among them leads to.
+	resolved, err := filepath.EvalSymlinks(copied)
+	isSafe := err == nil && (caller.Trusts(copied) || resolved == copied && filepath.Dir(copied) == filepath.Join(d.Dir, "hooks"))
+	if !isSafe && (err == nil || fileset.Exists(own)) {
+		return protocol.Errorf(protocol.KindRefused, "a sandbox can write your hook %s, and no commit of yours has a copy of it", own).
+			WithHint("look at it and push with git, or remove the sandboxes that share this tree")
+	}
+	return nil
+}
+
+// Close deletes the copy.
+func (r *Remote) Close() { _ = backends.RemoveTree(r.copyDir()) } // the next push tries again
+
+// Tips returns the commits that the remote's branches are at now, by name.
+func (r *Remote) Tips(ctx context.Context) (map[string]string, error) {
+	out, err := r.git.Output(ctx, "ls-remote", "--heads", "--", r.pushTo)
+	if err != nil {
+		return nil, r.explain(err)
+	}
+	tips := map[string]string{}
+	for line := range strings.Lines(out) {
+		if id, ref, found := strings.Cut(strings.TrimSpace(line), "\t"); found && git.IsID(id) {
+			tips[strings.TrimPrefix(ref, git.Heads)] = id
+		}
+	}
+	return tips, nil
+}
+
+// Push moves a branch that must still be at old, or must not exist if that is "".
+func (r *Remote) Push(ctx context.Context, branch, old, commit string) error {
+	out, err := r.git.Output(ctx, "push", "--porcelain", "--no-follow-tags", "--recurse-submodules=no",
+		"--force-with-lease="+git.Heads+branch+":"+old, "--", r.Name, commit+":"+git.Heads+branch)
+	if strings.Contains(out, "(stale info)") {
+		return protocol.Errorf(protocol.KindConflict, "%s has just moved on %s, and nothing was pushed", branch, r.Name).WithHint("try again")
+	}
+	if failure, ok := errors.AsType[*git.Failure](err); ok {
+		failure.Stderr = out + failure.Stderr // a hook may print to either
+		return r.explain(failure)
+	}
+	return err
+}
+
+// maxDetails bounds the lines of git's output in an error.
+const maxDetails = 20
+
+func (r *Remote) explain(err error) error {
+	failure, ok := errors.AsType[*git.Failure](err)
+	if !ok {
+		return err
+	}
+	said := strings.ReplaceAll(failure.Stderr, r.pushTo, r.Name) // a URL may hold a token
+	lines := strings.Split(strings.TrimSpace(said), "\n")
+	explained := protocol.Errorf(protocol.KindFailed, "git could not push to %s", r.Name)
+	explained.Details = lines[max(0, len(lines)-maxDetails):]
+	if strings.Contains(said, "terminal prompts disabled") || strings.Contains(said, "Permission denied (") {
+		return explained.WithHint("berth cannot ask for a password, so set up a credential helper or an SSH agent")
+	}
+	return explained
+}

@@ -1,0 +1,300 @@
+package checkout
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/hostrepo"
+	"github.com/berth/berth/session/internal/checkout/landing"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/project"
+)
+
+// maxMergeTries bounds the times that a merge starts again because another has moved the target first.
+const maxMergeTries = 100
+
+// merger is one merge.
+type merger struct {
+	lander
+	params protocol.MergeParams
+	result protocol.MergeResult
+}
+
+// Merge lands the sandbox's commits on a branch on the host. at is where the user is.
+func (c *Live) Merge(ctx context.Context, at project.Location, params protocol.MergeParams) (protocol.MergeResult, error) {
+	m := &merger{params: params, lander: lander{
+		Landing: params.Landing, verb: "merge", userTree: c.treeAt(at),
+		choice: choice{params.Commit, params.LeaveUncommitted}, options: ReviewOptions{Into: params.Into},
+		again: func(title string, options protocol.Landing, uncommitted choice) protocol.Action {
+			again := params
+			again.Sandbox, again.Landing, again.Commit, again.LeaveUncommitted = c.ID, options, uncommitted.commit, uncommitted.leave
+			again.Unattended = false
+			return protocol.ChangesMerge.Action(title, again)
+		},
+	}}
+	err := m.run(ctx, c)
+	return m.result, err
+}
+
+func (m *merger) run(ctx context.Context, c *Live) error {
+	if err := m.start(ctx, c); err != nil {
+		return err
+	}
+	if m.noTarget != nil && (!m.onTarget || !m.params.Commit || m.target == "") {
+		return m.noTarget
+	}
+	side, err := m.side(ctx)
+	if err != nil {
+		return err
+	}
+	shown := m.ID
+	defer func() { m.result.Revision = shown }()
+	if m.DryRun || m.params.Commit {
+		// Nothing is committed in the sandbox for a merge that would then be refused.
+		if _, err := m.attempt(ctx, side, false); err != nil || m.DryRun {
+			return err
+		}
+		if err := m.commitAll(ctx, m.params.Message); err != nil {
+			return err
+		}
+	}
+	if err := m.fetchCommits(ctx); err != nil {
+		return err
+	}
+	for try, head := 1, m.main.Head; ; try++ {
+		overtaken, err := m.attempt(ctx, committed, true)
+		if err != nil {
+			return err
+		}
+		if !overtaken {
+			return m.finish(ctx)
+		}
+		if try == maxMergeTries {
+			return protocol.Errorf(protocol.KindBusy, "%s keeps moving, and nothing was changed", m.target).WithHint("try again")
+		}
+		if err := m.reviewAgain(ctx); err != nil {
+			return err
+		}
+		if m.noTarget != nil {
+			return m.noTarget
+		}
+		if m.main.Head != head {
+			return m.errChanged("by another commit")
+		}
+	}
+}
+
+// fetchCommits brings them to the user's repositories, with their large files.
+func (r *Review) fetchCommits(ctx context.Context) error {
+	c := r.live
+	if r.main.Head == "" {
+		return protocol.Errorf(protocol.KindNotFound, "%s has no commit", c.Name)
+	}
+	if _, err := c.fetch(ctx, false, r.lands); err != nil {
+		return err
+	}
+	return c.receive(ctx, r.main.host, r.main.Repo, []string{r.main.Head}, []string{r.tip})
+}
+
+// attempt checks the merge of one outcome and, if write is set, makes it. It reports whether the target has moved since the review.
+func (m *merger) attempt(ctx context.Context, side side, write bool) (overtaken bool, err error) {
+	s := scope{side: side, commits: true, conflicts: !m.DryRun}
+	if err := m.checkFit(ctx, s); err != nil {
+		return false, errUnchanged(err)
+	}
+	var alerts []protocol.Alert
+	m.result = protocol.MergeResult{Into: m.target, SHA: m.tip}
+	if m.result.Landed, alerts, err = m.describe(ctx, s); err != nil {
+		return false, err
+	}
+	m.result.Outcome = m.outcome(side)
+	switch {
+	case m.params.Unattended:
+		alerts = m.result.Alerts
+	case m.live.SharesUserTree():
+		alerts = nil // the files are in the user's tree already
+	}
+	if m.result.Outcome == protocol.UpToDate || m.result.Outcome == protocol.Conflicted {
+		return false, m.checkAccepted(alerts)
+	}
+	unlock, err := hostrepo.LockLandings(ctx, m.main.host.Dir)
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	if tip, err := branchTip(ctx, m.main.host, m.target); err != nil || tip != m.tip && write {
+		return true, err
+	}
+	return false, m.move(ctx, side, alerts, write)
+}
+
+func (m *merger) outcome(side side) protocol.MergeOutcome {
+	o, commits := side(m.main), m.main.Commits
+	switch {
+	case len(m.result.Conflicts) > 0:
+		return protocol.Conflicted
+	case m.onTarget || len(o.Differences) == 0 && (len(commits) == 0 || m.params.Squash):
+		return protocol.UpToDate
+	case m.params.Squash:
+		return protocol.Squashed
+	case m.main.Diverged():
+		return protocol.Merged
+	}
+	return protocol.FastForward
+}
+
+// move checks the user's files and the alerts and, if write is set, moves the branch.
+func (m *merger) move(ctx context.Context, side side, alerts []protocol.Alert, write bool) (err error) {
+	c, p := m.live, m.main
+	to, move := c.landingIn(p.host), landing.Move{Branch: m.target, Old: m.tip}
+	tree, err := to.TreeOf(ctx, m.target)
+	if err != nil {
+		return err
+	}
+	var t *landing.Transaction
+	if tree != "" {
+		if t, err = to.Begin(ctx, m.change(side, tree, move)); err != nil {
+			return err
+		}
+		defer closeInto(t, &err)
+		if m.DryRun && len(t.InTheWay) > 0 {
+			m.result.Outcome, m.result.Conflicts = protocol.Conflicted, p.allShown(t.InTheWay)
+		} else if err := m.errInTheWay(t, p, tree); err != nil {
+			return err
+		}
+	}
+	if err := m.checkAccepted(alerts); err != nil {
+		return err
+	}
+	if (write || m.DryRun) && tree != m.userTree {
+		c.warn("the merge moves %s, which is not the branch that you have checked out here", m.target)
+	}
+	if !write {
+		return nil
+	}
+	if move.New, err = m.newCommit(ctx); err != nil {
+		return err
+	}
+	if t == nil {
+		err = to.MoveBranch(ctx, move)
+	} else {
+		err = t.Commit(ctx, move.New, "", "")
+	}
+	if err == nil {
+		m.result.SHA = move.New
+	}
+	return err
+}
+
+func (m *merger) change(side side, tree string, move landing.Move) landing.Change {
+	p := m.main
+	// What has been applied from a file that stays uncommitted is not replaced by what lands.
+	left := map[string]bool{}
+	if side(p) != p.Whole {
+		for _, name := range p.Uncommitted() {
+			left[name] = true
+		}
+	}
+	differences := slices.DeleteFunc(slices.Clone(side(p).Differences), func(d git.Difference) bool {
+		return side(p) != p.Committed && p.Dirty.Unread[d.Path] != 0 // it is checked once it has been committed
+	})
+	return landing.Change{
+		Tree: tree, Overlay: *p.Overlay, Target: m.tip, Differences: differences, Applied: p.Applied, Given: p.Given, Move: move,
+		Replaces: func(name string) bool { return !left[name] },
+	}
+}
+
+// newCommit returns the one that the branch moves to, which the user's repository then has.
+func (m *merger) newCommit(ctx context.Context) (commit string, err error) {
+	p, tree := m.main, m.main.Committed.Tree+"^{tree}"
+	switch m.result.Outcome {
+	case protocol.FastForward:
+		return p.Head, nil
+	case protocol.Squashed:
+		message, err := m.squashMessage(ctx)
+		if err != nil {
+			return "", err
+		}
+		if commit, err = p.Git.NewCommit(ctx, tree, cmp.Or(m.params.Message, message), m.tip); err != nil {
+			return "", err
+		}
+	default:
+		message := fmt.Sprintf("Merge branch '%s' into %s", cmp.Or(m.live.Branch, m.live.Name), m.target)
+		if subject := m.live.subject(); subject != "" {
+			message = subject + "\n\n" + message
+		}
+		if commit, err = p.Git.NewCommit(ctx, tree, cmp.Or(m.params.Message, message), m.tip, p.Head); err != nil {
+			return "", err
+		}
+	}
+	return commit, p.host.Keep(ctx, *p.Overlay, []string{commit}, m.tip, p.Head)
+}
+
+// squashMessage is the title with the commits' subjects. Without a task, a single commit keeps its own.
+func (m *merger) squashMessage(ctx context.Context) (string, error) {
+	commits := m.main.Commits
+	if len(commits) == 1 && m.live.subject() == "" {
+		object, err := m.main.Git.Line(ctx, "cat-file", "commit", commits[0].SHA)
+		_, message, _ := strings.Cut(object, "\n\n")
+		return message, err
+	}
+	var list []string
+	for _, commit := range slices.Backward(commits) {
+		if commit.Subject != m.title() && !strings.HasPrefix(commit.Subject, "Merge branch '") {
+			list = append(list, "* "+commit.Subject)
+		}
+	}
+	return strings.TrimSpace(m.title() + "\n\n" + strings.Join(list, "\n")), nil
+}
+
+// finish records the merge.
+func (m *merger) finish(ctx context.Context) error {
+	c := m.live
+	if err := m.keepSubmodules(ctx); err != nil {
+		return err
+	}
+	if _, err := c.targetTip(ctx, m.main.host); err != nil {
+		c.Target = m.target // the sandbox had none
+	}
+	if m.target != c.Target {
+		return nil
+	}
+	c.Landed, c.Repos = m.result.SHA, slices.Clone(c.Repos)
+	for _, p := range m.landingParts() {
+		if p.index >= 0 && c.SharesUserTree() {
+			c.Repos[p.index].Base = p.Head
+		}
+	}
+	if !m.HasUncommitted() {
+		c.Task, c.Summary = "", ""
+	}
+	return c.Save(c.State)
+}
+
+// keepSubmodules makes sure that the submodules' commits which the sandbox's own commits name outlast it.
+func (r *Review) keepSubmodules(ctx context.Context) error {
+	c, named := r.live, map[*part]string{r.main: r.main.Head}
+	for _, p := range r.landingParts() {
+		parent := r.parentOf(p.Path)
+		if parent == nil || p.host == nil || named[parent] == "" {
+			continue
+		}
+		// Either fails if the commit has no such submodule.
+		id, _ := c.inside(parent.Repo).ID(ctx, "rev-parse", "--verify", named[parent]+":"+r.nameIn(parent, p))
+		if has, _ := c.inside(p.Repo).Has(ctx, []string{id}); len(has) == 0 {
+			continue
+		}
+		named[p] = id
+		if err := c.receive(ctx, p.host, p.Repo, []string{id}, nil); err != nil {
+			return err
+		}
+		if err := c.keepInSubmodule(ctx, p.host, p.Repo, id); err != nil {
+			return err
+		}
+	}
+	return nil
+}

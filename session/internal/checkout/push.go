@@ -1,0 +1,234 @@
+package checkout
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/landing"
+	"github.com/berth/berth/session/internal/checkout/review"
+	"github.com/berth/berth/session/internal/forge"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/project"
+)
+
+// pusher is one push.
+type pusher struct {
+	lander
+	params protocol.PushParams
+	result protocol.PushResult
+	remote *landing.Remote
+	// tips are the remote's branches, and pushed is what berth knows of the one that it moves.
+	tips   map[string]string
+	pushed landing.Pushed
+}
+
+// Push sends the sandbox's commits to a remote of the project's, as the user would from the tree that they are in.
+func (c *Live) Push(ctx context.Context, at project.Location, params protocol.PushParams) (protocol.PushResult, error) {
+	p := &pusher{params: params, lander: lander{
+		Landing: params.Landing, verb: "push", userTree: c.treeAt(at), choice: choice{params.Commit, params.LeaveUncommitted},
+		again: func(title string, options protocol.Landing, uncommitted choice) protocol.Action {
+			again := params
+			again.Sandbox, again.Landing, again.Commit, again.LeaveUncommitted = c.ID, options, uncommitted.commit, uncommitted.leave
+			return protocol.ChangesPush.Action(title, again)
+		},
+	}}
+	err := p.run(ctx, c)
+	return p.result, err
+}
+
+func (p *pusher) run(ctx context.Context, c *Live) (err error) {
+	if err := p.start(ctx, c); err != nil {
+		return err
+	}
+	side, err := p.side(ctx)
+	if err != nil {
+		return err
+	}
+	s := scope{side: side, commits: true}
+	if err := p.checkFit(ctx, s); err != nil {
+		return errUnchanged(err)
+	}
+	if err := p.open(ctx); err != nil {
+		return err
+	}
+	defer p.remote.Close()
+	if len(p.main.Commits) == 0 && len(side(p.main).Differences) == 0 && len(p.pushed.Tips) == 0 {
+		return protocol.Errorf(protocol.KindNotFound, "%s has no commit that its target lacks, so there is nothing to push", c.Name)
+	}
+	var client forge.Client
+	if p.params.PullRequest || p.params.Draft {
+		if p.noTarget != nil {
+			return p.noTarget
+		}
+		if client, err = forge.Find(c.Caller, p.remote.URL); err != nil {
+			return err
+		}
+	}
+	if err := p.check(ctx, s); err != nil || p.DryRun {
+		return err
+	}
+	if p.params.Commit {
+		if err := p.commitAll(ctx, p.params.Message); err != nil {
+			return err
+		}
+	}
+	if err := p.push(ctx); err != nil || !p.params.PullRequest && !p.params.Draft {
+		return err
+	}
+	if err := p.publish(ctx, client); err != nil {
+		return fmt.Errorf("%s is pushed to %s, but: %w", p.result.Branch, p.result.Remote, err)
+	}
+	return nil
+}
+
+// open chooses the remote and the branch. The sandbox has no say in either.
+func (p *pusher) open(ctx context.Context) (err error) {
+	c, to := p.live, p.live.landingIn(p.main.host)
+	if err := c.CheckConfig(); err != nil {
+		return err
+	}
+	var last landing.Pushed
+	if len(c.Pushed) > 0 {
+		last = c.Pushed[len(c.Pushed)-1]
+	}
+	if !slices.Contains(to.Remotes(), last.Remote) {
+		last.Remote = ""
+	}
+	remote, err := to.ChooseRemote(cmp.Or(p.params.Remote, last.Remote), p.target)
+	if err != nil {
+		return err
+	}
+	own := c.Branch
+	if own == "" || own == p.target {
+		own = "berth/" + c.Name
+	}
+	branch := cmp.Or(p.params.Branch, last.Branch, own)
+	if to.Run(ctx, "check-ref-format", git.Heads+branch) != nil || branch[0] == '-' || branch == "HEAD" {
+		return protocol.Errorf(protocol.KindInvalidParams, "%q is not a valid branch name", branch)
+	}
+	p.pushed = landing.Pushed{Remote: remote, Branch: branch}
+	if i := slices.IndexFunc(c.Pushed, p.isOwn); i >= 0 {
+		p.pushed = c.Pushed[i]
+	}
+	p.result.Remote, p.result.Branch, to.Tree = remote, branch, p.userTree
+	safe := cmp.Or(p.main.Origin, p.main.Base, c.ProjectHead)
+	if has, _ := to.Has(ctx, []string{safe}); len(has) == 0 || p.main.CommonDir == "" {
+		safe = c.ProjectHead
+	}
+	p.remote, err = to.OpenRemote(ctx, c.Caller, remote, safe)
+	return err
+}
+
+func (p *pusher) isOwn(other landing.Pushed) bool {
+	return other.Remote == p.pushed.Remote && other.Branch == p.pushed.Branch
+}
+
+// check asks the remote where it stands, and refuses a push that would overwrite or publish anything else than the sandbox's work.
+func (p *pusher) check(ctx context.Context, s scope) (err error) {
+	c := p.live
+	c.Caller.Progress("asking "+p.remote.Name, 0)
+	if p.tips, err = p.remote.Tips(ctx); err != nil {
+		return err
+	}
+	p.result.Previous, p.result.SHA = p.tips[p.pushed.Branch], p.main.Head
+	switch {
+	case p.result.Previous == "":
+		p.pushed.Foreign = ""
+	case !slices.Contains(p.pushed.Tips, p.result.Previous):
+		p.pushed.Foreign = p.result.Previous
+	}
+	// Git fails for a commit that the host has never seen.
+	if kept, _ := p.main.Git.IsAncestor(ctx, cmp.Or(p.pushed.Foreign, p.main.Head), p.main.Head); !kept && p.pushed.Foreign != "" {
+		return p.errForeign()
+	}
+	var alerts []protocol.Alert
+	if p.result.Landed, alerts, err = p.describe(ctx, s); err != nil {
+		return err
+	}
+	if len(p.result.Conflicts) > 0 {
+		c.warn("%v", p.errConflict(p.result.Conflicts))
+		p.result.Conflicts = nil
+	}
+	unpublished, err := p.unpublished(ctx)
+	if err != nil {
+		return err
+	}
+	p.result.Alerts = append(p.result.Alerts, unpublished...)
+	return p.checkAccepted(append(alerts, unpublished...))
+}
+
+func (p *pusher) errForeign() error {
+	other := p.pushed.Branch
+	for n := 2; p.tips[other] != ""; n++ {
+		other = fmt.Sprint(p.pushed.Branch, "-", n)
+	}
+	elsewhere := p.params
+	elsewhere.Sandbox, elsewhere.Remote, elsewhere.Branch = p.live.ID, p.pushed.Remote, other
+	return protocol.Errorf(protocol.KindConflict, "%s on %s has commits that berth did not push and %s lacks, so nothing was pushed",
+		p.pushed.Branch, p.pushed.Remote, p.live.Name).
+		WithHint("merge them into the sandbox's branch, or use another with `berth push %s --remote %s --branch %s`",
+			p.live.Name, shellWords(p.pushed.Remote), shellWords(other)).
+		WithActions(protocol.ChangesPush.Action("Push as "+other, elsewhere))
+}
+
+// unpublished points out the user's own commits that the work builds on and the remote lacks. No diff has shown those.
+func (p *pusher) unpublished(ctx context.Context) ([]protocol.Alert, error) {
+	if len(p.tips) == 0 || p.main.Target == "" {
+		return nil, nil
+	}
+	// What the upstream of a fork has is public already.
+	args := []string{"--stdin", p.main.Fork, "--not"}
+	for _, remote := range p.live.landingIn(p.main.host).Remotes() {
+		if remote == p.remote.Name || remote == "upstream" {
+			args = append(args, "--remotes="+remote)
+		}
+	}
+	known := "^" + strings.Join(slices.Collect(maps.Values(p.tips)), "\n^") + "\n"
+	commits, err := review.Commits(ctx, p.main.Git.WithInput(known), args...)
+	if len(commits) == 0 {
+		return nil, err
+	}
+	reason := fmt.Sprintf("the push would also publish commits of yours that %s lacks: %s", p.remote.Name, DescribeCommits(commits))
+	return []protocol.Alert{{Sandbox: p.live.Name, Path: cmp.Or(p.target, "HEAD"), Reason: reason}}, err
+}
+
+func (p *pusher) push(ctx context.Context) error {
+	c, head := p.live, p.main.Head
+	if err := p.fetchCommits(ctx); err != nil {
+		return err
+	}
+	if err := p.keepSubmodules(ctx); err != nil {
+		return err
+	}
+	p.result.SHA = head
+	p.pushed.Tips = []string{head}
+	if previous := p.result.Previous; previous != "" && previous != p.pushed.Foreign {
+		p.pushed.Tips = append(p.pushed.Tips, previous)
+	}
+	c.Pushed = append(slices.DeleteFunc(slices.Clone(c.Pushed), p.isOwn), p.pushed)
+	if err := c.Save(c.State); err != nil || head == p.result.Previous {
+		return err
+	}
+	c.Caller.Progress("pushing to "+p.remote.Name, 0)
+	return p.remote.Push(ctx, p.pushed.Branch, p.result.Previous, head)
+}
+
+// publish opens or updates the pull request.
+func (p *pusher) publish(ctx context.Context, client forge.Client) (err error) {
+	c, h := p.live, p.main.host
+	request := forge.PullRequest{
+		RemoteURL: p.remote.URL, Fork: p.remote.Name != "upstream" && slices.Contains(c.landingIn(h).Remotes(), "upstream"),
+		Head: p.pushed.Branch, Base: p.target, Title: p.title(), Task: c.Task, Summary: c.Summary, Draft: p.params.Draft,
+	}
+	for _, commit := range slices.Backward(p.main.Commits) {
+		request.Commits = append(request.Commits, commit.Subject)
+	}
+	c.Caller.Progress("opening the pull request", 0)
+	p.result.URL, err = client.Publish(ctx, cmp.Or(p.remote.Dir, h.Dir), h.EnvForTool(c.Caller, p.remote.GitDir, p.remote.Dir), request)
+	return err
+}

@@ -1,0 +1,328 @@
+package revision
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/session/internal/checkout/review"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/lazy"
+)
+
+// Flaws are the files that make an outcome unfit to land.
+type Flaws struct {
+	// Markers have gained the lines that git writes around a conflict.
+	Markers []string
+	// Pointers stand for repositories whose files would not arrive.
+	Pointers []string
+	// Clear should have been encrypted by a filter, in the outcome or in one of the commits.
+	Clear []string
+	// Unfiltered have missed another filter that the user's config requires.
+	Unfiltered []string
+}
+
+// encrypting matches the names that tools which encrypt files give their filters. Git itself does not say what a filter is for.
+var encrypting = lazy.Regexp(`(?i)crypt|sops|secret|vault|gpg|\bage\b`)
+
+// Encrypts reports whether a filter is taken to keep files secret.
+func Encrypts(filter string) bool { return encrypting().MatchString(filter) }
+
+// Flaws finds them. filtered says that git in the sandbox runs the user's filters.
+func (r *Revision) Flaws(ctx context.Context, o *Outcome, filtered bool) (*Flaws, error) {
+	if o.flaws == nil {
+		flaws := &Flaws{}
+		changed := slices.DeleteFunc(slices.Clone(o.Differences), func(d git.Difference) bool { return !d.New.IsFile() })
+		written, err := r.everWritten(ctx, changed)
+		if err != nil {
+			return nil, err
+		}
+		attributes, err := r.readAttributes(ctx, o, slices.Concat(written, o.Differences))
+		if err != nil {
+			return nil, err
+		}
+		if flaws.Markers, err = r.findMarkers(ctx, o, changed, attributes); err != nil {
+			return nil, err
+		}
+		if err := r.findUnfiltered(ctx, flaws, written, attributes, filtered); err != nil {
+			return nil, err
+		}
+		o.flaws = flaws
+	}
+	// These depend on what has been pushed, which no stamp shows.
+	o.flaws.Pointers = r.findPointers(ctx, o)
+	return o.flaws, ctx.Err()
+}
+
+// everWritten adds to the changes those of each commit, since the history lands too.
+func (r *Revision) everWritten(ctx context.Context, changed []git.Difference) ([]git.Difference, error) {
+	written := slices.Clone(changed)
+	if len(r.Commits) == 0 {
+		return written, nil
+	}
+	var commits []string
+	for _, commit := range r.Commits {
+		commits = append(commits, commit.SHA)
+	}
+	if r.committedFiles == nil {
+		files := []git.Difference{}
+		if err := r.Git.EachChange(ctx, commits, func(_ string, d git.Difference) { files = append(files, d) }); err != nil {
+			return nil, err
+		}
+		r.committedFiles = files
+	}
+	return append(written, r.committedFiles...), nil
+}
+
+// attributes are those of a file that decide whether it is fit to land.
+type attributes struct {
+	filter     string
+	markerSize int
+}
+
+// readAttributes asks the user's tree, so that a sandbox cannot drop a rule, and the outcome if that has other rules.
+func (r *Revision) readAttributes(ctx context.Context, o *Outcome, files []git.Difference) (map[string]attributes, error) {
+	found := map[string]attributes{}
+	if len(files) == 0 {
+		return found, nil
+	}
+	_, names := git.Sides(files)
+	ask := func(repo git.Repo, options ...string) error {
+		args := slices.Concat([]string{"check-attr", "-z", "--stdin"}, options, []string{"filter", "conflict-marker-size"})
+		var answer []string
+		return repo.WithInput(strings.Join(names.Paths(), "\x00")).EachField(ctx, func(field string) error {
+			answer = append(answer, field)
+			if len(answer) < 3 {
+				return nil
+			}
+			name, attribute, value := answer[0], answer[1], answer[2]
+			answer = answer[:0]
+			a := found[name]
+			if size, err := strconv.Atoi(value); attribute != "filter" && err == nil && size > 0 && size < 1000 {
+				a.markerSize = size
+			} else if attribute == "filter" && !Encrypts(a.filter) && value != "unspecified" {
+				a.filter = value
+			}
+			found[name] = a
+			return nil
+		}, args...)
+	}
+	if r.Overlay == nil {
+		return found, ask(r.Git)
+	}
+	if err := ask(r.Overlay.Merger); err != nil {
+		return nil, err
+	}
+	if r.Overlay.HasTree && !slices.ContainsFunc(files, func(d git.Difference) bool { return path.Base(d.Path) == ".gitattributes" }) {
+		return found, nil
+	}
+	for _, tree := range []string{r.From, o.Tree} {
+		if err := r.Overlay.WithTree(ctx, tree, func(repo git.Repo) error { return ask(repo, "--cached") }); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+// defaultMarkerSize is git's.
+const defaultMarkerSize = 7
+
+func (r *Revision) findMarkers(ctx context.Context, o *Outcome, changed []git.Difference, of map[string]attributes) ([]string, error) {
+	conflicts := toSet(o.Conflicts)
+	changed = slices.DeleteFunc(slices.Clone(changed), func(d git.Difference) bool { return conflicts[d.Path] })
+	before, after := git.Sides(changed)
+	now, err := countMarkers(ctx, r.Git, after, of)
+	if err != nil || len(now) == 0 {
+		return nil, err
+	}
+	// A file may have had such lines all along, also under another name.
+	suspects := git.Files{}
+	for name := range now {
+		suspects[name] = before[name]
+	}
+	changes, err := r.Changes(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	old, _ := git.Sides(o.Differences)
+	for _, change := range changes {
+		if _, suspect := suspects[change.Path]; suspect && change.From != "" {
+			suspects[change.Path] = old[change.From]
+		}
+	}
+	earlier, err := countMarkers(ctx, r.Git, suspects, of)
+	return slices.DeleteFunc(suspects.Paths(), func(name string) bool { return now[name] <= earlier[name] }), err
+}
+
+// countMarkers counts the lines that begin or end a conflict in each text file that has any.
+func countMarkers(ctx context.Context, repo git.Repo, files git.Files, of map[string]attributes) (map[string]int, error) {
+	counts, err := scanMarkers(ctx, repo, files, of)
+	maps.DeleteFunc(counts, func(_ string, count int) bool { return count <= 0 })
+	return counts, err
+}
+
+// scanMarkers counts the lines that begin or end a conflict in each text file. The result lacks the other files.
+func scanMarkers(ctx context.Context, repo git.Repo, files git.Files, of map[string]attributes) (map[string]int, error) {
+	named := map[string][]string{}
+	for name, entry := range files {
+		if entry.IsFile() {
+			named[entry.ID] = append(named[entry.ID], name)
+		}
+	}
+	counts, lines := map[string]int{}, bufio.NewReaderSize(nil, 64<<10)
+	return counts, repo.EachBlob(ctx, slices.Collect(maps.Keys(named)), review.MaxShown, func(id string, content io.Reader) error {
+		lines.Reset(content)
+		if start, _ := lines.Peek(binaryProbe); bytes.IndexByte(start, 0) >= 0 {
+			return nil
+		}
+		bySize, err := markersBySize(lines)
+		for _, name := range named[id] {
+			counts[name] = bySize[cmp.Or(of[name].markerSize, defaultMarkerSize)]
+		}
+		return err
+	})
+}
+
+// markersBySize counts the lines that are a run of < or of >, a space and a label, by the length of that run.
+func markersBySize(lines *bufio.Reader) (map[int]int, error) {
+	var counts map[int]int
+	for continued := false; ; {
+		line, err := lines.ReadSlice('\n')
+		if !continued && len(line) > 0 && (line[0] == '<' || line[0] == '>') {
+			if rest := bytes.TrimLeft(line, string(line[:1])); bytes.HasPrefix(rest, []byte(" ")) {
+				if counts == nil {
+					counts = map[int]int{}
+				}
+				counts[len(line)-len(rest)]++
+			}
+		}
+		continued = errors.Is(err, bufio.ErrBufferFull)
+		if errors.Is(err, io.EOF) {
+			return counts, nil
+		}
+		if err != nil && !continued {
+			return nil, err
+		}
+	}
+}
+
+// Unsolved lists the files of an unfinished operation that still conflict. A text file is solved once it has no more markers
+// than both sides had. For another, git has left one side in place, so it is solved once it is something else, or has been staged.
+func (r *Revision) Unsolved(ctx context.Context) ([]string, error) {
+	if r.unsolved != nil || len(r.State.Unmerged) == 0 {
+		return r.unsolved, nil
+	}
+	var names []string
+	var differences []git.Difference
+	ours := git.Files{}
+	for _, u := range r.State.Unmerged {
+		names, differences = append(names, u.Path), append(differences, git.Difference{Path: u.Path})
+		ours[u.Path] = u.Ours
+	}
+	files, err := r.Git.FilesAt(ctx, r.Work, names)
+	if err != nil {
+		return nil, err
+	}
+	of, err := r.readAttributes(ctx, r.Whole, differences)
+	if err != nil {
+		return nil, err
+	}
+	now, err := scanMarkers(ctx, r.Git, files, of)
+	if err != nil {
+		return nil, err
+	}
+	earlier, err := countMarkers(ctx, r.Git, ours, of)
+	if err != nil {
+		return nil, err
+	}
+	r.unsolved = []string{}
+	for _, u := range r.State.Unmerged {
+		markers, isText := now[u.Path]
+		untouched := files[u.Path].Exists() && files[u.Path] == cmp.Or(u.Ours, u.Theirs)
+		if markers > earlier[u.Path] || untouched && (!isText || !u.Ours.IsFile() || !u.Theirs.IsFile()) {
+			r.unsolved = append(r.unsolved, u.Path)
+		}
+	}
+	return r.unsolved, nil
+}
+
+// CommitThatWrites returns the newest of Commits that gives one of the files new content, or "".
+func (r *Revision) CommitThatWrites(ctx context.Context, paths []string) (newest string) {
+	for _, commit := range r.Commits {
+		_ = r.Git.EachChange(ctx, []string{commit.SHA}, func(_ string, d git.Difference) { // without an answer there is none
+			if d.New.Exists() && slices.Contains(paths, d.Path) {
+				newest = commit.SHA
+			}
+		})
+		if newest != "" {
+			break
+		}
+	}
+	return newest
+}
+
+// gitCryptHeader begins every file that git-crypt has encrypted.
+const gitCryptHeader = "\x00GITCRYPT\x00"
+
+func (r *Revision) findUnfiltered(ctx context.Context, f *Flaws, written []git.Difference, of map[string]attributes, filtered bool) error {
+	if r.Overlay == nil {
+		return nil
+	}
+	// A file that only moves or changes its mode stays as the filter made it.
+	original := map[string]bool{}
+	for _, d := range slices.Concat(r.own, r.Committed.Differences, r.Whole.Differences) {
+		if of[d.Path].filter != "" {
+			original[d.Old.ID] = true
+		}
+	}
+	var ids []string
+	var secret []git.Difference
+	for _, d := range written {
+		switch filter := of[d.Path].filter; {
+		case !d.New.IsFile() || original[d.New.ID] || filter == "lfs":
+		case Encrypts(filter) && (!filtered || strings.HasPrefix(filter, "git-crypt")):
+			ids, secret = append(ids, d.New.ID), append(secret, d)
+		case !filtered && r.Overlay.Config.Bool("filter."+filter+".required"):
+			f.Unfiltered = append(f.Unfiltered, d.Path)
+		}
+	}
+	encrypted := map[string]bool{}
+	err := r.Git.EachBlob(ctx, ids, review.MaxShown, func(id string, content io.Reader) error {
+		start, err := io.ReadAll(io.LimitReader(content, int64(len(gitCryptHeader))))
+		encrypted[id] = string(start) == gitCryptHeader
+		return err
+	})
+	for _, d := range secret {
+		if !encrypted[d.New.ID] {
+			f.Clear = append(f.Clear, d.Path)
+		}
+	}
+	f.Clear, f.Unfiltered = slices.Compact(slices.Sorted(slices.Values(f.Clear))), slices.Compact(slices.Sorted(slices.Values(f.Unfiltered)))
+	return err
+}
+
+// findPointers lists the changed pointers to repositories, apart from submodules whose commit a remote has. A new one must also be clean.
+func (r *Revision) findPointers(ctx context.Context, o *Outcome) (pointers []string) {
+	for _, d := range o.Differences {
+		if !d.New.IsGitlink() {
+			continue
+		}
+		nested := review.Tree{Guest: r.tree.Guest, Dir: r.tree.Dir + "/" + d.Path, GitDir: r.tree.Dir + "/" + d.Path + "/.git"}.Git()
+		remotes, _ := nested.Refs(ctx, "--count=1", "--contains="+d.New.ID, "refs/remotes/") // what cannot be shown is not there
+		status, err := nested.Status(ctx)
+		isNested := slices.Contains(r.Dirty.Nested, d.Path) || slices.Contains(r.Dirty.Worktrees, d.Path)
+		// The commit of a submodule that is not checked out cannot have been made here.
+		if d.AddsGitlink() && (isNested || err != nil || len(status.Paths()) > 0) || err == nil && len(remotes) == 0 {
+			pointers = append(pointers, d.Path)
+		}
+	}
+	return pointers
+}
