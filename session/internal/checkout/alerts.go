@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/checkout/revision"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/watch"
 )
@@ -84,8 +85,32 @@ func scan(ctx context.Context, client *guest.Client, spec watch.Spec, populated 
 // Alerts returns the risky files that the work would bring, and those that are only in the sandbox.
 func (r *Review) Alerts(ctx context.Context) ([]protocol.Alert, error) {
 	found, err := r.scanned()
+	if err != nil {
+		return nil, err
+	}
 	r.live.linked = found.Linked
-	return r.filterRisks(ctx, found.Risks), err
+	alerts := r.filterRisks(ctx, found.Risks)
+	for _, p := range r.landingParts() {
+		unfiltered, err := r.unfiltered(ctx, p, p.Whole)
+		if err != nil {
+			return nil, err
+		}
+		alerts = append(alerts, unfiltered...)
+	}
+	return sortAlerts(alerts), nil
+}
+
+// unfiltered points out the files that would be committed without a filter which the user's config requires.
+func (r *Review) unfiltered(ctx context.Context, p *part, o *revision.Outcome) (alerts []protocol.Alert, err error) {
+	flaws, err := p.Flaws(ctx, o, r.live.SharesUserTree())
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range flaws.Unfiltered {
+		const reason = "your git would have run a filter on this file, and the sandbox's has not"
+		alerts = append(alerts, protocol.Alert{Sandbox: r.live.Name, Path: p.shown(name), Reason: reason})
+	}
+	return alerts, nil
 }
 
 // filterRisks returns the risky files among the changes, and those of written that git does not track.
@@ -120,7 +145,7 @@ func (r *Review) filterRisks(ctx context.Context, written []watch.Risk) []protoc
 	for _, p := range r.parts {
 		alerts = append(alerts, c.alertsAmong(slices.Concat(p.Whole.Differences, p.Committed.Differences), p.found)...)
 	}
-	return sortAlerts(alerts)
+	return alerts
 }
 
 // alertsAmong finds the risky files in differences that the host worked out, and so does not rely on what the sandbox reports.

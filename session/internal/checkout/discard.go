@@ -100,6 +100,10 @@ func (d *discarder) planFiles(ctx context.Context, paths []string) error {
 		if err != nil {
 			return err
 		}
+		// Only its old commit lets a whole submodule be as it was.
+		if inner, _ := p.choose(paths); p.Submodule && len(inner) == 0 && p.Target != "" && !p.Unrelated {
+			rejection.Head = p.Fork
+		}
 		d.add(p, rejection)
 	}
 	return nil

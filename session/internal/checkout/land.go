@@ -129,15 +129,12 @@ func (l *lander) describe(ctx context.Context, s scope) (result protocol.Landed,
 	for _, p := range l.landingParts() {
 		landing = append(landing, l.live.alertsAmong(p.differencesIn(s), p.found)...)
 		result.Conflicts = append(result.Conflicts, p.shownAmong(s.side(p).Conflicts, s.paths)...)
-		flaws, err := p.Flaws(ctx, s.side(p), l.live.SharesUserTree())
-		if err != nil {
-			return result, nil, err
-		}
-		for _, name := range flaws.Unfiltered {
-			if s.commits {
-				const reason = "your git would have run a filter on this file, which the sandbox has not"
-				landing = append(landing, protocol.Alert{Sandbox: l.live.Name, Path: p.shown(name), Reason: reason})
+		if s.commits {
+			unfiltered, err := l.unfiltered(ctx, p, s.side(p))
+			if err != nil {
+				return result, nil, err
 			}
+			landing = append(landing, unfiltered...)
 		}
 	}
 	result.Alerts = sortAlerts(slices.Concat(landing, result.Alerts))
@@ -177,13 +174,13 @@ func (l *lander) checkAccepted(alerts []protocol.Alert) error {
 	}
 	var paths, details []string
 	for _, alert := range sortAlerts(alerts) {
-		paths, details = append(paths, alert.Path), append(details, alert.Path+": "+alert.Reason)
+		paths, details = append(paths, alert.Path), append(details, alert.Path+" ("+alert.Reason+")")
 	}
 	c, accepted := l.live, protocol.Landing{AcceptAlerts: true, IfRevision: l.ID}
-	risky := fileset.Errorf(protocol.KindRisky, paths, "%s brings what you should look at first, and nothing was changed: %s", c.Name).
+	risky := fileset.Errorf(protocol.KindRisky, details, "%s brings what you should look at first: %s", c.Name).
 		WithHint("look with `berth diff %s`; --accept-alerts then lets the %s go ahead", c.Name, l.verb).
 		WithActions(l.again("Accept, and "+l.verb, accepted, l.choice))
-	risky.Details = details[:min(len(details), maxPathWords)]
+	risky.Paths = paths
 	return risky
 }
 

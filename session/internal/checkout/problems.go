@@ -76,7 +76,7 @@ func (r *Review) errOperation(p *part, unsolved []string) *protocol.Error {
 	switch {
 	case len(unsolved) > 0:
 		return fileset.Errorf(protocol.KindConflict, p.allShown(unsolved), "%s, with conflicts that are not solved: %s", what).
-			WithHint("remove the markers there, or `git add` the side to keep, and update again; `berth update %s --abort` goes back", c.Name).
+			WithHint("remove the markers there, or stage the side to keep, and update again; `berth update %s --abort` goes back", c.Name).
 			WithActions(abort)
 	case kind == "bisect":
 		return protocol.Errorf(protocol.KindConflict, "%s", what).WithHint("`berth update %s --abort` ends it", c.Name).WithActions(abort)
@@ -96,10 +96,10 @@ func (r *Review) flawsOf(ctx context.Context, p *part, s scope) (problems []*pro
 		problems = append(problems, fileset.Errorf(protocol.KindConflict, names, "%s has left the markers of a conflict in %s", c.Name).
 			WithHint("remove them there, or reject the files with `berth discard %s %s`; "+
 				"a file that is meant to have such lines needs the attribute conflict-marker-size=32", c.Name, pathWords(names)).
-			WithActions(protocol.ChangesDiscard.Action("Discard these files", protocol.DiscardParams{Sandbox: c.ID, Paths: names})))
+			WithActions(r.discardAction("Discard these files", protocol.DiscardParams{Paths: names})))
 	}
 	// The commits of a submodule that came from the host are kept in the user's copy of it.
-	pointers := slices.DeleteFunc(slices.Clone(flaws.Pointers), func(name string) bool { return r.isSubmodule(p.shown(name)) })
+	pointers := slices.DeleteFunc(p.Pointers(ctx, s.side(p)), func(name string) bool { return r.isSubmodule(p.shown(name)) })
 	if names := p.shownAmong(pointers, s.paths); len(names) > 0 {
 		problems = append(problems, r.errPointers(p, s, pointers, names))
 	}
@@ -107,7 +107,11 @@ func (r *Review) flawsOf(ctx context.Context, p *part, s scope) (problems []*pro
 		problems = append(problems, r.errClear(ctx, p, flaws.Clear, names))
 	}
 	if names := p.shownAmong(s.side(p).Conflicts, s.paths); len(names) > 0 && s.conflicts {
-		problems = append(problems, r.errConflict(names))
+		conflict := r.errConflict(names)
+		if s.commits && p == r.main {
+			conflict.Paths = s.side(p).Conflicts[:len(conflict.Paths)] // a merge names them as the project has them
+		}
+		problems = append(problems, conflict)
 	}
 	return problems, nil
 }
@@ -146,9 +150,9 @@ func (r *Review) errPointers(p *part, s scope, pointers, names []string) *protoc
 
 func (r *Review) errClear(ctx context.Context, p *part, clear, names []string) *protocol.Error {
 	c := r.live
-	reject, words := protocol.DiscardParams{Sandbox: c.ID, Paths: names}, pathWords(names)
+	reject, words := protocol.DiscardParams{Paths: names}, pathWords(names)
 	if commit := p.CommitThatWrites(ctx, clear); commit != "" {
-		reject, words = protocol.DiscardParams{Sandbox: c.ID, Commit: commit}, "--commit "+commit[:12]
+		reject, words = protocol.DiscardParams{Commit: commit}, "--commit "+commit[:12]
 	}
 	problem := fileset.Errorf(protocol.KindRefused, names, "%s has files in clear that your repository encrypts: %s", c.Name).
 		WithHint("`berth discard %s %s` rejects them", c.Name, words)
@@ -157,7 +161,16 @@ func (r *Review) errClear(ctx context.Context, p *part, clear, names []string) *
 			c.Name, pathWords(names), problem.Hint).
 			WithActions(protocol.ChangesApply.Action("Apply them, uncommitted", protocol.ApplyParams{Sandbox: c.ID, Paths: names}))
 	}
-	return problem.WithActions(protocol.ChangesDiscard.Action("Discard them", reject))
+	return problem.WithActions(r.discardAction("Discard them", reject))
+}
+
+// discardAction is a remedy that rejects only the work which this review has seen.
+func (r *Review) discardAction(title string, params protocol.DiscardParams) protocol.Action {
+	params.Sandbox = r.live.ID
+	if r.target == r.live.Target {
+		params.IfRevision = r.ID
+	}
+	return protocol.ChangesDiscard.Action(title, params)
 }
 
 // gitInside returns a git command in a repository of the sandbox as a remedy, for a shell and as data.

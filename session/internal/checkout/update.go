@@ -127,7 +127,8 @@ func (u *updater) finish(ctx context.Context, p *part) error {
 			}
 			return u.live.dropAutostash(ctx, u.live.tree(p.Repo))
 		}
-		if err := review.Stage(ctx, repo, review.Dirty{Names: p.State.Changed}); err != nil {
+		tracked := git.Status{Changed: p.State.Changed, Deleted: p.State.Deleted}
+		if err := review.Stage(ctx, repo, review.Dirty{Names: tracked.ToAdd(), Removed: tracked.Deleted}); err != nil {
 			return err
 		}
 		return repo.Run(ctx, kind, "--continue")

@@ -147,7 +147,7 @@ func TestStatusStagesNeitherADroppedFileNorARepository(t *testing.T) {
 	status, err := p.open().At(p.gitDir, p.tree).Status(t.Context())
 	rig.Must(t, err)
 	equal(t, "all", slices.Sorted(slices.Values(status.Paths())), []string{"a.txt", "dropped", "nested/", "new file"})
-	equal(t, "to stage", status.ToStage(), []string{"a.txt", "new file"})
+	equal(t, "to stage", status.ToAdd(), []string{"a.txt", "new file"})
 }
 
 func TestHistoryTravelsBothWaysAndIsChecked(t *testing.T) {

@@ -113,12 +113,21 @@ func BenchmarkWorktree(b *testing.B) {
 				tree := w.In(w.Home + "/tree1")
 				w.Must(tree.Program("sh", "-ec", edit))
 				w.Sh("box1", edit)
+				box := w.Inspect("box1")
 				t = inTurns(31, running(tree, "git", "status"), func() time.Duration {
 					return e2e.Timed(func() { e.ExecTrue("box1") })
 				}, func() time.Duration {
 					return e2e.Timed(func() { e2e.WantIn(b, e.Call("changes/list", e2e.Obj{"sandbox": "box1"}), "new3") })
 				})
 				compared(b, "`changes/list` less one exec"+size, ms(t[2]-t[1]), "`git status`", ms(t[0]), atMost(2))
+
+				t = inTurns(31, running(tree, "git", "status"), func() time.Duration {
+					return e2e.Timed(func() { e.ExecTrue("box1") })
+				}, func() time.Duration {
+					rig.WriteFile(b, box.HostPath+"/new3", time.Now().String())
+					return e2e.Timed(func() { e.Call("changes/list", e2e.Obj{"sandbox": "box1"}) })
+				})
+				compared(b, "The same just after an edit"+size, ms(t[2]-t[1]), "`git status`", ms(t[0]), atMost(2))
 			}
 		})
 	}

@@ -78,7 +78,7 @@ func TestEveryKindOfChangeSurvivesDiffApplyAndMerge(t *testing.T) {
 created binary 0 0 true true
 created latin 1 0 false true
 changed lines 1 0 false true
-created link 0 0 false true
+created link 1 0 false true
 renamed new name 0 0 false false
 changed script 0 0 false true
 created src 1 0 false true

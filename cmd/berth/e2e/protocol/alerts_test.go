@@ -49,14 +49,14 @@ func TestFilesThatTheHostWouldRunArePointedOut(t *testing.T) {
 		l.Do("git add .; git commit -qm Settings")
 		e2e.Equal(l, "by status", alerts(l.World, "status", "fix"), want)
 		e2e.WantIn(l, l.Run("status", "fix").Stderr, ".vscode/tasks.json: an editor may run")
-		e2e.Equal(l, "by apply", alerts(l.World, "apply", "fix"), want)
+		e2e.Equal(l, "by apply", alerts(l.World, "apply", "fix", "--accept-alerts"), want)
 		if l.Box.Checkout == protocol.CheckoutShared {
 			return
 		}
 		l.Git("clean", "-fdq")
 		l.WantError(l.Request("changes/merge", e2e.Obj{"sandbox": "fix", "unattended": true}), -32803, protocol.KindRisky)
 		e2e.Equal(l, "an unattended merge landed", rig.Exists(l.File(".vscode")), false)
-		e2e.WantIn(l, l.Run("merge", "fix").Stderr, paths...)
+		e2e.WantIn(l, l.Run("merge", "fix", "--accept-alerts").Stderr, paths...)
 		e2e.Equal(l, "after the merge", alerts(l.World, "status", "fix"), l.Top+".claude/settings.local.json")
 	})
 }
@@ -66,7 +66,7 @@ func TestARunDoesNotMergeWhatTheHostWouldRun(t *testing.T) {
 	run := w.AgentRun("--merge", "-p", e2e.Commits(".envrc"))
 	run.Want(protocol.RunFailed, "not merged", ".envrc")
 	e2e.Equal(t, "it landed", rig.Exists(w.File(".envrc")), false)
-	e2e.Equal(t, "merged by the user", alerts(w, "merge", run.ID), ".envrc")
+	e2e.Equal(t, "merged by the user", alerts(w, "merge", run.ID, "--accept-alerts"), ".envrc")
 }
 
 func TestTheUsersOwnSettingsRaiseNoAlertUntilTheyChange(t *testing.T) {

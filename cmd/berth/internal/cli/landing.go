@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -45,17 +46,11 @@ func land[P, R any](ctx context.Context, host *client.Client, method protocol.Re
 		return result, err
 	}
 	risky := protocol.AsError(err)
-	for _, detail := range risky.Details {
-		printWarning(detail)
-	}
-	if more := len(risky.Paths) - len(risky.Details); more > 0 {
-		printWarning(fmt.Sprintf("and %d more", more))
-	}
+	printWarning(risky.Message)
 	if yes, askErr := confirm(ctx, printable(risky.Actions[0].Title)+"?"); askErr != nil {
 		return result, askErr
 	} else if !yes {
-		risky.Details = nil
-		return result, risky
+		return result, exitError{exitFailure, errors.New("nothing was changed")}
 	}
 	if err := json.Unmarshal(risky.Actions[0].Params, &params); err != nil {
 		return result, err

@@ -25,8 +25,8 @@ const (
 
 // Dirty is what a commit of everything would have to stage.
 type Dirty struct {
-	// Names are to be added, updated or removed.
-	Names []string
+	// Names are to be added or updated, after Removed have been taken out.
+	Names, Removed []string
 	// Nested are the repositories whose files are among Names. Worktrees are further work trees of some repository, and are left out.
 	Nested, Worktrees []string
 	// Unread are those of Names that are too large for a review, each with a stamp that changes when it does.
@@ -36,9 +36,12 @@ type Dirty struct {
 	Settled bool
 }
 
+// Paths lists all that would change.
+func (d Dirty) Paths() []string { return slices.Concat(d.Names, d.Removed) }
+
 // Dirty finds it. pointers are the committed pointers to repositories that are no submodules.
 func (t Tree) Dirty(ctx context.Context, state State, pointers []string) (Dirty, error) {
-	d := Dirty{Names: state.ToStage(), Unread: map[string]uint64{}, Settled: true}
+	d := Dirty{Names: state.ToAdd(), Removed: state.Deleted, Unread: map[string]uint64{}, Settled: true}
 	if err := t.addNested(ctx, &d, append(repositoriesAmong(state.Untracked), pointers...)); err != nil {
 		return d, err
 	}
@@ -98,7 +101,7 @@ func (t Tree) addNested(ctx context.Context, d *Dirty, dirs []string) error {
 		placeholders, entered := git.Files{}, []string{}
 		for _, dir := range dirs {
 			pointer, _ := t.Guest.Read(ctx, path.Join(t.Dir, dir, ".git"), 0, 4096) // it is mostly a directory
-			if strings.Contains(string(pointer.Data), "/worktrees/") {
+			if path.Base(path.Dir(string(pointer.Data))) == "worktrees" {
 				d.Worktrees = append(d.Worktrees, dir)
 				continue
 			}
@@ -112,16 +115,17 @@ func (t Tree) addNested(ctx context.Context, d *Dirty, dirs []string) error {
 		}
 		var found git.Status
 		found.Untracked, err = repo.Fields(ctx, append([]string{"ls-files", "-z", "--others", "--exclude-standard", "--"}, entered...)...)
-		d.Nested, d.Names, dirs = append(d.Nested, entered...), append(d.Names, found.ToStage()...), repositoriesAmong(found.Untracked)
+		d.Nested, d.Names, dirs = append(d.Nested, entered...), append(d.Names, found.ToAdd()...), repositoriesAmong(found.Untracked)
 	}
 	d.Names = slices.DeleteFunc(d.Names, func(name string) bool { return slices.Contains(d.Nested, name) })
+	d.Removed = slices.Concat(d.Removed, d.Nested)
 	return err
 }
 
 // Stage makes the index that repo uses match the work tree.
 func Stage(ctx context.Context, repo git.Repo, d Dirty) error {
-	if len(d.Nested) > 0 {
-		if err := repo.WithInput(strings.Join(d.Nested, "\x00")).Run(ctx, "update-index", "--force-remove", "-z", "--stdin"); err != nil {
+	if len(d.Removed) > 0 {
+		if err := repo.WithInput(strings.Join(d.Removed, "\x00")).Run(ctx, "update-index", "--force-remove", "-z", "--stdin"); err != nil {
 			return err
 		}
 	}

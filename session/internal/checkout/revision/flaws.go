@@ -22,8 +22,6 @@ import (
 type Flaws struct {
 	// Markers have gained the lines that git writes around a conflict.
 	Markers []string
-	// Pointers stand for repositories whose files would not arrive.
-	Pointers []string
 	// Clear should have been encrypted by a filter, in the outcome or in one of the commits.
 	Clear []string
 	// Unfiltered have missed another filter that the user's config requires.
@@ -57,9 +55,7 @@ func (r *Revision) Flaws(ctx context.Context, o *Outcome, filtered bool) (*Flaws
 		}
 		o.flaws = flaws
 	}
-	// These depend on what has been pushed, which no stamp shows.
-	o.flaws.Pointers = r.findPointers(ctx, o)
-	return o.flaws, ctx.Err()
+	return o.flaws, nil
 }
 
 // everWritten adds to the changes those of each commit, since the history lands too.
@@ -309,8 +305,9 @@ func (r *Revision) findUnfiltered(ctx context.Context, f *Flaws, written []git.D
 	return err
 }
 
-// findPointers lists the changed pointers to repositories, apart from submodules whose commit a remote has. A new one must also be clean.
-func (r *Revision) findPointers(ctx context.Context, o *Outcome) (pointers []string) {
+// Pointers lists the changed pointers to repositories whose files would not arrive. That is all but those of submodules
+// whose commit a remote has, and a new one must also be clean.
+func (r *Revision) Pointers(ctx context.Context, o *Outcome) (pointers []string) {
 	for _, d := range o.Differences {
 		if !d.New.IsGitlink() {
 			continue

@@ -1,7 +1,6 @@
 package revision
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -35,6 +34,8 @@ type History struct {
 	// held has the versions of files that the target has from the sandbox's commits, where they differ from Fork's.
 	// applied has those that it has from an apply, and forked Fork's version of each of those.
 	held, applied, forked git.Files
+	// picked says of a commit whether the target has its work on every file, though perhaps not that of the commits before.
+	picked map[string]bool
 	// committedFiles are the changes of each of Commits. It is nil until it has been asked for.
 	committedFiles []git.Difference
 }
@@ -68,7 +69,10 @@ func readHistory(ctx context.Context, repo git.Repo, target string, parents []st
 			return nil, err
 		}
 	}
-	h.Commits, err = h.listCommits(ctx, repo)
+	if h.Head != h.Fork {
+		h.Commits, err = review.CommitsSince(ctx, repo, h.Head, []string{target, h.Copied})
+		h.Commits = slices.DeleteFunc(h.Commits, func(commit protocol.Commit) bool { return h.picked[commit.SHA] })
+	}
 	return h, err
 }
 
@@ -80,17 +84,6 @@ func findFork(ctx context.Context, repo git.Repo, target string, parents []strin
 		return target, nil
 	}
 	return repo.MergeBase(ctx, target, parents...)
-}
-
-func (h *History) listCommits(ctx context.Context, repo git.Repo) ([]protocol.Commit, error) {
-	switch {
-	case h.Head == h.Fork:
-		return nil, nil
-	case len(h.forked) == 0:
-		return review.CommitsSince(ctx, repo, h.Head, []string{h.Target})
-	}
-	// Both sides have changed some file, so a commit may have been picked onto the target by itself.
-	return review.Commits(ctx, repo, "--cherry-pick", "--right-only", h.Target+"..."+h.Head, "^"+cmp.Or(h.Copied, h.Fork), "--")
 }
 
 // ownChange is a version of a file in one of the sandbox's commits.
@@ -156,7 +149,11 @@ func (h *History) findHeld(ctx context.Context, repo git.Repo, record string) er
 			h.applied[name] = file.versions[latest]
 		}
 	}
-	h.Copied = newestCopied(changes, files, h.own)
+	h.Copied, h.picked = newestCopied(changes, files, h.own), map[string]bool{}
+	for _, change := range changes {
+		soFar, seen := h.picked[change.commit]
+		h.picked[change.commit] = (soFar || !seen) && change.version <= files[change.path].held
+	}
 	return nil
 }
 

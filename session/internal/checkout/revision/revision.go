@@ -222,7 +222,7 @@ func undeclared(ctx context.Context, tree review.Tree, pointers []string) ([]str
 
 func (r *Revision) takeSnapshot(ctx context.Context) error {
 	r.Work = r.Head
-	if len(r.Dirty.Names)+len(r.Dirty.Nested) == 0 && len(r.State.Parents) == 1 {
+	if len(r.Dirty.Paths()) == 0 && len(r.State.Parents) == 1 {
 		return nil
 	}
 	snapshot, err := r.tree.Snapshot(ctx, r.State, r.Dirty, r.complete)
@@ -253,7 +253,7 @@ func (r *Revision) findOutcomes(ctx context.Context) (err error) {
 	}
 	// What was applied from an uncommitted file says nothing about that file's commits.
 	base := maps.Clone(r.base)
-	for _, name := range r.Dirty.Names {
+	for _, name := range r.Dirty.Paths() {
 		if held, ok := r.held[name]; ok {
 			base[name] = held
 		} else {
@@ -358,7 +358,7 @@ func (r *Revision) Uncommitted() []string {
 		}
 	}
 	// The markers in a file that conflicts name the commits that were merged, and so differ anyway.
-	dirty := toSet(r.Dirty.Names)
+	dirty := toSet(r.Dirty.Paths())
 	for _, name := range slices.Concat(r.Whole.Conflicts, r.Committed.Conflicts) {
 		differ[name] = dirty[name]
 	}
