@@ -2,7 +2,7 @@
 import * as vscode from "vscode";
 import type { Connection } from "./connection";
 import type { Project } from "./project";
-import type { Run, WatchEvent } from "./protocol";
+import type { Action, Run, WatchEvent } from "./protocol";
 import type { Sandbox } from "./sandbox";
 
 export type Edits = Pick<WatchEvent, "changes" | "resync"> & { sandbox: Sandbox };
@@ -17,4 +17,6 @@ export class Events {
   readonly base = new vscode.EventEmitter<Sandbox>();
   /** A run is listed, or has changed. The same state may come again. */
   readonly run = new vscode.EventEmitter<{ project: Project; run: Run }>();
+  /** The user has chosen one of an error's actions. */
+  readonly remedy = new vscode.EventEmitter<Action>();
 }

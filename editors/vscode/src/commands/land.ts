@@ -1,19 +1,19 @@
-// Brings a sandbox's work back: merge, apply, fetch, and the update that answers a conflict.
+// Brings a sandbox's work back: merge, apply, fetch, update, and the remedies that their errors offer.
 import * as vscode from "vscode";
-import { isKind, type BerthError } from "../connection";
+import { BerthError, isKind, type Method, type Params } from "../connection";
 import type { Context } from "../context";
 import { ask, confirm, notify } from "../dialogs";
-import { showError } from "../errors";
+import { lossOf, showError } from "../errors";
 import { fileUri } from "../files/uri";
 import { perform } from "../perform";
 import { isActive } from "../project";
-import type { Alert, MergeParams, MergeResult } from "../protocol";
+import type { Action, Alert, ApplyParams, MergeParams, RunResult, UpdateParams } from "../protocol";
 import type { Sandbox } from "../sandbox";
-import { count, few } from "../text";
+import { count, few, printable } from "../text";
 import { lineCounts } from "../view/items";
 import { rowOf } from "../view/rows";
 import { fileOf, review } from "./review";
-import { sandboxOf } from "./target";
+import { refusal, sandboxOf } from "./target";
 
 const landable = (sandbox: Sandbox) => sandbox.landable;
 const invoke = (command: string, sandbox: Sandbox) => () => vscode.commands.executeCommand(`berth.${command}`, rowOf(sandbox));
@@ -24,14 +24,49 @@ export function registerLanding(ctx: Context): void {
   ctx.command("apply", async (target) => apply(ctx, await sandboxOf(ctx, target, "apply", landable)));
   ctx.command("applyFile", async (target) => {
     const { sandbox, path } = await fileOf(ctx, target);
-    await apply(ctx, sandbox, path, target !== undefined);
+    await apply(ctx, sandbox, [path], target !== undefined);
   });
   ctx.command("update", async (target) => update(ctx, await sandboxOf(ctx, target, "update", landable)));
-  ctx.command("fetch", async (target) => {
-    const { project, id, name } = await sandboxOf(ctx, target, "fetch from", landable);
-    const { refs } = await perform(project, `Fetching from ${name}`, "changes/fetch", { sandbox: id });
-    notify(ctx, "info", refs.length > 0 ? `Fetched ${few(refs.map(({ ref }) => ref), 5).join(", ")}.` : `${name} has no commits to fetch.`);
-  });
+  ctx.command("fetch", async (target) => fetchCommits(ctx, await sandboxOf(ctx, target, "fetch from", landable)));
+  ctx.own(ctx.events.remedy.event((action) => ctx.attempt(() => remedy(ctx, action))));
+}
+
+/** Sends a request that an error has offered. One that has a command goes through it, with its questions and its report. */
+async function remedy(ctx: Context, action: Action): Promise<void> {
+  const params = action.params as MergeParams & ApplyParams & UpdateParams;
+  const sandbox = ctx.sandboxes.find(({ id }) => id === params.sandbox);
+  if (!sandbox) throw refusal("That sandbox has been removed");
+  const loss = lossOf(action);
+  if (loss) await confirmOrReview(ctx, sandbox, `${action.title} in ${sandbox.name}?`, [loss], action.title);
+  switch (action.method) {
+    case "changes/list":
+      return review(ctx, sandbox);
+    case "changes/merge":
+      return merge(ctx, sandbox, params);
+    case "changes/apply":
+      return apply(ctx, sandbox, params.paths);
+    case "changes/update":
+      return update(ctx, sandbox, params);
+    case "changes/fetch":
+      return fetchCommits(ctx, sandbox);
+  }
+  const result = await perform(sandbox.project, action.title, action.method as Method, action.params as Params<Method>);
+  afterLanding(ctx, sandbox);
+  const ran = action.method === "exec/run" ? (result as RunResult) : undefined;
+  if (ran && ran.exitCode !== 0) throw refusal(`${action.title} failed in ${sandbox.name}: ${printable(ran.stderr)}`);
+  notify(ctx, "info", `Done in ${sandbox.name}: ${action.title}.`);
+}
+
+/** Asks before a step that is hard to take back. Enter chooses Review, which cancels the command. */
+async function confirmOrReview(ctx: Context, sandbox: Sandbox, question: string, lines: readonly string[], yes: string): Promise<void> {
+  if ((await confirm("warning", question, lines, "Review", yes)) === yes) return;
+  await review(ctx, sandbox);
+  throw new vscode.CancellationError();
+}
+
+async function fetchCommits(ctx: Context, { project, id, name }: Sandbox): Promise<void> {
+  const { refs } = await perform(project, `Fetching from ${name}`, "changes/fetch", { sandbox: id });
+  notify(ctx, "info", refs.length > 0 ? `Fetched ${few(refs.map(({ ref }) => ref), 5).join(", ")}.` : `${name} has no commits to fetch.`);
 }
 
 function alertLines(alerts: readonly Alert[]): string[] {
@@ -43,10 +78,21 @@ function listWork({ project, id, name }: Sandbox) {
   return perform(project, `Listing the changes of ${name}`, "changes/list", { sandbox: id });
 }
 
-async function merge(ctx: Context, sandbox: Sandbox): Promise<void> {
-  const { name } = sandbox;
-  const { changes, commits, alerts = [] } = await listWork(sandbox);
-  const into = sandbox.info.target ?? (await ask(`Merge ${name}`, { prompt: "The branch to merge into", check: (branch) => (branch ? undefined : "Name a branch.") }));
+/** A listing is always against the sandbox's own target, so a dry run stands in for it where the branch is another. */
+async function previewMerge(sandbox: Sandbox, params: MergeParams) {
+  const dryRun = { ...params, dryRun: true, commit: true, leaveUncommitted: false };
+  if (params.into) return perform(sandbox.project, `Listing the changes of ${sandbox.name}`, "changes/merge", dryRun);
+  const work = await listWork(sandbox);
+  const problem = work.problems?.[0];
+  if (problem) throw new BerthError(problem.message, problem);
+  return { ...work, into: work.target ?? "its target" };
+}
+
+async function merge(ctx: Context, sandbox: Sandbox, given: MergeParams = { sandbox: sandbox.id }): Promise<void> {
+  const { name, project } = sandbox;
+  const params = { ...given };
+  if (!sandbox.info.target) params.into ??= await ask(`Merge ${name}`, { prompt: "The branch to merge into", check: (branch) => (branch ? undefined : "Name a branch.") });
+  const { revision, into, changes = [], commits = [], alerts = [] } = await previewMerge(sandbox, params);
   const lines = [
     `${count(changes.length, "file")} changed (${lineCounts(changes)}), ${count(commits.length, "commit")}.`,
     ...(sandbox.runs.some(isActive) ? ["An agent is still at work there."] : []),
@@ -54,32 +100,30 @@ async function merge(ctx: Context, sandbox: Sandbox): Promise<void> {
     ...alertLines(alerts),
   ];
   const question = `Merge ${name} into ${into}?`;
-  const answer = await (alerts.length > 0 ? confirm("warning", question, lines, "Review", "Merge Anyway") : confirm("info", question, lines, "Merge", "Squash"));
-  if (answer === "Review") return review(ctx, sandbox);
+  if (alerts.length > 0) await confirmOrReview(ctx, sandbox, question, lines, "Merge Anyway");
+  else params.squash = (await confirm("info", question, lines, "Merge", "Squash")) === "Squash";
 
-  // The sandbox may have changed since the listing. `unattended` stops at an alert that the user has not seen.
-  const result = await mergeAsking(ctx, sandbox, { sandbox: sandbox.id, into, squash: answer === "Squash", unattended: alerts.length === 0 });
-  if (!result) return;
+  const send = (answers: Partial<MergeParams>) => perform(project, `Merging ${name}`, "changes/merge", { ...params, ...answers, ifRevision: revision });
+  const result = await landAsking(ctx, sandbox, "Merge", send, { acceptAlerts: alerts.length > 0 });
   afterLanding(ctx, sandbox, alerts, result.alerts);
   const message = result.outcome === "upToDate" ? `${result.into} has the commits of ${name} already.` : `Merged ${name} into ${result.into}.`;
   notify(ctx, "info", message, { "Remove Sandbox": !result.removal && invoke("remove", sandbox) });
 }
 
-/** Asks about each thing that stops the merge, and tries again with the answer. */
-async function mergeAsking(ctx: Context, sandbox: Sandbox, params: MergeParams): Promise<MergeResult | undefined> {
+/** Asks about each thing that stops a merge or an apply, and sends it again with the answer. */
+async function landAsking<R>(ctx: Context, sandbox: Sandbox, verb: string, send: (answers: Partial<MergeParams>) => Promise<R>, answers: Partial<MergeParams>): Promise<R> {
   try {
-    return await perform(sandbox.project, `Merging ${sandbox.name}`, "changes/merge", params);
+    return await send(answers);
   } catch (error) {
-    if (isKind(error, "uncommitted") && !params.commit && !params.leaveUncommitted) {
-      return mergeAsking(ctx, sandbox, { ...params, ...(await askAboutUncommitted(sandbox, error)) });
+    if (isKind(error, "uncommitted")) return landAsking(ctx, sandbox, verb, send, { ...answers, ...(await askAboutUncommitted(sandbox, error)) });
+    if (isKind(error, "risky")) {
+      await confirmOrReview(ctx, sandbox, error.message, error.data.details ?? [], `${verb} Anyway`);
+      return landAsking(ctx, sandbox, verb, send, { ...answers, acceptAlerts: true });
     }
-    if (isKind(error, "risky") && params.unattended) {
-      await confirm("warning", "The merge brings files that your machine may run without asking.", few(error.data.paths ?? [], 10), "Merge Anyway");
-      return mergeAsking(ctx, sandbox, { ...params, unattended: false });
-    }
-    if (!isKind(error, "conflict")) throw error;
-    showError(ctx, error, { "Update Sandbox": () => update(ctx, sandbox), "Show My Changes": showOwnChanges });
-    return undefined;
+    // The host has no remedy for a conflict with the user's own files.
+    if (!isKind(error, "conflict") || error.data.actions) throw error;
+    showError(ctx, error, { "Show My Changes": showOwnChanges });
+    throw new vscode.CancellationError();
   }
 }
 
@@ -91,44 +135,46 @@ async function askAboutUncommitted(sandbox: Sandbox, error: BerthError): Promise
 }
 
 /** A file that the user has pointed at is applied without a question, unless it has an alert. */
-async function apply(ctx: Context, sandbox: Sandbox, path?: string, pointedAt = false): Promise<void> {
-  const { changes, alerts = [] } = await listWork(sandbox);
+async function apply(ctx: Context, sandbox: Sandbox, chosen?: string[], pointedAt = false): Promise<void> {
+  const { name, project } = sandbox;
+  const { revision, changes, alerts = [] } = await listWork(sandbox);
   // A rename is only whole with both of its paths.
-  const from = changes.find((change) => change.path === path)?.from;
-  const paths = path === undefined ? undefined : [path, ...(from ? [from] : [])];
-  const risks = alerts.filter((alert) => path === undefined || `${path}/`.startsWith(alert.path.replace(/\/?$/, "/")));
-  if (!pointedAt || risks.length > 0) {
-    const question = `Apply ${path ?? count(changes.length, "changed file")} from ${sandbox.name} to your own files?`;
-    const lines = ["Nothing is staged or committed.", ...alertLines(risks)];
-    const answer = await (risks.length > 0 ? confirm("warning", question, lines, "Review", "Apply Anyway") : confirm("info", question, lines, "Apply"));
-    if (answer === "Review") return review(ctx, sandbox);
-  }
-  try {
-    const result = await perform(sandbox.project, `Applying ${sandbox.name}`, "changes/apply", { sandbox: sandbox.id, paths });
-    afterLanding(ctx, sandbox, alerts, result.alerts);
-    const message = result.paths.length > 0 ? `Applied ${few(result.paths, 3).join(", ")} to your files.` : "Your files have those changes already.";
-    notify(ctx, "info", message, { "Show My Changes": showOwnChanges });
-  } catch (error) {
-    if (!isKind(error, "conflict")) throw error;
-    showError(ctx, error, { "Show My Changes": showOwnChanges });
-  }
+  const paths = chosen?.concat(changes.flatMap(({ path, from }) => (from && chosen.includes(path) ? [from] : [])));
+  const risks = alerts.filter((alert) => paths?.some((path) => `${path}/`.startsWith(alert.path.replace(/\/?$/, "/"))) ?? true);
+  const question = `Apply ${chosen ? few(chosen, 3).join(", ") : count(changes.length, "changed file")} from ${name} to your own files?`;
+  const lines = ["Nothing is staged or committed.", ...alertLines(risks)];
+  if (risks.length > 0) await confirmOrReview(ctx, sandbox, question, lines, "Apply Anyway");
+  else if (!pointedAt) await confirm("info", question, lines, "Apply");
+
+  const send = ({ acceptAlerts }: Partial<MergeParams>) => perform(project, `Applying ${name}`, "changes/apply", { sandbox: sandbox.id, paths, acceptAlerts, ifRevision: revision });
+  const result = await landAsking(ctx, sandbox, "Apply", send, { acceptAlerts: risks.length > 0 });
+  afterLanding(ctx, sandbox, alerts, result.alerts);
+  const message = result.paths.length > 0 ? `Applied ${few(result.paths, 3).join(", ")} to your files.` : "Your files have those changes already.";
+  notify(ctx, "info", message, { "Show My Changes": showOwnChanges });
 }
 
-function afterLanding(ctx: Context, sandbox: Sandbox, seen: readonly Alert[], alerts: readonly Alert[] = []): void {
-  sandbox.refreshWork();
-  ctx.events.base.fire(sandbox);
+/** Every sandbox is compared with the target, which may have moved. */
+function afterLanding(ctx: Context, sandbox: Sandbox, seen: readonly Alert[] = [], alerts: readonly Alert[] = []): void {
+  for (const each of sandbox.project.sandboxes.values()) {
+    each.refreshWork();
+    ctx.events.base.fire(each);
+  }
   const unseen = alerts.filter(({ path }) => !seen.some((alert) => alert.path === path));
   if (unseen.length > 0) notify(ctx, "warning", `${sandbox.name} also has ${few(unseen.map(({ path, reason }) => `${path}: ${reason}`), 5).join("; ")}.`);
 }
 
-async function update(ctx: Context, sandbox: Sandbox): Promise<void> {
-  const { from, conflicts } = await perform(sandbox.project, `Updating ${sandbox.name}`, "changes/update", { sandbox: sandbox.id });
-  afterLanding(ctx, sandbox, []);
+async function update(ctx: Context, sandbox: Sandbox, params: UpdateParams = { sandbox: sandbox.id }): Promise<void> {
+  const { from, conflicts, aborted } = await perform(sandbox.project, `Updating ${sandbox.name}`, "changes/update", params);
+  afterLanding(ctx, sandbox);
+  if (aborted) {
+    notify(ctx, "info", `Aborted the ${aborted} in ${sandbox.name}.`);
+    return;
+  }
   if (conflicts.length === 0) {
     notify(ctx, "info", `${sandbox.name} is up to date with ${from}.`, { "Merge…": invoke("merge", sandbox) });
     return;
   }
-  notify(ctx, "warning", `${sandbox.name} now has conflicts with ${from} in ${few(conflicts, 3).join(", ")}. Solve and commit them there, then merge again.`, {
+  notify(ctx, "warning", `${sandbox.name} now has conflicts with ${from} in ${few(conflicts, 3).join(", ")}. Solve them there, then update again.`, {
     "Ask an Agent…": invoke("solveConflicts", sandbox),
     async "Open Files"() {
       for (const path of conflicts.slice(0, 10)) await vscode.commands.executeCommand("vscode.open", fileUri(sandbox, path), { preview: false });

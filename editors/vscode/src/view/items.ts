@@ -84,6 +84,7 @@ function lookOf(row: Row): Look {
       return row.path ? { ...look, label: posix.basename(row.path), icon: vscode.ThemeIcon.Folder, resource: fileUri(row.sandbox, row.path) } : { ...look, label: "Files", icon: icon("files") };
     }
     case "file":
+      if (row.conflicted) return { label: row.path, description: "conflict to solve", icon: icon("warning", bad), command: "openFile" };
       return { label: posix.basename(row.path), icon: vscode.ThemeIcon.File, resource: fileUri(row.sandbox, row.path), command: "openFile" };
   }
 }
@@ -137,7 +138,10 @@ function runLook(run: Run): Look {
 
 export function lineCounts(changes: readonly FileChange[]): string {
   const sum = (side: "added" | "removed") => changes.reduce((total, change) => total + change[side], 0);
-  return `+${sum("added")} −${sum("removed")}`;
+  const counted = `+${sum("added")} −${sum("removed")}`;
+  const uncounted = changes.filter((change) => change.uncounted).length;
+  if (uncounted === 0) return counted;
+  return uncounted === changes.length ? "not counted" : `${counted}, ${uncounted} not counted`;
 }
 
 function changesLook(sandbox: Sandbox): Look {
@@ -148,7 +152,7 @@ function changesLook(sandbox: Sandbox): Look {
     id: sandbox.id,
     label: "Changes",
     description: commits.length > 0 ? `${files} · ${count(commits.length, "commit")}` : files,
-    tooltip: ["All work since the sandbox's base, committed or not", ...few(commits.map(({ sha, subject }) => `${sha.slice(0, 8)} ${subject}`), 10)],
+    tooltip: ["What the sandbox's work, committed or not, would change in its target", ...few(commits.map(({ sha, subject }) => `${sha.slice(0, 8)} ${subject}`), 10)],
     icon: icon("diff"),
     folding: Expanded,
     tags: ["some", sandbox.landable && "landable"],
@@ -166,7 +170,7 @@ function changeLook(sandbox: Sandbox, change: FileChange): Look {
   const directory = posix.dirname(change.path);
   return {
     label: posix.basename(change.path),
-    description: [change.binary ? "binary" : lineCounts([change]), directory !== "." && directory].filter(Boolean).join(" · "),
+    description: [change.binary ? "binary" : lineCounts([change]), change.conflicted && "conflicts", directory !== "." && directory].filter(Boolean).join(" · "),
     tooltip: [change.path, `${change.kind}${change.from ? ` from ${change.from}` : ""}${change.uncommitted ? ", not committed" : ""}`],
     icon: changeIcons[change.kind],
     tags: [change.kind !== "deleted" && "present", sandbox.landable && "landable"],

@@ -4,6 +4,7 @@ import { literal } from "../files/uri";
 import { isActive, type Project } from "../project";
 import type { Alert, FileChange, NetRefusal, Overlap, Run } from "../protocol";
 import type { Sandbox } from "../sandbox";
+import { count } from "../text";
 
 export type Row =
   | { kind: "project"; project: Project }
@@ -16,7 +17,7 @@ export type Row =
   | { kind: "overlap"; sandbox: Sandbox; overlap: Overlap }
   | { kind: "refusal"; sandbox: Sandbox; refusal: Omit<NetRefusal, "sandbox" | "reason"> & { reason?: string } }
   | { kind: "port"; sandbox: Sandbox; port: number }
-  | { kind: "directory" | "file"; sandbox: Sandbox; path: string };
+  | { kind: "directory" | "file"; sandbox: Sandbox; path: string; conflicted?: boolean };
 
 export type RowOf<K extends Row["kind"]> = Row & { kind: K };
 
@@ -70,6 +71,14 @@ function sandboxRows(sandbox: Sandbox): Row[] {
   const active = runs.filter(isActive);
   const rows = (active.length > 0 ? active : runs.slice(0, 1)).map((run): Row => ({ kind: "run", project, run }));
   if (info.drift) rows.push(line(sandbox, "debug-restart", "Config changed: recreate…", info.changed?.join(", "), "recreate"));
+  if (info.operation) {
+    const { kind, conflicts } = info.operation;
+    const solved = conflicts.length === 0;
+    rows.push(
+      line(sandbox, "warning", `Unfinished ${kind}`, solved ? "click to finish it" : `${count(conflicts.length, "file")} to solve`, solved ? "update" : undefined),
+      ...bounded(sandbox, conflicts.map((path) => ({ kind: "file", sandbox, path, conflicted: true })), maxWarnings, "conflicts"),
+    );
+  }
   if (!sandbox.running) return [...rows, line(sandbox, "debug-start", "Start it to see its files", undefined, "start")];
 
   const ports = [...new Set([...(info.ports ?? []).map(({ port }) => port), ...(info.listening ?? [])])].sort((a, b) => a - b);

@@ -41,6 +41,7 @@ export const journeys = {
     await ui.notice("Removed fix");
     assert.deepEqual(await app.states(), {});
     assert.equal(await ui.editors.locator(".tab", { hasText: /Changes in fix|greet/ }).count(), 0);
+    await ui.noRow(/^fix/);
     await ui.notice("Removed fix", "Undo");
     await ui.row(/^fix(running|stopped)/).waitFor();
     assert.equal(await app.inside("fix", "cat new.txt"), "a\nb");
