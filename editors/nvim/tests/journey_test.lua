@@ -60,7 +60,7 @@ for _, checkout in ipairs({ "worktree", "mountless" }) do
   local own = vim.api.nvim_get_current_buf()
   user.press(LIST, "fix  running", "m")
   user.answer("Merge fix (1 commit, 2 files) into main?", "Merge")
-  user.answer(checkout .. " file", "Commit them")
+  user.answer(checkout .. " file", "Commit them first")
   user.told("fix is merged into main")
   user.shows(own, checkout)
   user.equal(vim.fn.readfile(checkout .. " file"), { "new" })

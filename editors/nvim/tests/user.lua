@@ -42,6 +42,15 @@ function M.told(part)
   end)
 end
 
+---Waits for the next question and leaves it open. It returns the choices.
+function M.asked(prompt)
+  local question = M.eventually("the user was asked " .. prompt, function()
+    return questions[1]
+  end)
+  assert(question.prompt:find(prompt, 1, true), "the question is: " .. question.prompt)
+  return vim.tbl_map(question.describe, question.items)
+end
+
 ---Answers the next question: with the item that has choice, with text, with its default for true, or not at all.
 function M.answer(prompt, choice)
   local question = M.eventually("the user was asked " .. prompt, function()

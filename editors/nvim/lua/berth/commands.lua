@@ -45,16 +45,27 @@ M.all = {
 ---@param target? berth.Target by default the file in the current buffer
 function M.invoke(name, input, target)
   local buf = vim.api.nvim_get_current_buf()
+  ---@type berth.Project
+  local project
+  ---@param err berth.Error
+  local function on_error(err)
+    if not (err.actions and project) then
+      return require("berth.messages").error(err)
+    end
+    async.run(function()
+      require("berth.actions.land").offer_remedies(project, err)
+    end, on_error)
+  end
   async.run(function()
     if not M.all[name] then
       async.fail(("there is no subcommand %q; :Berth help lists them"):format(name))
     elseif name == "close" then
       return require("berth.actions.view").close() -- it needs no connection
     end
-    local project = Project.current(buf)
+    project = Project.current(buf)
     local call = Call.new(project, input, target or require("berth.actions.view").target_of(project, buf))
     require("berth.actions." .. M.all[name][1])[name](call)
-  end)
+  end, on_error)
 end
 
 ---@param command { fargs: string[], args: string, range: integer, line1: integer, line2: integer }

@@ -68,7 +68,7 @@ local function add_work(add, sandbox, work)
       { "  " .. kind[1] .. " ", kind[2] },
       { change.path },
       { " " .. text.counts(change) .. (change.uncommitted and " uncommitted" or ""), "Comment" },
-      { marks[change.path] or "", "WarningMsg" }
+      { (change.conflicted and " conflicts" or "") .. (marks[change.path] or ""), "WarningMsg" }
     )
   end
   if #work.changes > MOST_FILES then
@@ -93,6 +93,14 @@ local function add_sandbox(add, project, sandbox, work)
   )
   if sandbox.problem or sandbox.drift then
     add(own, { ("  %s: %s recreates it"):format(sandbox.problem or "out of date", key_for("recreate")), "WarningMsg" })
+  end
+  if sandbox.operation then
+    local conflicts = sandbox.operation.conflicts
+    local step = #conflicts > 0 and text.count(#conflicts, "file") .. " to solve" or key_for("update") .. " finishes it"
+    add(own, { ("  unfinished %s: %s"):format(sandbox.operation.kind, step), "WarningMsg" })
+    for _, path in ipairs(vim.list_slice(conflicts, 1, MOST_FILES)) do
+      add({ sandbox = sandbox, path = path }, { "  U ", "WarningMsg" }, { path })
+    end
   end
   for i, run in ipairs(project:runs_of(sandbox)) do
     if i == 1 or Project.is_active(run) then

@@ -43,7 +43,8 @@ function M.error(err)
   for _, detail in ipairs(err.details or {}) do
     table.insert(lines, "  | " .. text.line(detail))
   end
-  if err.hint and err.hint ~= "" then
+  -- Where an error has actions, its hint says the same in terms of the command line.
+  if err.hint and err.hint ~= "" and not err.actions then
     vim.list_extend(lines, text.lines(err.hint))
   end
   -- Inside a command or an autocommand, an error message would end that with a trace.

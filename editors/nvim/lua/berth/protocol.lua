@@ -11,6 +11,7 @@
 ---@field branch? string
 ---@field head? string
 ---@field target? string
+---@field operation? berth.Operation
 ---@field hostPath? string
 ---@field drift boolean
 ---@field ports? berth.Port[]
@@ -18,6 +19,10 @@
 ---@field overlaps? berth.Overlap[]
 ---@field createdAt string
 ---@field removedAt? string
+
+---@class berth.Operation
+---@field kind string
+---@field conflicts string[]
 
 ---@class berth.Port
 ---@field port integer
@@ -59,9 +64,15 @@
 ---@field added integer
 ---@field removed integer
 ---@field binary? boolean
+---@field uncounted? boolean
 ---@field uncommitted? boolean
+---@field conflicted? boolean
 
 ---@class berth.ChangesResult
+---@field revision string
+---@field target? string
+---@field operation? berth.Operation
+---@field problems? berth.Error[]
 ---@field changes berth.FileChange[]
 ---@field commits berth.Commit[]
 ---@field alerts? berth.Alert[]
@@ -117,3 +128,9 @@
 ---@field hint? string
 ---@field paths? string[]
 ---@field details? string[]
+---@field actions? berth.Action[]
+
+---@class berth.Action
+---@field title string
+---@field method string
+---@field params table

@@ -38,7 +38,9 @@ end
 ---@param change berth.FileChange
 ---@return string
 function M.counts(change)
-  return change.binary and "binary" or ("+%d -%d"):format(change.added, change.removed)
+  return change.uncounted and "not counted"
+    or change.binary and "binary"
+    or ("+%d -%d"):format(change.added, change.removed)
 end
 
 return M
