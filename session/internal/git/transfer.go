@@ -68,7 +68,7 @@ func (h *Host) Receive(ctx context.Context, from Repo, wants, known []string) er
 
 // ReceiveScratch copies a commit whose parents are known to be here, checked and as quickly as can be. It is for an overlay.
 func (h *Host) ReceiveScratch(ctx context.Context, from Repo, commit string, parents []string) error {
-	return pipe(ctx, from.WithConfig("pack.compression=0", "pack.window=0"), h.WithConfig("core.looseCompression=0"),
+	return pipe(ctx, from.WithConfig("pack.compression=0", "pack.window=0"), h.WithConfig("core.looseCompression=0", "core.fsync=none"),
 		[]string{commit}, parents, true)
 }
 

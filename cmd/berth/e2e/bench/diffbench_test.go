@@ -4,11 +4,13 @@ package bench_test
 
 import (
 	"fmt"
+	"io"
 	"os/exec"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/berth/berth/backends/backendtest/rig"
 	"github.com/berth/berth/cmd/berth/e2e"
 )
 
@@ -26,7 +28,8 @@ func BenchmarkDiff(b *testing.B) {
 			timed := func(cmd func() *exec.Cmd) func() time.Duration {
 				return func() time.Duration {
 					run := cmd()
-					took := e2e.Timed(func() { drainAll(b, run) })
+					run.Stdout = struct{ io.Writer }{io.Discard} // through a pipe
+					took := e2e.Timed(func() { rig.Must(b, run.Run()) })
 					if run.Path == w.Berth {
 						client = max(client, float64(run.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)*1024)
 					}

@@ -154,11 +154,13 @@ func (t Tree) Snapshot(ctx context.Context, state State, d Dirty, complete bool)
 		return Snapshot{}, err
 	}
 	repo = repo.WithIndex(dir + "/index")
+	// Without this, glibc returns zlib's buffers to the kernel after each file, which takes longer than the work itself.
+	repo = repo.WithEnv("MALLOC_TRIM_THRESHOLD_=8388608")
 	if !complete || len(d.Unread) == 0 {
-		repo = repo.WithEnv("GIT_OBJECT_DIRECTORY=" + dir).WithConfig("core.looseCompression=0")
+		repo = repo.WithEnv("GIT_OBJECT_DIRECTORY=" + dir).WithConfig("core.looseCompression=0", "pack.compression=0", "core.fsync=none")
 		d.Names = slices.DeleteFunc(slices.Clone(d.Names), func(name string) bool { return d.Unread[name] != 0 })
 	}
-	if err := Stage(ctx, repo, d); err != nil {
+	if err := Stage(ctx, inOnePack(ctx, repo, len(d.Names)), d); err != nil {
 		return Snapshot{}, err
 	}
 	if !complete {
@@ -166,12 +168,28 @@ func (t Tree) Snapshot(ctx context.Context, state State, d Dirty, complete bool)
 			return Snapshot{}, err
 		}
 	}
-	tree, err := repo.ID(ctx, "write-tree")
+	tree, err := repo.ID(ctx, "write-tree", "--missing-ok") // whoever reads the tree finds out
 	if err != nil {
 		return Snapshot{}, err
 	}
 	commit, err := repo.Scaffold(ctx, tree, state.Parents...)
 	return Snapshot{commit, repo}, err
+}
+
+// manyFiles is the number from which one pack is quicker to write than an object for each file.
+const manyFiles = 100
+
+// inOnePack has git stream many files into one pack, as it does with large ones. Before 2.37 it would make a pack for each.
+func inOnePack(ctx context.Context, repo git.Repo, files int) git.Repo {
+	if files < manyFiles {
+		return repo
+	}
+	var major, minor int
+	version, _ := repo.Line(ctx, "version") // a git that fails does so again
+	if _, err := fmt.Sscanf(version, "git version %d.%d", &major, &minor); err != nil || major == 2 && minor < 37 {
+		return repo
+	}
+	return repo.WithConfig("core.bigFileThreshold=1")
 }
 
 // standIn is binary, so that a patch has one line for it.
