@@ -19,7 +19,8 @@ var changeRoutes = []route{
 		if params.Against != "" {
 			var err error
 			// What is no sandbox may be a branch.
-			if other, err = c.Runs.Sandbox(c.ctx, c.as(), params.Against); err != nil && !protocol.IsKind(err, protocol.KindNotFound) {
+			other, err = c.Runs.Sandbox(c.ctx, c.as(), params.Against)
+			if err != nil && !protocol.IsKind(err, protocol.KindNotFound) && !protocol.IsKind(err, protocol.KindInvalidParams) {
 				return protocol.DiffResult{}, err
 			}
 		}

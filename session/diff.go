@@ -25,7 +25,7 @@ func (l *Lease) Diff(ctx context.Context, params protocol.DiffParams, other *San
 		return l.diffAgainst(ctx, params, other)
 	}
 	return onCheckout(ctx, l, func(c *checkout.Live) (protocol.DiffResult, error) {
-		review, err := c.Review(ctx, checkout.ReviewOptions{Into: params.Against})
+		review, err := c.Review(ctx, checkout.ReviewOptions{Into: params.Against, AnyCommit: true})
 		if err != nil {
 			return result, err
 		}

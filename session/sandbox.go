@@ -6,7 +6,6 @@ import (
 	"path"
 	"path/filepath"
 	"reflect"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -205,6 +204,7 @@ func (s *Sandbox) checkout(caller Caller) *checkout.Host {
 		return beforeOverwrite(ctx, s.checkpoints(caller, live), what, paths...)
 	}
 	c.Others = checkout.Others{Worktrees: r.worktrees(), UploadPack: r.UploadPack, Sharing: r.guestSharing}
+	c.Reviewed = func() []string { return r.reviewedCommits(c.CommonDir) }
 	c.CheckConfig = func() error { return r.checkGitGuards(c.CommonDir) }
 	for _, other := range r.All() {
 		record := other.Record()
@@ -221,36 +221,6 @@ func (s *Sandbox) checkout(caller Caller) *checkout.Host {
 		}
 	}
 	return c
-}
-
-// guestSharing returns the guest of a running sandbox that shares one of the user's trees, or nil.
-func (r *Registry) guestSharing(tree string) *guest.Client {
-	for _, s := range r.All() {
-		if record, client := s.Record(), s.guest(); record.SharesUserTree() && record.HostPath == tree && client != nil {
-			return client
-		}
-	}
-	return nil
-}
-
-// checkGitGuards fails if a sandbox can write a repository's config and hooks, or could since it last started.
-func (r *Registry) checkGitGuards(commonDir string) error {
-	for _, s := range r.All() {
-		record := s.Record()
-		writes := func(mount backends.Mount) bool { return !mount.ReadOnly && backends.Within(commonDir, mount.Source) }
-		if !record.HoldsName() || !slices.ContainsFunc(record.Spec.Mounts, writes) {
-			continue
-		}
-		refusal := protocol.Errorf(protocol.KindRefused, "%s could have written the config of %s, which names programs that git would run",
-			record.Name, commonDir)
-		if !record.Layout.GitGuard {
-			return refusal.WithHint("look at that config, and use git yourself")
-		}
-		if len(s.monitor.WithLostGuards(nil)) > 0 {
-			return refusal.WithHint("look at that config; `berth stop %s` and then `berth start %[1]s` put the guard back", record.Name)
-		}
-	}
-	return nil
 }
 
 func now() time.Time { return time.Now().UTC() }

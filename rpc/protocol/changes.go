@@ -63,7 +63,7 @@ type DiffParams struct {
 	// From is a checkpoint, for what has changed since. Run is a run's id, for what changed during that.
 	From string `json:"from,omitempty"`
 	Run  string `json:"run,omitempty"`
-	// Against is another sandbox, for how the two results differ, or else a branch to take in place of the target.
+	// Against is another sandbox, for how the two results differ, or else a branch or commit to take in place of the target.
 	Against string `json:"against,omitempty"`
 	// Stat gives Changes in place of a patch.
 	Stat bool `json:"stat,omitempty"`
@@ -235,6 +235,8 @@ type UpdateResult struct {
 	Conflicts []string `json:"conflicts"`
 	// Aborted is the kind of operation that was left.
 	Aborted string `json:"aborted,omitempty"`
+	// Undo is the checkpoint from before it, if any file may have changed.
+	Undo string `json:"undo,omitempty"`
 }
 
 // Alert points out a file that the host would run, or a guard that no longer holds.

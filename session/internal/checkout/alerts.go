@@ -95,9 +95,21 @@ func (r *Review) Alerts(ctx context.Context) ([]protocol.Alert, error) {
 		if err != nil {
 			return nil, err
 		}
-		alerts = append(alerts, unfiltered...)
+		alerts = slices.Concat(alerts, unfiltered, r.buried(p))
 	}
 	return sortAlerts(alerts), nil
+}
+
+// buried points out the files that a squash has kept out of the target, and that later commits would bring as their history.
+func (r *Review) buried(p *part) (alerts []protocol.Alert) {
+	if len(p.Commits)+len(p.Uncommitted()) == 0 {
+		return nil
+	}
+	for _, name := range p.Buried {
+		const reason = "a commit that was squashed has this file, and would land as history unless you squash again"
+		alerts = append(alerts, protocol.Alert{Sandbox: r.live.Name, Path: p.shown(name), Reason: reason})
+	}
+	return alerts
 }
 
 // unfiltered points out the files that would be committed without a filter which the user's config requires.

@@ -2,8 +2,6 @@ package checkout
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -12,7 +10,6 @@ import (
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/checkout/landing"
-	"github.com/berth/berth/session/internal/checkout/revision"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/project"
 )
@@ -50,9 +47,13 @@ func (a *applier) run(ctx context.Context, c *Live) (err error) {
 	if err := a.start(ctx, c); err != nil {
 		return err
 	}
-	if err := a.checkPaths(ctx); err != nil {
+	// A path may also be one at which there is something to take back.
+	if a.scope.paths, err = a.changedPaths(a.scope.paths, a.landingParts(), func(p *part) []string {
+		return append(p.changedNames(), landing.Remembered(ctx, p.Git, p.Applied).Paths()...)
+	}); err != nil {
 		return err
 	}
+	a.warnOfWhatIsLeftOut()
 	if err := a.readLargeFiles(ctx); err != nil {
 		return err
 	}
@@ -81,24 +82,6 @@ func (a *applier) run(ctx context.Context, c *Live) (err error) {
 	return a.write(ctx, parts, alerts)
 }
 
-// checkPaths refuses a path at which there is nothing to apply and nothing to take back.
-func (a *applier) checkPaths(ctx context.Context) error {
-	unchanged := a.unchanged(a.scope.paths)
-	for _, p := range a.landingParts() {
-		remembered := landing.Remembered(ctx, p.Git, p.Applied)
-		unchanged = slices.DeleteFunc(unchanged, func(name string) bool { return len(p.shownAmong(remembered, []string{name})) > 0 })
-	}
-	return a.errNoChange(unchanged)
-}
-
-func (r *Review) errNoChange(paths []string) error {
-	if len(paths) == 0 {
-		return nil
-	}
-	return fileset.Errorf(protocol.KindNotFound, paths, "%s has no change to %s", r.live.Name).
-		WithHint("`berth status %s` lists those that it has", r.live.Name)
-}
-
 // readLargeFiles goes on with a review that has no stand-ins, if the chosen files need that.
 func (a *applier) readLargeFiles(ctx context.Context) error {
 	if a.live.SharesUserTree() || !slices.ContainsFunc(a.landingParts(), func(p *part) bool {
@@ -107,7 +90,7 @@ func (a *applier) readLargeFiles(ctx context.Context) error {
 		return nil
 	}
 	before := a.Review
-	a.options.complete = true
+	a.reviewOptions.complete = true
 	if err := a.reviewAgain(ctx); err != nil {
 		return err
 	}
@@ -145,11 +128,10 @@ func (a *applier) write(ctx context.Context, parts []*part, alerts []protocol.Al
 	var transactions []*landing.Transaction
 	for _, p := range parts {
 		tree := a.userTree + strings.TrimPrefix(c.TreeOf(p.Repo), c.TreeOf(a.main.Repo))
-		chosen, _ := p.choose(a.scope.paths)
 		t, beginErr := c.landingIn(p.host).Begin(ctx, landing.Change{
 			Tree: tree, Overlay: *p.Overlay, Target: p.From, Applied: p.Applied, Given: p.Given,
 			Differences: slices.DeleteFunc(p.differencesIn(a.scope), func(d git.Difference) bool { return d.Old.IsGitlink() || d.New.IsGitlink() }),
-			Replaces:    func(name string) bool { return revision.Selects(chosen, name) },
+			Replaces:    p.selector(a.scope.paths),
 		})
 		if beginErr != nil {
 			return beginErr
@@ -174,7 +156,7 @@ func (a *applier) write(ctx context.Context, parts []*part, alerts []protocol.Al
 		return err
 	}
 	for i, p := range parts {
-		record, err := a.nextRecord(ctx, p)
+		record, err := a.nextRecord(ctx, p, transactions[i].Edits)
 		if err != nil {
 			return err
 		}
@@ -186,15 +168,13 @@ func (a *applier) write(ctx context.Context, parts []*part, alerts []protocol.Al
 }
 
 // nextRecord returns the record of applies with this one, and keeps it in the user's repository.
-func (a *applier) nextRecord(ctx context.Context, p *part) (string, error) {
+func (a *applier) nextRecord(ctx context.Context, p *part, edits []git.Difference) (string, error) {
 	if p.index < 0 {
 		return "", nil
 	}
-	chosen, _ := p.choose(a.scope.paths)
-	files, _ := git.Sides(p.differencesIn(a.scope))
-	paths := slices.DeleteFunc(append(files.Paths(), landing.Remembered(ctx, p.Git, p.Applied)...), func(name string) bool {
-		return !revision.Selects(chosen, name) || a.isSubmodule(p.shown(name))
-	})
+	// A file that the user's tree had already is theirs, and is never taken back.
+	written, _ := git.Sides(edits)
+	paths := append(written.Paths(), p.chosen(landing.Remembered(ctx, p.Git, p.Applied).Paths(), a.scope.paths)...)
 	before, err := p.BaseAt(ctx, paths)
 	if err != nil {
 		return "", err
@@ -212,35 +192,4 @@ func (a *applier) nextRecord(ctx context.Context, p *part) (string, error) {
 	}
 	// The last record counts until the files have been written, and stays reachable as a parent.
 	return record, setRef(ctx, p.host.Repo, a.live.pins().Applied(p.index), record)
-}
-
-// maxGiven is the size of the largest uncommitted file that is recorded, since that puts a copy in the user's repository.
-const maxGiven = 8 << 20
-
-// recordGiven notes the user's uncommitted files that a new sandbox has been given, so that its work on them can land.
-func (c *Host) recordGiven(ctx context.Context, names []string) error {
-	names = slices.DeleteFunc(names, func(name string) bool {
-		info, err := os.Lstat(filepath.Join(c.Tree, name))
-		return err == nil && (info.IsDir() || info.Size() > maxGiven)
-	})
-	h, err := c.open(ctx, c.CommonDir)
-	if err != nil || len(names) == 0 {
-		return err
-	}
-	dir := filepath.Join(c.revisionsDir(), "given")
-	defer os.RemoveAll(dir)
-	overlay, err := h.Overlay(dir, c.Tree)
-	if err != nil {
-		return err
-	}
-	record, err := c.landingIn(h).RecordFiles(ctx, overlay, c.Repos[0].Base, names)
-	if err != nil || record == "" {
-		return err
-	}
-	c.Repos = slices.Clone(c.Repos)
-	c.Repos[0].Given = record
-	if err := c.Save(c.State); err != nil {
-		return err
-	}
-	return setRef(ctx, h.Repo, c.pins().Given(), record)
 }

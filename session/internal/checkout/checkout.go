@@ -168,6 +168,8 @@ type Others struct {
 	Pools []hostrepo.Pool
 	// Sharing returns the guest of a running sandbox that shares a host tree, or nil.
 	Sharing func(tree string) *guest.Client
+	// Reviewed returns, for each sandbox that can commit in the project's repository, the last commit that is the user's own.
+	Reviewed func() []string
 	// CheckConfig fails if a sandbox could have written the config or the hooks of the project's repository.
 	CheckConfig func() error
 }

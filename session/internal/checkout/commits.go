@@ -65,7 +65,7 @@ func (c *Live) CommitsSince(ctx context.Context, dir string, marks map[string]st
 			paths = []string{below}
 		}
 		f := found{Repo: Repo{Path: cmp.Or(strings.TrimPrefix(strings.TrimPrefix(tree, c.Workspace+"/"), c.Workspace), ".")}}
-		commits, err := review.CommitsSince(ctx, git.Inside(c.Guest, tree), "HEAD", since, paths...)
+		commits, err := review.CommitsSince(ctx, git.Inside(c.Guest, tree), []string{"HEAD"}, since, paths...)
 		if err != nil && !errors.Is(err, git.ErrNotInside) {
 			return nil, err
 		}
@@ -94,7 +94,7 @@ func (c *Live) CommitsAfter(ctx context.Context, commit string) string {
 	if has, _ := repo.Has(ctx, []string{commit}); len(has) == 0 {
 		return ""
 	}
-	commits, _ := review.CommitsSince(ctx, repo, "HEAD", []string{commit})
+	commits, _ := review.CommitsSince(ctx, repo, []string{"HEAD"}, []string{commit})
 	return DescribeCommits(commits)
 }
 

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
@@ -23,19 +22,23 @@ const minCommitPrefix = 4
 // discarder is one discard.
 type discarder struct {
 	*Review
-	// parts have the rejection with the same place.
-	parts      []*part
-	rejections []revision.Rejection
+	rejections []rejection
+}
+
+// rejection is what one repository is to become.
+type rejection struct {
+	revision.Rejection
+	part *part
 }
 
 // Discard takes a part of the work out of the sandbox, after a checkpoint. Every repository's part is worked out before any is written.
 func (c *Live) Discard(ctx context.Context, params protocol.DiscardParams) (result protocol.DiscardResult, err error) {
 	patch := cmp.Or(string(params.RawPatch), params.Patch)
-	if given := []bool{len(params.Paths) > 0, patch != "", params.Commit != ""}; len(slices.DeleteFunc(given, func(is bool) bool { return !is })) != 1 {
+	if min(len(params.Paths), 1)+min(len(patch), 1)+min(len(params.Commit), 1) != 1 {
 		return result, protocol.Errorf(protocol.KindInvalidParams, "a discard takes paths, hunks or a commit, and only one of those")
 	}
 	d := &discarder{}
-	if d.Review, err = c.Review(ctx, ReviewOptions{}); err != nil {
+	if d.Review, err = c.Review(ctx, ReviewOptions{fresh: true}); err != nil {
 		return result, err
 	}
 	if err := d.checkShown(params.IfRevision); err != nil {
@@ -64,8 +67,8 @@ func (c *Live) Discard(ctx context.Context, params protocol.DiscardParams) (resu
 	return d.write(ctx)
 }
 
-func (d *discarder) add(p *part, rejection revision.Rejection) {
-	d.parts, d.rejections = append(d.parts, p), append(d.rejections, rejection)
+func (d *discarder) add(p *part, r revision.Rejection) {
+	d.rejections = append(d.rejections, rejection{r, p})
 }
 
 // writable are the repositories whose work can be rejected.
@@ -74,13 +77,12 @@ func (d *discarder) writable() []*part {
 }
 
 func (d *discarder) planFiles(ctx context.Context, paths []string) error {
-	if err := d.errNoChange(slices.DeleteFunc(slices.Clone(paths), func(name string) bool {
-		return slices.ContainsFunc(d.writable(), func(p *part) bool { return len(p.changedAt([]string{name})) > 0 })
-	})); err != nil {
+	paths, err := d.changedPaths(paths, d.writable(), (*part).changedNames)
+	if err != nil {
 		return err
 	}
 	for _, p := range d.writable() {
-		names := p.changedAt(paths)
+		names := p.chosen(p.changedNames(), paths)
 		if len(names) == 0 {
 			continue
 		}
@@ -164,15 +166,18 @@ func (d *discarder) planCommit(ctx context.Context, prefix string) error {
 	var holder *part
 	var matches []string
 	for _, p := range d.writable() {
-		for _, commit := range p.Commits {
-			if len(prefix) >= minCommitPrefix && strings.HasPrefix(commit.SHA, strings.ToLower(prefix)) {
-				holder, matches = p, append(matches, commit.SHA)
+		for _, commit := range p.Lacking() {
+			if len(prefix) >= minCommitPrefix && strings.HasPrefix(commit, strings.ToLower(prefix)) {
+				holder, matches = p, append(matches, commit)
 			}
 		}
 	}
-	if len(matches) != 1 {
-		return protocol.Errorf(protocol.KindNotFound, "%q is the id of %d commits that %s would land, and must be that of one", prefix,
-			len(matches), c.Name).WithHint("`berth status %s` lists them", c.Name)
+	if len(matches) > 1 {
+		return protocol.Errorf(protocol.KindInvalidParams, "%s is the start of more than one commit's id", prefix)
+	}
+	if len(matches) == 0 {
+		return protocol.Errorf(protocol.KindNotFound, "%s would land no commit %q", c.Name, prefix).
+			WithHint("`berth status %s` lists those that it would", c.Name)
 	}
 	parents, err := holder.Git.Output(ctx, "rev-parse", matches[0]+"^@")
 	if err != nil {
@@ -191,8 +196,8 @@ func (d *discarder) write(ctx context.Context) (result protocol.DiscardResult, e
 	c := d.live
 	result.Paths = []string{}
 	var files []string
-	for i, p := range d.parts {
-		rejection := d.rejections[i]
+	for _, rejection := range d.rejections {
+		p := rejection.part
 		if len(rejection.Conflicts) > 0 {
 			const format = "other work in %s builds on that, and nothing was changed: %s"
 			return result, fileset.Errorf(protocol.KindConflict, p.allShown(rejection.Conflicts), format, c.Name).
@@ -202,7 +207,7 @@ func (d *discarder) write(ctx context.Context) (result protocol.DiscardResult, e
 			result.Paths, files = append(result.Paths, p.shown(name)), append(files, path.Join(c.TreeOf(p.Repo), name))
 		}
 	}
-	if !slices.ContainsFunc(d.parts, func(p *part) bool { return d.rejections[slices.Index(d.parts, p)].Head != p.Head }) && len(files) == 0 {
+	if !slices.ContainsFunc(d.rejections, func(r rejection) bool { return r.Head != r.part.Head }) && len(files) == 0 {
 		return result, protocol.Errorf(protocol.KindConflict, "%s does not have that work under that name, and nothing was changed", c.Name).
 			WithHint("the target may have renamed the file; `berth update %s` brings that in", c.Name)
 	}
@@ -210,17 +215,15 @@ func (d *discarder) write(ctx context.Context) (result protocol.DiscardResult, e
 		return result, err
 	}
 	// A half-done discard would leave files that no commit explains.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), discardTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
 	defer cancel()
-	for i, p := range d.parts {
-		if err := d.writePart(ctx, p, d.rejections[i]); err != nil {
+	for _, r := range d.rejections {
+		if err := d.writePart(ctx, r.part, r.Rejection); err != nil {
 			return result, protocol.AsError(err).WithHint("`berth rewind %s %s` puts everything back", c.Name, result.Undo)
 		}
 	}
 	return result, nil
 }
-
-const discardTimeout = 5 * time.Minute
 
 func (d *discarder) writePart(ctx context.Context, p *part, rejection revision.Rejection) error {
 	tree := d.live.tree(p.Repo)

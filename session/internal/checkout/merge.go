@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/checkout/landing"
 	"github.com/berth/berth/session/internal/git"
@@ -16,6 +18,9 @@ import (
 
 // maxMergeTries bounds the times that a merge starts again because another has moved the target first.
 const maxMergeTries = 100
+
+// finishTimeout bounds the steps that must follow a write even if the request has been cancelled.
+const finishTimeout = 5 * time.Minute
 
 // merger is one merge.
 type merger struct {
@@ -28,7 +33,7 @@ type merger struct {
 func (c *Live) Merge(ctx context.Context, at project.Location, params protocol.MergeParams) (protocol.MergeResult, error) {
 	m := &merger{params: params, lander: lander{
 		Landing: params.Landing, verb: "merge", userTree: c.treeAt(at),
-		choice: choice{params.Commit, params.LeaveUncommitted}, options: ReviewOptions{Into: params.Into},
+		choice: choice{params.Commit, params.LeaveUncommitted}, reviewOptions: ReviewOptions{Into: params.Into},
 		again: func(title string, options protocol.Landing, uncommitted choice) protocol.Action {
 			again := params
 			again.Sandbox, again.Landing, again.Commit, again.LeaveUncommitted = c.ID, options, uncommitted.commit, uncommitted.leave
@@ -71,11 +76,12 @@ func (m *merger) run(ctx context.Context, c *Live) error {
 			return err
 		}
 		if !overtaken {
-			return m.finish(ctx)
+			return m.finish(context.WithoutCancel(ctx))
 		}
 		if try == maxMergeTries {
 			return protocol.Errorf(protocol.KindBusy, "%s keeps moving, and nothing was changed", m.target).WithHint("try again")
 		}
+		before := m.Review
 		if err := m.reviewAgain(ctx); err != nil {
 			return err
 		}
@@ -84,6 +90,9 @@ func (m *merger) run(ctx context.Context, c *Live) error {
 		}
 		if m.main.Head != head {
 			return m.errChanged("by another commit")
+		}
+		if err := m.checkNothingNew(before, committed); err != nil {
+			return err
 		}
 	}
 }
@@ -102,7 +111,7 @@ func (r *Review) fetchCommits(ctx context.Context) error {
 
 // attempt checks the merge of one outcome and, if write is set, makes it. It reports whether the target has moved since the review.
 func (m *merger) attempt(ctx context.Context, side side, write bool) (overtaken bool, err error) {
-	s := scope{side: side, commits: true, conflicts: !m.DryRun}
+	s := scope{side: side, commits: true, conflicts: !m.DryRun, history: !m.params.Squash}
 	if err := m.checkFit(ctx, s); err != nil {
 		return false, errUnchanged(err)
 	}
@@ -170,8 +179,8 @@ func (m *merger) move(ctx context.Context, side side, alerts []protocol.Alert, w
 	if err := m.checkAccepted(alerts); err != nil {
 		return err
 	}
-	if (write || m.DryRun) && tree != m.userTree {
-		c.warn("the merge moves %s, which is not the branch that you have checked out here", m.target)
+	if write || m.DryRun {
+		m.warnOfSideEffects(side, tree, t)
 	}
 	if !write {
 		return nil
@@ -188,6 +197,25 @@ func (m *merger) move(ctx context.Context, side side, alerts []protocol.Alert, w
 		m.result.SHA = move.New
 	}
 	return err
+}
+
+// warnOfSideEffects names what the merge does that its diff does not show. t is nil if no tree has the branch checked out.
+func (m *merger) warnOfSideEffects(side side, tree string, t *landing.Transaction) {
+	c := m.live
+	if tree != m.userTree {
+		c.warn("the merge moves %s, which is not the branch that you have checked out here", m.target)
+	}
+	if t == nil {
+		return
+	}
+	_, changed := git.Sides(side(m.main).Differences)
+	edited, _ := git.Sides(t.Edits)
+	if undone := slices.DeleteFunc(edited.Paths(), changed.Has); len(undone) > 0 {
+		c.warn("the merge takes back what was applied to %s", fileset.Summary(undone))
+	}
+	if slices.ContainsFunc(changed.Paths(), func(name string) bool { return changed[name].IsGitlink() }) {
+		c.warn("the merge moves a submodule; `git submodule update` then checks it out")
+	}
 }
 
 func (m *merger) change(side side, tree string, move landing.Move) landing.Change {
@@ -253,12 +281,14 @@ func (m *merger) squashMessage(ctx context.Context) (string, error) {
 
 // finish records the merge.
 func (m *merger) finish(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
+	defer cancel()
 	c := m.live
 	if err := m.keepSubmodules(ctx); err != nil {
 		return err
 	}
-	if _, err := c.targetTip(ctx, m.main.host); err != nil {
-		c.Target = m.target // the sandbox had none
+	if _, err := c.targetTip(ctx, m.main.host); c.Target == "" || protocol.IsKind(err, protocol.KindNotFound) {
+		c.Target = m.target
 	}
 	if m.target != c.Target {
 		return nil
@@ -273,28 +303,4 @@ func (m *merger) finish(ctx context.Context) error {
 		c.Task, c.Summary = "", ""
 	}
 	return c.Save(c.State)
-}
-
-// keepSubmodules makes sure that the submodules' commits which the sandbox's own commits name outlast it.
-func (r *Review) keepSubmodules(ctx context.Context) error {
-	c, named := r.live, map[*part]string{r.main: r.main.Head}
-	for _, p := range r.landingParts() {
-		parent := r.parentOf(p.Path)
-		if parent == nil || p.host == nil || named[parent] == "" {
-			continue
-		}
-		// Either fails if the commit has no such submodule.
-		id, _ := c.inside(parent.Repo).ID(ctx, "rev-parse", "--verify", named[parent]+":"+r.nameIn(parent, p))
-		if has, _ := c.inside(p.Repo).Has(ctx, []string{id}); len(has) == 0 {
-			continue
-		}
-		named[p] = id
-		if err := c.receive(ctx, p.host, p.Repo, []string{id}, nil); err != nil {
-			return err
-		}
-		if err := c.keepInSubmodule(ctx, p.host, p.Repo, id); err != nil {
-			return err
-		}
-	}
-	return nil
 }

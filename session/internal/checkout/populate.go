@@ -29,8 +29,9 @@ import (
 const (
 	includeFile = ".worktreeinclude"
 	// ignoreFile is where git looks for the user's own ignore rules.
-	ignoreFile = ".config/git/ignore"
-	maxIgnores = 4 << 20
+	ignoreFile       = ".config/git/ignore"
+	maxIgnores       = 4 << 20
+	maxIgnoredCopies = 200
 )
 
 // Survey starts to look for uncommitted changes in the user's own tree, for Populate, and returns what waits for the result.
@@ -65,6 +66,12 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 	}
 	if c.SharesUserTree() {
 		return nil
+	}
+	for _, r := range c.Repos {
+		// At its first use git-lfs writes hooks and a setting, which would then pass for the sandbox's work.
+		if r.LFS {
+			_ = c.inside(r).Run(ctx, "lfs", "update") // it may not be installed
+		}
 	}
 	c.Populated = time.Now().Add(-clockTick)
 	switch status, err := survey(); {
@@ -246,7 +253,9 @@ func (c *Live) copyUntracked(ctx context.Context, names []string) error {
 		_, copied := slices.BinarySearch(names, name)
 		return !copied
 	})
-	return c.IgnorePaths(ctx, showing)
+	// The others are ignored by the project's rules, which the sandbox may drop. Git tries every rule on every file, hence the bound.
+	nearest := slices.SortedStableFunc(slices.Values(names), func(a, b string) int { return strings.Count(a, "/") - strings.Count(b, "/") })
+	return c.IgnorePaths(ctx, slices.Compact(slices.Sorted(slices.Values(append(showing, nearest[:min(len(nearest), maxIgnoredCopies)]...)))))
 }
 
 // filesToCopy returns what the globs and .worktreeinclude name, sorted.

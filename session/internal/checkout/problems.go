@@ -10,7 +10,6 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/review"
-	"github.com/berth/berth/session/internal/checkout/revision"
 	"github.com/berth/berth/session/internal/lazy"
 )
 
@@ -21,6 +20,8 @@ type scope struct {
 	paths []string
 	// commits says that it lands as commits, and so misses the user's filters. conflicts says that it must fit the target.
 	commits, conflicts bool
+	// history says that the sandbox's own commits land, and not one in their place.
+	history bool
 }
 
 // landingParts are the project's repository and its submodules, each before those in it.
@@ -60,10 +61,11 @@ func (r *Review) problems(ctx context.Context, s scope) (problems []*protocol.Er
 	return problems, nil
 }
 
-// unfinished is nil if there is no operation, or one that a commit would finish.
+// unfinished is nil if there is no operation, or one that a commit would finish. Work that is stashed meanwhile would be missing.
 func (r *Review) unfinished(ctx context.Context, p *part) (*protocol.Error, error) {
 	unsolved, err := p.Unsolved(ctx)
-	if kind := p.State.Operation; err != nil || kind == "" || len(unsolved) == 0 && (kind == review.Merge || kind == review.Stash) {
+	kind := p.State.Operation
+	if err != nil || kind == "" || len(unsolved) == 0 && !p.State.Stashed && (kind == review.Merge || kind == review.Stash) {
 		return nil, err
 	}
 	return r.errOperation(p, unsolved), nil
@@ -72,6 +74,9 @@ func (r *Review) unfinished(ctx context.Context, p *part) (*protocol.Error, erro
 func (r *Review) errOperation(p *part, unsolved []string) *protocol.Error {
 	c, kind := r.live, p.State.Operation
 	what := fmt.Sprintf("%s%s is in the middle of git %s", c.Name, p.where(), kind)
+	if kind == review.Stash {
+		what = fmt.Sprintf("%s%s is in the middle of putting back stashed work", c.Name, p.where())
+	}
 	abort := protocol.ChangesUpdate.Action("Abort the "+kind, protocol.UpdateParams{Sandbox: c.ID, Abort: true})
 	switch {
 	case len(unsolved) > 0:
@@ -122,8 +127,7 @@ func (r *Review) isSubmodule(shown string) bool {
 
 // shownAmong returns those of names that paths choose, as the user sees them.
 func (p *part) shownAmong(names, paths []string) []string {
-	chosen, wanted := p.choose(paths)
-	return p.allShown(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !wanted || !revision.Selects(chosen, name) }))
+	return p.allShown(p.chosen(names, paths))
 }
 
 func (r *Review) errConflict(names []string) *protocol.Error {
@@ -156,7 +160,7 @@ func (r *Review) errClear(ctx context.Context, p *part, clear, names []string) *
 	}
 	problem := fileset.Errorf(protocol.KindRefused, names, "%s has files in clear that your repository encrypts: %s", c.Name).
 		WithHint("`berth discard %s %s` rejects them", c.Name, words)
-	if len(p.changedAt(names)) > 0 && !c.SharesUserTree() {
+	if len(p.chosen(p.changedNames(), names)) > 0 && !c.SharesUserTree() {
 		problem = problem.WithHint("`berth apply %s %s` puts them in your tree, for your own git to encrypt; then %s",
 			c.Name, pathWords(names), problem.Hint).
 			WithActions(protocol.ChangesApply.Action("Apply them, uncommitted", protocol.ApplyParams{Sandbox: c.ID, Paths: names}))

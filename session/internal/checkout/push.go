@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/landing"
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/forge"
@@ -49,9 +50,12 @@ func (p *pusher) run(ctx context.Context, c *Live) (err error) {
 	if err != nil {
 		return err
 	}
-	s := scope{side: side, commits: true}
+	s := scope{side: side, commits: true, history: true}
 	if err := p.checkFit(ctx, s); err != nil {
 		return errUnchanged(err)
+	}
+	if err := p.checkSubmodules(ctx, side); err != nil {
+		return err
 	}
 	if err := p.open(ctx); err != nil {
 		return err
@@ -86,6 +90,33 @@ func (p *pusher) run(ctx context.Context, c *Live) (err error) {
 	return nil
 }
 
+// checkSubmodules refuses a pointer to a commit that no remote of the user's copy of that submodule has, since nobody else could get it.
+func (p *pusher) checkSubmodules(ctx context.Context, side side) error {
+	var names []string
+	for _, sub := range p.landingParts() {
+		parent := p.parentOf(sub.Path)
+		if parent == nil || sub.host == nil {
+			continue
+		}
+		_, files := git.Sides(side(parent).Differences)
+		published := true
+		if pointer := files[p.nameIn(parent, sub)]; pointer.IsGitlink() {
+			holders, _ := sub.host.Refs(ctx, "--contains="+pointer.ID, "refs/remotes/") // git fails for a commit that it lacks
+			published = slices.ContainsFunc(holders, func(ref git.Ref) bool { return !strings.HasPrefix(ref.Name, "refs/remotes/berth-") })
+		}
+		if !published || p.params.Commit && len(sub.Uncommitted()) > 0 {
+			names = append(names, sub.Path)
+		}
+	}
+	if len(names) == 0 {
+		return ctx.Err()
+	}
+	c := p.live
+	return fileset.Errorf(protocol.KindRefused, names, "%s has work in submodules that no remote has, so nothing was pushed: %s", c.Name).
+		WithHint("`berth fetch %s` brings their commits to your copies, to be pushed from there", c.Name).
+		WithActions(protocol.ChangesFetch.Action("Fetch its commits", protocol.SandboxParams{Sandbox: c.ID}))
+}
+
 // open chooses the remote and the branch. The sandbox has no say in either.
 func (p *pusher) open(ctx context.Context) (err error) {
 	c, to := p.live, p.live.landingIn(p.main.host)
@@ -116,12 +147,20 @@ func (p *pusher) open(ctx context.Context) (err error) {
 		p.pushed = c.Pushed[i]
 	}
 	p.result.Remote, p.result.Branch, to.Tree = remote, branch, p.userTree
-	safe := cmp.Or(p.main.Origin, p.main.Base, c.ProjectHead)
-	if has, _ := to.Has(ctx, []string{safe}); len(has) == 0 || p.main.CommonDir == "" {
-		safe = c.ProjectHead
-	}
-	p.remote, err = to.OpenRemote(ctx, c.Caller, remote, safe)
+	p.remote, err = to.OpenRemote(ctx, c.Caller, remote, p.safeCommit(ctx))
 	return err
+}
+
+// safeCommit returns the last one that is the user's own for every sandbox which can commit in their repository, or "".
+func (p *pusher) safeCommit(ctx context.Context) string {
+	c := p.live
+	own := cmp.Or(c.ProjectHead, p.main.Origin)
+	if c.SharesUserTree() {
+		own = p.main.Base
+	}
+	// Git fails for one that is "", or that it does not have.
+	safe, _ := p.main.host.ID(ctx, slices.Concat([]string{"merge-base", "--octopus", own}, c.Reviewed())...)
+	return safe
 }
 
 func (p *pusher) isOwn(other landing.Pushed) bool {
@@ -169,10 +208,14 @@ func (p *pusher) errForeign() error {
 	}
 	elsewhere := p.params
 	elsewhere.Sandbox, elsewhere.Remote, elsewhere.Branch = p.live.ID, p.pushed.Remote, other
+	merge := "merge them into the sandbox's branch"
+	if p.live.HasWorktree() {
+		merge = "merge them with `" + shellWords("git", "-C", p.live.HostPath, "pull", "--no-rebase", "--no-edit", p.pushed.Remote, p.pushed.Branch) + "`"
+	}
 	return protocol.Errorf(protocol.KindConflict, "%s on %s has commits that berth did not push and %s lacks, so nothing was pushed",
 		p.pushed.Branch, p.pushed.Remote, p.live.Name).
-		WithHint("merge them into the sandbox's branch, or use another with `berth push %s --remote %s --branch %s`",
-			p.live.Name, shellWords(p.pushed.Remote), shellWords(other)).
+		WithHint("%s, or use another branch with `berth push %s --remote %s --branch %s`",
+			merge, p.live.Name, shellWords(p.pushed.Remote), shellWords(other)).
 		WithActions(protocol.ChangesPush.Action("Push as "+other, elsewhere))
 }
 
@@ -215,7 +258,7 @@ func (p *pusher) push(ctx context.Context) error {
 		return err
 	}
 	c.Caller.Progress("pushing to "+p.remote.Name, 0)
-	return p.remote.Push(ctx, p.pushed.Branch, p.result.Previous, head)
+	return p.remote.Push(ctx, p.pushed.Branch, p.result.Previous, head, c.Branch, p.main.State.Branch)
 }
 
 // publish opens or updates the pull request.

@@ -1,7 +1,6 @@
 package checkout
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -10,12 +9,10 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
-	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/checkout/revision"
 	"github.com/berth/berth/session/internal/git"
@@ -41,7 +38,8 @@ type Review struct {
 	// ID is the revision as clients know it.
 	ID string
 
-	live *Live
+	live    *Live
+	options ReviewOptions
 	// parts are the repositories, and main is the project's.
 	parts []*part
 	main  *part
@@ -70,13 +68,15 @@ type ReviewOptions struct {
 	Into string
 	// Alerts has the scan for risky files run meanwhile. Without it, that waits until it is needed.
 	Alerts bool
-	// complete is as for a revision.
-	complete bool
+	// AnyCommit lets Into be any revision, for a look.
+	AnyCommit bool
+	// complete has even the largest uncommitted files read, and fresh has nothing taken from the last revision.
+	complete, fresh bool
 }
 
 // Review works out the revision.
 func (c *Live) Review(ctx context.Context, options ReviewOptions) (r *Review, err error) {
-	r = &Review{live: c, target: options.Into}
+	r = &Review{live: c, options: options, target: options.Into}
 	if r.astray, err = c.followBranch(ctx); err != nil {
 		return nil, err
 	}
@@ -101,7 +101,7 @@ func (c *Live) Review(ctx context.Context, options ReviewOptions) (r *Review, er
 		if r.isNested(f) {
 			continue
 		}
-		p, err := r.revise(ctx, f, i == 0 && main >= 0, options.complete)
+		p, err := r.revise(ctx, f, i == 0 && main >= 0)
 		if err != nil {
 			return nil, err
 		}
@@ -121,13 +121,14 @@ func (r *Review) isNested(f found) bool {
 	})
 }
 
-func (r *Review) revise(ctx context.Context, f found, isMain, complete bool) (p *part, err error) {
+func (r *Review) revise(ctx context.Context, f found, isMain bool) (p *part, err error) {
 	c := r.live
 	p = &part{found: f}
 	source := revision.Source{
-		Tree: c.tree(f.Repo), Target: f.Base, Applied: f.Applied, Complete: complete, Known: append(slices.Clone(c.allSeeds(ctx)), f.Base),
+		Tree: c.tree(f.Repo), Target: f.Base, Applied: f.Applied, Known: append(slices.Clone(c.allSeeds(ctx)), f.Base),
 		Dir: filepath.Join(c.revisionsDir(), fmt.Sprintf("%.8x", sha256.Sum256([]byte(f.Path)))),
 	}
+	source.Complete, source.Fresh = r.options.complete, r.options.fresh
 	var state review.State
 	looked := inBackground(func() (err error) {
 		state, err = source.Tree.State(ctx)
@@ -148,7 +149,12 @@ func (r *Review) revise(ctx context.Context, f found, isMain, complete bool) (p 
 	default:
 		source.Target = pulledSince(ctx, source.Tree.Git(), f.Base, state.Head, "refs/remotes/origin/HEAD")
 	}
-	source.Host = p.host
+	source.Host, source.Behind = p.host, r.submodulesBehind(ctx, f, state)
+	if p.host != nil {
+		gitDir := project.At(source.UserTree).GitDir
+		source.TreeHasTarget = isMain && !c.SharesUserTree() && project.Read(gitDir+"/HEAD") == "ref: "+git.Heads+r.target+"\n"
+		source.Rules = stamp(append(filesIn(p.host.Dir, "config", "info/attributes"), source.UserTree+"/.gitattributes", gitDir+"/HEAD"))
+	}
 	if f.index >= 0 && c.pool(f.index).Exists() {
 		source.Borrowed = []string{c.pool(f.index).Objects()}
 	}
@@ -168,118 +174,6 @@ func (r *Review) lands(f found) bool {
 		return false
 	}
 	return f.Path == r.main.Path || f.Submodule && backends.Within(r.live.TreeOf(f.Repo), r.live.TreeOf(r.main.Repo))
-}
-
-// findTarget opens the user's repository, and finds the target there.
-func (r *Review) findTarget(ctx context.Context) {
-	c := r.live
-	r.main.host, r.noTarget = c.open(ctx, c.CommonDir)
-	if r.noTarget != nil {
-		return
-	}
-	if r.target != "" && r.target != c.Target {
-		r.tip, r.noTarget = branchTip(ctx, r.main.host, r.target)
-		return
-	}
-	r.tip, r.noTarget = c.targetTip(ctx, r.main.host)
-	r.target = c.Target
-}
-
-// branchTip fails for anything but a branch. Unlike a revision, a listed ref cannot be main~1.
-func branchTip(ctx context.Context, h *git.Host, branch string) (string, error) {
-	refs, err := h.Refs(ctx, git.Heads+branch)
-	if err != nil {
-		return "", err
-	}
-	if len(refs) != 1 || refs[0].Name != git.Heads+branch {
-		return "", protocol.Errorf(protocol.KindNotFound, "the host has no branch %q", branch)
-	}
-	return refs[0].ID, nil
-}
-
-// targetTip follows a target that has been renamed.
-func (c *Host) targetTip(ctx context.Context, h *git.Host) (string, error) {
-	if c.Target == "" {
-		return "", protocol.Errorf(protocol.KindInvalidParams, "%s was created on a detached HEAD, so it has no target branch", c.Name).
-			WithHint("merge takes one with --into")
-	}
-	tip, err := branchTip(ctx, h, c.Target)
-	if !protocol.IsKind(err, protocol.KindNotFound) {
-		return tip, err
-	}
-	if renamed := hostrepo.RenamedTo(ctx, h, c.Target); renamed != "" {
-		c.Target = renamed
-		if err := c.Save(c.State); err != nil {
-			return "", err
-		}
-		return branchTip(ctx, h, renamed)
-	}
-	gone := protocol.Errorf(protocol.KindNotFound, "the host has no branch %q, which is the target of %s", c.Target, c.Name)
-	if current, _ := h.At(project.At(c.Tree).GitDir, "").Branch(ctx); current != "" && current != c.Target {
-		return "", gone.WithHint("`berth merge %s --into %s` makes that the target", c.Name, shellWords(current)).
-			WithActions(protocol.ChangesMerge.Action("Merge into "+current, protocol.MergeParams{Sandbox: c.ID, Into: current}))
-	}
-	return "", gone.WithHint("make it again, or give merge another with --into")
-}
-
-// mainTarget returns the commit that the project's repository is measured against.
-func (r *Review) mainTarget(ctx context.Context, state review.State) string {
-	c := r.live
-	// What a shared sandbox commits to the target has landed unseen. So it is shown until a merge says that it has been reviewed.
-	r.onTarget = c.SharesUserTree() && r.target == state.Branch && (r.target == c.Target || r.noTarget == nil)
-	if !r.onTarget {
-		return cmp.Or(r.tip, r.main.Base)
-	}
-	inside := c.inside(r.main.Repo)
-	if r.main.Base == "" || r.main.Base == state.Head || state.Head == "" {
-		return r.main.Base
-	}
-	reviewed, _ := inside.MergeBase(ctx, r.main.Base, state.Head) // without one, all is new
-	return pulledSince(ctx, inside, reviewed, state.Head, "@{upstream}")
-}
-
-// pulledSince returns the last commit that head has from a remote's branch, if that comes after base, and else base.
-func pulledSince(ctx context.Context, repo git.Repo, base, head, remote string) string {
-	if base == "" || head == "" || base == head {
-		return base
-	}
-	// Each of these fails where there is no such branch.
-	pulled, _ := repo.MergeBase(ctx, remote, head)
-	if later, _ := repo.IsAncestor(ctx, base, cmp.Or(pulled, base)); later && pulled != "" {
-		return pulled
-	}
-	return base
-}
-
-// parentOf returns the innermost repository that lands and holds the one at a path, or nil.
-func (r *Review) parentOf(name string) (parent *part) {
-	for _, p := range r.landingParts() {
-		if strings.HasPrefix(r.live.TreeOf(Repo{Path: name}), r.live.TreeOf(p.Repo)+"/") {
-			parent = p // one that lies deeper comes later
-		}
-	}
-	return parent
-}
-
-// nameIn returns a submodule's path in its parent.
-func (r *Review) nameIn(parent, submodule *part) string {
-	return strings.TrimPrefix(r.live.TreeOf(submodule.Repo), r.live.TreeOf(parent.Repo)+"/")
-}
-
-// submoduleTarget returns the commit that the target names for a submodule, if the user's copy has it, and opens that copy.
-func (r *Review) submoduleTarget(ctx context.Context, p *part) string {
-	parent := r.parentOf(p.Path)
-	h, err := r.live.open(ctx, p.CommonDir)
-	if err != nil || parent == nil {
-		return p.Base
-	}
-	p.host = h
-	name := r.nameIn(parent, p)
-	files, _ := parent.Git.FilesAt(ctx, parent.From, []string{name}) // without an answer, the base stands
-	if has, _ := h.Has(ctx, []string{files[name].ID}); len(has) > 0 && files[name].IsGitlink() {
-		return has[0]
-	}
-	return p.Base
 }
 
 // Operation returns the first that git has left unfinished, or nil.
@@ -303,7 +197,7 @@ func (r *Review) saveOperation(ctx context.Context) error {
 	if operation != nil {
 		operation.Conflicts = operation.Conflicts[:min(len(operation.Conflicts), maxSavedConflicts)]
 	}
-	if err != nil || reflect.DeepEqual(operation, c.Operation) {
+	if err != nil || reflect.DeepEqual(operation, c.Operation) && (operation != nil || c.Updating == "") {
 		return err
 	}
 	c.Operation = operation

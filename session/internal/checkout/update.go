@@ -1,6 +1,7 @@
 package checkout
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -53,9 +54,11 @@ func (c *Live) Update(ctx context.Context, params protocol.UpdateParams) (result
 // Conflicts are a result, and not an error.
 func (u *updater) runGit(ctx context.Context, p *part, what string, run func(context.Context, git.Repo) error) error {
 	c := u.live
-	if _, err := c.BeforeOverwrite(ctx, c, what); err != nil {
+	undo, err := c.BeforeOverwrite(ctx, c, what)
+	if err != nil {
 		return err
 	}
+	u.result.Undo = cmp.Or(u.result.Undo, undo)
 	// A command that is nearly done should finish, but a hook may never end.
 	graceful, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
@@ -81,8 +84,12 @@ func (u *updater) abort(ctx context.Context, p *part) error {
 	kind, began := p.State.Operation, u.live.Updating
 	u.result.Aborted = kind
 	return u.runGit(ctx, p, "abort the "+kind, func(ctx context.Context, repo git.Repo) error {
-		// Git refuses to drop edits that were made while solving, unless they are staged.
-		if err := repo.WithEnv(review.ReadOnly+"=1").Run(ctx, "add", "--update"); err != nil && len(p.State.Unmerged) > 0 {
+		// Git refuses to drop edits to the operation's own files, unless they are staged. Other files keep theirs.
+		own, err := repo.Fields(ctx, "diff-index", "--cached", "--name-only", "-z", "HEAD", "--")
+		if err != nil {
+			return err
+		}
+		if err := review.Stage(ctx, repo.WithEnv(review.ReadOnly+"=1"), review.Dirty{Names: own}); err != nil && len(p.State.Unmerged) > 0 {
 			return err
 		}
 		switch {
@@ -150,6 +157,12 @@ func (u *updater) update(ctx context.Context, rebase bool) error {
 	if err := c.sendTarget(ctx, p.host, p.found, u.tip); err != nil {
 		return err
 	}
+	// While there are conflicts the submodules wait, so that an abort finds them as they were.
+	defer func() {
+		if len(u.result.Conflicts) == 0 {
+			u.followPointers(ctx)
+		}
+	}()
 	if !p.Diverged() && !p.Unrelated && !rebase {
 		return nil
 	}

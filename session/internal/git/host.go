@@ -190,6 +190,10 @@ func (h *Host) armed(gitDir, tree string) Repo {
 	if tree != "" {
 		dir, env = tree, append(env, "GIT_WORK_TREE="+tree)
 	}
+	return h.runIn(dir, env)
+}
+
+func (h *Host) runIn(dir string, env protocol.Env) Repo {
 	return Repo{start: func(ctx context.Context, c command) (int, error) {
 		args := withUmask(h.umask, append([]string{h.program}, c.args...))
 		cmd := exec.CommandContext(ctx, args[0], args[1:]...)
@@ -223,13 +227,9 @@ func init() { syscall.Umask(hostUmask) }
 // Umask returns the one under which files are made for the caller.
 func (h *Host) Umask() uint32 { return *cmp.Or(h.umask, new(uint32(hostUmask))) }
 
-// AsUser runs git in a directory as the caller would: with their hooks, their credentials and all their variables.
-// No sandbox may be able to write that directory, or the repository's config.
-func (h *Host) AsUser(caller backends.Caller, gitDir, tree string) Repo {
-	user := *h
-	user.env = userEnv(caller)
-	return user.armed(gitDir, tree)
-}
+// AsUser runs git in a directory as the caller would: with their hooks, their credentials and all their variables. Git finds the
+// repository by itself, since a hook would inherit GIT_DIR. No sandbox may be able to write that directory, or the repository's config.
+func (h *Host) AsUser(caller backends.Caller, dir string) Repo { return h.runIn(dir, userEnv(caller)) }
 
 // EnvForTool is the environment of a program of the user's that looks at the repository with git. That git is disarmed.
 func (h *Host) EnvForTool(caller backends.Caller, gitDir, tree string) protocol.Env {

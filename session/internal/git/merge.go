@@ -60,12 +60,12 @@ func (o Overlay) WithTree(ctx context.Context, tree string, use func(Repo) error
 
 // EditTree returns a tree, which may be "", with files put in or taken out.
 func (o Overlay) EditTree(ctx context.Context, tree string, files Files) (edited string, err error) {
-	like := strings.Repeat("0", 40)
+	anyID := strings.Repeat("0", 40)
 	if o.Config.Get("extensions.objectformat") == "sha256" {
-		like = strings.Repeat("0", 64)
+		anyID = strings.Repeat("0", 64)
 	}
 	err = o.WithTree(ctx, tree, func(repo Repo) error {
-		if err := repo.SetIndex(ctx, files, like); err != nil {
+		if err := repo.SetIndex(ctx, files, anyID); err != nil {
 			return err
 		}
 		edited, err = repo.ID(ctx, "write-tree", "--missing-ok") // a partial clone lacks some files

@@ -19,8 +19,9 @@ import (
 
 const (
 	// maxOutput bounds what is read into memory from one command, and maxStderr its error output.
-	maxOutput = 64 << 20
-	maxStderr = 8 << 10
+	maxOutput     = 64 << 20
+	maxStderr     = 8 << 10
+	maxTranscript = 4 << 20
 )
 
 // command is one run of git.
@@ -102,6 +103,18 @@ func (r Repo) Stream(ctx context.Context, stdout io.Writer, args ...string) erro
 		verb = verb[2:]
 	}
 	return &Failure{Verb: strings.TrimPrefix(verb[0], "berth-"), Code: code, Stderr: stderr.String()}
+}
+
+// Transcript runs a command, and returns the start of all that it printed, also if it fails.
+func (r Repo) Transcript(ctx context.Context, args ...string) (string, error) {
+	start := r.start
+	r.start = func(ctx context.Context, c command) (int, error) {
+		c.stderr = c.stdout
+		return start(ctx, c)
+	}
+	said := stream.NewCapped(maxTranscript)
+	err := r.Stream(ctx, said, args...)
+	return said.String(), err
 }
 
 // Run runs a command for its effect.

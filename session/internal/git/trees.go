@@ -36,6 +36,12 @@ func (e Entry) IsGitlink() bool { return e.Mode == ModeGitlink }
 // Files are some paths of a tree. A zero entry says that the path is not there.
 type Files map[string]Entry
 
+// Has reports whether the path is among them, there or not.
+func (f Files) Has(name string) bool {
+	_, has := f[name]
+	return has
+}
+
 // Paths lists them in order.
 func (f Files) Paths() []string { return slices.Sorted(maps.Keys(f)) }
 
@@ -138,8 +144,8 @@ func (r Repo) EmptyTree(ctx context.Context) (string, error) {
 	return r.WithInput("").ID(ctx, "hash-object", "-t", "tree", "--stdin")
 }
 
-// SetIndex puts files in the index, or takes them out. like is any id of the repository's.
-func (r Repo) SetIndex(ctx context.Context, files Files, like string) error {
+// SetIndex puts files in the index, or takes them out. anyID is that of any object, which tells git the format.
+func (r Repo) SetIndex(ctx context.Context, files Files, anyID string) error {
 	if len(files) == 0 {
 		return nil
 	}
@@ -149,7 +155,7 @@ func (r Repo) SetIndex(ctx context.Context, files Files, like string) error {
 		if entry := files[name]; entry.Exists() {
 			added.WriteString(entry.Mode + " " + entry.ID + "\t" + name + "\x00")
 		} else {
-			removed.WriteString("0 " + like + "\t" + name + "\x00")
+			removed.WriteString("0 " + anyID + "\t" + name + "\x00")
 		}
 	}
 	return r.WithInput(removed.String()+added.String()).Run(ctx, "update-index", "--add", "--replace", "-z", "--index-info")

@@ -45,13 +45,20 @@ func TestDiscardingACommitTakesItOutOfTheHistory(t *testing.T) {
 		c.OK("update", "fix")
 		c.work("sed -i s/^5$/five/ lines; git commit -qam Five; sed -i s/bad/worse/ lines")
 		c.refuses("discard fix --commit "+bad, "builds on that", "lines")
-		c.refuses("discard fix --commit "+c.Git("rev-parse", "HEAD"), "0 commits")
+		c.refuses("discard fix --commit "+c.Git("rev-parse", "HEAD"), "no commit")
 		c.work("sed -i 's/worse/bad/; s/^9$/nine/' lines")
 		c.OK("discard", "fix", "--commit", bad[:7])
 		e2e.Equal(c, "the work", c.shown(), "commit Five, commit Merge branch 'main', commit a, a +1 -0, lines +2 -2 uncommitted")
 		c.OK("merge", "fix", "--commit")
 		e2e.Equal(c, "what has landed", c.Git("log", "--format=%s", "--full-history", "--", "key")+e2e.OneLine(c.Read("lines")), "1 2 3 4 five 6 7 8 nine 10")
 	})
+}
+
+func TestAFileWhoseNameIsNotUTF8CanBeNamed(t *testing.T) {
+	c := worktreeWithFiles(t)
+	c.work(`echo a > "$(printf 'caf\351')"; echo b > b`)
+	c.OK("discard", "fix", "caf\xe9")
+	e2e.Equal(t, "what is left", c.Status("fix"), "created b")
 }
 
 func TestDiscardingInASharedCheckoutAndASubmodule(t *testing.T) {

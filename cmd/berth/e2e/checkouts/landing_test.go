@@ -38,6 +38,42 @@ func TestAHookThatChangesTheCommitStopsTheMerge(t *testing.T) {
 	c.refuses("merge fix --commit", "by a hook", "unseen")
 }
 
+func TestAMergeStopsIfTheTargetLosesACommitMeanwhile(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Commit("key", "secret\n")
+	gate := w.NewGate()
+	w.Create("fix", "worktree", "--mount", gate.Dir)
+	w.Sh("fix", `echo a > a; hook=$(git rev-parse --git-path hooks)/pre-commit; mkdir -p "${hook%/*}"; echo '`+gate.Script+`' > "$hook"; chmod +x "$hook"`)
+	merge := w.Background("merge", "fix", "--commit")
+	gate.AwaitReached()
+	w.Git("reset", "-q", "--hard", "HEAD~1")
+	gate.Open()
+	e2e.WantIn(t, merge().Stderr, "has changed against the target, in key")
+	e2e.Equal(t, "the file is back", rig.Exists(w.File("key")), false)
+}
+
+func TestAFileThatTheUserHadBeforeAnApplyIsNeverTakenBack(t *testing.T) {
+	c := worktreeWithFiles(t)
+	c.Script("echo mine > notes")
+	c.work("echo mine > notes; echo a > a; echo b > b")
+	c.OK("apply", "fix")
+	c.OK("discard", "fix", "notes", "b")
+	e2e.WantIn(t, c.Run("merge", "fix", "--commit").Stderr, "takes back what was applied to b")
+	e2e.Equal(t, "the user's tree", c.Git("status", "--short"), "?? notes")
+}
+
+func TestEncryptionRulesAreTheTargetsAndTheUsersLatest(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Git("branch", "older")
+	w.Commit(".gitattributes", "vault filter=git-crypt\n")
+	c := checkOut(w, "clone")
+	c.work("git config filter.git-crypt.clean cat; " + e2e.Commits("vault") + e2e.Commits("later"))
+	w.Git("switch", "-q", "older")
+	e2e.Equal(t, "the files in clear", fmt.Sprint(c.listing().Problems[0].Paths), "[vault]")
+	w.Script("echo 'later filter=git-crypt' > .git/info/attributes")
+	e2e.Equal(t, "with a new rule", fmt.Sprint(c.listing().Problems[0].Paths), "[later vault]")
+}
+
 func TestADryRunShowsTheResultWithItsConflicts(t *testing.T) {
 	onEachKind(t, withFiles, func(c checkedOut) {
 		c.work("sed -i s/^1$/one/ lines; git commit -qam One; echo a > a")
@@ -135,6 +171,9 @@ func TestWorkOnTheUsersUncommittedFilesLandsAndTakesNoneAway(t *testing.T) {
 			w.Create("fix", "clone", "--include-dirty")
 			w.Sh("fix", "sed -i 's/dirty/better/' lines; rm notes; echo better > plan")
 			w.OK("apply", "fix", "lines")
+			w.Sh("fix", "echo mine > notes")
+			e2e.WantIn(t, w.Run("status", "fix").Stderr, "your own uncommitted changes, which fix started with: notes")
+			w.Sh("fix", "rm notes")
 			w.Sh("fix", "sed -i s/kept/9/ lines; sed -i s/better/dirty/ lines; sed -i s/^5$/five/ lines")
 			w.OK(e2e.Argv(command)...)
 			e2e.Equal(t, "the files", e2e.OneLine(w.Script("cat lines notes plan; git status --short")), "dirty 2 3 4 five 6 7 8 kept 10 mine better "+status)
@@ -151,6 +190,11 @@ func TestAFileThatGitWasToldNotToLookAtIsStillTheUsers(t *testing.T) {
 		c.refuses("apply fix", "lines")
 		c.Script("git update-index --no-" + flag + " lines; git checkout -q lines")
 	}
+	c.work("echo more >> script; git commit -qam More")
+	c.Script("git update-index --skip-worktree lines; git update-index --assume-unchanged script; echo private >> lines")
+	c.OK("apply", "fix", "lines")
+	c.OK("merge", "fix")
+	e2e.Equal(t, "the flags and the file", c.Script("git ls-files -v lines script; git status --short; sed -n '1p;$p' lines"), "S lines\nh script\none\nprivate")
 }
 
 func TestAFileThatShouldBeEncryptedDoesNotLandInClear(t *testing.T) {
@@ -258,6 +302,12 @@ func TestARunThatNeverGivesItsSignalIsNotMerged(t *testing.T) {
 	const prompt = "echo a >> a; git add a; git commit -qm A # When it is done, say <promise>COMPLETE</promise>"
 	w.AgentRun("--merge", "--max-iterations", "2", "-p", prompt).Want(protocol.RunFailed, "completion signal", "not merged")
 	e2e.Equal(t, "the target", w.Git("rev-parse", "HEAD"), head)
+}
+
+func TestAMergedRunSaysWhereTheTargetIs(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	got := w.Run("run", "--merge", "-p", e2e.Commits("a"))
+	e2e.WantIn(t, got.Stdout+got.Stderr, "main is fast-forwarded to "+w.Git("rev-parse", "--short=12", "HEAD"))
 }
 
 func TestCommitsTakeTheirSubjectFromTheTask(t *testing.T) {

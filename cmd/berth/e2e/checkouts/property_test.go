@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -75,6 +76,13 @@ func (h *history) land(command string) bool {
 	if command != "apply fix" {
 		e2e.Equal(h, "the target", h.Git("rev-parse", "HEAD^{tree}"), want)
 		e2e.Equal(h, "what is left to land", h.OK("diff", "fix"), "")
+		// The patch itself could leave work out. Whatever the sandbox has written must have been on the target.
+		everLanded := h.Git("log", "--format=", "--patch", "--text", "-m")
+		for _, word := range strings.Fields(h.work("git grep -ahoE 'word[0-9]+' HEAD || true")) {
+			if !regexp.MustCompile(word + `\b`).MatchString(everLanded) {
+				h.Errorf("%s has not landed", word)
+			}
+		}
 	}
 	if files == target {
 		e2e.Equal(h, "the files", h.treeOfFiles(), want)

@@ -41,6 +41,44 @@ func TestPushRunsTheUsersHookAndNeverTheSandboxs(t *testing.T) {
 	}
 }
 
+func TestThePrePushHookIsRunAsGitWouldRunIt(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"worktree", "clone", "shared"} {
+		t.Run(kind, func(t *testing.T) {
+			w := e2e.ParallelWorld(t, "native")
+			w.Script(addOrigin + `; git config --global includeIf.gitdir:"$PWD"/.path ~/work; git config -f ~/work my.place work
+				printf '#!/bin/sh\nread ref rest; echo "${ref%%/*} at $(git config my.place) with ${GIT_DIR-none}${GIT_WORK_TREE-}"\n' > .git/hooks/pre-push; chmod +x .git/hooks/pre-push`)
+			checkOut(w, kind).work(e2e.Commits("a"))
+			branches := w.Git("branch")
+			e2e.WantIn(t, w.Run("push", "fix").Stderr, "refs/heads", "at work with none\n")
+			e2e.Equal(t, "the user's branches", w.Git("branch"), branches)
+		})
+	}
+}
+
+func TestAHookNeverCallsWhatASharedSandboxHasCommitted(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Commit("check", "echo user > ~/ran")
+	w.Script(addOrigin + `; printf '#!/bin/sh\nsh ./check\n' > .git/hooks/pre-push; chmod +x .git/hooks/pre-push`)
+	w.Create("shared", "shared")
+	w.Sh("shared", "sed -i s/user/sandbox/ check; git commit -qam Check")
+	checkOut(w, "worktree").work(e2e.Commits("a"))
+	w.OK("push", "fix", "--accept-alerts")
+	e2e.Equal(t, "the script that ran", rig.ReadFile(t, w.Home+"/ran"), "user\n")
+}
+
+func TestPushWaitsForASubmodulesCommitsToBePublished(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	addSubmodule(w, w.NewRepo("library"), "lib")
+	w.Script(addOrigin)
+	c := checkOut(w, "clone")
+	commit := c.work("cd lib; " + e2e.Commits("a") + "git rev-parse HEAD; cd ..; git commit -qam Bump")
+	c.Fails(1, e2e.Argv("push fix"), "no remote has", "lib", "`berth fetch fix`")
+	w.OK("fetch", "fix")
+	w.Git("-C", "lib", "push", "-q", "origin", commit+":refs/heads/new")
+	w.OK("push", "fix")
+}
+
 func TestPushOverwritesOnlyWhatItPushed(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	w.Script(addOrigin + "; git tag -am Private private; git config push.followTags true")

@@ -52,7 +52,7 @@ func TestEveryRemedyWorks(t *testing.T) {
 		"a lost target":       {user: "git switch -qc other; git branch -qD main", inside: e2e.Commits("a")},
 		"a file in the way":   {user: userSide, inside: "echo mine > user", request: "update"},
 		"a changed revision":  {inside: e2e.Commits("a"), request: "merge --if-revision 0"},
-		"another's branch":    {user: "git init -q --bare ../origin; git remote add origin ../origin; git push -q origin main $(git commit-tree -m Other HEAD^{tree}):refs/heads/berth/fix", inside: e2e.Commits("a"), request: "push"},
+		"another's branch":    {user: "git init -q --bare ../origin; git remote add origin ../origin; git push -q origin main $(git commit-tree -p HEAD -m Other HEAD^{tree}):refs/heads/berth/fix", inside: e2e.Commits("a"), request: "push"},
 		"a mistyped path":     {inside: e2e.Commits("a"), request: "discard nothing"},
 		"an unrelated branch": {inside: "git checkout -q --orphan new; git commit -qm New"},
 	} {
@@ -137,9 +137,35 @@ func TestAConflictHasOnePathFromStartToEnd(t *testing.T) {
 		c.refuses("apply fix", "not solved")
 		c.work("sed -i '/^[<=>]/d' lines")
 		e2e.Equal(c, "once the markers are gone", c.shown(), "commit A, commit Theirs, a +1 -0, lines +1 -0")
+		c.Fails(1, e2e.Argv("merge fix --commit"), "`berth update fix` finishes it") // the stashed edit would be missing
+		c.OK("update", "fix")
 		c.OK("merge", "fix", "--commit")
-		e2e.Equal(c, "the file", c.Read("lines")[:12]+c.shown(), "theirs\nours\nscript +1 -0 uncommitted")
+		e2e.Equal(c, "the files", c.Read("lines")[:12]+c.Read("script")+c.shown(), "theirs\nours\necho\ndirty\n")
 	})
+}
+
+func TestAFileWithoutMarkersIsSolvedForAMerge(t *testing.T) {
+	c := worktreeWithFiles(t)
+	c.work(clash)
+	c.Script(userSide)
+	c.Run("update", "fix")
+	c.work("sed -i '/^[<=>]/d' lines")
+	c.OK("merge", "fix", "--commit")
+	e2e.Equal(t, "the file", c.Read("lines")[:12], "theirs\nours\n")
+}
+
+func TestAbortingTheAgentsOwnOperationLeavesItsOtherWork(t *testing.T) {
+	c := worktreeWithFiles(t)
+	c.Commit("meanwhile", "")
+	c.OK("update", "fix")
+	c.work("git switch -qc side; sed -i s/^1$/side/ lines; git commit -qam Side; git switch -q -; " + e2e.Commits("later"))
+	before := c.work("git rev-parse HEAD; sed -i s/^1$/dirty/ lines; git merge -q --no-edit --autostash side >/dev/null 2>&1 || true")
+	c.OK("update", "fix", "--abort")
+	e2e.Equal(t, "the commit before the merge", c.work("git rev-parse HEAD~1; git stash clear; git reset -q --hard HEAD~1"), before)
+
+	c.work("sed -i s/^1$/own/ lines; git commit -qam Own; echo dirty >> script; ! git merge side >/dev/null")
+	e2e.WantIn(t, c.Run("update", "fix", "--abort").Stderr, "berth rewind fix")
+	e2e.Equal(t, "what is uncommitted", c.work("git status --short"), "M script")
 }
 
 func TestCommittedMarkersDoNotLandButTheirLookalikesDo(t *testing.T) {

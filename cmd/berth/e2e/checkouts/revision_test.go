@@ -121,11 +121,60 @@ func TestASquashThatWasRevertedIsShownAgain(t *testing.T) {
 	e2e.Equal(t, "the work", c.shown(), "commit One, lines +1 -1")
 }
 
-func TestTheSameLineElsewhereInAFileIsOtherWork(t *testing.T) {
+func TestTheSameEditElsewhereInAFileIsOtherWork(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Commit("code", w.Script(`for name in a b c d; do printf '%s\nif\nwrong\nfi\n' $name; done`))
+	c := checkOut(w, "worktree")
+	c.work("sed -i 3s/wrong/right/ code; git commit -qam First")
+	c.Script("sed -i 11s/wrong/right/ code; git commit -qam Third")
+	e2e.Equal(t, "the work", c.shown(), "commit First, code +1 -1")
+}
+
+func TestWorkThatAMergeOnTheTargetDroppedIsShown(t *testing.T) {
 	c := worktreeWithFiles(t)
-	c.work("sed -i '2a return' lines; git commit -qam Early")
-	c.Script("sed -i '8a return' lines; git commit -qam Late")
-	e2e.Equal(t, "the work", c.shown(), "commit Early, lines +1 -0")
+	c.work("sed -i s/^1$/one/ lines; git commit -qam One")
+	c.Script("git switch -qc side; sed -i s/^1$/one/ lines; git commit -qam Copy; git switch -q main; git merge -q --no-ff --no-edit -s ours side")
+	e2e.Equal(t, "the work", c.shown(), "commit One, lines +1 -1")
+}
+
+func TestSquashedCommitsStayOutOfSightAndDoNotBringARejectedFile(t *testing.T) {
+	c := worktreeWithFiles(t)
+	c.work("echo secret > key; echo a > a; git add .; git commit -qm 'commit 0123456789012345678901234567890123456789'")
+	e2e.Equal(t, "the commits", len(c.listing().Commits), 1)
+	c.OK("discard", "fix", "key")
+	c.OK("merge", "fix", "--squash")
+	c.work(e2e.Commits("more"))
+	c.refuses("merge fix", "key", "as history")
+	c.OK("update", "fix")
+	e2e.Equal(t, "after an update", c.shown(), "commit Merge branch 'main', commit more, more +1 -0")
+	c.refuses("merge fix", "key", "as history")
+	c.OK("merge", "fix", "--squash")
+	e2e.Equal(t, "the commits with the file", c.Git("log", "--format=%s", "--full-history", "--", "key"), "")
+}
+
+func TestACopiedFileStaysOutWhenTheSandboxDropsItsIgnoreRule(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Commit(".gitignore", ".env\n")
+	w.Script("echo SECRET=1 > .env")
+	w.Create("fix", "clone", "--copy", ".env")
+	w.Sh("fix", "echo '*.pyc' > .gitignore")
+	e2e.Equal(t, "the work", w.Status("fix"), "changed .gitignore")
+}
+
+func TestAnUpdateMovesSubmodulesAndTheirOldCommitsAreNoWork(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	addSubmodule(w, w.NewRepo("library"), "lib")
+	for _, kind := range []string{"worktree", "clone"} {
+		w.Create(kind, kind)
+		w.Sh(kind, e2e.Commits(kind))
+		bumped := w.Script("cd lib; " + e2e.Commits("for-"+kind) + "git rev-parse HEAD; cd ..; git commit -qam Bump")
+		w.OK("update", kind)
+		e2e.Equal(t, "the submodule inside", w.Sh(kind, "git -C lib rev-parse HEAD"), bumped)
+		w.Sh(kind, "git -C lib checkout -q HEAD~1; echo more >> "+kind)
+		e2e.Equal(t, "the work", w.Status(kind), "created "+kind)
+		w.OK("merge", kind, "--commit")
+		e2e.Equal(t, "the target's submodule", w.Git("rev-parse", "HEAD:lib"), bumped)
+	}
 }
 
 func TestASandboxThatStartsAfreshLeavesWhatTheUserCommitted(t *testing.T) {
@@ -179,6 +228,7 @@ func TestAWorktreeInTheWorkspaceIsNotTakenForFiles(t *testing.T) {
 	listing := c.listing()
 	e2e.Equal(t, "the changes", len(listing.Changes), 0)
 	e2e.WantIn(t, strings.Join(listing.Notes, "\n"), "do not land: side")
+	e2e.WantIn(t, c.Run("merge", "fix", "--commit").Stderr, "do not land: side")
 }
 
 func TestAChangeThatIsUndoneInTheFileStaysInSight(t *testing.T) {
@@ -248,6 +298,7 @@ func TestDiffCountsComparesAndPages(t *testing.T) {
 	patch := c.OK("diff", "fix", "--against", "other")
 	e2e.Equal(t, "against another sandbox", patch[strings.Index(patch, "@@"):], "@@ -1 +1 @@\n-second\n+first")
 	e2e.WantIn(t, c.OK("diff", "fix", "--against", "old", "--stat"), "script", "differs")
+	e2e.WantIn(t, c.OK("diff", "fix", "--against", "main~1", "--stat"), "script", "differs")
 	c.Fails(1, e2e.Argv("diff fix --against nothing"), "no sandbox and no branch")
 
 	c.work(`printf '\033]0;title\007\n' > escape`)

@@ -328,7 +328,7 @@ func TestANewNestedRepositoryWaitsForFetch(t *testing.T) {
 		"git init -q nested && git -C nested commit -q --allow-empty -m N && git add nested 2>/dev/null && git commit -qm Nest")
 	e2e.WantIn(t, got.Stderr, "nested repository nested", "berth fetch fix")
 	w.Git("branch", "other")
-	w.Fails(1, e2e.Argv("merge fix --into other --leave-uncommitted"), "only a pointer", "nested")
+	e2e.WantIn(t, w.Run("merge", "fix", "--into", "other", "--leave-uncommitted").Stderr, "only a pointer", "nothing was changed")
 	e2e.WantIn(t, w.Run("rm", "fix").Stderr, "nested repository nested")
 	w.OK("restore", "fix")
 	e2e.Equal(t, "the host's branch", w.Git("rev-parse", "berth/fix"), base)

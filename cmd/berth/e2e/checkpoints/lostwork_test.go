@@ -26,7 +26,8 @@ func TestAnEditInAnAutostashOutlivesItsSandbox(t *testing.T) {
 	w.Commit("clash", "theirs\n")
 	w.Run("update", "fix", "--rebase")
 	w.Sh("fix", "echo solved > clash; git add clash")
-	w.OK("merge", "fix", "--commit", "--rm")
+	w.Fails(1, e2e.Argv("merge fix --commit --rm"), "in the middle of git rebase")
+	w.OK("rm", "fix")
 	w.WantPruned("", "fix", "")
 	w.OK("restore", "fix")
 	e2e.WantIn(t, w.Sh("fix", `git show "$(cat "$(git rev-parse --git-dir)/rebase-merge/autostash")":README.md`), "uncommitted")
@@ -251,7 +252,8 @@ func TestSandboxesRejoinANewCloneOfTheirProject(t *testing.T) {
 	w.OK("restore", "expired")
 	w.OK("restore", "removed")
 	for _, name := range names {
-		e2e.Equal(t, "the changes of "+name, w.Status(name), "created "+name)
+		// The first merge brings back the commit that the new clone lacks.
+		e2e.Equal(t, "the changes of "+name, w.Status(name), "created "+name+map[bool]string{true: ", created unpushed"}[name == names[0]])
 		w.OK("merge", name)
 		e2e.Equal(t, "the file of "+name, w.Read(name), name+"\n")
 	}

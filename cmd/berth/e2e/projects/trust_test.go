@@ -124,7 +124,7 @@ func TestAnAgentsConfigIsNotGranted(t *testing.T) {
 		e2e.Equal(t, "what "+name+" has of its checkout's config",
 			w.Sh(name, "echo $MINE; ls ~/documents '"+diary+"' 2>/dev/null; true"), "")
 	}
-	e2e.WantIn(t, w.Run("merge", "fix").Stderr, ".berth/config.toml", ".vscode/tasks.json")
+	e2e.WantIn(t, w.Run("merge", "fix", "--accept-alerts").Stderr, ".berth/config.toml", ".vscode/tasks.json")
 	w.Fails(1, e2e.Argv("recreate fix"), "needs your trust for mounts")
 	e2e.Equal(t, "the mount is granted", sees(w, "fix", diary), false)
 

@@ -189,7 +189,7 @@ func meanwhile(w *e2e.World, gate e2e.Gate, method string, params e2e.Obj) strin
 func TestAStopWaitsForARunThatIsMerging(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	gate := w.NewGate()
-	gate.HoldHostGit("--ff-only")
+	gate.HoldHostGit("ORIG_HEAD")
 	id := w.OK("run", "fix", "-d", "--merge", "-p", e2e.Commits("a"))
 	e2e.WantIn(t, meanwhile(w, gate, "sandbox/stop", e2e.Obj{"sandbox": "fix"}), `"stopped"`)
 	e2e.Equal(t, "the run and its work", string(w.Logs(id).Status)+" "+w.Read("a"), "succeeded a\n")
@@ -256,7 +256,7 @@ func TestRejectedWorkDoesNotLandFromBehindAnotherBranch(t *testing.T) {
 	for _, c := range []struct{ checkout, agent, user, branch string }{
 		{"clone", "git switch -qc own\n", "git switch -q own; git revert --no-edit HEAD", "own"},
 		{"clone", "git switch -qc amended\n", "git switch -q amended; git commit -q --amend -m better", "amended"},
-		{"worktree", "", "git branch -m $0 renamed; git switch -q renamed; git revert --no-edit HEAD", "renamed"},
+		{"worktree", "", "git switch -qc copied $0; git branch -qD $0; git revert --no-edit HEAD", "copied"},
 	} {
 		run := w.AgentRun("--checkout", c.checkout, "-p", c.agent+e2e.Commits("bad-"+c.branch))
 		w.Must(w.Program("sh", "-ec", c.user+"; git switch -q main", run.Branch))
@@ -264,4 +264,8 @@ func TestRejectedWorkDoesNotLandFromBehindAnotherBranch(t *testing.T) {
 		e2e.WantIn(t, refusal.Stderr, "`git merge "+c.branch+"`")
 		e2e.Equal(t, "the status and the target", fmt.Sprint(refusal.Code, w.Git("rev-parse", "HEAD")), "1"+head)
 	}
+	run := w.AgentRun("-p", e2e.Commits("good")+e2e.Commits("bad"))
+	w.Script("git branch -m " + run.Branch + " renamed; git switch -q renamed; git revert --no-edit HEAD; git switch -q main")
+	w.OK("merge", run.ID)
+	e2e.Equal(t, "what lands from a renamed branch", w.Git("ls-files", "good", "bad"), "good")
 }

@@ -105,7 +105,7 @@ func printAlerts(alerts ...protocol.Alert) {
 	}
 }
 
-const pathsHelp = "As for git, a path starts at the current directory, or with :/ at the top of the project."
+const pathsHelp = "A path is no pattern. It starts at the current directory, or with :/ at the top of the project."
 
 func (c changeVerbs) diff() *cobra.Command {
 	var params protocol.DiffParams

@@ -33,7 +33,7 @@ func manualOf(t *testing.T, cmd *cobra.Command) string {
 	if verb == "shell" {
 		verb = "exec" // they have one table
 	}
-	rows = append(rows, between(commands, "| Flag of `"+verb+"`", "\n\n"))
+	rows = append(rows, regexp.MustCompile("(?m)^\\| Flag of [^|]*`"+verb+"`.*\n(\\|.*\n)*").FindAllString(commands, -1)...)
 	if slices.Contains([]string{"create", "run", "agent"}, verb) {
 		rows = append(rows, between(options, "## Sandboxes\n", "\n## "))
 	}

@@ -79,7 +79,7 @@ func reportLanding[R any](c *cli, result R, landed protocol.Landed, err error, o
 }
 
 // mergeWords say what has happened, and what would in a dry run.
-var mergeWords = map[protocol.MergeOutcome][2]string{
+var mergeWords = map[protocol.MergeOutcome]struct{ done, dryRun string }{
 	protocol.UpToDate:    {"has it all already, at", "has it all already, at"},
 	protocol.FastForward: {"is fast-forwarded to", "would be fast-forwarded from"},
 	protocol.Merged:      {"has the merge", "would get a merge commit after"},
@@ -98,9 +98,9 @@ func (c changeVerbs) merge() *cobra.Command {
 			params.Sandbox = args[0]
 			result, err := land(ctx, host, protocol.ChangesMerge, params)
 			return reportLanding(c.cli, result, result.Landed, err, func() {
-				words := mergeWords[result.Outcome][0]
+				words := mergeWords[result.Outcome].done
 				if result.DryRun {
-					words = mergeWords[result.Outcome][1]
+					words = mergeWords[result.Outcome].dryRun
 				}
 				fmt.Printf("%s %s %.12s\n", printable(result.Into), words, result.SHA)
 				if result.Removal != nil {
@@ -257,7 +257,8 @@ func (c changeVerbs) update() *cobra.Command {
 			switch {
 			case len(result.Conflicts) > 0:
 			case result.Aborted != "":
-				fmt.Printf("%s is as it was before the %s\n", params.Sandbox, printable(result.Aborted))
+				fmt.Printf("%s has left the unfinished work, and is back where that began\n", params.Sandbox)
+				printNote("`berth rewind %s %s` brings back what was done meanwhile", params.Sandbox, result.Undo)
 			default:
 				fmt.Printf("%s has %s up to %.12s\n", params.Sandbox, printable(result.From), result.SHA)
 			}

@@ -288,7 +288,7 @@ func printSummary(run protocol.Run) {
 func locationFields(run protocol.Run) (fields [][]string) {
 	if run.Merge != nil {
 		fields = append(fields, []string{
-			"merged", fmt.Sprintf("%s %s %.12s", run.Merge.Into, mergeWords[run.Merge.Outcome], run.Merge.SHA),
+			"merged", fmt.Sprintf("%s %s %.12s", run.Merge.Into, mergeWords[run.Merge.Outcome].done, run.Merge.SHA),
 		})
 	} else if len(run.Commits) > 0 {
 		fields = append(fields, []string{"branch", run.Branch})

@@ -50,7 +50,6 @@ export const landing = {
   },
 
   async "a merge asks about a risk that the listing did not have"({ ui, app }) {
-    await app.git("config", "filter.tidy.required", "true");
     await app.git("config", "filter.tidy.clean", "cat");
     await app.git("config", "filter.tidy.smudge", "cat");
     app.write(".gitattributes", "*.dat filter=tidy\n");
@@ -58,8 +57,10 @@ export const landing = {
     await created({ ui, app }, "raw", "--checkout", "clone");
     await app.inside("raw", "echo raw >a.dat; git add a.dat; git commit -qm Raw");
     await ui.row("Merge into main").click();
+    await ui.sees(ui.dialog, /Merge raw into main/);
+    await app.git("config", "filter.tidy.required", "true");
     await ui.confirm("Merge raw into main?", "Merge");
-    await ui.sees(ui.dialog, /look at first[^]*a\.dat: your git would have run a filter/);
+    await ui.sees(ui.dialog, /look at first[^]*a\.dat \(your git would have run a filter/);
     assert.equal(app.read("a.dat"), undefined);
     await ui.confirm("look at first", "Merge Anyway");
     await ui.notice("Merged raw into main");

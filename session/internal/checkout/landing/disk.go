@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -17,14 +18,17 @@ import (
 // and does not read one that it knows to be unchanged.
 type disk struct {
 	root *os.Root
-	// git uses the copy. like is any id of the repository's.
-	git  git.Repo
-	like string
+	// git uses the copy. anyID is that of any object, which tells git the format.
+	git   git.Repo
+	anyID string
 	// ignoreCase says that two names which differ only in case are one file.
 	ignoreCase bool
 
 	// staged is what the index had at the paths that were read, and files what is on disk there. The copy now has the latter.
 	staged, files git.Files
+	// letters are git's for how the index had each. flagged says that it was told not to look at one of the files that are there.
+	letters map[string]string
+	flagged bool
 	// unmerged says that the index has conflicts.
 	unmerged bool
 }
@@ -78,6 +82,7 @@ func (d *disk) read(ctx context.Context, wanted git.Files) (err error) {
 	if d.staged, letters, err = d.list(ctx, wanted); err != nil || d.unmerged {
 		return err
 	}
+	d.letters = letters
 	tracked := map[string]bool{}
 	for name, entry := range d.staged {
 		if entry.Exists() && d.ignoreCase {
@@ -91,14 +96,14 @@ func (d *disk) read(ctx context.Context, wanted git.Files) (err error) {
 		isFile := found == name && info != nil && !info.IsDir() && (entry.Exists() || !tracked[strings.ToLower(name)])
 		switch {
 		case isFile && letters[name] != "H" && entry.Exists():
-			reset[name], present = entry, append(present, name)
+			reset[name], present, d.flagged = entry, append(present, name), true
 		case isFile:
 			present = append(present, name)
 		case !entry.IsGitlink() && !strings.EqualFold(letters[name], "S"):
 			reset[name] = git.Entry{} // what a sparse checkout leaves out has not been deleted
 		}
 	}
-	if err := d.git.SetIndex(ctx, reset, d.like); err != nil {
+	if err := d.git.SetIndex(ctx, reset, d.anyID); err != nil {
 		return err
 	}
 	if err := d.git.WithInput(strings.Join(present, "\x00")).Run(ctx, "update-index", "--add", "--replace", "-z", "--stdin"); err != nil {
@@ -106,6 +111,19 @@ func (d *disk) read(ctx context.Context, wanted git.Files) (err error) {
 	}
 	d.files, _, err = d.list(ctx, wanted)
 	return err
+}
+
+// restoreFlags gives the files in an index the flags that the user's had.
+func (d *disk) restoreFlags(ctx context.Context, repo git.Repo, files git.Files) error {
+	for option, letters := range map[string]string{"--skip-worktree": "Ss", "--assume-unchanged": "hs"} {
+		names := slices.DeleteFunc(files.Paths(), func(name string) bool {
+			return !files[name].Exists() || !strings.ContainsAny(d.letters[name], letters)
+		})
+		if err := repo.WithInput(strings.Join(names, "\x00")).Run(ctx, "update-index", option, "-z", "--stdin"); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // obstacle returns what is at a path, or the first thing above it that is not a directory.

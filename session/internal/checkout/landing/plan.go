@@ -35,10 +35,7 @@ func newPlan(ctx context.Context, change Change) (*plan, error) {
 	p := &plan{Change: change}
 	p.target, p.outcome = git.Sides(change.Differences)
 	before, after := readRecord(ctx, p.Overlay.Repo, p.Applied)
-	undone := slices.DeleteFunc(after.Paths(), func(name string) bool {
-		_, changed := p.target[name]
-		return changed || !p.Replaces(name)
-	})
+	undone := slices.DeleteFunc(after.Paths(), func(name string) bool { return p.target.Has(name) || !p.Replaces(name) })
 	unchanged, err := p.Overlay.FilesAt(ctx, p.Target, undone)
 	if err != nil {
 		return nil, err
@@ -58,12 +55,9 @@ func (p *plan) onTarget(ctx context.Context, before, after git.Files) (git.Files
 	return p.Overlay.MergeFiles(ctx, among(p.target.Paths(), after), before, p.target, after)
 }
 
-// among returns those of paths that files has a word on.
+// among returns those of paths that are among files.
 func among(paths []string, files git.Files) []string {
-	return slices.DeleteFunc(slices.Clone(paths), func(name string) bool {
-		_, has := files[name]
-		return !has
-	})
+	return slices.DeleteFunc(slices.Clone(paths), func(name string) bool { return !files.Has(name) })
 }
 
 // merge returns what each file should become, and leaves out those that conflict.
@@ -86,10 +80,7 @@ func (p *plan) merge(ctx context.Context, disk git.Files) (git.Files, error) {
 
 	wanted := git.Files{}
 	for _, attempt := range []struct{ base, ours git.Files }{{p.target, start}, {p.given, start}, {p.applied, disk}} {
-		open := slices.DeleteFunc(among(attempt.base.Paths(), attempt.ours), func(name string) bool {
-			_, done := wanted[name]
-			return done
-		})
+		open := slices.DeleteFunc(among(attempt.base.Paths(), attempt.ours), wanted.Has)
 		merged, err := p.Overlay.MergeFiles(ctx, open, attempt.base, attempt.ours, p.outcome)
 		if err != nil {
 			return nil, err
@@ -98,7 +89,7 @@ func (p *plan) merge(ctx context.Context, disk git.Files) (git.Files, error) {
 	}
 	for name, entry := range p.target {
 		// The user has built on a change that the sandbox has taken back, so it stays.
-		if _, done := wanted[name]; !done && entry == p.outcome[name] {
+		if !wanted.Has(name) && entry == p.outcome[name] {
 			wanted[name] = disk[name]
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/project"
 )
@@ -38,6 +39,7 @@ type Remote struct {
 	to     Destination
 	git    git.Repo
 	pushTo string
+	warn   func(string)
 }
 
 // Remotes lists those that are not sandboxes.
@@ -83,7 +85,13 @@ func (d Destination) OpenRemote(ctx context.Context, caller backends.Caller, nam
 			return nil, err
 		}
 	}
-	r.git = d.AsUser(caller, r.GitDir, r.Dir)
+	r.git, r.warn = d.AsUser(caller, cmp.Or(r.Dir, d.Dir)), caller.Warn
+	if r.Dir != d.Tree && r.Dir != "" {
+		if err := r.carryConfig(ctx, caller); err != nil {
+			r.Close()
+			return nil, err
+		}
+	}
 	if r.pushTo, err = r.git.Line(ctx, "remote", "get-url", "--push", "--", name); err != nil {
 		r.Close()
 		return nil, err
@@ -121,7 +129,13 @@ func (r *Remote) copyDir() string { return filepath.Join(r.to.OwnDir, "push") }
 func (r *Remote) copyTree(ctx context.Context, caller backends.Caller, safe string) error {
 	d := r.to
 	r.Dir = filepath.Join(r.copyDir(), "tree")
-	if err := errors.Join(backends.RemoveTree(r.copyDir()), os.MkdirAll(r.Dir, 0o700)); err != nil {
+	// The copy is a work tree of the repository with an index and a HEAD of its own, of which the repository knows nothing.
+	gitDir := filepath.Join(r.Dir, ".git")
+	if err := errors.Join(
+		backends.RemoveTree(r.copyDir()), os.MkdirAll(gitDir, 0o700),
+		os.WriteFile(gitDir+"/commondir", []byte(d.Dir+"\n"), 0o600),
+		os.WriteFile(gitDir+"/HEAD", []byte(cmp.Or(safe, "ref: refs/heads/berth-none")+"\n"), 0o600),
+	); err != nil {
 		return err
 	}
 	hooks := strings.Replace(d.Config.Own("core.hookspath"), "~/", caller.Env.Get("HOME")+"/", 1)
@@ -131,7 +145,7 @@ func (r *Remote) copyTree(ctx context.Context, caller backends.Caller, safe stri
 		own, copied = filepath.Join(d.Tree, own), filepath.Join(r.Dir, own)
 	}
 	if safe != "" && (hooks != "" || fileset.Exists(own) || len(d.Config.Subsections("hook")) > 0) {
-		repo := d.At(r.GitDir, r.Dir).WithIndex(filepath.Join(r.copyDir(), "index")).WithConfig("core.sparseCheckout=false")
+		repo := d.At(gitDir, r.Dir).WithConfig("core.sparseCheckout=false")
 		if err := repo.WithEnv("GIT_LFS_SKIP_SMUDGE=1").Run(ctx, "read-tree", "--reset", "-u", safe); err != nil {
 			return err
 		}
@@ -146,14 +160,32 @@ func (r *Remote) copyTree(ctx context.Context, caller backends.Caller, safe stri
 	return nil
 }
 
+// carryConfig gives the copy the settings that hold only in the user's own tree, such as those of an includeIf.
+func (r *Remote) carryConfig(ctx context.Context, caller backends.Caller) error {
+	own, err := git.ReadConfig(ctx, r.to.AsUser(caller, r.to.Dir).WithEnv("GIT_DIR="+r.GitDir))
+	if err != nil {
+		return err
+	}
+	copied, err := git.ReadConfig(ctx, r.git)
+	for _, setting := range own {
+		if !slices.Contains(copied, setting) {
+			r.git = r.git.WithConfig(setting[0] + "=" + setting[1])
+		}
+	}
+	return err
+}
+
 // Close deletes the copy.
 func (r *Remote) Close() { _ = backends.RemoveTree(r.copyDir()) } // the next push tries again
 
 // Tips returns the commits that the remote's branches are at now, by name.
 func (r *Remote) Tips(ctx context.Context) (map[string]string, error) {
 	out, err := r.git.Output(ctx, "ls-remote", "--heads", "--", r.pushTo)
+	if failure, failed := errors.AsType[*git.Failure](err); failed {
+		return nil, r.explain(failure.Stderr)
+	}
 	if err != nil {
-		return nil, r.explain(err)
+		return nil, err
 	}
 	tips := map[string]string{}
 	for line := range strings.Lines(out) {
@@ -164,32 +196,56 @@ func (r *Remote) Tips(ctx context.Context) (map[string]string, error) {
 	return tips, nil
 }
 
-// Push moves a branch that must still be at old, or must not exist if that is "".
-func (r *Remote) Push(ctx context.Context, branch, old, commit string) error {
-	out, err := r.git.Output(ctx, "push", "--porcelain", "--no-follow-tags", "--recurse-submodules=no",
-		"--force-with-lease="+git.Heads+branch+":"+old, "--", r.Name, commit+":"+git.Heads+branch)
-	if strings.Contains(out, "(stale info)") {
+// Push moves a branch that must still be at old, or must not exist if that is "". own are local branches that may be at commit.
+func (r *Remote) Push(ctx context.Context, branch, old, commit string, own ...string) error {
+	source, remove := r.localBranch(ctx, commit, branch, own)
+	defer remove()
+	said, err := r.git.Transcript(ctx, "push", "--porcelain", "--no-follow-tags", "--recurse-submodules=no",
+		"--force-with-lease="+git.Heads+branch+":"+old, "--", r.Name, source+":"+git.Heads+branch)
+	if strings.Contains(said, "(stale info)") {
 		return protocol.Errorf(protocol.KindConflict, "%s has just moved on %s, and nothing was pushed", branch, r.Name).WithHint("try again")
 	}
-	if failure, ok := errors.AsType[*git.Failure](err); ok {
-		failure.Stderr = out + failure.Stderr // a hook may print to either
-		return r.explain(failure)
+	if errors.As(err, new(*git.Failure)) {
+		return r.explain(said)
+	}
+	for _, line := range r.lastLines(said) {
+		// What is not git's own report comes from the hook or the server.
+		if !strings.Contains(line, "\t"+source+":") && line != "Done" && !strings.HasPrefix(line, "To ") && strings.TrimSpace(line) != "remote:" {
+			r.warn(line)
+		}
 	}
 	return err
 }
 
-// maxDetails bounds the lines of git's output in an error.
+// localBranch returns the name to push a commit by. A hook expects a branch, so one is made for the moment if none is at that commit.
+func (r *Remote) localBranch(ctx context.Context, commit, branch string, own []string) (source string, remove func()) {
+	for _, name := range append([]string{branch}, own...) {
+		if at, _ := r.to.Commit(ctx, git.Heads+name); name != "" && at == commit {
+			return git.Heads + name, func() {}
+		}
+	}
+	name, err := hostrepo.FreeBranch(ctx, r.to.Host, branch)
+	made := git.Ref{Name: git.Heads + name, ID: commit}
+	if err != nil || r.to.UpdateRefs(ctx, "push", git.Move(made.Name, "", commit)) != nil {
+		return commit, func() {}
+	}
+	return made.Name, func() { _ = r.to.UpdateRefs(context.WithoutCancel(ctx), "push", git.Delete(made)) } // it does no harm if it stays
+}
+
+// maxDetails bounds the lines of git's output that are passed on.
 const maxDetails = 20
 
-func (r *Remote) explain(err error) error {
-	failure, ok := errors.AsType[*git.Failure](err)
-	if !ok {
-		return err
+func (r *Remote) lastLines(said string) []string {
+	if strings.Contains(r.pushTo, "@") {
+		said = strings.ReplaceAll(said, r.pushTo, r.Name) // such a URL may hold a token
 	}
-	said := strings.ReplaceAll(failure.Stderr, r.pushTo, r.Name) // a URL may hold a token
-	lines := strings.Split(strings.TrimSpace(said), "\n")
+	lines := strings.FieldsFunc(said, func(r rune) bool { return r == '\n' || r == '\r' })
+	return lines[max(0, len(lines)-maxDetails):]
+}
+
+func (r *Remote) explain(said string) error {
 	explained := protocol.Errorf(protocol.KindFailed, "git could not push to %s", r.Name)
-	explained.Details = lines[max(0, len(lines)-maxDetails):]
+	explained.Details = r.lastLines(said)
 	if strings.Contains(said, "terminal prompts disabled") || strings.Contains(said, "Permission denied (") {
 		return explained.WithHint("berth cannot ask for a password, so set up a credential helper or an SSH agent")
 	}

@@ -19,10 +19,10 @@ func readRecord(ctx context.Context, repo git.Repo, record string) (before, afte
 	return git.Sides(differences)
 }
 
-// Remembered lists the paths in a record.
-func Remembered(ctx context.Context, repo git.Repo, record string) []string {
+// Remembered returns the files in a record, as the sandbox had them.
+func Remembered(ctx context.Context, repo git.Repo, record string) git.Files {
 	_, files := readRecord(ctx, repo, record)
-	return files.Paths()
+	return files
 }
 
 // Extend returns a record that has these paths in place of those in another, which may be "".

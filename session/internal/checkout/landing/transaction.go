@@ -53,7 +53,7 @@ type Transaction struct {
 	overlay git.Overlay
 	gitDir  *os.Root
 	disk    *disk
-	// staged is what the index is to have at the paths that are touched, and differs says that the files will differ from that.
+	// staged is what the index is to have at the paths that are touched, and differs says that git would not leave it so by itself.
 	staged  git.Files
 	differs bool
 }
@@ -152,7 +152,7 @@ func (t *Transaction) lockWithoutLinks() error {
 }
 
 // read reads the user's files at some paths, through a copy of the index with that name.
-func (t *Transaction) read(ctx context.Context, index string, paths git.Files, like string) error {
+func (t *Transaction) read(ctx context.Context, index string, paths git.Files, anyID string) error {
 	repo, err := hostrepo.OpenTree(ctx, t.overlay.Host, t.intent.Tree, t.to.Sharing)
 	if err != nil {
 		return err
@@ -167,7 +167,7 @@ func (t *Transaction) read(ctx context.Context, index string, paths git.Files, l
 	if t.disk != nil {
 		_ = t.disk.root.Close()
 	}
-	t.disk = &disk{root: root, git: repo.WithIndex(t.absolute(t.scratch(index))), like: like, ignoreCase: t.to.Config.Bool("core.ignorecase")}
+	t.disk = &disk{root: root, git: repo.WithIndex(t.absolute(t.scratch(index))), anyID: anyID, ignoreCase: t.to.Config.Bool("core.ignorecase")}
 	return t.disk.read(ctx, paths)
 }
 
@@ -182,7 +182,7 @@ func (t *Transaction) prepare(ctx context.Context, p *plan) error {
 	if err != nil {
 		return err
 	}
-	t.staged = git.Files{}
+	t.staged, t.differs = git.Files{}, t.disk.flagged
 	for _, name := range p.target.Paths() {
 		onDisk := t.disk.files[name]
 		result, merged := wanted[name]
@@ -287,7 +287,11 @@ func (t *Transaction) prepareFinalIndex(ctx context.Context) error {
 		if err := copyIndex(t.gitDir, t.scratch(finalIndex)); err != nil {
 			return err
 		}
-		return t.disk.git.WithIndex(t.absolute(t.scratch(finalIndex))).SetIndex(ctx, t.staged, t.disk.like)
+		final := t.disk.git.WithIndex(t.absolute(t.scratch(finalIndex)))
+		if err := final.SetIndex(ctx, t.staged, t.disk.anyID); err != nil {
+			return err
+		}
+		return t.disk.restoreFlags(ctx, final, t.staged)
 	}
 	err := t.gitDir.Rename(t.scratch(workingIndex), t.scratch(finalIndex))
 	if errors.Is(err, fs.ErrNotExist) {

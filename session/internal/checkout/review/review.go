@@ -40,7 +40,7 @@ func (t Tree) Porcelain() git.Repo { return git.Inside(t.Guest, t.Dir) }
 
 // scratch begins the names of the tree's temporary files of one kind.
 func (t Tree) scratch(kind string) string {
-	return fmt.Sprintf("/tmp/.berth-%s-%.6x-", kind, sha256.Sum256([]byte(t.GitDir)))
+	return fmt.Sprintf("/tmp/.berth-index-%.6x-%s", sha256.Sum256([]byte(t.GitDir)), kind)
 }
 
 // copyIndexScript takes the real index, the copy, and the prefix of older copies.
@@ -49,7 +49,7 @@ const copyIndexScript = `rm -f "$3"*; cp -p "$1" "$2.new" && mv "$2.new" "$2"`
 // withIndexCopy returns git with a copy of the index, and that copy's path, so that a review takes no lock that a running
 // git could trip over. The copy is kept until the real one changes, and with it what git learns of unchanged files.
 func (t Tree) withIndexCopy(ctx context.Context) (git.Repo, string, error) {
-	original, prefix := path.Join(t.GitDir, "index"), t.scratch("index")
+	original, prefix := path.Join(t.GitDir, "index"), t.scratch("copy-")
 	info, err := t.Guest.Stat(ctx, original)
 	index := fmt.Sprintf("%s%d-%d", prefix, info.ModTime.UnixNano(), info.Size)
 	if protocol.IsKind(err, protocol.KindNotFound) {
@@ -89,11 +89,11 @@ const (
 
 // operations are known by a file in the git directory. The first that matches counts, since a rebase is made of the others.
 var operations = [][2]string{
-	{"rebase-merge", "rebase"}, {"rebase-apply/applying", "am"}, {"rebase-apply", "rebase"}, {"MERGE_HEAD", Merge},
+	{"rebase-merge", "rebase"}, {"rebase-apply", "rebase"}, {"MERGE_HEAD", Merge},
 	{"REVERT_HEAD", "revert"}, {"CHERRY_PICK_HEAD", "cherry-pick"}, {"sequencer", "cherry-pick"}, {"BISECT_LOG", "bisect"},
 }
 
-// State reads it.
+// State runs git status, and looks for an unfinished operation.
 func (t Tree) State(ctx context.Context) (state State, err error) {
 	if state.Status, err = t.Uncommitted(ctx); err != nil {
 		return state, fmt.Errorf("look at %s: %w", t.Dir, err)
@@ -101,23 +101,23 @@ func (t Tree) State(ctx context.Context) (state State, err error) {
 	if state.Head != "" {
 		state.Parents = []string{state.Head}
 	}
-	var files []string
-	for _, operation := range operations {
-		files = append(files, path.Join(t.GitDir, operation[0]))
-	}
-	stashes := []string{t.GitDir + "/MERGE_AUTOSTASH", t.GitDir + "/rebase-merge/autostash"}
-	entries, err := t.Guest.StatFiles(ctx, append(files, stashes...))
+	listing, err := t.Guest.List(ctx, t.GitDir)
 	if err != nil {
 		return state, err
 	}
-	for i, entry := range entries {
-		switch {
-		case entry.Stamp == 0:
-		case i >= len(operations):
-			state.Stashed = true
-		case state.Operation == "":
-			state.Operation = operations[i][1]
-		}
+	has := func(name string) bool {
+		return slices.ContainsFunc(listing.Entries, func(entry protocol.FileInfo) bool { return entry.Name == name })
+	}
+	exists := func(name string) bool {
+		_, err := t.Guest.Stat(ctx, path.Join(t.GitDir, name))
+		return err == nil
+	}
+	if i := slices.IndexFunc(operations, func(operation [2]string) bool { return has(operation[0]) }); i >= 0 {
+		state.Operation = operations[i][1]
+		state.Stashed = has("MERGE_AUTOSTASH") || exists(operations[i][0]+"/autostash")
+	}
+	if has("rebase-apply") && exists("rebase-apply/applying") {
+		state.Operation = "am"
 	}
 	if state.Operation == "" && len(state.Unmerged) > 0 {
 		state.Operation = Stash
@@ -149,9 +149,9 @@ func RunTool(ctx context.Context, client *guest.Client, args ...string) (string,
 	return stdout.String(), err
 }
 
-// CommitsSince lists the commits of head that none of since has, newest first. With paths, only those that touch them.
-func CommitsSince(ctx context.Context, repo git.Repo, head string, since []string, paths ...string) ([]protocol.Commit, error) {
-	args := []string{head}
+// CommitsSince lists the commits of heads that none of since has, newest first. With paths, only those that touch them.
+func CommitsSince(ctx context.Context, repo git.Repo, heads, since []string, paths ...string) ([]protocol.Commit, error) {
+	args := slices.Clone(heads)
 	for _, id := range since {
 		if id != "" {
 			args = append(args, "^"+id)
@@ -162,14 +162,14 @@ func CommitsSince(ctx context.Context, repo git.Repo, head string, since []strin
 
 // Commits lists the commits that the arguments of `git rev-list` choose, newest first.
 func Commits(ctx context.Context, repo git.Repo, args ...string) (commits []protocol.Commit, err error) {
-	options := []string{"rev-list", "--ignore-missing", "--format=%s", fmt.Sprint("--max-count=", MaxCommits+1)}
+	options := []string{"rev-list", "--ignore-missing", "--format=-%s", fmt.Sprint("--max-count=", MaxCommits+1)}
 	out, err := repo.Literal().Output(ctx, append(options, args...)...)
 	for line := range strings.Lines(out) {
 		line = strings.TrimSuffix(line, "\n")
 		if id, ok := strings.CutPrefix(line, "commit "); ok && git.IsID(id) {
 			commits = append(commits, protocol.Commit{SHA: id})
-		} else if len(commits) > 0 {
-			commits[len(commits)-1].Subject = line[:min(len(line), 1000)]
+		} else if subject, ok := strings.CutPrefix(line, "-"); ok && len(commits) > 0 {
+			commits[len(commits)-1].Subject = subject[:min(len(subject), 1000)]
 		}
 	}
 	return commits, err

@@ -39,9 +39,11 @@ type Dirty struct {
 // Paths lists all that would change.
 func (d Dirty) Paths() []string { return slices.Concat(d.Names, d.Removed) }
 
-// Dirty finds it. pointers are the committed pointers to repositories that are no submodules.
-func (t Tree) Dirty(ctx context.Context, state State, pointers []string) (Dirty, error) {
-	d := Dirty{Names: state.ToAdd(), Removed: state.Deleted, Unread: map[string]uint64{}, Settled: true}
+// Dirty lists what is uncommitted, and stamps each file. pointers are the committed pointers to repositories that are no submodules.
+// The paths in ignored stay as the index has them.
+func (t Tree) Dirty(ctx context.Context, state State, pointers, ignored []string) (Dirty, error) {
+	names := slices.DeleteFunc(state.ToAdd(), func(name string) bool { return slices.Contains(ignored, name) })
+	d := Dirty{Names: names, Removed: state.Deleted, Unread: map[string]uint64{}, Settled: true}
 	if err := t.addNested(ctx, &d, append(repositoriesAmong(state.Untracked), pointers...)); err != nil {
 		return d, err
 	}
@@ -49,12 +51,13 @@ func (t Tree) Dirty(ctx context.Context, state State, pointers []string) (Dirty,
 	for i, name := range d.Names {
 		files[i] = t.Dir + "/" + name
 	}
+	// Stamps only save work. Without them every file is read, every time.
 	entries, err := t.Guest.StatFiles(ctx, files)
 	if err != nil {
-		return d, err
+		entries, d.Settled = nil, false
 	}
 	key := sha256.New()
-	fmt.Fprint(key, state.Raw, state.Operation, state.Parents, state.Stashed)
+	fmt.Fprint(key, state.Raw, state.Operation, state.Parents, state.Stashed, ignored)
 	for i, entry := range entries {
 		entries[i].Path = d.Names[i]
 		fmt.Fprintf(key, "%s\x00%d", d.Names[i], entry.Stamp)
@@ -73,7 +76,7 @@ func (t Tree) Dirty(ctx context.Context, state State, pointers []string) (Dirty,
 			d.Unread[entry.Path] = entry.Stamp
 		}
 	}
-	return d, nil
+	return d, ctx.Err()
 }
 
 func repositoriesAmong(untracked []string) (dirs []string) {
@@ -143,7 +146,7 @@ type Snapshot struct {
 const snapshotScript = `rm -rf "$1"; mkdir -p "$1/info"; git rev-parse --git-path objects >"$1/info/alternates"
 	[ ! -e "$2" ] || cp -p "$2" "$1/index"`
 
-// Snapshot takes one. Unless it is to be complete, the files in d.Unread get stand-ins, and the repository gets no new object.
+// Snapshot commits the files in a scratch index. Unless it is to be complete, the files in d.Unread get stand-ins, and the repository gets no new object.
 func (t Tree) Snapshot(ctx context.Context, state State, d Dirty, complete bool) (Snapshot, error) {
 	repo, index, err := t.withIndexCopy(ctx)
 	if err != nil {
@@ -157,7 +160,7 @@ func (t Tree) Snapshot(ctx context.Context, state State, d Dirty, complete bool)
 	// Without this, glibc returns zlib's buffers to the kernel after each file, which takes longer than the work itself.
 	repo = repo.WithEnv("MALLOC_TRIM_THRESHOLD_=8388608")
 	if !complete || len(d.Unread) == 0 {
-		repo = repo.WithEnv("GIT_OBJECT_DIRECTORY=" + dir).WithConfig("core.looseCompression=0", "pack.compression=0", "core.fsync=none")
+		repo = repo.WithEnv("GIT_OBJECT_DIRECTORY="+dir).WithConfig("core.looseCompression=0", "pack.compression=0", "core.fsync=none")
 		d.Names = slices.DeleteFunc(slices.Clone(d.Names), func(name string) bool { return d.Unread[name] != 0 })
 	}
 	if err := Stage(ctx, inOnePack(ctx, repo, len(d.Names)), d); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"hash/maphash"
 	"io"
+	"maps"
 	"slices"
 
 	"github.com/berth/berth/session/internal/git"
@@ -20,26 +21,112 @@ type fileHistory struct {
 	committed int
 	// onTarget are the target's changes, in order.
 	onTarget []git.Difference
+	// tip is the target's file now.
+	tip git.Entry
 	// held is the place of the committed version that the target has.
 	held int
 }
 
-// heldAmong follows the target's changes, and returns which of the first n versions it has in the end. A change takes the target
-// to a version if it makes the file exactly that, or if it is the same edit as the one from the version that the target had.
-func (f *fileHistory) heldAmong(n int, prints fingerprints) (held int) {
-	for _, change := range f.onTarget {
-		wanted := prints.of(f.versions[held]) + prints.of(change.New) - prints.of(change.Old)
-		for i, version := range slices.Backward(f.versions[:n]) {
-			if version == change.New || prints.of(version) == wanted {
-				held = i
+// step is a claim that a change on the target took it from one of the sandbox's versions of a file to another.
+type step struct {
+	path     string
+	from, to git.Entry
+	// file is the target's after that change.
+	file git.Entry
+}
+
+// matcher finds which of the sandbox's versions the target has. Fingerprints only propose a step, and git's merge decides.
+type matcher struct {
+	overlay git.Overlay
+	prints  fingerprints
+	// complete says of a step whether its file has all of its edit, and absent whether it has none.
+	complete, absent map[step]bool
+}
+
+// heldVersions returns, for each file, the place of the version that the target has among the first count(file). The merges
+// that this takes are made in rounds, one for all files together.
+func (m *matcher) heldVersions(ctx context.Context, files map[string]*fileHistory, count func(*fileHistory) int) (map[string]int, error) {
+	held := map[string]int{}
+	for open := slices.Collect(maps.Keys(files)); len(open) > 0; {
+		var maybeComplete, maybeAbsent []step
+		open = slices.DeleteFunc(open, func(name string) bool {
+			file := files[name]
+			trail, unproven := m.follow(name, file, count(file))
+			if unproven != nil {
+				maybeComplete = append(maybeComplete, *unproven)
+				return false
+			}
+			held[name], unproven = m.lastThatStands(name, file, trail)
+			if unproven != nil {
+				maybeAbsent = append(maybeAbsent, *unproven)
+			}
+			return unproven == nil
+		})
+		if err := m.judge(ctx, maybeComplete, m.complete, false); err != nil {
+			return nil, err
+		}
+		if err := m.judge(ctx, maybeAbsent, m.absent, true); err != nil {
+			return nil, err
+		}
+	}
+	return held, nil
+}
+
+// follow returns the versions that the target's changes took it through, or a step that must be judged first. A change leads to a
+// version if it makes the file exactly that, or if it is the same edit as the one from the version that the target had.
+func (m *matcher) follow(name string, file *fileHistory, count int) (trail []int, unproven *step) {
+	trail = []int{0}
+	for _, change := range file.onTarget {
+		from := file.versions[trail[len(trail)-1]]
+		wanted := m.prints.of(from) + m.prints.of(change.New) - m.prints.of(change.Old)
+		for i, version := range slices.Backward(file.versions[:count]) {
+			if version != change.New && m.prints.of(version) != wanted {
+				continue
+			}
+			s := step{name, from, version, change.New}
+			proven, judged := m.complete[s]
+			if version != change.New && !judged {
+				return nil, &s
+			}
+			if version == change.New || proven {
+				trail = append(trail, i)
 				break
 			}
 		}
 	}
-	if f.versions[held] == f.versions[0] {
-		return 0
+	return trail, nil
+}
+
+// lastThatStands goes back over the steps of which the target's tip has nothing, as after a merge that dropped them.
+func (m *matcher) lastThatStands(name string, file *fileHistory, trail []int) (held int, unproven *step) {
+	for n := len(trail) - 1; n > 0 && file.versions[trail[n]] != file.versions[0]; n-- {
+		s := step{name, file.versions[trail[n-1]], file.versions[trail[n]], file.tip}
+		absent, judged := m.absent[s]
+		if s.to != s.file && !judged {
+			return 0, &s
+		}
+		if s.to == s.file || !absent {
+			return trail[n], nil
+		}
 	}
-	return held
+	return 0, nil
+}
+
+// judge records for each step whether making its edit, or undoing it, would leave its file as it is.
+func (m *matcher) judge(ctx context.Context, steps []step, verdicts map[step]bool, undo bool) error {
+	base, ours, theirs := git.Files{}, git.Files{}, git.Files{}
+	for _, s := range steps {
+		base[s.path], ours[s.path], theirs[s.path] = s.from, s.file, s.to
+	}
+	if undo {
+		base, theirs = theirs, base
+	}
+	merged, err := m.overlay.MergeFiles(ctx, ours.Paths(), base, ours, theirs)
+	for _, s := range steps {
+		result, clean := merged[s.path]
+		verdicts[s] = clean && result == s.file
+	}
+	return err
 }
 
 // fingerprints has, for some blobs, the sum of the hashes of each line together with the one before it. So the difference between

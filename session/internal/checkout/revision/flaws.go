@@ -34,7 +34,7 @@ var encrypting = lazy.Regexp(`(?i)crypt|sops|secret|vault|gpg|\bage\b`)
 // Encrypts reports whether a filter is taken to keep files secret.
 func Encrypts(filter string) bool { return encrypting().MatchString(filter) }
 
-// Flaws finds them. filtered says that git in the sandbox runs the user's filters.
+// Flaws checks the files of an outcome. filtered says that git in the sandbox runs the user's filters.
 func (r *Revision) Flaws(ctx context.Context, o *Outcome, filtered bool) (*Flaws, error) {
 	if o.flaws == nil {
 		flaws := &Flaws{}
@@ -61,16 +61,9 @@ func (r *Revision) Flaws(ctx context.Context, o *Outcome, filtered bool) (*Flaws
 // everWritten adds to the changes those of each commit, since the history lands too.
 func (r *Revision) everWritten(ctx context.Context, changed []git.Difference) ([]git.Difference, error) {
 	written := slices.Clone(changed)
-	if len(r.Commits) == 0 {
-		return written, nil
-	}
-	var commits []string
-	for _, commit := range r.Commits {
-		commits = append(commits, commit.SHA)
-	}
 	if r.committedFiles == nil {
 		files := []git.Difference{}
-		if err := r.Git.EachChange(ctx, commits, func(_ string, d git.Difference) { files = append(files, d) }); err != nil {
+		if err := r.Git.EachChange(ctx, r.all, func(_ string, d git.Difference) { files = append(files, d) }); err != nil {
 			return nil, err
 		}
 		r.committedFiles = files
@@ -84,7 +77,7 @@ type attributes struct {
 	markerSize int
 }
 
-// readAttributes asks the user's tree, so that a sandbox cannot drop a rule, and the outcome if that has other rules.
+// readAttributes asks the user's tree and the target, so that a sandbox cannot drop a rule, and the outcome if that has other rules.
 func (r *Revision) readAttributes(ctx context.Context, o *Outcome, files []git.Difference) (map[string]attributes, error) {
 	found := map[string]attributes{}
 	if len(files) == 0 {
@@ -117,7 +110,7 @@ func (r *Revision) readAttributes(ctx context.Context, o *Outcome, files []git.D
 	if err := ask(r.Overlay.Merger); err != nil {
 		return nil, err
 	}
-	if r.Overlay.HasTree && !slices.ContainsFunc(files, func(d git.Difference) bool { return path.Base(d.Path) == ".gitattributes" }) {
+	if r.Overlay.HasTree && r.treeHasTarget && !slices.ContainsFunc(files, func(d git.Difference) bool { return path.Base(d.Path) == ".gitattributes" }) {
 		return found, nil
 	}
 	for _, tree := range []string{r.From, o.Tree} {
@@ -250,20 +243,19 @@ func (r *Revision) Unsolved(ctx context.Context) ([]string, error) {
 	return r.unsolved, nil
 }
 
-// CommitThatWrites returns the newest of Commits that gives one of the files new content, or "".
+// CommitThatWrites returns the newest commit that the target lacks and that gives one of the files new content, or "".
 func (r *Revision) CommitThatWrites(ctx context.Context, paths []string) (newest string) {
-	for _, commit := range r.Commits {
-		_ = r.Git.EachChange(ctx, []string{commit.SHA}, func(_ string, d git.Difference) { // without an answer there is none
-			if d.New.Exists() && slices.Contains(paths, d.Path) {
-				newest = commit.SHA
-			}
-		})
-		if newest != "" {
-			break
+	wanted := toSet(paths)
+	_ = r.Git.EachChange(ctx, r.all, func(commit string, d git.Difference) { // without an answer there is none
+		if newest == "" && d.New.Exists() && wanted[d.Path] {
+			newest = commit
 		}
-	}
+	})
 	return newest
 }
+
+// Lacking lists the ids of all the commits that the target lacks, also those whose work it has.
+func (h *History) Lacking() []string { return h.all }
 
 // gitCryptHeader begins every file that git-crypt has encrypted.
 const gitCryptHeader = "\x00GITCRYPT\x00"

@@ -1,6 +1,7 @@
 package revision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -16,6 +17,8 @@ const (
 	maxSearched = 5000
 	// maxApplies bounds the earlier applies that are looked for.
 	maxApplies = 50
+	// maxMerges bounds the sandbox's latest merges that are looked at for one that follows a squash.
+	maxMerges = 20
 )
 
 // History is how a sandbox's commits stand to the target. It does not depend on uncommitted files.
@@ -26,6 +29,8 @@ type History struct {
 	Commits []protocol.Commit
 	// Copied is the newest commit whose work the target has in commits of its own, as after a squash or a rebase, or "".
 	Copied string
+	// Buried are files that neither side has, but which are in the commits up to Copied. Those land with any later commit.
+	Buried []string
 	// Unrelated says that the two have no commit in common.
 	Unrelated bool
 
@@ -34,9 +39,11 @@ type History struct {
 	// held has the versions of files that the target has from the sandbox's commits, where they differ from Fork's.
 	// applied has those that it has from an apply, and forked Fork's version of each of those.
 	held, applied, forked git.Files
-	// picked says of a commit whether the target has its work on every file, though perhaps not that of the commits before.
-	picked map[string]bool
-	// committedFiles are the changes of each of Commits. It is nil until it has been asked for.
+	// copies says of a commit whether the target has its work on every file, though perhaps not that of the commits before.
+	copies map[string]bool
+	// all are the commits that the target lacks, listed or not, newest first.
+	all []string
+	// committedFiles are the changes of each of those. It is nil until it has been asked for.
 	committedFiles []git.Difference
 }
 
@@ -44,7 +51,8 @@ type History struct {
 func (h *History) Diverged() bool { return h.Target != "" && h.Fork != h.Target && !h.Unrelated }
 
 // readHistory compares the commits. parents are those that a commit in the sandbox would get, and record is that of its applies.
-func readHistory(ctx context.Context, repo git.Repo, target string, parents []string, record string) (h *History, err error) {
+// overlay is the same as repo, and is only needed if the two may have diverged.
+func readHistory(ctx context.Context, repo git.Repo, overlay git.Overlay, target string, parents []string, record string) (h *History, err error) {
 	h = &History{Target: target}
 	if len(parents) > 0 {
 		h.Head = parents[0]
@@ -65,15 +73,87 @@ func readHistory(ctx context.Context, repo git.Repo, target string, parents []st
 		return nil, err
 	}
 	if h.Diverged() {
-		if err := h.findHeld(ctx, repo, record); err != nil {
+		if err := h.findHeld(ctx, overlay, record); err != nil {
 			return nil, err
 		}
 	}
-	if h.Head != h.Fork {
-		h.Commits, err = review.CommitsSince(ctx, repo, h.Head, []string{target, h.Copied})
-		h.Commits = slices.DeleteFunc(h.Commits, func(commit protocol.Commit) bool { return h.picked[commit.SHA] })
+	if h.Head != h.Fork || len(parents) > 1 {
+		err = h.listCommits(ctx, repo, parents)
 	}
 	return h, err
+}
+
+// listCommits sets Commits and Buried.
+func (h *History) listCommits(ctx context.Context, repo git.Repo, parents []string) error {
+	args := slices.Concat([]string{"rev-list", "--topo-order", "--parents"}, parents)
+	if h.Target != "" {
+		args = append(args, "^"+h.Target)
+	}
+	out, err := repo.Output(ctx, append(args, "--")...)
+	if err != nil {
+		return err
+	}
+	var merges [][]string
+	for line := range strings.Lines(out) {
+		ids := strings.Fields(line)
+		if !git.IsID(line[:min(len(line), len(h.Head))]) {
+			return fmt.Errorf("git rev-list printed %.80q", line)
+		}
+		h.all = append(h.all, ids[0])
+		if len(ids) == 3 && len(merges) < maxMerges {
+			merges = append(merges, ids)
+		}
+	}
+	joined := h.newestJoin(ctx, repo, merges)
+	if h.Commits, err = review.CommitsSince(ctx, repo, parents, []string{h.Target, h.Copied, joined}); err != nil {
+		return err
+	}
+	h.Commits = slices.DeleteFunc(h.Commits, func(commit protocol.Commit) bool { return h.copies[commit.SHA] })
+	h.Copied = cmp.Or(h.Copied, joined)
+	if h.Copied == "" {
+		return nil
+	}
+	return h.findBuried(ctx, repo)
+}
+
+// newestJoin returns the last of merges that has exactly the files of a commit of the target. So the target had all the work
+// up to there, though history did not say so before. Each merge comes with its two parents.
+func (h *History) newestJoin(ctx context.Context, repo git.Repo, merges [][]string) string {
+	for _, ids := range merges {
+		if slices.Contains(h.all, ids[2]) {
+			continue
+		}
+		trees, _ := repo.Output(ctx, "rev-parse", ids[0]+"^{tree}", ids[2]+"^{tree}") // without an answer, the commits are listed
+		if own, other, _ := strings.Cut(strings.TrimSpace(trees), "\n"); own == other && own != "" {
+			return ids[0]
+		}
+	}
+	return ""
+}
+
+func (h *History) findBuried(ctx context.Context, repo git.Repo) error {
+	listed := map[string]bool{}
+	for _, commit := range h.Commits {
+		listed[commit.SHA] = true
+	}
+	added := git.Files{}
+	hidden := slices.DeleteFunc(slices.Clone(h.all), func(id string) bool { return listed[id] })
+	if err := repo.EachChange(ctx, hidden, func(_ string, d git.Difference) {
+		if _, targetHadIt := h.forked[d.Path]; !d.Old.Exists() && !targetHadIt {
+			added[d.Path] = d.New
+		}
+	}); err != nil {
+		return err
+	}
+	h.Buried = added.Paths()
+	for _, commit := range []string{h.Head, h.Target} {
+		files, err := repo.FilesAt(ctx, commit, h.Buried)
+		if err != nil {
+			return err
+		}
+		h.Buried = slices.DeleteFunc(h.Buried, func(name string) bool { return files[name].Exists() })
+	}
+	return nil
 }
 
 func findFork(ctx context.Context, repo git.Repo, target string, parents []string) (string, error) {
@@ -94,7 +174,8 @@ type ownChange struct {
 }
 
 // findHeld finds the version that the target has of each file which the sandbox has changed, however it got there.
-func (h *History) findHeld(ctx context.Context, repo git.Repo, record string) error {
+func (h *History) findHeld(ctx context.Context, overlay git.Overlay, record string) error {
+	repo := overlay.Repo
 	files := map[string]*fileHistory{}
 	add := func(d git.Difference) *fileHistory {
 		if files[d.Path] == nil {
@@ -131,28 +212,41 @@ func (h *History) findHeld(ctx context.Context, repo git.Repo, record string) er
 	if err != nil {
 		return err
 	}
-	for name, entry := range forked {
-		files[name].versions[0] = entry
+	tip, err := repo.FilesAt(ctx, h.Target, contested)
+	if err != nil {
+		return err
 	}
-	prints, err := readFingerprints(ctx, repo, files)
+	shared := map[string]*fileHistory{}
+	for name, entry := range forked {
+		shared[name] = files[name]
+		files[name].versions[0], files[name].tip = entry, tip[name]
+	}
+	m := matcher{overlay: overlay, complete: map[step]bool{}, absent: map[step]bool{}}
+	if m.prints, err = readFingerprints(ctx, repo, shared); err != nil {
+		return err
+	}
+	committed, err := m.heldVersions(ctx, shared, func(file *fileHistory) int { return max(file.committed, 1) })
+	if err != nil {
+		return err
+	}
+	latest, err := m.heldVersions(ctx, shared, func(file *fileHistory) int { return len(file.versions) })
 	if err != nil {
 		return err
 	}
 	h.held, h.applied, h.forked = git.Files{}, git.Files{}, forked
-	for _, name := range contested {
-		file := files[name]
-		file.held = file.heldAmong(max(file.committed, 1), prints)
+	for name, file := range shared {
+		file.held = committed[name]
 		if file.held > 0 {
 			h.held[name] = file.versions[file.held]
 		}
-		if latest := file.heldAmong(len(file.versions), prints); latest > 0 && file.versions[latest] != file.versions[file.held] {
-			h.applied[name] = file.versions[latest]
+		if applied := file.versions[latest[name]]; latest[name] > 0 && applied != file.versions[file.held] {
+			h.applied[name] = applied
 		}
 	}
-	h.Copied, h.picked = newestCopied(changes, files, h.own), map[string]bool{}
+	h.Copied, h.copies = newestCopied(changes, files, h.own), map[string]bool{}
 	for _, change := range changes {
-		soFar, seen := h.picked[change.commit]
-		h.picked[change.commit] = (soFar || !seen) && change.version <= files[change.path].held
+		soFar, seen := h.copies[change.commit]
+		h.copies[change.commit] = (soFar || !seen) && change.version <= files[change.path].held
 	}
 	return nil
 }

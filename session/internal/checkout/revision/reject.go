@@ -84,7 +84,7 @@ func (r *Revision) WithoutHunks(ctx context.Context, differences []git.Differenc
 	if err != nil {
 		return Rejection{}, err
 	}
-	if conflicts := missing(paths, files); len(conflicts) > 0 {
+	if conflicts := slices.DeleteFunc(paths, files.Has); len(conflicts) > 0 {
 		return Rejection{Conflicts: conflicts}, nil
 	}
 	committed := git.Files{}
@@ -103,13 +103,6 @@ func (r *Revision) withChange(ctx context.Context, commit string, from, to git.F
 		return nil, err
 	}
 	return r.Overlay.MergeFiles(ctx, from.Paths(), from, files, to)
-}
-
-func missing(paths []string, files git.Files) []string {
-	return slices.DeleteFunc(slices.Clone(paths), func(name string) bool {
-		_, has := files[name]
-		return has
-	})
 }
 
 // WithoutCommit takes a commit with one parent out of the history. Those after it are made again without its change.

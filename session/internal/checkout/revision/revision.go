@@ -38,6 +38,13 @@ type Source struct {
 	Applied string
 	// Complete has every file read, however large. That is needed for uncommitted files to land.
 	Complete bool
+	// Fresh has the files read and merged again, even if no stamp has changed.
+	Fresh bool
+	// TreeHasTarget says that UserTree has the target checked out, and so has its attributes. Rules differs when those or the config may.
+	TreeHasTarget bool
+	Rules         string
+	// Behind are the submodules whose checkout has not followed their pointer, which is no work.
+	Behind []string
 }
 
 // Revision is the work in one repository, against its target. Its paths are relative to the work tree.
@@ -54,7 +61,8 @@ type Revision struct {
 	Git     git.Repo
 	Overlay *git.Overlay
 
-	tree review.Tree
+	tree          review.Tree
+	treeHasTarget bool
 	// base has the versions that the sandbox's files are measured from, where they are not those of Fork.
 	base git.Files
 	// complete says that no file has a stand-in.
@@ -123,12 +131,12 @@ func (c *Cache) compute(ctx context.Context, s Source, state review.State) (*Rev
 	if err != nil {
 		return nil, err
 	}
-	dirty, err := s.Tree.Dirty(ctx, state, pointers)
+	dirty, err := s.Tree.Dirty(ctx, state, pointers, s.Behind)
 	if err != nil {
 		return nil, err
 	}
 	// A revision that was computed inside lasts only as long as the sandbox's temporary files.
-	if dirty.Key == c.key && s.Host != nil && c.revision.complete == (s.Complete || len(dirty.Unread) == 0) {
+	if !s.Fresh && dirty.Key+s.Rules == c.key && s.Host != nil && c.revision.complete == (s.Complete || len(dirty.Unread) == 0) {
 		return c.revision, c.revision.rebind(s)
 	}
 	c.key = ""
@@ -146,7 +154,7 @@ func (c *Cache) compute(ctx context.Context, s Source, state review.State) (*Rev
 		return nil, err
 	}
 	if dirty.Settled {
-		c.key = dirty.Key
+		c.key = dirty.Key + s.Rules
 	}
 	c.revision = r
 	return r, nil
@@ -158,7 +166,7 @@ func (s Source) workDir() string    { return filepath.Join(s.Dir, "work") }
 
 // rebind has the revision use the git and the guest of the present request.
 func (r *Revision) rebind(s Source) error {
-	r.tree = s.Tree
+	r.tree, r.treeHasTarget = s.Tree, s.TreeHasTarget
 	if s.Host == nil {
 		r.Git = s.Tree.Git()
 		return nil
@@ -170,6 +178,7 @@ func (r *Revision) rebind(s Source) error {
 
 func (c *Cache) readHistory(ctx context.Context, s Source, state review.State) (err error) {
 	repo, target := s.Tree.Git(), s.Target
+	var overlay git.Overlay
 	if s.Host == nil {
 		// Nothing is merged inside, so the work is measured from where it left the target.
 		fork, err := findFork(ctx, repo, target, state.Parents)
@@ -178,8 +187,7 @@ func (c *Cache) readHistory(ctx context.Context, s Source, state review.State) (
 		}
 		target = cmp.Or(fork, target)
 	} else {
-		overlay, err := s.Host.Overlay(s.historyDir(), "", s.Borrowed...)
-		if err != nil {
+		if overlay, err = s.Host.Overlay(s.historyDir(), "", s.Borrowed...); err != nil {
 			return err
 		}
 		known := append(slices.Clone(s.Known), target)
@@ -195,7 +203,7 @@ func (c *Cache) readHistory(ctx context.Context, s Source, state review.State) (
 		repo = overlay.Repo
 	}
 	c.historyKey, c.pointers = "", nil
-	if c.history, err = readHistory(ctx, repo, target, state.Parents, s.Applied); err != nil {
+	if c.history, err = readHistory(ctx, repo, overlay, target, state.Parents, s.Applied); err != nil {
 		return err
 	}
 	for _, d := range c.history.own {
@@ -222,7 +230,7 @@ func undeclared(ctx context.Context, tree review.Tree, pointers []string) ([]str
 
 func (r *Revision) takeSnapshot(ctx context.Context) error {
 	r.Work = r.Head
-	if len(r.Dirty.Paths()) == 0 && len(r.State.Parents) == 1 {
+	if len(r.State.Changed)+len(r.Dirty.Paths()) == 0 && len(r.State.Parents) == 1 {
 		return nil
 	}
 	snapshot, err := r.tree.Snapshot(ctx, r.State, r.Dirty, r.complete)
@@ -398,19 +406,19 @@ func (r *Revision) Digest() []byte {
 // HoldsWork reports whether target has the work up to tip, by merge, squash, rebase or cherry-pick. It is false if git fails.
 // dir is for scratch files.
 func HoldsWork(ctx context.Context, h *git.Host, dir, target, tip string) bool {
-	history, err := readHistory(ctx, h.Repo, target, []string{tip}, "")
-	if err != nil || history.Fork == tip {
-		return err == nil
-	}
-	// Commits that add up to no change cannot be found in the target by their content.
-	if len(history.own) == 0 || !history.Diverged() {
-		return false
+	if merged, err := h.IsAncestor(ctx, tip, target); merged || err != nil {
+		return merged
 	}
 	overlay, err := h.Overlay(dir, "")
 	if err != nil {
 		return false
 	}
 	defer os.RemoveAll(dir)
+	history, err := readHistory(ctx, overlay.Repo, overlay, target, []string{tip}, "")
+	// Commits that add up to no change cannot be found in the target by their content.
+	if err != nil || len(history.own) == 0 || !history.Diverged() {
+		return false
+	}
 	tree, conflicts, err := history.merge(ctx, overlay, tip, history.held)
 	if err != nil || len(conflicts) > 0 {
 		return false

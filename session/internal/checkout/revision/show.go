@@ -83,19 +83,26 @@ type Comparison struct {
 // Comparison returns that of the target with the whole outcome, at paths or else everywhere.
 func (r *Revision) Comparison(paths []string) Comparison {
 	c := Comparison{Git: r.Git, From: r.From, To: r.Whole.Tree, Paths: paths, Unread: map[string]bool{}}
+	selects := Selector(paths)
 	for name := range r.Dirty.Unread {
-		if !r.complete && Selects(paths, name) {
+		if !r.complete && selects(name) {
 			c.Unread[name] = true
 		}
 	}
 	return c
 }
 
-// Selects reports whether a file is at or below one of paths. No paths select all.
-func Selects(paths []string, name string) bool {
-	return len(paths) == 0 || slices.ContainsFunc(paths, func(dir string) bool {
-		return strings.HasPrefix(name, dir) && (len(name) == len(dir) || name[len(dir)] == '/')
-	})
+// Selector returns a test for whether a file is at or below one of paths. No paths select all.
+func Selector(paths []string) func(name string) bool {
+	chosen := toSet(paths)
+	return func(name string) bool {
+		for end := len(name); end > 0; end = strings.LastIndexByte(name[:end], '/') {
+			if chosen[name[:end]] {
+				return true
+			}
+		}
+		return len(paths) == 0
+	}
 }
 
 func (c Comparison) args(options ...string) []string {
@@ -188,8 +195,9 @@ func (c Comparison) binaryFits(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	var ids []string
+	selects := Selector(c.Paths)
 	for _, d := range differences {
-		if Selects(c.Paths, d.Path) && d.Old.ID != d.New.ID {
+		if selects(d.Path) && d.Old.ID != d.New.ID {
 			ids = append(ids, d.Old.ID, d.New.ID)
 		}
 	}
