@@ -53,13 +53,13 @@ func (a *applier) run(ctx context.Context, c *Live) (err error) {
 	}); err != nil {
 		return err
 	}
-	a.warnOfWhatIsLeftOut()
 	if err := a.readLargeFiles(ctx); err != nil {
 		return err
 	}
 	if err := a.checkFit(ctx, a.scope); err != nil {
 		return errUnchanged(err)
 	}
+	a.warnOfWhatIsLeftOut()
 	var alerts []protocol.Alert
 	if a.result.Landed, alerts, err = a.describe(ctx, a.scope); err != nil || c.SharesUserTree() || len(a.result.Conflicts) > 0 {
 		return err

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/landing"
 	"github.com/berth/berth/session/internal/git"
+	"slices"
 )
 
 // lander has the steps that merge, apply and push share. None of them changes anything until all checks have passed.

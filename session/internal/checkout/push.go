@@ -210,7 +210,8 @@ func (p *pusher) errForeign() error {
 	elsewhere.Sandbox, elsewhere.Remote, elsewhere.Branch = p.live.ID, p.pushed.Remote, other
 	merge := "merge them into the sandbox's branch"
 	if p.live.HasWorktree() {
-		merge = "merge them with `" + shellWords("git", "-C", p.live.HostPath, "pull", "--no-rebase", "--no-edit", p.pushed.Remote, p.pushed.Branch) + "`"
+		merge = fmt.Sprintf("merge them with `git fetch %s && git -C %s merge --no-edit %s`",
+			shellWords(p.pushed.Remote), shellWords(p.live.HostPath), shellWords(p.pushed.Remote+"/"+p.pushed.Branch))
 	}
 	return protocol.Errorf(protocol.KindConflict, "%s on %s has commits that berth did not push and %s lacks, so nothing was pushed",
 		p.pushed.Branch, p.pushed.Remote, p.live.Name).

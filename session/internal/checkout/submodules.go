@@ -2,10 +2,10 @@ package checkout
 
 import (
 	"context"
-	"slices"
-	"strings"
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
+	"slices"
+	"strings"
 )
 
 // parentOf returns the innermost repository that lands and holds the one at a path, or nil.

@@ -74,7 +74,7 @@ func (u *updater) runGit(ctx context.Context, p *part, what string, run func(con
 			u.result.Conflicts = append(u.result.Conflicts, p.shown(unmerged.Path))
 		}
 	}
-	if len(u.result.Conflicts) > 0 {
+	if len(u.result.Conflicts) > 0 && u.result.Aborted == "" {
 		return nil
 	}
 	return runErr
@@ -89,7 +89,12 @@ func (u *updater) abort(ctx context.Context, p *part) error {
 		if err != nil {
 			return err
 		}
-		if err := review.Stage(ctx, repo.WithEnv(review.ReadOnly+"=1"), review.Dirty{Names: own}); err != nil && len(p.State.Unmerged) > 0 {
+		slices.Sort(own)
+		edited := git.Status{Changed: own, Deleted: slices.DeleteFunc(slices.Clone(p.State.Deleted), func(name string) bool {
+			_, isOwn := slices.BinarySearch(own, name)
+			return !isOwn
+		})}
+		if err := stageTracked(ctx, repo.WithEnv(review.ReadOnly+"=1"), edited); err != nil {
 			return err
 		}
 		switch {
@@ -102,6 +107,11 @@ func (u *updater) abort(ctx context.Context, p *part) error {
 		}
 		return repo.Script(ctx, `git reset --quiet --hard "$1"; git stash pop --quiet --index`, began)
 	})
+}
+
+func stageTracked(ctx context.Context, repo git.Repo, status git.Status) error {
+	status.Untracked = nil
+	return review.Stage(ctx, repo, review.Dirty{Names: status.ToAdd(), Removed: status.Deleted})
 }
 
 func hasAutostash(ctx context.Context, repo git.Repo) bool {
@@ -134,8 +144,7 @@ func (u *updater) finish(ctx context.Context, p *part) error {
 			}
 			return u.live.dropAutostash(ctx, u.live.tree(p.Repo))
 		}
-		tracked := git.Status{Changed: p.State.Changed, Deleted: p.State.Deleted}
-		if err := review.Stage(ctx, repo, review.Dirty{Names: tracked.ToAdd(), Removed: tracked.Deleted}); err != nil {
+		if err := stageTracked(ctx, repo, p.State.Status); err != nil {
 			return err
 		}
 		return repo.Run(ctx, kind, "--continue")

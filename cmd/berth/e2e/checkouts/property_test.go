@@ -61,7 +61,7 @@ func (h *history) patched(tree, patch string) string {
 func (h *history) land(command string) bool {
 	before, target, files := h.userState(), h.Git("rev-parse", "HEAD^{tree}"), h.treeOfFiles()
 	patch, listing := h.Run("diff", "fix"), h.listing()
-	args := append(e2e.Argv(command), "--if-revision", listing.Revision)
+	args := append(e2e.Argv(command), "--accept-alerts", "--if-revision", listing.Revision)
 	dry := h.Run(append(args, "--dry-run")...)
 	e2e.Equal(h, "the user's tree after a dry run", h.userState(), before)
 	got := h.Run(args...)
@@ -106,8 +106,7 @@ func (h *history) round() (landed bool) {
 	update := []string{"update fix", "update fix --rebase"}[h.random.IntN(2)]
 	h.log = append(h.log, "berth "+update+": "+h.Run(e2e.Argv(update)...).Stderr)
 	if h.listing().Operation != nil {
-		h.land("merge fix --commit")
-		if h.random.IntN(2) == 0 {
+		if !h.land("merge fix --commit") && h.random.IntN(2) == 0 {
 			h.OK("update", "fix", "--abort")
 			h.log = append(h.log, "aborted")
 		}

@@ -182,14 +182,23 @@ func TestCommittedMarkersDoNotLandButTheirLookalikesDo(t *testing.T) {
 	c.OK("merge", "fix", "--commit")
 }
 
-func TestAConflictOverADeletedFileIsNotSolvedByItself(t *testing.T) {
-	c := worktreeWithFiles(t)
-	c.work(clash)
-	c.Script("git rm -q lines; git commit -qm Gone")
-	c.Run("update", "fix")
-	c.refuses("merge fix --commit", "not solved", "lines")
-	c.work("rm lines")
-	c.OK("merge", "fix", "--commit")
+func TestAConflictWithoutMarkersIsNotSolvedByItself(t *testing.T) {
+	t.Parallel()
+	for name, sides := range map[string][2]string{
+		"deleted":      {clash, "git rm -q lines; git commit -qm Gone"},
+		"binary":       {`printf 'a\0' > lines`, userSide},
+		"never merged": {"echo 'lines -merge' > .gitattributes; git add .; " + clash, userSide},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := worktreeWithFiles(t)
+			c.work(sides[0] + "\ntrue")
+			c.Script(sides[1])
+			c.Run("update", "fix")
+			c.refuses("merge fix --commit", "not solved", "lines")
+			c.work("echo solved > lines")
+			c.OK("merge", "fix", "--commit")
+		})
+	}
 }
 
 func TestAnUpdateKeepsUncommittedWorkThroughItsConflicts(t *testing.T) {

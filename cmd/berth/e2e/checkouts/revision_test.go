@@ -61,7 +61,7 @@ func (c checkedOut) shown() string {
 // userState is the user's branch, index and files.
 func (c checkedOut) userState() string {
 	c.Helper()
-	return c.Script("git rev-parse HEAD; git ls-files -s; git status --short --ignored; git diff; git ls-files -oz | xargs -0r cat; ls .git | grep -e lock -e berth || true")
+	return c.Script("git rev-parse HEAD; git ls-files -s; git status --short --ignored; git diff; git ls-files -oz | xargs -0r sha1sum 2>&1 || true; ls .git | grep -e lock -e berth || true")
 }
 
 // refuses checks that a command fails with these words, and leaves the user's tree as it is.
@@ -110,6 +110,16 @@ func TestWorkThatTheTargetHasIsNotShownHoweverItGotThere(t *testing.T) {
 			e2e.Equal(t, "the branch that is kept", e2e.Decode[protocol.RemoveResult](t, c.OK("rm", "fix", "--json")).KeptBranch, "")
 		})
 	}
+}
+
+func TestASquashedRenameOfAFileThatTheTargetEditedIsNotShown(t *testing.T) {
+	c := worktreeWithFiles(t)
+	c.work("git mv lines moved; git commit -qm Move")
+	c.Script("sed -i s/^10$/ten/ lines; git commit -qam Meanwhile")
+	c.OK("merge", "fix", "--squash")
+	e2e.Equal(t, "the work", c.shown(), "")
+	c.work("sed -i s/^1$/one/ moved")
+	e2e.Equal(t, "later work", c.shown(), "moved +1 -1 uncommitted")
 }
 
 func TestASquashThatWasRevertedIsShownAgain(t *testing.T) {

@@ -75,6 +75,22 @@ func (r *Revision) everWritten(ctx context.Context, changed []git.Difference) ([
 type attributes struct {
 	filter     string
 	markerSize int
+	// ownMerge says that git does not merge it as text, and so writes no markers.
+	ownMerge bool
+}
+
+func (a attributes) with(attribute, value string) attributes {
+	size, _ := strconv.Atoi(value)
+	switch {
+	case value == "unspecified":
+	case attribute == "filter" && !Encrypts(a.filter):
+		a.filter = value
+	case attribute == "merge":
+		a.ownMerge = value != "set" && value != "text"
+	case attribute == "conflict-marker-size" && size > 0:
+		a.markerSize = size
+	}
+	return a
 }
 
 // readAttributes asks the user's tree and the target, so that a sandbox cannot drop a rule, and the outcome if that has other rules.
@@ -85,7 +101,7 @@ func (r *Revision) readAttributes(ctx context.Context, o *Outcome, files []git.D
 	}
 	_, names := git.Sides(files)
 	ask := func(repo git.Repo, options ...string) error {
-		args := slices.Concat([]string{"check-attr", "-z", "--stdin"}, options, []string{"filter", "conflict-marker-size"})
+		args := slices.Concat([]string{"check-attr", "-z", "--stdin"}, options, []string{"filter", "conflict-marker-size", "merge"})
 		var answer []string
 		return repo.WithInput(strings.Join(names.Paths(), "\x00")).EachField(ctx, func(field string) error {
 			answer = append(answer, field)
@@ -94,13 +110,7 @@ func (r *Revision) readAttributes(ctx context.Context, o *Outcome, files []git.D
 			}
 			name, attribute, value := answer[0], answer[1], answer[2]
 			answer = answer[:0]
-			a := found[name]
-			if size, err := strconv.Atoi(value); attribute != "filter" && err == nil && size > 0 && size < 1000 {
-				a.markerSize = size
-			} else if attribute == "filter" && !Encrypts(a.filter) && value != "unspecified" {
-				a.filter = value
-			}
-			found[name] = a
+			found[name] = found[name].with(attribute, value)
 			return nil
 		}, args...)
 	}
@@ -203,18 +213,18 @@ func markersBySize(lines *bufio.Reader) (map[int]int, error) {
 	}
 }
 
-// Unsolved lists the files of an unfinished operation that still conflict. A text file is solved once it has no more markers
-// than both sides had. For another, git has left one side in place, so it is solved once it is something else, or has been staged.
+// Unsolved lists the files of an unfinished operation that still conflict. One that had markers is solved once it has no more
+// than a side had. For another, git has left one side in place, so it is solved once it is something else, or has been staged.
 func (r *Revision) Unsolved(ctx context.Context) ([]string, error) {
 	if r.unsolved != nil || len(r.State.Unmerged) == 0 {
 		return r.unsolved, nil
 	}
 	var names []string
 	var differences []git.Difference
-	ours := git.Files{}
+	ours, theirs := git.Files{}, git.Files{}
 	for _, u := range r.State.Unmerged {
 		names, differences = append(names, u.Path), append(differences, git.Difference{Path: u.Path})
-		ours[u.Path] = u.Ours
+		ours[u.Path], theirs[u.Path] = u.Ours, u.Theirs
 	}
 	files, err := r.Git.FilesAt(ctx, r.Work, names)
 	if err != nil {
@@ -224,19 +234,19 @@ func (r *Revision) Unsolved(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	now, err := scanMarkers(ctx, r.Git, files, of)
-	if err != nil {
-		return nil, err
-	}
-	earlier, err := countMarkers(ctx, r.Git, ours, of)
-	if err != nil {
-		return nil, err
+	var markers [3]map[string]int
+	for i, side := range []git.Files{files, ours, theirs} {
+		if markers[i], err = scanMarkers(ctx, r.Git, side, of); err != nil {
+			return nil, err
+		}
 	}
 	r.unsolved = []string{}
 	for _, u := range r.State.Unmerged {
-		markers, isText := now[u.Path]
-		untouched := files[u.Path].Exists() && files[u.Path] == cmp.Or(u.Ours, u.Theirs)
-		if markers > earlier[u.Path] || untouched && (!isText || !u.Ours.IsFile() || !u.Theirs.IsFile()) {
+		inOurs, oursIsText := markers[1][u.Path]
+		inTheirs, theirsIsText := markers[2][u.Path]
+		hadMarkers := oursIsText && theirsIsText && u.Ours.ID != u.Theirs.ID && !of[u.Path].ownMerge
+		untouched := files[u.Path].Exists() && (files[u.Path].ID == u.Ours.ID || !u.Ours.Exists() && files[u.Path] == u.Theirs)
+		if markers[0][u.Path] > max(inOurs, inTheirs) || untouched && !hadMarkers {
 			r.unsolved = append(r.unsolved, u.Path)
 		}
 	}

@@ -139,7 +139,7 @@ func (h *History) findBuried(ctx context.Context, repo git.Repo) error {
 	added := git.Files{}
 	hidden := slices.DeleteFunc(slices.Clone(h.all), func(id string) bool { return listed[id] })
 	if err := repo.EachChange(ctx, hidden, func(_ string, d git.Difference) {
-		if _, targetHadIt := h.forked[d.Path]; !d.Old.Exists() && !targetHadIt {
+		if !d.Old.Exists() {
 			added[d.Path] = d.New
 		}
 	}); err != nil {
@@ -153,7 +153,13 @@ func (h *History) findBuried(ctx context.Context, repo git.Repo) error {
 		}
 		h.Buried = slices.DeleteFunc(h.Buried, func(name string) bool { return files[name].Exists() })
 	}
-	return nil
+	if len(h.Buried) == 0 {
+		return nil
+	}
+	// A file that the target once had is in its history anyway.
+	err := eachChangeIn(ctx, repo, func(_ string, d git.Difference) { delete(added, d.Path) }, "--no-merges", h.Target)
+	h.Buried = slices.DeleteFunc(h.Buried, func(name string) bool { return !added.Has(name) })
+	return err
 }
 
 func findFork(ctx context.Context, repo git.Repo, target string, parents []string) (string, error) {
@@ -198,11 +204,11 @@ func (h *History) findHeld(ctx context.Context, overlay git.Overlay, record stri
 		return ctx.Err()
 	}
 	var contested []string
-	if err := eachChangeIn(ctx, repo, func(_ string, d git.Difference) {
+	if err := eachChangeIn(ctx, repo, func(commit string, d git.Difference) {
 		if file := files[d.Path]; file != nil {
 			file.onTarget = append(file.onTarget, d)
 			if len(file.onTarget) == 1 {
-				contested = append(contested, d.Path)
+				contested, file.firstOnTarget = append(contested, d.Path), commit
 			}
 		}
 	}, "--no-merges", h.Target, "^"+h.Fork, "^"+h.Head); err != nil || len(contested) == 0 {
@@ -220,6 +226,9 @@ func (h *History) findHeld(ctx context.Context, overlay git.Overlay, record stri
 	for name, entry := range forked {
 		shared[name] = files[name]
 		files[name].versions[0], files[name].tip = entry, tip[name]
+	}
+	if err := matchRenames(ctx, overlay, shared, changes); err != nil {
+		return err
 	}
 	m := matcher{overlay: overlay, complete: map[step]bool{}, absent: map[step]bool{}}
 	if m.prints, err = readFingerprints(ctx, repo, shared); err != nil {

@@ -21,6 +21,8 @@ type fileHistory struct {
 	committed int
 	// onTarget are the target's changes, in order.
 	onTarget []git.Difference
+	// firstOnTarget is the commit of the first of those.
+	firstOnTarget string
 	// tip is the target's file now.
 	tip git.Entry
 	// held is the place of the committed version that the target has.
@@ -127,6 +129,47 @@ func (m *matcher) judge(ctx context.Context, steps []step, verdicts map[step]boo
 		verdicts[s] = clean && result == s.file
 	}
 	return err
+}
+
+// maxRenameMerges bounds the merges that matchRenames tries.
+const maxRenameMerges = 20
+
+// matchRenames is for a file that both sides have added with different content. That may be the sandbox's rename, landed together
+// with the target's edits to the old name. If a merge of the sandbox's commit gives that file, the target got that commit's version.
+func matchRenames(ctx context.Context, overlay git.Overlay, files map[string]*fileHistory, changes []ownChange) error {
+	asked := map[[2]string][]ownChange{}
+	var pairs [][2]string
+	for _, change := range slices.Backward(changes) {
+		file := files[change.path]
+		if file == nil || file.onTarget[0].Old.Exists() || slices.Contains(file.versions, file.onTarget[0].New) {
+			continue
+		}
+		pair := [2]string{file.firstOnTarget + "^", change.commit}
+		if asked[pair] == nil {
+			pairs = append(pairs, pair)
+		}
+		asked[pair] = append(asked[pair], change)
+	}
+	for _, pair := range pairs[:min(len(pairs), maxRenameMerges)] {
+		tree, _, err := overlay.MergeCommits(ctx, pair[0], pair[1])
+		if err != nil {
+			continue // the target's commit may have no parent
+		}
+		var paths []string
+		for _, change := range asked[pair] {
+			paths = append(paths, change.path)
+		}
+		merged, err := overlay.FilesAt(ctx, tree, paths)
+		if err != nil {
+			return err
+		}
+		for _, change := range asked[pair] {
+			if file := files[change.path]; merged[change.path] == file.onTarget[0].New {
+				file.onTarget[0].New = file.versions[change.version]
+			}
+		}
+	}
+	return ctx.Err()
 }
 
 // fingerprints has, for some blobs, the sum of the hashes of each line together with the one before it. So the difference between
