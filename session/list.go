@@ -47,6 +47,7 @@ func (r *Registry) List(ctx context.Context, caller Caller, params protocol.List
 // Inspect is Describe after a look at what may have changed outside berth.
 func (s *Sandbox) Inspect(ctx context.Context, caller Caller) protocol.Sandbox {
 	s.registry.inspect(ctx, caller, []*Sandbox{s})
+	s.monitor.RefreshIfDirty(ctx)
 	return s.Describe(ctx)
 }
 

@@ -99,7 +99,7 @@ func (m *Manager) begin(ctx context.Context, l *session.Lease, t task, params pr
 	sandbox, dir := l.Sandbox.Record(), l.WorkDir(ctx, client, params.Cwd)
 	if t.Merge && sandbox.Target == "" {
 		return nil, protocol.Errorf(protocol.KindInvalidParams, "%s was made on no branch, so it has none to merge into", sandbox.Name).
-			WithHint("leave out --merge, and use `berth merge --into` afterwards")
+			WithHint("leave out --merge, and use `berth merge RUN --into BRANCH` afterwards")
 	}
 	start, err := m.prepareLaunch(ctx, l, client, launchRequest{Agent: t.agent, dir: dir, hostEnv: l.Caller.Env})
 	start.keys.Revoke()

@@ -91,10 +91,7 @@ vim.cmd("Berth merge raw")
 user.asked("Merge raw")
 user.run("git", "config", "filter.tidy.required", "true")
 user.answer("Merge raw", "Merge")
-user.equal(
-  user.asked("your git would have run a filter"),
-  { "Cancel", "Accept, and merge: lands these risky files" }
-)
+user.equal(user.asked("your git would have run a filter"), { "Cancel", "Accept, and merge: lands these risky files" })
 user.equal(vim.fn.filereadable("a.dat"), 0)
 user.answer("a.dat", "Accept")
 user.told("raw is merged into other")

@@ -3,11 +3,12 @@ package checkout
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
+
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
-	"maps"
-	"slices"
 )
 
 // commitAll commits what is uncommitted, and goes on with the review of the result. That must be the work which was checked.

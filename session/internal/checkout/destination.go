@@ -3,10 +3,11 @@ package checkout
 import (
 	"context"
 	"fmt"
+	"slices"
+
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/landing"
 	"github.com/berth/berth/session/internal/git"
-	"slices"
 )
 
 func (c *Host) landingIn(h *git.Host) landing.Destination {

@@ -2,14 +2,15 @@ package checkout
 
 import (
 	"context"
+	"io"
+	"slices"
+	"unicode/utf8"
+
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/revision"
 	"github.com/berth/berth/session/internal/git"
-	"io"
-	"slices"
-	"unicode/utf8"
 )
 
 // MaxDiff bounds a patch that is sent as a result.

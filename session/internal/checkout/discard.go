@@ -200,8 +200,9 @@ func (d *discarder) write(ctx context.Context) (result protocol.DiscardResult, e
 		p := rejection.part
 		if len(rejection.Conflicts) > 0 {
 			const format = "other work in %s builds on that, and nothing was changed: %s"
-			return result, fileset.Errorf(protocol.KindConflict, p.allShown(rejection.Conflicts), format, c.Name).
-				WithHint("discard the later work first, or the whole files with `berth discard %s %s`", c.Name, pathWords(p.allShown(rejection.Conflicts)))
+			names := p.allShown(rejection.Conflicts)
+			return result, fileset.Errorf(protocol.KindConflict, names, format, c.Name).
+				WithHint("discard the later work first, or the whole files with `berth discard %s %s`", c.Name, pathWords(names))
 		}
 		for _, name := range rejection.Files.Paths() {
 			result.Paths, files = append(result.Paths, p.shown(name)), append(files, path.Join(c.TreeOf(p.Repo), name))
@@ -238,7 +239,7 @@ func (d *discarder) writePart(ctx context.Context, p *part, rejection revision.R
 	if after, err = p.Git.Scaffold(ctx, after, rejection.Head); err != nil {
 		return err
 	}
-	if err := p.Overlay.Send(ctx, tree.Git(), []string{after}, slices.DeleteFunc([]string{p.Head}, func(id string) bool { return id == "" })); err != nil {
+	if err := p.Overlay.Send(ctx, tree.Git(), []string{after}, p.State.Parents); err != nil {
 		return err
 	}
 	// The index follows HEAD at every path that changes on either side.

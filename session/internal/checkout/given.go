@@ -2,11 +2,12 @@ package checkout
 
 import (
 	"context"
-	"github.com/berth/berth/session/internal/checkout/fileset"
-	"github.com/berth/berth/session/internal/checkout/landing"
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkout/landing"
 )
 
 // maxGiven is the size of the largest uncommitted file that is recorded, since that puts a copy in the user's repository.

@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/landing"
 	"github.com/berth/berth/session/internal/git"
-	"slices"
 )
 
 // lander has the steps that merge, apply and push share. None of them changes anything until all checks have passed.
@@ -208,7 +209,8 @@ func (l *lander) errInTheWay(t *landing.Transaction, p *part, tree string) error
 	}
 	if len(t.InTheWay) > 0 {
 		const format = "the %s would overwrite your own uncommitted work in %s, and nothing was changed: %s"
-		return fileset.Errorf(protocol.KindConflict, p.allShown(t.InTheWay), format, l.verb, tree).WithHint("first commit that, stash it or move it away")
+		return fileset.Errorf(protocol.KindConflict, p.allShown(t.InTheWay), format, l.verb, tree).
+			WithHint("first commit that, stash it or move it away")
 	}
 	return nil
 }

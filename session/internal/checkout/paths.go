@@ -2,13 +2,14 @@ package checkout
 
 import (
 	"context"
+	"io/fs"
+	"path"
+	"slices"
+
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/revision"
 	"github.com/berth/berth/session/internal/git"
-	"io/fs"
-	"path"
-	"slices"
 )
 
 // changedNames lists the files of a repository that have work, in order.

@@ -152,10 +152,10 @@ func (r *Review) errPointers(p *part, s scope, pointers, names []string) *protoc
 	return problem.WithHint("push its commits if it is a submodule, or drop the pointer with `%s`", command).WithActions(action)
 }
 
-func (r *Review) errClear(ctx context.Context, p *part, clear, names []string) *protocol.Error {
+func (r *Review) errClear(ctx context.Context, p *part, inClear, names []string) *protocol.Error {
 	c := r.live
 	reject, words := protocol.DiscardParams{Paths: names}, pathWords(names)
-	if commit := p.CommitThatWrites(ctx, clear); commit != "" {
+	if commit := p.CommitThatWrites(ctx, inClear); commit != "" {
 		reject, words = protocol.DiscardParams{Commit: commit}, "--commit "+commit[:12]
 	}
 	problem := fileset.Errorf(protocol.KindRefused, names, "%s has files in clear that your repository encrypts: %s", c.Name).

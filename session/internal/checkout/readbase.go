@@ -4,9 +4,10 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"io"
+
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
-	"io"
 )
 
 // ReadBase reads part of a file as it was before the sandbox's work, and as git would check it out. file is absolute.

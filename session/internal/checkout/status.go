@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
+
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/checkout/revision"
-	"slices"
 )
 
 const maxChanges = 50_000

@@ -3,9 +3,10 @@ package checkout
 import (
 	"cmp"
 	"fmt"
-	"github.com/berth/berth/session/internal/checkout/review"
 	"strings"
 	"unicode"
+
+	"github.com/berth/berth/session/internal/checkout/review"
 )
 
 // maxSubject is the length, in characters, at which a subject is cut.

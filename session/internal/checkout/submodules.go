@@ -2,10 +2,11 @@ package checkout
 
 import (
 	"context"
-	"github.com/berth/berth/session/internal/checkout/review"
-	"github.com/berth/berth/session/internal/git"
 	"slices"
 	"strings"
+
+	"github.com/berth/berth/session/internal/checkout/review"
+	"github.com/berth/berth/session/internal/git"
 )
 
 // parentOf returns the innermost repository that lands and holds the one at a path, or nil.

@@ -3,6 +3,7 @@ package checkout
 import (
 	"cmp"
 	"context"
+
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/checkout/review"

@@ -53,6 +53,13 @@ func (m *Monitor) Reindex(ctx context.Context, timeout time.Duration) {
 	}
 }
 
+// RefreshIfDirty brings the index and the unfinished operation of a running sandbox up to date, as far as that is quick.
+func (m *Monitor) RefreshIfDirty(ctx context.Context) {
+	if m.index.dirty.Load() && !m.gitLock.Held() {
+		m.Reindex(ctx, ListTimeout)
+	}
+}
+
 // Overlaps lists the files that the sandbox has changed and someone else has too, as last worked out.
 func (m *Monitor) Overlaps() []protocol.Overlap {
 	m.index.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth/berth/backends/backendtest/rig"
 	"github.com/berth/berth/cmd/berth/e2e"
 	"github.com/berth/berth/rpc/protocol"
 )
@@ -102,6 +103,24 @@ func TestEveryRemedyWorks(t *testing.T) {
 	}
 }
 
+func TestEveryRemedyOfARunThatCouldNotMergeWorks(t *testing.T) {
+	t.Parallel()
+	for name, prompt := range map[string]string{
+		"uncommitted": e2e.Commits("a") + "echo b > b", "risky": e2e.Commits(".envrc"), "no signal": e2e.Commits("a") + "# <promise>COMPLETE</promise>",
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := checkedOut{World: e2e.ScriptedWorld(t)}
+			for n, commands := 0, 1; n < commands; n++ {
+				head := c.Git("rev-parse", "HEAD")
+				run := c.AgentRun("--merge", "-p", prompt)
+				commands = len(commandsIn(run.Hint))
+				e2e.Equal(t, "the status of "+commandsIn(run.Hint)[n], c.runRemedy(run.Hint, n).Code, 0)
+				c.Git("reset", "-q", "--hard", head)
+			}
+		})
+	}
+}
+
 func TestAnUnfinishedOperationIsShownAndNeverLands(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	withFiles(w)
@@ -115,6 +134,8 @@ func TestAnUnfinishedOperationIsShownAndNeverLands(t *testing.T) {
 	e2e.Equal(t, "the target", w.Git("rev-parse", "HEAD")+w.Git("status", "--short"), head)
 	w.OK("update", run.ID, "--abort")
 	e2e.Equal(t, "after the abort", fmt.Sprint(w.Inspect(run.ID).Operation, w.Status(run.ID)), "<nil>created a, created b, created c")
+	w.Sh(run.ID, "git bisect start")
+	rig.Eventually(t, "the operation that a command has left", func() bool { return w.Inspect(run.ID).Operation != nil })
 }
 
 func TestAConflictHasOnePathFromStartToEnd(t *testing.T) {

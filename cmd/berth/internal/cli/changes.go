@@ -137,7 +137,7 @@ func (c changeVerbs) diff() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&params.Stat, "stat", false, "list the files with their line counts instead")
-	cmd.Flags().StringVar(&params.Against, "against", "", "compare with what the `OTHER` sandbox would land, or take that branch as the target")
+	cmd.Flags().StringVar(&params.Against, "against", "", "compare with the `OTHER` sandbox, or take that branch as the target")
 	cmd.Flags().StringVar(&params.From, "from", "", "print only what has changed since this `CHECKPOINT`")
 	cmd.Flags().StringVar(&params.Run, "run", "", "print only what changed during this `RUN`")
 	cmd.Flags().BoolVar(&noPager, "no-pager", false, "print to the terminal without your pager")

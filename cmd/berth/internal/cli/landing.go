@@ -206,7 +206,8 @@ func (c changeVerbs) discard() *cobra.Command {
 					return err
 				}
 				if len(params.RawPatch) == 0 {
-					return report(c.cli, protocol.DiscardResult{Paths: []string{}}, nil, func(protocol.DiscardResult) { printNote("nothing was discarded") })
+					printNote("nothing was discarded")
+					return report(c.cli, protocol.DiscardResult{Paths: []string{}}, nil, func(protocol.DiscardResult) {})
 				}
 			}
 			result, err := client.Call(ctx, host, protocol.ChangesDiscard, params)

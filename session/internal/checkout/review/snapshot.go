@@ -146,7 +146,8 @@ type Snapshot struct {
 const snapshotScript = `rm -rf "$1"; mkdir -p "$1/info"; git rev-parse --git-path objects >"$1/info/alternates"
 	[ ! -e "$2" ] || cp -p "$2" "$1/index"`
 
-// Snapshot commits the files in a scratch index. Unless it is to be complete, the files in d.Unread get stand-ins, and the repository gets no new object.
+// Snapshot commits the files in a scratch index.
+// Unless it is to be complete, the files in d.Unread get stand-ins, and the repository gets no new object.
 func (t Tree) Snapshot(ctx context.Context, state State, d Dirty, complete bool) (Snapshot, error) {
 	repo, index, err := t.withIndexCopy(ctx)
 	if err != nil {

@@ -52,7 +52,9 @@ func (h *History) Diverged() bool { return h.Target != "" && h.Fork != h.Target 
 
 // readHistory compares the commits. parents are those that a commit in the sandbox would get, and record is that of its applies.
 // overlay is the same as repo, and is only needed if the two may have diverged.
-func readHistory(ctx context.Context, repo git.Repo, overlay git.Overlay, target string, parents []string, record string) (h *History, err error) {
+func readHistory(
+	ctx context.Context, repo git.Repo, overlay git.Overlay, target string, parents []string, record string,
+) (h *History, err error) {
 	h = &History{Target: target}
 	if len(parents) > 0 {
 		h.Head = parents[0]
