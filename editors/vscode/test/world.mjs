@@ -109,6 +109,8 @@ const settings = {
   "workbench.tips.enabled": false,
   "workbench.colorTheme": "Default Dark Modern",
   "workbench.reduceMotion": "on",
+  // The tooltip of a row that comes to lie under the pointer would cover the next one.
+  "workbench.hover.delay": 3_600_000,
   "editor.cursorBlinking": "solid",
   "workbench.secondarySideBar.defaultVisibility": "hidden",
   "chat.disableAIFeatures": true,

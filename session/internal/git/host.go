@@ -229,7 +229,10 @@ func (h *Host) Umask() uint32 { return *cmp.Or(h.umask, new(uint32(hostUmask))) 
 
 // AsUser runs git in a directory as the caller would: with their hooks, their credentials and all their variables. Git finds the
 // repository by itself, since a hook would inherit GIT_DIR. No sandbox may be able to write that directory, or the repository's config.
-func (h *Host) AsUser(caller backends.Caller, dir string) Repo { return h.runIn(dir, userEnv(caller)) }
+func (h *Host) AsUser(caller backends.Caller, dir string) Repo {
+	// A hook may run the project's tests, which should not meet the locale and the options that berth reads git's output with.
+	return h.runIn(dir, userEnv(caller)).WithEnv("LC_ALL="+caller.Env.Get("LC_ALL"), "GIT_OPTIONAL_LOCKS=1")
+}
 
 // EnvForTool is the environment of a program of the user's that looks at the repository with git. That git is disarmed.
 func (h *Host) EnvForTool(caller backends.Caller, gitDir, tree string) protocol.Env {
