@@ -66,10 +66,20 @@ func (h *Host) Receive(ctx context.Context, from Repo, wants, known []string) er
 	return err
 }
 
-// ReceiveScratch copies a commit whose parents are known to be here, checked and as quickly as can be. It is for an overlay.
-func (h *Host) ReceiveScratch(ctx context.Context, from Repo, commit string, parents []string) error {
-	return pipe(ctx, from.WithConfig("pack.compression=0", "pack.window=0"), h.WithConfig("core.looseCompression=0", "core.fsync=none"),
-		[]string{commit}, parents, true)
+// uncompressed saves most of the time that objects take on their way to an overlay, which does not keep them for long.
+var uncompressed = []string{"pack.compression=0", "core.looseCompression=0", "core.fsync=none"}
+
+// ReceiveHistory is Receive for an overlay.
+func (o Overlay) ReceiveHistory(ctx context.Context, from Repo, wants, known []string) error {
+	quick := *o.Host
+	quick.Repo = o.WithConfig(uncompressed...)
+	return quick.Receive(ctx, from.WithConfig(uncompressed...), wants, known)
+}
+
+// ReceiveScratch copies a commit whose parents are known to be here, with every object checked.
+func (o Overlay) ReceiveScratch(ctx context.Context, from Repo, commit string, parents []string) error {
+	from = from.WithConfig(uncompressed...).WithConfig("pack.window=0")
+	return pipe(ctx, from, o.WithConfig(uncompressed...), []string{commit}, parents, true)
 }
 
 // Send copies the history of wants into a sandbox. known are ids that it may have.

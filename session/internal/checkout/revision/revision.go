@@ -182,7 +182,7 @@ func (c *Cache) readHistory(ctx context.Context, s Source, state review.State) (
 		}
 		known = slices.DeleteFunc(known, func(id string) bool { return id == "" })
 		if slices.ContainsFunc(state.Parents, func(id string) bool { return id != target }) {
-			if err := overlay.Receive(ctx, repo, state.Parents, known); err != nil {
+			if err := overlay.ReceiveHistory(ctx, repo, state.Parents, known); err != nil {
 				return fmt.Errorf("read the commits in %s: %w", s.Tree.Dir, err)
 			}
 		}
