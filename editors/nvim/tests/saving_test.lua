@@ -14,10 +14,21 @@ local function type_line(line)
   vim.o.undolevels = vim.o.undolevels -- ends the undo step, as a key would
 end
 
+local function all_threads_stopped(pid)
+  local threads = ("/proc/%d/task"):format(pid)
+  return vim.iter(vim.fs.dir(threads)):all(function(thread)
+    return vim.list_contains(vim.fn.readfile(vim.fs.joinpath(threads, thread, "status")), "State:\tT (stopped)")
+  end)
+end
+
 ---The host answers nothing until act has returned.
 local function slowly(act)
   local pid = vim.json.decode(user.run("berth", "host", "status", "--json")).pid
   vim.uv.kill(pid, "sigstop")
+  -- One thread takes the signal. Until that thread gets a processor, the others go on answering.
+  user.eventually("the host stopped", function()
+    return all_threads_stopped(pid)
+  end)
   local ok, err = pcall(act)
   vim.uv.kill(pid, "sigcont")
   assert(ok, err)
