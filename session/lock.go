@@ -62,6 +62,7 @@ func (l *locked) checkLive() error {
 func (l *locked) unlock(ctx context.Context) {
 	release := func() {
 		l.leases.SetBlocked(false)
+		l.noteLostFiles()
 		l.announceNewState()
 		l.opLock.Unlock()
 	}

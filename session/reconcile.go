@@ -241,6 +241,17 @@ func (s *Sandbox) lookForLoss(ctx context.Context) {
 	s.announceNewState()
 }
 
+// noteLostFiles ends every operation. lookForLoss passes over a sandbox that is locked, however
+// briefly, and must not leave it described as merely stopped.
+func (l *locked) noteLostFiles() {
+	if l.Record().Phase != store.Live {
+		return
+	}
+	if missing := l.lostFiles(); missing != nil {
+		l.health.change(func() { l.health.missing = missing })
+	}
+}
+
 func (s *Sandbox) lostFiles() error {
 	record := s.Record()
 	if !record.FilesOnHost() {
