@@ -123,7 +123,7 @@ export class Workbench {
   }
 
   /** The view redraws itself while it is live, which takes the hover from a row. */
-  async rowAction(text, action) {
+  async clickRowButton(text, action) {
     await eventually(`${text} offers ${action}`, async () => {
       await this.row(text).hover(brief);
       const button = this.row(text).getByRole("button", { name: action });
@@ -131,6 +131,21 @@ export class Workbench {
       await button.click(brief);
       return true;
     });
+  }
+
+  /** A click in the midst of a redraw reaches the extension without its row. It then asks what was meant, and this clicks again. */
+  async rowAction(text, action, happened) {
+    for (let clicks = 0; clicks < 3; clicks++) {
+      await this.clickRowButton(text, action);
+      await eventually(`${action} has an effect`, async () => (await this.asks()) || happened());
+      if (await happened()) return;
+      await this.page.keyboard.press("Escape");
+    }
+    throw new Error(`${action} of ${text} only asks what is meant`);
+  }
+
+  async asks() {
+    return (await this.picker.isVisible()) || this.dialog.isVisible();
   }
 
   /** Looks in the notification centre, since a toast goes away by itself. */

@@ -1,7 +1,7 @@
 // Ports that lead into a sandbox, and hosts that it may reach.
 import * as vscode from "vscode";
 import type { Context } from "../context";
-import { ask, notify } from "../dialogs";
+import { ask, notify, pick } from "../dialogs";
 import { ensureRunning, perform } from "../perform";
 import type { Sandbox } from "../sandbox";
 import { isRow } from "../view/rows";
@@ -18,7 +18,10 @@ export function registerNetwork(ctx: Context): void {
     await vscode.env.openExternal(vscode.Uri.parse(url));
   });
   ctx.command("closePort", async (target) => {
-    if (isRow(target, "port")) await target.sandbox.project.request("port/unpublish", { sandbox: target.sandbox.id, port: target.port });
+    const sandbox = await sandboxOf(ctx, target, "stop publishing a port of", ({ info }) => !!info.ports?.length);
+    const choices = (sandbox.info.ports ?? []).map(({ port, url }) => ({ value: port, label: `Port ${port}`, description: url }));
+    const port = isRow(target, "port") ? target.port : await pick("Which port?", choices);
+    await sandbox.project.request("port/unpublish", { sandbox: sandbox.id, port });
   });
   ctx.command("allow", async (target) => {
     const sandbox = await sandboxOf(ctx, target, "allow a host for");

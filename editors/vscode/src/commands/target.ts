@@ -1,4 +1,5 @@
 // Finds what a command acts on: what its argument names, or else what the user picks.
+// A row's button gets no argument if it is clicked while the editor redraws the row, so its command must be able to ask.
 import * as vscode from "vscode";
 import { BerthError } from "../connection";
 import type { Context } from "../context";

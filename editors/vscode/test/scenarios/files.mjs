@@ -32,8 +32,7 @@ export const files = {
     await saved();
 
     await ui.editors.locator(".tab", { hasText: /^notes\.txt/ }).click();
-    await ui.rowAction(/^box/, "Stop");
-    await ui.row("boxstopped").waitFor();
+    await ui.rowAction(/^box/, "Stop", () => ui.row("boxstopped").isVisible());
     await ui.typeInEditor("3");
     await ui.page.keyboard.press("Control+s");
     await ui.row("boxrunning").waitFor();

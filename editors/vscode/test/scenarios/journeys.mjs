@@ -74,7 +74,7 @@ export const journeys = {
     assert.equal(app.read("notes.txt"), "one\ntwo\nthree\nfour\nfive\n");
     assert.equal(app.read("greet.py"), undefined);
     assert.equal(await app.git("log", "-1", "--format=%s"), "Count to five");
-    await ui.rowAction(/^task-1/, "Remove");
+    await ui.rowAction(/^task-1/, "Remove", () => ui.row(/^task-1/).isHidden());
     await ui.notice("Removed task-1");
     assert.deepEqual(await app.states(), {});
   },

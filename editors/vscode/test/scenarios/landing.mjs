@@ -13,11 +13,11 @@ export const landing = {
     await ui.row("Merge into main").click();
     await ui.confirm(/may run these[^]*\.envrc/, "Cancel");
 
-    await ui.rowAction(/^hello\.py/, "Apply This File");
+    await ui.rowAction(/^hello\.py/, "Apply This File", () => app.read("hello.py"));
     await ui.notice(/Applied .*hello\.py/);
     assert.deepEqual([app.read("greet.py"), app.read(".envrc"), app.read("notes.txt")], [undefined, undefined, "one\ntwo\nthree\n"]);
     assert.match(app.read("hello.py"), /def greet/);
-    await ui.rowAction(/^Changes/, "Apply All");
+    await ui.rowAction(/^Changes/, "Apply All", () => ui.dialog.isVisible());
     await ui.confirm(/may run these[^]*\.envrc/, "Apply Anyway");
     await ui.notice(/Applied .*notes\.txt/);
     assert.equal(app.read(".envrc"), "export RISK=1\n");
@@ -35,7 +35,7 @@ export const landing = {
     await ui.sees(ui.editors.locator(".multiDiffEditor"), "five");
 
     await app.inside("late", "echo >.envrc; git add .envrc; git commit -qm Risk");
-    await ui.rowAction(/^Changes/, "Apply All");
+    await ui.rowAction(/^Changes/, "Apply All", () => ui.dialog.isVisible());
     await ui.sees(ui.dialog, /may run these[^]*\.envrc/);
     await app.inside("late", "echo unseen >.envrc; git commit -qam Unseen");
     await ui.confirm("may run these", "Apply Anyway");

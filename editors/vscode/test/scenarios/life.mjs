@@ -52,8 +52,7 @@ export const life = {
     assert.equal(await app.inside("old", "echo $WORD"), "new");
 
     const worktree = await app.berth("path", "old");
-    await ui.rowAction(/^old/, "Stop");
-    await ui.row("oldstopped").waitFor();
+    await ui.rowAction(/^old/, "Stop", () => ui.row("oldstopped").isVisible());
     rmSync(worktree, { recursive: true });
     await ui.command("berth: Refresh");
     await ui.row("was deleted outside berth").waitFor();
@@ -63,7 +62,7 @@ export const life = {
     await ui.row("oldrunning").waitFor();
 
     await app.inside("old", "echo kept >draft.txt");
-    await ui.rowAction(/^old/, "Remove");
+    await ui.rowAction(/^old/, "Remove", () => ui.row(/^old/).isHidden());
     await ui.notice("Removed old. Set aside with it");
     await ui.command("berth: Restore a Removed Sandbox…");
     await ui.pick("restore?", "old");

@@ -8,7 +8,7 @@ import { created } from "./steps.mjs";
 export const reach = {
   async "a terminal takes input and a flood of output, and an agent's interface outlives its terminal"({ ui, app }) {
     await created({ ui, app }, "term");
-    await ui.rowAction(/^term/, "Open a Terminal");
+    await ui.rowAction(/^term/, "Open a Terminal", () => ui.page.locator(".terminal-wrapper.active").first().isVisible());
     await ui.terminal(/[$#] /);
     await ui.typeInTerminal("head -c 3000000 /dev/zero; echo $HOME é$((6*7)) $(stty size)");
     await ui.terminal(/\/home\/agent é42 \d+ \d{3}/);
@@ -57,7 +57,12 @@ export const reach = {
     const tab = await eventually("a tab opens", () => ui.page.context().pages()[1]);
     await ui.sees(tab.locator("body"), "from inside");
     await tab.close();
-    await ui.rowAction("Port 3000", "Stop Publishing");
+    await ui.rowAction("Port 3000", "Stop Publishing", () => ui.row("Port 3000click to open").isVisible());
+    await app.berth("port", "publish", "net", "3000");
+    await ui.row(/Port 3000http:/).waitFor();
+    await ui.command("berth: Stop Publishing a Port");
+    await ui.pick("Which sandbox", "net");
+    await ui.pick("Which port?", "Port 3000");
     await ui.row("Port 3000click to open").waitFor();
 
     await ui.command("berth: Open as Remote…");

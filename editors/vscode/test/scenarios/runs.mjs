@@ -67,7 +67,7 @@ export const runs = {
     await ui.terminal("paste the code:");
     await ui.typeInTerminal("1234");
     assert.equal(await app.inside("talk", "until [ -s ~/code ]; do sleep 0.05; done; cat ~/code"), "1234");
-    await ui.rowAction("mock failed", "Continue the Conversation");
+    await ui.rowAction("mock failed", "Continue the Conversation", () => ui.picker.getByText("Continue with mock").isVisible());
     await ui.answer("Continue with mock in talk", "Go on");
     await ui.notice("mock in talk has finished");
     assert.match(await app.inside("talk", "cat resumed.txt"), /Go on/);
