@@ -54,7 +54,7 @@ export class Transcripts {
       this.byRun.delete(id);
     }
     const transcript = { channel: vscode.window.createOutputChannel(`berth: ${run.sandbox} (${run.id})`, "plaintext"), seq: 0, finished: false };
-    transcript.channel.replace(`${inert(`${run.agent} in ${run.sandbox}${run.label ? `: ${run.label}` : ""}`)}\n\n`);
+    transcript.channel.append(`${inert(`${run.agent} in ${run.sandbox}${run.label ? `: ${run.label}` : ""}`)}\n\n`);
     this.byRun.set(run.id, transcript);
     return transcript;
   }

@@ -189,6 +189,15 @@ export class Workbench {
     return this.sees(this.page.locator(".part.panel .view-lines"), wanted);
   }
 
+  /** A window that has just loaded is still restoring its view and its panel, which can undo a click. */
+  async openOutput(row, wanted) {
+    await eventually(`${row} shows the output ${wanted}`, async () => {
+      await this.row(row).click(brief);
+      await this.page.locator(".part.panel .view-lines", { hasText: wanted }).waitFor(brief);
+      return true;
+    });
+  }
+
   editor(wanted) {
     return this.sees(this.editors.locator(".view-lines"), wanted);
   }

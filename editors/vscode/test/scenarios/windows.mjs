@@ -29,8 +29,7 @@ export const windows = {
 
     await Promise.all([ui.page.waitForEvent("load"), ui.command("Developer: Reload Window")]);
     await ui.showView();
-    await ui.row("sh is working").click();
-    await ui.output("before2");
+    await ui.openOutput("sh is working", "before2");
     await release(app, "long");
     await ui.output(/before2[^]*after4/);
     await ui.notice("sh in long has finished");
