@@ -19,6 +19,7 @@ import (
 	"fmt"
 
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/archive"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -122,8 +123,24 @@ type Request struct {
 	KeepTools bool
 	// Secret lists host paths of which nothing may show in the sandbox.
 	Secret []string
-	// Project is the user's own code, of which only the Spec's mounts may show.
-	Project string
+	Code
+}
+
+// Code says where a sandbox's code is, so that the tools which the user has set up for it can follow.
+type Code struct {
+	// Project is the user's own code, of which only the Spec's mounts may show, and an active virtual environment.
+	Project string `json:"project,omitempty"`
+	// Tree is the user's work tree, and Workspace its copy inside. Both are "" if the sandbox has none.
+	Tree      string `json:"tree,omitempty"`
+	Workspace string `json:"workspace,omitempty"`
+	// VersionFiles are those that choose the tools' versions in Tree, by their paths at the top of the root file system.
+	VersionFiles map[string]string `json:"versionFiles,omitempty"`
+}
+
+// Seed is what to put in a directory inside, unless that has the file Unless.
+type Seed struct {
+	Dir, Unless string
+	Files       []archive.File
 }
 
 // Resolved is the outcome of Resolve.
@@ -137,6 +154,8 @@ type Resolved struct {
 	// ImageID and ImageEnv are those of the image, if there is one.
 	ImageID  string
 	ImageEnv protocol.Env
+	// Seeds are files that the host's tools need in the sandbox's volumes.
+	Seeds []Seed
 }
 
 // Known is what the records account for.

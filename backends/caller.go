@@ -86,12 +86,17 @@ type ProgramChecker struct{ untrusted func() []string }
 // SetUntrusted implements ProgramRunner.
 func (v *ProgramChecker) SetUntrusted(untrusted func() []string) { v.untrusted = untrusted }
 
+// Untrusted is the present value of Caller.Untrusted.
+func (v *ProgramChecker) Untrusted() []string {
+	if v.untrusted == nil {
+		return nil
+	}
+	return v.untrusted()
+}
+
 // CheckPrograms fails unless all the programs are still safe to run. It returns path without the directories that are not.
 func (v *ProgramChecker) CheckPrograms(path string, programs ...string) (safePath string, err error) {
-	now := Caller{Env: protocol.Env{"PATH=" + path}}
-	if v.untrusted != nil {
-		now.Untrusted = v.untrusted()
-	}
+	now := Caller{Env: protocol.Env{"PATH=" + path}, Untrusted: v.Untrusted()}
 	for _, program := range programs {
 		if _, err := os.Stat(program); err != nil {
 			return "", protocol.Errorf(protocol.KindUnavailable, "%s, which the sandbox was made with, is gone", program).

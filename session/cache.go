@@ -3,19 +3,14 @@ package session
 import (
 	"crypto/sha256"
 	"fmt"
-	"strings"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/store"
 )
 
 const cacheDir = "/var/cache/berth"
-
-// cacheVariables point package managers at the cache. pnpm keeps its store in its home, and cargo its registry.
-var cacheVariables = strings.Fields(`npm_config_cache=npm PNPM_HOME=pnpm YARN_CACHE_FOLDER=yarn YARN_GLOBAL_FOLDER=yarn-berry
-	BUN_INSTALL_CACHE_DIR=bun COREPACK_HOME=corepack PIP_CACHE_DIR=pip UV_CACHE_DIR=uv POETRY_CACHE_DIR=poetry
-	GOMODCACHE=go-mod GOCACHE=go-build CARGO_HOME=cargo COMPOSER_CACHE_DIR=composer BUNDLE_USER_CACHE=bundler`)
 
 // cacheName is that of a project's shared volume.
 func cacheName(project string) string {
@@ -31,12 +26,9 @@ func cacheVolumes(instance store.Instance) []backends.Volume {
 }
 
 // cacheEnv is not for root, who would run what another sandbox has put there, and leave files that the user cannot change.
-func cacheEnv(instance store.Instance) (env protocol.Env) {
+func cacheEnv(instance store.Instance) protocol.Env {
 	if instance.Cache == "" {
 		return nil
 	}
-	for _, entry := range cacheVariables {
-		env = append(env, strings.Replace(entry, "=", "="+cacheDir+"/", 1))
-	}
-	return append(env, "BUNDLE_GLOBAL_GEM_CACHE=true")
+	return toolchain.SharedCacheEnv(cacheDir)
 }

@@ -149,6 +149,9 @@ func (f *filling) placeFiles(ctx context.Context, covered []string) (err error) 
 	if err == nil && f.overwrites() {
 		err = f.saveBeforeSetUp(ctx)
 	}
+	if err == nil && p.settings != nil {
+		err = f.installTools(ctx)
+	}
 	if err == nil && p.settings != nil && !f.isRebuilt() {
 		err = l.registry.Guard.CopyDotfiles(ctx, p.caller, f.live.Guest, p.settings.Options)
 	}

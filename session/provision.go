@@ -28,6 +28,8 @@ type provisioning struct {
 	secrets  store.Secrets
 	// settings is nil for an instance like the last, whose home and workspace are set up already.
 	settings *settings.Settings
+	// seeds are the files that the host's tools need inside.
+	seeds []backends.Seed
 	// populate gives a new sandbox's workspace its files. It is nil for a later instance.
 	populate func(*checkout.Live) error
 	// files is the checkpoint that the instance gets files from, if any. saved says that it holds the old instance as that ended.
@@ -90,12 +92,14 @@ func (l *locked) plan(ctx context.Context, p *provisioning) error {
 	}
 	resolved, err := l.Backend.Resolve(ctx, o.ForBackend(r.Guard.Host(caller)), backends.Request{
 		Image: o.Image, Previous: record.Spec.Placement, KeepTools: o.KeepTools,
-		Secret: hostguard.SecretPaths(next.Guarded), Project: record.Project,
+		Secret: hostguard.SecretPaths(next.Guarded), Code: l.codeOf(p),
 	})
 	if err != nil {
 		return err
 	}
 	r.images.ForgetIDs()
+	p.seeds, next.RegistryCredentials = resolved.Seeds, o.RegistryCredentials
+	withoutImages(&p.secrets.Tools, resolved.ImageEnv)
 	for _, socket := range resolved.Sockets {
 		next.Guarded = append(next.Guarded, store.Guarded{Path: socket, What: hostguard.EngineSocket})
 	}

@@ -117,6 +117,18 @@ func (c *Client) CopySome(ctx context.Context, from *os.Root, names []string, to
 	})
 }
 
+// WriteTree writes files below a directory inside, which it makes if need be.
+func (c *Client) WriteTree(ctx context.Context, dir string, files []archive.File) error {
+	if _, err := c.Stat(ctx, dir); err != nil {
+		if err := c.Mkdir(ctx, dir); err != nil {
+			return err
+		}
+	}
+	return c.upload(ctx, wire.Request{Op: wire.OpUnpack, Path: dir, Name: "."}, nil, func(w io.Writer) error {
+		return archive.PackFiles(w, files)
+	})
+}
+
 // CopyOut is the reverse of CopyIn.
 func (c *Client) CopyOut(ctx context.Context, from string, to archive.Place, name string) (protocol.CopyResult, error) {
 	var count protocol.CopyResult

@@ -103,3 +103,25 @@ const ToolsDir = OwnDir + "/bin"
 const SSHConfig = "Host * !localhost !127.0.0.1 !::1\n" +
 	"  ProxyCommand " + Path + " " + Verb + " " + RoleConnect + " '%h' '%p'\n" +
 	"  StrictHostKeyChecking accept-new\n"
+
+// NodeProxyVariable makes Node's own fetch use the proxy. Node 22 then warns of an experiment as each process starts.
+// The option that hides one warning is fatal before Node 20.11, so the guest has Node load NodePreload instead.
+const (
+	NodeProxyVariable = "NODE_USE_ENV_PROXY"
+	NodePreload       = "/etc/berth/quiet-proxy.cjs"
+	// Under another version of Node it takes itself out of the options that the process sees and passes on.
+	NodePreloadText = `const emit = process.emit;
+if (process.versions.node.startsWith('22.')) {
+  process.emit = function (name, warning) {
+    if (name !== 'warning' || !warning || warning.code !== 'UNDICI-EHPA') return emit.apply(this, arguments);
+    return true;
+  };
+} else if (process.env.NODE_OPTIONS) {
+  process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace('--require=' + __filename, '').trim();
+  if (!process.env.NODE_OPTIONS) delete process.env.NODE_OPTIONS;
+}
+`
+)
+
+// PrependPrefix, before the name of a variable, has the guest put the value in front of that variable's own, whoever has set that.
+const PrependPrefix = "BERTH_PREPEND_"

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/internal/jail"
+	"github.com/berth/berth/backends/internal/onhost"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -84,7 +85,7 @@ type layout struct {
 }
 
 func newLayout(m machine, bootFiles string) *layout {
-	l := &layout{Config: m.Programs.Root("microvm"), disks: map[string]bool{}}
+	l := &layout{Config: onhost.Root(m.Programs, "microvm"), disks: map[string]bool{}}
 	l.Bind(backends.Mount{Source: bootFiles, Target: bootDir, ReadOnly: true})
 	// The share must be there even if it is empty.
 	l.Files["/"+liveShare+"/.keep"] = ""

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/backends"
-	"github.com/berth/berth/backends/internal/onhost"
+	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -29,10 +29,10 @@ type machine struct {
 	Lacks []string `json:"lacks,omitempty"`
 	Mkfs  string   `json:"mkfs"`
 	// Programs are what the jail needs to run the first two.
-	Programs    onhost.Tools  `json:"programs"`
-	Kernel      kernel        `json:"kernel"`
-	Accel       string        `json:"accel"`
-	BootTimeout time.Duration `json:"bootTimeout"`
+	Programs    toolchain.Tools `json:"programs"`
+	Kernel      kernel          `json:"kernel"`
+	Accel       string          `json:"accel"`
+	BootTimeout time.Duration   `json:"bootTimeout"`
 }
 
 // Distributions keep these programs off an ordinary user's PATH.
@@ -77,7 +77,8 @@ func findMachine(ctx context.Context, caller backends.Caller, req backends.Reque
 		m.Lacks = slices.DeleteFunc(slices.Clone(laterOptions), func(option string) bool { return strings.Contains(help, option) })
 	}
 	wider.Env = protocol.Env{"HOME=" + caller.Env.Get("HOME"), "PATH=" + filepath.Dir(m.QEMU) + ":" + filepath.Dir(m.Virtiofsd)}
-	m.Programs = onhost.FindTools(wider, req)
+	req.Code = backends.Code{Project: req.Project}
+	m.Programs, _ = toolchain.NewSearch(wider.Env, req).Find(caller.Untrusted)
 	if m.Kernel, err = findKernel(caller); err != nil || m.Accel == backends.AccelTCG {
 		return m, err
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/internal/hostdirs"
 	"github.com/berth/berth/backends/internal/onhost"
+	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -54,9 +55,9 @@ func New(dir string, guests *guest.Binaries, source backends.ImageSource) *Backe
 
 // placement is what Resolve decides. It has Tools or an Image.
 type placement struct {
-	Machine machine       `json:"machine"`
-	Tools   *onhost.Tools `json:"tools,omitempty"`
-	Image   *image        `json:"image,omitempty"`
+	Machine machine          `json:"machine"`
+	Tools   *toolchain.Tools `json:"tools,omitempty"`
+	Image   *image           `json:"image,omitempty"`
 }
 
 func readPlacement(raw json.RawMessage) (p placement, err error) {
@@ -92,7 +93,8 @@ func (b *Backend) Resolve(ctx context.Context, caller backends.Caller, req backe
 	} else if old, _ := readPlacement(req.Previous); req.KeepTools && old.Tools != nil {
 		p.Tools = old.Tools
 	} else {
-		p.Tools = new(onhost.FindTools(caller, req))
+		p.Tools = &toolchain.Tools{}
+		*p.Tools, resolved.Seeds = toolchain.NewSearch(caller.Env, req).Find(caller.Untrusted)
 	}
 	resolved.Arch = runtime.GOARCH
 	if err == nil {
@@ -157,7 +159,7 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 		l.addDisk(imageDisk, filepath.Join(b.imageDir(p.Image.ID), imageDisk), true)
 		l.setup.Env = p.Image.Env
 	} else {
-		root := p.Tools.Root(spec.Hostname)
+		root := onhost.Root(p.Tools.Refreshed(b.Untrusted()), spec.Hostname)
 		l.Nest("/"+ownShare+rootDir, root)
 		l.setup.Env = root.Env
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/berth/berth/backends/internal/hostdirs"
 	"github.com/berth/berth/backends/internal/jail"
 	"github.com/berth/berth/backends/internal/onhost"
+	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -28,6 +30,7 @@ const stopTimeout = 5 * time.Second
 // Backend runs each instance's guest in a jail.
 type Backend struct {
 	store
+	backends.ProgramChecker
 	guests *guest.Binaries
 }
 
@@ -37,7 +40,7 @@ var _ backends.Backend = (*Backend)(nil)
 
 // New returns a backend whose state is in dir, a path with no links in it. Check takes its guest from guests.
 func New(dir string, guests *guest.Binaries) *Backend {
-	return &Backend{store{Dirs: hostdirs.Dirs(dir), Grace: stopTimeout}, guests}
+	return &Backend{store: store{Dirs: hostdirs.Dirs(dir), Grace: stopTimeout}, guests: guests}
 }
 
 // Properties implements backends.Backend.
@@ -55,8 +58,9 @@ func (*Backend) Resolve(_ context.Context, caller backends.Caller, req backends.
 	if req.KeepTools {
 		return backends.Resolved{Arch: runtime.GOARCH, Placement: req.Previous}, nil
 	}
-	placement, err := json.Marshal(onhost.FindTools(caller, req))
-	return backends.Resolved{Arch: runtime.GOARCH, Placement: placement}, err
+	tools, seeds := toolchain.NewSearch(caller.Env, req).Find(caller.Untrusted)
+	placement, err := json.Marshal(tools)
+	return backends.Resolved{Arch: runtime.GOARCH, Placement: placement, Seeds: seeds}, err
 }
 
 // Create implements backends.Backend.
@@ -77,7 +81,7 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 	if needed, err := b.NeedsStart(ctx, spec); !needed {
 		return err
 	}
-	var tools onhost.Tools
+	var tools toolchain.Tools
 	if err := json.Unmarshal(spec.Placement, &tools); err != nil {
 		return fmt.Errorf("read the sandbox's list of tools: %w", err)
 	}
@@ -86,8 +90,13 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 		return err
 	}
 	in := b.Instance(spec)
-	config := tools.Root(spec.Hostname, spec.Mounts...)
-	config.Processes = limits.processes
+	// What the managers install outlasts an instance, as it would in the home.
+	installs := filepath.Join(filepath.Dir(string(in)), "tools")
+	config, err := onhost.RootWithOwn(tools.Refreshed(b.Untrusted()), spec.Hostname, installs, spec.Mounts...)
+	if err != nil {
+		return err
+	}
+	config.Processes, config.WritableRun = limits.processes, true
 	temporary := []backends.Mount{{Source: in.Path("tmp"), Target: "/tmp"}, {Source: in.Path("var-tmp"), Target: "/var/tmp"}}
 	config.Bind(slices.Concat(temporary, b.Volumes(spec), spec.Mounts)...)
 	return in.Start(ctx, spec.Guest, config, limits.groups, guest.Verb, guest.RoleInit)

@@ -31,6 +31,11 @@ const (
 	CheckFailed  CheckStatus = "failed"
 )
 
+// DoctorParams asks for the checks of the machine, or with Sandbox for what differs between that and the user's tree.
+type DoctorParams struct {
+	Sandbox string `json:"sandbox,omitempty"`
+}
+
 // Check is one finding of host/doctor.
 type Check struct {
 	Name   string      `json:"name"`

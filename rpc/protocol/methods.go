@@ -113,7 +113,7 @@ var (
 
 	HostStatus = request[Empty, HostInfo]("host/status")
 	HostStop   = request[Empty, Empty]("host/stop")
-	HostDoctor = request[Empty, DoctorResult]("host/doctor")
+	HostDoctor = request[DoctorParams, DoctorResult]("host/doctor")
 )
 
 // Notifications from client to host.

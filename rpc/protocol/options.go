@@ -38,6 +38,8 @@ type Options struct {
 	Deny  []string `json:"deny,omitempty" toml:"-"`
 	// GitCredentials are the hosts for which the user's git credential is lent.
 	GitCredentials []string `json:"gitCredentials,omitempty" toml:"git_credentials"`
+	// RegistryCredentials are the package registries from which the sandbox downloads with the user's credentials.
+	RegistryCredentials []string `json:"registryCredentials,omitempty" toml:"registry_credentials"`
 	// HostPorts are written [HOST:]PORT. Each is relayed from that port on the sandbox's loopback.
 	HostPorts Ports `json:"hostPorts,omitempty" toml:"-"`
 	// Ports are published, and written [HOSTPORT:]PORT.
@@ -141,6 +143,11 @@ var OptionSpecs = []OptionSpec{{
 }, {
 	Field: "GitCredentials", Key: "git_credentials", Flag: "git-credential", Usage: "lend git and gh your credential for `HOST`",
 	Doc: "Hosts for which git and gh may use your credential.", Trust: "lends your git credential for this host",
+}, {
+	Field: "RegistryCredentials", Key: "registry_credentials", Flag: "registry-credential",
+	Usage: "download from the package registry at `HOST` with your token, which stays outside",
+	Doc:   "Package registries, as HOST[:PORT], from which a sandbox downloads with your tokens.",
+	Trust: "lets the sandbox download from this registry with your token",
 }, {
 	Field: "SSHAgent", Key: "ssh_agent", Flag: "ssh-agent", Usage: "let the sandbox sign with the keys in your SSH agent",
 	Doc: "Whether a sandbox may sign with your SSH agent.", Trust: "lets the sandbox sign with your SSH keys",

@@ -84,6 +84,10 @@ func (c *connection) commandEnv(own protocol.Env) protocol.Env {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	env := c.env.With(c.hostEnv...).With(own...)
+	if env.Get(guest.NodeProxyVariable) == "1" && unix.Access(guest.NodePreload, unix.R_OK) == nil {
+		env = env.With(guest.PrependPrefix + "NODE_OPTIONS=--require=" + guest.NodePreload)
+	}
+	env = prependOptions(env)
 	path, set := env.Lookup("PATH")
 	// A sandbox that has needed none of berth's scripts keeps the PATH of the user or the image.
 	tools := strings.Join(slices.DeleteFunc(filepath.SplitList(env.Get(guest.ToolsVariable)), func(dir string) bool {
@@ -96,4 +100,18 @@ func (c *connection) commandEnv(own protocol.Env) protocol.Env {
 		env = env.With("PATH=" + tools + ":" + path)
 	}
 	return env
+}
+
+// prependOptions replaces the variables that have guest.PrependPrefix with their effect.
+func prependOptions(env protocol.Env) protocol.Env {
+	var plain, joined protocol.Env
+	for _, entry := range env {
+		if rest, prepends := strings.CutPrefix(entry, guest.PrependPrefix); prepends {
+			name, options, _ := strings.Cut(rest, "=")
+			joined = append(joined, name+"="+strings.TrimSpace(options+" "+env.Get(name)))
+		} else {
+			plain = append(plain, entry)
+		}
+	}
+	return plain.With(joined...)
 }

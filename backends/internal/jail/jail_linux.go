@@ -38,8 +38,11 @@ type Config struct {
 	Hostname string
 	// Files are made in the root, by path.
 	Files map[string]string
-	Links []backends.Link
-	Binds []Bind
+	// Dirs are made in the root too. With WritableRun, those in /run can be written.
+	Dirs        []string
+	WritableRun bool
+	Links       []backends.Link
+	Binds       []Bind
 	// Masks are paths to cover with something empty and read-only, if they exist.
 	Masks []string
 	// Devices are names in /dev, beyond the usual ones.
@@ -70,6 +73,9 @@ func (c *Config) Empty(dir string) {
 func (c *Config) Nest(dir string, inner Config) {
 	for path, content := range inner.Files {
 		c.Files[dir+path] = content
+	}
+	for _, path := range inner.Dirs {
+		c.Dirs = append(c.Dirs, dir+path)
 	}
 	for _, link := range inner.Links {
 		c.Links = append(c.Links, backends.Link{Path: dir + link.Path, Target: link.Target})

@@ -35,6 +35,7 @@ func buildRoot(config Config) error {
 	r := &root{dir: config.Scratch, readOnly: []string{"/"}}
 	links := slices.Concat(DescriptorLinks, []backends.Link{{Path: "/dev/ptmx", Target: "pts/ptmx"}}, config.Links)
 	return InOrder(
+		func() error { return r.makeDirs(config.Dirs, config.WritableRun) },
 		func() error { return r.writeFiles(config.Files) },
 		// Links are made before the mounts, so that no mount point takes the place
 		// of one, and again after, for those that a mount has covered.
@@ -46,6 +47,20 @@ func buildRoot(config Config) error {
 		r.makeReadOnly,
 		r.pivot,
 	)
+}
+
+func (r *root) makeDirs(dirs []string, writableRun bool) error {
+	if writableRun {
+		if err := r.mountNew("tmpfs", "/run", unix.MS_NOSUID|unix.MS_NODEV, "mode=755,size=64m"); err != nil {
+			return err
+		}
+	}
+	for _, dir := range dirs {
+		if err := os.MkdirAll(filepath.Join(r.dir, dir), 0o755); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *root) writeFiles(files map[string]string) error {

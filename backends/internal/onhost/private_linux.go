@@ -7,28 +7,15 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
-	"strings"
 	"syscall"
+
+	"github.com/berth/berth/backends/toolchain"
 )
 
-var (
-	// codeExtensions mark what programs load. Under umask 077 nothing else tells those files from private ones.
-	codeExtensions = strings.Fields(`.so .a .o .la .pc .cmake .h .hpp .c .go .rs .rlib .dll .node .wasm .jar .class
-		.js .cjs .mjs .ts .py .pyc .pyi .pyz .rb .pl .pm .php .phar .lua .tcl .awk`)
-	// credentialName matches what stays hidden in a directory of programs, whoever may read it.
-	credentialName = regexp.MustCompile(`(?i)^\.|credential|token|secret|passw|auth|^id_|npmrc|\.(env|key|pem|p12)$`)
-)
+// credentialName matches what stays hidden in a directory of programs, whoever may read it.
+var credentialName = regexp.MustCompile(`(?i)credential|token|secret|passw|auth|^id_|npmrc|\.(env|key|pem|p12)$`)
 
-// isCode leaves out the shell's scripts, since a file that is only sourced is the usual place for a key.
-func isCode(name string) bool {
-	return slices.Contains(codeExtensions, filepath.Ext(name)) || strings.Contains(name, ".so.")
-}
-
-func isProgram(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
-}
+func isCredentialName(name string) bool { return credentialName.MatchString(name) }
 
 // isPrivate reports whether an entry of dir is data that other users may not read, or a socket or a pipe, which a
 // read-only mount does not close.
@@ -38,7 +25,7 @@ func isPrivate(dir string, entry fs.DirEntry) bool {
 		return false
 	case !entry.Type().IsRegular():
 		return true
-	case isCode(entry.Name()):
+	case toolchain.IsCode(entry.Name()):
 		return false
 	}
 	info, err := entry.Info()
@@ -61,7 +48,7 @@ func startsAsProgram(path string) bool {
 }
 
 func isNamedLikeCredential(dir string, entry fs.DirEntry) bool {
-	return credentialName.MatchString(entry.Name()) && !isProgram(filepath.Join(dir, entry.Name()))
+	return (entry.Name()[0] == '.' || isCredentialName(entry.Name())) && !toolchain.IsProgram(filepath.Join(dir, entry.Name()))
 }
 
 // isUsers reports whether the sandbox has an owner's rights in a directory. In any other, the kernel keeps it from private files.

@@ -2,23 +2,37 @@ package onhost
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/internal/jail"
+	"github.com/berth/berth/backends/toolchain"
 )
 
 const prompt = `PS1='\u@\h:\w\$ '` + "\n"
 
+var systemLinks = []backends.Link{
+	{Path: "/etc/mtab", Target: "/proc/self/mounts"}, {Path: "/var/run", Target: "../run"}, {Path: "/var/lock", Target: "../run/lock"},
+}
+
 // Root describes a jail that shows the host's system as it is now, with the tools and an /etc of its own.
+func Root(tools toolchain.Tools, hostname string) jail.Config {
+	config, _ := RootWithOwn(tools, hostname, "") // only a directory of its own can fail
+	return config
+}
+
+// RootWithOwn is Root for a sandbox that keeps what its managers install in the host directory own.
 // mounts are those that the caller is going to add.
-func (t Tools) Root(hostname string, mounts ...backends.Mount) jail.Config {
-	host := systemView(t.Secret)
-	host.add(t.view)
+func RootWithOwn(tools toolchain.Tools, hostname, own string, mounts ...backends.Mount) (jail.Config, error) {
+	host := systemView(tools.Secret)
+	hidden := slices.DeleteFunc(slices.Concat(systemSecrets, tools.Secret), func(path string) bool { return !backends.WithinAny(path, host.Paths) })
+	host.Add(tools.View)
 	shell := "/bin/sh"
 	if _, _, err := backends.Trace("/bin/bash"); err == nil {
 		shell = "/bin/bash"
@@ -35,18 +49,32 @@ func (t Tools) Root(hostname string, mounts ...backends.Mount) jail.Config {
 			"/etc/resolv.conf":    "",
 			"/etc/ssh/ssh_config": guest.SSHConfig,
 			// The host's own would reset PATH, and may export secrets.
-			"/etc/profile":     `[ -z "$BASH_VERSION" ] || [ -z "$PS1" ] || ` + prompt,
-			"/etc/bash.bashrc": `[ -z "$PS1" ] || ` + prompt,
+			"/etc/profile":     `[ -z "$BASH_VERSION" ] || [ -z "$PS1" ] || . /etc/bash.bashrc` + "\n",
+			"/etc/bash.bashrc": `[ -z "$PS1" ] || ` + prompt + tools.Shell,
+			guest.NodePreload:  guest.NodePreloadText,
 		},
-		Links: append(slices.Clone(host.Links), backends.Link{Path: "/etc/mtab", Target: "/proc/self/mounts"}),
-		Masks: host.Masks,
+		Links: slices.Concat(host.Links, systemLinks),
+		Dirs:  runDirs(),
 		Env:   append(slices.Clone(host.Env), "HOME="+guest.Home),
 	}
+	maps.Copy(config.Files, tools.Files)
 	for _, path := range host.Paths {
 		config.Binds = append(config.Binds, hostBind(path))
 	}
-	t.screenTools(&config, mounts)
-	return config
+	// The user has asked for what lies in a mount, such as a project below /opt.
+	isMounted := func(path string) bool {
+		return slices.ContainsFunc(mounts, func(m backends.Mount) bool { return backends.Within(path, m.Target) })
+	}
+	config.Masks = slices.DeleteFunc(hidden, isMounted)
+	s := &screen{Config: &config, programDirs: tools.ProgramDirs, isMounted: isMounted}
+	s.addProgramSettings(tools.Secret)
+	for _, root := range tools.Roots {
+		if err := s.addManagerRoot(root, own); err != nil {
+			return config, fmt.Errorf("prepare the sandbox's own %s: %w", root.Path, err)
+		}
+	}
+	s.screenTools(tools)
+	return config, nil
 }
 
 func hostBind(path string) jail.Bind {
@@ -73,7 +101,7 @@ func Probe(dir string, guests *guest.Binaries) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	config := withProgram(program, Tools{}.Root("probe"), dir, []string{guest.Verb, guest.RoleOnce})
+	config := withProgram(program, Root(toolchain.Tools{}, "probe"), dir, []string{guest.Verb, guest.RoleOnce})
 	process, err := jail.Start(config, jail.Launch{Berth: program, Log: null, File: null, Record: func(int) error { return nil }})
 	if err != nil {
 		return err
@@ -85,48 +113,11 @@ func Probe(dir string, guests *guest.Binaries) error {
 	return err
 }
 
-// view is a read-only part of the host, shown inside at the same paths.
-type view struct {
-	// Paths have no links in them; Links are those that lead to them on the host.
-	Paths []string        `json:"paths,omitempty"`
-	Links []backends.Link `json:"links,omitempty"`
-	// Masks are the parts of Paths that stay hidden.
-	Masks []string `json:"-"`
-	Env   []string `json:"env,omitempty"`
-}
+// systemData is what programs read of the system outside the directories of the toolchain table.
+var systemData = strings.Fields("/sys/devices/system/cpu /sys/kernel/mm/transparent_hugepage /var/cache/fontconfig")
 
-// show adds a host path, if it exists and mayShow accepts all that it leads through.
-// It returns the path without links, or "".
-func (v *view) show(path string, mayShow func(path string) bool) string {
-	resolved, links, err := backends.Trace(path)
-	if err != nil || !mayShow(resolved) || slices.ContainsFunc(links, func(l backends.Link) bool { return !mayShow(l.Path) }) {
-		return ""
-	}
-	v.add(view{Paths: []string{resolved}, Links: links})
-	return resolved
-}
-
-func (v *view) add(more view) {
-	for _, path := range more.Paths {
-		if !backends.WithinAny(path, v.Paths) {
-			v.Paths = append(slices.DeleteFunc(v.Paths, func(old string) bool { return backends.Within(old, path) }), path)
-		}
-	}
-	for _, link := range more.Links {
-		if !backends.WithinAny(link.Path, v.Paths) && !slices.Contains(v.Links, link) {
-			v.Links = append(v.Links, link)
-		}
-	}
-	v.Env = append(v.Env, more.Env...)
-}
-
-var systemDirs = []string{
-	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix/store", "/gnu/store",
-	"/sys/devices/system/cpu", "/sys/kernel/mm/transparent_hugepage",
-}
-
-// etcAllowed is what programs need of /etc and what holds no secret. The rest
-// stays out, because a sandbox started by root could read all of it.
+// etcAllowed is what the system's libraries need of /etc and what holds no secret. Of the rest a sandbox sees only
+// the settings of installed programs, because one that root has started could read all of it.
 var etcAllowed = []string{
 	"alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "ld-musl-*",
 	"ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "ca-certificates", "ca-certificates.conf",
@@ -139,22 +130,17 @@ var etcAllowed = []string{
 // systemSecrets are where a system-wide npm keeps its tokens.
 var systemSecrets = []string{"/usr/etc/npmrc", "/usr/local/etc/npmrc"}
 
-// systemView is taken afresh at every start, without those of the secret paths that lie in it.
-func systemView(secret []string) *view {
-	v := &view{}
+// systemView is taken afresh at every start.
+func systemView(secret []string) *toolchain.View {
+	v := &toolchain.View{}
 	mayShow := func(path string) bool { return !backends.WithinAny(path, secret) }
-	for _, dir := range systemDirs {
-		v.show(dir, mayShow)
+	for _, dir := range append(toolchain.SystemDirs(), systemData...) {
+		v.Show(dir, mayShow)
 	}
 	for _, pattern := range etcAllowed {
 		matches, _ := filepath.Glob("/etc/" + pattern) // the patterns are well-formed
 		for _, path := range matches {
-			v.show(path, mayShow)
-		}
-	}
-	for _, path := range slices.Concat(systemSecrets, secret) {
-		if backends.WithinAny(path, v.Paths) {
-			v.Masks = append(v.Masks, path)
+			v.Show(path, mayShow)
 		}
 	}
 	return v

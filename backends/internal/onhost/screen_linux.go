@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/internal/jail"
+	"github.com/berth/berth/backends/toolchain"
 )
 
 const (
@@ -26,24 +27,22 @@ type screen struct {
 	*jail.Config
 	programDirs []string
 	singleFiles int
+	// isMounted is true for what the user has asked for, which is left alone.
+	isMounted func(path string) bool
 }
 
-// screenTools leaves alone what lies in one of mounts, since the user has asked for that.
-func (t Tools) screenTools(config *jail.Config, mounts []backends.Mount) {
-	s := &screen{Config: config, programDirs: t.ProgramDirs}
-	isMounted := func(path string) bool {
-		return slices.ContainsFunc(mounts, func(m backends.Mount) bool { return backends.Within(path, m.Target) })
-	}
-	for _, dir := range t.ProgramDirs {
-		if !isMounted(dir) {
+func (s *screen) screenTools(tools toolchain.Tools) {
+	for _, dir := range tools.ProgramDirs {
+		if !s.isMounted(dir) {
 			s.screenPrograms(dir)
 		}
 	}
-	for _, path := range t.Paths {
-		if !isMounted(path) && !isDistributions(path) {
+	for _, path := range tools.Paths {
+		if !s.isMounted(path) && !toolchain.IsDistributions(path) {
 			s.screenPackages(path)
 		}
 	}
+	s.maskPrivateFiles(tools.Prefixes)
 }
 
 func (s *screen) screenPrograms(dir string) {
@@ -118,16 +117,16 @@ func (s *screen) show(l listing) {
 }
 
 // screenPackages goes from the top down, where people put their own files.
-func (s *screen) screenPackages(top string) {
+func (s *screen) screenPackages(tops ...string) {
 	left := mostPackageEntries
-	for queue := []string{top}; len(queue) > 0 && left > 0; queue = queue[1:] {
+	for queue := slices.Clone(tops); len(queue) > 0 && left > 0; queue = queue[1:] {
 		dir := queue[0]
 		info, err := os.Lstat(dir)
 		if err != nil || !info.IsDir() || !isUsers(info) || slices.Contains(s.programDirs, dir) {
 			continue
 		}
 		// A package that was installed under umask 077 is closed throughout, and needs its data.
-		modesTell := info.Mode()&0o001 != 0 || isPlainPrefixPart(dir)
+		modesTell := info.Mode()&0o001 != 0 || toolchain.IsPlainPrefixPart(dir)
 		entries, _ := os.ReadDir(dir) // what cannot be listed cannot be read inside either
 		left -= len(entries)
 		for _, entry := range entries {
@@ -138,11 +137,4 @@ func (s *screen) screenPackages(top string) {
 			}
 		}
 	}
-}
-
-// isPlainPrefixPart reports whether dir is one such as ~/.local/lib, in which packages keep their data in directories of their own.
-func isPlainPrefixPart(dir string) bool {
-	prefix := filepath.Dir(dir)
-	return slices.Contains(prefixParts, filepath.Base(dir)) && has(prefix, "bin") &&
-		!slices.ContainsFunc(installations, func(in installation) bool { return has(prefix, in.marker) })
 }

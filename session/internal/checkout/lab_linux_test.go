@@ -81,7 +81,7 @@ func (l *lab) create(kind protocol.Checkout, source protocol.Source, options pro
 
 	guests := guest.NewBinaries(l.stateDir+"/guests", rig.Guest(l))
 	l.backend = native.New(l.stateDir+"/native", guests)
-	resolved, err := l.backend.Resolve(ctx, c.Caller, backends.Request{Project: l.tree})
+	resolved, err := l.backend.Resolve(ctx, c.Caller, backends.Request{Code: backends.Code{Project: l.tree}})
 	rig.Must(l, err)
 	l.spec = backends.Spec{ID: l.id, Instance: 1, Hostname: "box", Placement: resolved.Placement}
 	l.spec.Mounts, l.spec.Volumes = layout.Mounts, layout.Volumes

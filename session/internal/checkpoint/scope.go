@@ -9,6 +9,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/snapshot"
+	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkout/fileset"
@@ -31,20 +32,18 @@ const (
 )
 
 // dependencyNames are dependencies or caches wherever they are, unless git tracks a file in them.
-var dependencyNames = []string{"node_modules", "__pycache__", ".pnpm-store", ".gradle"}
+var dependencyNames = toolchain.All(func(m toolchain.Manager) string { return m.Dependencies })
 
 // homeDependencies are where package managers, toolchains and remote editors keep what they have downloaded or built.
-var homeDependencies = strings.Fields(`.cache .npm .yarn/berry .bun/install .local/share/pnpm .nvm .deno go/pkg .cargo/registry .cargo/git
-	.gradle/caches .gradle/daemon .gradle/jdks .gradle/native .gradle/notifications .gradle/workers .gradle/wrapper .gradle/.tmp
-	.rustup .m2/repository .ivy2 .nuget/packages .gem .local/share/gem .local/share/uv .local/share/mise .local/lib/python* .pub-cache
-	.composer/cache .config/go/telemetry .vscode-server* .cursor-server .vscodium-server .windsurf-server .zed_server`)
+var homeDependencies = append(toolchain.All(func(m toolchain.Manager) string { return m.Caches }),
+	strings.Fields(".cache .vscode-server* .cursor-server .vscodium-server .windsurf-server .zed_server")...)
 
 // temporaryDependencies are the caches that tools keep in /tmp.
-var temporaryDependencies = strings.Fields("go-build* node-compile-cache v8-compile-cache-* jest_* tsx-* hsperfdata_*")
+var temporaryDependencies = toolchain.All(func(m toolchain.Manager) string { return m.TempCaches })
 
 // volatile is what the system, an engine or the guest writes at each start.
 var volatile = strings.Fields(`/proc /sys /dev /run /var/run /.berth /etc/hosts /etc/hostname /etc/resolv.conf /etc/passwd /etc/group
-	/etc/profile.d/00-berth.sh /etc/ssh/ssh_config*`)
+	/etc/profile.d/00-berth.sh /etc/ssh/ssh_config* /etc/berth`)
 
 // sharedGitFiles are the parts of the user's own git directory that other work trees and sandboxes use too. The pool
 // keeps the objects, and the listing at refsKey the refs.

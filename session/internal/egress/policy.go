@@ -245,6 +245,11 @@ func (r Rule) opens(addr netip.Addr, port uint16) bool {
 	return r.matchesAddress(addr, port) && (r.name != "" || r.addresses.IsSingleIP() || isClosedRange(r.addresses))
 }
 
+// OpensPrivate reports whether the rule opens any address on a private network.
+func (r Rule) OpensPrivate() bool {
+	return r.addresses.IsValid() && !r.addresses.Addr().IsLoopback() && isClosedRange(r.addresses)
+}
+
 // Covers reports whether the rule matches all that other does.
 func (r Rule) Covers(other Rule) bool {
 	if r.first != 0 && (other.first < r.first || other.last > r.last) {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/stream"
+	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -30,19 +31,21 @@ func Env() (env protocol.Env) {
 		{"no_proxy", "localhost,127.0.0.1,::1,0.0.0.0"}} {
 		env = append(env, entry[0]+"="+entry[1], strings.ToUpper(entry[0])+"="+entry[1])
 	}
-	return append(env, "NODE_USE_ENV_PROXY=1")
+	host, port, _ := strings.Cut(guest.ProxyAddress, ":")
+	return append(env, toolchain.ProxyEnv(host, port)...)
 }
 
 // Proxy serves HTTP, with CONNECT, and SOCKS5 to one sandbox.
 type Proxy struct {
 	server
-	gate    *Gate
-	forward httputil.ReverseProxy
+	gate       *Gate
+	registries *Registries
+	forward    httputil.ReverseProxy
 }
 
-// StartProxy starts a proxy that ends with ctx, and its connections with it.
-func StartProxy(ctx context.Context, gate *Gate) *Proxy {
-	p := &Proxy{gate: gate, forward: httputil.ReverseProxy{
+// StartProxy starts a proxy that ends with ctx, and its connections with it. registries may be nil.
+func StartProxy(ctx context.Context, gate *Gate, registries *Registries) *Proxy {
+	p := &Proxy{gate: gate, registries: registries, forward: httputil.ReverseProxy{
 		// The default would re-encode a query that it cannot parse.
 		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery },
 		Transport: newTransport(ctx, gate, false), FlushInterval: -1, ErrorLog: quiet,
@@ -75,6 +78,11 @@ func (p *Proxy) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Host == "" || (r.URL.Scheme != "http" && r.URL.Scheme != "https"):
 		http.Error(w, "berth: this is a proxy; it takes CONNECT, or a request for a full http: URL", http.StatusBadRequest)
 	default:
+		target, _ := TargetOf(r.URL) // the transport reports a bad one
+		if registry := p.registries.find(r.Context(), target); registry != nil && registry.origin.Scheme == r.URL.Scheme {
+			p.registries.serveHTTP(registry, w, r)
+			return
+		}
 		_ = http.NewResponseController(w).EnableFullDuplex() // a server may answer before it has read all
 		p.forward.ServeHTTP(w, r)
 	}
@@ -90,6 +98,13 @@ func (p *Proxy) tunnel(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
+	early, _ := buffered.Peek(buffered.Reader.Buffered()) // cannot fail for that many
+	const established = "HTTP/1.1 200 Connection established\r\n\r\n"
+	if registry := p.registries.find(p.ctx, target); registry != nil {
+		_, _ = io.WriteString(client, established) // a failure shows in the next read
+		registry.serve(&prefixedConn{client, early})
+		return
+	}
 	defer client.Close()
 	outside, err := p.gate.connect(p.ctx, target)
 	if err != nil {
@@ -99,8 +114,7 @@ func (p *Proxy) tunnel(w http.ResponseWriter, r *http.Request) {
 			statusOf(err), text, len(text)+1)
 		return
 	}
-	early, _ := buffered.Peek(buffered.Reader.Buffered())                        // cannot fail for that many
-	_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n") // a failure shows in the splice
+	_, _ = io.WriteString(client, established) // a failure shows in the splice
 	p.splice(&prefixedConn{client, early}, outside)
 }
 

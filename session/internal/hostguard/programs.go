@@ -63,6 +63,20 @@ func (g Guard) Output(ctx context.Context, command []string, env protocol.Env, i
 	return stdout.String(), nil
 }
 
+// Ask runs a program on the user's PATH in dir, and returns all that it prints.
+func (g Guard) Ask(ctx context.Context, env protocol.Env, dir string, command []string) (string, error) {
+	host := g.Host(Caller{Env: env})
+	program, err := host.LookPath(command[0])
+	if err != nil {
+		return "", err
+	}
+	said := stream.NewCapped(64 << 10)
+	cmd := hostCommand(ctx, dir, env.With("PATH="+host.SafePath(), "PWD="+dir), program, command[1:]...)
+	cmd.Stdout, cmd.Stderr = said, said
+	err = cmd.Run()
+	return said.String(), err
+}
+
 // hostCommand has no terminal, and is killed with its process group when ctx ends.
 func hostCommand(ctx context.Context, dir string, env protocol.Env, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)

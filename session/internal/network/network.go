@@ -92,8 +92,10 @@ func (n *Network) Connect(ctx, life context.Context, client *guest.Client, insta
 		return err
 	}
 	handlers := map[string]func(net.Conn){guest.ServiceAddress: session.broker.Serve}
+	var optional map[string]func(net.Conn)
 	if instance.Network == protocol.NetworkProxy {
-		handlers[guest.ProxyAddress] = egress.StartProxy(life, gate).Serve
+		registries := n.registriesOf(life, gate, instance, secrets.Tools)
+		handlers[guest.ProxyAddress], optional = egress.StartProxy(life, gate, registries).Serve, registries.OnLoopback()
 	}
 	if instance.SSHAgent != "" {
 		handlers[agentSocket] = func(conn net.Conn) { egress.RelayAgent(life, conn, n.Record.Get().SSHAgent) }
@@ -112,6 +114,10 @@ func (n *Network) Connect(ctx, life context.Context, client *guest.Client, insta
 	}
 	if err := listening.Wait(); err != nil {
 		return err
+	}
+	for address, handle := range optional {
+		// A host port or a server inside may have the port, and then that is what the address means.
+		_ = client.Listen(ctx, address, handle)
 	}
 	// These only warn, because a sandbox that has filled its home must still start.
 	for _, err := range []error{InstallCertificates(ctx, client, secrets, false), installGH(ctx, client, instance)} {
@@ -148,11 +154,15 @@ func bundleOf(root bool) string {
 
 // Env returns the variables that lead an instance's commands to its network, with the user's own variables laid over them.
 func Env(instance store.Instance, secrets store.Secrets, root bool) (env protocol.Env) {
+	env = secrets.Tools.Env
 	if instance.Network == protocol.NetworkProxy {
-		env = egress.Env()
+		env = env.With(egress.Env()...)
 	}
-	if secrets.Certificates != "" {
+	if secrets.Certificates+secrets.Tools.Authority != "" {
 		env = env.With(egress.CertificateEnv(bundleOf(root))...)
+	}
+	if secrets.Tools.Authority != "" {
+		env = env.With(trustStoreEnv(env, bundleOf(root))...)
 	}
 	if !root {
 		env = env.With(ToolsEnv(instance, true)...)
@@ -166,7 +176,7 @@ func Env(instance store.Instance, secrets store.Secrets, root bool) (env protoco
 
 // InstallCertificates writes one bundle of the sandbox's own authorities and the user's, since most programs take only one.
 func InstallCertificates(ctx context.Context, client *guest.Client, secrets store.Secrets, root bool) error {
-	if secrets.Certificates == "" {
+	if secrets.Certificates+secrets.Tools.Authority == "" {
 		return nil
 	}
 	var system protocol.ReadResult
@@ -175,7 +185,11 @@ func InstallCertificates(ctx context.Context, client *guest.Client, secrets stor
 			system, _ = client.Read(ctx, name, 0, MaxBundle) // a system has one of them at most
 		}
 	}
-	_, err := client.Write(ctx, bundleOf(root), bytes.NewReader(egress.Certificates(system.Data, []byte(secrets.Certificates))))
+	bundle := egress.Certificates(system.Data, []byte(secrets.Certificates), []byte(secrets.Tools.Authority))
+	_, err := client.Write(ctx, bundleOf(root), bytes.NewReader(bundle))
+	if err == nil && secrets.Tools.Authority != "" {
+		err = installTrustStore(ctx, client, bundleOf(root), bundle)
+	}
 	// apt reads none of the variables.
 	const aptSettings = "/etc/apt/apt.conf.d"
 	if _, noApt := client.Stat(ctx, aptSettings); err == nil && noApt == nil && root {

@@ -20,6 +20,7 @@ import (
 	"github.com/berth/berth/session/internal/network"
 	"github.com/berth/berth/session/internal/ports"
 	"github.com/berth/berth/session/internal/store"
+	"github.com/berth/berth/session/internal/toolconfig"
 )
 
 var networks = []protocol.Network{protocol.NetworkProxy, protocol.NetworkNone, protocol.NetworkDirect}
@@ -148,7 +149,7 @@ func cleanOptions(o *protocol.Options, caller hostguard.Caller) error {
 	o.Checkout = cmp.Or(o.Checkout, protocol.CheckoutWorktree)
 	o.Network = cmp.Or(o.Network, protocol.NetworkProxy)
 	var reach []string
-	var errs [9]error
+	var errs [10]error
 	for i, globs := range []*[]string{&o.Copy, &o.Hide, &o.Private} {
 		*globs, errs[i] = fileset.Clean(*globs)
 	}
@@ -160,6 +161,7 @@ func cleanOptions(o *protocol.Options, caller hostguard.Caller) error {
 		o.Allow, errs[7] = network.CleanRules(append(o.Allow, reach...))
 	}
 	o.Deny, errs[8] = network.CleanRules(o.Deny)
+	o.RegistryCredentials, errs[9] = toolconfig.CleanHosts(o.RegistryCredentials)
 	tooSmall := func(what, least string) error {
 		return protocol.Errorf(protocol.KindInvalidParams, "the %s limit must be at least %s", what, least)
 	}
@@ -208,6 +210,12 @@ func (o *Settings) resolveNetwork(caller hostguard.Caller, flags protocol.Option
 	if o.Network == protocol.NetworkDirect && (o.Allow != nil || len(o.Deny) > 0) ||
 		o.Network == protocol.NetworkNone && len(flags.Allow) > 0 {
 		return network.ErrNoRules(o.Network)
+	}
+	if o.Network != protocol.NetworkProxy {
+		if len(flags.RegistryCredentials) > 0 {
+			return protocol.Errorf(protocol.KindUnsupported, "a registry's credential is added by the proxy, which the network %q lacks", o.Network)
+		}
+		o.RegistryCredentials = nil
 	}
 	o.Services, err = configuredServices(o.Config.File, caller.Env)
 	return err

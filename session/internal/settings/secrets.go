@@ -14,12 +14,15 @@ import (
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/hostguard"
 	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/network"
+	"github.com/berth/berth/session/internal/redact"
 	"github.com/berth/berth/session/internal/store"
+	"github.com/berth/berth/session/internal/toolconfig"
 )
 
 // localAuthorities are where an administrator adds to those of the host's system, which an image knows nothing of.
@@ -47,12 +50,41 @@ func (o Settings) Secrets(caller hostguard.Caller, old store.Secrets) (next stor
 	if len(o.GitCredentials) > 0 {
 		next.HelperEnv = hostguard.HelperEnv(caller.Env)
 	}
-	next.Certificates, err = o.certificates(caller)
+	tools := o.readTools(caller, old.Tools.HostEnv)
+	next.Tools, next.FormerFiles = tools.Carried, old.Tools.Files
+	if o.Network == protocol.NetworkProxy {
+		if next.Tools.Authority, err = network.NewAuthority(tools.Origins, o.RegistryCredentials, o.Allow); err != nil {
+			return next, err
+		}
+	}
+	next.Certificates, err = o.certificates(caller, tools.Certificates)
 	return next, err
 }
 
-func (o Settings) certificates(caller hostguard.Caller) (string, error) {
+// readTools reads the settings of the user's package managers. A token that only earlier had, in a variable, still counts.
+func (o Settings) readTools(caller hostguard.Caller, earlier protocol.Env) toolconfig.Result {
+	request := toolconfig.Request{
+		Host: o.Files.loader.Guard.Host(caller), Lent: o.RegistryCredentials, HostTools: ShowsHostTools(o.Provider, o.Image),
+	}
+	tokens := slices.DeleteFunc(slices.Clone(earlier), func(entry string) bool { return len(redact.InEnv(protocol.Env{entry})) == 0 })
+	request.Host.Env = tokens.With(caller.Env...)
+	if (checkout.State{Checkout: o.Checkout}).ComesFromProject() {
+		request.Tree = o.Files.caller.Dir
+	}
+	tools := toolconfig.Read(request)
+	for _, problem := range tools.Unread {
+		caller.Warn(problem)
+	}
+	return tools
+}
+
+// certificates also takes those in the files that the user's package managers trust.
+func (o Settings) certificates(caller hostguard.Caller, ofTools []string) (string, error) {
 	var files [][]byte
+	for _, name := range ofTools {
+		text, _ := readCertificates(name) // the manager fails in the user's tree too
+		files = append(files, text)
+	}
 	for _, name := range o.Config.Network.CACerts {
 		text, err := readCertificates(o.Files.caller.Absolute(name))
 		if err != nil {
@@ -167,6 +199,9 @@ func (l *Loader) Renew(caller hostguard.Caller, record store.Record, old store.S
 	}
 	if unchanged("network.ca_certs") {
 		secrets.Certificates = string(egress.Certificates([]byte(old.Certificates), []byte(secrets.Certificates)))
+	}
+	if unchanged("registry_credentials") && unchanged("network.mode") && unchanged("network.allow") && unchanged("image") {
+		secrets.Tools = old.Tools
 	}
 	if unasked && len(secrets.Proxies) == 0 {
 		secrets.Proxies = old.Proxies

@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkout/layout"
 	"github.com/berth/berth/session/internal/guard"
+	"github.com/berth/berth/session/internal/toolconfig"
 )
 
 // Phase is what berth has set out to do with a sandbox. Whether it runs is not
@@ -155,6 +156,8 @@ type Instance struct {
 	Rules          Rules           `json:"rules,omitzero"`
 	Services       []agent.Service `json:"services,omitempty"`
 	GitCredentials []string        `json:"gitCredentials,omitempty"`
+	// RegistryCredentials are the package registries for which the user's credentials are lent.
+	RegistryCredentials []string `json:"registryCredentials,omitempty"`
 	// SSHAgent is the socket of the user's agent as last seen, if it is lent.
 	SSHAgent string        `json:"sshAgent,omitempty"`
 	Spec     backends.Spec `json:"spec"`
@@ -208,6 +211,9 @@ type Secrets struct {
 	Salt string            `json:"salt,omitempty"`
 	// HelperEnv is for the user's credential helpers.
 	HelperEnv protocol.Env `json:"helperEnv,omitempty"`
+	// Tools are the settings of the user's package managers. FormerFiles are those that the last instance was given.
+	Tools       toolconfig.Carried `json:"tools,omitzero"`
+	FormerFiles []toolconfig.File  `json:"-"`
 	// Facets are here for the values of variables among them.
 	Facets Facets `json:"facets,omitempty"`
 }

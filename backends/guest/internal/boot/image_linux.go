@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -61,8 +62,9 @@ func prepareImage(setup guest.ContainerSetup) error {
 	if err := os.WriteFile(profileScript, []byte(restorePath), 0o644); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	_ = nameLoopback() // an image with something else at /etc/hosts keeps that
-	_ = configureSSH() // an image with something else in that place can still do without ssh
+	_ = nameLoopback()     // an image with something else at /etc/hosts keeps that
+	_ = writeNodePreload() // without it Node only warns
+	_ = configureSSH()     // an image with something else in that place can still do without ssh
 	uid, gid := strconv.Itoa(setup.UID), strconv.Itoa(setup.GID)
 	return errors.Join(
 		editTable("/etc/passwd", []string{"root", "x", "0", "0", "root", "/root", "/bin/sh"}, uid, func(name string) []string {
@@ -72,6 +74,13 @@ func prepareImage(setup guest.ContainerSetup) error {
 			return []string{name, "x", gid, ""}
 		}),
 	)
+}
+
+func writeNodePreload() error {
+	if err := os.MkdirAll(filepath.Dir(guest.NodePreload), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(guest.NodePreload, []byte(guest.NodePreloadText), 0o644)
 }
 
 // editTable sets the row for id in a passwd or group file. A row that the image

@@ -167,12 +167,16 @@ func printHost(info protocol.HostInfo) {
 }
 
 func (c *cli) doctorCommand() *cobra.Command {
+	var params protocol.DoctorParams
 	return c.withJSON(&cobra.Command{
-		Use:     "doctor",
-		Short:   "Check what berth needs, and say how to fix what is missing",
-		Example: "  berth doctor",
-		Args:    noArgs,
-		RunE: request(c, protocol.HostDoctor, noParams, printChecks, func(result protocol.DoctorResult) error {
+		Use:   "doctor [NAME]",
+		Short: "Check what berth needs, or what differs between your tree and a sandbox",
+		Long: "Check what berth needs, and say how to fix what is missing.\n" +
+			"With NAME, compare your tree with that sandbox: tools, settings, registries, git and paths outside the project.",
+		Example:           "  berth doctor\n  berth doctor fix",
+		Args:              wantArgs(0, 1, ""),
+		ValidArgsFunction: c.names(protocol.ListParams{}, false),
+		RunE: request(c, protocol.HostDoctor, flagsAndArg(&params, &params.Sandbox), printChecks, func(result protocol.DoctorResult) error {
 			return failIf(slices.ContainsFunc(result.Checks, func(check protocol.Check) bool { return check.Status == protocol.CheckFailed }))
 		}),
 	})

@@ -1,0 +1,181 @@
+package toolchain
+
+import (
+	"cmp"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/archive"
+)
+
+const (
+	sitePackages = "lib/python*/site-packages"
+	// outerVenv stands in for an active virtual environment that lies outside the project.
+	outerVenv = guest.Home + "/.cache/berth/venv"
+	// layerFile adds the user's packages. Python reads such files in the order of their names, and another may import one of those.
+	layerFile = "!berth-host.pth"
+	// maxRewritten is the size above which a file is linked to, since it is no script.
+	maxRewritten = 256 << 10
+)
+
+// addPython lets Python inside import the user's packages, with the sandbox's own code in place of an editable install of
+// the project. It installs into a layer of its own over those. The result says where an active virtual environment is inside.
+func (f *finder) addPython() (venv relocation) {
+	f.addUserSite()
+	// A shared sandbox has the user's own environment, which a tool would make anew if its interpreter were missing.
+	if f.Workspace == f.Tree {
+		f.addInterpreterOf(filepath.Join(f.Tree, ".venv"))
+	}
+	active := f.Search.Env.Get("VIRTUAL_ENV")
+	if !filepath.IsAbs(active) {
+		return relocation{}
+	}
+	venv = relocation{from: filepath.Clean(active), to: outerVenv}
+	resolved := resolveExisting(active)
+	if f.inProject(resolved) {
+		venv.to = f.inWorkspace(resolved)
+	}
+	isElsewhere := f.inProject(resolved) && (f.Workspace == "" || !backends.Within(resolved, f.Tree))
+	if isElsewhere || !has(resolved, "pyvenv.cfg") {
+		return relocation{}
+	}
+	f.View.Env = append(f.View.Env, "VIRTUAL_ENV="+venv.to)
+	f.addInterpreterOf(resolved)
+	// In a shared sandbox the two have one path, so there can be no layer.
+	if venv.to != resolved && f.Show(resolved+"/lib", f.isSafe) != "" && f.Show(resolved+"/bin", f.isSafe) != "" {
+		f.Prefixes = append(f.Prefixes, resolved)
+		f.seeds = append(f.seeds, f.layerOver(resolved, venv))
+	}
+	return venv
+}
+
+// addInterpreterOf shows the Python that a virtual environment was made from, unless a sandbox could have chosen that.
+func (f *finder) addInterpreterOf(venv string) {
+	if _, links, err := backends.Trace(venv + "/bin/python"); err == nil && f.isSafe(venv) {
+		for _, link := range links {
+			if filepath.IsAbs(link.Target) && backends.Within(link.Path, venv) {
+				f.addProgram(link.Target)
+			}
+		}
+	}
+}
+
+// layerOver describes a virtual environment that has the programs and the packages of the user's, and none of its own yet.
+func (f *finder) layerOver(dir string, venv relocation) backends.Seed {
+	moved := f.rewriter(venv, relocation{dir, venv.to})
+	seed := backends.Seed{Dir: venv.to, Unless: "pyvenv.cfg", Files: []archive.File{{Name: ".gitignore", Text: "*\n"}}}
+	for _, name := range append(glob(dir, "bin/*"), "lib64") {
+		path := filepath.Join(dir, name)
+		info, err := os.Lstat(path)
+		if err != nil || info.IsDir() {
+			continue
+		}
+		file := archive.File{Name: name, Link: path}
+		if info.Mode().Type() == fs.ModeSymlink {
+			target, _ := os.Readlink(path) // it has only just been seen
+			file.Link = moved.Replace(target)
+		} else if info.Size() <= maxRewritten {
+			text := quoteInterpreter(moved.Replace(readStart(path, maxRewritten)), venv.to)
+			file = archive.File{Name: name, Text: text, Program: info.Mode()&0o100 != 0}
+		}
+		seed.Files = append(seed.Files, file)
+	}
+	for _, site := range glob(dir, sitePackages) {
+		seed.Files = append(seed.Files, f.siteLayer(filepath.Join(dir, site), site, moved)...)
+	}
+	// This comes last, since it says that the rest is there.
+	seed.Files = append(seed.Files, archive.File{Name: "pyvenv.cfg", Text: moved.Replace(readStart(dir+"/pyvenv.cfg", maxRewritten))})
+	return seed
+}
+
+// quoteInterpreter mends a script whose first line names a Python in dir, if the kernel would split that path or cut it short.
+// Both sh and Python can read the result.
+func quoteInterpreter(script, dir string) string {
+	const longest = 127
+	first, rest, _ := strings.Cut(script, "\n")
+	if !strings.HasPrefix(first, "#!"+dir+"/") || !strings.ContainsAny(dir, " \t") && len(first) <= longest {
+		return script
+	}
+	return "#!/bin/sh\n'''exec' " + backends.ShellQuote(first[len("#!"):]) + " \"$0\" \"$@\"\n' '''\n" + rest
+}
+
+// rewriter gives the paths in a text their places inside.
+func (f *finder) rewriter(first ...relocation) *strings.Replacer {
+	if f.Workspace != "" {
+		first = append(first, relocation{f.Tree, f.Workspace})
+	}
+	var pairs []string
+	for _, r := range first {
+		// A sibling of the directory may have a name that begins with its own.
+		for _, end := range []string{"/", "\n", "\r", `"`, "'", " "} {
+			pairs = append(pairs, r.from+end, r.to+end)
+		}
+	}
+	return strings.NewReplacer(pairs...)
+}
+
+// siteLayer returns the files, below name, that put a directory of packages on Python's path.
+func (f *finder) siteLayer(site, name string, moved *strings.Replacer) []archive.File {
+	files := []archive.File{{Name: name + "/" + layerFile, Text: site + "\n"}}
+	// Python reads the .pth files only of its own directories.
+	for _, hook := range importHooks(site) {
+		files = append(files, archive.File{Name: name + "/" + hook, Text: moved.Replace(readStart(site+"/"+hook, maxRewritten) + "\n")})
+	}
+	return files
+}
+
+// importHooks lists the files by which editable installs, and some packages, change what Python imports.
+func importHooks(site string) (names []string) {
+	for _, name := range glob(site, "*") {
+		if Matches("*.pth __editable__*.py _editable_impl_*.py", name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// addUserSite fills the sandbox's own ~/.local/lib, which every Python outside a virtual environment reads and installs to.
+func (f *finder) addUserSite() {
+	base := Locate("$PYTHONUSERBASE|~/.local", f.Search.Env)
+	moved := f.rewriter()
+	sites := map[string][]archive.File{}
+	for _, site := range glob(base, sitePackages) {
+		if dir := f.show(filepath.Join(base, site)); dir != "" {
+			sites[site] = f.siteLayer(dir, site, moved)
+		}
+	}
+	for _, prefix := range f.pythonPrefixes() {
+		for _, site := range glob(prefix, sitePackages) {
+			for _, hook := range importHooks(filepath.Join(prefix, site)) {
+				text := readStart(filepath.Join(prefix, site, hook), maxRewritten) + "\n"
+				if inside := moved.Replace(text); inside != text {
+					sites[site] = append(sites[site], archive.File{Name: site + "/" + hook, Text: inside})
+				}
+			}
+		}
+	}
+	for site, files := range sites {
+		f.seeds = append(f.seeds, backends.Seed{Dir: guest.Home + "/.local", Unless: site, Files: files})
+	}
+	slices.SortFunc(f.seeds, func(a, b backends.Seed) int { return cmp.Compare(a.Unless, b.Unless) })
+}
+
+// pythonPrefixes lists the installations that may have an editable install of the project, outside virtual environments.
+func (f *finder) pythonPrefixes() []string {
+	prefixes := slices.Clone(f.Prefixes)
+	for _, root := range f.Roots {
+		for _, part := range root.Parts() {
+			if strings.Contains(part, "/") && !strings.HasPrefix(part, "shims/") {
+				prefixes = append(prefixes, filepath.Join(root.Path, part))
+			}
+		}
+	}
+	return slices.DeleteFunc(prefixes, func(prefix string) bool {
+		return f.Workspace == "" || has(prefix, "pyvenv.cfg") || !has(prefix, "bin/python3")
+	})
+}

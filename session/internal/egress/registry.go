@@ -1,0 +1,263 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/berth/berth/session/internal/lazy"
+)
+
+// RegistryCredential is a secret of one of the user's package managers.
+type RegistryCredential struct {
+	// Host is the registry's HOST[:PORT]. If it is "", the secret serves every lent registry.
+	Host string
+	// Path is the directory on the server for which it serves, beside the packages' own files.
+	Path string
+	// Header is the value of Authorization for a request that has none.
+	Header string
+	// Without that, Secret takes the place of Placeholder in a header, or with InPath in the path.
+	Placeholder, Secret string
+	InPath              bool
+}
+
+// Registries let a sandbox download from the user's package registries, at their own addresses. The host reads each
+// request, so it can reach one on a private network without opening that, and add a token without showing it.
+type Registries struct {
+	gate *Gate
+	// credentials returns those that are lent, as they are now.
+	credentials func() []RegistryCredential
+	// trusted is the way for downloads, and ordinary that for all else.
+	trusted, ordinary http.RoundTripper
+	byTarget          map[Target]*registry
+}
+
+type registry struct {
+	origin *url.URL
+	// host is as in RegistryCredential.
+	host string
+	lent bool
+	// tls is nil for plain HTTP.
+	tls    *tls.Config
+	server func() server
+}
+
+// NewRegistries serves origins until ctx ends. lent are as RegistryCredential.Host, and authority is what NewAuthority has made.
+func NewRegistries(
+	ctx context.Context, gate *Gate, origins, lent []string, authority string, credentials func() []RegistryCredential,
+) *Registries {
+	rs := &Registries{
+		gate: gate, credentials: credentials, byTarget: map[Target]*registry{},
+		trusted: newTransport(ctx, gate, true), ordinary: newTransport(ctx, gate, false),
+	}
+	for _, text := range origins {
+		origin, err := url.Parse(text)
+		if err != nil {
+			continue
+		}
+		target, err := TargetOf(origin)
+		r := &registry{origin: origin, host: strings.TrimSuffix(strings.TrimSuffix(origin.Host, ":443"), ":80")}
+		if origin.Scheme == "https" {
+			r.tls = serverConfig(authority, target.Host)
+		}
+		if err != nil || origin.Scheme == "https" && r.tls == nil {
+			continue
+		}
+		r.lent = slices.Contains(lent, r.host)
+		r.server = sync.OnceValue(func() server {
+			return startServer(ctx, func(w http.ResponseWriter, request *http.Request) { rs.serveHTTP(r, w, request) })
+		})
+		rs.byTarget[target] = r
+	}
+	return rs
+}
+
+// IsLoopback reports whether a host's name means the machine itself.
+func IsLoopback(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && addr.IsLoopback()
+}
+
+// OnLoopback returns, by address inside, the handlers for those on the host's loopback, which programs reach without the proxy.
+func (rs *Registries) OnLoopback() map[string]func(net.Conn) {
+	handlers := map[string]func(net.Conn){}
+	for target, r := range rs.byTarget {
+		if IsLoopback(target.Host) {
+			if target.Host == "localhost" {
+				target.Host = "127.0.0.1"
+			}
+			handlers[target.String()] = r.serve
+		}
+	}
+	return handlers
+}
+
+// find returns the registry whose requests the host must read, or nil. One that is not lent and is open anyway is left alone.
+func (rs *Registries) find(ctx context.Context, target Target) *registry {
+	if rs == nil {
+		return nil
+	}
+	r := rs.byTarget[target]
+	if r == nil || r.lent {
+		return r
+	}
+	_, err := rs.gate.decide(ctx, target, r.origin.Scheme, false)
+	if _, isClosed := errors.AsType[*Refusal](err); !isClosed || !rs.opensOwn(ctx, r) {
+		return nil
+	}
+	return r
+}
+
+// opensOwn reports whether a registry that is not lent is open for downloads. An allow list must have the preset for that.
+func (rs *Registries) opensOwn(ctx context.Context, r *registry) bool {
+	rs.gate.mu.Lock()
+	policy := rs.gate.policy
+	rs.gate.mu.Unlock()
+	if policy.Listed && !slices.ContainsFunc(policy.Allow, func(rule Rule) bool { return rule.name == "*" || presets[rule.name] != nil }) {
+		return false
+	}
+	target, _ := TargetOf(r.origin) // it has been parsed before
+	route, err := rs.gate.decide(ctx, target, r.origin.Scheme, true)
+	// The owner of a name chooses where it leads, and no registry is where a cloud has its metadata.
+	return err == nil && !slices.ContainsFunc(route.addrs, func(addr netip.Addr) bool { return plain(addr).IsLinkLocalUnicast() })
+}
+
+// serve takes over a connection that is meant for the registry.
+func (r *registry) serve(conn net.Conn) {
+	if r.tls != nil {
+		conn = tls.Server(conn, r.tls)
+	}
+	r.server().serve(conn)
+}
+
+var (
+	// readingPost matches the questions that are asked by POST: npm's audit, and git's fetch of an index.
+	readingPost = lazy.Regexp(`/-/npm/v1/security/(advisories/bulk|audits(/quick)?)$|/git-upload-pack$`)
+	// accountPath matches where registries tell of an account, or trade one token for another.
+	accountPath = lazy.Regexp(`(?i)/-/(user|v1/login|npm/v1/(tokens|user))|/api/(security|npm/auth|v1/(api_key|me))|/api/npm/[^/]+/auth/|` +
+		`/(access/api|service/rest)/|^/(v2/token|jwt/auth)`)
+	// packageFile matches the files that a registry may keep outside its index's directory.
+	packageFile = lazy.Regexp(`\.(tgz|tar\.(gz|bz2|xz|zst)|zip|whl|metadata|crate|gem|jar|pom|conda)$|/download$`)
+)
+
+func isDownload(r *http.Request) bool {
+	reads := r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodPost && readingPost().MatchString(r.URL.Path)
+	// Some servers let a header or a parameter stand for another method.
+	for name := range r.Header {
+		reads = reads && !strings.Contains(name, "Method") && name != "Upgrade"
+	}
+	return reads && !strings.Contains(r.URL.RawQuery, "method") && !hasDotDot(r.URL.Path) && !accountPath().MatchString(path.Clean(r.URL.Path))
+}
+
+// serveHTTP sends what is no download as the proxy would: without a credential, and only where the rules allow it.
+func (rs *Registries) serveHTTP(r *registry, w http.ResponseWriter, request *http.Request) {
+	downloads := isDownload(request)
+	transport, secrets := rs.ordinary, []string(nil)
+	if downloads && (r.lent || rs.opensOwn(request.Context(), r)) {
+		transport = rs.trusted
+	}
+	_ = http.NewResponseController(w).EnableFullDuplex() // a server may answer before it has read all
+	(&httputil.ReverseProxy{
+		Transport: transport, FlushInterval: -1, ErrorLog: quiet,
+		Rewrite: func(p *httputil.ProxyRequest) {
+			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = r.origin.Scheme, r.origin.Host, p.In.URL.RawQuery
+			if downloads && r.lent {
+				secrets = addCredentials(p.Out, r.host, rs.credentials())
+			}
+		},
+		ModifyResponse: func(reply *http.Response) error {
+			maskReply(reply, secrets)
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if !downloads {
+				err = fmt.Errorf("%s is open for downloads alone: %w", r.host, err)
+			}
+			http.Error(w, maskText(rs.gate.explain(err), secrets), statusOf(err))
+		},
+	}).ServeHTTP(w, request)
+}
+
+// tokenHeaders are those in which registries take a token. In any other, a server might send it back.
+var tokenHeaders = []string{"Authorization", "Private-Token", "Deploy-Token", "Job-Token", "X-Jfrog-Art-Api", "X-Api-Key"}
+
+// addCredentials returns the secrets that it has put in the request.
+func addCredentials(request *http.Request, host string, all []RegistryCredential) (secrets []string) {
+	var best RegistryCredential
+	// A credential for the request's own directory beats one that serves only for a package's file, and the deepest wins.
+	rank := func(c RegistryCredential) int {
+		if c.Path == "" || c.Path == "/" || strings.HasPrefix(request.URL.Path+"/", c.Path+"/") {
+			return len(c.Path) + 2
+		}
+		if packageFile().MatchString(request.URL.Path) {
+			return 1
+		}
+		return 0
+	}
+	for _, c := range all {
+		switch {
+		case c.Host != host && c.Host != "":
+		case c.InPath && strings.Contains(request.URL.Path, "/"+c.Placeholder):
+			request.URL.Path, secrets = strings.Replace(request.URL.Path, c.Placeholder, c.Secret, 1), append(secrets, c.Secret)
+			request.URL.RawPath = strings.Replace(request.URL.RawPath, c.Placeholder, url.PathEscape(c.Secret), 1)
+		case c.InPath || rank(c) == 0:
+		case c.Header == "":
+			secrets = append(secrets, replacePlaceholder(request.Header, c)...)
+		case best.Header == "" || rank(c) > rank(best):
+			best = c
+		}
+	}
+	if best.Header != "" && request.Header.Get("Authorization") == "" {
+		request.Header.Set("Authorization", best.Header)
+		secrets = append(secrets, secretsOf(best.Header)...)
+	}
+	if len(secrets) > 0 {
+		for _, name := range misleading {
+			request.Header.Del(name)
+		}
+	}
+	return secrets
+}
+
+// replacePlaceholder returns the secrets that it has put in.
+func replacePlaceholder(header http.Header, c RegistryCredential) (secrets []string) {
+	for _, name := range tokenHeaders {
+		value := header.Get(name)
+		encoded, isBasic := strings.CutPrefix(value, "Basic ")
+		if login, err := base64.StdEncoding.DecodeString(encoded); isBasic && err == nil && strings.Contains(string(login), c.Placeholder) {
+			value = "Basic " + base64.StdEncoding.EncodeToString([]byte(strings.Replace(string(login), c.Placeholder, c.Secret, 1)))
+		} else if strings.Contains(value, c.Placeholder) {
+			value = strings.Replace(value, c.Placeholder, c.Secret, 1)
+		} else {
+			continue
+		}
+		header.Set(name, value)
+		secrets = append(secrets, secretsOf(value)...)
+	}
+	return secrets
+}
+
+// secretsOf returns what a reply must not quote of a header. A user's name is left out, since packages are named after it.
+func secretsOf(value string) []string {
+	token := value[strings.LastIndex(value, " ")+1:]
+	login, err := base64.StdEncoding.DecodeString(token)
+	if err != nil || !strings.HasPrefix(value, "Basic ") {
+		return []string{token}
+	}
+	user, password, _ := strings.Cut(string(login), ":")
+	if password == "" || password == "x-oauth-basic" {
+		password = user
+	}
+	return []string{token, password}
+}

@@ -1,0 +1,309 @@
+package toolconfig
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"net/url"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/jdx/go-netrc"
+
+	"github.com/berth/berth/backends/toolchain"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/egress"
+	"github.com/berth/berth/session/internal/lazy"
+	"github.com/berth/berth/session/internal/redact"
+)
+
+// address is a registry's, as a manager's settings have it.
+type address struct {
+	*url.URL
+	manager string
+	// name is what the settings call it, which is how most of them say whose a secret is.
+	name      string
+	inProject bool
+}
+
+// hostOf is written as in Request.Lent.
+func hostOf(address *url.URL) string {
+	return strings.ToLower(strings.TrimSuffix(strings.TrimSuffix(address.Host, ":443"), ":80"))
+}
+
+// CleanHosts gives each registry of the option its one spelling. It takes a whole address too.
+func CleanHosts(texts []string) (hosts []string, err error) {
+	for _, text := range texts {
+		text = strings.TrimPrefix(strings.TrimSpace(text), "//")
+		if !strings.Contains(text, "://") {
+			text = "https://" + text
+		}
+		address, err := url.Parse(text)
+		if err == nil {
+			_, err = egress.TargetOf(address)
+		}
+		// The text is left out of the message, since it may hold a password.
+		if err != nil || address.User != nil {
+			return nil, protocol.Errorf(protocol.KindInvalidParams, "a registry's credential is lent for one host").
+				WithHint("write HOST[:PORT], as in npm.example.com")
+		}
+		if !slices.Contains(hosts, hostOf(address)) {
+			hosts = append(hosts, hostOf(address))
+		}
+	}
+	return hosts, nil
+}
+
+var webAddress = lazy.Regexp(`https?://[^\s,|"']+`)
+
+func (r *reader) noteAddresses(m toolchain.Manager, from source) {
+	for i, t := range []table{from.own, from.project} {
+		filter(setting{value: t}, func(s setting) any {
+			text, _ := s.value.(string)
+			isProxy := matches(proxyKey, s.path()) && !strings.HasPrefix(s.key(), "GO")
+			if !isKept(from.File, s) || isProxy || matches(`(?i)author|publish`, s.key()) {
+				return nil
+			}
+			if i == 0 {
+				text = r.expand(from.File, text)
+			}
+			for _, written := range webAddress().FindAllString(text, -1) {
+				if parsed, err := url.Parse(written); err == nil && parsed.Hostname() != "0.0.0.0" {
+					r.addresses = append(r.addresses, address{parsed, m.Name, nameOf(s), i == 1})
+				}
+			}
+			return nil
+		})
+	}
+}
+
+// genericWords say what a setting is, and not which registry it is for.
+var genericWords = strings.Fields(`registry registries repository repositories index url server mirror mirrors scopes install settings
+	token auth ident user username login password key http basic npm yarn corepack cargo uv poetry bun config org gradle project`)
+
+var keyWord = lazy.Regexp(`[A-Z]?[a-z][a-z0-9]*|[A-Z0-9]+`)
+
+// nameOf is the same for registries.corp.index and CARGO_REGISTRIES_CORP_TOKEN.
+func nameOf(s setting) string {
+	words := keyWord().FindAllString(cmp.Or(s.id, s.path()), -1)
+	for i := range words {
+		words[i] = strings.ToLower(words[i])
+	}
+	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return slices.Contains(genericWords, word) }), "")
+}
+
+// registryOf finds the registry that a secret is for: in its keys, or else by its name. It may be nil.
+func (r *reader) registryOf(m toolchain.Manager, s setting) *url.URL {
+	for _, key := range s.keys {
+		key = unquote(key)
+		if host, isBundlers := strings.CutPrefix(key, "BUNDLE_"); isBundlers {
+			key = strings.NewReplacer("___", "-", "__", ".").Replace(strings.ToLower(host))
+			key = "//" + key[strings.Index(key, "//")+1:]
+		}
+		if _, rest, isAddress := strings.Cut(key, "//"); isAddress {
+			// npm puts the name of the setting after the address.
+			if i := strings.LastIndex(rest, ":"); i > 0 && matches(`^:[_a-zA-Z]+$`, rest[i:]) {
+				rest = rest[:i]
+			}
+			parsed, _ := url.Parse("https://" + strings.TrimLeft(rest, "/")) // nil is for no registry
+			return parsed
+		}
+	}
+	for _, a := range r.addresses {
+		if a.manager == m.Name && a.name == nameOf(s) {
+			return a.URL
+		}
+	}
+	return nil
+}
+
+func placeholderFor(what ...any) string {
+	sum := sha256.Sum256(fmt.Append(nil, what...))
+	return fmt.Sprintf("%s%x", egress.PlaceholderPrefix, sum[:8])
+}
+
+func basic(userAndPassword string) string {
+	return "Basic " + base64.StdEncoding.EncodeToString([]byte(userAndPassword))
+}
+
+// withhold keeps a secret on the host, and returns the placeholder that its manager gets for it, or nil.
+func (r *reader) withhold(m toolchain.Manager, file toolchain.File, s setting, inProject bool) any {
+	written := unquote(fmt.Sprint(s.value))
+	secret, registry := r.expand(file, written), r.registryOf(m, s)
+	credential := egress.RegistryCredential{Header: r.headerOf(file, s, secret)}
+	if registry != nil {
+		credential.Host, credential.Path = hostOf(registry), scopeOf(registry.Path)
+	}
+	inside := ""
+	// Only the project may know which registry a name stands for, so such a secret serves every lent one.
+	isLent := slices.Contains(r.Lent, credential.Host) || registry == nil && nameOf(s) != "" && len(r.Lent) > 0 && !inProject
+	switch {
+	case secret == "" || matches(`(^|:)(email|cert|certfile|key|keyfile|otp)$`, s.key()) || file.Path == ".npmrc" && credential.Header == "":
+	case credential.Header != "":
+		r.addCredential(credential, isLent && registry != nil)
+	default:
+		// A manager may take the two halves of "user:password" apart.
+		var placeholders []string
+		for i, half := range strings.SplitN(secret, ":", 2) {
+			credential.Placeholder, credential.Secret = placeholderFor(m.Name, s.path(), s.id, i, inProject), half
+			placeholders = append(placeholders, credential.Placeholder)
+			r.addCredential(credential, isLent)
+		}
+		if isLent {
+			inside = strings.Join(placeholders, ":")
+		}
+	}
+	if inProject {
+		r.defineReferenced(written, inside)
+	}
+	if inside == "" {
+		return nil
+	}
+	return inside
+}
+
+// headerOf returns the value of Authorization for the secrets of npm and Bundler, which always say where they belong, or "".
+func (r *reader) headerOf(file toolchain.File, s setting, secret string) string {
+	key := s.key()
+	if registry, isPassword := strings.CutSuffix(key, ":_password"); isPassword {
+		user, _ := s.siblings[registry+":username"].(string)
+		password, _ := base64.StdEncoding.DecodeString(secret) // npm is as lenient
+		return basic(r.expand(file, unquote(user)) + ":" + string(password))
+	}
+	switch {
+	case strings.HasSuffix(key, "_authToken"):
+		return "Bearer " + secret
+	case strings.HasSuffix(key, "_auth"):
+		return "Basic " + secret
+	case strings.HasPrefix(key, "BUNDLE_"):
+		user, password, _ := strings.Cut(secret, ":")
+		user, _ = url.QueryUnescape(user)
+		password, _ = url.QueryUnescape(password)
+		return basic(user + ":" + password)
+	}
+	return ""
+}
+
+// scopeOf is the part of a registry's paths for which its credential serves. Python's files lie beside the index.
+func scopeOf(address string) string {
+	address = path.Join("/", address)
+	if matches(`^\+?simple$|^index$`, path.Base(address)) {
+		return path.Dir(address)
+	}
+	return address
+}
+
+// addCredential notes that the user has one, and keeps its secret only if it is lent.
+func (r *reader) addCredential(credential egress.RegistryCredential, isLent bool) {
+	if !isLent {
+		credential = egress.RegistryCredential{Host: credential.Host}
+	}
+	r.Credentials = append(r.Credentials, credential)
+}
+
+// withoutSecrets takes the user and the password out of an address. A token in its path becomes a placeholder.
+func (r *reader) withoutSecrets(text string) string {
+	address, err := url.Parse(text)
+	if err != nil {
+		// An odd character in a password is the usual cause.
+		scheme, _, _ := strings.Cut(text, "://")
+		return scheme + "://" + text[max(strings.LastIndex(text, "@")+1, len(scheme+"://")):]
+	}
+	host := hostOf(address)
+	isLent, segments, changed := slices.Contains(r.Lent, host), strings.Split(address.Path, "/"), address.User != nil
+	if address.User != nil {
+		password, _ := address.User.Password()
+		header := basic(address.User.Username() + ":" + password)
+		r.addCredential(egress.RegistryCredential{Host: host, Path: scopeOf(address.Path), Header: header}, isLent)
+	}
+	for i, segment := range segments {
+		// conda has its tokens after /t/.
+		if i > 0 && segments[i-1] == "t" && segment != "" || looksLikeToken(segment) {
+			segments[i], changed = placeholderFor(host, segments[:i], segments[i+1:]), true
+			r.addCredential(egress.RegistryCredential{Host: host, Placeholder: segments[i], Secret: segment, InPath: true}, isLent)
+		}
+	}
+	if !changed && !redact.HoldsSecret("?"+address.RawQuery) {
+		return text
+	}
+	return (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: strings.Join(segments, "/")}).String()
+}
+
+// looksLikeToken is false for names, which seldom change between small letters, capitals and digits.
+func looksLikeToken(segment string) bool {
+	changes := len(keyWord().FindAllString(segment, -1))
+	isHex := matches(`^[0-9a-f]{32,}$`, segment)
+	return isHex || matches(`^[\w-]{16,}$`, segment) && matches(`[A-Z]`, segment) && matches(`[a-z]`, segment) && changes > len(segment)/5
+}
+
+// readNetrc takes the passwords that pip, uv, conda and Go read from there. It has those of other servers too.
+func (r *reader) readNetrc() {
+	for _, name := range r.locate(toolchain.Manager{}, "$NETRC|~/.netrc") {
+		if _, err := os.Stat(name); err != nil {
+			continue
+		}
+		data, err := r.readTrusted(name)
+		r.noteFailure(name, err)
+		file, err := netrc.ParseString(string(protocol.DecodeText(data)))
+		if err != nil {
+			r.noteFailure(name, fmt.Errorf("it is not a valid netrc file"))
+			continue
+		}
+		for _, machine := range file.Machines() {
+			for _, host := range r.hostsNamed(strings.ToLower(machine.Name)) {
+				header := basic(machine.Get("login") + ":" + machine.Get("password"))
+				r.addCredential(egress.RegistryCredential{Host: host, Path: "/", Header: header}, slices.Contains(r.Lent, host))
+			}
+		}
+	}
+}
+
+// hostsNamed lists the registries on a machine, on whatever port.
+func (r *reader) hostsNamed(machine string) (hosts []string) {
+	all := slices.Clone(r.Lent)
+	for _, a := range r.addresses {
+		all = append(all, hostOf(a.URL))
+	}
+	for _, host := range all {
+		if (host == machine || (&url.URL{Host: host}).Hostname() == machine) && !slices.Contains(hosts, host) {
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts
+}
+
+// listRegistries also leaves only the lent credentials in the result.
+func (r *reader) listRegistries() {
+	for _, a := range r.addresses {
+		host, origin := hostOf(a.URL), a.Scheme+"://"+strings.ToLower(a.Host)
+		isLent := slices.Contains(r.Lent, host)
+		// A project must not have a token sent in the clear, unless that is how the user reaches the registry.
+		mayOpen := !a.inProject || isLent && (a.Scheme == "https" || egress.IsLoopback(a.Hostname()))
+		if mayOpen && !slices.Contains(r.Origins, origin) {
+			r.Origins = append(r.Origins, origin)
+		}
+		if i := slices.IndexFunc(r.Registries, func(other Registry) bool { return other.Host == host }); i >= 0 {
+			r.Registries[i].InProject = r.Registries[i].InProject && a.inProject
+			continue
+		}
+		has := slices.ContainsFunc(r.Credentials, func(c egress.RegistryCredential) bool { return c.Host == host })
+		r.Registries = append(r.Registries, Registry{Host: host, Manager: a.manager, HasCredential: has, Lent: isLent, InProject: a.inProject})
+	}
+	for _, host := range r.Lent {
+		scheme := "https://"
+		if egress.IsLoopback((&url.URL{Host: host}).Hostname()) {
+			scheme = "http://"
+		}
+		if !slices.ContainsFunc(r.Origins, func(origin string) bool { return matches(`^https?://\Q`+host+`\E(:80|:443)?$`, origin) }) {
+			r.Origins = append(r.Origins, scheme+host)
+		}
+		if !slices.ContainsFunc(r.Registries, func(other Registry) bool { return other.Host == host }) {
+			has := slices.ContainsFunc(r.Credentials, func(c egress.RegistryCredential) bool { return c.Host == host || c.Host == "" })
+			r.Registries = append(r.Registries, Registry{Host: host, HasCredential: has, Lent: true})
+		}
+	}
+	r.Credentials = slices.DeleteFunc(r.Credentials, func(c egress.RegistryCredential) bool { return c.Header+c.Placeholder == "" })
+}

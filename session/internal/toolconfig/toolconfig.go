@@ -1,0 +1,279 @@
+// Package toolconfig carries the settings of the user's package managers into a sandbox, as the toolchain table
+// describes them. Addresses and preferences go in. Secrets stay on the host, where package egress adds them to downloads.
+package toolconfig
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/toolchain"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/egress"
+)
+
+// Request says whose settings to read, and for which sandbox.
+type Request struct {
+	Host backends.Caller
+	// Tree is the user's work tree, or "".
+	Tree string
+	// HostTools says that the sandbox runs the host's own programs.
+	HostTools bool
+	// Lent are the registries whose credentials it may use, as HOST[:PORT].
+	Lent []string
+}
+
+// Carried is what a sandbox has of the settings. It is stored with its secrets.
+type Carried struct {
+	Env   protocol.Env `json:"env,omitempty"`
+	Files []File       `json:"files,omitempty"`
+	// Origins are those of the addresses in the user's own settings, as in https://HOST:PORT, and of the lent registries.
+	Origins []string `json:"origins,omitempty"`
+	// Registries are those that the user's settings or the project's name. They are not stored.
+	Registries []Registry `json:"-"`
+	// Authority is the certificate and key, in PEM, with which the host answers for those that have TLS.
+	Authority string `json:"authority,omitempty"`
+	// HostEnv has the variables with which the credentials are read again. It is kept only if some are lent.
+	HostEnv protocol.Env `json:"hostEnv,omitempty"`
+}
+
+// File is one for the sandbox's home.
+type File struct {
+	Path string `json:"path"`
+	Text string `json:"text,omitempty"`
+	// WithProject takes the place of Text if the workspace lacks InProject, which the user's tree has and git does not.
+	InProject   string `json:"inProject,omitempty"`
+	WithProject string `json:"withProject,omitempty"`
+}
+
+// Result is all that the settings come to.
+type Result struct {
+	Carried
+	Credentials []egress.RegistryCredential
+	// Certificates are the files of authorities that the settings name.
+	Certificates []string
+	// Unread says of each file that could not be used why not.
+	Unread []string
+}
+
+// Registry is a server that a manager downloads from.
+type Registry struct {
+	// Host is written as in Request.Lent.
+	Host, Manager string
+	// HasCredential says that the user has one for it, and Lent that the sandbox may use that.
+	HasCredential, Lent bool
+	// InProject says that only the project names it.
+	InProject bool
+}
+
+// reader is one reading of all the settings.
+type reader struct {
+	Request
+	Result
+	// variables are the names of those that the result depends on.
+	variables []string
+	addresses []address
+}
+
+// source is the settings of one file of the table, or a manager's variables.
+type source struct {
+	toolchain.File
+	own, project table
+}
+
+// Read reads the settings as they are now.
+func Read(request Request) Result {
+	r := &reader{Request: request, variables: []string{"HOME", "PATH"}}
+	for _, m := range toolchain.Table {
+		r.readManager(m)
+	}
+	r.readNetrc()
+	r.listRegistries()
+	for _, entry := range r.Host.Env {
+		if name, _, _ := strings.Cut(entry, "="); len(r.Lent) > 0 && slices.Contains(r.variables, name) {
+			r.HostEnv = append(r.HostEnv, entry)
+		}
+	}
+	return r.Result
+}
+
+func (r *reader) readManager(m toolchain.Manager) {
+	variables := source{own: table{}}
+	for _, entry := range r.Host.Env {
+		if name, value, _ := strings.Cut(entry, "="); value != "" && toolchain.Matches(m.Settings, name) {
+			variables.own[name], r.variables = value, append(r.variables, name)
+		}
+	}
+	var files []source
+	for _, file := range m.Files {
+		if !file.HostTools || r.HostTools {
+			files = append(files, r.readFile(m, file))
+		}
+	}
+	// A secret and the address that it is for may be in different files.
+	all := append(files, variables)
+	for _, s := range all {
+		r.noteAddresses(m, s)
+	}
+	for _, s := range files {
+		r.carryFile(m, s)
+	}
+	filter(setting{value: variables.own}, func(s setting) any {
+		if value := r.carry(m, variables.File, s, false); value != nil {
+			r.Env = append(r.Env, fmt.Sprint(s.key(), "=", value))
+		}
+		return nil
+	})
+}
+
+func (r *reader) readFile(m toolchain.Manager, file toolchain.File) source {
+	s := source{File: file}
+	for _, path := range r.locate(m, file.Sources) {
+		if _, err := os.Stat(path); err != nil {
+			continue
+		}
+		t, err := r.readOwn(path, file.Format)
+		r.noteFailure(path, err)
+		s.own = merge(s.own, t).(table)
+	}
+	if file.InProject != "" && r.Tree != "" {
+		data, err := readBelow(r.Tree, file.InProject)
+		if err == nil {
+			s.project, err = parse(file.Format, data)
+		}
+		// A file of the project's that is broken is just as broken inside.
+		if err != nil {
+			s.project = nil
+		}
+	}
+	return s
+}
+
+func (r *reader) noteFailure(path string, err error) {
+	if err != nil && !errors.Is(err, fs.ErrPermission) {
+		r.Unread = append(r.Unread, fmt.Sprintf("%s is not carried over, since %v", path, err))
+	}
+}
+
+var variableName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$(\w+)`) })
+
+// locate returns the paths of a file's sources.
+func (r *reader) locate(m toolchain.Manager, places string) (paths []string) {
+	for _, found := range variableName().FindAllStringSubmatch(places, -1) {
+		r.variables = append(r.variables, found[1])
+	}
+	for _, place := range strings.Fields(places) {
+		place, prefixes := strings.ReplaceAll(place, "?", " "), []string{""}
+		if strings.Contains(place, "{prefix}") {
+			prefixes = r.prefixesOf(m)
+		}
+		for _, prefix := range prefixes {
+			path := toolchain.Locate(strings.ReplaceAll(place, "{prefix}", prefix), r.Host.Env)
+			if path != "" && !slices.Contains(paths, path) {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
+}
+
+// prefixesOf returns the installation in which the PATH has a manager's program, and the one that a link leads to from there.
+func (r *reader) prefixesOf(m toolchain.Manager) []string {
+	name, _, _ := strings.Cut(m.Programs, " ")
+	for _, dir := range filepath.SplitList(r.Host.Env.Get("PATH")) {
+		if program := filepath.Join(dir, name); filepath.IsAbs(dir) && toolchain.IsProgram(program) {
+			resolved, _, _ := backends.Trace(program) // it has just been seen
+			return []string{filepath.Dir(dir), filepath.Dir(filepath.Dir(resolved))}
+		}
+	}
+	return []string{"/"}
+}
+
+// readOwn reads a file of the user's. One that a sandbox can write must not choose where tokens go, or what is open.
+func (r *reader) readOwn(path string, format toolchain.Format) (table, error) {
+	data, err := r.readTrusted(path)
+	if err != nil {
+		return nil, err
+	}
+	return parse(format, data)
+}
+
+func (r *reader) readTrusted(path string) ([]byte, error) {
+	if !r.Host.Trusts(path) {
+		return nil, errors.New("a sandbox can write it")
+	}
+	return readAll(os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0))
+}
+
+// readBelow follows no link out of dir.
+func readBelow(dir, name string) ([]byte, error) {
+	if _, err := os.Lstat(filepath.Join(dir, name)); err != nil {
+		return nil, err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	return readAll(root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0))
+}
+
+const maxFile = 1 << 20
+
+// readAll takes a device, such as the /dev/null with which people turn a file off, for an empty file.
+func readAll(file *os.File, err error) ([]byte, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(file, maxFile+1))
+	if len(data) > maxFile {
+		return nil, errors.New("it is larger than 1 MiB")
+	}
+	return data, err
+}
+
+func (r *reader) carryFile(m toolchain.Manager, s source) {
+	own, _ := filter(setting{value: s.own}, func(at setting) any { return r.carry(m, s.File, at, false) }).(table)
+	project, _ := filter(setting{value: s.project}, func(at setting) any { return r.carry(m, s.File, at, true) }).(table)
+	file := File{Path: s.Path}
+	var err, projectErr error
+	if own != nil {
+		file.Text, err = render(s.Format, own)
+	}
+	if project != nil {
+		file.InProject = s.InProject
+		file.WithProject, projectErr = render(s.Format, merge(own, project).(table))
+	}
+	r.noteFailure("~/"+s.Path, errors.Join(err, projectErr))
+	if file.Text+file.WithProject != "" {
+		r.Files = append(r.Files, file)
+	}
+}
+
+// patterns has the table's regular expressions, compiled.
+var patterns sync.Map
+
+// matches is false for an empty pattern.
+func matches(pattern, text string) bool {
+	if pattern == "" {
+		return false
+	}
+	compiled, known := patterns.Load(pattern)
+	if !known {
+		compiled, _ = patterns.LoadOrStore(pattern, regexp.MustCompile(pattern))
+	}
+	return compiled.(*regexp.Regexp).MatchString(text)
+}

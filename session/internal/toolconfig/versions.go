@@ -1,0 +1,77 @@
+package toolconfig
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/toolchain"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// plainVersion matches a version or a tool's name. Some managers also take a path there, and run what it leads to.
+const plainVersion = `^(lts/)?[\w@^~<>=*+ -][\w@^~<>=*+. -]*$`
+
+// VersionFiles returns, by name, the files that choose the versions of tools in a tree: its own, tracked or not, and those of
+// the directories above it and of the home. They have nothing in them but names and versions.
+func VersionFiles(host backends.Caller, tree string) map[string]string {
+	dirs := []string{tree}
+	for dir := tree; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		dirs = append(dirs, filepath.Dir(dir))
+	}
+	if home := host.Env.Get("HOME"); filepath.IsAbs(home) && !slices.Contains(dirs, home) {
+		dirs = append(dirs, home)
+	}
+	files := map[string]string{}
+	for _, m := range toolchain.Table {
+		for _, file := range m.VersionFiles {
+			if text := versionsIn(host, dirs, file); text != "" {
+				files[file.Name] = text
+			}
+		}
+	}
+	return files
+}
+
+// versionsIn goes through dirs from the nearest. A file with one version is taken from there; others add up, tool by tool.
+func versionsIn(host backends.Caller, dirs []string, file toolchain.VersionFile) string {
+	var all table
+	for i, dir := range dirs {
+		data, err := readBelow(dir, file.Name)
+		// Above the project, the user's link into a repository of dotfiles may be followed.
+		if path := filepath.Join(dir, file.Name); err != nil && i > 0 && host.Trusts(path) {
+			data, err = (&reader{Request: Request{Host: host}}).readTrusted(path)
+		}
+		if err != nil {
+			continue
+		}
+		if file.Format == toolchain.Words && file.Name != ".tool-versions" {
+			return plainLines(string(data))
+		}
+		t, _ := parse(file.Format, data) // the manager will complain of it
+		kept, _ := filter(setting{value: t}, func(s setting) any {
+			text, _ := s.value.(string)
+			if file.Keep != "" && !matches(file.Keep, s.path()) || !matches(plainVersion, text) || !matches(plainVersion, s.key()) {
+				return nil
+			}
+			return text
+		}).(table)
+		all = merge(kept, all).(table)
+	}
+	if len(all) == 0 {
+		return ""
+	}
+	text, _ := render(file.Format, all) // tables of plain words can be written in any format
+	return text
+}
+
+// plainLines keeps the order, in which pyenv tries the versions.
+func plainLines(text string) (kept string) {
+	for line := range strings.Lines(string(protocol.DecodeText([]byte(text)))) {
+		if line = strings.TrimSpace(line); matches(plainVersion, line) && !strings.Contains(line, "=") {
+			kept += line + "\n"
+		}
+	}
+	return kept
+}
