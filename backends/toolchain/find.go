@@ -98,6 +98,7 @@ func (s Search) Find(untrusted []string) (Tools, []backends.Seed) {
 	venv := f.addPython()
 	f.addGems()
 	f.setEnv(path, venv)
+	f.View.Env = f.View.Env.With()
 	f.Secret = slices.Clone(s.Hidden)
 	if f.home != "/" && f.home != "" {
 		f.Secret = append(f.Secret, f.home)
@@ -195,6 +196,9 @@ func (f *finder) findManagers(path []string) {
 		if root != "" && f.follow(place, f.mayShow) != "" {
 			f.Roots = append(f.Roots, ShownRoot{Path: root, Manager: m.Name})
 			f.View.Env = append(f.View.Env, m.Root.Variable+"="+place)
+			if m.ChosenFor != nil && f.Tree != "" {
+				f.View.Env = append(f.View.Env, m.ChosenFor(root, f.Tree)...)
+			}
 		}
 	}
 }

@@ -67,8 +67,11 @@ func (f *finder) addInterpreterOf(venv string) {
 
 // layerOver describes a virtual environment that has the programs and the packages of the user's, and none of its own yet.
 func (f *finder) layerOver(dir string, venv relocation) backends.Seed {
-	moved := f.rewriter(venv, relocation{dir, venv.to})
-	seed := backends.Seed{Dir: venv.to, Unless: "pyvenv.cfg", Files: []archive.File{{Name: ".gitignore", Text: "*\n"}}}
+	moves := append([]relocation{venv, {dir, venv.to}}, f.movedTree()...)
+	// A checkpoint holds the files at the top of an environment, and not its directories.
+	seed := backends.Seed{Dir: venv.to, Unless: "bin", Files: []archive.File{
+		{Name: ".gitignore", Text: "*\n"}, {Name: "pyvenv.cfg", Text: readStart(dir+"/pyvenv.cfg", maxRewritten)},
+	}}
 	for _, name := range append(glob(dir, "bin/*"), "lib64") {
 		path := filepath.Join(dir, name)
 		info, err := os.Lstat(path)
@@ -78,53 +81,74 @@ func (f *finder) layerOver(dir string, venv relocation) backends.Seed {
 		file := archive.File{Name: name, Link: path}
 		if info.Mode().Type() == fs.ModeSymlink {
 			target, _ := os.Readlink(path) // it has only just been seen
-			file.Link = moved.Replace(target)
+			file.Link = moves[1].apply(venv.apply(target))
 		} else if info.Size() <= maxRewritten {
-			text := quoteInterpreter(moved.Replace(readStart(path, maxRewritten)), venv.to)
-			file = archive.File{Name: name, Text: text, Program: info.Mode()&0o100 != 0}
+			file = archive.File{Name: name, Text: rewriteScript(name, readStart(path, maxRewritten), moves[:2]), Program: IsProgram(path)}
 		}
 		seed.Files = append(seed.Files, file)
 	}
 	for _, site := range glob(dir, sitePackages) {
-		seed.Files = append(seed.Files, f.siteLayer(filepath.Join(dir, site), site, moved)...)
+		seed.Files = append(seed.Files, siteLayer(filepath.Join(dir, site), site, moves)...)
 	}
-	// This comes last, since it says that the rest is there.
-	seed.Files = append(seed.Files, archive.File{Name: "pyvenv.cfg", Text: moved.Replace(readStart(dir+"/pyvenv.cfg", maxRewritten))})
 	return seed
 }
 
-// quoteInterpreter mends a script whose first line names a Python in dir, if the kernel would split that path or cut it short.
-// Both sh and Python can read the result.
-func quoteInterpreter(script, dir string) string {
-	const longest = 127
-	first, rest, _ := strings.Cut(script, "\n")
-	if !strings.HasPrefix(first, "#!"+dir+"/") || !strings.ContainsAny(dir, " \t") && len(first) <= longest {
-		return script
-	}
-	return "#!/bin/sh\n'''exec' " + backends.ShellQuote(first[len("#!"):]) + " \"$0\" \"$@\"\n' '''\n" + rest
-}
+// runsPythonBeside begins a script that sh and Python can both read. The kernel would split a path with a space in a first line.
+const runsPythonBeside = `#!/bin/sh
+'''exec' "$(dirname -- "$(realpath -- "$0")")/python" "$0" "$@"
+' '''
+`
 
-// rewriter gives the paths in a text their places inside.
-func (f *finder) rewriter(first ...relocation) *strings.Replacer {
-	if f.Workspace != "" {
-		first = append(first, relocation{f.Tree, f.Workspace})
-	}
-	var pairs []string
-	for _, r := range first {
-		// A sibling of the directory may have a name that begins with its own.
-		for _, end := range []string{"/", "\n", "\r", `"`, "'", " "} {
-			pairs = append(pairs, r.from+end, r.to+end)
+// rewriteScript makes a file in the bin of a virtual environment belong to that environment's layer.
+func rewriteScript(name, text string, moves []relocation) string {
+	for _, move := range moves {
+		first, rest, _ := strings.Cut(text, "\n")
+		header, afterHeader, isWrapped := strings.Cut(text, "\n' '''\n")
+		switch quoted := backends.ShellQuote(move.to); {
+		case strings.HasPrefix(name, "bin/activate") && strings.Contains(text, move.from):
+			return strings.NewReplacer(`"`+move.from+`"`, quoted, "'"+move.from+"'", quoted, move.from, quoted).Replace(text)
+		case strings.HasPrefix(first, "#!"+move.from+"/bin/python"):
+			return runsPythonBeside + rest
+		case isWrapped && strings.Contains(header, move.from+"/bin/python"):
+			return runsPythonBeside + afterHeader
 		}
 	}
-	return strings.NewReplacer(pairs...)
+	return text
+}
+
+func (f *finder) movedTree() []relocation {
+	if f.Workspace == "" {
+		return nil
+	}
+	return []relocation{{f.Tree, f.Workspace}}
+}
+
+// rewriteHook gives the paths in one of importHooks their places inside. In a module they stand in quotes.
+func rewriteHook(name, text string, moves []relocation) string {
+	escape := strings.NewReplacer()
+	if strings.HasSuffix(name, ".py") {
+		escape = strings.NewReplacer(`\`, `\\`, "'", `\'`, `"`, `\"`)
+	}
+	var pairs []string
+	for _, move := range moves {
+		// A sibling of the directory may have a name that begins with its own.
+		for _, end := range []string{"/", "\n", "\r", `"`, "'"} {
+			pairs = append(pairs, move.from+end, escape.Replace(move.to)+end)
+		}
+	}
+	return strings.NewReplacer(pairs...).Replace(text)
+}
+
+func readHook(site, name string) string {
+	return readStart(filepath.Join(site, name), maxRewritten) + "\n"
 }
 
 // siteLayer returns the files, below name, that put a directory of packages on Python's path.
-func (f *finder) siteLayer(site, name string, moved *strings.Replacer) []archive.File {
+func siteLayer(site, name string, moves []relocation) []archive.File {
 	files := []archive.File{{Name: name + "/" + layerFile, Text: site + "\n"}}
 	// Python reads the .pth files only of its own directories.
 	for _, hook := range importHooks(site) {
-		files = append(files, archive.File{Name: name + "/" + hook, Text: moved.Replace(readStart(site+"/"+hook, maxRewritten) + "\n")})
+		files = append(files, archive.File{Name: name + "/" + hook, Text: rewriteHook(hook, readHook(site, hook), moves)})
 	}
 	return files
 }
@@ -142,18 +166,18 @@ func importHooks(site string) (names []string) {
 // addUserSite fills the sandbox's own ~/.local/lib, which every Python outside a virtual environment reads and installs to.
 func (f *finder) addUserSite() {
 	base := Locate("$PYTHONUSERBASE|~/.local", f.Search.Env)
-	moved := f.rewriter()
+	moves := f.movedTree()
 	sites := map[string][]archive.File{}
 	for _, site := range glob(base, sitePackages) {
 		if dir := f.show(filepath.Join(base, site)); dir != "" {
-			sites[site] = f.siteLayer(dir, site, moved)
+			sites[site] = siteLayer(dir, site, moves)
 		}
 	}
 	for _, prefix := range f.pythonPrefixes() {
 		for _, site := range glob(prefix, sitePackages) {
 			for _, hook := range importHooks(filepath.Join(prefix, site)) {
-				text := readStart(filepath.Join(prefix, site, hook), maxRewritten) + "\n"
-				if inside := moved.Replace(text); inside != text {
+				text := readHook(filepath.Join(prefix, site), hook)
+				if inside := rewriteHook(hook, text, moves); inside != text {
 					sites[site] = append(sites[site], archive.File{Name: site + "/" + hook, Text: inside})
 				}
 			}

@@ -1,8 +1,11 @@
 package toolchain
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/pelletier/go-toml/v2"
 
 	"github.com/berth/berth/backends/guest"
 )
@@ -119,7 +122,11 @@ var javaScript = []Manager{{
 	Settings: "YARN_*", Secret: `(?i)ident$|(^|\.)(username|email)$`,
 	Files: []File{
 		{Path: ".yarnrc", Format: Words, Sources: "~/.yarnrc", Keep: `(?i)registry|^network-|^strict-ssl$|^--`},
-		{Path: ".yarnrc.yml", Format: YAML, Sources: "~/.yarnrc.yml", InProject: ".yarnrc.yml", Keep: `^(npm|enable|node|http|unsafe|network)`},
+		{
+			Path: ".yarnrc.yml", Format: YAML, Sources: "~/.yarnrc.yml", InProject: ".yarnrc.yml", Keep: `^(npm|enable|node|http|unsafe|network)`,
+			// It reads no no_proxy, and a project's tests may start a registry of their own.
+			Defaults: `networkSettings: {localhost: {httpProxy: ""}, 127.0.0.1: {httpProxy: ""}}`,
+		},
 	},
 	Proxy:  []string{"YARN_HTTP_PROXY=http://{host}:{port}", "YARN_HTTPS_PROXY=http://{host}:{port}"},
 	Caches: ".yarn/berry", TempCaches: "yarn--*", SharedCache: "YARN_CACHE_FOLDER={cache}/yarn YARN_GLOBAL_FOLDER={cache}/yarn-berry",
@@ -190,7 +197,7 @@ var python = []Manager{{
 }, {
 	Name: "conda", Programs: "conda mamba micromamba", Version: "conda --version", UsedBy: "environment.y*ml",
 	Installations: []Installation{{"conda-meta", "bin sbin condabin opt ssl conda-meta *-conda-linux-gnu etc/profile.d etc/fonts envs/*"}},
-	Private:       ".condarc condarc conda-meta/state conda-meta/history etc/conda",
+	Private:       ".condarc condarc conda-meta/state={} conda-meta/history etc/conda",
 	Locators:      "CONDA_PREFIX CONDA_DEFAULT_ENV CONDA_EXE CONDA_PYTHON_EXE CONDA_SHLVL CONDA_BUILD_SYSROOT",
 	Shell:         `[ -z "$CONDA_EXE" ] || conda() { . "${CONDA_EXE%/*/*}/etc/profile.d/conda.sh" && conda "$@"; }`,
 	Settings:      "CONDA_CHANNELS CONDA_CHANNEL_ALIAS",
@@ -240,7 +247,7 @@ var goAndRust = []Manager{{
 }, {
 	Name: "rustup", Programs: "rustup", Version: "rustc --version", UsedBy: "Cargo.toml",
 	Root:     Root{Place: "$RUSTUP_HOME|~/.rustup", Variable: "RUSTUP_HOME", Parts: "toolchains/* update-hashes/* settings.toml"},
-	Locators: "RUSTUP_TOOLCHAIN", Settings: "RUSTUP_DIST_SERVER RUSTUP_UPDATE_ROOT", Caches: ".rustup",
+	Locators: "RUSTUP_TOOLCHAIN", Settings: "RUSTUP_DIST_SERVER RUSTUP_UPDATE_ROOT", Caches: ".rustup", ChosenFor: rustupOverride,
 	VersionFiles: []VersionFile{{Name: "rust-toolchain", Format: Words}, {"rust-toolchain.toml", TOML, `^toolchain\.channel$`}},
 }, {
 	Name: "cargo", Programs: "cargo", Version: "cargo --version",
@@ -263,6 +270,21 @@ var goAndRust = []Manager{{
 	}},
 }}
 
+// rustupOverride reads what `rustup override set` has noted for a directory, or for the nearest above it.
+func rustupOverride(root, dir string) []string {
+	var settings struct{ Overrides map[string]string }
+	_ = toml.Unmarshal([]byte(readStart(root+"/settings.toml", maxRewritten)), &settings) // rustup will complain of it
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if name := settings.Overrides[dir]; name != "" {
+			return []string{"RUSTUP_TOOLCHAIN=" + name}
+		}
+		if has(dir, "rust-toolchain") || has(dir, "rust-toolchain.toml") {
+			break
+		}
+	}
+	return nil
+}
+
 // javaProxy is not in JAVA_TOOL_OPTIONS, which makes every JVM print a line.
 const javaProxy = "-Dhttp.proxyHost={host} -Dhttp.proxyPort={port} -Dhttps.proxyHost={host} -Dhttps.proxyPort={port}"
 
@@ -283,7 +305,7 @@ var java = []Manager{{
 }, {
 	Name: "Maven", Programs: "mvn", Version: "mvn --batch-mode --version", SelfPinning: true,
 	Installations: []Installation{{"bin/m2.conf", "boot conf"}},
-	Private:       "conf/settings.xml opt/maven/conf/settings.xml",
+	Private:       "conf/settings.xml=<settings/> opt/maven/conf/settings.xml=<settings/>",
 	Locators:      "MAVEN_HOME M2_HOME", Settings: "MAVEN_OPTS MAVEN_ARGS MVNW_REPOURL",
 	Files: []File{{
 		Path: ".m2/settings.xml", Format: XML, Sources: "{prefix}/conf/settings.xml ~/.m2/settings.xml",

@@ -27,7 +27,7 @@ type Manager struct {
 	// Root is where it installs versions. Installations are the layouts that it, or people, install anywhere.
 	Root          Root
 	Installations []Installation
-	// Private are the files of an installation that hold secrets, whatever their mode.
+	// Private are the files of an installation that hold secrets, whatever their mode. One that cannot be empty has "=" and a content.
 	Private string
 	// System lists directories outside /usr and /opt in which a system-wide copy keeps packages.
 	System string
@@ -38,6 +38,8 @@ type Manager struct {
 	Inside    []string
 	RootFiles map[string]string
 	OwnBin    string
+	// ChosenFor returns the variables for a choice of version that the manager, whose Root is at root, has noted for a directory.
+	ChosenFor func(root, dir string) []string
 	// Shell defines its function for an interactive bash, if it is no program.
 	Shell string
 	// VersionFiles choose a version for a directory and all below it.
@@ -98,6 +100,8 @@ type File struct {
 	InProject string
 	// Keep matches the only keys that are copied, joined by dots. It is for a file that may hold anything.
 	Keep string
+	// Defaults lie under the user's settings, in a sandbox whose project uses the manager.
+	Defaults string
 	// HostTools says that the file describes the host's own tools, and means nothing in an image.
 	HostTools bool
 }

@@ -45,6 +45,8 @@ type Config struct {
 	Binds       []Bind
 	// Masks are paths to cover with something empty and read-only, if they exist.
 	Masks []string
+	// Replacements are read-only contents for files that the binds show, by path.
+	Replacements map[string]string
 	// Devices are names in /dev, beyond the usual ones.
 	Devices []string
 	// FileServer is for a program that starts a virtiofsd. It keeps the capabilities that one asks for, over this
@@ -69,10 +71,21 @@ func (c *Config) Empty(dir string) {
 	c.Binds = append(c.Binds, Bind{Mount: backends.Mount{Target: dir}})
 }
 
+// Replace adds one of the Replacements.
+func (c *Config) Replace(path, content string) {
+	if c.Replacements == nil {
+		c.Replacements = map[string]string{}
+	}
+	c.Replacements[path] = content
+}
+
 // Nest adds the root of another config below dir.
 func (c *Config) Nest(dir string, inner Config) {
 	for path, content := range inner.Files {
 		c.Files[dir+path] = content
+	}
+	for path, content := range inner.Replacements {
+		c.Replace(dir+path, content)
 	}
 	for _, path := range inner.Dirs {
 		c.Dirs = append(c.Dirs, dir+path)

@@ -43,6 +43,7 @@ func buildRoot(config Config) error {
 		func() error { return r.mountProc(config.Processes) },
 		func() error { return r.mountDev(config.Devices) },
 		func() error { return r.mountAll(config.Binds, config.Masks) },
+		func() error { return r.replace(config.Replacements) },
 		func() error { return r.link(links) },
 		r.makeReadOnly,
 		r.pivot,
@@ -93,6 +94,21 @@ func (r *root) mountAll(binds []Bind, masks []string) error {
 		}
 		if err := r.bind(b.Source, b.Target, attr); err != nil && (!b.Optional || !isAbsent(err)) {
 			return fmt.Errorf("mount %s at %s: %w", b.Source, b.Target, err)
+		}
+	}
+	return nil
+}
+
+func (r *root) replace(files map[string]string) error {
+	source := filepath.Join(r.dir, ".replacement")
+	for path, content := range files {
+		err := os.WriteFile(source, []byte(content), 0o644)
+		if err == nil {
+			err = errors.Join(r.bind(source, path, unix.MOUNT_ATTR_RDONLY), os.Remove(source))
+		}
+		// Where the file is not shown, there is nothing to replace.
+		if err != nil && !isAbsent(err) && !errors.Is(err, unix.EROFS) {
+			return fmt.Errorf("replace %s: %w", path, err)
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/toolchain"
@@ -123,10 +124,15 @@ func copyPart(own *os.Root, users, part string) error {
 func (s *screen) maskPrivateFiles(prefixes []string) {
 	private := toolchain.All(func(m toolchain.Manager) string { return m.Private })
 	for _, prefix := range prefixes {
-		for _, name := range private {
+		for _, entry := range private {
+			name, empty, _ := strings.Cut(entry, "=")
 			// fnm has a version's files one level down.
 			for _, path := range []string{filepath.Join(prefix, name), filepath.Join(prefix, "installation", name)} {
-				if _, err := os.Lstat(path); err == nil && !s.isMounted(path) {
+				switch info, err := os.Lstat(path); {
+				case err != nil || s.isMounted(path):
+				case empty != "" && info.Mode().IsRegular():
+					s.Replace(path, empty)
+				default:
 					s.Masks = append(s.Masks, path)
 				}
 			}

@@ -34,11 +34,20 @@ func Uses(tree, manager string) bool {
 	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return toolchain.Matches(markers, entry.Name()) })
 }
 
+// usesLanguageOf is Uses for any manager of the same packages, since they read each other's settings.
+func usesLanguageOf(tree, manager string) bool {
+	own := toolchain.Named(manager).Projects
+	return slices.ContainsFunc(toolchain.Table, func(m toolchain.Manager) bool {
+		isAkin := m.Name == manager || len(own) > 0 && len(m.Projects) > 0 && m.Projects[0].Language == own[0].Language
+		return isAkin && Uses(tree, m.Name)
+	})
+}
+
 // Unlent lists the registries of a tree's managers for which the user has a credential that the sandbox cannot use.
 // A token for a public registry is mostly for publishing, so it counts only withPublic.
 func Unlent(registries []Registry, tree string, withPublic bool) (checks []protocol.Check) {
 	for _, r := range registries {
-		if r.HasCredential && !r.Lent && Uses(tree, r.Manager) && (withPublic || !egress.IsPublicRegistry(r.Host)) {
+		if r.HasCredential && !r.Lent && usesLanguageOf(tree, r.Manager) && (withPublic || !egress.IsPublicRegistry(r.Host)) {
 			checks = append(checks, Difference("registry", fmt.Sprintf("registry_credentials = [%q] lends it for downloads", r.Host),
 				"your credential for %s stays on the host", r.Host))
 		}

@@ -248,6 +248,10 @@ func readAll(file *os.File, err error) ([]byte, error) {
 func (r *reader) carryFile(m toolchain.Manager, s source) {
 	own, _ := filter(setting{value: s.own}, func(at setting) any { return r.carry(m, s.File, at, false) }).(table)
 	project, _ := filter(setting{value: s.project}, func(at setting) any { return r.carry(m, s.File, at, true) }).(table)
+	if s.Defaults != "" && Uses(r.Tree, m.Name) {
+		defaults, _ := parse(s.Format, []byte(s.Defaults)) // the table's are well formed
+		own = merge(defaults, own).(table)
+	}
 	file := File{Path: s.Path}
 	var err, projectErr error
 	if own != nil {

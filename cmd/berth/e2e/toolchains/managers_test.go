@@ -1,0 +1,223 @@
+//go:build linux
+
+package toolchains_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/backends/backendtest/rig"
+	. "github.com/berth/berth/cmd/berth/e2e"
+)
+
+// user is a world with the helpers that these scenarios share.
+type user struct{ *World }
+
+func newUser(t *testing.T) user {
+	rig.Slow(t)
+	return user{ParallelWorld(t, "native")}
+}
+
+func (u user) home(name string) string { return filepath.Join(u.Home, name) }
+
+func (u user) write(name, text string) { rig.WriteFile(u, u.home(name), text) }
+
+func (u user) link(name, target string) {
+	rig.Must(u, os.MkdirAll(filepath.Dir(u.home(name)), 0o755))
+	rig.Must(u, os.Symlink(target, u.home(name)))
+}
+
+func (u user) prependPath(dirs ...string) {
+	u.AddEnv("PATH=" + strings.Join(dirs, ":") + ":" + u.Env.Get("PATH"))
+}
+
+// install puts programs of a directory in .tools on the PATH, and no others of it.
+func (u user) install(tools string, programs ...string) {
+	for _, program := range programs {
+		u.link("bin/"+program, rig.Installed(u, tools)+"/bin/"+program)
+	}
+	u.prependPath(u.home("bin"))
+}
+
+// onHost runs a script in the user's tree.
+func (u user) onHost(script string) string {
+	u.Helper()
+	return u.Must(u.Program("sh", "-ec", script))
+}
+
+// wantSame runs a script in the user's tree and in a sandbox, and returns what both print.
+func (u user) wantSame(sandbox, script string) string {
+	u.Helper()
+	want := u.Finish(u.Program("sh", "-ec", script))
+	if want.Code != 0 {
+		u.Fatalf("on the host, %s: %+v", script, want)
+	}
+	Equal(u, script, u.Run("exec", sandbox, "--", "sh", "-ec", script), want)
+	return strings.TrimSpace(want.Stdout)
+}
+
+// installNode22 lays a version out as the managers do, and returns its number.
+func (u user) installNode22(pattern string) string {
+	node := rig.Installed(u, "node") + "/bin/node"
+	version := strings.TrimPrefix(u.Must(u.Program(node, "--version")), "v")
+	u.link(strings.ReplaceAll(pattern, "VERSION", version)+"/bin/node", node)
+	return version
+}
+
+func TestMiseSelectsTheSameNodeWhereverItsChoiceIs(t *testing.T) {
+	for name, file := range map[string][2]string{
+		"in the user's config": {".config/mise/config.toml", "[tools]\nnode = '22'\n[env]\nDEPLOY = 'top secret'\n"},
+		"in the home":          {".tool-versions", "nodejs 22\n"},
+		"in an ignored file":   {"my project/mise.local.toml", "[tools]\nnode = '22'\n[env]\nDEPLOY = 'top secret'\n"},
+		"in the project":       {"my project/mise.toml", "[tools]\nnode = '22'\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			u := newUser(t)
+			u.install("managers", "mise")
+			version := u.installNode22(".local/share/mise/installs/node/VERSION")
+			u.write(file[0], file[1])
+			u.Commit(".gitignore", "mise.local.toml\n")
+			u.onHost("git add .; git commit -qm tools --allow-empty; mise trust -q --all; MISE_OFFLINE=1 mise reshim")
+			u.prependPath(u.home(".local/share/mise/shims"))
+			u.Create("a", "worktree")
+			Equal(t, "node", u.wantSame("a", "MISE_OFFLINE=1 node --version"), "v"+version)
+			Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' ~ /*.toml '"+u.Home+"'; true"), "")
+		})
+	}
+}
+
+func TestAManagerInstallsVersionsOfItsOwnInside(t *testing.T) {
+	u := newUser(t)
+	u.install("managers", "mise")
+	installs := u.home(".local/share/mise/installs")
+	u.write(".local/share/mise/installs/tool/1.0/bin/tool", "#!/bin/sh\necho 1")
+	u.write(".local/share/mise/installs/tool/1.1/bin/tool", "#!/bin/sh\necho 1.1")
+	u.Create("a", "worktree")
+	u.Sh("a", "cd '"+installs+"/tool' && mkdir -p 2.0/bin && echo mine > 2.0/bin/tool; rm -rf 1.0; echo broken > 1.1/bin/tool; true")
+	Equal(t, "the user's", u.onHost("cd '"+installs+"/tool'; ls; 1.0/bin/tool; 1.1/bin/tool"), "1.0\n1.1\n1\n1.1")
+
+	u.OK("stop", "a")
+	rig.Must(t, os.RemoveAll(installs+"/tool/1.0"))
+	u.write(".local/share/mise/installs/tool/1.2/bin/tool", "#!/bin/sh\necho 1.2")
+	Equal(t, "after a start", u.Sh("a", "ls '"+installs+"/tool'"), "1.1\n1.2\n2.0")
+	u.OK("recreate", "a")
+	Equal(t, "after a recreate", u.Sh("a", "cat '"+installs+"/tool/2.0/bin/tool'"), "mine")
+	u.Create("b", "worktree")
+	Equal(t, "in another sandbox", u.Sh("b", "ls '"+installs+"/tool'"), "1.1\n1.2")
+}
+
+func TestFnm(t *testing.T) {
+	u := newUser(t)
+	u.install("managers", "fnm")
+	version := u.installNode22(".local/share/fnm/node-versions/vVERSION/installation")
+	u.write(".local/share/fnm/node-versions/v"+version+"/installation/etc/npmrc", "_authToken=top secret")
+	u.Commit(".node-version", "22\n")
+	u.AddEnv(strings.Split(u.onHost(`eval "$(fnm env --shell bash)"; fnm use >/dev/null; env | grep -E '^(FNM_|PATH=)'`), "\n")...)
+	u.Create("a", "worktree")
+	Equal(t, "node", u.wantSame("a", "node --version"), "v"+version)
+	u.wantSame("a", "fnm exec node --version; fnm list")
+	Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' '"+u.Home+"'; true"), "")
+}
+
+func TestRbenvAndItsGems(t *testing.T) {
+	u := newUser(t)
+	rig.Tool(t, "rbenv")
+	u.link(".rbenv/versions/conda", rig.Installed(t, "managers"))
+	u.write(".rbenv/version", "conda\n")
+	u.Commit("hello.gemspec", `Gem::Specification.new("hello", "1.0") { |s| s.summary = "a"; s.authors = ["a"]; s.files = ["hello"]
+		s.bindir = "."; s.executables = ["hello"] }`)
+	u.Commit("hello", "#!/usr/bin/env ruby\nputs RUBY_VERSION\n")
+	u.write(".rbenv/shims/.keep", "")
+	u.onHost("rbenv rehash")
+	u.prependPath(u.home(".rbenv/shims"))
+	u.Create("a", "worktree")
+	version := u.wantSame("a", "ruby -e 'puts RUBY_VERSION'")
+	Equal(t, "a gem installed inside", u.Sh("a", "gem build -q >/dev/null && gem install --silent --local hello-1.0.gem && rbenv rehash && hello"), version)
+}
+
+func TestCondaKeepsItsChannelsAndNotTheirTokens(t *testing.T) {
+	u := newUser(t)
+	prefix := rig.Installed(t, "managers")
+	u.prependPath(prefix + "/bin")
+	u.AddEnv("CONDA_PREFIX=" + prefix)
+	u.write(".condarc", "channels:\n  - https://conda.example.com/t/top-secret-token/acme\nchannel_priority: strict\n")
+	u.Create("a", "worktree")
+	u.wantSame("a", "python -c 'import ssl, sys; print(sys.version, sys.prefix)'; conda config --show channel_priority; echo $CONDA_PREFIX")
+	WantIn(t, u.Sh("a", "conda config --show channels"), "https://conda.example.com/t/")
+	Equal(t, "secrets", u.Sh("a", "grep -rls top-secret ~; true"), "")
+}
+
+func TestRustupKeepsItsToolchainAndCargoItsToken(t *testing.T) {
+	u := newUser(t)
+	u.installRust()
+	u.write(".rustup/settings.toml", "version = '12'\n")
+	u.write(".cargo/credentials.toml", "[registry]\ntoken = 'top secret'\n")
+	u.write(".cargo/config.toml", "[alias]\nwhich = 'version'\n")
+	u.onHost("rustup override set mine 2>&1")
+	u.Create("a", "worktree")
+	u.wantSame("a", "rustc --version; cargo which")
+	Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' ~ '"+u.Home+"/.cargo'; true"), "")
+}
+
+func TestWhatAProgramDependsOnIsThereToo(t *testing.T) {
+	u := newUser(t)
+	u.write("interpreters/bin/interpreter", "#!/bin/sh\necho interpreted")
+	u.write("bin/script", "#!"+u.home("interpreters/bin/interpreter")+"\n")
+	u.write("apps/wrapped/run", "#!/bin/sh\ncat \"${0%/*}/lib/data\"")
+	u.write("apps/wrapped/lib/data", "wrapped\n")
+	u.write("apps/wrapped/notes.txt", "top secret")
+	u.write("keys.sh", "#!/bin/sh\nKEY='top secret'")
+	u.write("bin/wrapper", "#!/bin/sh\n[ ! -f "+u.home("keys.sh")+" ] || . "+u.home("keys.sh")+"\nexec "+u.home("apps/wrapped/run")+` "$@"`)
+	u.write("versions/1/tool", "#!/bin/sh\necho 1")
+	u.link("bin/tool", "../versions/1/tool")
+	u.link("store/abc-profile/bin/hello", "../../def-hello/bin/hello")
+	u.write("store/def-hello/bin/hello", "#!/bin/sh\ncat \"$(dirname \"$(readlink -f \"$0\")\")/../share/greeting\"")
+	u.write("store/def-hello/share/greeting", "hello\n")
+	u.link("profiles/profile-1-link", u.home("store/abc-profile"))
+	u.link(".nix-profile", "profiles/profile-1-link")
+	u.prependPath(u.home("bin"), u.home(".nix-profile/bin"))
+	u.Create("a", "worktree")
+	Equal(t, "output", u.wantSame("a", "script; wrapper; tool; hello"), "interpreted\nwrapped\n1\nhello")
+	Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' '"+u.Home+"'; true"), "")
+
+	// An upgrade moves the link.
+	u.OK("stop", "a")
+	u.write("versions/2/tool", "#!/bin/sh\necho 2")
+	u.onHost("rm -r ~/versions/1; ln -sf ../versions/2/tool ~/bin/tool")
+	Equal(t, "upgraded", u.Sh("a", "tool"), "2")
+}
+
+func TestAGlobalInstallGoesToTheSandboxAndComesFirst(t *testing.T) {
+	u := newUser(t)
+	u.prependPath(rig.Installed(t, "node") + "/bin")
+	u.write("bin/hello", "#!/bin/sh\necho the host")
+	u.prependPath(u.home("bin"))
+	u.Commit("package.json", `{"name": "hello", "version": "1.0.0", "bin": "hello.js"}`)
+	u.Commit("hello.js", "#!/usr/bin/env node\nconsole.log('inside')\n")
+	u.Create("a", "worktree")
+	Equal(t, "hello", u.Sh("a", "npm install --global --silent --offline --install-links . && hello"), "inside")
+}
+
+func TestNodeSaysNothingOfTheProxyAndStillUsesIt(t *testing.T) {
+	u := newUser(t)
+	u.prependPath(rig.Installed(t, "node") + "/bin")
+	u.AddEnv("NODE_OPTIONS=--max-old-space-size=512")
+	u.Create("a", "worktree", "--allow", "nothing.example")
+	u.wantSame("a", `node -e 'console.log(require("v8").getHeapStatistics().heap_size_limit < 1e9)'`)
+	WantIn(t, u.Run("exec", "a", "--", "node", "-e", "process.emitWarning('mine')").Stderr, "Warning: mine")
+	u.Sh("a", `node -e 'fetch("https://refused.example").catch(() => {})'`)
+	WantIn(t, u.OK("net", "log", "a"), "refused.example")
+}
+
+func TestAProjectBelowOptIsInItsSharedSandbox(t *testing.T) {
+	u := newUser(t)
+	rig.NeedRoot(t)
+	// The host and all that it starts get an /opt of their own.
+	opt := rig.TempDir(t)
+	rig.WriteFile(t, opt+"/project/file", "here")
+	const script = `mount --bind "$1" /opt; cd /opt/project; git init -q; trap '"$2" rm --force a >/dev/null; "$2" host stop' EXIT
+		"$2" create a --checkout shared >/dev/null; "$2" exec a -- cat file`
+	Equal(t, "the file", u.Must(u.Program("unshare", "--mount", "sh", "-ec", script, "sh", opt, u.Berth)), "here")
+}
