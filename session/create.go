@@ -162,14 +162,18 @@ func (l *locked) create(ctx context.Context, p *provisioning, source protocol.So
 func (l *locked) planFirst(ctx context.Context, p *provisioning, source protocol.Source) error {
 	c := l.checkout(p.caller)
 	p.checkout = c
-	if err := c.Place(p.settings.Checkout, p.caller.Location, source); err != nil {
+	workspace, err := l.chooseWorkspace(p)
+	if err != nil {
+		return err
+	}
+	if err := c.Place(p.settings.Checkout, p.caller.Location, source, workspace); err != nil {
 		return err
 	}
 	l.record.Stage(func(r *store.Record) { r.State = c.State })
 	l.announce()
 	planned := make(chan error)
 	go func() { planned <- c.Plan(ctx, p.caller.Location, source) }()
-	err := l.plan(ctx, p)
+	err = l.plan(ctx, p)
 	if err = cmp.Or(err, <-planned); err != nil {
 		return err
 	}

@@ -101,8 +101,12 @@ func (l *Lease) exec(ctx context.Context, cmd protocol.Command, options ExecOpti
 		}
 		ended()
 	}
+	workDir := l.WorkDir
+	if options.Agent != "" {
+		workDir = l.AgentDir
+	}
 	command := guest.Command{
-		Args: cmd.Command, Dir: l.WorkDir(ctx, client, cmd.Cwd), Env: cmd.Env,
+		Args: cmd.Command, Dir: workDir(ctx, client, cmd.Cwd), Env: cmd.Env,
 		Terminal: options.Terminal, Detach: options.Detach, Log: options.log,
 	}
 	if options.Terminal != nil {
@@ -239,6 +243,21 @@ func (l *Lease) WorkDir(ctx context.Context, client *guest.Client, cwd string) s
 		}
 	}
 	return path.Clean(l.Sandbox.Path(cwd))
+}
+
+// AgentDir is WorkDir for an agent, which starts in a mountless sandbox's only repository if that is still there.
+func (l *Lease) AgentDir(ctx context.Context, client *guest.Client, cwd string) string {
+	if record := l.Sandbox.Record(); cwd == "" && !record.ComesFromProject() {
+		return startDir(ctx, client, record)
+	}
+	return l.WorkDir(ctx, client, cwd)
+}
+
+func startDir(ctx context.Context, client *guest.Client, record store.Record) string {
+	if _, err := client.Stat(ctx, record.StartDir()); err != nil {
+		return record.Workspace
+	}
+	return record.StartDir()
 }
 
 // Wait copies the command's output until it ends. A timeout is part of the

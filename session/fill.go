@@ -98,7 +98,7 @@ func (l *locked) fillInstance(ctx context.Context, p *provisioning, covered []st
 	history := l.checkpoints(p.caller, live)
 	history.Instance, history.OwnSystem = p.instance, !settings.ShowsHostTools(l.Backend, p.instance.Image)
 	f := &filling{l: l, p: p, live: live, history: history}
-	if err := f.placeFiles(ctx, covered); err != nil {
+	if err := f.withUserGit(ctx, func() error { return f.placeFiles(ctx, covered) }); err != nil {
 		return err
 	}
 	if err := f.setUp(ctx); err != nil {
@@ -222,7 +222,7 @@ func (f *filling) runHooks(ctx context.Context, kind string, hooks []store.Hook,
 	if len(hooks) == 0 || p.skipHooks {
 		return nil
 	}
-	return f.history.NoteSetUp(ctx, func() error {
+	return f.noteSetUp(ctx, func() error {
 		err := l.runHooks(ctx, p.caller, p.instance, p.secrets, kind, hooks)
 		if err != nil && ctx.Err() == nil && (p.tolerateHooks || f.isFork()) {
 			l.warn(p.caller, "in %s, %v", l.Record().Name, err)

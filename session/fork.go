@@ -121,7 +121,11 @@ func (l *locked) forkBranch(p *provisioning) string {
 func (l *locked) fork(ctx context.Context, p *provisioning, source store.Record) error {
 	c := l.checkout(p.caller)
 	p.checkout = c
-	if err := c.PlanFork(ctx, source.State, p.files.Entry.Bases, l.forkBranch(p)); err != nil {
+	workspace, err := l.chooseWorkspace(p)
+	if err != nil {
+		return err
+	}
+	if err := c.PlanFork(ctx, source.State, p.files.Entry.Bases, l.forkBranch(p), workspace); err != nil {
 		return err
 	}
 	l.record.Stage(func(r *store.Record) { r.State = c.State })

@@ -45,6 +45,7 @@ func (l *locked) runHooks(
 	defer l.conn.Load().keeper.BeginSetUp(ctx)()
 	record := l.Record()
 	env := hostguard.HookEnv(kind, record).With("BERTH_WORKSPACE=" + record.Workspace)
+	dir := startDir(ctx, l.conn.Load().client, record)
 	for _, hook := range hooks {
 		run := func(ctx context.Context, output *backends.Transcript) (_ int, err error) {
 			client := l.conn.Load().client
@@ -54,7 +55,7 @@ func (l *locked) runHooks(
 				}
 				defer client.Close()
 			}
-			p, err := startProcess(ctx, client, guest.Command{Args: []string{"sh", "-c", hook.Run}, Dir: record.Workspace, Env: env})
+			p, err := startProcess(ctx, client, guest.Command{Args: []string{"sh", "-c", hook.Run}, Dir: dir, Env: env})
 			if err != nil {
 				return 0, err
 			}

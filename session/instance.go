@@ -227,7 +227,7 @@ const connectTimeout = 30 * time.Second
 func (l *locked) connect(ctx context.Context, instance store.Instance, secrets store.Secrets, booted bool) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	client, err := l.Backend.Connect(ctx, instance.Spec, commandEnv(instance, secrets))
+	client, err := l.Backend.Connect(ctx, instance.Spec, l.commandEnv(instance, secrets))
 	if err != nil {
 		return err
 	}
@@ -272,8 +272,8 @@ func (l *locked) connect(ctx context.Context, instance store.Instance, secrets s
 }
 
 // commandEnv is what every command of the sandbox's user gets.
-func commandEnv(instance store.Instance, secrets store.Secrets) protocol.Env {
-	return cacheEnv(instance).With(network.Env(instance, secrets, false)...)
+func (s *Sandbox) commandEnv(instance store.Instance, secrets store.Secrets) protocol.Env {
+	return cacheEnv(instance).With(gitEnv(s.Record())...).With(network.Env(instance, secrets, false)...)
 }
 
 // connectRoot starts a second guest that runs as root, and ends with the connection.

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -56,7 +57,7 @@ func (p *PrunePass) removeLeftovers(ctx context.Context) {
 		// A leftover without a key may belong to a sandbox whose record cannot be read.
 		found = append(found, slices.DeleteFunc(more, func(left backends.Leftover) bool { return left.Key == "" && r.lostRecords })...)
 	}
-	for _, left := range slices.Concat(found, r.strayFiles(), r.checkpoints.Leftovers(r.Guard.Host(p.caller), r.knows)) {
+	for _, left := range slices.Concat(found, r.strayFiles(p.caller), r.checkpoints.Leftovers(r.Guard.Host(p.caller), r.knows)) {
 		// A sandbox that has been made meanwhile may have taken it up.
 		if ctx.Err() != nil || left.Key != "" && r.knows(left.Key) {
 			continue
@@ -87,17 +88,23 @@ func (p *PrunePass) thinCheckpoints(ctx context.Context) {
 	}
 }
 
-func (r *Registry) strayFiles() (found []backends.Leftover) {
+func (r *Registry) strayFiles(caller Caller) (found []backends.Leftover) {
 	add := func(path string, left backends.Leftover) {
 		left.What, left.Remove = left.What+" "+path, func(context.Context) error { return backends.RemoveTree(path) }
 		found = append(found, left)
 	}
-	for _, dir := range []string{string(r.store), r.worktrees()} {
+	for _, dir := range []string{string(r.store), r.worktrees().Legacy()} {
 		entries, _ := os.ReadDir(dir) // there may be none
 		for _, entry := range entries {
 			if id := entry.Name()[strings.LastIndex(entry.Name(), "-")+1:]; !r.knows(id) {
 				add(filepath.Join(dir, entry.Name()), backends.Leftover{What: "the files in", Key: id, Precious: true})
 			}
+		}
+	}
+	made := r.worktrees().Made(r.worktreeRoots(caller))
+	for _, dir := range slices.Sorted(maps.Keys(made)) {
+		if !r.knows(made[dir]) {
+			add(dir, backends.Leftover{What: "the files in", Key: made[dir], Precious: true})
 		}
 	}
 	if r.lostRecords {

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/session/internal/image"
 	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
+	"github.com/berth/berth/session/internal/worktrees"
 )
 
 // List describes sandboxes without waiting for any operation on them.
@@ -89,7 +90,7 @@ func (r *Registry) measureSizes(ctx context.Context, caller Caller, listed []pro
 		}
 		listed[i].Size = backends.TreeSize(ctx, s.record.Dir)
 		if record.HasWorktree() {
-			listed[i].Size += backends.TreeSize(ctx, record.HostPath)
+			listed[i].Size += backends.TreeSize(ctx, record.HostPath) + backends.TreeSize(ctx, worktrees.Aside(record.HostPath, record.ID))
 		}
 	}
 	for backend, specs := range specs {

@@ -69,6 +69,7 @@ func (l *locked) plan(ctx context.Context, p *provisioning) error {
 	if err != nil {
 		return err
 	}
+	mounts = withSiblings(caller, record, mounts, o.Mounts)
 	// A backend with locks of its own has a kernel of its own.
 	isSocket := func(m backends.Mount) bool { return hostguard.IsSocket(m.Source) }
 	if can := l.Backend.Properties(); can.OwnLocks && slices.ContainsFunc(mounts, isSocket) {

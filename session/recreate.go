@@ -122,7 +122,7 @@ func (l *locked) applyVariables(ctx context.Context) error {
 		return err
 	}
 	if client := l.guest(); client != nil {
-		if err := client.SetEnv(ctx, commandEnv(l.Record().Instance, secrets)); err != nil {
+		if err := client.SetEnv(ctx, l.commandEnv(l.Record().Instance, secrets)); err != nil {
 			return err
 		}
 	}

@@ -82,7 +82,7 @@ type Registry struct {
 	// lostRecords says that some sandbox's record could not be read, so what belongs to that sandbox is unknown.
 	lostRecords bool
 
-	// namesMu is held from checking that a name is free to taking it.
+	// namesMu is held from checking that a name, or the place of a worktree, is free to taking it.
 	namesMu sync.Mutex
 
 	mu         sync.Mutex // guards the rest, and is never held over input or output
@@ -199,7 +199,7 @@ func (r *Registry) Running() int {
 // guardExcept returns a guard against every sandbox but one, which may be nil. It counts removed sandboxes,
 // which may have left something behind, and instances that are only being made.
 func (r *Registry) guardExcept(except *Sandbox) hostguard.Guard {
-	return hostguard.Guard{StateDir: r.StateDir, Writable: func() (dirs []string) {
+	return hostguard.Guard{StateDir: r.StateDir, Worktrees: r.worktreeDirs, Writable: func() (dirs []string) {
 		for _, s := range r.All() {
 			record := s.Record()
 			mounts := record.Spec.Mounts
@@ -215,5 +215,3 @@ func (r *Registry) guardExcept(except *Sandbox) hostguard.Guard {
 		return dirs
 	}}
 }
-
-func (r *Registry) worktrees() string { return filepath.Join(r.StateDir, "worktrees") }

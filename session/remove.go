@@ -243,6 +243,7 @@ func (l *locked) purge(ctx context.Context) (kept string, err error) {
 		return "", err
 	}
 	l.monitor.Close()
+	l.logFailure("remove the directory above a worktree", l.releaseWorktreeDir())
 	r := l.registry
 	r.mu.Lock()
 	r.sandboxes = slices.DeleteFunc(r.sandboxes, func(other *Sandbox) bool { return other == l.Sandbox })

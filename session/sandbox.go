@@ -206,6 +206,7 @@ func (s *Sandbox) checkout(caller Caller) *checkout.Host {
 		return beforeOverwrite(ctx, s.checkpoints(caller, live), what, paths...)
 	}
 	c.Others = checkout.Others{Worktrees: r.worktrees(), UploadPack: r.UploadPack, Sharing: r.guestSharing, ScriptPaths: hostguard.ScriptPaths}
+	c.IsSandboxTree = r.Guard.IsBerths
 	c.Reviewed = func() []string { return r.reviewedCommits(c.CommonDir) }
 	c.CheckConfig = func(accept bool) error { return r.checkGitGuards(c.CommonDir, accept) }
 	c.Pools = func() []hostrepo.Pool { return r.poolsBeside(s, c.CommonDir) }

@@ -52,6 +52,12 @@ var (
 	}
 )
 
+// IsHooksDir reports whether every file below a directory of a tree is a risk as one of git's hooks, whatever the config says.
+func IsHooksDir(dir string) bool {
+	isUnscanned := func(part string) bool { return strings.EqualFold(part, ".git") || slices.Contains(dependencies, part) }
+	return Spec{}.within(dir) == byGit && !slices.ContainsFunc(strings.Split(dir, "/"), isUnscanned)
+}
+
 // Reason says why a path in the tree is a risk, or is "". A link in the place of a risky directory is one.
 func (s Spec) Reason(name string, isDir bool) string {
 	base := strings.ToLower(path.Base(name))

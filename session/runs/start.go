@@ -96,7 +96,7 @@ func (m *Manager) begin(ctx context.Context, l *session.Lease, t task, params pr
 	if err != nil {
 		return nil, err
 	}
-	sandbox, dir := l.Sandbox.Record(), l.WorkDir(ctx, client, params.Cwd)
+	sandbox, dir := l.Sandbox.Record(), l.AgentDir(ctx, client, params.Cwd)
 	if t.Merge && sandbox.Target == "" {
 		return nil, protocol.Errorf(protocol.KindInvalidParams, "%s was made on no branch, so it has none to merge into", sandbox.Name).
 			WithHint("leave out --merge, and use `berth merge RUN --into BRANCH` afterwards")

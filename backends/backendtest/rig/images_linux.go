@@ -32,7 +32,7 @@ var (
 	toolNames = strings.Fields(`sh bash cat chmod cp cut date dd diff dirname basename env false find grep head hostname id ln ls
 		mkdir mkfifo mktemp mv nohup printf readlink rm rmdir sed seq setsid sha256sum sleep sort stat stty tail tar tee test touch tr
 		true tty uname wc xargs yes git git-upload-pack git-receive-pack git-lfs scp expr rsync socat gzip gunzip base64 ssh ssh-add curl
-		apt-get dpkg dpkg-deb dpkg-split ldconfig start-stop-daemon`)
+		ssh-keygen apt-get dpkg dpkg-deb dpkg-split ldconfig start-stop-daemon`)
 	toolTrees = []string{
 		"/usr/lib/git-core", "/usr/libexec/git-core", "/usr/share/git-core", "/usr/share/dpkg",
 		"/usr/lib/apt/methods/copy", "/usr/lib/apt/methods/file", "/usr/lib/apt/methods/store", "/usr/lib/apt/methods/http",

@@ -102,3 +102,13 @@ func (w *World) SSHConfig() func(program string, args ...string) *exec.Cmd {
 		return w.Program(program, append([]string{"-F", file}, args...)...)
 	}
 }
+
+// StartSSHAgent gives the user an agent with no keys, until the test ends.
+func (w *World) StartSSHAgent() {
+	socket := rig.TempDir(w) + "/agent"
+	agent := w.Program("ssh-agent", "-D", "-a", socket)
+	rig.Must(w, agent.Start())
+	w.Cleanup(func() { _, _ = agent.Process.Kill(), agent.Wait() })
+	rig.Eventually(w, "the agent listens", func() bool { return rig.Exists(socket) })
+	w.AddEnv("SSH_AUTH_SOCK=" + socket)
+}

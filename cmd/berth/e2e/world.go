@@ -94,6 +94,9 @@ func (w *World) TearDown() {
 // State is a path in berth's state directory.
 func (w *World) State(name string) string { return filepath.Join(w.BerthHome, "state", name) }
 
+// Worktrees is the directory below which new worktrees are made.
+func (w *World) Worktrees() string { return filepath.Join(w.BerthHome, "worktrees") }
+
 // File is a path in the project.
 func (w *World) File(name string) string { return filepath.Join(w.Project, name) }
 
@@ -342,8 +345,8 @@ func (w *World) UsesDocker() bool {
 func (w *World) WantNothingLeft() {
 	w.Helper()
 	Equal(w, "sandboxes", len(w.List("--all"))+len(w.List("--all", "--removed")), 0)
-	for _, dir := range []string{"sandboxes", "native", "worktrees"} {
-		if entries, _ := os.ReadDir(w.State(dir)); len(entries) > 0 {
+	for _, dir := range []string{w.State("sandboxes"), w.State("native"), w.State("worktrees"), w.Worktrees()} {
+		if entries, _ := os.ReadDir(dir); len(entries) > 0 {
 			w.Errorf("%s still holds %v", dir, entries)
 		}
 	}

@@ -125,7 +125,7 @@ func (r *Review) Alerts(ctx context.Context) ([]protocol.Alert, error) {
 		return nil, err
 	}
 	r.live.linked = found.Linked
-	alerts := r.filterRisks(ctx, found.Risks)
+	alerts := r.filterRisks(ctx, r.live.WithoutSetUpRisks(ctx, found.Risks))
 	for _, p := range r.landingParts() {
 		unfiltered, err := r.unfiltered(ctx, p, p.Whole)
 		if err != nil {
@@ -148,9 +148,9 @@ func (r *Review) buried(p *part) (alerts []protocol.Alert) {
 	return alerts
 }
 
-// unfiltered points out the files that would be committed without a filter which the user's config requires.
+// unfiltered points out the files that would be committed without a filter of the user's config.
 func (r *Review) unfiltered(ctx context.Context, p *part, o *revision.Outcome) (alerts []protocol.Alert, err error) {
-	flaws, err := p.Flaws(ctx, o, r.live.SharesUserTree())
+	flaws, err := p.Flaws(ctx, o, r.live.SharesUserTree(), r.live.Filters)
 	if err != nil {
 		return nil, err
 	}

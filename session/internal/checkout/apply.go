@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
@@ -16,7 +15,7 @@ import (
 
 // treeAt returns the user's work tree for a request from at: that one if it is the project's, and else the sandbox's own origin.
 func (c *Host) treeAt(at project.Location) string {
-	if at.CommonDir == c.CommonDir && !backends.Within(at.Tree, c.Worktrees) {
+	if at.CommonDir == c.CommonDir && !c.IsSandboxTree(at.Tree) {
 		return at.Tree
 	}
 	return c.Tree

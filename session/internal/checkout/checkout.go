@@ -18,6 +18,7 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -30,11 +31,13 @@ import (
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/guard"
+	"github.com/berth/berth/session/internal/signing"
+	"github.com/berth/berth/session/internal/worktrees"
 	"github.com/berth/berth/watch"
 )
 
-// insideWorkspace is where the code lives when it is not on the host.
-const insideWorkspace = "/workspace"
+// InsideWorkspace is where the code lives when it is not on the host. A clone that needs room beside it lies below that.
+const InsideWorkspace = "/workspace"
 
 // State is what a sandbox's record holds of its checkout. It holds no secret.
 type State struct {
@@ -53,6 +56,10 @@ type State struct {
 	HooksDir   string `json:"hooksDir,omitempty"`
 	// HookScripts are the files of the tree that the hooks in their git's config name.
 	HookScripts []string `json:"hookScripts,omitempty"`
+	// Filters are those of the user's that git inside runs.
+	Filters []string `json:"filters,omitempty"`
+	// SetUpRisks has the digest of each risky file that set-up has written.
+	SetUpRisks map[string]string `json:"setUpRisks,omitempty"`
 	// Populated is when berth finished putting files there. Only later changes may be the sandbox's.
 	Populated time.Time `json:"furnished,omitzero"`
 
@@ -72,6 +79,8 @@ type State struct {
 	Landings []landing.Intent `json:"landings,omitempty"`
 	// Pushed has the branches that berth has pushed, the latest last.
 	Pushed []landing.Pushed `json:"pushed,omitempty"`
+	// Signed has the last commits of its landings that were signed, the latest last.
+	Signed []signing.Copy `json:"signed,omitempty"`
 	// Task is what an agent was last asked to do, and Summary what it said at the end. They name berth's commits and pull requests.
 	Task    string `json:"task,omitempty"`
 	Summary string `json:"summary,omitempty"`
@@ -104,6 +113,8 @@ type Repo struct {
 	// CommonDir and Tree are where it came from on the host, unless it came from a URL.
 	CommonDir string `json:"commonDir,omitempty"`
 	Tree      string `json:"tree,omitempty"`
+	// URL is that address, which holds no credential.
+	URL string `json:"url,omitempty"`
 	// Stores are the object directories that it borrows from, inside. A worktree's pool is mounted there.
 	Stores    []string `json:"stores,omitempty"`
 	Submodule bool     `json:"submodule,omitempty"`
@@ -155,6 +166,8 @@ type Live struct {
 	Guest *guest.Client
 	// Copied says that Populate has put files in the workspace that no pool has.
 	Copied bool
+	// smudging are the filters that Populate has to run.
+	smudging []string
 }
 
 // With returns the checkout together with its sandbox's guest. The two values share their State.
@@ -162,8 +175,9 @@ func (c *Host) With(client *guest.Client) *Live { return &Live{Host: c, Guest: c
 
 // Others is what a checkout needs to know of the rest of berth.
 type Others struct {
-	// Worktrees is the directory that holds every sandbox's worktree.
-	Worktrees string
+	// Worktrees keeps the directories above the worktrees. IsSandboxTree tells those of any sandbox from the user's own.
+	Worktrees     worktrees.Owner
+	IsSandboxTree func(tree string) bool
 	// UploadPack is the command that, given a sandbox's id and a path, serves a fetch from it.
 	UploadPack []string
 	// Mounted lists the host paths that sandboxes see already.
@@ -206,6 +220,15 @@ func (s State) TreeOf(r Repo) string {
 		return r.Path
 	}
 	return path.Join(s.Workspace, r.Path)
+}
+
+// StartDir is where hooks and agents start: in the workspace or, if berth has put just one repository in that, in the repository.
+func (s State) StartDir() string {
+	tops := slices.DeleteFunc(slices.Clone(s.Repos), func(r Repo) bool { return r.Submodule })
+	if len(tops) != 1 {
+		return s.Workspace
+	}
+	return s.TreeOf(tops[0])
 }
 
 func (c *Live) tree(r Repo) review.Tree {

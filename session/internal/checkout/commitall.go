@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
@@ -103,6 +104,10 @@ func (c *Live) commitFiles(ctx context.Context, p *part, dirty review.Dirty, mes
 		return err
 	}
 	err := tree.Porcelain().WithInput(message).Run(ctx, "commit", "--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-")
+	if git.Exited(err, 1) {
+		return protocol.Errorf(protocol.KindFailed, "nothing was committed in %s, and nothing has landed: %v", c.Name, err).
+			WithHint("your hooks run there, and one may have refused; mend what it says, or give a message that it accepts")
+	}
 	if err == nil && p.State.Operation == review.Stash {
 		err = c.dropAutostash(ctx, tree)
 	}

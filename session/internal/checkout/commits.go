@@ -129,7 +129,7 @@ func (c *Live) WorkInHistory(ctx context.Context, earlier []string) (objects map
 		}
 	}
 	earlier = slices.DeleteFunc(slices.Clone(earlier), func(id string) bool { return !git.IsID(id) })
-	repo := c.inside(c.Repos[0]).WithInput(seeds + strings.Join(earlier, "\n") + "\n")
+	repo := c.inside(c.Repos[0]).WithInput(seeds + c.replacedBySigned() + strings.Join(earlier, "\n") + "\n")
 	commit, err := repo.Line(ctx, "rev-list", "-1", "--ignore-missing", "--stdin", "--not", "--all")
 	if commit != "" {
 		lost = []string{fmt.Sprintf("the commit %.12s", commit)}

@@ -11,7 +11,7 @@ import (
 )
 
 func (c *Host) landingIn(h *git.Host) landing.Destination {
-	to := landing.Destination{Host: h, Sandbox: c.Name, ID: c.ID, OwnDir: c.Dir, Worktrees: c.Worktrees, Sharing: c.Sharing}
+	to := landing.Destination{Host: h, Sandbox: c.Name, ID: c.ID, OwnDir: c.Dir, IsSandboxTree: c.IsSandboxTree, Sharing: c.Sharing}
 	if h.Dir == c.CommonDir {
 		to.Tree = c.Tree
 	}

@@ -8,12 +8,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/worktrees"
 )
 
 // removedFiles, in the sandbox's own directory, holds the files of its worktree while it is removed.
@@ -39,10 +41,8 @@ func (c *Host) detach(ctx context.Context, restorable bool) (kept string, err er
 				return "", err
 			}
 		}
-		if fileset.Exists(c.HostPath) {
-			if err := os.Rename(c.HostPath, c.RemovedFiles()); err != nil {
-				return "", err
-			}
+		if err := c.moveFilesAside(); err != nil {
+			return "", err
 		}
 	}
 	err = c.eachHost(ctx, func(h *git.Host) error {
@@ -63,6 +63,17 @@ func (c *Host) detach(ctx context.Context, restorable bool) (kept string, err er
 		err = c.park(ctx)
 	}
 	return kept, err
+}
+
+func (c *Host) moveFilesAside() error {
+	if !fileset.Exists(c.HostPath) || c.Worktrees.IsForeign(c.HostPath) {
+		return nil
+	}
+	err := os.Rename(c.HostPath, c.RemovedFiles())
+	if errors.Is(err, syscall.EXDEV) {
+		return os.Rename(c.HostPath, worktrees.Aside(c.HostPath, c.ID))
+	}
+	return err
 }
 
 // CheckHosts reports what would keep Detach from the host's repositories.
@@ -110,6 +121,9 @@ func (c *Host) Purge(ctx context.Context, detached bool) (kept string, err error
 			err = c.unlink(ctx, i, false)
 		}
 	}
+	if err == nil {
+		err = backends.RemoveTree(c.RemovedFiles())
+	}
 	if err != nil {
 		return "", err
 	}
@@ -117,7 +131,12 @@ func (c *Host) Purge(ctx context.Context, detached bool) (kept string, err error
 }
 
 // RemovedFiles is where the files of a detached worktree are.
-func (c *Host) RemovedFiles() string { return filepath.Join(c.Dir, removedFiles) }
+func (c *Host) RemovedFiles() string {
+	if aside := worktrees.Aside(c.HostPath, c.ID); c.HasWorktree() && fileset.Exists(aside) {
+		return aside
+	}
+	return filepath.Join(c.Dir, removedFiles)
+}
 
 // Expire deletes the files of a detached worktree. Its pools stay.
 func (c *Host) Expire() error {
@@ -160,15 +179,15 @@ func (c *Host) Reattach(ctx context.Context, expired bool, private []string) err
 }
 
 func (c *Host) reattachWorktree(ctx context.Context) error {
+	if err := c.Worktrees.Prepare(c.HostPath); err != nil {
+		return err
+	}
 	files := c.RemovedFiles()
 	if fileset.Exists(files) {
 		// An editor that still had a file open may have saved it at the old path, which then cannot be removed.
 		stray := c.HostPath + "-" + rand.Text()[:6]
 		if os.Remove(c.HostPath) != nil && os.Rename(c.HostPath, stray) == nil {
 			c.warn("files were written at %s after the removal, and are now in %s", c.HostPath, stray)
-		}
-		if err := os.MkdirAll(c.Worktrees, 0o700); err != nil {
-			return err
 		}
 		if err := os.Rename(files, c.HostPath); err != nil {
 			return err

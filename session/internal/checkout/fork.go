@@ -13,15 +13,15 @@ import (
 
 // PlanFork gives a new sandbox the repositories and the target of another, with a place and a branch of its own.
 // bases are those of the repositories at the fork's checkpoint, which lacks any later one. wanted is that branch, or "" for the
-// usual one. It changes nothing.
-func (c *Host) PlanFork(ctx context.Context, source State, bases []string, wanted string) error {
+// usual one. worktree is its place, if it has one. It changes nothing.
+func (c *Host) PlanFork(ctx context.Context, source State, bases []string, wanted, worktree string) error {
 	c.State = source
 	c.HostEnv, c.Remote, c.Populated, c.Pooled = git.Essentials(c.Caller.Env), "berth-"+c.Name, time.Now(), true
 	c.BranchReleased, c.Kept, c.Relied, c.Parked = false, git.Ref{}, nil, nil
 	c.Umask, c.Landed, c.Landings, c.Pushed, c.Operation, c.Discarded = c.Caller.Umask, "", nil, nil, nil, false
 	c.Repos = slices.Clone(c.Repos)
 	if c.HasWorktree() {
-		c.placeWorktree()
+		c.HostPath, c.Workspace = worktree, worktree
 	}
 	for i := range c.Repos {
 		r := &c.Repos[i]

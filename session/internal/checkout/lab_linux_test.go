@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/layout"
 	"github.com/berth/berth/session/internal/project"
+	"github.com/berth/berth/session/internal/worktrees"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -71,7 +72,7 @@ func newLab(t *testing.T) *lab {
 func (l *lab) create(kind protocol.Checkout, source protocol.Source, options protocol.Options) {
 	ctx, c, at := l.Context(), l.host(), project.At(l.tree)
 	rig.Must(l, os.Mkdir(c.Dir, 0o700))
-	rig.Must(l, c.Place(kind, at, source))
+	rig.Must(l, c.Place(kind, at, source, map[protocol.Checkout]string{protocol.CheckoutWorktree: l.stateDir + "/worktrees/box"}[kind]))
 	rig.Must(l, c.Plan(ctx, at, source))
 	written, err := c.Attach(ctx, layout.Options{})
 	rig.Must(l, err)
@@ -110,8 +111,9 @@ func (l *lab) host() *Host {
 	return &Host{
 		State: l.state, ID: l.id, Name: "box", Dir: l.stateDir + "/box", Caller: backends.Caller{Env: l.env},
 		Others: Others{
-			Worktrees: l.stateDir + "/worktrees", UploadPack: []string{"false"}, Branches: l.others,
-			Sharing: func(string) *guest.Client { return nil },
+			Worktrees: worktrees.Owner(l.stateDir), UploadPack: []string{"false"}, Branches: l.others,
+			IsSandboxTree: func(tree string) bool { return backends.Within(tree, l.stateDir) },
+			Sharing:       func(string) *guest.Client { return nil },
 		},
 		BeforeOverwrite: func(context.Context, *Live, string, ...string) (string, error) { return "", nil },
 		Save: func(state State) error {

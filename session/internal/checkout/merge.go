@@ -27,6 +27,8 @@ type merger struct {
 	lander
 	params protocol.MergeParams
 	result protocol.MergeResult
+	// signed is the sandbox's last commit as it has landed, if its history has.
+	signed string
 }
 
 // Merge lands the sandbox's commits on a branch on the host. at is where the user is.
@@ -76,12 +78,16 @@ func (m *merger) run(ctx context.Context, c *Live) error {
 			return err
 		}
 		if !overtaken {
+			if err := m.signOnTarget(ctx); err != nil {
+				return err
+			}
 			return m.finish(context.WithoutCancel(ctx))
 		}
 		if try == maxMergeTries {
 			return protocol.Errorf(protocol.KindBusy, "%s keeps moving, and nothing was changed", m.target).WithHint("try again")
 		}
 		before := m.Review
+		m.signed = ""
 		if err := m.reviewAgain(ctx); err != nil {
 			return err
 		}
@@ -239,15 +245,22 @@ func (m *merger) change(side side, tree string, move landing.Move) landing.Chang
 // newCommit returns the one that the branch moves to, which the user's repository then has.
 func (m *merger) newCommit(ctx context.Context) (commit string, err error) {
 	p, tree := m.main, m.main.Committed.Tree+"^{tree}"
+	signer, err := m.signer(ctx)
+	if err == nil && m.result.Outcome != protocol.Squashed {
+		m.signed, err = m.signedHead(ctx, signer)
+	}
+	if err != nil {
+		return "", err
+	}
 	switch m.result.Outcome {
 	case protocol.FastForward:
-		return p.Head, nil
+		return m.signed, nil
 	case protocol.Squashed:
 		message, err := m.squashMessage(ctx)
 		if err != nil {
 			return "", err
 		}
-		if commit, err = p.Git.NewCommit(ctx, tree, cmp.Or(m.params.Message, message), m.tip); err != nil {
+		if commit, err = signer.NewCommit(ctx, p.Git, tree, cmp.Or(m.params.Message, message), m.tip); err != nil {
 			return "", err
 		}
 	default:
@@ -255,11 +268,29 @@ func (m *merger) newCommit(ctx context.Context) (commit string, err error) {
 		if subject := m.live.subject(); subject != "" {
 			message = subject + "\n\n" + message
 		}
-		if commit, err = p.Git.NewCommit(ctx, tree, cmp.Or(m.params.Message, message), m.tip, p.Head); err != nil {
+		if commit, err = signer.NewCommit(ctx, p.Git, tree, cmp.Or(m.params.Message, message), m.tip, m.signed); err != nil {
 			return "", err
 		}
 	}
 	return commit, p.host.Keep(ctx, *p.Overlay, []string{commit}, m.tip, p.Head)
+}
+
+// signOnTarget signs what a shared sandbox has committed straight to the target, unless another branch has it by now.
+func (m *merger) signOnTarget(ctx context.Context) error {
+	if !m.onTarget || len(m.main.Commits) == 0 {
+		return nil
+	}
+	signer, err := m.signer(ctx)
+	if err != nil {
+		return err
+	}
+	if m.signed, err = m.signedHead(ctx, signer, "--exclude="+m.target, "--branches"); err != nil {
+		return err
+	}
+	if m.signed != m.main.Head {
+		m.result.SHA = m.signed
+	}
+	return m.adoptSigned(ctx, m.signed)
 }
 
 // squashMessage is the title with the commits' subjects. Without a task, a single commit keeps its own.
@@ -287,6 +318,9 @@ func (m *merger) finish(ctx context.Context) error {
 	if err := m.keepSubmodules(ctx); err != nil {
 		return err
 	}
+	if !m.onTarget {
+		m.adoptLanded(ctx, m.signed)
+	}
 	if _, err := c.targetTip(ctx, m.main.host); c.Target == "" || protocol.IsKind(err, protocol.KindNotFound) {
 		c.Target = m.target
 	}
@@ -297,6 +331,9 @@ func (m *merger) finish(ctx context.Context) error {
 	for _, p := range m.landingParts() {
 		if p.index >= 0 && c.SharesUserTree() {
 			c.Repos[p.index].Base = p.Head
+			if p == m.main {
+				c.Repos[p.index].Base = cmp.Or(m.signed, p.Head)
+			}
 		}
 	}
 	if !m.HasUncommitted() {

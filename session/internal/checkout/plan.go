@@ -23,9 +23,10 @@ import (
 )
 
 // Place starts the State with the kind of checkout and where its code will be. It runs no git.
-func (c *Host) Place(kind protocol.Checkout, at project.Location, source protocol.Source) error {
+// workspace is the place of a worktree or a clone.
+func (c *Host) Place(kind protocol.Checkout, at project.Location, source protocol.Source, workspace string) error {
 	c.State = State{
-		Checkout: kind, Workspace: insideWorkspace, Tree: at.Tree, CommonDir: at.CommonDir,
+		Checkout: kind, Workspace: cmp.Or(workspace, InsideWorkspace), Tree: at.Tree, CommonDir: at.CommonDir,
 		HostEnv: git.Essentials(c.Caller.Env), Umask: c.Caller.Umask,
 		Remote: "berth-" + c.Name, Populated: time.Now(), Pooled: true, Inode: inodeOf(at.CommonDir),
 	}
@@ -45,14 +46,9 @@ func (c *Host) Place(kind protocol.Checkout, at project.Location, source protoco
 	case c.SharesUserTree():
 		c.Workspace, c.HostPath = at.Tree, at.Tree
 	case c.HasWorktree():
-		c.placeWorktree()
+		c.HostPath = workspace
 	}
 	return nil
-}
-
-func (c *Host) placeWorktree() {
-	c.HostPath = filepath.Join(c.Worktrees, c.Name+"-"+c.ID)
-	c.Workspace = c.HostPath
 }
 
 // entryFor names the git directory of the sandbox's i-th worktree.
@@ -112,14 +108,19 @@ func (c *Host) Plan(ctx context.Context, at project.Location, source protocol.So
 	return c.planRepo(ctx, h, Repo{Path: ".", Base: base}, at)
 }
 
-// openOwned is open, but refuses a .git file that a sandbox may have pointed at a repository which it was never given.
+// openOwned is open, but refuses a .git file that a sandbox may have pointed at a repository which it was never given,
+// and another user's repository that git would refuse.
 func (c *Host) openOwned(ctx context.Context, at project.Location) (*git.Host, error) {
 	writable := c.Caller.Untrusted
 	if backends.WithinAny(at.Tree, writable) && at.GitDir == at.CommonDir && !backends.WithinAny(at.CommonDir, writable) {
 		return nil, protocol.Errorf(protocol.KindRefused, "the repository of %s has been redirected to %s", at.Tree, at.CommonDir).
 			WithHint("a sandbox may have done that; look at its .git before you run git there")
 	}
-	return c.open(ctx, at.CommonDir)
+	h, err := c.open(ctx, at.CommonDir)
+	if err != nil {
+		return nil, err
+	}
+	return h, h.CheckOwner(ctx, c.Caller, at.Tree, at.GitDir)
 }
 
 // findBase returns the commit to start from and, if named is a branch, that branch.
@@ -173,7 +174,7 @@ func (c *Host) planRepo(ctx context.Context, h *git.Host, r Repo, at project.Loc
 		}
 	}
 	for _, filter := range h.Config.Subsections("filter") {
-		if filter != "lfs" && !c.SharesUserTree() && strings.Contains(attributes, "filter="+filter) {
+		if git.Encrypts(filter) && !c.SharesUserTree() && strings.Contains(attributes, "filter="+filter) {
 			c.warn("the filter %q is not run, so its files are as git stores them", filter)
 		}
 	}
@@ -231,7 +232,7 @@ func (c *Host) planRepos(ctx context.Context, addresses []string) error {
 				return err
 			}
 		default:
-			r.GitDir = path.Join(c.TreeOf(r), ".git")
+			r.GitDir, r.URL = path.Join(c.TreeOf(r), ".git"), address
 			c.Repos = append(c.Repos, r)
 		}
 	}

@@ -20,10 +20,10 @@ import (
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/checkout/review"
-	"github.com/berth/berth/session/internal/checkout/revision"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/project"
+	"github.com/berth/berth/session/internal/usergit"
 )
 
 const (
@@ -72,6 +72,9 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 			_ = c.inside(r).Run(ctx, "lfs", "update") // it may not be installed
 		}
 	}
+	if err := c.smudge(ctx); err != nil {
+		return err
+	}
 	c.Populated = time.Now().Add(-clockTick)
 	switch status, err := survey(); {
 	case err != nil && (protocol.On(source.IncludeDirty) || ctx.Err() != nil):
@@ -103,12 +106,13 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 	return c.addRemote(ctx)
 }
 
-// configureGit gives git inside the user's name and ignore rules.
+// configureGit gives git inside the user's name and ignore rules, and has it read what InstallUserGit writes.
 func (c *Live) configureGit(ctx context.Context) error {
 	// Any directory will do to read the user's own config.
 	h, err := c.open(ctx, cmp.Or(c.CommonDir, c.Dir))
 	if protocol.IsKind(err, protocol.KindUnavailable) {
-		return nil
+		_, err = c.Guest.Write(ctx, guest.Home+"/.gitconfig", strings.NewReader(usergit.Preamble.String()))
+		return err
 	}
 	if err != nil {
 		return err
@@ -117,7 +121,9 @@ func (c *Live) configureGit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	settings = append(settings, c.refusingFilters(h)...)
+	if len(c.Repos) > 0 {
+		settings = append(settings, usergit.RefusingFilters(h.Config)...)
+	}
 	variables := map[string]string{"user.name": "GIT_AUTHOR_NAME", "user.email": "GIT_AUTHOR_EMAIL", "init.defaultbranch": ""}
 	for key, variable := range variables {
 		if value := cmp.Or(h.Config.Get(key), c.Caller.Env.Get(variable)); value != "" {
@@ -125,6 +131,7 @@ func (c *Live) configureGit(ctx context.Context) error {
 		}
 	}
 	slices.SortFunc(settings, func(a, b [2]string) int { return cmp.Compare(a[0], b[0]) })
+	settings = slices.Concat(usergit.Preamble, settings)
 	if _, err := c.Guest.Write(ctx, guest.Home+"/.gitconfig", strings.NewReader(settings.String())); err != nil {
 		return err
 	}
@@ -137,26 +144,6 @@ func (c *Live) configureGit(ctx context.Context) error {
 	}
 	c.IgnoreFile, c.HooksDir, c.HookScripts = rules, c.hooksDir(h), c.hookScripts(h)
 	return c.ignore(ctx, slices.Collect(strings.Lines(project.Read(rules))))
-}
-
-// refusingClean stands in for a filter that encrypts. It lets through only what the repository has already, which is encrypted.
-const refusingClean = `f=%f; t=$(mktemp) && cat >"$t" || exit
-if [ -n "$` + review.ReadOnly + `" ] || git cat-file -e "$(git hash-object --no-filters "$t")"; then cat "$t"; s=$?
-else echo "$f would be stored unencrypted, since the sandbox has no key; leave it uncommitted" >&2; s=1; fi
-rm -f "$t"; exit $s`
-
-// refusingFilters keeps git inside from staging in clear a file that the user's git would encrypt.
-func (c *Host) refusingFilters(h *git.Host) (settings git.Config) {
-	if len(c.Repos) == 0 {
-		return nil
-	}
-	// A repository that is locked has the attribute, and no config.
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(append(h.Config.Subsections("filter"), "git-crypt")))) {
-		if key := "filter." + name; revision.Encrypts(name) {
-			settings = append(settings, git.Config{{key + ".clean", refusingClean}, {key + ".smudge", "cat"}, {key + ".required", "true"}}...)
-		}
-	}
-	return settings
 }
 
 // IgnorePaths keeps paths in the workspace out of every diff and every `git add`.

@@ -93,7 +93,7 @@ func (r *Review) errOperation(p *part, unsolved []string) *protocol.Error {
 
 func (r *Review) flawsOf(ctx context.Context, p *part, s scope) (problems []*protocol.Error, err error) {
 	c := r.live
-	flaws, err := p.Flaws(ctx, s.side(p), c.SharesUserTree())
+	flaws, err := p.Flaws(ctx, s.side(p), c.SharesUserTree(), c.Filters)
 	if err != nil {
 		return nil, err
 	}

@@ -242,11 +242,19 @@ func (p *pusher) unpublished(ctx context.Context) ([]protocol.Alert, error) {
 }
 
 func (p *pusher) push(ctx context.Context) error {
-	c, head := p.live, p.main.Head
+	c := p.live
 	if err := p.fetchCommits(ctx); err != nil {
 		return err
 	}
 	if err := p.keepSubmodules(ctx); err != nil {
+		return err
+	}
+	signer, err := p.signer(ctx)
+	if err != nil {
+		return err
+	}
+	head, err := p.signedHead(ctx, signer, slices.Collect(maps.Values(p.tips))...)
+	if err != nil {
 		return err
 	}
 	p.result.SHA = head
@@ -255,11 +263,17 @@ func (p *pusher) push(ctx context.Context) error {
 		p.pushed.Tips = append(p.pushed.Tips, previous)
 	}
 	c.Pushed = append(slices.DeleteFunc(slices.Clone(c.Pushed), p.isOwn), p.pushed)
-	if err := c.Save(c.State); err != nil || head == p.result.Previous {
+	if err := c.Save(c.State); err != nil {
 		return err
 	}
-	c.Caller.Progress("pushing to "+p.remote.Name, 0)
-	return p.remote.Push(ctx, p.pushed.Branch, p.result.Previous, head, c.Branch, p.main.State.Branch)
+	if head != p.result.Previous {
+		c.Caller.Progress("pushing to "+p.remote.Name, 0)
+		if err := p.remote.Push(ctx, p.pushed.Branch, p.result.Previous, head, c.Branch, p.main.State.Branch); err != nil {
+			return err
+		}
+	}
+	p.adoptLanded(ctx, head)
+	return nil
 }
 
 // publish opens or updates the pull request.

@@ -139,7 +139,7 @@ func (c *Live) surveyRefs(ctx context.Context, s *GitSurvey, f found) error {
 	if err := c.surveyOtherRefs(ctx, s, h, f); err != nil {
 		return err
 	}
-	seeds := "^" + strings.Join(append(c.allSeeds(ctx), "HEAD"), "\n^") + "\n"
+	seeds := "^" + strings.Join(append(c.allSeeds(ctx), "HEAD"), "\n^") + "\n" + c.replacedBySigned()
 	dropped, err := repo.WithInput(seeds).Line(ctx, "rev-list", "-1", "--ignore-missing", "--reflog", "--stdin", "--not", "--all")
 	if dropped != "" {
 		s.Dropped = append(s.Dropped, fmt.Sprintf("commits that were amended or reset away%s (%.12s)", f.where(), dropped))

@@ -42,6 +42,9 @@ func (c *Host) Attach(ctx context.Context, o layout.Options) (written func() err
 		return written, nil
 	}
 	c.Caller.Progress("checking out "+c.Branch, 0)
+	if err := c.Worktrees.Prepare(c.HostPath); err != nil {
+		return written, err
+	}
 	for i, r := range c.Repos {
 		// A submodule's directory is made by the checkout of what holds it.
 		if err := written(); err != nil {
@@ -56,9 +59,6 @@ func (c *Host) Attach(ctx context.Context, o layout.Options) (written func() err
 			return written, err
 		}
 		worktree, private := c.worktree(r), c.ownPath("git", i)
-		if err := os.MkdirAll(c.Worktrees, 0o700); err != nil {
-			return written, err
-		}
 		if err := errors.Join(os.MkdirAll(private, 0o777), os.MkdirAll(c.TreeOf(r), 0o777)); err != nil {
 			return written, err
 		}
@@ -193,7 +193,10 @@ func (c *Host) relink(ctx context.Context, i int) error {
 // makeEmptyWorktree makes the directories of a worktree whose files will come from a checkpoint.
 // private are paths in it that are to have volumes, which the layout gives only to what it finds.
 func (c *Host) makeEmptyWorktree(private []string) error {
-	if err := errors.Join(os.MkdirAll(c.Worktrees, 0o700), os.MkdirAll(c.HostPath, 0o777)); err != nil {
+	if err := c.Worktrees.Prepare(c.HostPath); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(c.HostPath, 0o777); err != nil {
 		return err
 	}
 	root, err := os.OpenRoot(c.HostPath)
@@ -222,7 +225,7 @@ func (c *Host) recreateDir() error {
 	if !c.HasWorktree() || fileset.Exists(c.HostPath) {
 		return nil
 	}
-	if err := errors.Join(os.WriteFile(refillMarker(c.Dir), nil, 0o600), os.MkdirAll(c.Worktrees, 0o700)); err != nil {
+	if err := errors.Join(os.WriteFile(refillMarker(c.Dir), nil, 0o600), c.Worktrees.Prepare(c.HostPath)); err != nil {
 		return err
 	}
 	return os.Mkdir(c.HostPath, 0o777)

@@ -38,6 +38,8 @@ type File struct {
 	Services map[string]Service `toml:"services" doc:"APIs whose keys stay on the host."`
 	Editor   string             `toml:"editor" doc:"The program for berth open."`
 
+	Worktrees string `toml:"worktrees" doc:"The directory for new worktrees, with PROJECT/NAME below it."`
+
 	Branch       string   `toml:"branch" doc:"The branch of a new sandbox, with {name} for its name."`
 	Base         string   `toml:"base" doc:"Where a new branch starts."`
 	IncludeDirty *bool    `toml:"include_dirty" doc:"Whether your uncommitted changes come along."`

@@ -21,6 +21,7 @@ var grants = map[string]string{
 	"network.ca_certs":   "trusts this authority for TLS",
 	"services":           "sends a key of yours to an address that the project chooses",
 	"editor":             "chooses the program that `berth open` runs on your machine",
+	"worktrees":          "chooses where on your machine a sandbox's files are written",
 	"branch":             "lets the sandbox's commits move this branch",
 	"include_dirty":      "copies in your uncommitted files",
 	"repos":              "clones this repository, which may be one on your machine",

@@ -37,13 +37,17 @@ func listConfig(ctx context.Context, r Repo, source ...string) (Config, error) {
 	entries, err := r.Fields(ctx, slices.Concat([]string{"config", "--list", "-z"}, source)...)
 	config := make(Config, len(entries))
 	for i, entry := range entries {
-		key, value, hasValue := strings.Cut(entry, "\n")
-		if !hasValue {
-			value = "true"
-		}
-		config[i] = [2]string{key, value}
+		config[i] = parseEntry(entry)
 	}
 	return config, err
+}
+
+func parseEntry(entry string) [2]string {
+	key, value, hasValue := strings.Cut(entry, "\n")
+	if !hasValue {
+		value = "true"
+	}
+	return [2]string{key, value}
 }
 
 // Get returns a key's last value, or "".

@@ -95,7 +95,9 @@ func (r Repo) UpdateRefs(ctx context.Context, reason string, updates ...Update) 
 	if len(updates) == 0 {
 		return nil
 	}
-	return r.WithInput(strings.Join(updates, "")).Run(ctx, "update-ref", "-m", "berth: "+reason, "-z", "--stdin")
+	// In a sandbox git has the user's hooks, which must not stand between the two sides.
+	r = r.WithInput(strings.Join(updates, ""))
+	return r.Run(ctx, "-c", "core.hooksPath=/dev/null", "update-ref", "-m", "berth: "+reason, "-z", "--stdin")
 }
 
 // anonymous is the identity of the commits that Scaffold makes. The date is fixed, so that one input gives one commit. It lies

@@ -55,6 +55,8 @@ type Host struct {
 	// Dir is the common directory: what all of its worktrees share.
 	Dir    string
 	Config Config
+	// Settings are the same, with where each comes from.
+	Settings Settings
 	// LFS says that git-lfs is installed, and so is the one filter that runs.
 	LFS bool
 
@@ -85,9 +87,10 @@ func Open(ctx context.Context, caller backends.Caller, dir string) (*Host, error
 	if exposed {
 		h.env = append(h.env, "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=")
 	}
-	if h.Config, err = ReadConfig(ctx, h.armed(dir, "")); err != nil {
+	if h.Settings, err = readSettings(ctx, h.armed(dir, "")); err != nil {
 		return nil, err
 	}
+	h.Config = h.Settings.Config()
 	_, err = caller.LookPath("git-lfs")
 	h.LFS = err == nil && (!exposed || !h.Config.hasLFSPrograms())
 	h.Repo = h.At(dir, "")
@@ -116,6 +119,24 @@ func checkNotRedirected(dir string, untrusted []string) error {
 		}
 	}
 	return nil
+}
+
+// CheckOwner refuses a work tree that the user's own git refuses, since it belongs to someone else and no safe.directory names it.
+// Git makes that check only where it finds a repository by itself, which berth never lets it do otherwise.
+func (h *Host) CheckOwner(ctx context.Context, caller backends.Caller, tree, gitDir string) error {
+	isForeign := func(name string) bool {
+		info, err := os.Lstat(name)
+		return err == nil && int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid()
+	}
+	if !slices.ContainsFunc([]string{tree, filepath.Join(tree, ".git"), gitDir}, isForeign) {
+		return nil
+	}
+	err := h.runIn(tree, userEnv(caller)).Run(ctx, "rev-parse", "--git-dir")
+	if err != nil && strings.Contains(err.Error(), "safe.directory") {
+		return protocol.Errorf(protocol.KindRefused, "%s belongs to another user, so your git refuses it, and so does berth", tree).
+			WithHint("if you trust that user, run `git config --global --add safe.directory %s`", backends.ShellQuote(tree))
+	}
+	return err
 }
 
 // namedPrograms are the settings that start a program under a name of the user's choosing, by section and last part,

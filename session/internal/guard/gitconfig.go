@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/lazy"
+	"github.com/berth/berth/watch"
 )
 
 const maxConfig = 16 << 20
@@ -166,7 +167,8 @@ func RiskyChanges(before, after git.Config, isOwn func(key, value string) bool) 
 		key, value := setting[0], setting[1]
 		isSafePlace := placeKey().MatchString(key) && (network().MatchString(value) || slices.Contains(remotes, value))
 		isSwitch := harmlessValue().MatchString(value) && !pathKey().MatchString(key)
-		if !known[setting] && !harmlessKey().MatchString(key) && !isSwitch && !isSafePlace && !isOwn(key, value) {
+		isWatched := key == "core.hookspath" && filepath.IsLocal(value) && watch.IsHooksDir(filepath.Clean(value))
+		if !known[setting] && !harmlessKey().MatchString(key) && !isSwitch && !isSafePlace && !isWatched && !isOwn(key, value) {
 			section, subsection, name := git.SplitKey(key)
 			keys = append(keys, strings.Replace(section+"."+git.WithoutCredentials(subsection)+"."+name, "..", ".", 1))
 		}

@@ -18,8 +18,22 @@ import (
 // Guard knows the places on the host that need care.
 type Guard struct {
 	StateDir string
+	// Worktrees lists the directories that hold sandboxes' worktrees. It may be nil.
+	Worktrees func() []string
 	// Writable lists the host directories that sandboxes can write at this moment, or could before their removal.
 	Writable func() []string
+}
+
+func (g Guard) worktreeDirs() []string {
+	if g.Worktrees == nil {
+		return nil
+	}
+	return g.Worktrees()
+}
+
+// IsBerths reports whether a path lies in berth's state or among the worktrees of its sandboxes, and so is no tree of the user's own.
+func (g Guard) IsBerths(path string) bool {
+	return backends.Within(path, g.StateDir) || backends.WithinAny(path, g.worktreeDirs())
 }
 
 // Host returns the caller as backends and host programs must see it.

@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/spelling"
 	"github.com/berth/berth/session/internal/store"
+	"github.com/berth/berth/session/internal/worktrees"
 )
 
 // EngineSocket describes such a socket in a refusal.
@@ -44,6 +45,9 @@ func (g Guard) Protected(caller Caller) []store.Guarded {
 	add(home, "your home directory", true)
 	add(g.StateDir, "berth's own state", false)
 	add(caller.ConfigFile, "berth's config", false)
+	for _, dir := range append(g.worktreeDirs(), worktrees.DefaultRoot(caller.Env, caller.ConfigFile)) {
+		add(dir, "the worktrees of sandboxes", false)
+	}
 	for _, name := range slices.Concat(credentials, agent.Credentials()) {
 		add(filepath.Join(home, name), "credentials", false)
 	}

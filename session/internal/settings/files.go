@@ -90,7 +90,7 @@ type projectFile struct {
 func (l *Loader) inOwnTree(c hostguard.Caller) hostguard.Caller {
 	// A sandbox may have been made from another's worktree, so this can take several steps.
 	for step := 0; ; step++ {
-		if _, err := os.Stat(c.Location.Tree); err == nil && !backends.Within(c.Location.Tree, l.Guard.StateDir) {
+		if _, err := os.Stat(c.Location.Tree); err == nil && !l.Guard.IsBerths(c.Location.Tree) {
 			break
 		}
 		records, source := l.Records(), c.Location.Project
@@ -186,7 +186,7 @@ func (c *Files) readInTree(name string) (file projectFile, err error) {
 	tree := c.caller.Dir
 	full := filepath.Join(tree, name)
 	// A repository that an agent has made inside its worktree has no other tree.
-	if backends.Within(tree, c.loader.Guard.StateDir) {
+	if c.loader.Guard.IsBerths(tree) {
 		return file, nil
 	}
 	if _, err := os.Lstat(full); err != nil && !errors.Is(err, fs.ErrPermission) {
@@ -223,7 +223,7 @@ func (c *Files) readOwn() (err error) {
 		return err
 	}
 	implied := filepath.Join(c.caller.Dir, projectDockerfile)
-	if !namesImage(config.Merge(c.own.Layer)) && !backends.Within(implied, c.loader.Guard.StateDir) {
+	if !namesImage(config.Merge(c.own.Layer)) && !c.loader.Guard.IsBerths(implied) {
 		if _, err := os.Lstat(implied); err == nil {
 			c.own.Layer = slices.Concat(c.own.Layer, config.Of(config.File{Options: protocol.Options{Dockerfile: projectDockerfile}}, implied))
 		}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/hostguard"
@@ -25,7 +24,7 @@ func (l *Loader) Init(caller hostguard.Caller, params protocol.InitParams) (resu
 	if err != nil {
 		return result, err
 	}
-	if backends.Within(c.caller.Dir, l.Guard.StateDir) {
+	if l.Guard.IsBerths(c.caller.Dir) {
 		return result, protocol.Errorf(protocol.KindRefused, "%s belongs to a sandbox, and its config is never read", c.caller.Dir).
 			WithHint("run this in your own tree")
 	}

@@ -63,6 +63,7 @@ func prepareImage(setup guest.ContainerSetup) error {
 	}
 	_ = nameLoopback() // an image with something else at /etc/hosts keeps that
 	_ = configureSSH() // an image with something else in that place can still do without ssh
+	_ = configureGit() // git then works only for the sandbox's user, whose own config says the same
 	uid, gid := strconv.Itoa(setup.UID), strconv.Itoa(setup.GID)
 	return errors.Join(
 		editTable("/etc/passwd", []string{"root", "x", "0", "0", "root", "/root", "/bin/sh"}, uid, func(name string) []string {
@@ -134,6 +135,16 @@ func configureSSH() error {
 		}
 	}
 	return os.WriteFile(more+"/berth.conf", []byte(guest.SSHConfig), 0o644)
+}
+
+// configureGit lets root use the repositories of the sandbox's user.
+func configureGit() error {
+	const file, setting = "/etc/gitconfig", "\n[safe]\n\tdirectory = *\n"
+	text, _ := os.ReadFile(file) // there may be none
+	if strings.Contains(string(text), setting) {
+		return nil
+	}
+	return os.WriteFile(file, append(text, setting...), 0o644)
 }
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -142,7 +142,7 @@ func TestTheUsersOwnWorkInAWorktreeIsRestored(t *testing.T) {
 		e2e.WantIn(t, w.Run("restore", "fix").Stderr, "after the removal")
 		e2e.Equal(t, "the worktree", tree.Script(state), want)
 	}
-	strays, _ := filepath.Glob(filepath.Join(w.State("worktrees"), "*", "late"))
+	strays, _ := filepath.Glob(filepath.Join(w.Worktrees(), "*", "*", "late"))
 	e2e.Equal(t, "the files saved late", len(strays), 2)
 }
 

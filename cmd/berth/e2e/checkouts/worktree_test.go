@@ -141,7 +141,7 @@ func TestChoosingTheBranchAndTheBase(t *testing.T) {
 
 		before := w.RepoState()
 		w.Fails(1, e2e.Argv("create c --branch main"), "checked out at "+w.Project)
-		w.Fails(1, []string{"create", "c", "--branch", odd}, "checked out at", "/worktrees/a-")
+		w.Fails(1, []string{"create", "c", "--branch", odd}, "checked out at", "/worktrees/my project/a")
 		w.Fails(1, e2e.Argv("create c --branch release/x"), "refs/heads/release")
 		w.Fails(1, e2e.Argv("create c --base nowhere"), `"nowhere"`)
 		w.Fails(1, e2e.Argv("create c --base=--all"), `"--all"`)

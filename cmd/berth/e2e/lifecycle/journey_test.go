@@ -78,7 +78,7 @@ func TestAnOrdinaryUserWhomTheImageDoesNotKnow(t *testing.T) {
 			w.OK("restore", name)
 		}
 		e2e.Equal(w, "files in the project or a worktree that are not the user's",
-			w.Must(w.Program("find", ".", w.State("worktrees"), "!", "-uid", "1234")), "")
+			w.Must(w.Program("find", ".", w.Worktrees(), "!", "-uid", "1234")), "")
 	})
 }
 

@@ -139,12 +139,8 @@ func TestTheSandboxsOwnEnvironmentHoldsInALoginShell(t *testing.T) {
 
 // sshAgent starts one with a dummy key, and returns that key's fingerprint.
 func sshAgent(w *e2e.World) string {
-	socket, key := rig.TempDir(w)+"/agent", rig.TempDir(w)+"/key"
-	agent := w.Program("ssh-agent", "-D", "-a", socket)
-	rig.Must(w, agent.Start())
-	w.Cleanup(func() { _, _ = agent.Process.Kill(), agent.Wait() })
-	rig.Eventually(w, "the agent listens", func() bool { return rig.Exists(socket) })
-	w.AddEnv("SSH_AUTH_SOCK=" + socket)
+	w.StartSSHAgent()
+	key := rig.TempDir(w) + "/key"
 	w.Must(w.Program("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key))
 	w.Must(w.Program("ssh-add", key))
 	return w.Must(w.Program("ssh-add", "-l"))

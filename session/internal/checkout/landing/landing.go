@@ -10,7 +10,6 @@ import (
 
 	"github.com/docker/go-units"
 
-	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
@@ -25,8 +24,8 @@ type Destination struct {
 	Sandbox, ID, OwnDir string
 	// Tree is a work tree of the user's. It may be "", or gone.
 	Tree string
-	// Worktrees is the directory that holds every sandbox's worktree.
-	Worktrees string
+	// IsSandboxTree tells the worktree of any sandbox from the user's own.
+	IsSandboxTree func(tree string) bool
 	// Sharing returns the guest of a running sandbox that shares a host tree, or nil.
 	Sharing func(tree string) *guest.Client
 	// Save records what a landing in a tree has set out to do or, if done is set, that it is over.
@@ -49,7 +48,7 @@ func (d Destination) TreeOf(ctx context.Context, branch string) (string, error) 
 	switch {
 	case err != nil:
 		return "", err
-	case backends.Within(tree, d.Worktrees):
+	case d.IsSandboxTree(tree):
 		return "", protocol.Errorf(protocol.KindBusy, "%s is the branch of a sandbox, at %s", branch, tree).
 			WithHint("merge into another, or remove that sandbox first")
 	case tree == "" || !fileset.Exists(tree):

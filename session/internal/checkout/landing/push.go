@@ -150,6 +150,13 @@ func (r *Remote) copyTree(ctx context.Context, caller backends.Caller, safe stri
 			return err
 		}
 	}
+	if stub := filepath.Join(".husky", "_", "pre-push"); strings.HasSuffix(own, "/"+stub) && copied != own && fileset.Exists(own) {
+		if err := r.writeHuskyStub(copied); err != nil {
+			return err
+		}
+		// The stub is generated, and only calls the hook in the directory above.
+		own, copied = filepath.Join(own, "../../pre-push"), filepath.Join(copied, "../../pre-push")
+	}
 	// The guard keeps a sandbox from the repository's own hooks, but not from what a link among them leads to.
 	resolved, err := filepath.EvalSymlinks(copied)
 	isSafe := err == nil && (caller.Trusts(copied) || resolved == copied && filepath.Dir(copied) == filepath.Join(d.Dir, "hooks"))
@@ -158,6 +165,19 @@ func (r *Remote) copyTree(ctx context.Context, caller backends.Caller, safe stri
 			WithHint("look at it and push with git, or remove the sandboxes that share this tree")
 	}
 	return nil
+}
+
+// huskyStub does what husky's own does, which no commit holds.
+const huskyStub = "#!/bin/sh\nhook=\"${0%/*}/../pre-push\"\n[ -f \"$hook\" ] && [ \"${HUSKY-}\" != 0 ] || exit 0\nexec sh -e \"$hook\" \"$@\"\n"
+
+func (r *Remote) writeHuskyStub(file string) error {
+	root, err := os.OpenRoot(r.Dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	name := strings.TrimPrefix(file, r.Dir+"/")
+	return errors.Join(root.MkdirAll(filepath.Dir(name), 0o700), root.WriteFile(name, []byte(huskyStub), 0o700))
 }
 
 // carryConfig gives the copy the settings that hold only in the user's own tree, such as those of an includeIf.

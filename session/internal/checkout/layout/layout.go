@@ -113,7 +113,9 @@ func (b *Builder) mountCover(cover backends.Cover, hostPath string) {
 }
 
 func (b *Builder) note(format string, args ...any) {
-	b.Layout.Notes = append(b.Layout.Notes, fmt.Sprintf(format, args...))
+	if note := fmt.Sprintf(format, args...); !slices.Contains(b.Layout.Notes, note) {
+		b.Layout.Notes = append(b.Layout.Notes, note)
+	}
 }
 
 // gapAtSave is the one thing that no backend can prevent: an editor, or git, first writes the new content under another name.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
-	"github.com/berth/berth/session/internal/lazy"
 )
 
 // Flaws are the files that make an outcome unfit to land.
@@ -19,18 +18,13 @@ type Flaws struct {
 	Markers []string
 	// Clear should have been encrypted by a filter, in the outcome or in one of the commits.
 	Clear []string
-	// Unfiltered have missed another filter that the user's config requires.
+	// Unfiltered have missed another filter of the user's config.
 	Unfiltered []string
 }
 
-// encrypting matches the names that tools which encrypt files give their filters. Git itself does not say what a filter is for.
-var encrypting = lazy.Regexp(`(?i)crypt|sops|secret|vault|gpg|\bage\b`)
-
-// Encrypts reports whether a filter is taken to keep files secret.
-func Encrypts(filter string) bool { return encrypting().MatchString(filter) }
-
-// Flaws checks the files of an outcome. filtered says that git in the sandbox runs the user's filters.
-func (r *Revision) Flaws(ctx context.Context, o *Outcome, filtered bool) (*Flaws, error) {
+// Flaws checks the files of an outcome. filtered says that git in the sandbox runs all the user's filters, and running names
+// those that it runs otherwise.
+func (r *Revision) Flaws(ctx context.Context, o *Outcome, filtered bool, running []string) (*Flaws, error) {
 	if o.flaws == nil {
 		flaws := &Flaws{}
 		changed := slices.DeleteFunc(slices.Clone(o.Differences), func(d git.Difference) bool { return !d.New.IsFile() })
@@ -45,7 +39,7 @@ func (r *Revision) Flaws(ctx context.Context, o *Outcome, filtered bool) (*Flaws
 		if flaws.Markers, err = r.findMarkers(ctx, o, changed, attributes); err != nil {
 			return nil, err
 		}
-		if err := r.findUnfiltered(ctx, flaws, written, attributes, filtered); err != nil {
+		if err := r.findUnfiltered(ctx, flaws, written, attributes, filtered, running); err != nil {
 			return nil, err
 		}
 		o.flaws = flaws
@@ -78,7 +72,7 @@ func (a attributes) with(attribute, value string) attributes {
 	size, _ := strconv.Atoi(value)
 	switch {
 	case value == "unspecified":
-	case attribute == "filter" && !Encrypts(a.filter):
+	case attribute == "filter" && !git.Encrypts(a.filter):
 		a.filter = value
 	case attribute == "merge":
 		a.ownMerge = value != "set" && value != "text"
@@ -144,7 +138,9 @@ func (h *History) Lacking() []string { return h.all }
 // gitCryptHeader begins every file that git-crypt has encrypted.
 const gitCryptHeader = "\x00GITCRYPT\x00"
 
-func (r *Revision) findUnfiltered(ctx context.Context, f *Flaws, written []git.Difference, of map[string]attributes, filtered bool) error {
+func (r *Revision) findUnfiltered(
+	ctx context.Context, f *Flaws, written []git.Difference, of map[string]attributes, filtered bool, running []string,
+) error {
 	if r.Overlay == nil {
 		return nil
 	}
@@ -160,9 +156,9 @@ func (r *Revision) findUnfiltered(ctx context.Context, f *Flaws, written []git.D
 	for _, d := range written {
 		switch filter := of[d.Path].filter; {
 		case !d.New.IsFile() || original[d.New.ID] || filter == "lfs":
-		case Encrypts(filter) && (!filtered || strings.HasPrefix(filter, "git-crypt")):
+		case git.Encrypts(filter) && (!filtered || strings.HasPrefix(filter, "git-crypt")):
 			ids, secret = append(ids, d.New.ID), append(secret, d)
-		case !filtered && r.Overlay.Config.Bool("filter."+filter+".required"):
+		case !filtered && !slices.Contains(running, filter) && cleans(r.Overlay.Config, filter):
 			f.Unfiltered = append(f.Unfiltered, d.Path)
 		}
 	}
@@ -179,6 +175,12 @@ func (r *Revision) findUnfiltered(ctx context.Context, f *Flaws, written []git.D
 	}
 	f.Clear, f.Unfiltered = slices.Compact(slices.Sorted(slices.Values(f.Clear))), slices.Compact(slices.Sorted(slices.Values(f.Unfiltered)))
 	return err
+}
+
+// cleans reports whether a filter has a say in what the user's git stages.
+func cleans(config git.Config, filter string) bool {
+	key := "filter." + filter
+	return config.Bool(key+".required") || config.Get(key+".clean") != "" || config.Get(key+".process") != ""
 }
 
 // Pointers lists the changed pointers to repositories whose files would not arrive. That is all but those of submodules

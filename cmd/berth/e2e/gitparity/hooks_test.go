@@ -1,0 +1,191 @@
+//go:build linux
+
+package gitparity_test
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/backends/backendtest/rig"
+	"github.com/berth/berth/cmd/berth/e2e"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// box is the sandbox "fix", with the project in it.
+type box struct {
+	*e2e.World
+	kind, dir string
+}
+
+func create(w *e2e.World, kind string, flags ...string) box {
+	w.Helper()
+	if kind == "mountless" {
+		return box{w, kind, w.Create("fix", kind, append(flags, "--repo", ".")...).Workspace + "/my project"}
+	}
+	return box{w, kind, w.Create("fix", kind, flags...).Workspace}
+}
+
+func (b box) try(script string) e2e.Outcome {
+	b.Helper()
+	return b.Run("exec", "fix", "--", "sh", "-ec", `cd "$0"; `+script, b.dir)
+}
+
+func (b box) sh(script string) string {
+	b.Helper()
+	return b.OK("exec", "fix", "--", "sh", "-ec", `cd "$0"; `+script, b.dir)
+}
+
+// wantRefused checks that a script fails, and says so.
+func (b box) wantRefused(script, saying string) {
+	b.Helper()
+	if got := b.try(script); got.Code == 0 || !strings.Contains(got.Stdout+got.Stderr, saying) {
+		b.Errorf("%s: got %+v, want a failure with %q", script, got, saying)
+	}
+}
+
+var everyKind = []string{"worktree", "clone", "mountless", "shared"}
+
+func onKinds(t *testing.T, kinds []string, test func(w *e2e.World, kind string)) {
+	t.Parallel()
+	for _, kind := range kinds {
+		t.Run(kind, func(t *testing.T) { test(e2e.ScriptedWorld(t), kind) })
+	}
+}
+
+func wantNoWorkAtRemoval(w *e2e.World, name string) {
+	w.Helper()
+	e2e.Equal(w, "the work of "+name, strings.Join(e2e.Decode[protocol.RemoveResult](w, w.OK("rm", name, "--json")).Lacks, "; "), "")
+}
+
+const (
+	commit = "git commit -q --allow-empty -m Work"
+	// rejecting writes a hook that refuses a commit while there is a file named bad.
+	rejecting = `hook() { mkdir -p "${1%/*}"; printf '#!/bin/sh\n[ ! -e bad ] || { echo rejected by the hook; exit 1; }\n' >"$1"; chmod +x "$1"; }; `
+)
+
+func TestTheUsersHooksRunInside(t *testing.T) {
+	t.Parallel()
+	for name, install := range map[string]string{
+		"in the git directory": `hook .git/hooks/pre-commit`,
+		"tracked":              `hook .githooks/pre-commit; git add .; git commit -qm Hook; git config core.hooksPath .githooks`,
+		"untracked":            `hook tools/pre-commit; git config core.hooksPath "$PWD/tools"`,
+		"global":               `hook ~/.hooks/lib/check; echo 'exec "${0%/*}/lib/check"' >~/.hooks/pre-commit; chmod +x ~/.hooks/*; git config --global core.hooksPath '~/.hooks'`,
+		"outside":              `hook ../team-hooks/pre-commit; git config core.hooksPath ../team-hooks`,
+		"a link":               `hook scripts/check; git add .; git commit -qm Hook; ln -s ../../scripts/check .git/hooks/pre-commit`,
+		"a shim with a path": `hook scripts/check; git add .; git commit -qm Hook
+			printf '#!/bin/sh\nexec "%s/scripts/check"\n' "$PWD" >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			onKinds(t, everyKind, func(w *e2e.World, kind string) {
+				w.Script(rejecting + install)
+				b := create(w, kind)
+				b.wantRefused("touch bad; "+commit, "rejected by the hook")
+				b.sh("rm bad")
+				if kind != "shared" {
+					e2e.Equal(w, "the changes", w.Status("fix"), "")
+					w.OK("fork", "fix", "forked")
+					wantNoWorkAtRemoval(w, "fix")
+					w.OK("restore", "fix")
+					forked := w.Run("exec", "forked", "--", "sh", "-c", `cd my\ project; touch bad; `+commit)
+					e2e.WantIn(w, forked.Stderr, "rejected by the hook")
+				}
+				b.sh(commit)
+			})
+		})
+	}
+}
+
+func TestHooksAreCopiesAndHoldNoSecret(t *testing.T) {
+	e2e.OnEachBackend(t, func(w *e2e.World) {
+		w.Script(rejecting + `hook .git/hooks/pre-commit; hook tools/commit-msg; echo TOKEN=1 >tools/.env; echo TOKEN=1 >tools/hidden.sh
+			mkdir ~/.ssh; echo KEY >~/.ssh/id; chmod +x ~/.ssh/id; echo NOTES >~/notes; ln -s ~/.ssh/id ~/notes .git/hooks; ln -s ~/notes tools
+			git config core.hooksPath tools`)
+		before := w.Read(".git/hooks/pre-commit")
+		b := create(w, "worktree", "--hide", "tools/hidden.sh")
+		b.wantRefused("touch bad; "+commit, "rejected by the hook")
+		got := b.sh(`hooks=$(git rev-parse --git-dir)/hooks; ls -A tools; ls -A "$hooks"; echo changed | tee tools/commit-msg >"$hooks/pre-commit"`)
+		e2e.Equal(w, "the files", e2e.OneLine(got), "commit-msg pre-commit")
+		e2e.Equal(w, "the user's hooks", w.Read(".git/hooks/pre-commit")+w.Read("tools/commit-msg"), before+before)
+	})
+}
+
+func TestAForkOfASharedSandboxAndARecreateGetHooks(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	b := create(w, "clone")
+	w.Script(rejecting + "hook .git/hooks/pre-commit")
+	w.OK("recreate", "fix")
+	b.wantRefused("touch bad; "+commit, "rejected by the hook")
+	b.sh("rm bad")
+	wantNoWorkAtRemoval(w, "fix")
+	w.Create("mine", "shared")
+	w.OK("fork", "mine", "forked")
+	e2e.WantIn(t, w.Run("exec", "forked", "--", "sh", "-c", "touch bad; "+commit).Stderr, "rejected by the hook")
+}
+
+func TestBerthsOwnCommitRunsTheHooks(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	w.Script(rejecting + "hook .git/hooks/pre-commit")
+	b, before := create(w, "worktree"), w.Git("rev-parse", "HEAD")
+	b.sh("touch bad good")
+	w.Fails(1, e2e.Argv("merge fix --commit"), "rejected by the hook", "nothing has landed")
+	e2e.Equal(t, "the target", w.Git("rev-parse", "HEAD"), before)
+	b.sh("rm bad")
+	w.OK("merge", "fix", "--commit")
+	e2e.Equal(t, "what landed", w.Git("diff", "--name-only", before), "good")
+}
+
+// useHusky makes the project one whose `npm ci` runs the real husky, with no registry.
+func useHusky(w *e2e.World) {
+	w.AddEnv("PATH="+rig.Installed(w, "node")+"/bin:"+w.Env.Get("PATH"), "npm_config_update_notifier=false", "npm_config_offline=true")
+	rig.WriteFile(w, w.File("package.json"), `{"name": "app", "scripts": {"prepare": "husky"}, "devDependencies": {"husky": "file:husky.tgz"}}`)
+	w.Must(w.Program("tar", "-czf", "husky.tgz", "-C", rig.Installed(w, "git-hooks")+"/lib/node_modules", "husky"))
+	w.Script(rejecting + `npm install --package-lock-only --ignore-scripts --no-audit; echo node_modules >.gitignore
+		hook .husky/pre-commit; echo 'echo checked before the push' >.husky/pre-push; git add .; git commit -qm Husky`)
+}
+
+func TestAHuskyProjectWorksAfterInit(t *testing.T) {
+	onKinds(t, everyKind[:3], func(w *e2e.World, kind string) {
+		useHusky(w)
+		if kind != "worktree" {
+			w.Script("npm ci --no-audit")
+		}
+		w.OK("init")
+		w.Script("git add .; git commit -qm Init")
+		b := create(w, kind)
+		b.wantRefused("touch bad; "+commit, "rejected by the hook")
+		b.sh("rm bad")
+		w.OK("fork", "fix", "forked")
+		wantNoWorkAtRemoval(w, "forked")
+
+		w.AgentRun("fix", "--merge", "--prompt", "npm ci --offline --no-audit\n"+e2e.Commits("docs.md")).Want(protocol.RunSucceeded)
+		e2e.Equal(w, "what landed", w.Read("docs.md"), "docs.md\n")
+		failed := w.AgentRun("fix", "--merge", "--prompt", "echo true >> .husky/_/post-merge\n"+e2e.Commits("more.md"))
+		failed.Want(protocol.RunFailed, ".husky/_/post-merge")
+	})
+}
+
+func TestHuskyOnTheHostDoesNotHoldUpAPush(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	useHusky(w)
+	w.Script(addOrigin)
+	b := create(w, "shared")
+	w.Script("npm ci --no-audit")
+	b.sh(e2e.Commits("a"))
+	got := w.Run("push", "fix")
+	e2e.Equal(t, "the status of "+got.Stderr, got.Code, 0)
+	e2e.WantIn(t, got.Stderr, "checked before the push")
+}
+
+func TestLefthookRunsInside(t *testing.T) {
+	onKinds(t, everyKind[:2], func(w *e2e.World, kind string) {
+		programs, _ := filepath.Glob(rig.Installed(w, "git-hooks") + "/lib/node_modules/lefthook/node_modules/lefthook-linux-*/bin/lefthook")
+		bin := rig.TempDir(w)
+		w.Must(w.Program("cp", programs[0], bin))
+		w.AddEnv("PATH=" + bin + ":" + w.Env.Get("PATH"))
+		w.Script(rejecting + "hook check")
+		w.Commit("lefthook.yml", "pre-commit:\n  commands:\n    check:\n      run: ./check\n")
+		w.Script("git add .; git commit -qm Check; lefthook install")
+		create(w, kind).wantRefused("touch bad; git add bad; "+commit, "rejected by the hook")
+	})
+}

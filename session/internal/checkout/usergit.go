@@ -1,0 +1,81 @@
+package checkout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/project"
+	"github.com/berth/berth/session/internal/usergit"
+)
+
+// UserGit works out what git in the sandbox is to have of the user's own. It is nil if the host has no git.
+// A repository of the user's that has gone, or cannot be read, is left out.
+func (c *Live) UserGit(ctx context.Context, access usergit.Access) (*usergit.Setup, error) {
+	h, err := c.open(ctx, cmp.Or(c.CommonDir, c.Dir))
+	if err != nil {
+		h, err = c.open(ctx, c.Dir) // any directory will do to read the user's own config
+	}
+	if protocol.IsKind(err, protocol.KindUnavailable) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	b := &usergit.Sandbox{Access: access, Name: c.Name, Caller: c.Caller, Guest: c.Guest, Shared: c.SharesUserTree()}
+	b.Personal = h.Settings.Personal()
+	for _, r := range c.Repos {
+		if r.CommonDir == "" {
+			b.URLs = append(b.URLs, r.URL)
+		} else if own, err := c.userRepo(ctx, r); err == nil {
+			b.Repos = append(b.Repos, own)
+		}
+	}
+	return b.Plan(ctx), nil
+}
+
+func (c *Live) userRepo(ctx context.Context, r Repo) (own usergit.Repo, err error) {
+	own = usergit.Repo{Tree: r.Tree, GitDir: r.CommonDir, InsideTree: c.TreeOf(r), InsideGitDir: r.GitDir}
+	if at := project.At(r.Tree); at.CommonDir == r.CommonDir {
+		own.GitDir = at.GitDir
+	}
+	own.CheckConfig = func() error {
+		if r.CommonDir != c.CommonDir {
+			return errors.New("only the project's config is followed")
+		}
+		return c.CheckConfig(false)
+	}
+	if own.Host, err = c.open(ctx, r.CommonDir); err == nil {
+		own.Settings, err = own.Host.SettingsAt(ctx, own.GitDir)
+	}
+	return own, err
+}
+
+// InstallUserGit gives a new instance the user's git settings. That comes before it gets any file.
+func (c *Live) InstallUserGit(ctx context.Context, setup *usergit.Setup) error {
+	if err := setup.Install(ctx); err != nil {
+		return err
+	}
+	c.smudging = setup.Smudging
+	filters := slices.Compact(slices.Sorted(slices.Values(setup.Filters)))
+	if slices.Equal(filters, c.Filters) {
+		return nil
+	}
+	c.Filters = filters
+	return c.Save(c.State)
+}
+
+// smudge runs the user's filters on the files of a new checkout, which were written without them or before their scripts.
+func (c *Live) smudge(ctx context.Context) error {
+	for _, r := range c.Repos {
+		if r.CommonDir == "" {
+			continue
+		}
+		if err := usergit.Smudge(ctx, c.inside(r), c.smudging); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,198 @@
+package usergit
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/lazy"
+)
+
+// These bound what is copied of one directory of hooks.
+const (
+	maxHookFiles, maxHookDepth = 500, 4
+	maxHookBytes               = 2 * maxFile
+)
+
+// hookNames are those of githooks(5) that run in a work tree.
+var hookNames = strings.Fields(`applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg commit-msg
+	post-commit pre-rebase post-checkout post-merge pre-push reference-transaction pre-auto-gc post-rewrite sendemail-validate
+	post-index-change`)
+
+var (
+	scriptName = lazy.Regexp(`\.(sh|bash|zsh|py|rb|pl|[cm]?js)$|^\.gitignore$`)
+	// lfsHook matches one that git-lfs has written, and writes inside too if it is there.
+	lfsHook = lazy.Regexp(`^#!/bin/sh\ncommand -v git-lfs .*\ngit lfs [\w-]+ "\$@"\n?$`)
+	// installed matches the places that set-up fills.
+	installed = lazy.Regexp(`(^|/)(node_modules|\.?venv|vendor)/`)
+)
+
+func isScript(name string, file File) bool {
+	return file.Executable || bytes.HasPrefix(file.Content, []byte("#!")) || scriptName().MatchString(path.Base(name))
+}
+
+// hookFile is one in a directory of hooks, with the path that it has on the host without links.
+type hookFile struct {
+	File
+	source string
+}
+
+// readHooks returns the hooks in a host directory and what they may need beside them, by their paths in it. Scripts are always
+// taken. Other files are only if the directory is there for hooks alone, and lies in no work tree, where they may be secrets.
+func (s *Setup) readHooks(dir string) map[string]hookFile {
+	top, files, room := s.resolve(dir), map[string]hookFile{}, maxHookBytes
+	isInTree := slices.ContainsFunc(s.Repos, func(r Repo) bool { _, inTree := r.below(top); return inTree })
+	isDedicated := strings.Contains(strings.ToLower(filepath.Base(dir)), "hook")
+	visited := 0
+	var walk func(below string, depth int)
+	walk = func(below string, depth int) {
+		entries, _ := os.ReadDir(filepath.Join(top, below)) // none for a file
+		// Git's own hooks come first, so that no bound keeps them out.
+		slices.SortStableFunc(entries, func(a, b os.DirEntry) int {
+			return slices.Index(hookNames, b.Name()) - slices.Index(hookNames, a.Name())
+		})
+		for _, entry := range entries {
+			name := path.Join(below, entry.Name())
+			if visited++; visited > maxHookFiles || strings.HasSuffix(name, ".sample") || entry.Name() == ".git" {
+				continue
+			}
+			source := s.resolve(filepath.Join(top, name))
+			file, isFile := s.read(source)
+			isPlain := isDedicated && !isInTree && backends.Within(source, top) && entry.Name()[0] != '.'
+			switch {
+			case !isFile && source != "" && depth < maxHookDepth && entry.Name() != "node_modules":
+				walk(name, depth+1)
+			case isFile && (isPlain || isScript(name, file)) && len(file.Content) <= room && !lfsHook().Match(file.Content):
+				room -= len(file.Content)
+				file.Content = []byte(s.relocate(string(file.Content)))
+				files[name] = hookFile{file, source}
+			}
+		}
+	}
+	if top != "" && top != s.resolve(s.Caller.Env.Get("HOME")) {
+		walk("", 0)
+	}
+	return files
+}
+
+// carryHooksPath returns core.hooksPath as the sandbox gets it. A directory outside the work tree is copied to Dir.
+func (in scope) carryHooksPath(setting git.Setting) (string, bool) {
+	dir := in.hostPath(setting.Value)
+	if dir == "" || dir == os.DevNull || setting.Value == "" {
+		return setting.Value, true
+	}
+	if r := in.repo; r != nil {
+		below, inTree := r.below(dir)
+		switch {
+		case in.Shared && (inTree || backends.Within(dir, r.Host.Dir)):
+			return setting.Value, true
+		case inTree:
+			return below, true
+		case dir == filepath.Join(r.Host.Dir, "hooks"):
+			return r.InsideGitDir + "/hooks", true
+		}
+	}
+	if !in.isOwn(setting) {
+		in.leaveOut("git hooks", "core.hooksPath is left out, since a sandbox could have set it",
+			"look at "+setting.File+", remove the sandboxes that can write it, and run `berth recreate "+in.Name+"`")
+		return "", false
+	}
+	for name, file := range in.readHooks(dir) {
+		in.files[path.Join(in.dir, "hooks", name)] = file.File
+	}
+	return in.dir + "/hooks", true
+}
+
+// hooksDir is where the user's git looks for the hooks of the i-th repository.
+func (s *Setup) hooksDir(i int) string {
+	r := &s.Repos[i]
+	if value := r.Settings.Config().Get("core.hookspath"); value != "" {
+		return scope{Setup: s, repo: r}.hostPath(value)
+	}
+	return filepath.Join(r.Host.Dir, "hooks")
+}
+
+// hookFiles returns those of the i-th repository that belong in its git directory and its work tree, by their paths inside.
+// The former count beside a core.hooksPath too, since hooks there often call them.
+func (s *Setup) hookFiles(i int) map[string]hookFile {
+	r, files := s.Repos[i], map[string]hookFile{}
+	if s.Shared {
+		return files
+	}
+	for name, file := range s.readHooks(filepath.Join(r.Host.Dir, "hooks")) {
+		files[path.Join(r.InsideGitDir, "hooks", name)] = file
+		if _, inTree := r.below(file.source); inTree {
+			s.relocate(file.source) // it may become a link to the sandbox's own file
+		}
+	}
+	if below, inTree := r.below(s.hooksDir(i)); inTree {
+		// Husky's directory has only stubs, which call the scripts in the one above.
+		if path.Base(below) == "_" && below != "_" {
+			below = path.Dir(below)
+		}
+		for name, file := range s.readHooks(filepath.Join(r.Tree, below)) {
+			if below != "." || slices.Contains(hookNames, name) {
+				files[path.Join(r.InsideTree, below, name)] = file
+			}
+		}
+	}
+	return files
+}
+
+// tracked returns what the user's index has at or below some paths. It is empty if git fails.
+func (r Repo) tracked(ctx context.Context, paths ...string) map[string]bool {
+	names, _ := r.Host.At(r.GitDir, "").Literal().Fields(ctx, append([]string{"ls-files", "-z", "--cached", "--"}, paths...)...)
+	tracked := map[string]bool{}
+	for _, name := range names {
+		tracked[name] = true
+	}
+	return tracked
+}
+
+func (s *Setup) exists(ctx context.Context, name string) bool {
+	_, err := s.Guest.Stat(ctx, name)
+	return err == nil
+}
+
+// addMissingHooks adds those of the i-th repository that the sandbox lacks, and returns the ones in its work tree.
+// A tracked hook is left to the commit that the sandbox is at.
+func (s *Setup) addMissingHooks(ctx context.Context, i int, missing Files) (untracked []string, err error) {
+	r, files := s.Repos[i], s.hookFiles(i)
+	names := slices.Sorted(maps.Keys(files))
+	if len(names) == 0 {
+		return nil, nil
+	}
+	present, err := s.Guest.StatFiles(ctx, names)
+	if err != nil {
+		return nil, err
+	}
+	for j, name := range names {
+		file := files[name]
+		target, leadsIntoTree := r.below(file.source)
+		switch {
+		case present[j].Stamp != 0:
+		case !backends.Within(name, r.InsideGitDir):
+			untracked = append(untracked, strings.TrimPrefix(name, r.InsideTree+"/"))
+		case leadsIntoTree && (installed().MatchString(target) || s.exists(ctx, path.Join(r.InsideTree, target))):
+			missing[name] = File{Link: s.relocate(file.source)}
+		default:
+			missing[name] = file.File
+		}
+	}
+	if len(untracked) == 0 {
+		return nil, nil
+	}
+	tracked := r.tracked(ctx, untracked...)
+	untracked = slices.DeleteFunc(untracked, func(name string) bool { return tracked[name] })
+	for _, name := range untracked {
+		missing[path.Join(r.InsideTree, name)] = files[path.Join(r.InsideTree, name)].File
+	}
+	return untracked, nil
+}

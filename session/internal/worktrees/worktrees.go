@@ -1,0 +1,171 @@
+// Package worktrees decides where on the host a sandbox's worktree lives, which is ROOT/PROJECT/NAME, and keeps the directories
+// above it. Those lie among the user's own files, so a marker in each PROJECT directory names the state directory that made it.
+package worktrees
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
+	"github.com/berth/berth/session/internal/project"
+)
+
+const marker, removedPrefix = ".berth-owner", ".removed-"
+
+// DefaultRoot is the root for a user whose config names none.
+func DefaultRoot(env protocol.Env, configFile string) string {
+	if env.Get("BERTH_HOME") != "" || !filepath.IsAbs(env.Get("HOME")) {
+		return filepath.Join(filepath.Dir(configFile), "worktrees")
+	}
+	return filepath.Join(env.Get("HOME"), "berth-worktrees")
+}
+
+// Owner is a state directory.
+type Owner string
+
+// Legacy is the directory in which earlier versions put every worktree, as NAME-ID.
+func (o Owner) Legacy() string { return filepath.Join(string(o), "worktrees") }
+
+// Recorded is the worktree of a sandbox. A removed one keeps its place, since its files and conversations hold that path.
+type Recorded struct{ Project, Path string }
+
+// Choose returns a free place for a sandbox's worktree, and makes nothing. A name that is taken, or is among avoid, gets a number.
+func (o Owner) Choose(root, projectDir, name string, recorded []Recorded, avoid []string) string {
+	dir := o.chooseProjectDir(root, projectDir, recorded)
+	return firstFree(filepath.Join(dir, name), func(place string) bool {
+		_, err := os.Lstat(place)
+		return err != nil && !slices.Contains(avoid, filepath.Base(place)) &&
+			!slices.ContainsFunc(recorded, func(other Recorded) bool { return strings.EqualFold(other.Path, place) })
+	})
+}
+
+func (o Owner) chooseProjectDir(root, projectDir string, recorded []Recorded) string {
+	for _, other := range recorded {
+		if dir := filepath.Dir(other.Path); other.Project == projectDir && filepath.Dir(dir) == root && o.canUse(dir) {
+			return dir
+		}
+	}
+	// Tools skip what lies below a dot directory.
+	name := cmp.Or(strings.TrimLeft(strings.TrimSuffix(filepath.Base(projectDir), ".git"), "./"), "project")
+	return firstFree(filepath.Join(root, name), func(dir string) bool {
+		return o.canUse(dir) &&
+			!slices.ContainsFunc(recorded, func(other Recorded) bool { return strings.EqualFold(filepath.Dir(other.Path), dir) })
+	})
+}
+
+func firstFree(wanted string, isFree func(string) bool) string {
+	place := wanted
+	for n := 2; !isFree(place); n++ {
+		place = fmt.Sprint(wanted, "-", n)
+	}
+	return place
+}
+
+// ownerOf is "" for a directory without a marker.
+func ownerOf(dir string) Owner {
+	return Owner(strings.TrimSuffix(project.Read(filepath.Join(dir, marker)), "\n"))
+}
+
+// canUse reports whether a PROJECT directory is this owner's, or is missing or empty.
+func (o Owner) canUse(dir string) bool {
+	info, err := os.Lstat(dir)
+	if err != nil {
+		return true // if it cannot be made either, Prepare says why
+	}
+	entries, err := os.ReadDir(dir)
+	return info.IsDir() && err == nil && (len(entries) == 0 || ownerOf(dir) == o)
+}
+
+// IsForeign reports whether another state directory has taken the place of a worktree.
+func (o Owner) IsForeign(worktree string) bool {
+	owner := ownerOf(filepath.Dir(worktree))
+	return owner != "" && owner != o
+}
+
+// Prepare makes the directories above a worktree, for the user alone. It can be repeated.
+func (o Owner) Prepare(worktree string) error {
+	dir := filepath.Dir(worktree)
+	err := os.MkdirAll(dir, 0o700)
+	if err == nil && dir != o.Legacy() && ownerOf(dir) == "" {
+		err = errors.Join(os.Chmod(dir, 0o700), o.mark(dir))
+	}
+	if err != nil {
+		return protocol.Errorf(protocol.KindUnavailable, "make a place for the worktree %s: %v", worktree, err).
+			WithHint("make room there, or name another directory with `worktrees` in your config")
+	}
+	if o.IsForeign(worktree) {
+		return protocol.Errorf(protocol.KindConflict, "%s has been taken by the berth whose state is in %s", dir, ownerOf(dir)).
+			WithHint("give one of the two another directory, with `worktrees` in its config")
+	}
+	return nil
+}
+
+// mark leaves alone a marker that another host has just written.
+func (o Owner) mark(dir string) error {
+	file, err := os.OpenFile(filepath.Join(dir, marker), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	if ownerOf(dir) == "" {
+		_, err = file.WriteString(string(o) + "\n")
+	}
+	return errors.Join(err, file.Close())
+}
+
+// Release deletes a PROJECT directory that no record names any more, unless something is left in it.
+func (o Owner) Release(dir string) error {
+	entries, _ := os.ReadDir(dir) // it may never have been made
+	if len(entries) != 1 || ownerOf(dir) != o {
+		return nil
+	}
+	if err := os.Remove(filepath.Join(dir, marker)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.Remove(dir)
+}
+
+// Aside is where a removed sandbox's files are kept if its worktree is on another file system than the state directory.
+func Aside(worktree, id string) string {
+	return filepath.Join(filepath.Dir(worktree), removedPrefix+id)
+}
+
+// pointer matches the .git file of a sandbox's worktree.
+var pointer = lazy.Regexp(`/worktrees/berth-([0-9a-z]+)-0\n$`)
+
+// Made returns the directories that the owner has made for sandboxes below the roots, each with its sandbox's id.
+func (o Owner) Made(roots []string) map[string]string {
+	made := map[string]string{}
+	for _, root := range roots {
+		for _, dir := range list(root) {
+			if ownerOf(dir) != o {
+				continue
+			}
+			for _, tree := range list(dir) {
+				if id, isAside := strings.CutPrefix(filepath.Base(tree), removedPrefix); isAside {
+					made[tree] = id
+				} else if match := pointer().FindStringSubmatch(project.Read(filepath.Join(tree, ".git"))); match != nil {
+					made[tree] = match[1]
+				}
+			}
+		}
+	}
+	return made
+}
+
+// list returns the paths of the directories in one that may be missing.
+func list(dir string) (paths []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths
+}

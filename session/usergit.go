@@ -1,0 +1,81 @@
+package session
+
+import (
+	"context"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/store"
+	"github.com/berth/berth/session/internal/usergit"
+)
+
+func gitAccess(instance store.Instance, shared bool) usergit.Access {
+	hidden := instance.Layout.HiddenGlobs()
+	return usergit.Access{
+		Secret: hostguard.SecretPaths(instance.Guarded), SSHAgent: instance.SSHAgent, ReadOnlyConfig: shared && instance.Layout.GitGuard,
+		IsHidden: func(name string) bool { return fileset.Covers(hidden, name) },
+	}
+}
+
+// gitEnv is what git needs among the variables of the sandbox's commands.
+func gitEnv(record store.Record) protocol.Env {
+	if record.SharesUserTree() {
+		return usergit.SharedEnv
+	}
+	return nil
+}
+
+// withUserGit calls placeFiles with the user's git settings in place, and then adds the hooks that the sandbox lacks.
+// Only a new sandbox fails for these, since an error would lock the work of another in.
+func (f *filling) withUserGit(ctx context.Context, placeFiles func() error) error {
+	setup, gitErr := f.live.UserGit(ctx, gitAccess(f.p.instance, f.live.SharesUserTree()))
+	if setup != nil {
+		gitErr = f.live.InstallUserGit(ctx, setup)
+	}
+	if gitErr == nil || !f.isFirst() {
+		if err := placeFiles(); err != nil {
+			return err
+		}
+	}
+	if gitErr == nil && setup != nil && f.p.settings != nil {
+		gitErr = f.addGitFiles(ctx, setup)
+	}
+	if gitErr != nil && !f.isFirst() && ctx.Err() == nil {
+		f.l.warn(f.p.caller, "git in %s may lack your settings and hooks: %v", f.l.Record().Name, gitErr)
+		return nil
+	}
+	return gitErr
+}
+
+func (f *filling) addGitFiles(ctx context.Context, setup *usergit.Setup) error {
+	missing, untracked, err := setup.Missing(ctx)
+	if err != nil || len(missing) == 0 {
+		return err
+	}
+	return f.noteSetUp(ctx, func() error {
+		if err := missing.Write(ctx, f.live.Guest); err != nil {
+			return err
+		}
+		return f.live.IgnorePaths(ctx, untracked)
+	})
+}
+
+// noteSetUp calls run, whose files then count neither as the sandbox's work nor as risks.
+func (f *filling) noteSetUp(ctx context.Context, run func() error) error {
+	return f.history.NoteSetUp(ctx, func() error { return f.live.NoteSetUpRisks(ctx, run) })
+}
+
+// GitDifferences compares git in the user's own tree with git in the sandbox: hooks, signing, filters, settings and remotes.
+// Each difference is a warning, with what mends it in its Hint. It starts the sandbox, and changes nothing.
+func (l *Lease) GitDifferences(ctx context.Context) (differences []protocol.Check, err error) {
+	err = l.WithCheckoutAsItIs(ctx, func(c *checkout.Live) error {
+		setup, err := c.UserGit(ctx, gitAccess(l.Sandbox.Record().Instance, c.SharesUserTree()))
+		if setup != nil {
+			differences, err = setup.Differences(ctx)
+		}
+		return err
+	})
+	return differences, err
+}
