@@ -105,7 +105,9 @@ func (l *locked) fillInstance(ctx context.Context, p *provisioning, covered []st
 		return err
 	}
 	if f.isFork() {
-		live.TakeOwnBranch(ctx)
+		if err := f.takeOwnBranch(ctx); err != nil {
+			return err
+		}
 	}
 	if from := cmp.Or(p.formerWorkspace, l.Record().FormerWorkspace); from != "" {
 		if err := agent.MoveConversations(ctx, live.Guest, from, live.Workspace); err != nil {

@@ -105,6 +105,10 @@ func TestGitOverSSHWithTheLentAgent(t *testing.T) {
 		wantIn(t, l.create(protocol.Options{}).fails("git clone agent@example.com:app.git"), "Permission denied")
 		s := l.create(protocol.Options{SSHAgent: new(true)}, "agent@example.com:app.git")
 		wantIn(t, s.sh("cd app; git push origin HEAD:refs/heads/pushed; git ls-remote"), "refs/heads/pushed")
+
+		rig.WriteFile(t, l.home+"/.ssh/config", "Host work\n  HostName example.com\n  User agent\n")
+		prepare(t, l.home, "git config --file .gitconfig url.work:.insteadOf team:")
+		wantIn(t, l.create(protocol.Options{SSHAgent: new(true)}, "team:app.git").sh("cd app; git ls-remote"), "refs/heads/pushed")
 	})
 }
 

@@ -2,6 +2,8 @@ package session
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
@@ -32,7 +34,11 @@ func gitEnv(record store.Record) protocol.Env {
 func (f *filling) withUserGit(ctx context.Context, placeFiles func() error) error {
 	setup, gitErr := f.live.UserGit(ctx, gitAccess(f.p.instance, f.live.SharesUserTree()))
 	if setup != nil {
-		gitErr = f.live.InstallUserGit(ctx, setup)
+		gitErr = f.live.InstallUserGit(ctx, setup, f.isFirst() && (f.p.files == nil || f.p.files.Checkout.SharesUserTree()))
+	}
+	// A new sandbox may have to clone by way of an alias.
+	if gitErr == nil && setup != nil && f.isFirst() && !f.isFork() {
+		gitErr = setup.MissingSSHConfig(ctx).Write(ctx, f.live.Guest)
 	}
 	if gitErr == nil || !f.isFirst() {
 		if err := placeFiles(); err != nil {
@@ -54,17 +60,40 @@ func (f *filling) addGitFiles(ctx context.Context, setup *usergit.Setup) error {
 	if err != nil || len(missing) == 0 {
 		return err
 	}
-	return f.noteSetUp(ctx, func() error {
+	write := func() error {
 		if err := missing.Write(ctx, f.live.Guest); err != nil {
 			return err
 		}
-		return f.live.IgnorePaths(ctx, untracked)
-	})
+		if err := f.live.IgnorePaths(ctx, untracked); err != nil {
+			return err
+		}
+		return f.live.NoteCopiedHooks(ctx, slices.Collect(maps.Keys(missing)))
+	}
+	if !f.isFirst() || f.isFork() {
+		return f.history.NoteSetUp(ctx, write)
+	}
+	// All that a new sandbox has is berth's, which is quicker to note than what has changed.
+	if err := write(); err != nil {
+		return err
+	}
+	return f.history.NoteCreated(ctx)
 }
 
 // noteSetUp calls run, whose files then count neither as the sandbox's work nor as risks.
 func (f *filling) noteSetUp(ctx context.Context, run func() error) error {
 	return f.history.NoteSetUp(ctx, func() error { return f.live.NoteSetUpRisks(ctx, run) })
+}
+
+// takeOwnBranch has git rewrite a fork's config. If set-up has written that too, as husky does, it is known only by its stamp.
+func (f *filling) takeOwnBranch(ctx context.Context) error {
+	take := func() error {
+		f.live.TakeOwnBranch(ctx)
+		return nil
+	}
+	if len(f.setupHooks()) == 0 {
+		return take()
+	}
+	return f.history.NoteSetUp(ctx, take)
 }
 
 // GitDifferences compares git in the user's own tree with git in the sandbox: hooks, signing, filters, settings and remotes.

@@ -126,7 +126,7 @@ func (a *applier) write(ctx context.Context, parts []*part, alerts []protocol.Al
 	defer unlock()
 	var transactions []*landing.Transaction
 	for _, p := range parts {
-		tree := a.userTree + strings.TrimPrefix(c.TreeOf(p.Repo), c.TreeOf(a.main.Repo))
+		tree := a.treeFor(p)
 		t, beginErr := c.landingIn(p.host).Begin(ctx, landing.Change{
 			Tree: tree, Overlay: *p.Overlay, Target: p.From, Applied: p.Applied, Given: p.Given,
 			Differences: slices.DeleteFunc(p.differencesIn(a.scope), func(d git.Difference) bool { return d.Old.IsGitlink() || d.New.IsGitlink() }),
@@ -162,8 +162,14 @@ func (a *applier) write(ctx context.Context, parts []*part, alerts []protocol.Al
 		if err := transactions[i].Commit(ctx, "", p.Path, record); err != nil {
 			return err
 		}
+		c.warnOfUnsmudged(ctx, p, a.treeFor(p), transactions[i].Edits)
 	}
 	return nil
+}
+
+// treeFor is the user's work tree that takes a repository's part.
+func (a *applier) treeFor(p *part) string {
+	return a.userTree + strings.TrimPrefix(a.live.TreeOf(p.Repo), a.live.TreeOf(a.main.Repo))
 }
 
 // nextRecord returns the record of applies with this one, and keeps it in the user's repository.

@@ -56,7 +56,7 @@ type State struct {
 	HooksDir   string `json:"hooksDir,omitempty"`
 	// HookScripts are the files of the tree that the hooks in their git's config name.
 	HookScripts []string `json:"hookScripts,omitempty"`
-	// Filters are those of the user's that git inside runs.
+	// Filters are those of the user's that git inside has run all along.
 	Filters []string `json:"filters,omitempty"`
 	// SetUpRisks has the digest of each risky file that set-up has written.
 	SetUpRisks map[string]string `json:"setUpRisks,omitempty"`

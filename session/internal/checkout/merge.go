@@ -202,6 +202,9 @@ func (m *merger) move(ctx context.Context, side side, alerts []protocol.Alert, w
 	if err == nil {
 		m.result.SHA = move.New
 	}
+	if err == nil && t != nil && !c.SharesUserTree() {
+		c.warnOfUnsmudged(ctx, p, tree, t.Edits)
+	}
 	return err
 }
 
@@ -251,6 +254,12 @@ func (m *merger) newCommit(ctx context.Context) (commit string, err error) {
 	}
 	if err != nil {
 		return "", err
+	}
+	// A copy that an earlier push has made may not build on what the target has gained since.
+	if m.result.Outcome == protocol.FastForward && m.signed != p.Head {
+		if follows, _ := p.Git.IsAncestor(ctx, m.tip, m.signed); !follows {
+			m.result.Outcome = protocol.Merged
+		}
 	}
 	switch m.result.Outcome {
 	case protocol.FastForward:

@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/session/internal/guard"
 	"github.com/berth/berth/watch"
@@ -33,14 +34,31 @@ func (c *Live) NoteSetUpRisks(ctx context.Context, setUp func() error) error {
 	if err := setUp(); err != nil {
 		return err
 	}
-	noted := map[string]string{}
-	maps.Copy(noted, c.SetUpRisks)
-	for name, digest := range digests() {
-		// One that raised an alert before goes on doing so, whatever set-up has done to it.
-		if old, wasThere := before[name]; digest != "" && (!wasThere || old != "" && old == noted[name]) {
-			noted[name] = digest
+	written := digests()
+	// One that raised an alert before goes on doing so, whatever set-up has done to it.
+	maps.DeleteFunc(written, func(name, _ string) bool {
+		old, wasThere := before[name]
+		return wasThere && (old == "" || old != c.SetUpRisks[name])
+	})
+	return c.noteRisks(written)
+}
+
+// NoteCopiedHooks is NoteSetUpRisks for hooks that berth has just put in the workspace, given by their absolute paths.
+func (c *Live) NoteCopiedHooks(ctx context.Context, files []string) error {
+	written := map[string]string{}
+	for _, file := range files {
+		if name, below := strings.CutPrefix(file, c.Workspace+"/"); below && !strings.Contains("/"+name, "/.git/") {
+			written[name], c.Copied = c.digest(ctx, name), true
 		}
 	}
+	return c.noteRisks(written)
+}
+
+func (c *Live) noteRisks(written map[string]string) error {
+	noted := map[string]string{}
+	maps.Copy(noted, c.SetUpRisks)
+	maps.Copy(noted, written)
+	maps.DeleteFunc(noted, func(_, digest string) bool { return digest == "" })
 	if maps.Equal(noted, c.SetUpRisks) || len(noted) > maxAlerts {
 		return nil
 	}

@@ -32,7 +32,8 @@ func (l *lander) signedHead(ctx context.Context, signer *signing.Signer, except 
 		return p.Head, nil
 	}
 	// The sandbox may have fetched other people's commits, which the host has not seen on a remote.
-	own, err := c.inside(p.Repo).Output(ctx, "rev-list", p.Head, "--not", "--exclude=host/*", "--exclude=berth-*", "--remotes", "--")
+	own, err := c.inside(p.Repo).Output(ctx, "rev-list", "--ignore-missing", p.Head,
+		"--not", p.Fork, "--exclude=host/*", "--exclude=berth-*", "--remotes", "--")
 	if err != nil {
 		return "", err
 	}
@@ -50,13 +51,7 @@ func (l *lander) signedHead(ctx context.Context, signer *signing.Signer, except 
 	if err != nil || head == p.Head {
 		return head, err
 	}
-	if made := (signing.Copy{Of: p.Head, Signed: head}); !slices.Contains(c.Signed, made) {
-		c.Signed = append(slices.Clone(c.Signed[max(0, len(c.Signed)-maxSigned+1):]), made)
-	}
-	if err := p.host.Keep(ctx, *p.Overlay, []string{head}, p.Target, p.Head); err != nil {
-		return "", err
-	}
-	return head, c.Save(c.State)
+	return head, p.host.Keep(ctx, *p.Overlay, []string{head}, p.Target, p.Head)
 }
 
 // adoptSigned puts the sandbox's branch on the signed copy of its last commit, so that both sides have one history. No file changes.
@@ -65,6 +60,10 @@ func (l *lander) adoptSigned(ctx context.Context, head string) error {
 	c, p := l.live, l.main
 	if head == p.Head || head == "" {
 		return nil
+	}
+	c.Signed = append(slices.Clone(c.Signed[max(0, len(c.Signed)-maxSigned+1):]), signing.Copy{Of: p.Head, Signed: head})
+	if err := c.Save(c.State); err != nil {
+		return err
 	}
 	if !c.SharesUserTree() {
 		if err := c.send(ctx, p.host, p.Repo, head); err != nil {

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/project"
 	"github.com/berth/berth/session/internal/usergit"
 )
@@ -54,12 +57,14 @@ func (c *Live) userRepo(ctx context.Context, r Repo) (own usergit.Repo, err erro
 }
 
 // InstallUserGit gives a new instance the user's git settings. That comes before it gets any file.
-func (c *Live) InstallUserGit(ctx context.Context, setup *usergit.Setup) error {
+// isNew says that the sandbox has no commits of its own yet.
+func (c *Live) InstallUserGit(ctx context.Context, setup *usergit.Setup, isNew bool) error {
 	if err := setup.Install(ctx); err != nil {
 		return err
 	}
 	c.smudging = setup.Smudging
 	filters := slices.Compact(slices.Sorted(slices.Values(setup.Filters)))
+	filters = slices.DeleteFunc(filters, func(name string) bool { return !isNew && !slices.Contains(c.Filters, name) })
 	if slices.Equal(filters, c.Filters) {
 		return nil
 	}
@@ -78,4 +83,18 @@ func (c *Live) smudge(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// warnOfUnsmudged names the files that a landing has written as git stores them, with the command that runs the user's filter.
+// berth cannot run that itself, since it may call a script that has just landed.
+func (c *Live) warnOfUnsmudged(ctx context.Context, p *part, tree string, edits []git.Difference) {
+	_, files := git.Sides(edits)
+	written := slices.DeleteFunc(files.Paths(), func(name string) bool { return !files[name].IsFile() })
+	found, _ := usergit.NeedSmudging(ctx, p.Overlay.Merger, p.host.Config, c.Filters, written) // the landing is over either way
+	for _, filter := range slices.Sorted(maps.Keys(found)) {
+		names := shellWords(found[filter]...)
+		c.warn("berth runs no filter on your machine, so %s is as git stores it; to run %s: "+
+			"`(cd %s && git -c %s add -- %s && rm -- %[5]s && git checkout -- %[5]s)`",
+			fileset.Summary(found[filter]), filter, shellWords(tree), shellWords("filter."+filter+".clean=cat"), names)
+	}
 }

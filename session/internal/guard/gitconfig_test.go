@@ -54,3 +54,15 @@ func TestOnlySettingsThatCouldRunAProgramAreRisky(t *testing.T) {
 		t.Errorf("the risky keys are %q", got)
 	}
 }
+
+func TestAHooksPathIsRiskyUnlessEveryFileThereRaisesAnAlert(t *testing.T) {
+	for dir, isRisky := range map[string]bool{
+		".husky/_": false, "web/.husky/_": false, ".githooks": false,
+		"hooks": true, ".husky/../x": true, "../.husky": true, "/tmp/.husky": true, ".git/.husky": true, "node_modules/.husky": true,
+	} {
+		got := RiskyChanges(nil, git.Config{{"core.hookspath", dir}}, func(string, string) bool { return false })
+		if len(got) > 0 != isRisky {
+			t.Errorf("%s gives %q", dir, got)
+		}
+	}
+}

@@ -44,7 +44,8 @@ func (s *Setup) recreateHint() string { return "berth recreate " + s.Name }
 // compareFiles finds what the user has changed since Dir was written.
 func (s *Setup) compareFiles(ctx context.Context) {
 	for _, name := range slices.Sorted(maps.Keys(s.files)) {
-		if read, err := s.Guest.Read(ctx, name, 0, maxFile); err == nil && slices.Equal(read.Data, s.files[name].Content) {
+		file := s.files[name]
+		if read, err := s.Guest.Read(ctx, name, 0, maxFile); err == nil && (file.Link != "" || slices.Equal(read.Data, file.Content)) {
 			continue
 		}
 		if name == sshConfig {
@@ -97,7 +98,7 @@ func (s *Setup) compareFilters(ctx context.Context, r Repo, inside git.Repo, con
 		case git.Encrypts(name) && !s.Shared:
 			s.leaveOut("git filters", "files with the filter "+name+" stay encrypted inside, and cannot be committed there",
 				"take changes to them with `berth apply "+s.Name+"`, or use --checkout shared")
-		case config.Get("filter."+name+".required") == "" && !git.Encrypts(name):
+		case !slices.Contains(config.Subsections("filter"), name):
 			s.leaveOut("git filters", "the filter "+name+" does not run inside", s.recreateHint())
 		case program != "" && inside.Script(ctx, `command -v "$1"`, program) != nil:
 			s.leaveOut("git filters", fmt.Sprintf("files with the filter %s cannot be committed inside, since it has no %s", name, program),

@@ -49,9 +49,14 @@ func RefusingFilters(config git.Config) (settings git.Config) {
 // filter is one of the user's.
 type filter struct{ name, clean, smudge, process string }
 
+func filterOf(config git.Config, name string) filter {
+	key := "filter." + name + "."
+	return filter{name, config.Get(key + "clean"), config.Get(key + "smudge"), config.Get(key + "process")}
+}
+
 func (f filter) smudges() bool { return f.smudge != "" && f.smudge != "cat" }
 
-var plainArgument = lazy.Regexp(`^(-[\w-]+|%f|[\w.-]+)$`)
+var plainArgument = lazy.Regexp(`^(%f|[\w.-]+|[\w./ -]+\.(sh|py|rb|pl|sed|awk|jq|[cm]?js))$`)
 
 // mayHoldSecret also holds for a pair of inline scripts, which is how people keep a password in a file and out of its commits.
 func (f filter) mayHoldSecret() bool {
@@ -70,8 +75,7 @@ var inlineProgram = lazy.Regexp(`(^|/)(g?sed|g?awk|perl|ruby|python[\d.]*|node|j
 func (in scope) filters(ctx context.Context) (settings git.Config) {
 	config := in.settings.Config()
 	for _, name := range config.Subsections("filter") {
-		key := "filter." + name + "."
-		f := filter{name, config.Get(key + "clean"), config.Get(key + "smudge"), config.Get(key + "process")}
+		key, f := "filter."+name+".", filterOf(config, name)
 		isOwn := func(setting git.Setting) bool {
 			return strings.HasPrefix(setting.Key, key) && !slices.Contains(in.Personal, setting)
 		}
@@ -102,15 +106,15 @@ func (in scope) carryFilter(ctx context.Context, f filter) git.Config {
 		in.Filters, in.Smudging = append(in.Filters, f.name), append(in.Smudging, f.name)
 		return git.Config{{"filter." + f.name + ".process", f.process}, {"filter." + f.name + ".required", "true"}}
 	}
-	clean, smudge := "cat", "cat"
-	if f.clean != "" {
-		clean = wrap(f.clean, isStaged, refusal)
-	}
+	smudge := "cat"
 	if f.smudges() {
 		smudge, in.Smudging = wrap(f.smudge, "true", ""), append(in.Smudging, f.name)
 	}
 	in.Filters, in.cleaners[f.name] = append(in.Filters, f.name), programOf(f.clean)
-	return filterConfig(f.name, clean, smudge)
+	if f.clean == "" {
+		return git.Config{{"filter." + f.name + ".smudge", smudge}}
+	}
+	return filterConfig(f.name, wrap(f.clean, isStaged, refusal), smudge)
 }
 
 var attributeValue = lazy.Regexp(`^[\w-]+$`)
@@ -147,4 +151,21 @@ func Smudge(ctx context.Context, repo git.Repo, filters []string) error {
 		return err
 	}
 	return repo.WithInput(list).Run(ctx, "checkout-index", "--index", "-z", "--stdin")
+}
+
+// NeedSmudging returns, by filter, those of some files that the user's git would change as it checks them out.
+// tree is git in their work tree, and only the filters named count.
+func NeedSmudging(ctx context.Context, tree git.Repo, config git.Config, filters, files []string) (map[string][]string, error) {
+	filters = slices.DeleteFunc(slices.Clone(filters), func(name string) bool { return !filterOf(config, name).smudges() })
+	if len(filters) == 0 || len(files) == 0 {
+		return nil, nil
+	}
+	fields, err := tree.WithInput(strings.Join(files, "\x00")).Fields(ctx, "check-attr", "-z", "--stdin", "filter")
+	found := map[string][]string{}
+	for ; len(fields) >= 3; fields = fields[3:] {
+		if slices.Contains(filters, fields[2]) {
+			found[fields[2]] = append(found[fields[2]], fields[0])
+		}
+	}
+	return found, err
 }

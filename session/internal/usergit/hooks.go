@@ -65,7 +65,7 @@ func (s *Setup) readHooks(dir string) map[string]hookFile {
 			}
 			source := s.resolve(filepath.Join(top, name))
 			file, isFile := s.read(source)
-			isPlain := isDedicated && !isInTree && backends.Within(source, top) && entry.Name()[0] != '.'
+			isPlain := backends.Within(source, top) && (isDedicated && !isInTree && entry.Name()[0] != '.' || slices.Contains(hookNames, name))
 			switch {
 			case !isFile && source != "" && depth < maxHookDepth && entry.Name() != "node_modules":
 				walk(name, depth+1)
@@ -104,10 +104,34 @@ func (in scope) carryHooksPath(setting git.Setting) (string, bool) {
 			"look at "+setting.File+", remove the sandboxes that can write it, and run `berth recreate "+in.Name+"`")
 		return "", false
 	}
-	for name, file := range in.readHooks(dir) {
+	top := withScripts(dir)
+	for name, file := range in.readHooks(top) {
 		in.files[path.Join(in.dir, "hooks", name)] = file.File
 	}
-	return in.dir + "/hooks", true
+	return in.dir + "/hooks" + dir[len(top):], true
+}
+
+// withScripts is the directory to copy for one of hooks. Husky's has only stubs, which call the scripts in the one above.
+func withScripts(dir string) string { return strings.TrimSuffix(dir, "/_") }
+
+// linkedHooks returns the setting for a shared repository whose own hooks are links to places that the sandbox does not have.
+func (in scope) linkedHooks() git.Config {
+	r := in.repo
+	if !in.Shared || r == nil || in.settings.Config().Get("core.hookspath") != "" {
+		return nil
+	}
+	files := in.readHooks(filepath.Join(r.Host.Dir, "hooks"))
+	isShown := func(file hookFile) bool { return backends.WithinAny(file.source, []string{r.Tree, r.Host.Dir}) }
+	if !slices.ContainsFunc(slices.Collect(maps.Values(files)), func(file hookFile) bool { return !isShown(file) }) {
+		return nil
+	}
+	for name, file := range files {
+		if isShown(file) {
+			file.File = File{Link: file.source}
+		}
+		in.files[path.Join(in.dir, "hooks", name)] = file.File
+	}
+	return git.Config{{"core.hookspath", in.dir + "/hooks"}}
 }
 
 // hooksDir is where the user's git looks for the hooks of the i-th repository.
@@ -133,10 +157,7 @@ func (s *Setup) hookFiles(i int) map[string]hookFile {
 		}
 	}
 	if below, inTree := r.below(s.hooksDir(i)); inTree {
-		// Husky's directory has only stubs, which call the scripts in the one above.
-		if path.Base(below) == "_" && below != "_" {
-			below = path.Dir(below)
-		}
+		below = withScripts(below)
 		for name, file := range s.readHooks(filepath.Join(r.Tree, below)) {
 			if below != "." || slices.Contains(hookNames, name) {
 				files[path.Join(r.InsideTree, below, name)] = file

@@ -18,15 +18,16 @@ import (
 
 // Only settings that are known to be about the work are carried, since any other may be a tool's credential.
 var (
-	carried = lazy.Regexp(`^(add|advice|alias|am|apply|author|blame|branch|checkout|clean|color|column|commit|committer|completion|` +
+	carried = lazy.Regexp(`^(add|advice|alias|am|apply|author|blame|checkout|clean|color|column|commit|committer|completion|` +
 		`diff|difftool|fetch|filter|format|gitflow|grep|help|hook|hooks|i18n|interactive|log|mailmap|merge|mergetool|notes|pager|pretty|` +
 		`pull|push|rebase|rerere|revert|sequence|stash|status|tag|trailer|url|versionsort)\.|` +
 		`^(user\.(name|email|useconfigonly)|init\.defaultbranch|submodule\.(recurse|fetchjobs)|remote\.(pushdefault|.*\.(prune|push|tagopt))|` +
+		`branch\.(sort|autosetup\w+|.*\.(rebase|pushremote|mergeoptions))|` +
 		`core\.(abbrev|attributesfile|autocrlf|checkroundtripencoding|commentchar|commentstring|editor|eol|hookspath|pager|quotepath|` +
 		`safecrlf|whitespace))$`)
-	// notCarried are those among them that need the user's keys, and those that filters and a new repository's own config see to.
+	// notCarried are those among them that need the user's keys, that run in a script instead, or that are for other sandboxes.
 	notCarried = lazy.Regexp(`\.(gpgsign|forcesignannotated|verifysignatures|showsignature)$|` +
-		`^filter\..*\.(clean|smudge|process|required)$|^branch\..*\.(remote|merge)$`)
+		`^filter\..*\.(clean|smudge|process|required)$|^remote\.berth-`)
 	// programKey matches the settings that name a program without which git would fail.
 	programKey = lazy.Regexp(`^(core\.(editor|pager)|sequence\.editor|pager\..*|interactive\.difffilter|diff\.external|` +
 		`diff\..*\.(command|textconv)|merge\..*\.driver)$`)
@@ -72,7 +73,7 @@ func (s *Setup) carry(ctx context.Context, in scope) (config git.Config) {
 			config = append(config, [2]string{key, value})
 		}
 	}
-	config = slices.Concat(config, in.filters(ctx), in.signing(ctx))
+	config = slices.Concat(config, in.filters(ctx), in.signing(ctx), in.linkedHooks())
 	if in.repo != nil && s.ReadOnlyConfig {
 		// Git would fail to switch to a remote's branch, since it could not note that as the upstream.
 		config = append(config, [2]string{"branch.autosetupmerge", "false"})
@@ -92,7 +93,7 @@ func (in scope) translate(ctx context.Context, setting git.Setting) (key, value 
 	key, value = setting.Key, setting.Value
 	section, subsection, name := git.SplitKey(key)
 	switch {
-	case !carried().MatchString(key) || notCarried().MatchString(key):
+	case !carried().MatchString(key) || notCarried().MatchString(key) || in.lacksProgram(ctx, setting):
 		return "", "", false
 	case section == "url":
 		// Without the agent, a rule that turns HTTPS into SSH would only break what package managers fetch.
@@ -116,6 +117,19 @@ func (in scope) translate(ctx context.Context, setting git.Setting) (key, value 
 		return key, value, !git.Encrypts(subsection) && !waitsForWindow().MatchString(value) && in.canRun(ctx, key, value)
 	}
 	return key, in.relocate(value), true
+}
+
+// programNames has, by section, the setting without which git refuses the others of a hook or a merge driver.
+var programNames = map[string]string{"hook": "command", "merge": "driver"}
+
+func (in scope) lacksProgram(ctx context.Context, setting git.Setting) bool {
+	section, subsection, _ := git.SplitKey(setting.Key)
+	program, isSet := in.settings.Last(section + "." + subsection + "." + programNames[section])
+	if !isSet || program.Key == setting.Key {
+		return false
+	}
+	_, _, isCarried := in.translate(ctx, program)
+	return !isCarried
 }
 
 // hostPath is the file that git on the host takes a value for, or "" for a relative one outside any repository.

@@ -148,7 +148,7 @@ func (s *Setup) Install(ctx context.Context) error {
 // Missing returns the files outside Dir that the sandbox lacks: hooks, and the lines that include Dir. Those that it has are its own.
 // untracked are those among them that lie in a work tree, relative to it.
 func (s *Setup) Missing(ctx context.Context) (missing Files, untracked []string, err error) {
-	missing = Files{}
+	missing = s.MissingSSHConfig(ctx)
 	for i := range s.Repos {
 		names, err := s.addMissingHooks(ctx, i, missing)
 		if err != nil {
@@ -160,12 +160,17 @@ func (s *Setup) Missing(ctx context.Context) (missing Files, untracked []string,
 	if text, ok := s.lacks(ctx, ".gitconfig", globalConfig); ok {
 		missing[path.Join(guest.Home, ".gitconfig")] = textFile(text + "\n" + Preamble.String())
 	}
+	return missing, untracked, ctx.Err()
+}
+
+// MissingSSHConfig is the part of Missing that makes ssh read the user's aliases.
+func (s *Setup) MissingSSHConfig(ctx context.Context) Files {
 	if len(s.hosts) > 0 {
 		if text, ok := s.lacks(ctx, ".ssh/config", sshConfig); ok {
-			missing[path.Join(guest.Home, ".ssh/config")] = textFile("Include " + sshConfig + "\n" + text)
+			return Files{path.Join(guest.Home, ".ssh/config"): textFile("Include " + sshConfig + "\n" + text)}
 		}
 	}
-	return missing, untracked, ctx.Err()
+	return Files{}
 }
 
 // lacks returns a file of the home, which may be missing, unless it has that text or cannot be read whole.

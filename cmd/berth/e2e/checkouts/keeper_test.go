@@ -353,6 +353,7 @@ func TestAFileSystemThatIgnoresCase(t *testing.T) {
 	disk := w.Home + "/disk"
 	rig.IgnoreCase(t, disk)
 	rig.IgnoreCase(t, w.State(""))
+	rig.IgnoreCase(t, w.Worktrees())
 	t.Cleanup(w.TearDown) // while they are still mounted
 	w.Must(w.Program("git", "clone", "-q", w.Project, disk+"/Code/App"))
 	rig.WriteFile(t, disk+"/.ssh/id", "dummy")

@@ -73,6 +73,7 @@ func TestTheUsersHooksRunInside(t *testing.T) {
 		"global":               `hook ~/.hooks/lib/check; echo 'exec "${0%/*}/lib/check"' >~/.hooks/pre-commit; chmod +x ~/.hooks/*; git config --global core.hooksPath '~/.hooks'`,
 		"outside":              `hook ../team-hooks/pre-commit; git config core.hooksPath ../team-hooks`,
 		"a link":               `hook scripts/check; git add .; git commit -qm Hook; ln -s ../../scripts/check .git/hooks/pre-commit`,
+		"a link to the home":   `hook ~/dotfiles/check; ln -s ~/dotfiles/check .git/hooks/pre-commit`,
 		"a shim with a path": `hook scripts/check; git add .; git commit -qm Hook
 			printf '#!/bin/sh\nexec "%s/scripts/check"\n' "$PWD" >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`,
 	} {
@@ -183,7 +184,7 @@ func TestLefthookRunsInside(t *testing.T) {
 		bin := rig.TempDir(w)
 		w.Must(w.Program("cp", programs[0], bin))
 		w.AddEnv("PATH=" + bin + ":" + w.Env.Get("PATH"))
-		w.Script(rejecting + "hook check")
+		w.Script(rejecting + "hook ./check")
 		w.Commit("lefthook.yml", "pre-commit:\n  commands:\n    check:\n      run: ./check\n")
 		w.Script("git add .; git commit -qm Check; lefthook install")
 		create(w, kind).wantRefused("touch bad; git add bad; "+commit, "rejected by the hook")

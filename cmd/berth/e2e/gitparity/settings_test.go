@@ -3,6 +3,7 @@
 package gitparity_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/berth/berth/backends/backendtest/rig"
@@ -13,7 +14,8 @@ func TestHarmlessSettingsHoldInsideAndSecretsDoNot(t *testing.T) {
 	onKinds(t, everyKind, func(w *e2e.World, kind string) {
 		w.Script(`put() { git config --global "$@"; }
 			put pull.rebase true; put alias.last 'log -1 --format=%s'; put merge.conflictStyle diff3; put rerere.enabled true
-			echo 'From the template' >~/template; put commit.template '~/template'; put core.pager no-such-pager; put diff.external no-such-diff
+			echo 'From the template' >~/template; put commit.template '~/template'; put core.pager no-such-pager
+			put merge.far.name Far; put merge.far.driver no-such-driver; put core.safecrlf true; put diff.external no-such-diff
 			put includeIf.gitdir:"$PWD"/.path ~/work; git config -f ~/work user.email work@example.com; git config -f ~/work diff.algorithm patience
 			git config merge.conflictStyle zdiff3
 			put credential.helper '!echo password=hunter2'; put http.extraHeader 'Authorization: Bearer hunter2'; put github.token hunter2
@@ -23,6 +25,9 @@ func TestHarmlessSettingsHoldInsideAndSecretsDoNot(t *testing.T) {
 		got := b.sh(`for key in pull.rebase merge.conflictStyle rerere.enabled user.email diff.algorithm; do git config $key; done
 			echo more >>README.md; git diff | tail -1; GIT_EDITOR='sed -i s/the/my/' git commit -qa; git last; git remote get-url origin`)
 		e2e.Equal(w, "inside", e2e.OneLine(got), "true zdiff3 true work@example.com patience +more From my template https://example.com/app")
+		e2e.Equal(w, "a driver that is not there", b.sh("git config --get-regexp far || true"), "")
+		b.sh(`echo '* text' >.gitattributes; printf 'a\r\nb\n' >mixed`)
+		e2e.WantIn(w, w.Status("fix"), "mixed")
 		e2e.Equal(w, "secrets", b.sh(`{ git config --list; env; grep -rs . ~; } | grep hunter2 || true`), "")
 	})
 }
@@ -37,7 +42,7 @@ func TestAttributesHoldInside(t *testing.T) {
 		e2e.Equal(w, "the files", b.sh(look), w.Script(look))
 		b.sh(`for kind in bat u16 id; do cp old.$kind new.$kind; done; printf 'a\r\n' >new.txt; git add .; git commit -qm New`)
 		w.OK("merge", "fix")
-		e2e.Equal(w, "what is stored", w.Git("show", ":new.bat", ":new.u16", ":new.id", ":new.txt"), "a\n$Id$")
+		e2e.Equal(w, "what is stored", w.Git("show", ":new.bat", ":new.u16", ":new.id", ":new.txt"), "a\na\n$Id$\na")
 		e2e.Equal(w, "the user's files", w.Script("cat new.bat new.id new.u16 | od -c"), w.Script("cat old.* | od -c"))
 	})
 }
@@ -49,7 +54,7 @@ func TestAFilterRunsInsideOrItsFilesAreRefused(t *testing.T) {
 			git config --global filter.strip.clean "sed '/^output/d'"; git config filter.far.clean ~/far
 			git config filter.rot.clean "sh '$PWD/rot'"; git config filter.rot.smudge 'sh rot'
 			git config --global filter.fill.clean 'sed s/hunter2/X/'; git config --global filter.fill.smudge 'sed s/X/hunter2/'
-			echo plain >a.rot; echo old >old.far; git add .; git commit -qm Filters`)
+			echo plain >a.rot; echo old >old.far; touch -d yesterday a.rot; git add .; git commit -qm Filters`)
 		b := create(w, kind)
 		e2e.Equal(w, "a file that is smudged", b.sh("touch old.far a.rot; cat a.rot; git status --short; ! grep -rs hunter2 ~"), "plain")
 		b.sh(`printf 'code\noutput\n' >a.nb; echo more >>a.rot; git add .; git commit -qm Work; echo new1 >new.far; echo new >new.conf`)
@@ -58,7 +63,11 @@ func TestAFilterRunsInsideOrItsFilesAreRefused(t *testing.T) {
 		e2e.WantIn(w, w.Status("fix"), "new.far")
 		e2e.WantIn(w, w.Run("merge", "fix", "--commit", "--accept-alerts").Stderr, "needs a filter")
 		b.sh("rm new.*")
-		w.OK("merge", "fix")
+		merged := w.Run("merge", "fix")
+		if _, remedy, found := strings.Cut(merged.Stderr, "to run rot: `"); found {
+			w.Script(strings.TrimSuffix(remedy, "`\n"))
+		}
+		e2e.Equal(w, "the user's file after "+merged.Stderr, w.Read("a.rot")+w.Git("status", "--short"), "plain\nmore\n")
 		e2e.Equal(w, "what is stored", w.Git("show", ":a.nb", ":a.rot"), "code\ncynva\nzber")
 	})
 }
@@ -68,6 +77,7 @@ func TestAFilterThatTheUserAddsLaterStopsALanding(t *testing.T) {
 	b := create(w, "worktree")
 	w.Script(`echo '*.nb filter=strip' >.git/info/attributes; git config filter.strip.clean "sed /^output/d"`)
 	b.sh(e2e.Commits("a.nb"))
+	w.OK("recreate", "fix")
 	w.Fails(1, e2e.Argv("merge fix"), "a.nb", "filter")
 }
 

@@ -3,6 +3,7 @@
 package gitparity_test
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -133,5 +134,38 @@ func TestWithALentAgentCommitsInsideAreSigned(t *testing.T) {
 			e2e.Equal(w, "what landed", w.Git("log", "-1", "--format=%H %G?"), head+" G")
 			w.OK("rm", "--force", "fix")
 		}
+	})
+}
+
+func TestWorkThatGoesOnDuringASignedLandingLandsOnce(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	w.Git("tag", "start")
+	signByGPG(w, "--global")
+	gate := w.NewGate()
+	rig.Must(t, os.WriteFile(w.Home+"/slow", []byte("#!/bin/sh\n"+gate.Script+`; exec gpg "$@"`), 0o755))
+	w.Git("config", "--global", "gpg.program", w.Home+"/slow")
+	b := create(w, "clone")
+	b.sh(e2e.Commits("a"))
+	merged := w.Background("merge", "fix")
+	gate.AwaitReached()
+	b.sh(e2e.Commits("b"))
+	gate.Open()
+	e2e.WantIn(t, merged().Stderr, "keeps its unsigned commits")
+	e2e.Equal(t, "what is left to land", w.Status("fix"), "created b")
+	w.OK("merge", "fix")
+	e2e.Equal(t, "the commits", w.Git("log", "--topo-order", "--no-merges", "--format=%s %G?", "start..main"), "b G\na G")
+	wantNoWorkAtRemoval(w, "fix")
+}
+
+func TestAFinishedRunIsSignedWhenItIsMergedLater(t *testing.T) {
+	onKinds(t, everyKind[:2], func(w *e2e.World, kind string) {
+		w.Git("tag", "start")
+		signBySSH(w, "--global")
+		run := w.AgentRun("--checkout", kind, "--prompt", e2e.Commits("a"))
+		w.Commit("mine", "mine\n")
+		w.OK("merge", run.ID)
+		wantSigned(w, "start..main", 3)
+		e2e.Equal(w, "the sandboxes", len(w.List()), 0)
+		e2e.Equal(w, "the branches", w.Git("branch", "--format=%(refname:short)"), "main")
 	})
 }

@@ -57,7 +57,8 @@ func (t Tree) withIndexCopy(ctx context.Context) (git.Repo, string, error) {
 	} else if _, missing := t.Guest.Stat(ctx, index); err == nil && missing != nil {
 		_, err = RunTool(ctx, t.Guest, "sh", "-c", copyIndexScript, "sh", original, index, prefix)
 	}
-	return t.Git().WithIndex(index).WithEnv("GIT_OPTIONAL_LOCKS=1", ReadOnly+"=1"), index, err
+	// The user's git may refuse to stage a file for its line ends, which is no reason not to look at it.
+	return t.Git().WithIndex(index).WithConfig("core.safecrlf=false").WithEnv("GIT_OPTIONAL_LOCKS=1", ReadOnly+"=1"), index, err
 }
 
 // Uncommitted lists the files that differ from HEAD.
