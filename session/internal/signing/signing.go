@@ -69,7 +69,8 @@ func New(caller backends.Caller, tree string, settings git.Settings, checkConfig
 	}
 	s.pinned = append(s.pinned, "gpg.format="+format)
 	// The identity and the key may come from a config that only the user's own tree includes.
-	for _, setting := range [][2]string{{"user.signingkey", key}, {"user.name", config.Get("user.name")}, {"user.email", config.Get("user.email")}} {
+	identity := git.Config{{"user.signingkey", key}, {"user.name", config.Get("user.name")}, {"user.email", config.Get("user.email")}}
+	for _, setting := range identity {
 		if setting[1] != "" {
 			s.pinned = append(s.pinned, setting[0]+"="+setting[1])
 		}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
-	"github.com/berth/berth/session/internal/checkout/review"
+	"github.com/berth/berth/backends/guest/archive"
 	"github.com/berth/berth/session/internal/lazy"
 )
 
@@ -34,14 +34,12 @@ func textFile(text string) File { return File{Content: []byte(text)} }
 // Files are to be written in a sandbox, by their paths there.
 type Files map[string]File
 
-// Write writes them.
+// Write writes them one by one, and leaves the directories that are there as they are.
 func (files Files) Write(ctx context.Context, client *guest.Client) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		switch file := files[name]; {
 		case file.Link != "":
-			if err = client.Mkdir(ctx, path.Dir(name)); err == nil {
-				_, err = review.RunTool(ctx, client, "ln", "-sfn", file.Link, name)
-			}
+			err = Files{name: file}.writeBelow(ctx, client, path.Dir(name))
 		case file.Executable:
 			_, err = client.WriteWith(ctx, name, bytes.NewReader(file.Content), guest.WriteOptions{Mode: 0o755})
 		default:
@@ -52,6 +50,16 @@ func (files Files) Write(ctx context.Context, client *guest.Client) (err error) 
 		}
 	}
 	return nil
+}
+
+// writeBelow writes files that all lie in one directory with one request.
+func (files Files) writeBelow(ctx context.Context, client *guest.Client, dir string) error {
+	var tree []archive.File
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		file := files[name]
+		tree = append(tree, archive.File{Name: name[len(dir)+1:], Text: string(file.Content), Link: file.Link, Program: file.Executable})
+	}
+	return client.WriteTree(ctx, dir, tree)
 }
 
 // resolve follows the links in a host path. It is "" if that leads nowhere, to a secret, or out of a sandbox's reach by a link

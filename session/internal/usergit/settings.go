@@ -10,7 +10,6 @@ import (
 	"mvdan.cc/sh/v3/shell"
 
 	"github.com/berth/berth/backends/guest"
-	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/redact"
@@ -31,7 +30,8 @@ var (
 	// programKey matches the settings that name a program without which git would fail.
 	programKey = lazy.Regexp(`^(core\.(editor|pager)|sequence\.editor|pager\..*|interactive\.difffilter|diff\.external|` +
 		`diff\..*\.(command|textconv)|merge\..*\.driver)$`)
-	fileKey = lazy.Regexp(`^(core\.attributesfile|commit\.template|blame\.ignorerevsfile|diff\.orderfile|mailmap\.file|format\.signaturefile)$`)
+	fileKey = lazy.Regexp(`^(core\.attributesfile|commit\.template|blame\.ignorerevsfile|diff\.orderfile|mailmap\.file|` +
+		`format\.signaturefile)$`)
 	// credential matches the ways in which a command is handed one.
 	credential = lazy.Regexp(`(?i)authorization:|bearer\s|(token|passw(or)?d|secret|api[-_]?key)["']?\s*[=:]\s*["']?[\w+/-]|` +
 		`--[\w-]*(token|password|secret|key)\s+["']?[\w+/]|\s(-u|--user)[\s=]*\S+:\S|sshpass|hooks\.slack\.com|/webhooks?/`)
@@ -42,11 +42,9 @@ var (
 
 // holdsSecret judges by the name of a setting and the form of its value.
 func holdsSecret(name, value string) bool {
-	if name == "key" {
-		name = "label" // that of a trailer
-	}
+	isNamedSo := name != "key" && redact.NamesSecret(name) // a trailer has a key
 	return !switchValue().MatchString(value) &&
-		(redact.Text(value) != value || len(redact.InEnv(protocol.Env{name + "=" + value})) > 0 || credential().MatchString(value))
+		(isNamedSo || redact.Text(value) != value || redact.HoldsSecret(value) || credential().MatchString(value))
 }
 
 // scope is the settings of one repository, or the user's personal ones if repo is nil.

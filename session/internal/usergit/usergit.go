@@ -142,7 +142,7 @@ func (s *Setup) Install(ctx context.Context) error {
 	for link, target := range s.linked {
 		s.files[link] = File{Link: target}
 	}
-	return s.files.Write(ctx, s.Guest)
+	return s.files.writeBelow(ctx, s.Guest, Dir)
 }
 
 // Missing returns the files outside Dir that the sandbox lacks: hooks, and the lines that include Dir. Those that it has are its own.

@@ -168,7 +168,11 @@ func (r *Remote) copyTree(ctx context.Context, caller backends.Caller, safe stri
 }
 
 // huskyStub does what husky's own does, which no commit holds.
-const huskyStub = "#!/bin/sh\nhook=\"${0%/*}/../pre-push\"\n[ -f \"$hook\" ] && [ \"${HUSKY-}\" != 0 ] || exit 0\nexec sh -e \"$hook\" \"$@\"\n"
+const huskyStub = `#!/bin/sh
+hook="${0%/*}/../pre-push"
+[ -f "$hook" ] && [ "${HUSKY-}" != 0 ] || exit 0
+exec sh -e "$hook" "$@"
+`
 
 func (r *Remote) writeHuskyStub(file string) error {
 	root, err := os.OpenRoot(r.Dir)
