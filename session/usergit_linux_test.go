@@ -42,8 +42,10 @@ func TestGitDifferencesSayWhatMendsThem(t *testing.T) {
 	want("in a new sandbox")
 
 	user(`cp .git/hooks/commit-msg .git/hooks/pre-commit; git config filter.strip.clean no-such-filter; git config commit.gpgSign true
-		git config gpg.format ssh; git remote add fork https://token@example.com/fork; mkdir ~/.ssh; printf 'Host work\nPort 2222\n' >~/.ssh/config`)
-	signing, remote := [3]string{"git signing", "not lent", "ssh_agent = true"}, [3]string{"git remotes", "fork", "add -- 'fork' 'https://example.com/fork'"}
+		git config gpg.format ssh; git remote add fork https://token@example.com/fork
+		mkdir ~/.ssh; printf 'Host work\nPort 2222\n' >~/.ssh/config`)
+	signing := [3]string{"git signing", "not lent", "ssh_agent = true"}
+	remote := [3]string{"git remotes", "fork", "add -- 'fork' 'https://example.com/fork'"}
 	want("after the user's changes", signing, remote,
 		[3]string{"git hooks", "pre-commit", "berth recreate"}, [3]string{"git filters", "strip does not run", "berth recreate"},
 		[3]string{"git remotes", "SSH config", "berth recreate"}, [3]string{"git settings", "have changed", "berth recreate"})

@@ -71,14 +71,16 @@ func (b *Sandbox) resolve(name string) string {
 	if err != nil || planted && !backends.WithinAny(source, untrusted) {
 		return ""
 	}
+	secret := b.Secret
 	for _, r := range b.Repos {
-		if below, inTree := r.below(source); inTree && b.IsHidden(below) {
+		below, inTree := r.below(source)
+		if inTree && b.IsHidden(below) {
 			return ""
-		} else if inTree {
-			return source
 		}
+		// The user may be in another sandbox's worktree, all of which is secret otherwise.
+		secret = slices.DeleteFunc(slices.Clone(secret), func(dir string) bool { return inTree && backends.Within(r.Tree, dir) })
 	}
-	if backends.WithinAny(source, b.Secret) {
+	if backends.WithinAny(source, secret) {
 		return ""
 	}
 	return source

@@ -61,7 +61,8 @@ func wantNoWorkAtRemoval(w *e2e.World, name string) {
 const (
 	commit = "git commit -q --allow-empty -m Work"
 	// rejecting writes a hook that refuses a commit while there is a file named bad.
-	rejecting = `hook() { mkdir -p "${1%/*}"; printf '#!/bin/sh\n[ ! -e bad ] || { echo rejected by the hook; exit 1; }\n' >"$1"; chmod +x "$1"; }; `
+	rejecting = `hook() { mkdir -p "${1%/*}"
+		printf '#!/bin/sh\n[ ! -e bad ] || { echo rejected by the hook; exit 1; }\n' >"$1"; chmod +x "$1"; }; `
 )
 
 func TestTheUsersHooksRunInside(t *testing.T) {
@@ -70,7 +71,8 @@ func TestTheUsersHooksRunInside(t *testing.T) {
 		"in the git directory": `hook .git/hooks/pre-commit`,
 		"tracked":              `hook .githooks/pre-commit; git add .; git commit -qm Hook; git config core.hooksPath .githooks`,
 		"untracked":            `hook tools/pre-commit; git config core.hooksPath "$PWD/tools"`,
-		"global":               `hook ~/.hooks/lib/check; echo 'exec "${0%/*}/lib/check"' >~/.hooks/pre-commit; chmod +x ~/.hooks/*; git config --global core.hooksPath '~/.hooks'`,
+		"global":               `hook ~/.hooks/lib/check; echo 'exec "${0%/*}/lib/check"' >~/.hooks/pre-commit
+			chmod +x ~/.hooks/*; git config --global core.hooksPath '~/.hooks'`,
 		"outside":              `hook ../team-hooks/pre-commit; git config core.hooksPath ../team-hooks`,
 		"a link":               `hook scripts/check; git add .; git commit -qm Hook; ln -s ../../scripts/check .git/hooks/pre-commit`,
 		"a link to the home":   `hook ~/dotfiles/check; ln -s ~/dotfiles/check .git/hooks/pre-commit`,
@@ -105,7 +107,8 @@ func TestHooksAreCopiesAndHoldNoSecret(t *testing.T) {
 		before := w.Read(".git/hooks/pre-commit")
 		b := create(w, "worktree", "--hide", "tools/hidden.sh")
 		b.wantRefused("touch bad; "+commit, "rejected by the hook")
-		got := b.sh(`hooks=$(git rev-parse --git-dir)/hooks; ls -A tools; ls -A "$hooks"; echo changed | tee tools/commit-msg >"$hooks/pre-commit"`)
+		got := b.sh(`hooks=$(git rev-parse --git-dir)/hooks; ls -A tools; ls -A "$hooks"
+			echo changed | tee tools/commit-msg >"$hooks/pre-commit"`)
 		e2e.Equal(w, "the files", e2e.OneLine(got), "commit-msg pre-commit")
 		e2e.Equal(w, "the user's hooks", w.Read(".git/hooks/pre-commit")+w.Read("tools/commit-msg"), before+before)
 	})
@@ -139,7 +142,8 @@ func TestBerthsOwnCommitRunsTheHooks(t *testing.T) {
 // useHusky makes the project one whose `npm ci` runs the real husky, with no registry.
 func useHusky(w *e2e.World) {
 	w.AddEnv("PATH="+rig.Installed(w, "node")+"/bin:"+w.Env.Get("PATH"), "npm_config_update_notifier=false", "npm_config_offline=true")
-	rig.WriteFile(w, w.File("package.json"), `{"name": "app", "scripts": {"prepare": "husky"}, "devDependencies": {"husky": "file:husky.tgz"}}`)
+	rig.WriteFile(w, w.File("package.json"), `{"name": "app", "scripts": {"prepare": "husky"},
+		"devDependencies": {"husky": "file:husky.tgz"}}`)
 	w.Must(w.Program("tar", "-czf", "husky.tgz", "-C", rig.Installed(w, "git-hooks")+"/lib/node_modules", "husky"))
 	w.Script(rejecting + `npm install --package-lock-only --ignore-scripts --no-audit; echo node_modules >.gitignore
 		hook .husky/pre-commit; echo 'echo checked before the push' >.husky/pre-push; git add .; git commit -qm Husky`)

@@ -16,7 +16,8 @@ func TestHarmlessSettingsHoldInsideAndSecretsDoNot(t *testing.T) {
 			put pull.rebase true; put alias.last 'log -1 --format=%s'; put merge.conflictStyle diff3; put rerere.enabled true
 			echo 'From the template' >~/template; put commit.template '~/template'; put core.pager no-such-pager
 			put merge.far.name Far; put merge.far.driver no-such-driver; put core.safecrlf true; put diff.external no-such-diff
-			put includeIf.gitdir:"$PWD"/.path ~/work; git config -f ~/work user.email work@example.com; git config -f ~/work diff.algorithm patience
+			put includeIf.gitdir:"$PWD"/.path ~/work
+			git config -f ~/work user.email work@example.com; git config -f ~/work diff.algorithm patience
 			git config merge.conflictStyle zdiff3
 			put credential.helper '!echo password=hunter2'; put http.extraHeader 'Authorization: Bearer hunter2'; put github.token hunter2
 			put url.https://me:hunter2@example.com/.insteadOf ex:; put alias.ping '!curl -H "Authorization: token hunter2" example.com'
@@ -36,7 +37,8 @@ func TestAttributesHoldInside(t *testing.T) {
 	onKinds(t, everyKind, func(w *e2e.World, kind string) {
 		w.Script(`mkdir -p ~/.config/git; echo '*.bat text eol=crlf' >~/.config/git/attributes; git config --global core.autocrlf input
 			printf '*.u16 working-tree-encoding=UTF-16LE\n*.id ident\n' >.git/info/attributes
-			printf 'a\r\n' >old.bat; printf 'a\0\n\0' >old.u16; echo '$Id$' >old.id; git add .; git commit -qm Files; rm old.*; git checkout -q .`)
+			printf 'a\r\n' >old.bat; printf 'a\0\n\0' >old.u16; echo '$Id$' >old.id
+			git add .; git commit -qm Files; rm old.*; git checkout -q .`)
 		b := create(w, kind)
 		const look = "cat old.* | od -c; git status --short"
 		e2e.Equal(w, "the files", b.sh(look), w.Script(look))
@@ -96,8 +98,8 @@ Host unrelated
 `)
 		w.Script("git config --global url.work:team/.insteadOf team:; git remote add origin team:app")
 		for _, kind := range []string{"worktree", "shared"} {
-			got := create(w, kind).sh(`git remote get-url origin; ssh -G work | grep -E '^(hostname|user|port|proxyjump) '; ssh -G gate | grep ^hostname
-				! grep -rs hunter2 ~`)
+			got := create(w, kind).sh(`git remote get-url origin; ssh -G work | grep -E '^(hostname|user|port|proxyjump) '
+				ssh -G gate | grep ^hostname; ! grep -rs hunter2 ~`)
 			e2e.Equal(w, "in a "+kind, e2e.OneLine(got),
 				"work:team/app user forge hostname git.example.com port 2222 proxyjump gate hostname gate.example.com")
 			wantNoWorkAtRemoval(w, "fix")

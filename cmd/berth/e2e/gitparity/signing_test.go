@@ -16,8 +16,10 @@ const addOrigin = `git init -q --bare ../origin.git; git remote add origin ../or
 
 // signBySSH has the user sign with a key in ~/.ssh.
 func signBySSH(w *e2e.World, scope string) {
-	w.Script(`mkdir -p ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/signing; echo "test@example.com $(cat ~/.ssh/signing.pub)" >~/.ssh/signers
-		put() { git config ` + scope + ` "$@"; }; put gpg.format ssh; put user.signingKey '~/.ssh/signing'; put commit.gpgSign true; put tag.gpgSign true
+	w.Script(`mkdir -p ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/signing
+		echo "test@example.com $(cat ~/.ssh/signing.pub)" >~/.ssh/signers
+		put() { git config ` + scope + ` "$@"; }; put gpg.format ssh; put user.signingKey '~/.ssh/signing'
+		put commit.gpgSign true; put tag.gpgSign true
 		put gpg.ssh.allowedSignersFile '~/.ssh/signers'`)
 }
 
@@ -45,7 +47,8 @@ func TestWhatLandsIsSigned(t *testing.T) {
 				w.Script(addOrigin + "; git tag start")
 				sign(w, "--local")
 				b := create(w, kind)
-				b.sh(e2e.Commits("a") + `echo b >b; git add b; git commit -q --author 'Änn Other <ann@example.com>' --date '2001-02-03 04:05 +0530' \
+				b.sh(e2e.Commits("a") + `echo b >b; git add b
+					git commit -q --author 'Änn Other <ann@example.com>' --date '2001-02-03 04:05 +0530' \
 					--cleanup=verbatim -m 'Title  ' -m '# kept'`)
 				shown := b.sh("git log -2 '" + described + "'")
 				w.OK("merge", "fix")
