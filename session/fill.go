@@ -98,14 +98,16 @@ func (l *locked) fillInstance(ctx context.Context, p *provisioning, covered []st
 	history := l.checkpoints(p.caller, live)
 	history.Instance, history.OwnSystem = p.instance, !settings.ShowsHostTools(l.Backend, p.instance.Image)
 	f := &filling{l: l, p: p, live: live, history: history}
-	if err := f.placeFiles(ctx, covered); err != nil {
+	if err := f.withUserGit(ctx, func() error { return f.placeFiles(ctx, covered) }); err != nil {
 		return err
 	}
 	if err := f.setUp(ctx); err != nil {
 		return err
 	}
 	if f.isFork() {
-		live.TakeOwnBranch(ctx)
+		if err := f.takeOwnBranch(ctx); err != nil {
+			return err
+		}
 	}
 	if from := cmp.Or(p.formerWorkspace, l.Record().FormerWorkspace); from != "" {
 		if err := agent.MoveConversations(ctx, live.Guest, from, live.Workspace); err != nil {
@@ -225,7 +227,7 @@ func (f *filling) runHooks(ctx context.Context, kind string, hooks []store.Hook,
 	if len(hooks) == 0 || p.skipHooks {
 		return nil
 	}
-	return f.history.NoteSetUp(ctx, func() error {
+	return f.noteSetUp(ctx, func() error {
 		err := l.runHooks(ctx, p.caller, p.instance, p.secrets, kind, hooks)
 		if err != nil && ctx.Err() == nil && (p.tolerateHooks || f.isFork()) {
 			l.warn(p.caller, "in %s, %v", l.Record().Name, err)

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
@@ -16,7 +15,7 @@ import (
 
 // treeAt returns the user's work tree for a request from at: that one if it is the project's, and else the sandbox's own origin.
 func (c *Host) treeAt(at project.Location) string {
-	if at.CommonDir == c.CommonDir && !backends.Within(at.Tree, c.Worktrees) {
+	if at.CommonDir == c.CommonDir && !c.IsSandboxTree(at.Tree) {
 		return at.Tree
 	}
 	return c.Tree
@@ -127,7 +126,7 @@ func (a *applier) write(ctx context.Context, parts []*part, alerts []protocol.Al
 	defer unlock()
 	var transactions []*landing.Transaction
 	for _, p := range parts {
-		tree := a.userTree + strings.TrimPrefix(c.TreeOf(p.Repo), c.TreeOf(a.main.Repo))
+		tree := a.treeFor(p)
 		t, beginErr := c.landingIn(p.host).Begin(ctx, landing.Change{
 			Tree: tree, Overlay: *p.Overlay, Target: p.From, Applied: p.Applied, Given: p.Given,
 			Differences: slices.DeleteFunc(p.differencesIn(a.scope), func(d git.Difference) bool { return d.Old.IsGitlink() || d.New.IsGitlink() }),
@@ -163,8 +162,14 @@ func (a *applier) write(ctx context.Context, parts []*part, alerts []protocol.Al
 		if err := transactions[i].Commit(ctx, "", p.Path, record); err != nil {
 			return err
 		}
+		c.warnOfUnsmudged(ctx, p, a.treeFor(p), transactions[i].Edits)
 	}
 	return nil
+}
+
+// treeFor is the user's work tree that takes a repository's part.
+func (a *applier) treeFor(p *part) string {
+	return a.userTree + strings.TrimPrefix(a.live.TreeOf(p.Repo), a.live.TreeOf(a.main.Repo))
 }
 
 // nextRecord returns the record of applies with this one, and keeps it in the user's repository.
