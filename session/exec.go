@@ -106,7 +106,8 @@ func (l *Lease) exec(ctx context.Context, cmd protocol.Command, options ExecOpti
 		Terminal: options.Terminal, Detach: options.Detach, Log: options.log,
 	}
 	if options.Terminal != nil {
-		command.Env = protocol.Env{"TERM=xterm-256color"}.With(cmd.Env...)
+		command.Env = protocol.Env{"TERM=" + guest.DefaultTerm}.With(cmd.Env...)
+		command.Terminfo = guest.Terminfo(l.Caller.Env, command.Env.Get("TERM"))
 	}
 	if options.Prepare != nil {
 		err = options.Prepare(ctx, l, &command)

@@ -213,7 +213,10 @@ func (f *filling) setUp(ctx context.Context) error {
 	if err := f.history.NoteSystemSetUp(ctx); err != nil || f.restored == nil {
 		return err
 	}
-	return f.restored.Finish(ctx)
+	if err := f.restored.Finish(ctx); err != nil {
+		return err
+	}
+	return f.live.Guest.ClearStale(ctx)
 }
 
 // runHooks notes what they write, which is not the sandbox's work. after may be nil.

@@ -238,6 +238,9 @@ func (l *locked) connect(ctx context.Context, instance store.Instance, secrets s
 	if err == nil && booted && !l.Backend.Properties().OwnMounts {
 		err = hostguard.CheckVisible(ctx, client, instance.Spec.Mounts)
 	}
+	if err == nil && booted {
+		err = client.ClearStale(ctx)
+	}
 	if err == nil {
 		err = l.Network.Connect(ctx, conn.life, client, instance, secrets)
 	}

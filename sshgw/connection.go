@@ -13,6 +13,7 @@ import (
 	gossh "golang.org/x/crypto/ssh"
 
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
 )
 
 const (
@@ -32,6 +33,8 @@ type connection struct {
 	sandbox  Sandbox
 	guest    func() (*guest.Client, error)
 	channels atomic.Int32
+	// userEnv is the environment on the client's side, if that is known. It says where the client's terminal is described.
+	userEnv protocol.Env
 
 	// forwards has what ends each remote forward. It belongs to the goroutine that reads the connection's requests.
 	forwards map[string]context.CancelFunc
@@ -43,9 +46,10 @@ type connection struct {
 // serve replaces all of the library's handlers: its own would dial and listen on the
 // host, and rewrite terminal output. It calls handshakeDone once, when the handshake is over.
 func (g *Gateway) serve(
-	ctx context.Context, conn net.Conn, hostKey gossh.Signer, locate func(user string) (Sandbox, error), handshakeDone func(),
+	ctx context.Context, conn net.Conn, userEnv protocol.Env, hostKey gossh.Signer,
+	locate func(user string) (Sandbox, error), handshakeDone func(),
 ) {
-	c := &connection{forwards: map[string]context.CancelFunc{}}
+	c := &connection{userEnv: userEnv, forwards: map[string]context.CancelFunc{}}
 	c.ctx, c.cancel = context.WithCancel(ctx)
 	defer c.cancel()
 	context.AfterFunc(c.ctx, func() { _ = conn.Close() })

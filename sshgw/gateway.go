@@ -64,7 +64,7 @@ type Gateway struct {
 func New(config Config) *Gateway { return &Gateway{config: config} }
 
 // Open starts a sandbox, and returns what serves one connection to it and closes that.
-func (g *Gateway) Open(ctx context.Context, host string) (func(net.Conn), error) {
+func (g *Gateway) Open(ctx context.Context, host string, userEnv protocol.Env) (func(net.Conn), error) {
 	sandbox, err := g.config.Locate(host)
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func (g *Gateway) Open(ctx context.Context, host string) (func(net.Conn), error)
 		return nil, err
 	}
 	return func(conn net.Conn) {
-		g.serve(ctx, conn, hostKey, func(string) (Sandbox, error) { return sandbox, nil }, func() {})
+		g.serve(ctx, conn, userEnv, hostKey, func(string) (Sandbox, error) { return sandbox, nil }, func() {})
 	}, nil
 }
 
@@ -105,7 +105,7 @@ func (g *Gateway) Listen(ctx context.Context, port uint16) (protocol.SSHListenRe
 			}
 			select {
 			case handshakes <- struct{}{}:
-				go g.serve(ctx, conn, hostKey, g.config.Locate, func() { <-handshakes })
+				go g.serve(ctx, conn, nil, hostKey, g.config.Locate, func() { <-handshakes })
 			default:
 				_ = conn.Close()
 			}

@@ -42,7 +42,7 @@ func (c *connection) serveSession(request channelRequest) {
 	}
 	s := &session{connection: c, channelRequest: request, channel: channel, hangup: func() {}}
 	defer c.sandbox.Edited()
-	s.command.TerminalVariable = "SSH_TTY"
+	s.command.TerminalVariable, s.command.ForeignLocale = "SSH_TTY", true
 	// Shells and tools look at these to tell that they are remote.
 	s.command.Env = protocol.Env{"SSH_CLIENT=127.0.0.1 0 22", "SSH_CONNECTION=127.0.0.1 0 127.0.0.1 22"}
 	for req := range requests {
@@ -128,6 +128,7 @@ func (s *session) requestTerminal(payload []byte) bool {
 	if pty.Term != "" {
 		s.command.Env = s.command.Env.With("TERM=" + pty.Term)
 	}
+	s.command.Terminfo = guest.Terminfo(s.userEnv, pty.Term)
 	return true
 }
 

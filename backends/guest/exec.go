@@ -32,6 +32,18 @@ func (c *Client) Probe(ctx context.Context, cmd Command) (found, held bool, err 
 	return probe.Found, probe.Held, err
 }
 
+// Variables returns those of the named variables that a command with env of its own would have, the image's among them.
+func (c *Client) Variables(ctx context.Context, env protocol.Env, names ...string) (protocol.Env, error) {
+	var probe wire.Probe
+	err := c.call(ctx, wire.Request{Op: wire.OpProbe, Command: &Command{Args: []string{"/"}, Env: env}, Paths: names}, &probe)
+	return probe.Env, err
+}
+
+// ClearStale removes the sockets, pid files and locks that an earlier start has left in /tmp and /run.
+func (c *Client) ClearStale(ctx context.Context) error {
+	return c.call(ctx, wire.Request{Op: wire.OpClearStale}, nil)
+}
+
 // HookVariable names the hook that a process comes from.
 const HookVariable = "BERTH_HOOK"
 

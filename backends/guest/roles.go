@@ -98,6 +98,13 @@ const ToolsVariable = "BERTH_TOOLS"
 // ToolsDir is one of those, for the sandbox's user.
 const ToolsDir = OwnDir + "/bin"
 
+// ReadBashrc ends the system's profile. An interactive login shell, as SSH opens, so reads ~/.bashrc like any other shell.
+// On other systems the ~/.profile that a new home is given does that.
+const ReadBashrc = `case $BASH_VERSION:$- in ?*:*i*)
+	[ -e ~/.bash_profile ] || [ -e ~/.bash_login ] || [ -e ~/.profile ] || [ ! -r ~/.bashrc ] || . ~/.bashrc ;;
+esac
+`
+
 // SSHConfig is the system-wide config of a sandbox's ssh, which reads no proxy variables.
 // Nobody may be there to confirm a new host's key.
 const SSHConfig = "Host * !localhost !127.0.0.1 !::1\n" +

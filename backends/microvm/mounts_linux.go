@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/internal/jail"
+	"github.com/berth/berth/backends/internal/stale"
 )
 
 // The functions in this file run inside the machine, in its init.
@@ -194,6 +195,7 @@ func configureSystem(s setup) error {
 		err = errors.Join(err, os.Symlink(link.Target, link.Path))
 	}
 	if err != nil || !s.Image {
+		stale.Clear() // preparing an image does that too
 		return err
 	}
 	argument, err := json.Marshal(guest.ContainerSetup{UID: jail.ID, GID: jail.ID})

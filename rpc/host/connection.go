@@ -49,7 +49,7 @@ func (h *Host) handle(ctx context.Context, socket *net.UnixConn) {
 	case hello.Kind == wire.KindExec && hello.Exec != nil:
 		h.serveExec(ctx, cancel, conn, origin, *hello.Exec)
 	case hello.Kind == wire.KindSSH:
-		serve, err := h.gateway.Open(ctx, hello.SSHHost)
+		serve, err := h.gateway.Open(ctx, hello.SSHHost, origin.Env)
 		if conn.Reply(nil, err) == nil && err == nil {
 			serve(socket)
 		}

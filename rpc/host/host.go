@@ -58,7 +58,7 @@ type Config struct {
 // Gateway is the SSH gateway.
 type Gateway interface {
 	// Open starts the sandbox that an SSH host name stands for, and returns what serves one connection to it.
-	Open(ctx context.Context, host string) (serve func(net.Conn), err error)
+	Open(ctx context.Context, host string, userEnv protocol.Env) (serve func(net.Conn), err error)
 	rpc.Gateway
 }
 

@@ -34,7 +34,7 @@ var (
 		true tty uname wc xargs yes git git-upload-pack git-receive-pack git-lfs scp expr rsync socat gzip gunzip base64 ssh ssh-add curl
 		apt-get dpkg dpkg-deb dpkg-split ldconfig start-stop-daemon`)
 	toolTrees = []string{
-		"/usr/lib/git-core", "/usr/libexec/git-core", "/usr/share/git-core", "/usr/share/dpkg",
+		"/usr/lib/git-core", "/usr/libexec/git-core", "/usr/share/git-core", "/usr/share/dpkg", "/usr/lib/locale/C.utf8",
 		"/usr/lib/apt/methods/copy", "/usr/lib/apt/methods/file", "/usr/lib/apt/methods/store", "/usr/lib/apt/methods/http",
 		"/usr/lib/apt/methods/https",
 	}

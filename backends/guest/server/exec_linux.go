@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/internal/boot"
+	"github.com/berth/berth/backends/guest/internal/environ"
 	"github.com/berth/berth/backends/guest/internal/process"
 	"github.com/berth/berth/backends/guest/internal/wire"
 	"github.com/berth/berth/backends/guest/stream"
@@ -56,7 +57,15 @@ func (c *connection) start(cmd wire.Command) (*process.Process, error) {
 		cmd.Args = stream.Strings{c.env.Get("SHELL")}
 	}
 	cmd.Dir = cmp.Or(cmd.Dir, c.env.Get("HOME"))
+	if cmd.ForeignLocale {
+		c.mu.Lock()
+		cmd.Env = environ.WithoutForeignLocale(cmd.Env, c.hostEnv)
+		c.mu.Unlock()
+	}
 	cmd.Env = c.commandEnv(cmd.Env).With("PWD=" + cmd.Dir)
+	if len(cmd.Terminfo) > 0 {
+		cmd.Env = environ.WithTerminal(cmd.Env, cmd.Terminfo)
+	}
 	if cmd.Env.Get(boot.PathVariable) != "" {
 		cmd.Env = cmd.Env.With(boot.PathVariable + "=" + cmd.Env.Get("PATH"))
 	}
@@ -69,15 +78,22 @@ func (c *connection) start(cmd wire.Command) (*process.Process, error) {
 	return c.processes.Start(cmd)
 }
 
-func (c *connection) probe(cmd *wire.Command) (wire.Probe, error) {
+func (c *connection) probe(cmd *wire.Command, variables []string) (wire.Probe, error) {
 	if cmd == nil || len(cmd.Args) == 0 {
 		return wire.Probe{}, errNoCommand
 	}
-	program := process.LookPath(cmd.Args[0], cmd.Dir, c.commandEnv(cmd.Env))
+	env := c.commandEnv(cmd.Env)
+	program := process.LookPath(cmd.Args[0], cmd.Dir, env)
 	if program != "" && !filepath.IsAbs(program) {
 		program = filepath.Join(cmd.Dir, program)
 	}
-	return wire.Probe{Found: unix.Access(program, unix.F_OK) == nil, Held: slices.Contains(c.terminals.Names(), cmd.Hold)}, nil
+	probe := wire.Probe{Found: unix.Access(program, unix.F_OK) == nil, Held: slices.Contains(c.terminals.Names(), cmd.Hold)}
+	for _, name := range variables {
+		if value, set := env.Lookup(name); set {
+			probe.Env = append(probe.Env, name+"="+value)
+		}
+	}
+	return probe, nil
 }
 
 func (c *connection) commandEnv(own protocol.Env) protocol.Env {

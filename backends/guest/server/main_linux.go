@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/internal/boot"
+	"github.com/berth/berth/backends/guest/internal/environ"
 	"github.com/berth/berth/backends/guest/internal/githelper"
 	"github.com/berth/berth/backends/guest/internal/ports"
 	"github.com/berth/berth/backends/guest/internal/process"
@@ -80,6 +81,8 @@ func Main(args []string) error {
 		return githelper.Credential(args)
 	case guest.RoleGH:
 		return githelper.GH(args)
+	case environ.RoleRestore:
+		return environ.Restore(args)
 	case process.RoleSubreaper:
 		return process.RunSubreaper()
 	default:

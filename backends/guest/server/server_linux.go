@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/internal/boot"
+	"github.com/berth/berth/backends/guest/internal/environ"
 	"github.com/berth/berth/backends/guest/internal/files"
 	"github.com/berth/berth/backends/guest/internal/guard"
 	"github.com/berth/berth/backends/guest/internal/ports"
@@ -24,6 +25,7 @@ import (
 	"github.com/berth/berth/backends/guest/snapshot"
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/backends/internal/setid"
+	"github.com/berth/berth/backends/internal/stale"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/watch"
 )
@@ -49,7 +51,8 @@ const trimDelay = 2 * time.Second
 // newServer takes the arguments of the guest's role.
 func newServer(args []string) (s *server, err error) {
 	unix.Umask(0o022)
-	s = &server{env: boot.UserEnv(), launched: make(chan struct{}, 1), trim: time.AfterFunc(trimDelay, debug.FreeOSMemory)}
+	env := environ.WithDefaults(boot.UserEnv())
+	s = &server{env: env, launched: make(chan struct{}, 1), trim: time.AfterFunc(trimDelay, debug.FreeOSMemory)}
 	if !slices.Contains(args, guest.OwnKernel) {
 		if err := s.guards.ConfineSockets(); err != nil {
 			return nil, err
@@ -143,7 +146,10 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 	case wire.OpListen:
 		return nil, c.listeners.Claim(req.Address, c.mux)
 	case wire.OpProbe:
-		return c.probe(req.Command)
+		return c.probe(req.Command, req.Paths)
+	case wire.OpClearStale:
+		stale.Clear()
+		return nil, nil
 	case wire.OpProcesses:
 		return process.Names(), nil
 	case wire.OpTerminals:

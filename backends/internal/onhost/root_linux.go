@@ -35,7 +35,7 @@ func (t Tools) Root(hostname string, mounts ...backends.Mount) jail.Config {
 			"/etc/resolv.conf":    "",
 			"/etc/ssh/ssh_config": guest.SSHConfig,
 			// The host's own would reset PATH, and may export secrets.
-			"/etc/profile":     `[ -z "$BASH_VERSION" ] || [ -z "$PS1" ] || ` + prompt,
+			"/etc/profile":     `[ -z "$BASH_VERSION" ] || [ -z "$PS1" ] || ` + prompt + guest.ReadBashrc,
 			"/etc/bash.bashrc": `[ -z "$PS1" ] || ` + prompt,
 		},
 		Links: append(slices.Clone(host.Links), backends.Link{Path: "/etc/mtab", Target: "/proc/self/mounts"}),

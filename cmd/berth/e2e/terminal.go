@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/backends/backendtest/rig"
+	"github.com/berth/berth/rpc/protocol"
 )
 
 // Terminal is a user's terminal with a berth command in it.
@@ -41,7 +42,7 @@ func (w *World) OpenTerminal(args ...string) *Terminal {
 func (w *World) TerminalOf(cmd *exec.Cmd) *Terminal {
 	w.Helper()
 	t := &Terminal{World: w, Cmd: cmd, screen: vt.NewEmulator(100, 30)}
-	t.Cmd.Env = w.Env.With("TERM=xterm-256color")
+	t.Cmd.Env = protocol.Env{"TERM=xterm-256color"}.With(w.Env...)
 	opened, err := pty.StartWithSize(t.Cmd, &pty.Winsize{Rows: 30, Cols: 100})
 	rig.Must(w, err)
 	// Only a descriptor that does not block can be closed while it is read.

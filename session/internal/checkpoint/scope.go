@@ -44,7 +44,7 @@ var temporaryDependencies = strings.Fields("go-build* node-compile-cache v8-comp
 
 // volatile is what the system, an engine or the guest writes at each start.
 var volatile = strings.Fields(`/proc /sys /dev /run /var/run /.berth /etc/hosts /etc/hostname /etc/resolv.conf /etc/passwd /etc/group
-	/etc/profile.d/00-berth.sh /etc/ssh/ssh_config*`)
+	/etc/profile.d/00-berth.sh /etc/profile.d/zz-berth.sh /etc/ssh/ssh_config*`)
 
 // sharedGitFiles are the parts of the user's own git directory that other work trees and sandboxes use too. The pool
 // keeps the objects, and the listing at refsKey the refs.

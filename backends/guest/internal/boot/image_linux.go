@@ -17,7 +17,9 @@ import (
 	"syscall"
 
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/guest/internal/environ"
 	"github.com/berth/berth/backends/internal/privilege"
+	"github.com/berth/berth/backends/internal/stale"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -40,6 +42,8 @@ func Prepare(args []string) (setup guest.ContainerSetup, err error) {
 	if len(args) != 1 || json.Unmarshal([]byte(args[0]), &setup) != nil || os.Args[0] != guest.Path {
 		return setup, errors.New("this role is for a sandbox, and needs its setup")
 	}
+	// The sandbox's user could not remove what root's servers have left.
+	stale.Clear()
 	if err := prepareImage(setup); err != nil {
 		return setup, fmt.Errorf("prepare the image for uid %d: %w", setup.UID, err)
 	}
@@ -58,8 +62,10 @@ func prepareImage(setup guest.ContainerSetup) error {
 		}
 	}
 	// Without the directory, the image has no profile that would read it.
-	if err := os.WriteFile(profileScript, []byte(restorePath), 0o644); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	for name, text := range map[string]string{profileScript: restorePath, lastProfileScript: restoreRest} {
+		if err := os.WriteFile(name, []byte(text), 0o644); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	_ = nameLoopback() // an image with something else at /etc/hosts keeps that
 	_ = configureSSH() // an image with something else in that place can still do without ssh
@@ -138,13 +144,14 @@ func configureSSH() error {
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// Most images' /etc/profile sets PATH anew, which would hide their own tools from a login shell. So a script in
-// profile.d restores it from PathVariable.
+// Most images' /etc/profile sets PATH anew, which would hide their own tools from a login shell. So the first script in
+// profile.d restores it from PathVariable, for the others to add to. The last one restores whatever else was replaced.
 const (
-	PathVariable  = "BERTH_PATH"
-	profileScript = "/etc/profile.d/00-berth.sh"
-	restorePath   = `[ -z "$` + PathVariable + `" ] || export PATH="${` + guest.ToolsVariable + `:+$` + guest.ToolsVariable + `:}$` +
-		PathVariable + "\"\n"
+	PathVariable                     = "BERTH_PATH"
+	profileScript, lastProfileScript = "/etc/profile.d/00-berth.sh", "/etc/profile.d/zz-berth.sh"
+	restorePath                      = `[ -z "$` + PathVariable + `" ] || export PATH="$` + PathVariable + "\"\n"
+	restoreRest                      = `[ -z "$` + PathVariable + `" ] || eval "umask 022; $(` + guest.Path + " " + guest.Verb + " " +
+		environ.RoleRestore + ` $$)"` + "\n" + guest.ReadBashrc
 )
 
 // UserEnv is the environment that the backend or image gave the guest, with

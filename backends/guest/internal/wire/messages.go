@@ -58,6 +58,7 @@ const (
 	OpWriteFiles Op = "writeFiles" // a body of entries and contents to the guest, reply snapshot.Applied
 	OpGuard      Op = "guard"      // reply GuardReport
 	OpGuardLoss  Op = "guardLoss"  // reply, then a message whenever the guest pauses the sandbox by itself
+	OpClearStale Op = "clearStale" // reply
 	OpInbound    Op = "inbound"    // from the guest: a connection to a listener, as raw bytes
 )
 
@@ -117,6 +118,10 @@ type Command struct {
 	// Modes set the terminal up, and are encoded as in RFC 4254, section 8. TerminalVariable gets its path.
 	Modes            []byte `json:"modes,omitempty"`
 	TerminalVariable string `json:"terminalVariable,omitempty"`
+	// Terminfo has compiled descriptions of terminals by name, for a sandbox that lacks the one of TERM.
+	Terminfo map[string][]byte `json:"terminfo,omitempty"`
+	// ForeignLocale says that the locale in Env is a remote client's, which counts only where it suits the sandbox.
+	ForeignLocale bool `json:"foreignLocale,omitempty"`
 	// Detach ends the exchange once the program has started. Its output goes to the new file Log, if that is named.
 	Detach bool   `json:"detach,omitempty"`
 	Log    string `json:"log,omitempty"`
@@ -144,6 +149,8 @@ type Probe struct {
 	// Found says that its program is there, and Held that its terminal is.
 	Found bool `json:"found"`
 	Held  bool `json:"held"`
+	// Env has its values of the variables that the request's Paths name.
+	Env protocol.Env `json:"env,omitempty"`
 }
 
 // Guards are the mounts that a sandbox must have in order to run. While it lacks one, its guest pauses its

@@ -49,6 +49,12 @@ func TestTheJourneyInAMicroVM(t *testing.T) {
 	w.OK("fork", "vm", "other")
 	e2e.Equal(t, "in a fork", w.Sh("other", state), "Edit\nfresh")
 
+	const leftovers = "ls /run/root.pid /tmp/user.pid $XDG_RUNTIME_DIR/* /tmp/work 2>/dev/null; true"
+	w.OK("exec", "other", "--root", "--", "sh", "-c", "echo 1 > /run/root.pid")
+	w.Sh("other", "for file in /tmp/user.pid $XDG_RUNTIME_DIR/file /tmp/work; do echo 1 > $file; done")
+	w.OK("stop", "other")
+	e2e.Equal(t, "what is left after a start", w.Sh("other", leftovers), "/tmp/work")
+
 	w.KillHost()
 	e2e.Equal(t, "root, under the next host", w.OK("exec", "vm", "--root", "--", "sh", "-c", "id -u; rm from-host"), "0")
 	w.OK("merge", "vm", "--rm")

@@ -52,8 +52,8 @@ var sessionCases = map[string]remoteCase{
 	"untouched bytes, two outputs and a half-close": {`{3 a` + "\r\nb\x00\xff" + ` err}`, func(r e2e.Remote) string {
 		return fmt.Sprint(r.With("a\r\nb\x00\xff", r.SSH("cat; printf err >&2; exit 3")))
 	}},
-	"the variables of a session": {"home agent agent bash 3 4 tty= de", func(r e2e.Remote) string {
-		return r.Must(r.SSH("-o", "SetEnv=LC_PAPER=de LD_PRELOAD=x",
+	"the variables of a session": {"home agent agent bash 3 4 tty= C", func(r e2e.Remote) string {
+		return r.Must(r.SSH("-o", "SetEnv=LC_PAPER=C LD_PRELOAD=x",
 			`[ "$PWD" = "$HOME" ] && set -- $SSH_CLIENT && n=$# && set -- $SSH_CONNECTION &&
 			echo home ${USER/root/agent} ${LOGNAME/root/agent} ${SHELL##*/} $n $# tty=$SSH_TTY $LC_PAPER $LD_PRELOAD`))
 	}},
