@@ -96,6 +96,8 @@ type StartRunParams struct {
 	// Sandbox is used, or created with that name. Without it the run makes its own.
 	Sandbox string `json:"sandbox,omitempty"`
 	AgentChoice
+	// AgentArgs are added to the agent's command line. A resumed run has the earlier one's, unless it is given its own.
+	AgentArgs []string `json:"agentArgs,omitempty"`
 	// Prompt is sent as it is.
 	Prompt string `json:"prompt,omitempty"`
 	// Template is the text of a prompt file, and PromptFile the host path of one.

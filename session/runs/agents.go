@@ -212,7 +212,7 @@ func (m *Manager) agentCommand(
 	if err != nil {
 		return err
 	}
-	a.OwnEnv = a.OwnEnv.With(cmd.Env...)
+	a.OwnEnv, a.Args = a.OwnEnv.With(cmd.Env...), cmd.Args
 	request := launchRequest{Agent: a, dir: cmd.Dir, hostEnv: l.Caller.Env}
 	if params.Login {
 		if a.Adapter == nil {
@@ -244,9 +244,9 @@ func (m *Manager) agentCommand(
 		return nil
 	}
 	beforeInterface(ctx, l, client, a.Name)
-	start.place.Interface, start.place.Args = true, cmd.Args
+	start.place.Interface = true
 	placed, err := a.At(start.place)
-	cmd.Args, cmd.Hold = placed.Terminal(cmd.Args), a.Name
+	cmd.Args, cmd.Hold = placed.Terminal(), a.Name
 	if a.Adapter != nil && start.authenticated {
 		for name, fields := range a.Adapter.Seed {
 			if err == nil {

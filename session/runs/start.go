@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/journal"
 	"github.com/berth/berth/session/internal/lease"
+	"github.com/berth/berth/session/internal/redact"
 	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
 )
@@ -119,6 +120,7 @@ func (m *Manager) begin(ctx context.Context, l *session.Lease, t task, params pr
 		LogPath: m.store.Events(t.id), StartedAt: now(),
 	}}
 	record.Dir, record.Workspace, record.Effort, record.Conversation = dir, sandbox.Workspace, t.agent.Effort, t.earlier.Conversation
+	record.AgentArgs = redact.Arguments(t.agent.Args, redact.InEnv(l.Caller.Env))
 	l.CatchUp(ctx)
 	if err := l.WithCheckoutAsItIs(ctx, func(c *checkout.Live) (err error) {
 		record.Marks, record.Branch, err = c.Mark(ctx, dir)

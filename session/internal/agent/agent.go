@@ -40,8 +40,9 @@ type Adapter struct {
 	effort func(level string) []string
 	// effortUnattended says that only its unattended mode takes those arguments.
 	effortUnattended bool
+	// afterArgs is an option that follows the user's arguments, lest one of those take the next words for its values.
 	// last holds the arguments that end an unattended command line.
-	last []string
+	afterArgs, last []string
 	// providers are those whose variables it gets. If there are several, a model's prefix chooses.
 	providers func() []provider
 	// subscriptions are the APIs that only its login leads to.
@@ -58,7 +59,7 @@ type Adapter struct {
 	// the key may be meant for that address.
 	point func(at Place, brokered []provider) BrokerSetup
 	// options gives the arguments that depend on where it starts.
-	options func(Place) ([]string, error)
+	options func(Agent, Place) ([]string, error)
 	// state and caches are its part of StatePaths, and caches alone its part of CachePaths. unpacked is its part of UnpackedFiles.
 	state, caches, unpacked []string
 	// move makes its conversations follow a workspace to a new path.
@@ -133,6 +134,8 @@ type Agent struct {
 	// Command is the program, with any arguments that come before the adapter's. Interactive is for a plain one.
 	Command, Interactive []string
 	Model, Effort        string
+	// Args are the user's own, which go after berth's.
+	Args []string
 	// options are the arguments that At has added.
 	options []string
 }
@@ -142,9 +145,8 @@ type Place struct {
 	Dir string
 	// Env is all that the user or berth has set for it.
 	Env protocol.Env
-	// Interface says that its own interface opens, with the user's Args.
+	// Interface says that its own interface opens.
 	Interface bool
-	Args      []string
 	// Read returns a file there, or nil. A path may begin with "~/".
 	Read func(name string) []byte
 }
@@ -152,8 +154,7 @@ type Place struct {
 // At returns the agent with the arguments that it needs in a place.
 func (a Agent) At(place Place) (_ Agent, err error) {
 	if a.Adapter != nil && a.Adapter.options != nil {
-		place.Args = slices.Concat(a.Command, place.Args)
-		a.options, err = a.Adapter.options(place)
+		a.options, err = a.Adapter.options(a, place)
 	}
 	return a, err
 }
@@ -177,9 +178,9 @@ func (a Agent) Check() error {
 // Unattended is the command line that takes a prompt on stdin, in a new conversation if that is "".
 func (a Agent) Unattended(conversation string) []string {
 	if a.Adapter == nil {
-		return a.Command
+		return slices.Concat(a.Command, a.Args)
 	}
-	args := slices.Concat(a.Command, a.Adapter.unattended, a.choices())
+	args := slices.Concat(a.Command, a.Adapter.unattended, a.choices(), a.Args, a.Adapter.afterArgs)
 	if conversation != "" {
 		args = append(args, a.Adapter.resumeFlag, conversation)
 	}
@@ -187,17 +188,17 @@ func (a Agent) Unattended(conversation string) []string {
 }
 
 // Terminal is the command line of its own interface.
-func (a Agent) Terminal(more []string) []string {
+func (a Agent) Terminal() []string {
 	switch {
 	case a.Adapter != nil:
 		if a.Adapter.effortUnattended {
 			a.Effort = ""
 		}
-		return slices.Concat(a.Command, a.Adapter.interactive, a.choices(), more)
+		return slices.Concat(a.Command, a.Adapter.interactive, a.choices(), a.Args)
 	case len(a.Interactive) > 0:
-		return slices.Concat(a.Interactive, more)
+		return slices.Concat(a.Interactive, a.Args)
 	}
-	return slices.Concat(a.Command, more)
+	return slices.Concat(a.Command, a.Args)
 }
 
 // Login is the command line of its own login. It has an adapter.
@@ -223,8 +224,24 @@ func (a Agent) Script(dir string, env protocol.Env) string {
 	return strings.Join(append(lines, start+` "$@"`), "\n") + "\n"
 }
 
+// option returns the last value that the user's arguments give to an option with one of those names.
+func (a Agent) option(names ...string) (value string) {
+	words := slices.Concat(a.Command, a.Args)
+	for i, word := range words {
+		if name, joined, isJoined := strings.Cut(word, "="); isJoined && slices.Contains(names, name) {
+			value = joined
+		} else if slices.Contains(names, word) && i+1 < len(words) {
+			value = words[i+1]
+		}
+	}
+	return value
+}
+
+// modelInArgs is the model that the user's arguments name. It goes before Model, since some agents refuse to be given two.
+func (a Agent) modelInArgs() string { return Agent{Args: a.Args}.option(a.Adapter.modelFlag, "-m") }
+
 func (a Agent) choices() (args []string) {
-	if a.Model != "" {
+	if a.Model != "" && a.modelInArgs() == "" {
 		args = []string{a.Adapter.modelFlag, a.Model}
 	}
 	if a.Effort != "" {

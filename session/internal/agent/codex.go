@@ -26,7 +26,8 @@ var codex = Adapter{
 	Shared:      []string{".codex/AGENTS.md", ".codex/skills", ".codex/prompts", ".agents/skills"},
 
 	// Without --cd, a resumed conversation acts in the directory that it had, even if the workspace has moved.
-	unattended:  []string{"exec", "--json", "--cd", ".", "--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"},
+	unattended:  []string{"exec", "--json", "--cd", ".", "--dangerously-bypass-approvals-and-sandbox"},
+	afterArgs:   []string{"--skip-git-repo-check"},
 	interactive: []string{"--dangerously-bypass-approvals-and-sandbox"},
 	// The default login waits for the browser on a port that only the sandbox has.
 	login:     []string{"login", "--device-auth"},
@@ -79,14 +80,14 @@ func codexLogin(_ string, stored gjson.Result) login.Credential {
 }
 
 // codexOptions says in settings what codex does not take from its environment.
-func codexOptions(at Place) (args []string, err error) {
+func codexOptions(a Agent, at Place) (args []string, err error) {
 	set := func(setting string) { args = append(args, "-c", setting) }
 	address, provider := at.Env.Get("OPENAI_BASE_URL"), `name="OpenAI",env_key="CODEX_API_KEY"`
 	brokered := openAI.brokerURL(at.Env) != ""
 	if subscription := chatGPT.brokerURL(at.Env); subscription != "" && at.Env.Get("CODEX_API_KEY") == "" {
 		address, brokered = subscription+"/codex", true
 	}
-	if address != "" && (!brokered || !codexSays(at, namesAddress().MatchString)) {
+	if address != "" && (!brokered || !codexSays(a, at, namesAddress().MatchString)) {
 		// Anyone on the machine can read a command line.
 		if parsed, err := url.Parse(address); err != nil || parsed.Host == "" || parsed.User != nil || parsed.RawQuery != "" {
 			return nil, protocol.Errorf(protocol.KindInvalidParams,
@@ -101,11 +102,11 @@ func codexOptions(at Place) (args []string, err error) {
 	}
 	set("projects={" + tomlString(at.Dir) + `={trust_level="trusted"}}`)
 	// It would offer to resume a conversation in the directory that it had, even if the workspace has moved.
-	if !codexSays(at, func(text string) bool { return strings.Contains(text, "resume_cwd") }) {
+	if !codexSays(a, at, func(text string) bool { return strings.Contains(text, "resume_cwd") }) {
 		set(`tui.resume_cwd="current"`)
 	}
 	// With its own provider, its interface asks for a login whatever key is set.
-	if at.Env.Get("CODEX_API_KEY") != "" && !codexSays(at, namesProvider().MatchString) {
+	if at.Env.Get("CODEX_API_KEY") != "" && !codexSays(a, at, namesProvider().MatchString) {
 		set("model_providers.berth={" + provider + "}")
 		set(`model_provider="berth"`)
 	}
@@ -117,11 +118,12 @@ var namesProvider = lazy.Regexp(`(?m)^[^#\n]*(model_provider|openai_base_url|pro
 var namesAddress = lazy.Regexp(`(?m)^[^#\n]*openai_base_url\b["']?\s*=`)
 
 // codexSays looks for where the user may have said that the key goes, which berth must not change.
-func codexSays(at Place, names func(string) bool) bool {
+func codexSays(a Agent, at Place, names func(string) bool) bool {
 	files := []string{
 		path.Join(cmp.Or(at.Env.Get("CODEX_HOME"), "~/.codex"), "config.toml"), ".codex/config.toml", "/etc/codex/config.toml",
 	}
-	return slices.ContainsFunc(at.Args, names) || slices.ContainsFunc(files, func(name string) bool { return names(string(at.Read(name))) })
+	return slices.ContainsFunc(slices.Concat(a.Command, a.Args), names) ||
+		slices.ContainsFunc(files, func(name string) bool { return names(string(at.Read(name))) })
 }
 
 // tomlString relies on TOML having every escape that this writes.

@@ -29,7 +29,7 @@ var pi = Adapter{
 	providers:   piProviders,
 	subcommands: []string{"install", "remove", "uninstall", "update", "list", "config", "auth", "mcp"},
 	point:       pointPi,
-	options: func(at Place) ([]string, error) {
+	options: func(_ Agent, at Place) ([]string, error) {
 		if at.Env.Get(piAddresses) == "" {
 			return nil, nil
 		}

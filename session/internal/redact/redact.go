@@ -44,6 +44,10 @@ func Text(text string, known ...[]string) string {
 			}
 		}
 	}
+	return replace(text, append(spans, prefixedTokens(text)...))
+}
+
+func prefixedTokens(text string) (spans []span) {
 	for _, prefix := range tokenPrefixes {
 		for from := 0; ; {
 			next := strings.Index(text[from:], prefix)
@@ -58,7 +62,7 @@ func Text(text string, known ...[]string) string {
 			}
 		}
 	}
-	return replace(text, spans)
+	return spans
 }
 
 // appendSpans also finds the beginning of a secret at the end of a text that was cut short.

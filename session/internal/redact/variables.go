@@ -32,11 +32,11 @@ var (
 func InEnv(env protocol.Env) (secrets []string) {
 	for _, entry := range env {
 		name, value, _ := strings.Cut(entry, "=")
-		if name != "PWD" && isSecretName(name) || looksGenerated(value) {
+		if name != "PWD" && IsSecretName(name) || looksGenerated(value) {
 			secrets = append(secrets, named(name, value)...)
 		}
 		for _, setting := range pair().FindAllStringSubmatch(value, -1) {
-			if isSecretName(setting[1]) || setting[1] == "sig" {
+			if IsSecretName(setting[1]) || setting[1] == "sig" {
 				secrets = append(secrets, named(setting[1], strings.Trim(setting[2], `"'`))...)
 			}
 		}
@@ -54,7 +54,8 @@ func InEnv(env protocol.Env) (secrets []string) {
 	return secrets
 }
 
-func isSecretName(name string) bool {
+// IsSecretName reports whether a variable, a setting or an option is named like one that holds a secret.
+func IsSecretName(name string) bool {
 	words := word().FindAllString(name, -1)
 	for i := range words {
 		words[i] = strings.ToUpper(words[i])
@@ -64,13 +65,16 @@ func isSecretName(name string) bool {
 
 // looksGenerated is false for a commit's id, which has no capitals, and for names, which change between letters and digits seldom.
 func looksGenerated(value string) bool {
-	changes := 0
+	return digitChanges(value) >= 4 && generated().MatchString(value) && value != strings.ToLower(value) && value != strings.ToUpper(value)
+}
+
+func digitChanges(value string) (changes int) {
 	for i := 1; i < len(value); i++ {
 		if unicode.IsDigit(rune(value[i])) != unicode.IsDigit(rune(value[i-1])) {
 			changes++
 		}
 	}
-	return changes >= 4 && generated().MatchString(value) && value != strings.ToLower(value) && value != strings.ToUpper(value)
+	return changes
 }
 
 // named returns the forms in which a secret value shows. Output is logged by line, so each line of a private key is one.

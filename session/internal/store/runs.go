@@ -23,6 +23,8 @@ type RunRecord struct {
 	Workspace    string `json:"workspace,omitempty"`
 	Effort       string `json:"effort,omitempty"`
 	Conversation string `json:"conversation,omitempty"`
+	// AgentArgs are the user's arguments for the agent, with a mark in place of each secret.
+	AgentArgs []string `json:"agentArgs,omitempty"`
 	// Tally is the conversation's usage so far, for an agent that reports only running totals.
 	Tally protocol.Usage `json:"tally,omitzero"`
 	// Marks hold the HEAD that each work tree had at the start.

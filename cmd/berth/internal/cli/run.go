@@ -27,16 +27,18 @@ func (c *cli) runCommand() *cobra.Command {
 	var params protocol.StartRunParams
 	var detach bool
 	cmd := &cobra.Command{
-		Use:   "run [NAME]",
+		Use:   "run [NAME] [flags] [-- AGENT_ARG...]",
 		Short: "Give an agent a task, and watch it work",
 		Long: "Run an agent unattended. Without NAME it gets a sandbox of its own, which stays until its work has landed.\n" +
 			"With NAME it creates or reuses that sandbox. Ctrl-C cancels the run; closing the terminal does not.",
 		Example: "  berth run --agent claude --prompt 'fix the failing test'\n" +
 			"  berth run fix --agent codex --prompt-file task.md --arg ISSUE=42 --max-iterations 5\n" +
+			"  berth run --agent claude --prompt 'tidy the docs' -- --max-budget-usd 2\n" +
 			"  berth run --resume run-3fa9c2d1 --prompt 'add a test for it' --merge",
-		Args: wantArgs(0, 1, ""),
+		Args: func(cmd *cobra.Command, args []string) error { return wantArgs(0, 1, "")(cmd, beforeDash(cmd, args)) },
 		RunE: func(cmd *cobra.Command, args []string) error {
-			params.Sandbox = strings.Join(args, "")
+			names := beforeDash(cmd, args)
+			params.Sandbox, params.AgentArgs = strings.Join(names, ""), args[len(names):]
 			if cmd.Flags().Changed("max-iterations") && params.MaxIterations < 1 {
 				return usageError("--max-iterations must be at least 1")
 			}
@@ -132,7 +134,7 @@ func readPrompt(flags *pflag.FlagSet, params *protocol.StartRunParams) error {
 		return usageError("the prompt is empty")
 	}
 	// JSON encoding would silently replace invalid bytes.
-	if !utf8.ValidString(params.Prompt + params.Template + strings.Join(params.Args, "")) {
+	if !utf8.ValidString(params.Prompt + params.Template + strings.Join(params.Args, "") + strings.Join(params.AgentArgs, "")) {
 		return usageError("the prompt and its arguments must be UTF-8 text")
 	}
 	return nil
