@@ -64,7 +64,7 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 	}
 	record := store.Record{Name: params.Name, Temporary: purpose.Temporary, ForLogin: purpose.ForLogin, Flags: params.Options}
 	if chosen.Adapter != nil {
-		record.FlagAgent, record.AgentHosts = chosen.Adapter.Name, chosen.Hosts(nil)
+		record.FlagAgent, record.AgentHosts = chosen.Adapter.Name, chosen.UsualHosts()
 	}
 	return r.createFrom(ctx, record, p, purpose.Holder, func(l *locked) error {
 		source := o.Config.UnderSource(params.Source, o.Checkout)

@@ -32,7 +32,7 @@ func (r *Registry) openLogins(dir string) *login.Profiles {
 // ImportLogins copies the caller's own logins into a profile.
 func (r *Registry) ImportLogins(ctx context.Context, caller Caller, params protocol.LoginParams) (protocol.Logins, error) {
 	return r.changeLogins(ctx, caller, params, func(profile string) ([]protocol.Login, error) {
-		logins, err := r.Logins.Import(profile, params.Agent, caller.Env)
+		logins, err := r.Logins.Import(profile, params.Agent, caller.Env, caller.Warn)
 		// One agent's broken file does not keep out the logins of the others.
 		if len(logins) > 0 && protocol.IsKind(err, protocol.KindInvalidConfig) {
 			caller.Warn(err.Error())

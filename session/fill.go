@@ -104,6 +104,9 @@ func (l *locked) fillInstance(ctx context.Context, p *provisioning, covered []st
 	if err := f.setUp(ctx); err != nil {
 		return err
 	}
+	if err := f.copyAgentSetups(ctx); err != nil {
+		l.warn(p.caller, "could not %v", err) // an error would lock the user's work in, and an agent's start tries again
+	}
 	if f.isFork() {
 		live.TakeOwnBranch(ctx)
 	}

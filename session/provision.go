@@ -54,7 +54,7 @@ func (l *locked) plan(ctx context.Context, p *provisioning) error {
 	next.Spec.DirectNetwork, next.Spec.Limits = o.Network == protocol.NetworkDirect, o.Limits
 	if next.Listed && o.Config.Agent != "" {
 		chosen, _ := r.Settings.ChooseAgent(caller.Reporting(nil), o.Config.File, protocol.AgentChoice{}) // a fault shows when it is started
-		next.Rules.Allow = config.Union(next.Rules.Allow, chosen.Hosts(nil))
+		next.Rules.Allow = config.Union(next.Rules.Allow, chosen.UsualHosts())
 	}
 	if protocol.On(o.Cache) {
 		next.Cache = cacheName(record.Project)

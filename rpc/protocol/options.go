@@ -46,7 +46,7 @@ type Options struct {
 	SSHAgent *bool `json:"sshAgent,omitempty" toml:"ssh_agent"`
 	// Profile names the logins that the sandbox shares, or is "none".
 	Profile string `json:"profile,omitempty" toml:"profile"`
-	// ShareConfig copies in the user's instructions and skills for agents.
+	// ShareConfig copies in the user's set-up for all agents, or for none. Without it, an agent gets its own when it is chosen.
 	ShareConfig *bool `json:"shareConfig,omitempty" toml:"share_config"`
 	// Dotfiles are paths in the user's home to copy in.
 	Dotfiles []string `json:"dotfiles,omitempty" toml:"dotfiles"`
@@ -149,8 +149,10 @@ var OptionSpecs = []OptionSpec{{
 	Usage: "share the agents' logins of this `PROFILE`, or none (default \"default\")",
 	Doc:   "Whose logins a sandbox shares, or none.", Trust: "shares the logins of this profile",
 }, {
-	Field: "ShareConfig", Key: "share_config", Flag: "share-config", Usage: "copy in your instructions and skills for agents",
-	Doc: "Whether your instructions and skills for agents are copied in.", Trust: "copies in your instructions and skills for agents",
+	Field: "ShareConfig", Key: "share_config", Flag: "share-config",
+	Usage: "copy in your set-up for all agents, not only the chosen one; =false copies none",
+	Doc:   "Whether your instructions, skills and settings are copied in for all agents or for none. By default, the chosen agent gets its own.",
+	Trust: "copies in your instructions, skills and settings for all agents",
 }, {
 	Field: "Dotfiles", Key: "dotfiles", Flag: "dotfile", Usage: "copy in this `PATH` of your home",
 	Doc: "Files and directories of your home to copy in.", Trust: "copies this in from your home",

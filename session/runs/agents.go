@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"slices"
 	"strings"
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
 	"github.com/berth/berth/session/internal/agent"
-	"github.com/berth/berth/session/internal/lazy"
+	"github.com/berth/berth/session/internal/agentconfig"
+	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/lending"
 	"github.com/berth/berth/session/internal/login"
 	"github.com/berth/berth/session/internal/network"
@@ -26,10 +26,14 @@ type launchRequest struct {
 	hostEnv protocol.Env
 	// loggingIn says that it must get no stored key, which would take the place of the login.
 	loggingIn bool
+	// onInterface says that its own interface opens.
+	onInterface bool
 }
 
 // launch is what it takes to start an agent in one sandbox.
 type launch struct {
+	// agent is set up for the provider that the user has chosen.
+	agent agent.Agent
 	// env is added to the sandbox's own, and place has the two together.
 	env   protocol.Env
 	place agent.Place
@@ -66,21 +70,25 @@ func (m *Manager) prepareLaunch(ctx context.Context, l *session.Lease, client *g
 	}
 	given := lending.Given(record, secrets).With(a.OwnEnv...)
 	start.keys = network.KeyGrants{Network: s.Network, Salt: secrets.Salt, UseStored: !a.loggingIn}
-	own, place, err := lending.Point(ctx, client, a.Agent.Agent,
-		lending.Start{Dir: dir, Caller: a.hostEnv, Given: given, Logins: logins, Keys: &start.keys})
+	chosen, hostEnv, err := m.chooseProvider(ctx, l, client, a, agent.Sources{Given: given, Logins: logins, Stores: start.keys.Stores})
 	if err != nil {
 		return start, err
 	}
-	start.env, start.place, start.withheld = start.env.With(a.OwnEnv...).With(own...), place, a.Withheld(a.hostEnv, given, logins)
-	if err := s.Network.AllowAgentHosts(a.Hosts(start.place.Env)); err != nil {
+	own, place, err := lending.Point(ctx, client, chosen,
+		lending.Start{Dir: dir, Caller: hostEnv, Given: given, Logins: logins, Keys: &start.keys})
+	if err != nil {
 		return start, err
 	}
-	start.authenticated = a.Adapter == nil || logins.LoggedIn || a.HasKey(start.place.Env)
+	start.env, start.place, start.withheld = start.env.With(a.OwnEnv...).With(own...), place, chosen.Withheld(hostEnv, given, logins)
+	if err := s.Network.AllowAgentHosts(chosen.Hosts(start.place.Env, logins)); err != nil {
+		return start, err
+	}
+	start.agent, start.authenticated = chosen, a.Adapter == nil || logins.LoggedIn || chosen.HasKey(start.place.Env)
 	if info, err := client.Stat(ctx, dir+"/"); err != nil || info.Type != protocol.FileDirectory {
 		return start, cmp.Or(ctx.Err(), error(protocol.Errorf(protocol.KindNotFound, "%s has no directory %s", record.Name, dir)))
 	}
 	// Arguments that the agent cannot take are an error before anything starts.
-	if _, err := a.At(start.place); err != nil {
+	if _, err := chosen.At(start.place); err != nil {
 		return start, err
 	}
 	found, _, err := client.Probe(ctx, guest.Command{Args: a.Command, Dir: dir, Env: start.env})
@@ -104,22 +112,24 @@ func (m *Manager) prepareLaunch(ctx context.Context, l *session.Lease, client *g
 		WithHint("%s; a sandbox that exists already then needs `berth recreate`", how)
 }
 
-var namesModel = lazy.Regexp(`"model"\s*:`)
-
-// checkModel keeps a prompt from going to a service that the user never chose.
-func checkModel(ctx context.Context, client *guest.Client, a settings.Agent, env protocol.Env, dirs ...string) error {
-	if a.Model != "" || a.Adapter == nil || a.Adapter.ModelFiles == nil || slices.ContainsFunc(env, namesModel().MatchString) {
-		return nil
+// chooseProvider gives the sandbox the user's set-up for the agent, and finds the provider that they have chosen there or elsewhere.
+// It returns the environment in which to look for their keys.
+func (m *Manager) chooseProvider(
+	ctx context.Context, l *session.Lease, client *guest.Client, a launchRequest, sources agent.Sources,
+) (_ agent.Agent, hostEnv protocol.Env, err error) {
+	record := l.Sandbox.Record()
+	if a.Adapter == nil || a.loggingIn || record.ForLogin {
+		return a.Agent.Agent, a.hostEnv, nil
 	}
-	for _, dir := range dirs {
-		for _, name := range a.Adapter.ModelFiles {
-			if namesModel().Match(lending.PlaceOf(ctx, client, dir, env).Read(name)) {
-				return nil
-			}
-		}
+	if sources.Own, err = l.CopyAgentSetup(ctx, a.Adapter); err != nil {
+		return a.Agent.Agent, nil, err
 	}
-	return protocol.Errorf(protocol.KindInvalidParams, "%s has no model, and would send the prompt to its makers' own service", a.Name).
-		WithHint("give --model PROVIDER/MODEL, or set `model` under [agents.%s]", a.Name)
+	sources.Caller, sources.Interface = a.hostEnv, a.onInterface
+	sources.Inside = agentconfig.ReadInside(ctx, client, a.Adapter, record.Workspace, a.dir)
+	sources.ReadFile = agentconfig.Source{Guard: m.sandboxes.Guard, Caller: l.Caller}.Read
+	relayed, _ := egress.ParseHostPorts(record.HostPorts) // the sandbox has started with them
+	sources.Relays = func(port string) bool { return relayed["127.0.0.1:"+port].Outside != "" }
+	return a.ChooseProvider(sources)
 }
 
 // PrepareAgent finds or makes a sandbox in which an agent's own interface can be opened.
@@ -145,7 +155,7 @@ func (m *Manager) PrepareAgent(
 	client, err := l.Guest(ctx)
 	if err == nil {
 		var start launch
-		start, err = m.prepareLaunch(ctx, l, client, launchRequest{Agent: a, dir: l.Sandbox.Path(""), hostEnv: caller.Env})
+		start, err = m.prepareLaunch(ctx, l, client, launchRequest{Agent: a, dir: l.Sandbox.Path(""), hostEnv: caller.Env, onInterface: true})
 		start.keys.Revoke()
 		start.warn(caller)
 	}
@@ -213,7 +223,7 @@ func (m *Manager) agentCommand(
 		return err
 	}
 	a.OwnEnv, a.Args = a.OwnEnv.With(cmd.Env...), cmd.Args
-	request := launchRequest{Agent: a, dir: cmd.Dir, hostEnv: l.Caller.Env}
+	request := launchRequest{Agent: a, dir: cmd.Dir, hostEnv: l.Caller.Env, onInterface: true}
 	if params.Login {
 		if a.Adapter == nil {
 			return protocol.Errorf(protocol.KindUnsupported, "berth knows of no login for %s", a.Name).
@@ -245,7 +255,7 @@ func (m *Manager) agentCommand(
 	}
 	beforeInterface(ctx, l, client, a.Name)
 	start.place.Interface = true
-	placed, err := a.At(start.place)
+	placed, err := start.agent.At(start.place)
 	cmd.Args, cmd.Hold = placed.Terminal(), a.Name
 	if a.Adapter != nil && start.authenticated {
 		for name, fields := range a.Adapter.Seed {

@@ -93,7 +93,7 @@ func (w *worker) attemptWithRetries(ctx context.Context, conversation string) (a
 		}
 		failure := verdict{status: protocol.RunFailed, reason: outcome.Failure}
 		if outcome.Refused || !start.authenticated {
-			failure.hint = w.agent.HowToLogIn(w.lease.Sandbox.Record().Profile, start.place.Env)
+			failure.hint = start.agent.HowToLogIn(w.lease.Sandbox.Record().Profile, start.place.Env)
 		}
 		wait := max(min(pause, left), time.Until(outcome.ResetsAt))
 		if !outcome.Transient || left <= 0 || wait > left {
@@ -136,7 +136,7 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 	if err != nil {
 		return outcome, start, err
 	}
-	placed, err := w.agent.At(start.place)
+	placed, err := start.agent.At(start.place)
 	if err != nil {
 		return outcome, start, err
 	}

@@ -104,9 +104,6 @@ func (m *Manager) begin(ctx context.Context, l *session.Lease, t task, params pr
 	}
 	start, err := m.prepareLaunch(ctx, l, client, launchRequest{Agent: t.agent, dir: dir, hostEnv: l.Caller.Env})
 	start.keys.Revoke()
-	if err == nil {
-		err = checkModel(ctx, client, t.agent, start.place.Env, dir, sandbox.Workspace)
-	}
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -19,9 +20,9 @@ import (
 type Adapter struct {
 	// Name is also its program's, and Package is its name on npm.
 	Name, Package string
-	// Logins are the files of its login, and Shared the user's instructions and skills. Both start at the home.
+	// Logins are the files of its login, from the home.
 	Logins []login.File
-	Shared []string
+	Setup  Setup
 	// Credentials are the files in the host's home that hold its tokens. No sandbox may mount one.
 	Credentials []string
 	// Risky are the paths in a project from which it takes commands to run, written as for watch.Spec.AgentPaths.
@@ -29,8 +30,6 @@ type Adapter struct {
 	Risky []string
 	// LoginHint says how to log in, if its login starts its whole interface.
 	LoginHint string
-	// ModelFiles, if set, are config files of which one must name a model when none is given.
-	ModelFiles []string
 	// Seed gives, for each of its JSON files, the fields that spare the user its first-run dialogues.
 	Seed map[string]func(at Place, current []byte) map[string]any
 
@@ -45,6 +44,8 @@ type Adapter struct {
 	afterArgs, last []string
 	// providers are those whose variables it gets. If there are several, a model's prefix chooses.
 	providers func() []provider
+	// choose finds out which provider the user has chosen, and how the agent reaches it.
+	choose func(*chooser) error
 	// subscriptions are the APIs that only its login leads to.
 	subscriptions []provider
 	// needsAccount says that it wants the variables in a provider's address even when it is given another address.
@@ -55,9 +56,9 @@ type Adapter struct {
 	env func(has protocol.Env, logins login.Status) protocol.Env
 	// loginOverrides names the variable of an API key that is withheld when the agent has a login.
 	loginOverrides string
-	// point sets it up to use the broker's base URLs. It never overrides an address in the agent's own settings, because
-	// the key may be meant for that address.
-	point func(at Place, brokered []provider) BrokerSetup
+	// point sets it up to use the broker's base URLs. It never overrides an address that the settings inside have and
+	// the user's own do not, because the key may be meant for that address.
+	point func(a Agent, at Place, brokered []provider) BrokerSetup
 	// options gives the arguments that depend on where it starts.
 	options func(Agent, Place) ([]string, error)
 	// state and caches are its part of StatePaths, and caches alone its part of CachePaths. unpacked is its part of UnpackedFiles.
@@ -90,7 +91,9 @@ func Credentials() []string { return ofAll(func(a *Adapter) []string { return a.
 func RiskyPaths() []string { return ofAll(func(a *Adapter) []string { return a.Risky }) }
 
 // SharedPaths lists the user's instructions and skills for every built-in agent, from the home.
-func SharedPaths() []string { return ofAll(func(a *Adapter) []string { return a.Shared }) }
+func SharedPaths() []string {
+	return ofAll(func(a *Adapter) []string { return a.Setup.writtenPaths() })
+}
 
 // LoginPaths lists the login files of every built-in agent, and their backups, from the home.
 func LoginPaths() []string {
@@ -136,8 +139,9 @@ type Agent struct {
 	Model, Effort        string
 	// Args are the user's own, which go after berth's.
 	Args []string
-	// options are the arguments that At has added.
+	// options are the arguments that At has added, and choice is what ChooseProvider has found.
 	options []string
+	choice
 }
 
 // Place is where and how an agent starts.
@@ -240,9 +244,12 @@ func (a Agent) option(names ...string) (value string) {
 // modelInArgs is the model that the user's arguments name. It goes before Model, since some agents refuse to be given two.
 func (a Agent) modelInArgs() string { return Agent{Args: a.Args}.option(a.Adapter.modelFlag, "-m") }
 
+// model is the one that berth or the user's arguments name, and not one of its settings.
+func (a Agent) model() string { return cmp.Or(a.modelInArgs(), a.Model) }
+
 func (a Agent) choices() (args []string) {
-	if a.Model != "" && a.modelInArgs() == "" {
-		args = []string{a.Adapter.modelFlag, a.Model}
+	if model := cmp.Or(a.Model, a.defaultModel); model != "" && a.modelInArgs() == "" {
+		args = []string{a.Adapter.modelFlag, model}
 	}
 	if a.Effort != "" {
 		args = append(args, a.Adapter.effort(a.Effort)...)

@@ -28,7 +28,7 @@ func readCatalog(text string) []provider {
 	for line := range strings.Lines(text) {
 		fields := strings.Fields(line)
 		p := provider{name: fields[0], service: fields[0], listed: true, others: map[string]string{}}
-		p.address = "BERTH_" + strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(p.name)) + "_URL"
+		p.address = ownVariable(p.name, "URL")
 		if fields[1] != "-" {
 			p.keys = strings.Split(fields[1], ",")
 		}
@@ -53,6 +53,9 @@ func readCatalog(text string) []provider {
 // at fills in the variables in the provider's address, such as an account's id. It has no address if one is not set.
 // They come from the caller alone, because a project could otherwise choose where a key goes.
 func (p provider) at(caller protocol.Env) provider {
+	if p.defined {
+		return p
+	}
 	complete := true
 	p.url = os.Expand(p.url, func(name string) string {
 		p.account = append(p.account, name+"="+caller.Get(name))

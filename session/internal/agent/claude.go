@@ -26,17 +26,19 @@ var claude = Adapter{
 	},
 	Credentials: []string{".claude/.credentials.json"},
 	Risky:       below(".claude", "settings.json", "settings.local.json", "hooks", "skills", "agents", "commands"),
-	Shared:      []string{".claude/CLAUDE.md", ".claude/rules", ".claude/skills", ".claude/commands", ".claude/agents"},
+	Setup:       claudeSetup,
 	Seed:        map[string]func(Place, []byte) map[string]any{".claude.json": seedClaude},
 
 	unattended:  []string{"-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"},
 	interactive: []string{"--dangerously-skip-permissions"},
 	login:       []string{"auth", "login"},
 	modelFlag:   "--model", resumeFlag: "--resume", effort: flag("--effort"),
+	choose:    chooseClaude,
 	providers: only(anthropic.withKeys("CLAUDE_CODE_OAUTH_TOKEN")),
 	// It refuses to skip permissions as root, which the user is in a container of root's.
-	env:  func(protocol.Env, login.Status) protocol.Env { return protocol.Env{"IS_SANDBOX=1"} },
-	read: readClaude,
+	env:     func(protocol.Env, login.Status) protocol.Env { return protocol.Env{"IS_SANDBOX=1"} },
+	options: claudeOptions,
+	read:    readClaude,
 
 	state: []string{".claude", ".claude.json", "/tmp/claude-*", "/tmp/cc-socks"},
 	move:  moveClaude,

@@ -23,7 +23,7 @@ var codex = Adapter{
 	}, Describe: codexLogin}},
 	Credentials: []string{".codex/auth.json"},
 	Risky:       below(".codex", "config.toml", "hooks.json", "hooks"),
-	Shared:      []string{".codex/AGENTS.md", ".codex/skills", ".codex/prompts", ".agents/skills"},
+	Setup:       codexSetup,
 
 	// Without --cd, a resumed conversation acts in the directory that it had, even if the workspace has moved.
 	unattended:  []string{"exec", "--json", "--cd", ".", "--dangerously-bypass-approvals-and-sandbox"},
@@ -33,6 +33,7 @@ var codex = Adapter{
 	login:     []string{"login", "--device-auth"},
 	modelFlag: "--model", resumeFlag: "resume", last: []string{"-"},
 	effort:         func(level string) []string { return []string{"-c", `model_reasoning_effort="` + level + `"`} },
+	choose:         chooseCodex,
 	providers:      only(openAI.withKeys("CODEX_API_KEY")),
 	subscriptions:  []provider{chatGPT},
 	loginOverrides: "OPENAI_API_KEY",
@@ -87,14 +88,20 @@ func codexOptions(a Agent, at Place) (args []string, err error) {
 	if subscription := chatGPT.brokerURL(at.Env); subscription != "" && at.Env.Get("CODEX_API_KEY") == "" {
 		address, brokered = subscription+"/codex", true
 	}
-	if address != "" && (!brokered || !codexSays(a, at, namesAddress().MatchString)) {
+	for _, p := range a.defined {
+		if p.brokerURL(at.Env) != "" {
+			set("model_providers." + p.name + ".base_url=" + tomlString(p.brokerURL(at.Env)))
+			set("model_providers." + p.name + ".env_key=" + tomlString(p.keys[0]))
+		}
+	}
+	if address != "" && (!brokered || a.redirected != "" || !codexSays(a, at, namesAddress().MatchString)) {
 		// Anyone on the machine can read a command line.
 		if parsed, err := url.Parse(address); err != nil || parsed.Host == "" || parsed.User != nil || parsed.RawQuery != "" {
 			return nil, protocol.Errorf(protocol.KindInvalidParams,
 				"codex needs an OPENAI_BASE_URL like https://HOST/v1, with no password or query").
-				WithHint("or unset it, and name a provider in a ~/.codex/config.toml that `dotfiles` copies")
+				WithHint("or unset it, and name a provider in your ~/.codex/config.toml")
 		}
-		set("openai_base_url=" + tomlString(address))
+		set(cmp.Or(a.redirected, "openai_base_url") + "=" + tomlString(address))
 		provider += ",base_url=" + tomlString(address)
 	}
 	if !at.Interface {
@@ -106,7 +113,7 @@ func codexOptions(a Agent, at Place) (args []string, err error) {
 		set(`tui.resume_cwd="current"`)
 	}
 	// With its own provider, its interface asks for a login whatever key is set.
-	if at.Env.Get("CODEX_API_KEY") != "" && !codexSays(a, at, namesProvider().MatchString) {
+	if at.Env.Get("CODEX_API_KEY") != "" && (a.redirected == "openai_base_url" || !codexSays(a, at, namesProvider().MatchString)) {
 		set("model_providers.berth={" + provider + "}")
 		set(`model_provider="berth"`)
 	}

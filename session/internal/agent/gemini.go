@@ -18,19 +18,21 @@ var gemini = Adapter{
 	Name: "gemini", Package: "@google/gemini-cli",
 	// Google's library would take other fields here for a program that supplies the token.
 	Logins: []login.File{
-		{Path: ".gemini/oauth_creds.json", Fields: login.Plain("access_token refresh_token id_token token_type scope expiry_date"),
-			Describe: geminiLogin},
-		{Path: ".gemini/google_accounts.json", Fields: login.Plain("active old")},
+		{Path: ".gemini/oauth_creds.json", Moved: login.Move{Variable: geminiHome, Path: ".gemini/oauth_creds.json"},
+			Fields: login.Plain("access_token refresh_token id_token token_type scope expiry_date"), Describe: geminiLogin},
+		{Path: ".gemini/google_accounts.json", Moved: login.Move{Variable: geminiHome, Path: ".gemini/google_accounts.json"},
+			Fields: login.Plain("active old")},
 	},
 	Credentials: []string{".gemini/oauth_creds.json"},
 	Risky:       below(".gemini", "settings.json", "hooks", "commands"),
-	Shared:      []string{".gemini/GEMINI.md", ".gemini/skills", ".gemini/commands"},
+	Setup:       geminiSetup,
 	LoginHint:   "choose to sign in with Google, and type /quit afterwards",
 
 	unattended:  []string{"--output-format", "stream-json", "--approval-mode", "yolo", "--skip-trust"},
 	interactive: []string{"--approval-mode", "yolo", "--skip-trust"},
 	login:       []string{"--skip-trust"},
 	modelFlag:   "--model", resumeFlag: "--resume",
+	choose:        chooseGemini,
 	providers:     only(google),
 	subscriptions: []provider{codeAssist},
 	env:           geminiEnv,
@@ -64,11 +66,11 @@ func geminiLogin(string, gjson.Result) login.Credential {
 	}
 }
 
-// It keeps the choice of a login in its settings, which are not shared. It has Google check a token from its file, but not one
+// It keeps the choice of a login in its settings, and berth leaves that out of their copy. It has Google check a token from its file, but not one
 // from this variable.
 func geminiEnv(has protocol.Env, logins login.Status) protocol.Env {
 	env := protocol.Env{"NO_BROWSER=true"}
-	if logins.LoggedIn && has.Get("GEMINI_API_KEY") == "" {
+	if logins.LoggedIn && has.Get("GEMINI_API_KEY") == "" && has.Get(geminiVertexSwitch) != "true" {
 		env = append(env, "GOOGLE_GENAI_USE_GCA=true")
 		for _, loan := range logins.Loans {
 			env = append(env, "GOOGLE_CLOUD_ACCESS_TOKEN="+loan.Placeholder)
@@ -77,18 +79,19 @@ func geminiEnv(has protocol.Env, logins login.Status) protocol.Env {
 	return env
 }
 
+const geminiAuth, geminiAuthReference = "BERTH_GEMINI_AUTH", "${BERTH_GEMINI_AUTH:-}"
+
 // With a base URL in its environment, it no longer concludes from a key that it should use one, and only
 // its settings can say so. There they name a variable, so that a later start with a login is not affected.
-func pointGemini(at Place, _ []provider) BrokerSetup {
-	const variable = "BERTH_GEMINI_AUTH"
-	name := path.Join(cmp.Or(at.Env.Get("GEMINI_CLI_HOME"), guest.Home), ".gemini/settings.json")
-	setup := BrokerSetup{Env: protocol.Env{variable + "=gemini-api-key"}}
+func pointGemini(_ Agent, at Place, _ []provider) BrokerSetup {
+	name := path.Join(cmp.Or(at.Env.Get(geminiHome), guest.Home), ".gemini/settings.json")
+	setup := BrokerSetup{Env: protocol.Env{geminiAuth + "=" + cmp.Or(at.Env.Get(geminiAuth), "gemini-api-key")}}
 	settings, err := hujson.Parse([]byte(cmp.Or(string(bytes.TrimSpace(at.Read(name))), "{}")))
 	if err != nil || settings.Find("/security/auth/selectedType") != nil {
 		return setup // it reports broken settings itself
 	}
 	for _, step := range [][2]string{{"/security", "{}"}, {"/security/auth", "{}"},
-		{"/security/auth/selectedType", `"${` + variable + `:-}"`}} {
+		{"/security/auth/selectedType", `"` + geminiAuthReference + `"`}} {
 		if settings.Find(step[0]) == nil &&
 			settings.Patch(fmt.Appendf(nil, `[{"op": "add", "path": %q, "value": %s}]`, step[0], step[1])) != nil {
 			return setup

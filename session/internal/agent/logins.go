@@ -65,6 +65,12 @@ func providerLogin(p provider, name string, stored gjson.Result) login.Credentia
 				map[string]any{"access": placeholder, "refresh": placeholder, "expires": never.UnixMilli()})}
 		}
 	}
+	// Copilot's API is on a host beside that of a company's GitHub.
+	if server := entry.Get("enterpriseUrl").Str; server != "" {
+		for _, host := range hostOf("https://" + strings.TrimPrefix(server, "https://")) {
+			credential.Hosts = []string{host, "api." + host, "copilot-api." + host}
+		}
+	}
 	// An address that depends on the user's account is not in the login.
 	if p.at(nil).url == "" {
 		credential.Handling = login.Withheld

@@ -18,19 +18,18 @@ var opencode = Adapter{
 	// An entry of the type "wellknown" names a server that sends config, plugins and all. Its fields are left out.
 	Logins: []login.File{{Path: ".local/share/opencode/auth.json",
 		Moved: login.Move{Variable: "XDG_DATA_HOME", Path: "opencode/auth.json"}, Fields: login.Fields{
-			login.EachProvider: login.Plain("type key access refresh expires accountId"),
+			login.EachProvider: login.Plain("type key access refresh expires accountId enterpriseUrl"),
 		}, Describe: opencodeLogin}},
 	Credentials: []string{".local/share/opencode/auth.json"},
 	Risky: append(below(".opencode", "opencode.json", "opencode.jsonc", "plugin", "plugins", "tool", "tools"),
 		"opencode.json", "opencode.jsonc"),
-	Shared: []string{".config/opencode/AGENTS.md", ".config/opencode/skills", ".config/opencode/commands", ".config/opencode/agents"},
-	// With no model, it sends the prompt to its makers' own service.
-	ModelFiles: opencodeFiles,
+	Setup: opencodeSetup,
 
 	unattended:  []string{"run", "--format", "json", "--auto"},
 	interactive: []string{"--auto"},
 	login:       []string{"auth", "login"},
 	modelFlag:   "--model", resumeFlag: "--session", effort: flag("--variant"), effortUnattended: true,
+	choose:    chooseOpencode,
 	providers: opencodeProviders, needsAccount: true,
 	// It offers Google's models for either variable, and then reads only this one.
 	env: func(has protocol.Env, _ login.Status) protocol.Env {
@@ -65,9 +64,8 @@ func opencodeLogin(name string, stored gjson.Result) login.Credential {
 	return credential
 }
 
-func pointOpencode(at Place, brokered []provider) BrokerSetup {
-	const variable = "OPENCODE_CONFIG_CONTENT"
-	settings, own := map[string]any{}, []string{at.Env.Get(variable)}
+func pointOpencode(a Agent, at Place, brokered []provider) BrokerSetup {
+	settings, own := map[string]any{}, []string{at.Env.Get(opencodeContent)}
 	if own[0] != "" && (json.Unmarshal([]byte(own[0]), &settings) != nil || settings == nil) {
 		return BrokerSetup{}
 	}
@@ -75,19 +73,22 @@ func pointOpencode(at Place, brokered []provider) BrokerSetup {
 		own = append(own, string(at.Read(name)))
 	}
 	for _, p := range brokered {
-		if !slices.ContainsFunc(own, func(text string) bool {
+		if p.defined || !slices.ContainsFunc(own, func(text string) bool {
 			return gjson.Get(text, "provider."+p.name+".options.baseURL").Exists()
 		}) {
 			options := member(member(member(settings, "provider"), p.name), "options")
 			options["baseURL"] = p.brokerURL(at.Env) + p.version
 			// It takes a key from the environment only for a provider that has no other variable.
-			if strings.Contains(p.url, "$") && options["apiKey"] == nil {
-				options["apiKey"] = at.Env.Get(p.keys[0])
+			if key := p.keyIn(at.Env); key != "" && (p.defined || strings.Contains(p.url, "$") && options["apiKey"] == nil) {
+				options["apiKey"] = key
 			}
 		}
 	}
+	if a.disabled != nil {
+		settings["disabled_providers"] = a.disabled
+	}
 	text, _ := json.Marshal(settings) // it came from JSON
-	return BrokerSetup{Env: protocol.Env{variable + "=" + string(text)}}
+	return BrokerSetup{Env: protocol.Env{opencodeContent + "=" + string(text)}}
 }
 
 func member(object map[string]any, name string) map[string]any {

@@ -17,20 +17,22 @@ var pi = Adapter{
 	// An entry's "env" could point it at another server.
 	Logins: []login.File{{Path: ".pi/agent/auth.json", Moved: login.Move{Variable: "PI_CODING_AGENT_DIR", Path: "auth.json"},
 		Fields: login.Fields{
-			login.EachProvider: login.Plain("type key access refresh expires accountId projectId email clientId"),
+			login.EachProvider: login.Plain("type key access refresh expires accountId projectId email clientId scope scopes "+
+				"enterpriseUrl availableModelIds availableClassifierModelIds dpopNonce").With("dpopKey", login.Plain("kty crv x y d")),
 		}, Describe: piLogin}},
 	Credentials: []string{".pi/agent/auth.json"},
 	Risky:       below(".pi", "settings.json", "extensions"),
-	Shared:      []string{".pi/agent/AGENTS.md", ".pi/agent/skills", ".pi/agent/prompts"},
+	Setup:       piSetup,
 	LoginHint:   "type /login, and /quit afterwards",
 
 	unattended: []string{"-p", "--mode", "json"},
 	modelFlag:  "--model", resumeFlag: "--session", effort: flag("--thinking"),
+	choose:      choosePi,
 	providers:   piProviders,
 	subcommands: []string{"install", "remove", "uninstall", "update", "list", "config", "auth", "mcp"},
 	point:       pointPi,
 	options: func(_ Agent, at Place) ([]string, error) {
-		if at.Env.Get(piAddresses) == "" {
+		if at.Env.Get(piProvidersVariable) == "" {
 			return nil, nil
 		}
 		return []string{"--extension", piExtension}, nil
@@ -78,22 +80,27 @@ func piLogin(name string, stored gjson.Result) login.Credential {
 }
 
 // It takes a base URL from no variable, so an extension does.
-const piAddresses, piExtension = "BERTH_BASE_URLS", guest.OwnDir + "/berth.js"
+const piProvidersVariable, piExtension = "BERTH_PROVIDERS", guest.OwnDir + "/berth.js"
 
-func pointPi(at Place, brokered []provider) BrokerSetup {
-	addresses, own := map[string]string{}, at.Read(path.Join(cmp.Or(at.Env.Get("PI_CODING_AGENT_DIR"), "~/.pi/agent"), "models.json"))
+func pointPi(_ Agent, at Place, brokered []provider) BrokerSetup {
+	own := at.Read(path.Join(cmp.Or(at.Env.Get("PI_CODING_AGENT_DIR"), "~/.pi/agent"), "models.json"))
+	providers := map[string]map[string]string{}
 	for _, p := range brokered {
-		if !gjson.GetBytes(own, "providers."+p.name+".baseUrl").Exists() {
-			addresses[p.name] = p.brokerURL(at.Env)
-			if p.name == google.name {
-				addresses[p.name] += p.version
-			}
+		if !p.defined && gjson.GetBytes(own, "providers."+p.name+".baseUrl").Exists() {
+			continue
+		}
+		providers[p.name] = map[string]string{"baseUrl": p.brokerURL(at.Env)}
+		if p.name == google.name {
+			providers[p.name]["baseUrl"] += p.version
+		}
+		if key := p.keyIn(at.Env); key != "" && p.defined {
+			providers[p.name]["apiKey"] = key
 		}
 	}
-	text, _ := json.Marshal(addresses) // strings cannot fail
-	return BrokerSetup{Env: protocol.Env{piAddresses + "=" + string(text)}, Files: map[string]string{
-		piExtension: "export default (pi) => {\n  for (const [name, baseUrl] of Object.entries(JSON.parse(process.env." +
-			piAddresses + "))) pi.registerProvider(name, { baseUrl });\n};\n",
+	text, _ := json.Marshal(providers) // strings cannot fail
+	return BrokerSetup{Env: protocol.Env{piProvidersVariable + "=" + string(text)}, Files: map[string]string{
+		piExtension: "export default (pi) => {\n  for (const [name, settings] of Object.entries(JSON.parse(process.env." +
+			piProvidersVariable + " ?? '{}'))) pi.registerProvider(name, settings);\n};\n",
 	}}
 }
 

@@ -3,8 +3,6 @@ package agent
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -31,6 +29,8 @@ type provider struct {
 	paths  []string
 	// listed says that it is from an agent's catalog, and so has a fixed address, or none if its keys cannot go through the broker.
 	listed bool
+	// defined says that the user has described it, or chosen it over the agent's usual one.
+	defined bool
 	// account has the variables that were filled into url.
 	account protocol.Env
 }
@@ -111,16 +111,24 @@ type KeyBroker interface {
 	Lend(service Service, loan login.Loan) (string, error)
 }
 
+// allProviders are the adapter's, with those that the user has defined in their place.
+func (a Agent) allProviders() []provider {
+	if a.exclusive {
+		return a.defined
+	}
+	isReplaced := func(p provider) bool { return find(a.defined, p.name).name != "" }
+	return append(slices.DeleteFunc(slices.Clone(a.Adapter.providers()), isReplaced), a.defined...)
+}
+
+// providers are those whose keys the agent gets.
 func (a Agent) providers() []provider {
 	if a.Adapter == nil {
 		return nil
 	}
-	all := a.Adapter.providers()
-	prefix, _, named := strings.Cut(a.Model, "/")
-	if len(all) == 1 || !named {
-		return all
+	if a.exclusive || len(a.Adapter.providers()) == 1 || !strings.Contains(a.model(), "/") {
+		return a.allProviders()
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(p provider) bool { return p.name != prefix })
+	return slices.DeleteFunc(a.allProviders(), func(p provider) bool { return !a.names(p.name) })
 }
 
 // Env returns the variables to add to given, which the user set for the sandbox or
@@ -129,6 +137,7 @@ func (a Agent) Env(caller, given protocol.Env, logins login.Status, broker KeyBr
 	if a.Adapter == nil {
 		return protocol.Env{"BERTH_MODEL=" + a.Model, "BERTH_EFFORT=" + a.Effort}, nil
 	}
+	env = a.passed
 	for _, p := range a.providers() {
 		if p = p.at(caller); p.url == "" || p.hasKey(given) {
 			continue
@@ -140,7 +149,7 @@ func (a Agent) Env(caller, given protocol.Env, logins login.Status, broker KeyBr
 			key := caller.Get(name)
 			usesStored := key == "" && i == 0 && !p.hasKey(caller) && broker.Stores(p.service)
 			// A token such as HF_TOKEN, or a stored key whose name happens to match, may be meant for something else.
-			needsNaming := p.listed && (usesStored || !strings.HasSuffix(name, "_API_KEY"))
+			needsNaming := p.listed && !p.defined && (usesStored || !strings.HasSuffix(name, "_API_KEY"))
 			if key == "" && !usesStored || needsNaming && !a.names(p.name) || logins.LoggedIn && name == a.Adapter.loginOverrides {
 				continue
 			}
@@ -155,6 +164,9 @@ func (a Agent) Env(caller, given protocol.Env, logins login.Status, broker KeyBr
 		}
 	}
 	for _, loan := range logins.Loans {
+		if a.exclusive {
+			break
+		}
 		more, err := a.lend(loan, caller.With(given...), broker)
 		if err != nil {
 			return nil, err
@@ -169,7 +181,11 @@ func (a Agent) Env(caller, given protocol.Env, logins login.Status, broker KeyBr
 
 // lend returns the variable with the base URL for a held login. addresses may name a gateway.
 func (a Agent) lend(loan login.Loan, addresses protocol.Env, broker KeyBroker) (protocol.Env, error) {
-	p := find(slices.Concat(a.Adapter.providers(), a.Adapter.subscriptions), loan.Provider)
+	p := find(slices.Concat(a.allProviders(), a.Adapter.subscriptions), loan.Provider)
+	// The agent goes to that provider by itself, with a key that it was given.
+	if p.url == "" {
+		return nil, nil
+	}
 	// A gateway for OpenAI's API also gets what codex sends with a subscription.
 	if p.name == chatGPT.name && addresses.Get(openAI.address) != "" {
 		p = openAI
@@ -190,21 +206,23 @@ func find(providers []provider, name string) provider {
 	return provider{}
 }
 
-// names reports whether the model is written as one of that provider.
-func (a Agent) names(provider string) bool { return strings.HasPrefix(a.Model, provider+"/") }
+// names reports whether that provider is the chosen one, or the model is written as one of its.
+func (a Agent) names(provider string) bool {
+	return provider == a.provider || a.provider == "" && strings.HasPrefix(a.model(), provider+"/")
+}
 
 // Withheld describes the user's credentials that the agent may need, and that stay out because the broker cannot add them to requests.
 func (a Agent) Withheld(caller, given protocol.Env, logins login.Status) (notes []string) {
 	const why = "since berth cannot add it to requests on the host"
 	for _, p := range a.providers() {
 		set := slices.DeleteFunc(slices.Clone(p.keys), func(name string) bool { return caller.Get(name) == "" })
-		if p.at(caller).url == "" && a.names(p.name) && len(set) > 0 && !p.hasKey(given) {
+		if p.at(caller).url == "" && !a.exclusive && a.names(p.name) && len(set) > 0 && !p.hasKey(given) {
 			notes = append(notes, fmt.Sprintf("%s does not get your credential for %s, %s; to let it in, list %s under `env`",
 				a.Name, p.name, why, strings.Join(set, " and ")))
 		}
 	}
 	for _, name := range logins.Withheld {
-		if (a.names(name) || !strings.Contains(a.Model, "/")) && !find(a.providers(), name).hasKey(given) {
+		if (a.names(name) || !strings.Contains(a.model(), "/")) && !find(a.providers(), name).hasKey(given) {
 			notes = append(notes, fmt.Sprintf("%s does not get the key for %s in its login, %s; give it with `env`, or sign in inside the sandbox",
 				a.Name, name, why))
 		}
@@ -212,13 +230,19 @@ func (a Agent) Withheld(caller, given protocol.Env, logins login.Status) (notes 
 	return notes
 }
 
-func (p provider) hasKey(env protocol.Env) bool {
-	return slices.ContainsFunc(p.keys, func(name string) bool { return env.Get(name) != "" })
+func (p provider) hasKey(env protocol.Env) bool { return p.keyIn(env) != "" }
+
+// keyIn returns the first of its keys that env has.
+func (p provider) keyIn(env protocol.Env) (key string) {
+	for _, name := range p.keys {
+		key = cmp.Or(key, env.Get(name))
+	}
+	return key
 }
 
-// HasKey reports whether env has an API key for the agent, or a placeholder.
+// HasKey reports whether env has an API key for the agent or a placeholder, or the agent needs neither.
 func (a Agent) HasKey(env protocol.Env) bool {
-	return slices.ContainsFunc(a.providers(), func(p provider) bool { return p.hasKey(env) })
+	return a.exclusive || slices.ContainsFunc(a.providers(), func(p provider) bool { return p.hasKey(env) })
 }
 
 // brokerURL returns the provider's base URL if that is berth's own, or "".
@@ -241,33 +265,45 @@ func (a Agent) PointAtBroker(at Place) BrokerSetup {
 	if a.Adapter == nil || a.Adapter.point == nil {
 		return BrokerSetup{}
 	}
-	brokered := slices.DeleteFunc(slices.Clone(a.Adapter.providers()), func(p provider) bool { return p.brokerURL(at.Env) == "" })
-	if len(brokered) == 0 {
+	brokered := slices.DeleteFunc(slices.Clone(a.allProviders()), func(p provider) bool { return p.brokerURL(at.Env) == "" })
+	if len(brokered)+len(a.disabled) == 0 && !a.exclusive {
 		return BrokerSetup{}
 	}
-	return a.Adapter.point(at, brokered)
+	return a.Adapter.point(a, at, brokered)
 }
 
+// UsualHosts are its Hosts as far as they are known before it starts.
+func (a Agent) UsualHosts() []string { return a.Hosts(nil, login.Status{}) }
+
 // Hosts returns, as HOST:PORT, where the agent goes for its model and its login.
-func (a Agent) Hosts(env protocol.Env) (hosts []string) {
+func (a Agent) Hosts(env protocol.Env, logins login.Status) (hosts []string) {
+	if a.Adapter == nil {
+		return nil
+	}
+	// The catalog may lack a provider that has only a login.
+	prefix, _, _ := strings.Cut(a.model(), "/")
+	var secure []string
+	for _, name := range append([]string{cmp.Or(a.provider, prefix)}, logins.Inside...) {
+		secure = append(secure, details[name].hostsIn(env)...)
+	}
 	for _, p := range a.providers() {
 		// A catalog has hundreds of hosts, and the broker needs no rule for any.
-		if p.listed && !a.names(p.name) && (!p.hasKey(env) || p.brokerURL(env) != "") {
+		isDirect := p.hasKey(env) && p.brokerURL(env) == "" || slices.Contains(logins.Inside, p.name)
+		if p.listed && !a.names(p.name) && !isDirect {
 			continue
 		}
-		for _, host := range p.hosts {
-			hosts = append(hosts, host+":443")
-		}
-		// A rule for an address, or for localhost, could open one that is not public.
-		address, err := url.Parse(env.Get(p.address))
-		if err == nil && !p.listed && strings.Contains(strings.TrimSuffix(address.Hostname(), "."), ".") &&
-			!strings.Contains(address.Host, "*") {
-			if _, err := netip.ParseAddr(address.Hostname()); err != nil {
-				hosts = append(hosts, address.Host)
-			}
+		secure = append(secure, p.hosts...)
+		if !p.listed {
+			hosts = append(hosts, hostOf(env.Get(p.address))...)
 		}
 	}
-	return hosts
+	secure = append(secure, logins.Hosts...)
+	for i, host := range secure {
+		if !strings.Contains(host, ":") {
+			secure[i] += ":443"
+		}
+	}
+	return append(secure, hosts...)
 }
 
 // HowToLogIn is the remedy for a missing or refused login, or "". env is what the agent had.
@@ -279,10 +315,14 @@ func (a Agent) HowToLogIn(profile string, env protocol.Env) string {
 	if providers := a.providers(); len(providers) > 0 && len(providers[0].keys) > 0 {
 		key = providers[0].keys[0]
 	}
+	if p := find(a.defined, a.provider); p.name != "" {
+		return "check the key that you have for " + p.name + ", in your environment or the agent's settings, or store one with " +
+			"`berth secret set " + p.service + "`"
+	}
 	for _, p := range a.providers() {
 		if p.brokerURL(env) != "" && p.hasKey(env) && !p.listed {
 			key = p.keys[0] + " anew; it has only a placeholder, so a gateway's address goes in your " +
-				p.address + " and not in its own settings"
+				p.address + " or your own settings, and not in those inside"
 			break
 		}
 	}

@@ -67,7 +67,7 @@ func TestAnAgentsHostsNeverNameAnAddress(t *testing.T) {
 		"http://localhost:80": "", "http://localhost./": "", "https://*.example": "",
 	} {
 		claude := agent.Agent{Adapter: agent.Find("claude")}
-		if got := claude.Hosts(protocol.Env{"ANTHROPIC_BASE_URL=" + address})[len(claude.Hosts(nil)):]; fmt.Sprint(got) != "["+want+"]" {
+		if got := claude.Hosts(protocol.Env{"ANTHROPIC_BASE_URL=" + address}, login.Status{})[len(claude.UsualHosts()):]; fmt.Sprint(got) != "["+want+"]" {
 			t.Errorf("%s adds %v", address, got)
 		}
 	}

@@ -185,7 +185,7 @@ func (r *Review) filterRisks(ctx context.Context, written []watch.Risk) []protoc
 		}
 	}
 	var alerts []protocol.Alert
-	for _, risk := range written {
+	for _, risk := range c.WithoutVouched(ctx, c.Guest, written) {
 		if !tracked[risk.Path] {
 			alerts = append(alerts, protocol.Alert{Sandbox: c.Name, Path: risk.Path, Reason: risk.Reason})
 		}

@@ -55,6 +55,8 @@ type State struct {
 	HookScripts []string `json:"hookScripts,omitempty"`
 	// Populated is when berth finished putting files there. Only later changes may be the sandbox's.
 	Populated time.Time `json:"furnished,omitzero"`
+	// Vouched has the hash of each risky file that berth has copied from the user's tree since, by its path.
+	Vouched map[string]string `json:"vouched,omitempty"`
 
 	// Branch is the name on the host. InsideBranch differs if that name was taken at a restore or a release.
 	Branch       string `json:"branch,omitempty"`

@@ -35,6 +35,7 @@ func (l Live) SinceSettled(ctx context.Context, t Taken) (a Activity, err error)
 		_, name, isGit := gitFile(key)
 		switch root := rootOf(key); {
 		case !settled[key].Mode.HasContent() && !k.now[key].Mode.HasContent() && k.now[key].Kind != notTaken:
+		case k.isAsSetUp(key) && root == workspaceRoot:
 		case isGit || key == refsKey:
 			a.Committed = a.Committed || key == refsKey || slices.Contains([]string{"refs", "logs", "packed-refs", "reftable"}, rootOf(name))
 		case root == homeRoot || isTrace(k.scope.abs(key)):

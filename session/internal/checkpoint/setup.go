@@ -61,10 +61,14 @@ func (h *History) writeSetUp(list *setUpList) error {
 // isWork reports whether now has a file at key that is neither as in the sandbox's origin nor as set-up left it.
 func (k *look) isWork(key string) bool {
 	n := k.now[key]
-	if file, known := k.setUp.Files[key]; known && file.Mode == n.Mode && (file.Stamp == n.Stamp || file.ID != "" && file.ID == n.ID) {
-		return false
-	}
-	return (n.Mode.HasContent() || n.Kind == notTaken) && key != refsKey && !n.same(k.originals[key])
+	return !k.isAsSetUp(key) && (n.Mode.HasContent() || n.Kind == notTaken) && key != refsKey && !n.same(k.originals[key])
+}
+
+// isAsSetUp reports whether now has a file at key as berth or a hook wrote it.
+func (k *look) isAsSetUp(key string) bool {
+	n := k.now[key]
+	file, known := k.setUp.Files[key]
+	return known && file.Mode == n.Mode && (file.Stamp == n.Stamp || file.ID != "" && file.ID == n.ID)
 }
 
 // learnSetUp notes the ids that a checkpoint has worked out, and whether it was the one that a new sandbox awaited.

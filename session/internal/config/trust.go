@@ -170,7 +170,8 @@ func Dropped(guards []Guard, f File) []Guard {
 // holdsIn reports whether a config keeps at least as much from the sandbox. It is true for what is no guard, or is one of listGuards.
 func (g Guard) holdsIn(f File) bool {
 	switches := map[string]*bool{
-		"ssh_agent": f.SSHAgent, "share_config": f.ShareConfig, "include_dirty": f.IncludeDirty, "merge": f.Merge, "cache": f.Cache,
+		"ssh_agent": f.SSHAgent, "share_config": cmp.Or(f.ShareConfig, new(true)),
+		"include_dirty": f.IncludeDirty, "merge": f.Merge, "cache": f.Cache,
 	}
 	if on, ok := switches[g.Key]; ok {
 		return g.Value == "true" || !protocol.On(on)

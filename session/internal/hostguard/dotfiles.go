@@ -15,7 +15,6 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
-	"github.com/berth/berth/session/internal/agent"
 )
 
 // maxDotfiles bounds the files and directories that are copied, and so ends a loop of links.
@@ -35,21 +34,12 @@ func CleanDotfiles(names []string, home string) (clean []string, err error) {
 
 // CopyDotfiles copies the user's own files into a sandbox's home. Nothing ever comes back.
 func (g Guard) CopyDotfiles(ctx context.Context, caller Caller, client *guest.Client, o protocol.Options) error {
-	names := slices.Clone(o.Dotfiles)
-	if protocol.On(o.ShareConfig) {
-		for _, adapter := range agent.BuiltIn {
-			names = append(names, adapter.Shared...)
-		}
-	}
-	if len(names) == 0 {
+	if len(o.Dotfiles) == 0 {
 		return nil
 	}
 	home := RealPath(caller.Env.Get("HOME"))
 	c := dotfileCopy{client: client, host: g.Host(caller), secret: SecretPaths(g.Protected(caller))}
-	for _, name := range names {
-		if _, err := os.Lstat(filepath.Join(home, name)); err != nil && !slices.Contains(o.Dotfiles, name) {
-			continue
-		}
+	for _, name := range o.Dotfiles {
 		if err := c.copy(ctx, filepath.Join(home, name), path.Join(guest.Home, name)); err != nil {
 			return fmt.Errorf("copy ~/%s: %w", name, err)
 		}

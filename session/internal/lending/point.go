@@ -34,6 +34,13 @@ func Point(ctx context.Context, client *guest.Client, a agent.Agent, start Start
 	if env, err = a.Env(start.Caller, start.Given, start.Logins, start.Keys); err != nil {
 		return nil, place, err
 	}
+	if a.Adapter != nil {
+		moved, err := followMoves(ctx, client, a.Adapter, start.Given)
+		if err != nil {
+			return nil, place, err
+		}
+		env = env.With(moved...)
+	}
 	pointing := a.PointAtBroker(PlaceOf(ctx, client, start.Dir, start.Given.With(env...)))
 	for name, text := range pointing.Files {
 		if _, err := client.Write(ctx, name, strings.NewReader(text)); err != nil {

@@ -42,6 +42,8 @@ type Credential struct {
 	// Token, Refresh, Identity and Expires are dotted paths to the key or access token, the refresh token, the ID token,
 	// and the time of expiry in milliseconds. Each may be "".
 	Token, Refresh, Identity, Expires string
+	// Hosts are where the agent sends it, if the login itself says so.
+	Hosts []string
 	// Issuer renews it, and is nil if berth knows of none.
 	Issuer *Issuer
 	// StandIn returns the login that a sandbox gets for one that is held.

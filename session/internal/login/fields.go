@@ -7,11 +7,13 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/lazy"
 )
@@ -32,6 +34,14 @@ type File struct {
 // Move is a path below the directory that a variable names.
 type Move struct{ Variable, Path string }
 
+// In returns the path in an environment, or "" if that does not have the variable.
+func (m Move) In(env protocol.Env) string {
+	if dir := env.Get(m.Variable); m.Variable != "" && dir != "" {
+		return filepath.Join(dir, m.Path)
+	}
+	return ""
+}
+
 // Fields lists the members of an object that belong to a login: nil for a plain value, or else the members of an object.
 type Fields map[string]Fields
 
@@ -45,6 +55,12 @@ func Plain(names string) Fields {
 		fields[name] = nil
 	}
 	return fields
+}
+
+// With adds a member that is an object.
+func (f Fields) With(name string, members Fields) Fields {
+	f[name] = members
+	return f
 }
 
 type object = map[string]any
@@ -63,7 +79,7 @@ var (
 	// One agent runs a value that begins with "!", and others fill in variables and files.
 	active = lazy.Regexp(`^\s*!|[${}\x00-\x1f]`)
 	// A Copilot token names the server to use, whose answers are tool calls.
-	endpoint, ownEndpoint = lazy.Regexp(`proxy-ep=[^;]*`), lazy.Regexp(`^proxy-ep=[a-z.-]+\.githubcopilot\.com$`)
+	endpoint, ownEndpoint = lazy.Regexp(`proxy-ep=[^;]*`), lazy.Regexp(`^proxy-ep=[a-z0-9.-]+\.(githubcopilot|ghe)\.com$`)
 )
 
 // pick returns the login in a document.
@@ -121,7 +137,8 @@ func isPlain(value any) bool {
 // minSecret is the length from which a value is taken for a secret.
 const minSecret = 8
 
-var secretName = lazy.Regexp(`(?i)token$|key$|^access$|^refresh$`)
+// "d" is the private part of a JSON Web Key.
+var secretName = lazy.Regexp(`(?i)token$|key$|^access$|^refresh$|^d$`)
 
 // secrets lists the tokens and keys in a login. A placeholder is none.
 func secrets(members object) (found []string) {

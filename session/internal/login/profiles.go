@@ -216,9 +216,11 @@ func (p *Profiles) loginsIn(name string, entries map[string]entry) (logins []pro
 }
 
 // Import puts the logins of the user whose environment is env into a profile: one agent's, or with "" all.
-func (p *Profiles) Import(name, agent string, env protocol.Env) ([]protocol.Login, error) {
+// warn is told of what is left out of a provider's login.
+func (p *Profiles) Import(name, agent string, env protocol.Env, warn func(string)) ([]protocol.Login, error) {
 	var imported []protocol.Login
 	var unreadable error
+	var notes []string
 	err := p.edit(name, func(entries map[string]entry) bool {
 		for _, owner := range slices.Sorted(maps.Keys(p.Files)) {
 			found, usable := map[string]entry{}, false
@@ -228,6 +230,7 @@ func (p *Profiles) Import(name, agent string, env protocol.Env) ([]protocol.Logi
 				}
 				members, err := file.readOnHost(env)
 				unreadable = cmp.Or(unreadable, err)
+				notes = append(notes, file.leftOut(owner, members)...)
 				stored := file.split(decode(entries[file.Path].Login))
 				for part, login := range file.split(file.Fields.pick(members)) {
 					if stored.put(part, login) {
@@ -242,12 +245,31 @@ func (p *Profiles) Import(name, agent string, env protocol.Env) ([]protocol.Logi
 		}
 		return len(imported) > 0
 	})
+	for _, note := range notes {
+		warn(note)
+	}
 	return imported, cmp.Or(err, unreadable)
+}
+
+// leftOut describes what a file has for each provider that a profile cannot hold.
+func (f File) leftOut(agent string, members document) (notes []string) {
+	if f.Fields[EachProvider] == nil {
+		return nil
+	}
+	picked := f.Fields.pick(members)
+	for _, provider := range slices.Sorted(maps.Keys(members)) {
+		kept, _ := picked[provider].(object)
+		if lost := unlistedFields(members[provider], kept); len(lost) > 0 {
+			notes = append(notes, fmt.Sprintf("%s's login for %.64q is imported without %.200s, since berth keeps only known fields with plain "+
+				"values; if it does not work so, sign in inside the sandbox", agent, provider, strings.Join(lost, ", ")))
+		}
+	}
+	return notes
 }
 
 // readOnHost returns no members for a file that is missing or empty.
 func (f File) readOnHost(env protocol.Env) (members document, err error) {
-	data, err := os.ReadFile(f.onHost(env))
+	data, err := os.ReadFile(f.OnHost(env))
 	text := protocol.DecodeText(data)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && len(bytes.TrimSpace(text)) == 0 {
 		return document{}, nil
@@ -256,17 +278,15 @@ func (f File) readOnHost(env protocol.Env) (members document, err error) {
 		members, err = open(text)
 	}
 	if err != nil {
-		return document{}, protocol.Errorf(protocol.KindInvalidConfig, "cannot read a login from %s: %v", f.onHost(env), err).
+		return document{}, protocol.Errorf(protocol.KindInvalidConfig, "cannot read a login from %s: %v", f.OnHost(env), err).
 			WithHint("mend that file, or log in with `berth login add`")
 	}
 	return members, nil
 }
 
-func (f File) onHost(env protocol.Env) string {
-	if dir := env.Get(f.Moved.Variable); f.Moved.Variable != "" && dir != "" {
-		return filepath.Join(dir, f.Moved.Path)
-	}
-	return filepath.Join(env.Get("HOME"), f.Path)
+// OnHost is where a user with that environment has the file.
+func (f File) OnHost(env protocol.Env) string {
+	return cmp.Or(f.Moved.In(env), filepath.Join(env.Get("HOME"), f.Path))
 }
 
 // Remove takes one agent's login out of a profile, or with "" deletes it. It returns what went.

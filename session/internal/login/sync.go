@@ -41,6 +41,9 @@ type Status struct {
 	// LoggedIn says that it has one that the agent can use.
 	LoggedIn bool
 	Loans    []Loan
+	// Providers names those that it has a login for. Inside names those whose tokens it got from the profile, and
+	// sends by itself, and Hosts the servers that those logins name. A login that was made inside opens no host.
+	Providers, Inside, Hosts []string
 	// Withheld names the providers whose keys the sandbox cannot be given.
 	Withheld []string
 	// Own names the logins that were made inside, by provider, or by "" for an agent that has only one. NewOwn says that one is new.
@@ -212,6 +215,7 @@ func (a *agentSync) planPart(ctx context.Context, part string) {
 	}
 	if len(own) > 0 {
 		a.status.LoggedIn, a.status.Own = true, append(a.status.Own, part)
+		a.status.Providers = append(a.status.Providers, part)
 	}
 	for _, f := range a.files {
 		switch {
@@ -248,10 +252,15 @@ func (a *agentSync) isCopy(f *openFile, part string) bool {
 
 // hasUnlistedFields is false for an agent that has only one login.
 func (f *openFile) hasUnlistedFields(part string) bool {
-	written, _ := open(f.members[part]) // what is no object has none
 	listed, _ := decode(f.inside[part])[part].(object)
-	return slices.ContainsFunc(slices.Collect(maps.Keys(written)), func(name string) bool {
-		return listed[name] == nil && string(written[name]) != `""`
+	return len(unlistedFields(f.members[part], listed)) > 0
+}
+
+// unlistedFields names the members of a provider's login that have a value, and are not among those that were kept.
+func unlistedFields(login []byte, kept object) []string {
+	written, _ := open(login) // what is no object has none
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(written)), func(name string) bool {
+		return kept[name] != nil || string(written[name]) == `""` || string(written[name]) == "null"
 	})
 }
 
@@ -322,11 +331,13 @@ func (a *agentSync) lend(f *openFile, part string) {
 		a.status.Loans = append(a.status.Loans, loan)
 		wanted, refresh = canonical(credential.StandIn(loan.Placeholder)), ""
 	case Copied:
+		a.status.Inside, a.status.Hosts = append(a.status.Inside, part), append(a.status.Hosts, credential.Hosts...)
 		if refresh != "" {
 			a.after.Refresh[key] = hash(refresh)
 		}
 	}
 	a.status.LoggedIn = a.status.LoggedIn || hasSecret(f.stored[part])
+	a.status.Providers = append(a.status.Providers, part)
 	a.after.Agreed[key] = hash(wanted)
 	login, asGiven := f.inside[part], hash(wanted) == a.before.Agreed[key]
 	loggedOut := login == "" && asGiven && !a.Refill

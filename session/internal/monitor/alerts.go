@@ -39,7 +39,7 @@ func (m *Monitor) WatchFiles(life context.Context, client *guest.Client) {
 	m.watchRefs(life)
 	spec, workers := m.record.Checkout().WatchSpec(), m.host.Workers
 	report := func(seen watch.RiskReport) {
-		m.alertRisks(seen.Risks)
+		m.alertRisks(m.record.Get().WithoutVouched(life, client, seen.Risks))
 		if seen.Moved {
 			// Whoever hears of the commit should find it on both sides.
 			m.CatchUp(life)

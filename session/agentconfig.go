@@ -1,0 +1,121 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
+	"github.com/berth/berth/session/internal/agentconfig"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkpoint"
+	"github.com/berth/berth/session/internal/hostguard"
+)
+
+// agentSource describes the user's files for a sandbox. shares is the option share_config, which is nil unless it is set.
+// A change of that is no reason to recreate a sandbox, so it is read from the config each time.
+func (s *Sandbox) agentSource(ctx context.Context, caller Caller, live checkpoint.Live) (_ agentconfig.Source, shares *bool, err error) {
+	record, c := s.Record(), live.Checkout
+	inTree := caller.InTreeOf(record).Reporting(nil)
+	inTree.ConfigFile = cmp.Or(record.ConfigFile, caller.ConfigFile)
+	file, _, err := s.registry.Settings.Load(inTree)
+	if err != nil {
+		return agentconfig.Source{}, nil, err
+	}
+	options := file.Under(record.Flags)
+	source := agentconfig.Source{Guard: s.registry.Guard, Caller: caller, Hide: slices.Concat(live.Instance.Layout.Hide, options.Private)}
+	dotfiles, _ := hostguard.CleanDotfiles(options.Dotfiles, caller.Env.Get("HOME")) // a wrong one is not copied either
+	for _, name := range dotfiles {
+		source.Taken = append(source.Taken, path.Join(guest.Home, name))
+	}
+	for _, mount := range live.Instance.Layout.Mounts {
+		source.Taken = append(source.Taken, mount.Target)
+	}
+	for _, r := range c.Repos {
+		// A shared sandbox has the files themselves.
+		if c.SharesUserTree() || r.Submodule || r.Tree == "" || !fileset.Exists(path.Join(r.Tree, ".git")) {
+			continue
+		}
+		untracked, err := c.UsersUntracked(ctx, r)
+		if err != nil {
+			caller.Warn(fmt.Sprintf("could not look for agents' untracked files in %s: %v", r.Tree, err))
+		}
+		source.Projects = append(source.Projects, agentconfig.Project{Tree: r.Tree, Workspace: path.Join(c.Workspace, r.Path), Untracked: untracked})
+	}
+	return source, options.ShareConfig, nil
+}
+
+func (s *Sandbox) copyAgentSetup(ctx context.Context, caller Caller, live checkpoint.Live, setup *agentconfig.Setup) error {
+	news, err := setup.Copy(ctx, live)
+	if err != nil {
+		return fmt.Errorf("copy your set-up for the agent into %s: %w", s.Record().Name, err)
+	}
+	if news != "" {
+		s.warn(caller, "%s; `berth doctor %s` has the remedies", news, s.Record().Name)
+	}
+	return nil
+}
+
+// CopyAgentSetup gives the sandbox fresh copies of the user's set-up for an agent that is about to start, unless it is
+// to have none. It returns what the user's own settings say.
+func (l *Lease) CopyAgentSetup(ctx context.Context, adapter *agent.Adapter) (own agent.Config, err error) {
+	err = l.WithHistory(ctx, func(live checkpoint.Live) error {
+		source, shares, err := l.Sandbox.agentSource(ctx, l.Caller, live)
+		if err != nil {
+			return err
+		}
+		setup := source.Gather(adapter)
+		if own = setup.Config; shares != nil && !*shares {
+			return nil
+		}
+		return l.Sandbox.copyAgentSetup(ctx, l.Caller, live, setup)
+	})
+	return own, err
+}
+
+// copyAgentSetups is for agents that the user starts by hand: those that were chosen for the sandbox, or with share_config all.
+func (f *filling) copyAgentSetups(ctx context.Context) error {
+	record := f.l.Record()
+	if f.p.settings == nil || record.ForLogin || len(record.Agents) == 0 && !protocol.On(f.p.settings.ShareConfig) {
+		return nil
+	}
+	source, shares, err := f.l.agentSource(ctx, f.p.caller, f.history)
+	for _, adapter := range agent.BuiltIn {
+		if err == nil && (protocol.On(shares) || shares == nil && slices.Contains(record.Agents, adapter.Name)) {
+			err = f.l.copyAgentSetup(ctx, f.p.caller, f.history, source.Gather(adapter))
+		}
+	}
+	return err
+}
+
+// AgentSetupChecks says what the sandbox does not get of the user's set-up for agents, and why. It covers the agents that were
+// chosen for the sandbox, or else those that the user has installed, and changes nothing.
+func (l *Lease) AgentSetupChecks(ctx context.Context) (checks []protocol.Check, err error) {
+	names := l.Sandbox.Record().Agents
+	if len(names) == 0 {
+		names = l.Sandbox.registry.Settings.InstalledAgents(l.Caller)
+	}
+	err = l.WithHistory(ctx, func(live checkpoint.Live) error {
+		source, shares, err := l.Sandbox.agentSource(ctx, l.Caller, live)
+		if shares != nil && !*shares {
+			checks = []protocol.Check{{
+				Name: "agents", Status: protocol.CheckWarning, Detail: "your instructions, skills and settings for agents are left out",
+				Hint: "take `share_config = false` out of the config",
+			}}
+			return nil
+		}
+		for _, adapter := range agent.BuiltIn {
+			if err == nil && slices.Contains(names, adapter.Name) {
+				var more []protocol.Check
+				more, err = source.Gather(adapter).Check(ctx, live)
+				checks = append(checks, more...)
+			}
+		}
+		return err
+	})
+	return checks, err
+}

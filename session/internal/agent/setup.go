@@ -1,0 +1,151 @@
+package agent
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/login"
+)
+
+// Setup describes where an agent reads the user's instructions, skills and settings. Package agentconfig copies them.
+//
+// A setting is named by its keys with dots between them, where "*" stands for any key.
+type Setup struct {
+	// Dirs are in the home, and Project has what it reads in any directory of a project. Later settings go before earlier ones.
+	Dirs    []Dir
+	Project []Part
+	// Above are the instructions that it also reads in the directories above a project, and AboveDir is where in the home
+	// it finds their copies.
+	Above    []string
+	AboveDir string
+	// Omitted has the reason for each setting that cannot work inside, or "" if berth puts its own in that place.
+	Omitted map[string]string
+	// Paths are the settings whose values are more files to read, and Servers those that describe MCP servers.
+	Paths, Servers []string
+	// Variables are those of the user's that choose a model, and are passed on. A "*" stands for any text.
+	Variables []string
+}
+
+// Dir is a directory of an agent's.
+type Dir struct {
+	// Path starts at the home. Moved says where it is for a user who has set a variable.
+	Path  string
+	Moved login.Move
+	Parts []Part
+}
+
+// Part is a file or a directory of a set-up.
+type Part struct {
+	// Name may have a "*" in a Dir.
+	Name string
+	Kind PartKind
+	// Variable, if set, has the file's path on the host, in place of Name.
+	Variable string
+	// As is the copy's path from the Dir, if that is not Name.
+	As string
+	// ByProject names the object whose keys are the paths of projects, with "." for the whole file. The copy keeps only this project.
+	ByProject string
+	// Pick, if set, returns the JSON that is copied of a file which holds more than settings, or "" for none.
+	Pick func(file gjson.Result, tree string) string
+}
+
+// PartKind says how a Part is copied.
+type PartKind int
+
+const (
+	// Instructions are Markdown, which may import other files as @PATH.
+	Instructions PartKind = iota
+	// Written are the other files that the user writes, such as skills and commands.
+	Written
+	// Installed are files that the agent downloads and updates.
+	Installed
+	// Settings are JSON or TOML, and may hold secrets.
+	Settings
+	// Variables are a .env file. It is read for keys, and never copied.
+	Variables
+)
+
+// parts lists those of one kind, whose names have spaces between them.
+func parts(kind PartKind, names string) (all []Part) {
+	for name := range strings.FieldsSeq(names) {
+		all = append(all, Part{Name: name, Kind: kind})
+	}
+	return all
+}
+
+// sharedSkills is where most agents look for skills besides their own directories.
+var sharedSkills = Dir{Path: ".agents", Parts: parts(Written, "skills")}
+
+// The reasons for which a setting is left out.
+const (
+	runsOnHost = "it runs a program of your machine for a credential"
+	nested     = "the agent's own sandbox cannot start within berth's"
+)
+
+// writtenPaths lists the user's own writing in the home, as patterns.
+func (s Setup) writtenPaths() (paths []string) {
+	for _, dir := range s.Dirs {
+		for _, part := range dir.Parts {
+			if part.Kind == Instructions || part.Kind == Written {
+				paths = append(paths, path.Join(dir.Path, part.Name))
+			}
+		}
+	}
+	return paths
+}
+
+// Config is what an agent's settings say. A later file goes before an earlier one.
+type Config struct {
+	Files []ConfigFile
+	// Env has the variables of its .env files.
+	Env protocol.Env
+}
+
+// ConfigFile is one file of settings, as JSON.
+type ConfigFile struct {
+	// Name is the base name that it has inside.
+	Name string
+	JSON gjson.Result
+}
+
+// get returns the setting at a path of gjson's from the last file that has it.
+func (c Config) get(setting string) gjson.Result {
+	for _, file := range slices.Backward(c.Files) {
+		if value := file.JSON.Get(setting); value.Exists() {
+			return value
+		}
+	}
+	return gjson.Result{}
+}
+
+// members returns the keys that an object has in any file.
+func (c Config) members(object string) (names []string) {
+	for _, file := range c.Files {
+		for name := range file.JSON.Get(object).Map() {
+			names = append(names, name)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
+}
+
+// variables returns an object of variables.
+func (c Config) variables(object string) (env protocol.Env) {
+	for _, name := range c.members(object) {
+		env = append(env, name+"="+c.get(object+"."+gjson.Escape(name)).String())
+	}
+	return env
+}
+
+// only leaves the files whose names are wanted.
+func (c Config) only(wanted func(name string) bool) Config {
+	c.Files = slices.DeleteFunc(slices.Clone(c.Files), func(file ConfigFile) bool { return !wanted(file.Name) })
+	return c
+}
+
+func (c Config) has(name string) bool {
+	return slices.ContainsFunc(c.Files, func(file ConfigFile) bool { return file.Name == name })
+}
