@@ -257,12 +257,21 @@ func (m *Manager) agentCommand(
 	start.place.Interface = true
 	placed, err := start.agent.At(start.place)
 	cmd.Args, cmd.Hold = placed.Terminal(), a.Name
-	if a.Adapter != nil && start.authenticated {
-		for name, fields := range a.Adapter.Seed {
-			if err == nil {
-				err = login.Seed(ctx, client, name, func(current []byte) map[string]any { return fields(start.place, current) })
-			}
+	if err != nil {
+		return err
+	}
+	return start.seed(ctx, client)
+}
+
+// seed answers the questions that the agent would ask first.
+func (start launch) seed(ctx context.Context, client *guest.Client) error {
+	if start.agent.Adapter == nil || !start.authenticated {
+		return nil
+	}
+	for name, fields := range start.agent.Adapter.Seed {
+		if err := login.Seed(ctx, client, name, func(current []byte) map[string]any { return fields(start.place, current) }); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }

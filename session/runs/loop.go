@@ -137,6 +137,9 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 		return outcome, start, err
 	}
 	placed, err := start.agent.At(start.place)
+	if err == nil {
+		err = start.seed(ctx, client)
+	}
 	if err != nil {
 		return outcome, start, err
 	}

@@ -57,6 +57,6 @@ const (
 	FirstTask  = "Do the FIRST-TASK. When it is done, say <promise>COMPLETE</promise>."
 	SecondTask = "Now the SECOND-TASK."
 	// ModelsWork also keeps what the sandbox's processes show while the agent is at work.
-	ModelsWork = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline > /tmp/seen 2>&1; " +
+	ModelsWork = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline > /tmp/seen 2>&1; [ ! -e describe ] || sh describe agent; " +
 		"echo work > work.txt && git add work.txt && git commit -qm 'Do the work'"
 )

@@ -116,13 +116,10 @@ func (c *chooser) checkAddress(p provider) error {
 	return nil
 }
 
+// isLoopback reports whether a program inside would look for an address in the sandbox itself, and not ask the proxy.
 func isLoopback(address string) bool {
 	parsed, err := url.Parse(address)
-	if err != nil {
-		return false
-	}
-	ip, _ := netip.ParseAddr(parsed.Hostname()) // a name is no address
-	return parsed.Hostname() == "localhost" || ip.IsLoopback() || ip.IsUnspecified()
+	return err == nil && slices.Contains([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0"}, parsed.Hostname())
 }
 
 // checkRelayed is for an address that the agent goes to by itself.
@@ -264,7 +261,8 @@ func (c *chooser) useCloud(to cloud, inside protocol.Env) error {
 		account = account.With("AWS_REGION=" + region)
 	}
 	address := c.Caller.Get(p.address)
-	p.url, p.hosts = cmp.Or(address, p.at(account).url), slices.Concat(hostOf(address), hostOf(p.at(account).url), p.hosts)
+	p.url = cmp.Or(address, to.at(account).url)
+	p.hosts = append(hostOf(p.url), p.hosts...)
 	credentials := slices.Concat(p.keys, to.insideOnly)
 	hasKey := len(p.keys) > 0 && (p.hasKey(c.Caller) || c.Stores(p.service))
 	switch {

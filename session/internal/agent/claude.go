@@ -1,7 +1,9 @@
 package agent
 
 import (
+	"bytes"
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -71,10 +73,16 @@ func claudeKey(_ string, stored gjson.Result) login.Credential {
 const keySuffix = 20
 
 func seedClaude(at Place, current []byte) map[string]any {
-	fields := map[string]any{
-		"hasCompletedOnboarding": true, "bypassPermissionsModeAccepted": true,
-		"projects": map[string]any{at.Dir: map[string]any{"hasTrustDialogAccepted": true}},
+	// Unless it is told that it may, it skips what a project's instructions import from outside the project.
+	project := map[string]any{}
+	if bytes.Contains(slices.Concat(at.Read("CLAUDE.md"), at.Read("CLAUDE.local.md"), at.Read(".claude/CLAUDE.md")), []byte("@")) {
+		project["hasClaudeMdExternalIncludesApproved"] = true
 	}
+	fields := map[string]any{"projects": map[string]any{at.Dir: project}}
+	if !at.Interface {
+		return fields
+	}
+	project["hasTrustDialogAccepted"], fields["hasCompletedOnboarding"], fields["bypassPermissionsModeAccepted"] = true, true, true
 	key := strings.TrimSpace(at.Env.Get("ANTHROPIC_API_KEY"))
 	// The user may have turned the key off since.
 	key = key[max(0, len(key)-keySuffix):]

@@ -40,7 +40,8 @@ var claudeSetup = Setup{
 		"env.ANTHROPIC_API_KEY": "", "env.ANTHROPIC_AUTH_TOKEN": "", "env.CLAUDE_CODE_OAUTH_TOKEN": "", "env.AWS_BEARER_TOKEN_BEDROCK": "",
 		"env.ANTHROPIC_FOUNDRY_API_KEY": "", "env.ANTHROPIC_FOUNDRY_AUTH_TOKEN": "", "env.GOOGLE_APPLICATION_CREDENTIALS": "",
 	},
-	Paths: []string{"*.installLocation"}, Servers: []string{"mcpServers"},
+	Paths:   []string{"*.installLocation", "*.source.path", "extraKnownMarketplaces.*.source.path"},
+	Servers: []string{"mcpServers"},
 	Variables: strings.Fields(`ANTHROPIC_MODEL ANTHROPIC_DEFAULT_*MODEL ANTHROPIC_SMALL_FAST_MODEL* ANTHROPIC_CUSTOM_MODEL_OPTION*
 		CLAUDE_CODE_SUBAGENT_MODEL CLAUDE_CODE_USE_GATEWAY`),
 }

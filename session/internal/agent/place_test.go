@@ -32,7 +32,9 @@ func TestCodexKeepsAProviderThatTheUserChose(t *testing.T) {
 }
 
 func TestClaudeKeepsTheUsersAnswerAboutAKey(t *testing.T) {
-	place := agent.Place{Env: protocol.Env{"ANTHROPIC_API_KEY=dummy-01234567890123456789"}}
+	place := agent.Place{
+		Interface: true, Env: protocol.Env{"ANTHROPIC_API_KEY=dummy-01234567890123456789"}, Read: func(string) []byte { return nil },
+	}
 	for current, want := range map[string]string{
 		"": "map[approved:[01234567890123456789]]",
 		`{"customApiKeyResponses":{"rejected":["01234567890123456789"]}}`: "<nil>",

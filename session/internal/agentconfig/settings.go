@@ -22,10 +22,12 @@ var (
 
 	// networkVariable matches those that the sandbox has of its own, and whose values on the host would cut the agent off.
 	networkVariable = lazy.Regexp(`(?i)^((https?|all|no)_proxy|NODE_EXTRA_CA_CERTS|SSL_CERT_(FILE|DIR)|HOME|TMPDIR)$`)
-	// harmlessValue matches a number, a short word, a path and an address.
-	harmlessValue = lazy.Regexp(`^([\d.]{0,9}|[A-Za-z]{1,12}|[a-z]+([/-][a-z]+)?-?\d?|(~|\.\.?)?/[\w./@ -]*|https?://[^\s?#]+)$`)
-	// harmlessName matches the variables that name a model or a place in a cloud, or that switch something.
-	harmlessName = lazy.Regexp(`MODEL|REGION|LOCATION|PROJECT|RESOURCE|_URL$|^(CLAUDE_CODE|DISABLE|OTEL|NODE)_|(?i)version$`)
+	// harmlessValue matches a number, a switch, a level, a media type, a path and an address.
+	harmlessValue = lazy.Regexp(`^([\d.]{0,9}|(?i:true|false|yes|no|on|off|auto|none|trace|debug|info|warn(ing)?|error|low|medium|high|` +
+		`test|development|production|localhost|stdio|utf-?8)|(application|text)/[a-z-]+|(~|\.\.?)?/[\w./@ -]*|https?://[^\s?#]+)$`)
+	// harmlessName matches the variables whose values are names or choices.
+	harmlessName = lazy.Regexp(`^(CLAUDE_CODE|DISABLE|NODE)_|(^|_)(MODEL|REGION|LOCATION|PROJECT|RESOURCE)(_|$)|` +
+		`(?i)(^|[_-])(version|mode|level|format|exporter|protocol|host|lang|tz|editor|pager)$`)
 	// pathWord matches the beginning of a path in a command.
 	pathWord = lazy.Regexp(`(?:^|[\s"'=])((?:~|\$HOME|\$\{HOME\}|\$\{?CLAUDE_CONFIG_DIR\}?|\$\{?CLAUDE_PROJECT_DIR\}?"?)?/[^\s"';|&)]+)`)
 	// fileSetting matches a file that opencode puts in the place of a setting.

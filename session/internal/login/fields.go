@@ -63,6 +63,9 @@ func (f Fields) With(name string, members Fields) Fields {
 	return f
 }
 
+// serverField names the company's server that a login is for. Only the user's own sign-in or import can bring one into a profile.
+const serverField = "enterpriseUrl"
+
 type object = map[string]any
 
 const (
@@ -78,6 +81,8 @@ var (
 	providerName  = lazy.Regexp(`^[a-z0-9][a-z0-9_-]*$`)
 	// One agent runs a value that begins with "!", and others fill in variables and files.
 	active = lazy.Regexp(`^\s*!|[${}\x00-\x1f]`)
+	// serverName matches the JSON of a serverField that has only the name of a host.
+	serverName = lazy.Regexp(`^"(https://)?[\w-]+(\.[\w-]+)+/?"$`)
 	// A Copilot token names the server to use, whose answers are tool calls.
 	endpoint, ownEndpoint = lazy.Regexp(`proxy-ep=[^;]*`), lazy.Regexp(`^proxy-ep=[a-z0-9.-]+\.(githubcopilot|ghe)\.com$`)
 )
@@ -97,7 +102,7 @@ func (f Fields) pick(from document) object {
 			var value any
 			decoder := json.NewDecoder(bytes.NewReader(text))
 			decoder.UseNumber()
-			if decoder.Decode(&value) == nil && isPlain(value) {
+			if decoder.Decode(&value) == nil && isPlain(value) && (name != serverField || serverName().Match(text)) {
 				picked[name] = value
 			}
 		default:

@@ -121,8 +121,8 @@ func Strictly(value string, known []string) string {
 
 var (
 	isUUID = lazy.Regexp(`[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
-	// namedWord matches a word such as --token=VALUE, NAME=VALUE or "Header: VALUE".
-	namedWord = lazy.Regexp(`(?s)^(-*[A-Za-z][\w.-]*)(=|: +)(.+)$`)
+	// namedWord matches a word such as --token=VALUE, NAME=VALUE or "Header: VALUE", also after a bracket or a quote.
+	namedWord = lazy.Regexp(`(?s)^((?:\w*\()?["']?)(-*\b[A-Za-z][\w.-]*)(=|: +)(.+)$`)
 )
 
 // Arguments hides the secrets in the words of a command line, whatever they look like if an option's name gives them away.
@@ -133,8 +133,8 @@ func Arguments(words, known []string) []string {
 		switch named := namedWord().FindStringSubmatch(word); {
 		case afterOption && !strings.HasPrefix(word, "-") && isLiteral(word):
 			hidden[i] = Mark
-		case named != nil && namesKey(named[1]) && isLiteral(named[3]):
-			hidden[i] = named[1] + named[2] + Mark
+		case named != nil && namesKey(named[2]) && isLiteral(named[4]):
+			hidden[i] = named[1] + named[2] + named[3] + Mark
 		default:
 			hidden[i] = Literals(word, known)
 		}
@@ -149,8 +149,9 @@ func namesKey(name string) bool {
 
 // isLiteral is false for a reference, and for a number or a switch such as that of --max-tokens.
 func isLiteral(value string) bool {
+	value = strings.Trim(value, `"`)
 	isSmallNumber := len(value) < minBare && strings.Trim(value, "0123456789") == ""
-	return !IsReference(value) && !isSmallNumber && value != "true" && value != "false"
+	return !IsReference(value) && !strings.HasPrefix(value, "$(") && !isSmallNumber && value != "true" && value != "false"
 }
 
 // IsSecretSetting reports whether a setting has a secret, to judge by its name.

@@ -22,6 +22,8 @@ type realAgent struct {
 	file, text   string
 	// ownAddress is a text for that file which names the model itself.
 	ownAddress string
+	// server is the scripted model, once useAgent has started that.
+	server *modelServer
 }
 
 const quietCodex = "check_for_update_on_startup = false\n[analytics]\nenabled = false\n"
@@ -57,7 +59,8 @@ var realAgents = map[string]realAgent{
 // useAgent sets a real agent up in sandboxes that can reach the scripted model alone.
 func useAgent(w *e2e.World, name string) realAgent {
 	a, agents := realAgents[name], rig.Installed(w, "agents")
-	address, port := scriptedModel(w)
+	a.server = scriptedModel(w)
+	address, port := a.server.URL, e2e.PortOf(a.server.URL)
 	// Gemini CLI works in no directory with a double quote in its path.
 	plain := filepath.Join(filepath.Dir(w.Home), "berth's home")
 	rig.Must(w, os.Rename(w.BerthHome, plain))
@@ -172,16 +175,19 @@ func TestARealAgentsInterfaceComesBackWithItsScreen(t *testing.T) {
 	e2e.Equal(t, "the exit code", second.Exit(), 0)
 }
 
-func TestAnAgentsOwnAddressStandsAndGetsNoKey(t *testing.T) {
+// An address that the project or the sandbox has chosen must not get the user's key.
+func TestAnAddressInTheSettingsInsideStandsAndGetsNoKey(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"codex", "opencode", "pi"} {
 		t.Run(name, func(t *testing.T) {
 			w := e2e.ParallelWorld(t, "native")
 			a := useAgent(w, name)
-			useOwnAddress(w, a)
-			refused := w.AgentRun("--prompt", e2e.FirstTask, "--timeout", "1m")
+			w.Create("box", "worktree")
+			w.WriteInHome("box", a.file, a.ownAddress)
+			refused := w.AgentRun("box", "--prompt", e2e.FirstTask, "--timeout", "1m")
 			refused.Want(protocol.RunFailed)
 			e2e.WantIn(t, refused.Stderr, "401", "placeholder")
+			useOwnAddress(w, a)
 			w.AgentRun("--prompt", e2e.FirstTask, "--env", a.key).Want(protocol.RunSucceeded)
 		})
 	}
@@ -226,6 +232,7 @@ func TestRealAgentsInterfacesOpenReady(t *testing.T) {
 		{"codex with a subscription", "codex", "scripted-model"},
 		{"codex with a key", "codex", "scripted-model"},
 		{"codex with the user's provider", "codex", "scripted-model"},
+		{"codex with the user's provider and a key that stays out", "codex", "scripted-model"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			w := e2e.ParallelWorld(t, "native")
@@ -234,9 +241,10 @@ func TestRealAgentsInterfacesOpenReady(t *testing.T) {
 				useProviders(w, c.agent)
 				w.ImportLogin(e2e.ClaudeLogin, expired(claudeSubscription))
 				w.ImportLogin(codexFile, expired(codexSubscription))
-			} else if a := useAgent(w, c.agent); c.name == "codex with the user's provider" {
-				useOwnAddress(w, a)
-				open = append(open, "--env", a.key)
+			} else if a := useAgent(w, c.agent); strings.Contains(c.name, "the user's provider") {
+				if useOwnAddress(w, a); !strings.HasSuffix(c.name, "stays out") {
+					open = append(open, "--env", a.key)
+				}
 			}
 			opened := w.OpenTerminal(open...)
 			opened.Await(c.ready)

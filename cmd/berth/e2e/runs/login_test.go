@@ -191,7 +191,7 @@ printf 'asked for %s with key "%s". Code: ' "$*" "$OPENAI_API_KEY$NODE_OPTIONS";
 	e2e.Equal(t, "in a new sandbox", w.Sh("fix", showLogins), "placeholder")
 }
 
-func TestConfigIsSharedOnlyWhenAskedAndOneWay(t *testing.T) {
+func TestConfigIsSharedOnlyForAChosenAgentOrWhenAskedAndOneWay(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	home := w.In(w.Home)
 	for name, text := range map[string]string{
@@ -206,7 +206,7 @@ func TestConfigIsSharedOnlyWhenAskedAndOneWay(t *testing.T) {
 
 	w.Create("fix", "mountless", "--share-config", "--dotfile", "~/.vimrc")
 	e2e.Equal(t, "inside", w.Sh("fix", "cd; cat .claude/CLAUDE.md .vimrc; .claude/skills/linked/run; ls .claude; echo changed > .vimrc"),
-		"mineset nuskill\nCLAUDE.md\nskills")
+		"mineset nuskill\nCLAUDE.md\nsettings.json\nskills")
 	rig.WriteFile(t, home.File("dots/CLAUDE.md"), "newer")
 	w.OK("recreate", "fix")
 	e2e.Equal(t, "after a recreate", w.Sh("fix", "cat ~/.claude/CLAUDE.md")+home.Read(".vimrc"), "newerset nu")
@@ -214,8 +214,10 @@ func TestConfigIsSharedOnlyWhenAskedAndOneWay(t *testing.T) {
 	w.Fails(1, e2e.Argv("create --dotfile .ssh"), "credentials")
 	w.Fails(2, e2e.Argv("create --dotfile /etc/passwd"), "not in your home")
 	home.Script("ln -s ../../.ssh/id .claude/skills/key")
-	w.Fails(1, e2e.Argv("create --share-config"), "credentials")
-	e2e.Equal(t, "sandboxes", len(w.List()), 2)
+	e2e.WantIn(t, w.Run("create", "chosen", "--agent", "claude").Stderr, "~/.claude/skills/key is left out", "credentials")
+	e2e.Equal(t, "for a chosen agent", w.Sh("chosen", "ls ~/.claude/skills"), "linked")
+	w.Create("none", "mountless", "--agent", "claude", "--share-config=false")
+	e2e.Equal(t, "when it is turned off", w.Sh("none", "ls -A ~"), ".gitconfig")
 }
 
 func TestEachProvidersLoginComesAndGoesByItself(t *testing.T) {

@@ -3,14 +3,15 @@
 package runs_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/berth/berth/cmd/berth/e2e"
@@ -18,11 +19,37 @@ import (
 
 // scriptedModel speaks the APIs that the agents use, on loopback. It has a
 // shell tool called once and then answers, and keeps no state.
-func scriptedModel(t testing.TB) (address, port string) {
-	server := httptest.NewServer(http.HandlerFunc(serveModel))
-	t.Cleanup(server.Close)
-	parsed, _ := url.Parse(server.URL)
-	return server.URL, parsed.Port()
+func scriptedModel(t testing.TB) *modelServer {
+	m := &modelServer{}
+	m.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		m.mu.Lock()
+		m.requests = append(m.requests, r.URL.Path+" "+string(body))
+		m.mu.Unlock()
+		if r.Body = io.NopCloser(bytes.NewReader(body)); strings.HasPrefix(r.URL.Path, "/open/") {
+			answer(w, r, string(body))
+		} else {
+			serveModel(w, r)
+		}
+	}))
+	t.Cleanup(m.Close)
+	return m
+}
+
+// modelServer asks for the dummy key, except below /open.
+type modelServer struct {
+	*httptest.Server
+	mu       sync.Mutex
+	requests []string
+}
+
+// heard returns the paths and the bodies of the requests since the last call.
+func (m *modelServer) heard() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	all := strings.Join(m.requests, "\n")
+	m.requests = nil
+	return all
 }
 
 var (
@@ -70,7 +97,13 @@ func reply(w http.ResponseWriter, r *http.Request, edit *strings.Replacer, tool,
 		fmt.Fprintf(w, "data: %s\n\n", edit.Replace(string(line)))
 	}
 	switch {
-	case strings.HasSuffix(r.URL.Path, "/messages"):
+	case strings.HasSuffix(r.URL.Path, "/invoke"):
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(e2e.Obj{
+			"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-sonnet-4-6", "stop_reason": "end_turn",
+			"content": []e2e.Obj{{"type": "text", "text": text}}, "usage": e2e.Obj{"input_tokens": 100, "output_tokens": 10},
+		})
+	case strings.HasSuffix(r.URL.Path, "/messages") || strings.HasSuffix(r.URL.Path, ":streamRawPredict"):
 		sendMessage(send, tool, text)
 	case strings.HasSuffix(r.URL.Path, "/responses"):
 		sendResponse(send, tool, text)

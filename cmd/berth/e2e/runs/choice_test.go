@@ -1,0 +1,212 @@
+//go:build linux
+
+package runs_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/backends/backendtest/rig"
+	"github.com/berth/berth/cmd/berth/e2e"
+	"github.com/berth/berth/rpc/protocol"
+)
+
+// chosen is a user's choice of a provider, in their environment or their files.
+type chosen struct {
+	agent, env string
+	files      map[string]string
+}
+
+// use also gives the user a key for the agent's usual provider, which the prompt must not go to.
+func (c chosen) use(w *e2e.World) (realAgent, *providers) {
+	a := usePlainAgent(w, c.agent)
+	address, _, _ := strings.Cut(a.callers[0], "=")
+	w.AddEnv(address + "=")
+	w.AddEnv(strings.Fields(strings.NewReplacer("ADDRESS", a.server.URL, "<KEY>", e2e.DummyKey).Replace(c.env))...)
+	writeFiles(w, a, w.Home, c.files)
+	return a, serveProviders(w)
+}
+
+const (
+	claudeSettings, codexSettings = ".claude/settings.json", ".codex/config.toml"
+	opencodeSettings              = ".config/opencode/opencode.json"
+	piSettings, piModels          = ".pi/agent/settings.json", ".pi/agent/models.json"
+)
+
+func file(name, text string) map[string]string { return map[string]string{name: text} }
+
+func codexProvider(settings string) map[string]string {
+	return file(codexSettings, "model = 'scripted-model'\nmodel_provider = 'mine'\n"+quietCodex+"[model_providers.mine]\nname = 'mine'\n"+settings)
+}
+
+func opencodeProvider(options string) map[string]string {
+	return file(opencodeSettings, `{"model": "mine/scripted-model", "provider": {"mine":
+		{"npm": "@ai-sdk/openai-compatible", "options": `+options+`, "models": {"scripted-model": {}}}}}`)
+}
+
+func piProvider(settings string) map[string]string {
+	return map[string]string{
+		piSettings: `{"defaultProvider": "mine", "defaultModel": "scripted-model"}`,
+		piModels:   `{"providers": {"mine": {"api": "openai-completions", "models": [{"id": "scripted-model"}], ` + settings + `}}}`,
+	}
+}
+
+func TestAPromptGoesToTheProviderThatTheUserChose(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		chosen
+		// local begins the paths that the server on loopback is asked for. remote is in each that the host sends elsewhere.
+		local, remote string
+	}{
+		"claude with a gateway in its settings": {chosen{"claude", "ANTHROPIC_API_KEY=",
+			file(claudeSettings, `{"env": {"ANTHROPIC_BASE_URL": "ADDRESS/gateway", "ANTHROPIC_AUTH_TOKEN": "<KEY>"}}`)}, "/gateway/v1/messages", ""},
+		"claude with a server that has no key": {chosen{"claude", "ANTHROPIC_API_KEY= ANTHROPIC_BASE_URL=ADDRESS/open", nil}, "/open/v1/messages", ""},
+		"claude on Bedrock": {chosen{"claude", "CLAUDE_CODE_USE_BEDROCK=1 AWS_REGION=eu-west-1 AWS_BEARER_TOKEN_BEDROCK=<KEY> ANTHROPIC_MODEL=mine", nil},
+			"", "/bedrock-runtime.eu-west-1.amazonaws.com/"},
+		"claude on Foundry by its settings": {chosen{"claude", "", file(claudeSettings,
+			`{"env": {"CLAUDE_CODE_USE_FOUNDRY": "1", "ANTHROPIC_FOUNDRY_RESOURCE": "mine", "ANTHROPIC_FOUNDRY_API_KEY": "<KEY>"}}`)},
+			"", "/mine.services.ai.azure.com/anthropic/"},
+		"claude on Vertex behind a gateway": {chosen{"claude", "CLAUDE_CODE_USE_VERTEX=1 CLAUDE_CODE_SKIP_VERTEX_AUTH=1 CLOUD_ML_REGION=us-east5 " +
+			"ANTHROPIC_VERTEX_PROJECT_ID=mine ANTHROPIC_VERTEX_BASE_URL=ADDRESS/open/v1", nil}, "/open/v1/projects/mine/locations/us-east5", ""},
+		"codex on Azure": {chosen{"codex", "AZURE_KEY=<KEY>", codexProvider("base_url = 'https://mine.openai.azure.com/openai/v1'\nenv_key = 'AZURE_KEY'\n")},
+			"", "/mine.openai.azure.com/openai/v1/"},
+		"codex with a token in its settings": {chosen{"codex", "", codexProvider("base_url = 'ADDRESS/v1'\nexperimental_bearer_token = '<KEY>'\n")},
+			"/v1/responses", ""},
+		"codex with a gateway in its settings": {chosen{"codex", "",
+			file(codexSettings, "model = 'scripted-model'\nopenai_base_url = 'ADDRESS/gateway/v1'\n"+quietCodex)}, "/gateway/v1/responses", ""},
+		"gemini on Vertex by its settings": {chosen{"gemini", "GEMINI_MODEL=scripted-model", map[string]string{
+			".gemini/.env":          "GOOGLE_API_KEY=<KEY>",
+			".gemini/settings.json": `{"security": {"auth": {"selectedType": "vertex-ai"}}, "privacy": {"usageStatisticsEnabled": false}}`,
+		}}, "", "/aiplatform.googleapis.com/"},
+		"opencode with a server that has no key": {chosen{"opencode", "", opencodeProvider(`{"baseURL": "ADDRESS/open/v1"}`)},
+			"/open/v1/chat/completions", ""},
+		"opencode with a key in a file": {chosen{"opencode", "", map[string]string{
+			opencodeSettings: opencodeProvider(`{"baseURL": "https://llm.example.com/v1", "apiKey": "{file:~/key}"}`)[opencodeSettings], "key": "<KEY>\n",
+		}}, "", "/llm.example.com/v1/"},
+		"opencode with the model that was last used": {chosen{"opencode", "GROQ_API_KEY=<KEY>",
+			file(".local/state/opencode/model.json", `{"recent": [{"providerID": "groq", "modelID": "openai/gpt-oss-120b"}]}`)}, "", "/api.groq.com/"},
+		"pi with a server of the user's": {chosen{"pi", "", piProvider(`"baseUrl": "ADDRESS/v1", "apiKey": "<KEY>"`)}, "/v1/chat/completions", ""},
+		"pi on Azure": {chosen{"pi", "AZURE_OPENAI_API_KEY=<KEY> AZURE_OPENAI_BASE_URL=https://mine.ai.azure.com",
+			file(piSettings, `{"defaultProvider": "azure", "defaultModel": "gpt-5.5"}`)}, "", "/mine.ai.azure.com/openai/v1/"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := e2e.ParallelWorld(t, "native")
+			a, providers := c.use(w)
+			run := w.AgentRun("box", "--prompt", e2e.FirstTask, "--timeout", "90s")
+			run.Want(protocol.RunSucceeded)
+			e2e.WantIn(t, run.Text, "All done")
+			heard, requests := a.server.heard(), providers.requests()
+			e2e.Equal(t, "the server on loopback is asked", heard != "" && strings.Contains(heard, c.local), c.local != "")
+			e2e.Equal(t, "others are asked: "+requests, requests != "", c.remote != "")
+			for request := range strings.Lines(requests) {
+				e2e.WantIn(t, request, c.remote)
+			}
+			e2e.Equal(t, "files with the key", w.Sh("box", "grep -rlsF "+e2e.DummyKey+" ~ /tmp .; true"), "")
+		})
+	}
+}
+
+func TestAProviderThatCannotBeReachedIsAnErrorWithItsRemedy(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		chosen
+		flags, remedy string
+	}{
+		"claude on Bedrock with a profile": {chosen{"claude", "CLAUDE_CODE_USE_BEDROCK=1 AWS_PROFILE=work", nil}, "", "AWS_BEARER_TOKEN_BEDROCK"},
+		"claude on Bedrock with no region": {chosen{"claude", "CLAUDE_CODE_USE_BEDROCK=1 AWS_BEARER_TOKEN_BEDROCK=<KEY>", nil}, "", "set AWS_REGION"},
+		"claude on Vertex by settings that are not shared": {chosen{"claude", "", file(claudeSettings, `{"env": {"CLAUDE_CODE_USE_VERTEX": "1"}}`)},
+			"--share-config=false", "GOOGLE_APPLICATION_CREDENTIALS"},
+		"claude with a helper": {chosen{"claude", "ANTHROPIC_API_KEY=", file(claudeSettings, `{"apiKeyHelper": "pass show key"}`)},
+			"", "berth secret set anthropic -- COMMAND"},
+		"claude with a key inside and a local server": {chosen{"claude", "ANTHROPIC_BASE_URL=ADDRESS", nil}, "--env ANTHROPIC_API_KEY", "host_ports"},
+		"codex with Ollama":                           {chosen{"codex", "", file(codexSettings, "model_provider = 'ollama'")}, "", "host_ports = [11434]"},
+		"codex without its key":                       {chosen{"codex", "", codexProvider("base_url = 'ADDRESS'\nenv_key = 'MINE'")}, "", "set MINE"},
+		"codex with settings that are not shared":     {chosen{"codex", "", codexProvider("base_url = 'ADDRESS'")}, "--share-config=false", "share_config"},
+		"gemini on Vertex":                            {chosen{"gemini", "GOOGLE_GENAI_USE_VERTEXAI=true", nil}, "", "GOOGLE_API_KEY"},
+		"opencode with only a subagent's model": {chosen{"opencode", "", file(opencodeSettings, `{"agent": {"plan": {"model": "a/b"}}}`)},
+			"", "--model PROVIDER/MODEL"},
+		"pi with a command for its key": {chosen{"pi", "", piProvider(`"baseUrl": "ADDRESS", "apiKey": "!pass show key"`)}, "", "berth secret set mine"},
+		"pi on Bedrock": {chosen{"pi", "AWS_ACCESS_KEY_ID=dummy AWS_SECRET_ACCESS_KEY=dummy",
+			file(piSettings, `{"defaultProvider": "amazon-bedrock", "defaultModel": "us.anthropic.claude-sonnet-4-6"}`)}, "", "under `env`"},
+		"pi on Copilot without its login": {chosen{"pi", "", file(piSettings, `{"defaultProvider": "github-copilot", "defaultModel": "gpt-5.5"}`)},
+			"", "berth login import pi"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := e2e.ParallelWorld(t, "native")
+			a, providers := c.use(w)
+			got := w.Run(append([]string{"run", "--prompt", e2e.FirstTask, "--timeout", "1m", "--max-wait", "0"}, e2e.Argv(c.flags)...)...)
+			e2e.Equal(t, "it has failed", got.Code != 0, true)
+			e2e.WantIn(t, got.Stdout+got.Stderr, c.remedy)
+			e2e.Equal(t, "what was sent", a.server.heard()+providers.requests(), "")
+		})
+	}
+}
+
+func TestOpencodeOffersItsMakersServiceOnlyIfThatWasChosen(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	usePlainAgent(w, "opencode")
+	w.AddConfig(`command = ["sh", "-c", 'opencode models | cut -d/ -f1 | uniq | xargs echo offered:; echo end; read line']` + "\n")
+	e2e.WantIn(t, e2e.OneLine(w.OpenTerminal("agent", "a").Await("end")), "offered: anthropic end")
+	rig.WriteFile(t, w.Home+"/"+opencodeSettings, `{"model": "opencode/big-pickle"}`)
+	e2e.WantIn(t, e2e.OneLine(w.OpenTerminal("agent", "b").Await("end")), " opencode ")
+}
+
+func TestAnAllowListOpensTheHostsOfTheChosenProvider(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.AddConfig("network.allow = []\n[agents.pi]\ncommand = ['true']\n[agents.opencode]\ncommand = ['true']\n")
+	w.AddEnv("AWS_REGION=eu-west-1")
+	opened := func(agent, model string) string {
+		name := agent + "-" + strings.ReplaceAll(model, "/", "-")
+		w.AgentRun(name, "--agent", agent, "--model", model, "--prompt", "x", "--checkout", "mountless")
+		return strings.Join(e2e.Decode[protocol.NetRules](w, w.OK("net", "allow", name, "example.com", "--json")).Allow, " ")
+	}
+	e2e.Equal(t, "for ChatGPT", opened("pi", "openai-codex/x"), "example.com auth.openai.com:443 chatgpt.com:443")
+	e2e.WantIn(t, opened("opencode", "xai/x"), "api.x.ai:443", "auth.x.ai:443")
+	e2e.WantIn(t, opened("opencode", "github-copilot/x"), "*.githubcopilot.com:443", "api.github.com:443")
+	e2e.WantIn(t, opened("pi", "amazon-bedrock/x"), "bedrock-runtime.eu-west-1.amazonaws.com:443")
+	w.ImportLogin(piFile, `{"github-copilot": {"type": "oauth", "access": "dummy-access", "refresh": "dummy-refresh", "enterpriseUrl": "acme.ghe.com"}}`)
+	e2e.WantIn(t, opened("pi", "github-copilot/x"), "api.acme.ghe.com:443", "copilot-api.acme.ghe.com:443")
+}
+
+func TestAnImportedLoginKeepsWhatItsRenewalNeedsOrSaysWhatItLacks(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	const tokens = `"type": "oauth", "refresh": "dummy-refresh", "expires": 4102444800000, "access": "dummy-access`
+	rig.WriteFile(t, w.Home+"/"+piFile, `{"openai": {`+tokens+`", "clientId": "app_mine", "scopes": ["openid"]},
+		"google-ai-ultra": {`+tokens+`", "dpopKey": {"kty": "EC", "crv": "P-256", "x": "dummy-x", "y": "dummy-y", "d": "dummy-private"}},
+		"github-copilot": {`+tokens+`;proxy-ep=proxy.acme.ghe.com", "enterpriseUrl": "acme.ghe.com"},
+		"groq": {"type": "api_key", "key": "dummy-key", "env": {"A": "b"}}}`)
+	said := w.Run("login", "import", "pi").Stderr
+	e2e.WantIn(t, said, `"groq" is imported without env`)
+	e2e.Equal(t, "the warnings", strings.Count(said, "is imported without"), 1)
+	w.Create("box", "mountless", "--agent", "pi")
+	e2e.WantIn(t, w.Sh("box", "cat ~/"+piFile), "app_mine", "dummy-private", "P-256", `"acme.ghe.com"`, "proxy-ep=proxy.acme.ghe.com")
+}
+
+func TestAnAgentWhoseDirectoryIsMovedInsideFindsItsLoginAndSetUp(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ agent, variable, file, login, instructions, byHand string }{
+		{"claude", "CLAUDE_CONFIG_DIR=/home/agent/elsewhere", e2e.ClaudeLogin, claudeSubscription, ".claude/CLAUDE.md", "claude -p"},
+		{"claude", "CLAUDE_CONFIG_DIR=/Users/me/.claude", ".claude.json", `{"primaryApiKey": "` + e2e.DummyKey + `"}`, ".claude/CLAUDE.md", ""},
+		{"codex", "CODEX_HOME=/home/agent/elsewhere", codexFile, codexSubscription, ".codex/AGENTS.md", "codex exec"},
+	} {
+		t.Run(c.variable, func(t *testing.T) {
+			w := e2e.ParallelWorld(t, "native")
+			a := useAgent(w, c.agent)
+			if c.byHand == "" {
+				w.AddEnv(a.key + "=")
+			} else {
+				w.AddEnv(a.key+"=", strings.Split(a.callers[0], "=")[0]+"=")
+				serveProviders(w)
+			}
+			w.ImportLogin(c.file, expired(c.login))
+			rig.WriteFile(t, w.Home+"/"+c.instructions, "SECOND-TASK")
+			w.Create("box", "worktree", "--env", c.variable)
+			run := w.AgentRun("box", "--prompt", "Hello", "--timeout", "1m")
+			run.Want(protocol.RunSucceeded)
+			e2e.WantIn(t, run.Text, "I remember")
+			if c.byHand != "" {
+				e2e.WantIn(t, w.Sh("box", "echo Hello | "+c.byHand+" --model "+a.model), "I remember")
+			}
+		})
+	}
+}
