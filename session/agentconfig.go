@@ -72,6 +72,9 @@ func (l *Lease) CopyAgentSetup(ctx context.Context, adapter *agent.Adapter) (own
 		if own = setup.Config; shares != nil && !*shares {
 			return nil
 		}
+		if setup.Doubt != nil {
+			return setup.Doubt
+		}
 		return l.Sandbox.copyAgentSetup(ctx, l.Caller, live, setup)
 	})
 	return own, err

@@ -72,6 +72,8 @@ type Setup struct {
 	Config agent.Config
 	// LeftOut describes what a sandbox does not get, and why.
 	LeftOut []protocol.Check
+	// Doubt is set if the agent must not start without something that is left out.
+	Doubt error
 
 	agent string
 	// files are by their paths inside.
@@ -83,7 +85,8 @@ type file struct {
 	// stamp changes whenever the content may have.
 	stamp      string
 	executable bool
-	isSettings bool
+	// isText says that it has instructions or settings, and isSettings which.
+	isText, isSettings bool
 	// content is read only if the sandbox lacks it.
 	content func() ([]byte, error)
 	size    int64
@@ -100,7 +103,8 @@ type gatherer struct {
 	Source
 	result *Setup
 	setup  agent.Setup
-	home   string
+	// realHome is home without links.
+	home, realHome string
 	// writable are the directories that sandboxes can write, and closed the paths that hold credentials.
 	writable, closed []string
 	// known are the secrets in the user's environment, which may be in their files too.
@@ -122,6 +126,7 @@ func (s Source) Gather(adapter *agent.Adapter) *Setup {
 	if !filepath.IsAbs(g.home) {
 		return g.result
 	}
+	g.realHome = hostguard.RealPath(g.home)
 	for _, other := range agent.BuiltIn {
 		for _, login := range other.Logins {
 			g.closed = append(g.closed, hostguard.RealPath(login.OnHost(s.Caller.Env)))
@@ -218,7 +223,7 @@ func (g *gatherer) add(f found) {
 		g.addVariables(f)
 	case !fileset.IsDir(hostguard.RealPath(f.host)):
 		g.addWhole(f.spot, f.Kind)
-	case g.check(f.host) != nil:
+	case g.check(f.host, g.closed) != nil:
 		// Each skill or plugin comes whole or not at all.
 		for _, entry := range g.list(f.host) {
 			g.addWhole(spot{host: filepath.Join(f.host, entry), inside: path.Join(f.inside, entry)}, f.Kind)
@@ -252,31 +257,32 @@ func (s *Setup) leaveOut(what, why, remedy string) {
 var secretFile = lazy.Regexp(`(?i)^(\.env(\.[\w.-]+)?|.+\.(env|pem|key|p12|pfx)|id_(rsa|ecdsa|ed25519)|\.(netrc|npmrc|pypirc)|` +
 	`(.*[._-])?(credentials?|secrets?|tokens?|auth|cookies|api[_-]?keys?)(\.(json|txt|ya?ml|toml|ini|pickle))?)$`)
 
-// check follows the links to a file or a directory, and describes it. It returns nil for what a sandbox must not get, and says why.
-func (g *gatherer) check(name string) fs.FileInfo {
-	return g.checkAgainst(name, g.closed)
+// target is a file or a directory, with the path that it has without links.
+type target struct {
+	fs.FileInfo
+	resolved string
 }
 
-func (g *gatherer) checkAgainst(name string, closed []string) fs.FileInfo {
+// check follows the links to a file or a directory, and describes it. It returns nil for what a sandbox must not get, and says why.
+func (g *gatherer) check(name string, closed []string) *target {
 	if p := g.projectOf(name); p != nil && fileset.Covers(g.Hide, strings.TrimPrefix(name, p.Tree+"/")) {
 		return nil
 	}
-	real, links, err := backends.Trace(name)
+	resolved, links, err := backends.Trace(name)
 	var info fs.FileInfo
 	if err == nil {
-		info, err = os.Stat(real)
+		info, err = os.Stat(resolved)
 	}
 	isPlanted := slices.ContainsFunc(links, func(link backends.Link) bool { return backends.WithinAny(link.Path, g.writable) })
 	switch {
 	case err != nil:
 		g.leaveOut(g.shown(name), "it leads nowhere", "")
-	case isPlanted || backends.WithinAny(real, g.writable):
-		g.leaveOut(g.shown(name), "a sandbox can write it, and so could choose what another starts from",
-			"delete the sandboxes that share or mount that directory, with `berth rm --force` once their work has landed")
-	case backends.WithinAny(real, closed) || backends.Within(hostguard.RealPath(g.home), real):
+	case isPlanted || backends.WithinAny(resolved, g.writable):
+		g.leaveOut(g.shown(name), "a sandbox can write it, and so could choose what another starts from", unshare)
+	case backends.WithinAny(resolved, closed) || backends.Within(g.realHome, resolved):
 		g.leaveOut(g.shown(name), "it leads to credentials or berth's own state", "")
 	case info.Mode().IsRegular() || info.IsDir():
-		return info
+		return &target{info, resolved}
 	}
 	return nil
 }
@@ -315,7 +321,7 @@ func (g *gatherer) addTree(at spot, kind agent.PartKind, depth int) error {
 	if g.visits++; g.visits > maxVisits || depth == 0 {
 		return errTooLarge
 	}
-	info := g.check(at.host)
+	info := g.check(at.host, g.closed)
 	switch {
 	case info == nil:
 		return nil
@@ -331,7 +337,7 @@ func (g *gatherer) addTree(at spot, kind agent.PartKind, depth int) error {
 			}
 		}
 		return nil
-	case g.isSecretFile(at.host, info):
+	case isSecretFile(at.host, info):
 		g.leaveOut(g.shown(at.host), "it is named like a file of secrets", "let it in with "+g.remedyFor(at.host))
 		return nil
 	case info.Size() > maxFile:
@@ -341,19 +347,19 @@ func (g *gatherer) addTree(at spot, kind agent.PartKind, depth int) error {
 		return nil
 	}
 	return g.put(at.inside, &file{
-		stamp: fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, hostguard.RealPath(at.host), info.ModTime().UnixNano(), info.Size(), info.Mode())))[:16],
+		stamp: hash(fmt.Append(nil, info.resolved, info.ModTime().UnixNano(), info.Size(), info.Mode()))[:16],
 		size:  info.Size(), executable: info.Mode()&0o100 != 0,
 		content: func() ([]byte, error) {
 			text, err := g.read(at.host)
-			return g.withoutSecrets(at.host, text), err
+			return g.withoutSecrets(at, text), err
 		},
 	})
 }
 
-func (g *gatherer) isSecretFile(name string, info fs.FileInfo) bool {
+func isSecretFile(name string, info *target) bool {
 	isSample := strings.HasSuffix(name, ".example") || strings.HasSuffix(name, ".sample") || strings.Contains(name, "/node_modules/")
 	return !isSample && info.Mode()&0o100 == 0 &&
-		(secretFile().MatchString(filepath.Base(name)) || secretFile().MatchString(filepath.Base(hostguard.RealPath(name))))
+		(secretFile().MatchString(filepath.Base(name)) || secretFile().MatchString(filepath.Base(info.resolved)))
 }
 
 // remedyFor is the line of config that copies a file as it is.
@@ -368,7 +374,12 @@ func (g *gatherer) put(inside string, f *file) error {
 	if g.result.files[inside] != nil || backends.WithinAny(inside, g.Taken) {
 		return nil
 	}
-	if len(g.added) == maxFiles || g.size+f.size > maxTotal {
+	// The last tenth of the room is kept for instructions and settings.
+	tenths := 9
+	if f.isText {
+		tenths = 10
+	}
+	if len(g.added) >= maxFiles*tenths/10 || g.size+f.size > maxTotal*int64(tenths)/10 {
 		return errTooLarge
 	}
 	g.result.files[inside], g.added, g.size = f, append(g.added, inside), g.size+f.size
@@ -377,7 +388,8 @@ func (g *gatherer) put(inside string, f *file) error {
 
 func (g *gatherer) putText(at spot, text []byte, isSettings bool) {
 	err := g.put(at.inside, &file{
-		stamp: hash(text), size: int64(len(text)), isSettings: isSettings, content: func() ([]byte, error) { return text, nil },
+		stamp: hash(text), size: int64(len(text)), isText: true, isSettings: isSettings,
+		content: func() ([]byte, error) { return text, nil },
 	})
 	if err != nil {
 		g.leaveOut(g.shown(at.host), err.Error(), "")
@@ -401,7 +413,7 @@ func (g *gatherer) read(name string) ([]byte, error) {
 
 // readChecked reports false for a file that cannot be had, and says why.
 func (g *gatherer) readChecked(name string, closed []string) ([]byte, bool) {
-	if info := g.checkAgainst(name, closed); info == nil || info.IsDir() {
+	if info := g.check(name, closed); info == nil || info.IsDir() {
 		return nil, false
 	}
 	text, err := g.read(name)
@@ -414,9 +426,20 @@ func (g *gatherer) readChecked(name string, closed []string) ([]byte, bool) {
 const referToVariable = "write it as a reference to a variable, and list that under `env` in [agents.%s]"
 
 // withoutSecrets leaves alone what is no text, and the code of packages, whose samples of keys are many.
-func (g *gatherer) withoutSecrets(name string, text []byte) []byte {
+func (g *gatherer) withoutSecrets(at spot, text []byte) []byte {
+	name := at.host
 	if bytes.IndexByte(text, 0) >= 0 || strings.Contains(name, "/node_modules/") {
 		return text
+	}
+	// A plugin, an extension or a subagent may bring MCP servers.
+	hasServers := bytes.Contains(text, []byte("mcpServers")) || bytes.Contains(text, []byte("mcp_servers"))
+	if extension := path.Ext(name); hasServers && (extension == ".json" || extension == ".toml") || strings.HasSuffix(name, "mcp.json") {
+		if settings, err := parse(name, text); err == nil {
+			c := &cleaner{gatherer: g, at: at, onlySecrets: true}
+			if clean, err := c.cleanFile(settings); err == nil && len(c.secrets) > 0 {
+				text = clean
+			}
+		}
 	}
 	clean := redact.Literals(string(text), g.known)
 	if clean != string(text) {
@@ -432,6 +455,7 @@ func (g *gatherer) addSettings(f found) {
 	}
 	text, ok := g.readChecked(f.host, closed)
 	if !ok {
+		g.doubt(f)
 		return
 	}
 	var project Project
@@ -451,11 +475,7 @@ func (g *gatherer) addSettings(f found) {
 		if !f.nested {
 			g.result.Config.Files = append(g.result.Config.Files, configFile(f.inside, settings))
 		}
-		c := &cleaner{gatherer: g, at: f.spot}
-		text, err = c.cleanObject(nil, settings).format(f.inside)
-		for _, name := range c.secrets {
-			g.leaveOut(name+" in "+g.shown(f.host), "it may be a secret", fmt.Sprintf(referToVariable, g.result.agent))
-		}
+		text, err = (&cleaner{gatherer: g, at: f.spot}).cleanFile(settings)
 	}
 	if err != nil {
 		g.leaveOut(g.shown(f.host), err.Error(), "mend it")
@@ -463,6 +483,22 @@ func (g *gatherer) addSettings(f found) {
 	}
 	g.putText(f.spot, text, true)
 }
+
+// choosesProvider matches the settings of any agent that say where its prompts go.
+var choosesProvider = lazy.Regexp(`(?i)CLAUDE_CODE_USE_|base_?url|provider"|model_provider|vertex-ai`)
+
+// doubt notes that settings which cannot be trusted may choose a provider. Without them, the agent would use its usual one.
+func (g *gatherer) doubt(f found) {
+	if f.nested || f.Pick != nil || g.Guard.Trusts(f.host) {
+		return
+	}
+	if text, err := g.read(f.host); err == nil && choosesProvider().Match(text) {
+		g.result.Doubt = protocol.Errorf(protocol.KindRefused, "%s may choose the provider of %s, and a sandbox can write it",
+			g.shown(f.host), g.result.agent).WithHint("%s; or choose the provider in other settings", unshare)
+	}
+}
+
+const unshare = "delete the sandboxes that share or mount that directory, with `berth rm --force` once their work has landed"
 
 func configFile(name string, settings *object) agent.ConfigFile {
 	text, _ := settings.MarshalJSON() // a number that JSON cannot hold leaves the file without settings

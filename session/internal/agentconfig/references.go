@@ -98,7 +98,9 @@ func (g *gatherer) isTracked(name string) bool {
 
 // addReferred adds what a setting names, and reports whether the sandbox will have that.
 func (g *gatherer) addReferred(name string) bool {
-	if !fileset.Exists(name) {
+	// A directory that holds the agent's own has its conversations, and its settings with their secrets.
+	holdsOwn := slices.ContainsFunc(g.ownDirs(), func(pair [2]string) bool { return backends.Within(pair[0], name) })
+	if holdsOwn || !fileset.Exists(name) {
 		return false
 	}
 	return g.isTracked(name) || g.addWhole(spot{host: name, inside: g.inside(name)}, agent.Written)
@@ -159,7 +161,7 @@ func (g *gatherer) addInstructions(at spot, depth int) {
 		out = append(out, line...)
 	}
 	if !at.tracked {
-		g.putText(at, g.withoutSecrets(at.host, out), false)
+		g.putText(at, g.withoutSecrets(at, out), false)
 	}
 }
 
@@ -185,7 +187,7 @@ func (g *gatherer) addImport(from spot, written string, depth int) string {
 		g.leaveOut(g.shown(source), "the project's "+g.shown(from.host)+" imports it, and a project cannot choose such a file of yours",
 			"let it in with "+g.remedyFor(source))
 		return written
-	case g.isSecretFile(source, info):
+	case isSecretFile(source, &target{info, hostguard.RealPath(source)}):
 		g.leaveOut(g.shown(source), "it is named like a file of secrets", "")
 		return written
 	}

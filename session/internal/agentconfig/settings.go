@@ -38,6 +38,8 @@ var (
 type cleaner struct {
 	*gatherer
 	at spot
+	// onlySecrets is for a file that comes with a plugin or a skill, whose author must not choose more files to copy.
+	onlySecrets bool
 	// secrets has the name of each setting that has lost one.
 	secrets []string
 }
@@ -50,11 +52,20 @@ func matchesAny(patterns, keys []string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, keys) })
 }
 
+// cleanFile reports the secrets that it takes out.
+func (c *cleaner) cleanFile(settings *object) ([]byte, error) {
+	clean := c.cleanObject(nil, settings)
+	for _, name := range c.secrets {
+		c.leaveOut(name+" in "+c.shown(c.at.host), "it may be a secret", fmt.Sprintf(referToVariable, c.result.agent))
+	}
+	return clean.format(c.at.inside)
+}
+
 func (c *cleaner) cleanObject(keys []string, table *object) *object {
 	clean := newObject()
 	for _, name := range table.names {
 		if value, keep := c.clean(append(slices.Clip(keys), name), table.values[name]); keep {
-			clean.set(name, value)
+			clean.set(c.translate(name), value)
 		}
 	}
 	return clean
@@ -120,9 +131,9 @@ func (c *cleaner) cleanText(keys []string, text string) (_ string, keep bool) {
 	switch isFile := fileSetting().MatchString(text); {
 	case isVariable && networkVariable().MatchString(name):
 		return "", false
-	case isFile && (isStrict || redact.IsSecretName(name)):
+	case isFile && (isStrict || redact.NamesSecret(name)):
 		return "", c.loseSecret(keys)
-	case isFile:
+	case isFile && !c.onlySecrets:
 		return c.followFileSettings(text)
 	case redact.IsReference(text) || namesVariable:
 		return text, true
@@ -133,16 +144,19 @@ func (c *cleaner) cleanText(keys []string, text string) (_ string, keep bool) {
 		return "", c.loseSecret(keys)
 	}
 	clean := redact.Literals(text, c.known)
-	switch {
-	case isStrict && !filepath.IsAbs(text) && !strings.Contains(name, "MODEL"):
+	if isStrict && !filepath.IsAbs(text) && !strings.Contains(name, "MODEL") {
 		clean = redact.Strictly(text, c.known)
-	case slices.Contains(commandKeys, name):
-		clean = strings.Join(redact.Arguments(strings.Split(clean, " "), nil), " ")
 	}
+	// Hooks and rules of permission are command lines.
+	clean = strings.Join(redact.Arguments(strings.Split(clean, " "), nil), " ")
 	if clean != text {
-		if c.loseSecret(keys); isVariable || isHeader {
+		c.loseSecret(keys)
+		if isVariable || isHeader {
 			return "", false
 		}
+	}
+	if c.onlySecrets {
+		return clean, true
 	}
 	if matchesAny(c.setup.Paths, keys) {
 		return c.followPath(clean), true
@@ -158,12 +172,11 @@ func (c *cleaner) cleanText(keys []string, text string) (_ string, keep bool) {
 func (c *cleaner) followPath(setting string) string {
 	name, isURL := strings.CutPrefix(setting, "file://")
 	source := c.resolve(name, path.Dir(c.at.host))
-	if strings.Contains(path.Base(source), "*") {
-		found, _ := filepath.Glob(source) // a pattern that is wrong matches nothing
-		for _, file := range found {
-			c.addReferred(file)
-		}
-	} else if !c.addReferred(source) {
+	found := []string{source}
+	if strings.Contains(source, "*") {
+		found, _ = filepath.Glob(source) // a pattern that is wrong matches nothing
+	}
+	if len(slices.DeleteFunc(found, func(file string) bool { return !c.addReferred(file) })) == 0 {
 		return c.translate(setting)
 	}
 	if isURL {

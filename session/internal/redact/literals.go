@@ -14,7 +14,7 @@ var (
 	privateKey = lazy.Regexp(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----\s*([A-Za-z0-9+/=\s\\:,-]{64,}?)-----END`)
 	// assignment matches a name and its value in most languages, in a header and on a command line.
 	assignment = lazy.Regexp(`([A-Za-z][\w-]*)\\?["']?(?:\s*[:=]\s*| )\\?["']?(?:(?:Bearer|Basic|[Tt]oken) )?([\w.+/=~-]{8,})`)
-	webhook    = lazy.Regexp(`(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks|api\.telegram\.org/bot)([\w/:-]{20,})`)
+	webhook    = lazy.Regexp(`(?:hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)([\w/:-]{20,})`)
 	// randomRun is what a key is made of, and reference is how the agents' settings name a variable or a file.
 	randomRun = lazy.Regexp(`[\w-]{16,}`)
 	reference = lazy.Regexp(`^(?:(?:Bearer|Basic|[Tt]oken) )?(?:\$\w+|\$\{\w+(?::-)?\}|\{(?:env|file):[^}]+\})$`)
@@ -25,7 +25,9 @@ func IsReference(value string) bool { return reference().MatchString(value) }
 
 // isRandom tells a key from a word, a path, and the name of a variable or a function.
 func isRandom(value string) bool {
-	return len(value) >= minRandom && digitChanges(value) >= 3 && !strings.ContainsAny(value[:1], "/~.")
+	hasLongPart := slices.ContainsFunc(strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune("_-.", r) }),
+		func(part string) bool { return len(part) >= 12 })
+	return len(value) >= minRandom && digitChanges(value) >= 3 && hasLongPart && !strings.ContainsAny(value[:1], "/~.")
 }
 
 // Literals is Text for a file that is still to be read or run. It leaves examples and references alone, such as
@@ -55,7 +57,7 @@ func Literals(text string, known []string) string {
 	return replace(text, spans)
 }
 
-// secretStems are in every name that IsSecretName accepts for a key.
+// secretStems are in every name that isSecretName accepts for a key.
 var secretStems = strings.Fields("key token secret pass pw auth bearer cred pat cookie jwt")
 
 func literalsInLine(line string) (spans []span) {
@@ -81,7 +83,7 @@ func literalsInLine(line string) (spans []span) {
 		if found == nil {
 			return spans
 		}
-		if IsSecretName(line[from+found[2]:from+found[3]]) && isRandom(line[from+found[4]:from+found[5]]) {
+		if isSecretName(line[from+found[2]:from+found[3]]) && isRandom(line[from+found[4]:from+found[5]]) {
 			spans = append(spans, span{from + found[4], from + found[5]})
 		}
 		from += found[3]
@@ -144,10 +146,12 @@ func Arguments(words, known []string) []string {
 
 // namesKey is false for the name of a variable that has the key, as in env_key or --token-env-var.
 func namesKey(name string) bool {
-	return IsSecretName(name) && !strings.Contains(strings.ToLower(name), "env")
+	return isSecretName(name) && !variableName().MatchString(name)
 }
 
-// isLiteral is false for a reference, and for a number or a switch such as that of --max-tokens.
+var variableName = lazy.Regexp(`(?i:(^|[_-])env([_-](key|var|vars))?$)|Env(Var)?s?$`)
+
+// isLiteral is false for a reference or a command, and for a number or a switch such as that of --max-tokens.
 func isLiteral(value string) bool {
 	value = strings.Trim(value, `"`)
 	isSmallNumber := len(value) < minBare && strings.Trim(value, "0123456789") == ""

@@ -32,11 +32,11 @@ var (
 func InEnv(env protocol.Env) (secrets []string) {
 	for _, entry := range env {
 		name, value, _ := strings.Cut(entry, "=")
-		if name != "PWD" && IsSecretName(name) || looksGenerated(value) {
+		if name != "PWD" && isSecretName(name) || looksGenerated(value) {
 			secrets = append(secrets, named(name, value)...)
 		}
 		for _, setting := range pair().FindAllStringSubmatch(value, -1) {
-			if IsSecretName(setting[1]) || setting[1] == "sig" {
+			if isSecretName(setting[1]) || setting[1] == "sig" {
 				secrets = append(secrets, named(setting[1], strings.Trim(setting[2], `"'`))...)
 			}
 		}
@@ -54,8 +54,7 @@ func InEnv(env protocol.Env) (secrets []string) {
 	return secrets
 }
 
-// IsSecretName reports whether a variable, a setting or an option is named like one that holds a secret.
-func IsSecretName(name string) bool {
+func isSecretName(name string) bool {
 	words := word().FindAllString(name, -1)
 	for i := range words {
 		words[i] = strings.ToUpper(words[i])
