@@ -104,6 +104,9 @@ func (l *locked) fillInstance(ctx context.Context, p *provisioning, covered []st
 	if err := f.setUp(ctx); err != nil {
 		return err
 	}
+	if err := f.copyAgentSetups(ctx); err != nil {
+		l.warn(p.caller, "could not %v", err) // an error would lock the user's work in, and an agent's start tries again
+	}
 	if f.isFork() {
 		if err := f.takeOwnBranch(ctx); err != nil {
 			return err
@@ -218,7 +221,10 @@ func (f *filling) setUp(ctx context.Context) error {
 	if err := f.history.NoteSystemSetUp(ctx); err != nil || f.restored == nil {
 		return err
 	}
-	return f.restored.Finish(ctx)
+	if err := f.restored.Finish(ctx); err != nil {
+		return err
+	}
+	return f.live.Guest.ClearStale(ctx)
 }
 
 // runHooks notes what they write, which is not the sandbox's work. after may be nil.

@@ -49,7 +49,7 @@ func RootWithOwn(tools toolchain.Tools, hostname, own string, mounts ...backends
 			"/etc/resolv.conf":    "",
 			"/etc/ssh/ssh_config": guest.SSHConfig,
 			// The host's own would reset PATH, and may export secrets.
-			"/etc/profile":     `[ -z "$BASH_VERSION" ] || [ -z "$PS1" ] || . /etc/bash.bashrc` + "\n",
+			"/etc/profile":     `[ -z "$BASH_VERSION" ] || [ -z "$PS1" ] || . /etc/bash.bashrc` + "\n" + guest.ReadBashrc,
 			"/etc/bash.bashrc": `[ -z "$PS1" ] || ` + prompt + tools.Shell,
 			guest.NodePreload:  guest.NodePreloadText,
 		},

@@ -4,6 +4,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -19,9 +20,9 @@ import (
 type Adapter struct {
 	// Name is also its program's, and Package is its name on npm.
 	Name, Package string
-	// Logins are the files of its login, and Shared the user's instructions and skills. Both start at the home.
+	// Logins are the files of its login, from the home.
 	Logins []login.File
-	Shared []string
+	Setup  Setup
 	// Credentials are the files in the host's home that hold its tokens. No sandbox may mount one.
 	Credentials []string
 	// Risky are the paths in a project from which it takes commands to run, written as for watch.Spec.AgentPaths.
@@ -29,8 +30,6 @@ type Adapter struct {
 	Risky []string
 	// LoginHint says how to log in, if its login starts its whole interface.
 	LoginHint string
-	// ModelFiles, if set, are config files of which one must name a model when none is given.
-	ModelFiles []string
 	// Seed gives, for each of its JSON files, the fields that spare the user its first-run dialogues.
 	Seed map[string]func(at Place, current []byte) map[string]any
 
@@ -40,10 +39,13 @@ type Adapter struct {
 	effort func(level string) []string
 	// effortUnattended says that only its unattended mode takes those arguments.
 	effortUnattended bool
+	// afterArgs is an option that follows the user's arguments, lest one of those take the next words for its values.
 	// last holds the arguments that end an unattended command line.
-	last []string
+	afterArgs, last []string
 	// providers are those whose variables it gets. If there are several, a model's prefix chooses.
 	providers func() []provider
+	// choose finds out which provider the user has chosen, and how the agent reaches it.
+	choose func(*chooser) error
 	// subscriptions are the APIs that only its login leads to.
 	subscriptions []provider
 	// needsAccount says that it wants the variables in a provider's address even when it is given another address.
@@ -54,11 +56,11 @@ type Adapter struct {
 	env func(has protocol.Env, logins login.Status) protocol.Env
 	// loginOverrides names the variable of an API key that is withheld when the agent has a login.
 	loginOverrides string
-	// point sets it up to use the broker's base URLs. It never overrides an address in the agent's own settings, because
-	// the key may be meant for that address.
-	point func(at Place, brokered []provider) BrokerSetup
+	// point sets it up to use the broker's base URLs. It never overrides an address that the settings inside have and
+	// the user's own do not, because the key may be meant for that address.
+	point func(a Agent, at Place, brokered []provider) BrokerSetup
 	// options gives the arguments that depend on where it starts.
-	options func(Place) ([]string, error)
+	options func(Agent, Place) ([]string, error)
 	// state and caches are its part of StatePaths, and caches alone its part of CachePaths. unpacked is its part of UnpackedFiles.
 	state, caches, unpacked []string
 	// move makes its conversations follow a workspace to a new path.
@@ -89,7 +91,9 @@ func Credentials() []string { return ofAll(func(a *Adapter) []string { return a.
 func RiskyPaths() []string { return ofAll(func(a *Adapter) []string { return a.Risky }) }
 
 // SharedPaths lists the user's instructions and skills for every built-in agent, from the home.
-func SharedPaths() []string { return ofAll(func(a *Adapter) []string { return a.Shared }) }
+func SharedPaths() []string {
+	return ofAll(func(a *Adapter) []string { return a.Setup.writtenPaths() })
+}
 
 // LoginPaths lists the login files of every built-in agent, and their backups, from the home.
 func LoginPaths() []string {
@@ -133,8 +137,11 @@ type Agent struct {
 	// Command is the program, with any arguments that come before the adapter's. Interactive is for a plain one.
 	Command, Interactive []string
 	Model, Effort        string
-	// options are the arguments that At has added.
+	// Args are the user's own, which go after berth's.
+	Args []string
+	// options are the arguments that At has added, and choice is what ChooseProvider has found.
 	options []string
+	choice
 }
 
 // Place is where and how an agent starts.
@@ -142,9 +149,8 @@ type Place struct {
 	Dir string
 	// Env is all that the user or berth has set for it.
 	Env protocol.Env
-	// Interface says that its own interface opens, with the user's Args.
+	// Interface says that its own interface opens.
 	Interface bool
-	Args      []string
 	// Read returns a file there, or nil. A path may begin with "~/".
 	Read func(name string) []byte
 }
@@ -152,8 +158,7 @@ type Place struct {
 // At returns the agent with the arguments that it needs in a place.
 func (a Agent) At(place Place) (_ Agent, err error) {
 	if a.Adapter != nil && a.Adapter.options != nil {
-		place.Args = slices.Concat(a.Command, place.Args)
-		a.options, err = a.Adapter.options(place)
+		a.options, err = a.Adapter.options(a, place)
 	}
 	return a, err
 }
@@ -177,9 +182,9 @@ func (a Agent) Check() error {
 // Unattended is the command line that takes a prompt on stdin, in a new conversation if that is "".
 func (a Agent) Unattended(conversation string) []string {
 	if a.Adapter == nil {
-		return a.Command
+		return slices.Concat(a.Command, a.Args)
 	}
-	args := slices.Concat(a.Command, a.Adapter.unattended, a.choices())
+	args := slices.Concat(a.Command, a.Adapter.unattended, a.choices(), a.Args, a.Adapter.afterArgs)
 	if conversation != "" {
 		args = append(args, a.Adapter.resumeFlag, conversation)
 	}
@@ -187,17 +192,17 @@ func (a Agent) Unattended(conversation string) []string {
 }
 
 // Terminal is the command line of its own interface.
-func (a Agent) Terminal(more []string) []string {
+func (a Agent) Terminal() []string {
 	switch {
 	case a.Adapter != nil:
 		if a.Adapter.effortUnattended {
 			a.Effort = ""
 		}
-		return slices.Concat(a.Command, a.Adapter.interactive, a.choices(), more)
+		return slices.Concat(a.Command, a.Adapter.interactive, a.choices(), a.Args)
 	case len(a.Interactive) > 0:
-		return slices.Concat(a.Interactive, more)
+		return slices.Concat(a.Interactive, a.Args)
 	}
-	return slices.Concat(a.Command, more)
+	return slices.Concat(a.Command, a.Args)
 }
 
 // Login is the command line of its own login. It has an adapter.
@@ -223,9 +228,28 @@ func (a Agent) Script(dir string, env protocol.Env) string {
 	return strings.Join(append(lines, start+` "$@"`), "\n") + "\n"
 }
 
+// option returns the last value that the user's arguments give to an option with one of those names.
+func (a Agent) option(names ...string) (value string) {
+	words := slices.Concat(a.Command, a.Args)
+	for i, word := range words {
+		if name, joined, isJoined := strings.Cut(word, "="); isJoined && slices.Contains(names, name) {
+			value = joined
+		} else if slices.Contains(names, word) && i+1 < len(words) {
+			value = words[i+1]
+		}
+	}
+	return value
+}
+
+// modelInArgs is the model that the user's arguments name. It goes before Model, since some agents refuse to be given two.
+func (a Agent) modelInArgs() string { return Agent{Args: a.Args}.option(a.Adapter.modelFlag, "-m") }
+
+// model is the one that berth or the user's arguments name, and not one of its settings.
+func (a Agent) model() string { return cmp.Or(a.modelInArgs(), a.Model) }
+
 func (a Agent) choices() (args []string) {
-	if a.Model != "" {
-		args = []string{a.Adapter.modelFlag, a.Model}
+	if model := cmp.Or(a.Model, a.defaultModel); model != "" && a.modelInArgs() == "" {
+		args = []string{a.Adapter.modelFlag, model}
 	}
 	if a.Effort != "" {
 		args = append(args, a.Adapter.effort(a.Effort)...)

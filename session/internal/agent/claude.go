@@ -1,7 +1,9 @@
 package agent
 
 import (
+	"bytes"
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,17 +28,19 @@ var claude = Adapter{
 	},
 	Credentials: []string{".claude/.credentials.json"},
 	Risky:       below(".claude", "settings.json", "settings.local.json", "hooks", "skills", "agents", "commands"),
-	Shared:      []string{".claude/CLAUDE.md", ".claude/rules", ".claude/skills", ".claude/commands", ".claude/agents"},
+	Setup:       claudeSetup,
 	Seed:        map[string]func(Place, []byte) map[string]any{".claude.json": seedClaude},
 
 	unattended:  []string{"-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"},
 	interactive: []string{"--dangerously-skip-permissions"},
 	login:       []string{"auth", "login"},
 	modelFlag:   "--model", resumeFlag: "--resume", effort: flag("--effort"),
+	choose:    chooseClaude,
 	providers: only(anthropic.withKeys("CLAUDE_CODE_OAUTH_TOKEN")),
 	// It refuses to skip permissions as root, which the user is in a container of root's.
-	env:  func(protocol.Env, login.Status) protocol.Env { return protocol.Env{"IS_SANDBOX=1"} },
-	read: readClaude,
+	env:     func(protocol.Env, login.Status) protocol.Env { return protocol.Env{"IS_SANDBOX=1"} },
+	options: claudeOptions,
+	read:    readClaude,
 
 	state: []string{".claude", ".claude.json", "/tmp/claude-*", "/tmp/cc-socks"},
 	move:  moveClaude,
@@ -69,10 +73,16 @@ func claudeKey(_ string, stored gjson.Result) login.Credential {
 const keySuffix = 20
 
 func seedClaude(at Place, current []byte) map[string]any {
-	fields := map[string]any{
-		"hasCompletedOnboarding": true, "bypassPermissionsModeAccepted": true,
-		"projects": map[string]any{at.Dir: map[string]any{"hasTrustDialogAccepted": true}},
+	// Unless it is told that it may, it skips what a project's instructions import from outside the project.
+	project := map[string]any{}
+	if bytes.Contains(slices.Concat(at.Read("CLAUDE.md"), at.Read("CLAUDE.local.md"), at.Read(".claude/CLAUDE.md")), []byte("@")) {
+		project["hasClaudeMdExternalIncludesApproved"] = true
 	}
+	fields := map[string]any{"projects": map[string]any{at.Dir: project}}
+	if !at.Interface {
+		return fields
+	}
+	project["hasTrustDialogAccepted"], fields["hasCompletedOnboarding"], fields["bypassPermissionsModeAccepted"] = true, true, true
 	key := strings.TrimSpace(at.Env.Get("ANTHROPIC_API_KEY"))
 	// The user may have turned the key off since.
 	key = key[max(0, len(key)-keySuffix):]

@@ -7,10 +7,13 @@ import (
 	"maps"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/backends/guest/snapshot"
 	"github.com/berth/berth/session/internal/guard"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/watch"
 )
 
@@ -54,6 +57,14 @@ func (c *Live) NoteCopiedHooks(ctx context.Context, files []string) error {
 	return c.noteRisks(written)
 }
 
+// NoteCopies is NoteSetUpRisks for files that berth is about to copy from the user's tree. hashes has the SHA-256 of each,
+// by its path in the workspace.
+func (c *Live) NoteCopies(hashes map[string]string) error {
+	spec, risky := c.WatchSpec(), maps.Clone(hashes)
+	maps.DeleteFunc(risky, func(name, _ string) bool { return spec.Reason(name, false) == "" })
+	return c.noteRisks(risky)
+}
+
 func (c *Live) noteRisks(written map[string]string) error {
 	noted := map[string]string{}
 	maps.Copy(noted, c.SetUpRisks)
@@ -84,6 +95,10 @@ func (c *Live) digest(ctx context.Context, name string) string {
 // WithoutSetUpRisks returns risks without the files that are as set-up wrote them.
 func (c *Live) WithoutSetUpRisks(ctx context.Context, risks []watch.Risk) []watch.Risk {
 	return slices.DeleteFunc(slices.Clone(risks), func(risk watch.Risk) bool {
-		return c.SetUpRisks[risk.Path] != "" && c.SetUpRisks[risk.Path] == c.digest(ctx, risk.Path)
+		// A copy has such a name for a moment, under which no program looks for it.
+		isStaged := len(c.SetUpRisks) > 0 && stagedName().MatchString(path.Base(risk.Path))
+		return isStaged || c.SetUpRisks[risk.Path] != "" && c.SetUpRisks[risk.Path] == c.digest(ctx, risk.Path)
 	})
 }
+
+var stagedName = lazy.Regexp(`^` + regexp.QuoteMeta(snapshot.StagedPrefix) + `\w+-\d+$`)

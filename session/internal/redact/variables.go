@@ -64,13 +64,16 @@ func isSecretName(name string) bool {
 
 // looksGenerated is false for a commit's id, which has no capitals, and for names, which change between letters and digits seldom.
 func looksGenerated(value string) bool {
-	changes := 0
+	return digitChanges(value) >= 4 && generated().MatchString(value) && value != strings.ToLower(value) && value != strings.ToUpper(value)
+}
+
+func digitChanges(value string) (changes int) {
 	for i := 1; i < len(value); i++ {
 		if unicode.IsDigit(rune(value[i])) != unicode.IsDigit(rune(value[i-1])) {
 			changes++
 		}
 	}
-	return changes >= 4 && generated().MatchString(value) && value != strings.ToLower(value) && value != strings.ToUpper(value)
+	return changes
 }
 
 // named returns the forms in which a secret value shows. Output is logged by line, so each line of a private key is one.
