@@ -46,9 +46,18 @@ func Compare(ctx context.Context, r *session.Registry, s *session.Sandbox, calle
 	if err != nil {
 		return nil, err
 	}
+	git, err := l.GitDifferences(ctx)
+	if err != nil {
+		return nil, err
+	}
+	agents, err := l.AgentSetupChecks(ctx)
+	if err != nil {
+		return nil, err
+	}
 	now := toolconfig.Read(c.Request)
 	checks := slices.Concat(
 		versions, c.comparePrograms(ctx), c.compareSettings(ctx, now, secrets), c.compareRegistries(now), c.comparePaths(ctx),
+		orAlike(git, "git", "hooks, filters, signing, remotes and settings are yours"), agents,
 	)
 	return checks, ctx.Err()
 }
