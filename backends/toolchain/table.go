@@ -22,7 +22,9 @@ var toolVersions = VersionFile{Name: ".tool-versions", Format: Words}
 
 var anyLanguage = []Manager{{
 	Name: "mise", Programs: "mise",
-	Root: Root{Place: "$MISE_DATA_DIR|$XDG_DATA_HOME/mise", Variable: "MISE_DATA_DIR", Parts: "installs/*.toml installs/*/* plugins/* shims/*"},
+	Root: Root{
+		Place: "$MISE_DATA_DIR|$XDG_DATA_HOME/mise", Variable: "MISE_DATA_DIR", Parts: "installs/*.toml installs/*/* plugins/* shims/*",
+	},
 	// mise's trust is in a path, and the workspace has another. Whatever a config runs, runs in the sandbox.
 	Inside:   []string{"MISE_TRUSTED_CONFIG_PATHS=/"},
 	Locators: "MISE_*_VERSION MISE_ENV",
@@ -216,7 +218,10 @@ var python = []Manager{{
 	}},
 	SharedCache: "PIP_CACHE_DIR={cache}/pip", Manifests: "pyproject.toml requirements*.txt",
 	Projects: []Project{
-		{Language: "python", Rank: 1, Markers: "requirements.txt", Setup: newVenv + ".venv/bin/pip install -r requirements.txt", Private: ".venv"},
+		{
+			Language: "python", Rank: 1, Markers: "requirements.txt",
+			Setup: newVenv + ".venv/bin/pip install -r requirements.txt", Private: ".venv",
+		},
 		{Language: "python", Markers: "pyproject.toml setup.py", Setup: newVenv + ".venv/bin/pip install -e .", Private: ".venv"},
 	},
 }}
@@ -323,8 +328,9 @@ var java = []Manager{{
 		Path: ".gradle/gradle.properties", Sources: "$GRADLE_USER_HOME/gradle.properties|~/.gradle/gradle.properties",
 		Keep: `^(org\.gradle|kotlin|android)\.|(?i)(url|user|username|password|token|gpr\.key)$`,
 	}},
-	Proxy:        []string{guest.PrependPrefix + "GRADLE_OPTS=" + javaProxy},
-	Caches:       ".gradle/caches .gradle/daemon .gradle/jdks .gradle/native .gradle/notifications .gradle/workers .gradle/wrapper .gradle/.tmp",
+	Proxy: []string{guest.PrependPrefix + "GRADLE_OPTS=" + javaProxy},
+	Caches: ".gradle/caches .gradle/daemon .gradle/jdks .gradle/native .gradle/notifications " +
+		".gradle/workers .gradle/wrapper .gradle/.tmp",
 	Dependencies: ".gradle", Manifests: "settings.gradle* build.gradle*",
 }}
 
@@ -341,7 +347,8 @@ var ruby = []Manager{{
 	Name: "Bundler", Programs: "bundle", Version: "bundle --version", SelfPinning: true,
 	Settings: "BUNDLE_*",
 	Files: []File{{
-		Path: ".bundle/config", Format: YAML, InProject: ".bundle/config", Sources: "$BUNDLE_USER_CONFIG|$BUNDLE_USER_HOME/config|~/.bundle/config",
+		Path: ".bundle/config", Format: YAML, InProject: ".bundle/config",
+		Sources: "$BUNDLE_USER_CONFIG|$BUNDLE_USER_HOME/config|~/.bundle/config",
 	}},
 	// A credential's key is its host, with "__" for each dot.
 	Secret: `^BUNDLE_(HTTPS?:|LOCALHOST|.*__)`, Public: `^BUNDLE_(BUILD|GEM|LOCAL|MIRROR)__`,
@@ -360,9 +367,10 @@ var others = []Manager{{
 }, {
 	Name: "Composer", Programs: "composer", Version: "php --version",
 	Caches: ".composer/cache", SharedCache: "COMPOSER_CACHE_DIR={cache}/composer", Manifests: "composer.json",
-	Projects: []Project{
-		{Language: "php", Markers: "composer.json", Setup: "composer install --no-interaction", Private: "vendor", ImageStep: aptInstall + "composer"},
-	},
+	Projects: []Project{{
+		Language: "php", Markers: "composer.json", Setup: "composer install --no-interaction", Private: "vendor",
+		ImageStep: aptInstall + "composer",
+	}},
 }, {
 	Name: "NuGet", Caches: ".nuget/packages",
 }, {

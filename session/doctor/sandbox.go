@@ -91,10 +91,13 @@ func (c comparison) comparePrograms(ctx context.Context) []protocol.Check {
 			}
 		}
 	}
-	const script = `for name; do [ -x "$(command -v -- "$name")" ] || command -V -- "$name" 2>/dev/null | grep -q ' is a' || echo "$name"; done`
+	const script = `for name; do
+		[ -x "$(command -v -- "$name")" ] || command -V -- "$name" 2>/dev/null | grep -q ' is a' || echo "$name"
+	done`
 	said, _ := c.runInside(ctx, "/", slices.Concat([]string{"sh", "-c", script, "sh"}, names))
 	var differences []protocol.Check
-	if missing := slices.DeleteFunc(strings.Split(said, "\n"), func(name string) bool { return !slices.Contains(names, name) }); len(missing) > 0 {
+	missing := slices.DeleteFunc(strings.Split(said, "\n"), func(name string) bool { return !slices.Contains(names, name) })
+	if len(missing) > 0 {
 		differences = append(differences, toolconfig.Difference("PATH", c.recreate()+" takes your PATH as it is now",
 			"the sandbox lacks %s", fileset.Summary(missing)))
 	}
@@ -159,5 +162,6 @@ func (c comparison) comparePaths(ctx context.Context) []protocol.Check {
 	if c.Tree == "" {
 		return nil
 	}
-	return orAlike(toolconfig.MissingPaths(ctx, c.client, c.Tree, c.record.Workspace, true), "paths", "all that the project refers to is there")
+	missing := toolconfig.MissingPaths(ctx, c.client, c.Tree, c.record.Workspace, true)
+	return orAlike(missing, "paths", "all that the project refers to is there")
 }

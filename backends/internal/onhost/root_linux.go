@@ -31,7 +31,8 @@ func Root(tools toolchain.Tools, hostname string) jail.Config {
 // mounts are those that the caller is going to add.
 func RootWithOwn(tools toolchain.Tools, hostname, own string, mounts ...backends.Mount) (jail.Config, error) {
 	host := systemView(tools.Secret)
-	hidden := slices.DeleteFunc(slices.Concat(systemSecrets, tools.Secret), func(path string) bool { return !backends.WithinAny(path, host.Paths) })
+	isUnseen := func(path string) bool { return !backends.WithinAny(path, host.Paths) }
+	hidden := slices.DeleteFunc(slices.Concat(systemSecrets, tools.Secret), isUnseen)
 	host.Add(tools.View)
 	shell := "/bin/sh"
 	if _, _, err := backends.Trace("/bin/bash"); err == nil {

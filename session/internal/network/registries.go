@@ -25,7 +25,9 @@ import (
 const credentialFreshness = time.Second
 
 // registriesOf reads the lent credentials from the user's files when they are needed, so berth keeps no copy of those.
-func (n *Network) registriesOf(life context.Context, gate *egress.Gate, instance store.Instance, tools toolconfig.Carried) *egress.Registries {
+func (n *Network) registriesOf(
+	life context.Context, gate *egress.Gate, instance store.Instance, tools toolconfig.Carried,
+) *egress.Registries {
 	var mu sync.Mutex
 	var credentials []egress.RegistryCredential
 	var readAt time.Time

@@ -71,7 +71,9 @@ func isSecret(m toolchain.Manager, s setting) bool {
 	switch _, isSwitch := s.value.(bool); {
 	case isSwitch || isText && slices.Contains([]string{"", "true", "false"}, unquote(text)):
 		return false
-	case matches(m.Public, s.path()) || matches(`^(sparse\+)?https?://`, unquote(text)) || matches(authorityKey, name) && matches(hostPath, text):
+	case matches(m.Public, s.path()) || matches(`^(sparse\+)?https?://`, unquote(text)):
+		return false
+	case matches(authorityKey, name) && matches(hostPath, text):
 		return false
 	}
 	return matches(m.Secret, s.path()) || matches(userKey, name) || redact.NamesSecret(name)

@@ -56,7 +56,8 @@ func Unlent(registries []Registry, tree string, withPublic bool) (checks []proto
 }
 
 // outsidePath matches a path that climbs, or an absolute one where a manifest says that a dependency is.
-var outsidePath = lazy.Regexp(`(?:^|[\s"'>=:(\[])(?:\./)?((?:\.\./)+[^\s"'<>,;()\[\]]*)|(?:file:|link:|portal:|=> |path ?[=:] ?["']|-e )/*(/[^\s"'<>,;()\[\]]+)`)
+var outsidePath = lazy.Regexp(`(?:^|[\s"'>=:(\[])(?:\./)?((?:\.\./)+[^\s"'<>,;()\[\]]*)|` +
+	`(?:file:|link:|portal:|=> |path ?[=:] ?["']|-e )/*(/[^\s"'<>,;()\[\]]+)`)
 
 // A deep search looks at mostEntries of a tree.
 const mostEntries = 50_000

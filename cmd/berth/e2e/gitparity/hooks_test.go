@@ -71,11 +71,11 @@ func TestTheUsersHooksRunInside(t *testing.T) {
 		"in the git directory": `hook .git/hooks/pre-commit`,
 		"tracked":              `hook .githooks/pre-commit; git add .; git commit -qm Hook; git config core.hooksPath .githooks`,
 		"untracked":            `hook tools/pre-commit; git config core.hooksPath "$PWD/tools"`,
-		"global":               `hook ~/.hooks/lib/check; echo 'exec "${0%/*}/lib/check"' >~/.hooks/pre-commit
+		"global": `hook ~/.hooks/lib/check; echo 'exec "${0%/*}/lib/check"' >~/.hooks/pre-commit
 			chmod +x ~/.hooks/*; git config --global core.hooksPath '~/.hooks'`,
-		"outside":              `hook ../team-hooks/pre-commit; git config core.hooksPath ../team-hooks`,
-		"a link":               `hook scripts/check; git add .; git commit -qm Hook; ln -s ../../scripts/check .git/hooks/pre-commit`,
-		"a link to the home":   `hook ~/dotfiles/check; ln -s ~/dotfiles/check .git/hooks/pre-commit`,
+		"outside":            `hook ../team-hooks/pre-commit; git config core.hooksPath ../team-hooks`,
+		"a link":             `hook scripts/check; git add .; git commit -qm Hook; ln -s ../../scripts/check .git/hooks/pre-commit`,
+		"a link to the home": `hook ~/dotfiles/check; ln -s ~/dotfiles/check .git/hooks/pre-commit`,
 		"a shim with a path": `hook scripts/check; git add .; git commit -qm Hook
 			printf '#!/bin/sh\nexec "%s/scripts/check"\n' "$PWD" >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`,
 	} {
