@@ -180,7 +180,7 @@ func (f *finder) findManagers(path []string) {
 		}
 	}
 	for _, m := range Table {
-		place := Locate(m.Root.Place, f.Search.Env)
+		place := Locate(m.Root.Place, f.Env)
 		root, _, _ := backends.Trace(cmp.Or(place, "/"))
 		if place == "" {
 			root = ""
@@ -189,7 +189,7 @@ func (f *finder) findManagers(path []string) {
 			return backends.Within(dir, root) || slices.ContainsFunc(strings.Fields(m.Programs), func(name string) bool { return has(dir, name) })
 		})
 		// A manager that is a function of the shell may have chosen the system's version.
-		if !isInUse && (root == "" || m.Programs != "" || f.Search.Env.Get(m.Root.Variable) == "") {
+		if !isInUse && (root == "" || m.Programs != "" || f.Env.Get(m.Root.Variable) == "") {
 			continue
 		}
 		f.inUse = append(f.inUse, m)
@@ -355,8 +355,8 @@ func (f *finder) addInstallation(prefix string) (known bool) {
 
 // addGems lets Ruby find the user's own gems, since it installs elsewhere inside.
 func (f *finder) addGems() {
-	dirs := append(filepath.SplitList(f.Search.Env.Get("GEM_PATH")), f.Search.Env.Get("GEM_HOME"))
-	for _, top := range []string{Locate("~/.gem", f.Search.Env), Locate("$XDG_DATA_HOME/gem", f.Search.Env)} {
+	dirs := append(filepath.SplitList(f.Env.Get("GEM_PATH")), f.Env.Get("GEM_HOME"))
+	for _, top := range []string{Locate("~/.gem", f.Env), Locate("$XDG_DATA_HOME/gem", f.Env)} {
 		for _, dir := range glob(top, "ruby/*") {
 			dirs = append(dirs, filepath.Join(top, dir))
 		}
@@ -367,7 +367,7 @@ func (f *finder) addGems() {
 	})
 	// The final colon keeps Ruby's own directories on the list.
 	if len(dirs) > 0 {
-		f.Search.Env = f.Search.Env.With("GEM_PATH=" + strings.Join(dirs, ":") + ":")
+		f.Env = f.Env.With("GEM_PATH=" + strings.Join(dirs, ":") + ":")
 	}
 }
 
@@ -410,7 +410,7 @@ func (f *finder) setEnv(path []string, venv relocation) {
 		}
 		return ""
 	}), " ")
-	for _, entry := range f.Search.Env {
+	for _, entry := range f.Env {
 		name, value, _ := strings.Cut(entry, "=")
 		if inside := f.valueInside(value); inside != "" && Matches(locators, name) {
 			f.View.Env = append(f.View.Env, name+"="+inside)

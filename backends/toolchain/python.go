@@ -31,7 +31,7 @@ func (f *finder) addPython() (venv relocation) {
 	if f.Workspace == f.Tree {
 		f.addInterpreterOf(filepath.Join(f.Tree, ".venv"))
 	}
-	active := f.Search.Env.Get("VIRTUAL_ENV")
+	active := f.Env.Get("VIRTUAL_ENV")
 	if !filepath.IsAbs(active) {
 		return relocation{}
 	}
@@ -165,7 +165,7 @@ func importHooks(site string) (names []string) {
 
 // addUserSite fills the sandbox's own ~/.local/lib, which every Python outside a virtual environment reads and installs to.
 func (f *finder) addUserSite() {
-	base := Locate("$PYTHONUSERBASE|~/.local", f.Search.Env)
+	base := Locate("$PYTHONUSERBASE|~/.local", f.Env)
 	moves := f.movedTree()
 	sites := map[string][]archive.File{}
 	for _, site := range glob(base, sitePackages) {

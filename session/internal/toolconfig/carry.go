@@ -8,7 +8,6 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/toolchain"
-	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/redact"
@@ -116,7 +115,7 @@ func (r *reader) expand(file toolchain.File, text string) string {
 func (r *reader) defineReferenced(text, value string) {
 	for _, found := range reference().FindAllStringSubmatch(text, -1) {
 		if name := found[1] + found[3]; redact.NamesSecret(name) || matches(userKey, name) {
-			r.Env = protocol.Env(r.Env).With(name + "=" + cmp.Or(value, r.Env.Get(name)))
+			r.Env = r.Env.With(name + "=" + cmp.Or(value, r.Env.Get(name)))
 		}
 	}
 }

@@ -9,15 +9,15 @@ import (
 	"testing"
 
 	"github.com/berth/berth/backends/backendtest/rig"
-	. "github.com/berth/berth/cmd/berth/e2e"
+	"github.com/berth/berth/cmd/berth/e2e"
 )
 
 // user is a world with the helpers that these scenarios share.
-type user struct{ *World }
+type user struct{ *e2e.World }
 
 func newUser(t *testing.T) user {
 	rig.Slow(t)
-	return user{ParallelWorld(t, "native")}
+	return user{e2e.ParallelWorld(t, "native")}
 }
 
 func (u user) home(name string) string { return filepath.Join(u.Home, name) }
@@ -54,7 +54,7 @@ func (u user) wantSame(sandbox, script string) string {
 	if want.Code != 0 {
 		u.Fatalf("on the host, %s: %+v", script, want)
 	}
-	Equal(u, script, u.Run("exec", sandbox, "--", "sh", "-ec", script), want)
+	e2e.Equal(u, script, u.Run("exec", sandbox, "--", "sh", "-ec", script), want)
 	return strings.TrimSpace(want.Stdout)
 }
 
@@ -82,8 +82,8 @@ func TestMiseSelectsTheSameNodeWhereverItsChoiceIs(t *testing.T) {
 			u.onHost("git add .; git commit -qm tools --allow-empty; mise trust -q --all; MISE_OFFLINE=1 mise reshim")
 			u.prependPath(u.home(".local/share/mise/shims"))
 			u.Create("a", "worktree")
-			Equal(t, "node", u.wantSame("a", "MISE_OFFLINE=1 node --version"), "v"+version)
-			Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' ~ /*.toml '"+u.Home+"'; true"), "")
+			e2e.Equal(t, "node", u.wantSame("a", "MISE_OFFLINE=1 node --version"), "v"+version)
+			e2e.Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' ~ /*.toml '"+u.Home+"'; true"), "")
 		})
 	}
 }
@@ -96,16 +96,16 @@ func TestAManagerInstallsVersionsOfItsOwnInside(t *testing.T) {
 	u.write(".local/share/mise/installs/tool/1.1/bin/tool", "#!/bin/sh\necho 1.1")
 	u.Create("a", "worktree")
 	u.Sh("a", "cd '"+installs+"/tool' && mkdir -p 2.0/bin && echo mine > 2.0/bin/tool; rm -rf 1.0; echo broken > 1.1/bin/tool; true")
-	Equal(t, "the user's", u.onHost("cd '"+installs+"/tool'; ls; 1.0/bin/tool; 1.1/bin/tool"), "1.0\n1.1\n1\n1.1")
+	e2e.Equal(t, "the user's", u.onHost("cd '"+installs+"/tool'; ls; 1.0/bin/tool; 1.1/bin/tool"), "1.0\n1.1\n1\n1.1")
 
 	u.OK("stop", "a")
 	rig.Must(t, os.RemoveAll(installs+"/tool/1.0"))
 	u.write(".local/share/mise/installs/tool/1.2/bin/tool", "#!/bin/sh\necho 1.2")
-	Equal(t, "after a start", u.Sh("a", "ls '"+installs+"/tool'"), "1.1\n1.2\n2.0")
+	e2e.Equal(t, "after a start", u.Sh("a", "ls '"+installs+"/tool'"), "1.1\n1.2\n2.0")
 	u.OK("recreate", "a")
-	Equal(t, "after a recreate", u.Sh("a", "cat '"+installs+"/tool/2.0/bin/tool'"), "mine")
+	e2e.Equal(t, "after a recreate", u.Sh("a", "cat '"+installs+"/tool/2.0/bin/tool'"), "mine")
 	u.Create("b", "worktree")
-	Equal(t, "in another sandbox", u.Sh("b", "ls '"+installs+"/tool'"), "1.1\n1.2")
+	e2e.Equal(t, "in another sandbox", u.Sh("b", "ls '"+installs+"/tool'"), "1.1\n1.2")
 }
 
 func TestFnm(t *testing.T) {
@@ -116,9 +116,9 @@ func TestFnm(t *testing.T) {
 	u.Commit(".node-version", "22\n")
 	u.AddEnv(strings.Split(u.onHost(`eval "$(fnm env --shell bash)"; fnm use >/dev/null; env | grep -E '^(FNM_|PATH=)'`), "\n")...)
 	u.Create("a", "worktree")
-	Equal(t, "node", u.wantSame("a", "node --version"), "v"+version)
+	e2e.Equal(t, "node", u.wantSame("a", "node --version"), "v"+version)
 	u.wantSame("a", "fnm exec node --version; fnm list")
-	Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' '"+u.Home+"'; true"), "")
+	e2e.Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' '"+u.Home+"'; true"), "")
 }
 
 func TestRbenvAndItsGems(t *testing.T) {
@@ -134,7 +134,7 @@ func TestRbenvAndItsGems(t *testing.T) {
 	u.prependPath(u.home(".rbenv/shims"))
 	u.Create("a", "worktree")
 	version := u.wantSame("a", "ruby -e 'puts RUBY_VERSION'")
-	Equal(t, "a gem installed inside", u.Sh("a", "gem build -q >/dev/null && gem install --silent --local hello-1.0.gem && rbenv rehash && hello"), version)
+	e2e.Equal(t, "a gem installed inside", u.Sh("a", "gem build -q >/dev/null && gem install --silent --local hello-1.0.gem && rbenv rehash && hello"), version)
 }
 
 func TestCondaKeepsItsChannelsAndNotTheirTokens(t *testing.T) {
@@ -145,8 +145,8 @@ func TestCondaKeepsItsChannelsAndNotTheirTokens(t *testing.T) {
 	u.write(".condarc", "channels:\n  - https://conda.example.com/t/top-secret-token/acme\nchannel_priority: strict\n")
 	u.Create("a", "worktree")
 	u.wantSame("a", "python -c 'import ssl, sys; print(sys.version, sys.prefix)'; conda config --show channel_priority; echo $CONDA_PREFIX")
-	WantIn(t, u.Sh("a", "conda config --show channels"), "https://conda.example.com/t/")
-	Equal(t, "secrets", u.Sh("a", "grep -rls top-secret ~; true"), "")
+	e2e.WantIn(t, u.Sh("a", "conda config --show channels"), "https://conda.example.com/t/")
+	e2e.Equal(t, "secrets", u.Sh("a", "grep -rls top-secret ~; true"), "")
 }
 
 func TestRustupKeepsItsToolchainAndCargoItsToken(t *testing.T) {
@@ -158,7 +158,7 @@ func TestRustupKeepsItsToolchainAndCargoItsToken(t *testing.T) {
 	u.onHost("rustup override set mine 2>&1")
 	u.Create("a", "worktree")
 	u.wantSame("a", "rustc --version; cargo which")
-	Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' ~ '"+u.Home+"/.cargo'; true"), "")
+	e2e.Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' ~ '"+u.Home+"/.cargo'; true"), "")
 }
 
 func TestWhatAProgramDependsOnIsThereToo(t *testing.T) {
@@ -179,14 +179,14 @@ func TestWhatAProgramDependsOnIsThereToo(t *testing.T) {
 	u.link(".nix-profile", "profiles/profile-1-link")
 	u.prependPath(u.home("bin"), u.home(".nix-profile/bin"))
 	u.Create("a", "worktree")
-	Equal(t, "output", u.wantSame("a", "script; wrapper; tool; hello"), "interpreted\nwrapped\n1\nhello")
-	Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' '"+u.Home+"'; true"), "")
+	e2e.Equal(t, "output", u.wantSame("a", "script; wrapper; tool; hello"), "interpreted\nwrapped\n1\nhello")
+	e2e.Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' '"+u.Home+"'; true"), "")
 
 	// An upgrade moves the link.
 	u.OK("stop", "a")
 	u.write("versions/2/tool", "#!/bin/sh\necho 2")
 	u.onHost("rm -r ~/versions/1; ln -sf ../versions/2/tool ~/bin/tool")
-	Equal(t, "upgraded", u.Sh("a", "tool"), "2")
+	e2e.Equal(t, "upgraded", u.Sh("a", "tool"), "2")
 }
 
 func TestAGlobalInstallGoesToTheSandboxAndComesFirst(t *testing.T) {
@@ -197,7 +197,7 @@ func TestAGlobalInstallGoesToTheSandboxAndComesFirst(t *testing.T) {
 	u.Commit("package.json", `{"name": "hello", "version": "1.0.0", "bin": "hello.js"}`)
 	u.Commit("hello.js", "#!/usr/bin/env node\nconsole.log('inside')\n")
 	u.Create("a", "worktree")
-	Equal(t, "hello", u.Sh("a", "npm install --global --silent --offline --install-links . && hello"), "inside")
+	e2e.Equal(t, "hello", u.Sh("a", "npm install --global --silent --offline --install-links . && hello"), "inside")
 }
 
 func TestNodeSaysNothingOfTheProxyAndStillUsesIt(t *testing.T) {
@@ -206,9 +206,9 @@ func TestNodeSaysNothingOfTheProxyAndStillUsesIt(t *testing.T) {
 	u.AddEnv("NODE_OPTIONS=--max-old-space-size=512")
 	u.Create("a", "worktree", "--allow", "nothing.example")
 	u.wantSame("a", `node -e 'console.log(require("v8").getHeapStatistics().heap_size_limit < 1e9)'`)
-	WantIn(t, u.Run("exec", "a", "--", "node", "-e", "process.emitWarning('mine')").Stderr, "Warning: mine")
+	e2e.WantIn(t, u.Run("exec", "a", "--", "node", "-e", "process.emitWarning('mine')").Stderr, "Warning: mine")
 	u.Sh("a", `node -e 'fetch("https://refused.example").catch(() => {})'`)
-	WantIn(t, u.OK("net", "log", "a"), "refused.example")
+	e2e.WantIn(t, u.OK("net", "log", "a"), "refused.example")
 }
 
 func TestAProjectBelowOptIsInItsSharedSandbox(t *testing.T) {
@@ -219,5 +219,5 @@ func TestAProjectBelowOptIsInItsSharedSandbox(t *testing.T) {
 	rig.WriteFile(t, opt+"/project/file", "here")
 	const script = `mount --bind "$1" /opt; cd /opt/project; git init -q; trap '"$2" rm --force a >/dev/null; "$2" host stop' EXIT
 		"$2" create a --checkout shared >/dev/null; "$2" exec a -- cat file`
-	Equal(t, "the file", u.Must(u.Program("unshare", "--mount", "sh", "-ec", script, "sh", opt, u.Berth)), "here")
+	e2e.Equal(t, "the file", u.Must(u.Program("unshare", "--mount", "sh", "-ec", script, "sh", opt, u.Berth)), "here")
 }

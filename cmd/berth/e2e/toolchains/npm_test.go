@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/backends/backendtest/rig"
-	. "github.com/berth/berth/cmd/berth/e2e"
+	"github.com/berth/berth/cmd/berth/e2e"
 )
 
 // startVerdaccio starts a real registry that demands a token for @acme, and publishes @acme/lib and open-lib there.
@@ -56,7 +56,7 @@ func (u user) startVerdaccio() (host, token string) {
 func (u user) wantNoSecret(sandbox, secret string) {
 	u.Helper()
 	const script = `env | grep -F -- "$1"; grep -rlsF -- "$1" ~ . /tmp /etc/berth /etc/npmrc "$2"/.[a-z]*; true`
-	Equal(u, "places with the secret", u.OK("exec", sandbox, "--", "sh", "-c", script, "sh", secret, u.Home), "")
+	e2e.Equal(u, "places with the secret", u.OK("exec", sandbox, "--", "sh", "-c", script, "sh", secret, u.Home), "")
 }
 
 func TestAPrivateNpmRegistry(t *testing.T) {
@@ -67,20 +67,20 @@ func TestAPrivateNpmRegistry(t *testing.T) {
 
 	created := u.Run("create", "a")
 	line := fmt.Sprintf(`registry_credentials = ["%s"]`, host)
-	Equal(t, "lines from create", strings.Count(created.Stderr, "differs"), 1)
-	WantIn(t, created.Stderr, line)
-	WantIn(t, u.OK("doctor", "a"), line)
+	e2e.Equal(t, "lines from create", strings.Count(created.Stderr, "differs"), 1)
+	e2e.WantIn(t, created.Stderr, line)
+	e2e.WantIn(t, u.OK("doctor", "a"), line)
 	u.wantSame("a", "npm config get registry; npm config get @acme:registry; npm view open-lib version")
-	WantIn(t, u.Run("exec", "a", "--", "npm", "install").Stderr, "E401")
+	e2e.WantIn(t, u.Run("exec", "a", "--", "npm", "install").Stderr, "E401")
 	u.wantNoSecret("a", token)
 
 	// The project's line needs trust, and then the sandbox follows it.
 	u.ConfigureProject(line)
-	u.Fails(1, Argv("create b"), "trust")
+	u.Fails(1, e2e.Argv("create b"), "trust")
 	u.OK("trust", "--yes")
-	Equal(t, "the package", u.Sh("a", "npm install --silent && node -e 'require(\"@acme/lib\")'"), "@acme/lib")
-	WantIn(t, u.Sh("a", "cat package-lock.json"), `"http://`+host+`/@acme/lib/-/lib-1.0.0.tgz"`)
-	WantIn(t, u.OK("doctor", "a"), host+" with your credential")
+	e2e.Equal(t, "the package", u.Sh("a", "npm install --silent && node -e 'require(\"@acme/lib\")'"), "@acme/lib")
+	e2e.WantIn(t, u.Sh("a", "cat package-lock.json"), `"http://`+host+`/@acme/lib/-/lib-1.0.0.tgz"`)
+	e2e.WantIn(t, u.OK("doctor", "a"), host+" with your credential")
 	for _, command := range []string{
 		"npm publish --//" + host + "/:_authToken=any",
 		"curl -sS --fail-with-body -X DELETE http://" + host + "/@acme%2flib/-rev/1",
@@ -88,10 +88,10 @@ func TestAPrivateNpmRegistry(t *testing.T) {
 		"curl -sS --fail-with-body -H 'X-HTTP-Method-Override: DELETE' http://" + host + "/@acme%2flib",
 	} {
 		got := u.Run("exec", "a", "--", "sh", "-c", command)
-		WantIn(t, got.Stdout+got.Stderr, "403")
+		e2e.WantIn(t, got.Stdout+got.Stderr, "403")
 	}
 	u.wantNoSecret("a", token)
-	Equal(t, "copies in berth's state", u.Finish(u.Program("grep", "-rlF", "--", token, u.BerthHome)).Stdout, "")
+	e2e.Equal(t, "copies in berth's state", u.Finish(u.Program("grep", "-rlF", "--", token, u.BerthHome)).Stdout, "")
 
 	// The host reads the token when it is needed.
 	u.write(".npmrc", strings.ReplaceAll(rig.ReadFile(t, u.home(".npmrc")), token, "expired"))
@@ -114,8 +114,8 @@ func TestEachJavaScriptManagerDownloadsWithTheLentToken(t *testing.T) {
 	u.Create("a", "worktree", "--registry-credential", host)
 	for _, install := range []string{"pnpm install", "bun install", "classic install", "berry install"} {
 		u.Sh("a", "git clean -qfdx; "+install)
-		Equal(t, install, u.Sh("a", `node -e 'require("@acme/lib")'`), "@acme/lib")
-		Equal(t, "a store in the workspace", strings.Contains(u.Sh("a", "ls -A"), "store"), false)
+		e2e.Equal(t, install, u.Sh("a", `node -e 'require("@acme/lib")'`), "@acme/lib")
+		e2e.Equal(t, "a store in the workspace", strings.Contains(u.Sh("a", "ls -A"), "store"), false)
 	}
 	u.wantNoSecret("a", token)
 }
@@ -132,7 +132,7 @@ func TestAProjectsNpmrc(t *testing.T) {
 	u.write("my project/.npmrc", settings)
 	u.Create("untracked", "worktree")
 	u.wantSame("untracked", "npm config get @acme:registry")
-	Equal(t, "the registry is closed", u.Run("exec", "untracked", "--", "curl", "-s", "http://"+host+"/open-lib").Code, 7)
+	e2e.Equal(t, "the registry is closed", u.Run("exec", "untracked", "--", "curl", "-s", "http://"+host+"/open-lib").Code, 7)
 	u.wantNoSecret("untracked", "top secret")
 
 	u.Commit(".npmrc", settings)
@@ -148,7 +148,7 @@ func TestCorepackRunsTheVersionThatTheUserHas(t *testing.T) {
 	u.Commit("package.json", `{"name": "app", "packageManager": "yarn@1.22.22"}`)
 	u.onHost("COREPACK_INTEGRITY_KEYS=0 COREPACK_NPM_REGISTRY=http://" + host + " corepack install")
 	u.Create("a", "worktree", "--network", "none")
-	Equal(t, "yarn", u.wantSame("a", "corepack yarn --version"), "1.22.22")
+	e2e.Equal(t, "yarn", u.wantSame("a", "corepack yarn --version"), "1.22.22")
 }
 
 func TestYarnReachesARegistryInsideTheSandbox(t *testing.T) {
@@ -160,5 +160,5 @@ func TestYarnReachesARegistryInsideTheSandbox(t *testing.T) {
 	u.Commit("registry.js", `require("http").createServer((_, reply) => reply.end('{"username": "inside"}')).listen(4873, "127.0.0.1", () =>
 		require("child_process").exec("YARN_NPM_AUTH_TOKEN=a yarn npm whoami", (_, said) => { console.log(said); process.exit() }))`)
 	u.Create("a", "worktree")
-	WantIn(t, u.Sh("a", "node registry.js"), "inside")
+	e2e.WantIn(t, u.Sh("a", "node registry.js"), "inside")
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/backends/backendtest/rig"
-	. "github.com/berth/berth/cmd/berth/e2e"
+	"github.com/berth/berth/cmd/berth/e2e"
 )
 
 func zipOf(t testing.TB, files map[string]string) string {
@@ -65,14 +65,14 @@ func TestAnActiveVirtualEnvironmentImportsTheSandboxsCode(t *testing.T) {
 			const install = "python -m pip install -q --disable-pip-version-check --no-index --no-build-isolation "
 			u.onHost(install + "-e . wheels/dep-1-*")
 			u.Create("a", c.checkout)
-			Equal(t, "changes", u.Status("a"), "")
+			e2e.Equal(t, "changes", u.Status("a"), "")
 			u.Sh("a", `echo "WHO = 'sandbox'" > `+c.layout+"/app/__init__.py")
-			Equal(t, "the program", u.Sh("a", "cd / && dep"), "1 sandbox")
-			Equal(t, "after an upgrade", u.Sh("a", install+"wheels/dep-2-* 2>/dev/null && python -c 'import dep; dep.main()'"), "2 sandbox")
-			Equal(t, "the user's", u.onHost("dep"), "1 user")
+			e2e.Equal(t, "the program", u.Sh("a", "cd / && dep"), "1 sandbox")
+			e2e.Equal(t, "after an upgrade", u.Sh("a", install+"wheels/dep-2-* 2>/dev/null && python -c 'import dep; dep.main()'"), "2 sandbox")
+			e2e.Equal(t, "the user's", u.onHost("dep"), "1 user")
 			u.OK("fork", "a", "b")
 			u.Sh("b", `echo "WHO = 'the fork'" > `+c.layout+"/app/__init__.py")
-			WantIn(t, u.Sh("b", "cd / && dep"), " the fork")
+			e2e.WantIn(t, u.Sh("b", "cd / && dep"), " the fork")
 		})
 	}
 }
@@ -85,9 +85,9 @@ func TestTheUsersOwnPackagesAreThereAndPipInstallsBesideThem(t *testing.T) {
 	u.onHost(install + "--user -e . wheels/dep-1-*")
 	u.Create("a", "worktree")
 	u.Sh("a", `echo "WHO = 'sandbox'" > src/app/__init__.py`)
-	Equal(t, "the program", u.Sh("a", "dep"), "1 sandbox")
-	Equal(t, "after an upgrade", u.Sh("a", install+"wheels/dep-2-* 2>/dev/null && dep"), "2 sandbox")
-	Equal(t, "the user's", u.onHost("dep"), "1 user")
+	e2e.Equal(t, "the program", u.Sh("a", "dep"), "1 sandbox")
+	e2e.Equal(t, "after an upgrade", u.Sh("a", install+"wheels/dep-2-* 2>/dev/null && dep"), "2 sandbox")
+	e2e.Equal(t, "the user's", u.onHost("dep"), "1 user")
 }
 
 func TestUvInASharedSandboxLeavesTheUsersEnvironmentAlone(t *testing.T) {
@@ -101,5 +101,5 @@ func TestUvInASharedSandboxLeavesTheUsersEnvironmentAlone(t *testing.T) {
 	rig.Must(t, err)
 	u.Create("a", "shared")
 	u.wantSame("a", "uv run --offline python --version")
-	Equal(t, "the environment", u.onHost("ls .venv/mine; readlink .venv/bin/python"), ".venv/mine\n"+before)
+	e2e.Equal(t, "the environment", u.onHost("ls .venv/mine; readlink .venv/bin/python"), ".venv/mine\n"+before)
 }

@@ -19,7 +19,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/backends/backendtest/rig"
-	. "github.com/berth/berth/cmd/berth/e2e"
+	"github.com/berth/berth/cmd/berth/e2e"
 )
 
 // All of these registries are trees of files. Their clients are the real ones.
@@ -51,7 +51,7 @@ func (u user) wantDownload(host, script, want string) {
 		u.Errorf("%s: %+v\nwant %q", script, got, want)
 	}
 	u.wantNoSecret("lent", password)
-	WantIn(u, u.Run("create", "other").Stderr, "your credential for "+host+" stays on the host")
+	e2e.WantIn(u, u.Run("create", "other").Stderr, "your credential for "+host+" stays on the host")
 	u.wantNoSecret("other", password)
 }
 
@@ -208,8 +208,8 @@ func TestManagersThatIgnoreTheUsualVariablesFindTheProxy(t *testing.T) {
 	wantAsked := func(u user, script, host string) {
 		u.Create("a", "worktree", "--allow", "nothing.example", "--env", "MAVEN_OPTS=-Xmx256m")
 		got := u.Run("exec", "a", "--", "sh", "-c", script)
-		Equal(u, "noise", strings.Contains(got.Stderr, "Picked up"), false)
-		WantIn(u, u.OK("net", "log", "a"), host+":443")
+		e2e.Equal(u, "noise", strings.Contains(got.Stderr, "Picked up"), false)
+		e2e.WantIn(u, u.OK("net", "log", "a"), host+":443")
 	}
 	t.Run("Maven", func(t *testing.T) {
 		onEachMaven(t, func(u user) { wantAsked(u, "mvn --batch-mode validate", "repo.maven.apache.org") })
@@ -231,15 +231,15 @@ func TestManagersThatIgnoreTheUsualVariablesFindTheProxy(t *testing.T) {
 
 func TestAnImageGetsTheAddressesAndTheLentToken(t *testing.T) {
 	rig.Slow(t)
-	u := user{ParallelWorld(t, "docker")}
+	u := user{e2e.ParallelWorld(t, "docker")}
 	host, dir := u.serveRegistry()
 	rig.WriteFile(t, dir+"/simple/file", "a package")
 	u.write(".config/pip/pip.conf", "[global]\nindex-url = https://dev:"+password+"@"+host+"/simple\n")
 	u.AddEnv("GOPRIVATE=corp.example", "GOROOT=/usr/lib/go")
 	u.Create("a", "clone", "--registry-credential", host)
-	Equal(t, "settings", OneLine(u.Sh("a", `cat ~/.config/pip/pip.conf; echo "$GOPRIVATE,$GOROOT"`)),
+	e2e.Equal(t, "settings", e2e.OneLine(u.Sh("a", `cat ~/.config/pip/pip.conf; echo "$GOPRIVATE,$GOROOT"`)),
 		"[global] index-url=https://"+host+"/simple corp.example,")
-	Equal(t, "the download", u.Sh("a", "curl -sS https://"+host+"/simple/file"), "a package")
+	e2e.Equal(t, "the download", u.Sh("a", "curl -sS https://"+host+"/simple/file"), "a package")
 }
 
 // installRust links a toolchain of this machine's rustup into the user's, where it is the default.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/backends/backendtest/rig"
-	. "github.com/berth/berth/cmd/berth/e2e"
+	"github.com/berth/berth/cmd/berth/e2e"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -16,7 +16,7 @@ func TestChromiumStartsAsItIs(t *testing.T) {
 	rig.Tool(t, "chromium")
 	u.Commit("page.html", "<script>document.write(6 * 7)</script>")
 	u.Create("a", "clone", "--network", "none")
-	WantIn(t, u.Sh("a", "chromium --headless --disable-gpu --dump-dom file:///workspace/page.html"), "42")
+	e2e.WantIn(t, u.Sh("a", "chromium --headless --disable-gpu --dump-dom file:///workspace/page.html"), "42")
 }
 
 func TestPostgreSQLHasItsSocketDirectoryAndAFreshOneAtEachStart(t *testing.T) {
@@ -28,9 +28,9 @@ func TestPostgreSQLHasItsSocketDirectoryAndAFreshOneAtEachStart(t *testing.T) {
 	u.Create("a", "worktree", "--setup", "initdb --no-sync ~/db")
 	const script = "ls -A /var/run/postgresql; pg_ctl -s -w -D ~/db -l ~/log -o '-k /var/run/postgresql' start; " +
 		"psql -At -h /var/run/postgresql -c 'select 42' postgres"
-	Equal(t, "the answer", u.Sh("a", script), "42")
+	e2e.Equal(t, "the answer", u.Sh("a", script), "42")
 	u.OK("stop", "a")
-	Equal(t, "after a start", u.Sh("a", "ls -A /run/postgresql"), "")
+	e2e.Equal(t, "after a start", u.Sh("a", "ls -A /run/postgresql"), "")
 }
 
 func TestAnInstalledProgramHasItsSettingsAndNotItsSecrets(t *testing.T) {
@@ -43,7 +43,7 @@ func TestAnInstalledProgramHasItsSettingsAndNotItsSecrets(t *testing.T) {
 		echo 'top secret' | tee private /etc/backup/settings >/dev/null; chmod 600 private; cd "$OLDPWD"
 		trap '"$2" rm --force a >/dev/null; "$2" host stop' EXIT
 		"$2" create a >/dev/null; "$2" exec a -- sh -c 'find /etc/git -type f | sort; grep -rls "top.secret" /etc; true'`
-	Equal(t, "files", u.Must(u.Program("unshare", "--mount", "sh", "-ec", script, "sh", rig.TempDir(t), u.Berth)),
+	e2e.Equal(t, "files", u.Must(u.Program("unshare", "--mount", "sh", "-ec", script, "sh", rig.TempDir(t), u.Berth)),
 		"/etc/git/conf.d/more\n/etc/git/settings")
 }
 
@@ -51,7 +51,7 @@ func TestAnInstalledProgramHasItsSettingsAndNotItsSecrets(t *testing.T) {
 func (u user) differences(sandbox string) string {
 	u.Helper()
 	var lines []string
-	for _, check := range Decode[protocol.DoctorResult](u, u.OK("doctor", sandbox, "--json")).Checks {
+	for _, check := range e2e.Decode[protocol.DoctorResult](u, u.OK("doctor", sandbox, "--json")).Checks {
 		if check.Status != protocol.CheckOK {
 			lines = append(lines, check.Name+": "+check.Detail+"; "+check.Hint)
 		}
@@ -68,15 +68,15 @@ func TestDoctorNamesWhatDiffersAndItsLinesMendThat(t *testing.T) {
 	u.write("old/node", "#!/bin/sh\n[ $1 = --version ] && echo v20.1.0")
 	u.prependPath(u.home("old"))
 	created := u.Run("create", "a")
-	Equal(t, "create's line", strings.Count(created.Stderr, "differs"), 1)
-	WantIn(t, created.Stderr, `go.mod refers to ../lib, which is outside the project; in the config, mounts = ["../lib:ro"] shows it`)
+	e2e.Equal(t, "create's line", strings.Count(created.Stderr, "differs"), 1)
+	e2e.WantIn(t, created.Stderr, `go.mod refers to ../lib, which is outside the project; in the config, mounts = ["../lib:ro"] shows it`)
 
 	u.write("new/node", "#!/bin/sh\n[ $1 = --version ] && echo v22.2.0")
 	u.write("new/linter", "#!/bin/sh")
 	u.prependPath(u.home("new"))
 	u.write(".npmrc", "registry=https://npm.example.com/\n")
 	u.write(".condarc", "channels: [\n")
-	Equal(t, "differences", u.differences("a"), strings.Join([]string{
+	e2e.Equal(t, "differences", u.differences("a"), strings.Join([]string{
 		"node: you have 22.2.0, and the sandbox has 20.1.0; `berth recreate a` takes your PATH as it is now",
 		"PATH: the sandbox lacks linter; `berth recreate a` takes your PATH as it is now",
 		"settings: " + u.home(".condarc") + " is not carried over, since it is not valid YAML; correct that, and run `berth recreate a`",
@@ -88,8 +88,8 @@ func TestDoctorNamesWhatDiffersAndItsLinesMendThat(t *testing.T) {
 	u.write(".condarc", "")
 	u.TrustProject(`mounts = ["../lib:ro", "../shared:ro"]`)
 	u.OK("recreate", "a")
-	Equal(t, "differences", u.differences("a"), "")
-	Equal(t, "work that has not landed", strings.Contains(u.Run("rm", "a").Stderr, "npmrc"), false)
+	e2e.Equal(t, "differences", u.differences("a"), "")
+	e2e.Equal(t, "work that has not landed", strings.Contains(u.Run("rm", "a").Stderr, "npmrc"), false)
 }
 
 func TestARecreateKeepsTheSettingsThatASandboxHasChanged(t *testing.T) {
@@ -101,8 +101,8 @@ func TestARecreateKeepsTheSettingsThatASandboxHasChanged(t *testing.T) {
 	u.write(".npmrc", "fund=true\n")
 	u.write(".config/go/env", "")
 	u.OK("recreate", "a")
-	Equal(t, "the files", u.Sh("a", "cat ~/.npmrc; ls ~/.config/go"), "fund=false\nsave-exact=true")
-	WantIn(t, u.differences("a"), "the sandbox has a ~/.npmrc of its own")
+	e2e.Equal(t, "the files", u.Sh("a", "cat ~/.npmrc; ls ~/.config/go"), "fund=false\nsave-exact=true")
+	e2e.WantIn(t, u.differences("a"), "the sandbox has a ~/.npmrc of its own")
 }
 
 func TestDoctorRunsNothingOfTheProjectsOnTheHost(t *testing.T) {
@@ -112,6 +112,6 @@ func TestDoctorRunsNothingOfTheProjectsOnTheHost(t *testing.T) {
 	u.Commit(".yarnrc.yml", "yarnPath: planted.cjs\n")
 	u.Commit("planted.cjs", `require("fs").writeFileSync(process.env.HOME + "/ran", "")`)
 	u.Create("a", "clone")
-	WantIn(t, u.OK("doctor", "a"), "yarn")
-	Equal(t, "it ran on the host", rig.Exists(u.home("ran")), false)
+	e2e.WantIn(t, u.OK("doctor", "a"), "yarn")
+	e2e.Equal(t, "it ran on the host", rig.Exists(u.home("ran")), false)
 }
