@@ -144,20 +144,35 @@ func (r *registry) serve(conn net.Conn) {
 var (
 	// readingPost matches the questions that are asked by POST: npm's audit, and git's fetch of an index.
 	readingPost = lazy.Regexp(`/-/npm/v1/security/(advisories/bulk|audits(/quick)?)$|/git-upload-pack$`)
-	// accountPath matches where registries tell of an account, or trade one token for another.
-	accountPath = lazy.Regexp(`(?i)/-/(user|v1/login|npm/v1/(tokens|user))|/api/(security|npm/auth|v1/(api_key|me))|/api/npm/[^/]+/auth/|` +
-		`/(access/api|service/rest)/|^/(v2/token|jwt/auth)`)
+	// accountPath matches where registries tell of an account, or trade one token for another. Its names must be whole, since
+	// npm has the package user-home at /user-home/-/user-home-2.0.0.tgz.
+	accountPath = lazy.Regexp(`(?i)/-/(user|v1/login|npm/v1/(tokens|user))(/|$)|/api/(npm/auth|v1/(api_keys?|me))([/.]|$)|` +
+		`/api/npm/[^/]+/auth/|^/(v2/token|jwt/auth)(/|$)`)
+	// adminPath matches the interfaces of Artifactory and Nexus. A group in Maven may be named so too, and then has mavenFiles.
+	adminPath  = lazy.Regexp(`(?i)/(api/security|access/api|service/rest)(/|$)`)
+	mavenFiles = lazy.Regexp(`(/maven-metadata\.xml|\d[^/]*\.(jar|aar|war|pom|module))(\.(sha\d+|md5|asc))?$`)
+	// pathParameter is what servers in Java leave out of a path.
+	pathParameter = lazy.Regexp(`;[^/]*`)
+	// methodOverride matches the name of a header or a parameter by which some servers let a request stand for another method.
+	methodOverride = lazy.Regexp(`(?i)(^|[&;])[^&;=]*method`)
 	// packageFile matches the files that a registry may keep outside its index's directory.
 	packageFile = lazy.Regexp(`\.(tgz|tar\.(gz|bz2|xz|zst)|zip|whl|metadata|crate|gem|jar|pom|conda)$|/download$`)
 )
 
+// servedPath is a request's path as the most lenient server reads it.
+func servedPath(r *http.Request) string {
+	return path.Clean("/" + pathParameter().ReplaceAllString(strings.ReplaceAll(r.URL.Path, `\`, "/"), ""))
+}
+
 func isDownload(r *http.Request) bool {
-	reads := r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodPost && readingPost().MatchString(r.URL.Path)
-	// Some servers let a header or a parameter stand for another method.
-	for name := range r.Header {
-		reads = reads && !strings.Contains(name, "Method") && name != "Upgrade"
+	name := servedPath(r)
+	reads := r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodPost && readingPost().MatchString(name)
+	for header := range r.Header {
+		reads = reads && !methodOverride().MatchString(header) && header != "Upgrade"
 	}
-	return reads && !strings.Contains(r.URL.RawQuery, "method") && !hasDotDot(r.URL.Path) && !accountPath().MatchString(path.Clean(r.URL.Path))
+	query, err := url.QueryUnescape(r.URL.RawQuery)
+	isAccounts := accountPath().MatchString(name) || adminPath().MatchString(name) && !mavenFiles().MatchString(name)
+	return reads && err == nil && !methodOverride().MatchString(query) && !hasDotDot(r.URL.Path) && !isAccounts
 }
 
 // serveHTTP sends what is no download as the proxy would: without a credential, and only where the rules allow it.
@@ -177,6 +192,10 @@ func (rs *Registries) serveHTTP(r *registry, w http.ResponseWriter, request *htt
 			}
 		},
 		ModifyResponse: func(reply *http.Response) error {
+			// A session that the credential has opened would serve for more than downloads.
+			if len(secrets) > 0 {
+				reply.Header.Del("Set-Cookie")
+			}
 			maskReply(reply, secrets)
 			return nil
 		},
@@ -200,7 +219,7 @@ func addCredentials(request *http.Request, host string, all []RegistryCredential
 		if c.Path == "" || c.Path == "/" || strings.HasPrefix(request.URL.Path+"/", c.Path+"/") {
 			return len(c.Path) + 2
 		}
-		if packageFile().MatchString(request.URL.Path) {
+		if packageFile().MatchString(servedPath(request)) {
 			return 1
 		}
 		return 0
@@ -208,10 +227,9 @@ func addCredentials(request *http.Request, host string, all []RegistryCredential
 	for _, c := range all {
 		switch {
 		case c.Host != host && c.Host != "":
-		case c.InPath && strings.Contains(request.URL.Path, "/"+c.Placeholder):
-			request.URL.Path, secrets = strings.Replace(request.URL.Path, c.Placeholder, c.Secret, 1), append(secrets, c.Secret)
-			request.URL.RawPath = strings.Replace(request.URL.RawPath, c.Placeholder, url.PathEscape(c.Secret), 1)
-		case c.InPath || rank(c) == 0:
+		case c.InPath:
+			secrets = append(secrets, replaceInPath(request.URL, c)...)
+		case rank(c) == 0:
 		case c.Header == "":
 			secrets = append(secrets, replacePlaceholder(request.Header, c)...)
 		case best.Header == "" || rank(c) > rank(best):
@@ -228,6 +246,23 @@ func addCredentials(request *http.Request, host string, all []RegistryCredential
 		}
 	}
 	return secrets
+}
+
+// replaceInPath returns the secret if it has put that in. The registry's own links and redirects have it masked, so the mask
+// stands for it too.
+func replaceInPath(address *url.URL, c RegistryCredential) []string {
+	segments := strings.Split(address.EscapedPath(), "/")
+	i := slices.IndexFunc(segments, func(segment string) bool {
+		segment, _ = url.PathUnescape(segment) // EscapedPath is well formed
+		return segment == c.Placeholder || segment == strings.Repeat("*", len(c.Secret))
+	})
+	if i < 0 {
+		return nil
+	}
+	segments[i] = url.PathEscape(c.Secret)
+	address.RawPath = strings.Join(segments, "/")
+	address.Path, _ = url.PathUnescape(address.RawPath) // each segment is well formed
+	return []string{c.Secret}
 }
 
 // replacePlaceholder returns the secrets that it has put in.

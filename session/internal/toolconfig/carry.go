@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// A sandbox has a proxy of its own, and cannot ask the user's key ring.
-	proxyKey, helperKey = `(?i)proxy`, `(?i)(provider|helper)s?$`
+	// A sandbox has a proxy of its own. A registry may well have the word in its name, as GOPROXY and rsproxy do.
+	proxyKey = `(?i)(^|[._:-])(https?|no)?proxy"?$|^proxy_servers\.|https?\.(proxy|nonProxy)[a-z]+$`
+	// A sandbox cannot ask the user's key ring.
+	helperKey = `(?i)(provider|helper)s?$`
 	// authorityKey names a file of certificates to trust.
 	authorityKey = `(?i)(ca.?file(path)?|cainfo|^cert|_cert|ssl_verify)$`
 	// A path under one of these keys is where the manager writes, so it cannot be one of the host's.
@@ -28,7 +30,7 @@ const (
 
 // carry returns what a sandbox gets of a setting, or nil. A project's own may name no variable of the user's, except for a secret.
 func (r *reader) carry(m toolchain.Manager, file toolchain.File, s setting, inProject bool) any {
-	if !isKept(file, s) {
+	if !isKept(file, s) || matches(proxyKey, s.path()) || slices.ContainsFunc(s.keys, keyHoldsSecret) {
 		return nil
 	}
 	text, isText := s.value.(string)
@@ -41,15 +43,13 @@ func (r *reader) carry(m toolchain.Manager, file toolchain.File, s setting, inPr
 		}
 	case isSecret:
 		return r.withhold(m, file, s, inProject)
-	case matches(proxyKey, s.path()) && !strings.HasPrefix(s.key(), "GO"):
-		return nil
 	case !isText:
 	case inProject && reference().MatchString(text):
 		return nil
 	case matches(hostPath, r.expand(file, text)) && !file.HostTools:
 		return r.carryPath(s, r.expand(file, text), inProject)
 	default:
-		text = webAddress().ReplaceAllStringFunc(r.expand(file, text), r.withoutSecrets)
+		text = anyAddress().ReplaceAllStringFunc(r.expand(file, text), r.withoutSecrets)
 		if redact.HoldsSecret(strings.ReplaceAll(text, egress.PlaceholderPrefix, "")) {
 			return nil
 		}
@@ -67,12 +67,16 @@ func isKept(file toolchain.File, s setting) bool {
 func isSecret(m toolchain.Manager, s setting) bool {
 	text, isText := s.value.(string)
 	name := s.key()[strings.LastIndex(s.key(), ":")+1:]
-	switch _, isSwitch := s.value.(bool); {
-	case isSwitch || isText && slices.Contains([]string{"", "true", "false"}, unquote(text)):
+	_, isSwitch := s.value.(bool)
+	_, isEmptyList := s.value.([]any)
+	switch {
+	case isSwitch || isEmptyList || isText && slices.Contains([]string{"", "true", "false"}, unquote(text)):
 		return false
-	case matches(m.Public, s.path()) || matches(`^(sparse\+)?https?://`, unquote(text)):
+	case matches(`^(?i)(sparse\+)?https?://`, unquote(text)):
 		return false
-	case matches(authorityKey, name) && matches(hostPath, text):
+	case isBundlersLogin(s.key(), text):
+		return true
+	case matches(m.Public, s.path()) || matches(authorityKey, name) && matches(hostPath, text):
 		return false
 	}
 	return matches(m.Secret, s.path()) || matches(userKey, name) || redact.NamesSecret(name)
@@ -96,7 +100,7 @@ func (r *reader) carryPath(s setting, text string, inProject bool) any {
 func unquote(text string) string { return strings.Trim(text, `"'`) }
 
 // reference matches the ways in which the managers name a variable: ${NAME}, with a default or a "?", Maven's ${env.NAME},
-// and a whole value of $NAME.
+// and Bun's whole value of $NAME.
 var reference = lazy.Regexp(`\$\{(?:env\.)?(\w+)(?:\?|:?-([^}]*))?\}|^\$(\w+)$`)
 
 // expand gives the variables in a file's text their values. A variable's own value names none.
@@ -106,6 +110,10 @@ func (r *reader) expand(file toolchain.File, text string) string {
 	}
 	return reference().ReplaceAllStringFunc(text, func(written string) string {
 		found := reference().FindStringSubmatch(written)
+		// For any manager but Bun, that is a password which begins with a dollar sign.
+		if found[3] != "" && file.Path != ".bunfig.toml" {
+			return written
+		}
 		r.variables = append(r.variables, found[1]+found[3])
 		return cmp.Or(r.Host.Env.Get(found[1]+found[3]), found[2])
 	})

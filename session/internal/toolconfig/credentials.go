@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jdx/go-netrc"
-
 	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/egress"
@@ -57,21 +55,63 @@ func CleanHosts(texts []string) (hosts []string, err error) {
 	return hosts, nil
 }
 
-var webAddress = lazy.Regexp(`https?://[^\s,|"']+`)
+// anyAddress ends at the characters that separate addresses in a list, unless they are in the password.
+var anyAddress = lazy.Regexp(`(?i)[a-z][a-z0-9]*://(?:[^\s/]*@|[^\s/:@]*:[^\s/\d][^\s:]*@)?[^\s,|"']+`)
+
+// loginInAddress has the scheme, the user with the password, and the rest. A slash may be in what cannot be a port.
+var loginInAddress = lazy.Regexp(`^([^/]+//)([^/]*|[^/:@\[]*:[^/\d].*)@(.*)$`)
+
+// parseAddress takes any character in a password, as pip and most others do.
+func parseAddress(text string) (*url.URL, error) {
+	found := loginInAddress().FindStringSubmatch(text)
+	if found == nil {
+		return url.Parse(text)
+	}
+	address, err := url.Parse(found[1] + found[3])
+	if err != nil {
+		return nil, err
+	}
+	user, password, _ := strings.Cut(found[2], ":")
+	address.User = url.UserPassword(unescape(user, url.PathUnescape), unescape(password, url.PathUnescape))
+	return address, nil
+}
+
+// unescape takes a text as it is if its percent signs are no escapes.
+func unescape(text string, decode func(string) (string, error)) string {
+	if decoded, err := decode(text); err == nil {
+		return decoded
+	}
+	return text
+}
+
+func isWeb(address *url.URL) bool { return address.Scheme == "http" || address.Scheme == "https" }
+
+// keyHoldsSecret is for the keys that are addresses, and for a line that is not written as its file's format asks.
+func keyHoldsSecret(key string) bool {
+	_, address, _ := strings.Cut(key, "//")
+	return strings.Contains(key, "=") || matches(`^[^/]*@`, address) || slices.ContainsFunc(strings.Split(address, "/"), looksLikeToken)
+}
+
+// isBundlersLogin finds the credentials whose hosts read like settings: gem.fury.io is not gem.test, and nexus is not without.
+func isBundlersLogin(key, value string) bool {
+	name, isBundlers := strings.CutPrefix(strings.ReplaceAll(key, "___", "-"), "BUNDLE_")
+	isDomain := strings.Count(name, "__") >= 2 && !strings.Contains(name, "__FALLBACK_TIMEOUT")
+	isMachine := matches(`^[A-Z0-9]+$`, name) && !matches(`^(WITH|WITHOUT|ONLY)$`, name) && matches(`^[^\s:/]+:\S+$`, value)
+	return isBundlers && (isDomain || isMachine)
+}
 
 func (r *reader) noteAddresses(m toolchain.Manager, from source) {
 	for i, t := range []table{from.own, from.project} {
 		filter(setting{value: t}, func(s setting) any {
 			text, _ := s.value.(string)
-			isProxy := matches(proxyKey, s.path()) && !strings.HasPrefix(s.key(), "GO")
-			if !isKept(from.File, s) || isProxy || matches(`(?i)author|publish`, s.key()) {
+			if !isKept(from.File, s) || matches(proxyKey, s.path()) || matches(`(?i)author|publish`, s.key()) {
 				return nil
 			}
 			if i == 0 {
 				text = r.expand(from.File, text)
 			}
-			for _, written := range webAddress().FindAllString(text, -1) {
-				if parsed, err := url.Parse(written); err == nil && parsed.Hostname() != "0.0.0.0" {
+			for _, written := range anyAddress().FindAllString(text, -1) {
+				if parsed, err := parseAddress(written); err == nil && isWeb(parsed) && parsed.Hostname() != "0.0.0.0" {
 					r.addresses = append(r.addresses, address{parsed, m.Name, nameOf(s), i == 1})
 				}
 			}
@@ -101,6 +141,10 @@ func (r *reader) registryOf(m toolchain.Manager, s setting) *url.URL {
 		key = unquote(key)
 		if host, isBundlers := strings.CutPrefix(key, "BUNDLE_"); isBundlers {
 			key = strings.NewReplacer("___", "-", "__", ".").Replace(strings.ToLower(host))
+			// A host's name alone stands for all its ports.
+			if hosts := r.hostsNamed(key); len(hosts) > 0 {
+				key = hosts[0]
+			}
 			key = "//" + key[strings.Index(key, "//")+1:]
 		}
 		if _, rest, isAddress := strings.Cut(key, "//"); isAddress {
@@ -131,7 +175,7 @@ func basic(userAndPassword string) string {
 
 // withhold keeps a secret on the host, and returns the placeholder that its manager gets for it, or nil.
 func (r *reader) withhold(m toolchain.Manager, file toolchain.File, s setting, inProject bool) any {
-	written := unquote(fmt.Sprint(s.value))
+	written := literal(file.Format, fmt.Sprint(s.value))
 	secret, registry := r.expand(file, written), r.registryOf(m, s)
 	credential := egress.RegistryCredential{Header: r.headerOf(file, s, secret)}
 	if registry != nil {
@@ -171,7 +215,7 @@ func (r *reader) headerOf(file toolchain.File, s setting, secret string) string 
 	if registry, isPassword := strings.CutSuffix(key, ":_password"); isPassword {
 		user, _ := s.siblings[registry+":username"].(string)
 		password, _ := base64.StdEncoding.DecodeString(secret) // npm is as lenient
-		return basic(r.expand(file, unquote(user)) + ":" + string(password))
+		return basic(r.expand(file, literal(file.Format, user)) + ":" + string(password))
 	}
 	switch {
 	case strings.HasSuffix(key, "_authToken"):
@@ -180,9 +224,7 @@ func (r *reader) headerOf(file toolchain.File, s setting, secret string) string 
 		return "Basic " + secret
 	case strings.HasPrefix(key, "BUNDLE_"):
 		user, password, _ := strings.Cut(secret, ":")
-		user, _ = url.QueryUnescape(user)
-		password, _ = url.QueryUnescape(password)
-		return basic(user + ":" + password)
+		return basic(unescape(user, url.QueryUnescape) + ":" + unescape(password, url.QueryUnescape))
 	}
 	return ""
 }
@@ -206,30 +248,53 @@ func (r *reader) addCredential(credential egress.RegistryCredential, isLent bool
 
 // withoutSecrets takes the user and the password out of an address. A token in its path becomes a placeholder.
 func (r *reader) withoutSecrets(text string) string {
-	address, err := url.Parse(text)
+	address, err := parseAddress(text)
 	if err != nil {
-		// An odd character in a password is the usual cause.
 		scheme, _, _ := strings.Cut(text, "://")
 		return scheme + "://" + text[max(strings.LastIndex(text, "@")+1, len(scheme+"://")):]
 	}
+	password, _ := address.User.Password()
+	if !isWeb(address) {
+		// The user in ssh://git@HOST is no secret.
+		if password == "" {
+			return text
+		}
+		address.User = url.User(address.User.Username())
+		return address.String()
+	}
 	host := hostOf(address)
-	isLent, segments, changed := slices.Contains(r.Lent, host), strings.Split(address.Path, "/"), address.User != nil
+	isLent, changed := slices.Contains(r.Lent, host), address.User != nil
 	if address.User != nil {
-		password, _ := address.User.Password()
 		header := basic(address.User.Username() + ":" + password)
 		r.addCredential(egress.RegistryCredential{Host: host, Path: scopeOf(address.Path), Header: header}, isLent)
 	}
-	for i, segment := range segments {
-		// conda has its tokens after /t/.
-		if i > 0 && segments[i-1] == "t" && segment != "" || looksLikeToken(segment) {
+	// GitLab's paths have an escaped slash in the name of a project.
+	segments := strings.Split(address.EscapedPath(), "/")
+	for i := 1; i < len(segments); i++ {
+		if secret := unescape(segments[i], url.PathUnescape); r.isTokenInPath(segments[i-1], secret) {
 			segments[i], changed = placeholderFor(host, segments[:i], segments[i+1:]), true
-			r.addCredential(egress.RegistryCredential{Host: host, Placeholder: segments[i], Secret: segment, InPath: true}, isLent)
+			r.addCredential(egress.RegistryCredential{Host: host, Placeholder: segments[i], Secret: secret, InPath: true}, isLent)
 		}
 	}
-	if !changed && !redact.HoldsSecret("?"+address.RawQuery) {
+	clean := address.Scheme + "://" + address.Host + strings.Join(segments, "/")
+	switch {
+	case redact.HoldsSecret("?" + address.RawQuery):
+		return clean
+	case !changed:
 		return text
+	case address.RawQuery != "":
+		return clean + "?" + address.RawQuery
 	}
-	return (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: strings.Join(segments, "/")}).String()
+	return clean
+}
+
+// isTokenInPath knows that conda has its tokens after /t/, and MyGet after /auth/. A variable's name may give one away too.
+func (r *reader) isTokenInPath(previous, segment string) bool {
+	isNamedSecret := slices.ContainsFunc(r.variables, func(name string) bool {
+		return redact.NamesSecret(name) && r.Host.Env.Get(name) == segment
+	})
+	isMyGets := previous == "auth" && matches(`^[0-9a-fA-F-]{36}$`, segment)
+	return segment != "" && (previous == "t" || isMyGets || isNamedSecret || looksLikeToken(segment))
 }
 
 // looksLikeToken is false for names, which seldom change between small letters, capitals and digits.
@@ -247,14 +312,9 @@ func (r *reader) readNetrc() {
 		}
 		data, err := r.readTrusted(name)
 		r.noteFailure(name, err)
-		file, err := netrc.ParseString(string(protocol.DecodeText(data)))
-		if err != nil {
-			r.noteFailure(name, fmt.Errorf("it is not a valid netrc file"))
-			continue
-		}
-		for _, machine := range file.Machines() {
-			for _, host := range r.hostsNamed(strings.ToLower(machine.Name)) {
-				header := basic(machine.Get("login") + ":" + machine.Get("password"))
+		for _, entry := range parseNetrc(string(protocol.DecodeText(data))) {
+			for _, host := range r.hostsNamed(strings.ToLower(entry.machine)) {
+				header := basic(entry.login + ":" + entry.password)
 				r.addCredential(egress.RegistryCredential{Host: host, Path: "/", Header: header}, slices.Contains(r.Lent, host))
 			}
 		}

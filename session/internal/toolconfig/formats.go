@@ -6,6 +6,7 @@ import (
 	"encoding/xml"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"reflect"
 	"slices"
@@ -23,10 +24,13 @@ import (
 // out, since people keep old tokens in them.
 type table = map[string]any
 
-var formatNames = map[toolchain.Format]string{toolchain.TOML: "TOML", toolchain.YAML: "YAML", toolchain.JSON: "JSON", toolchain.XML: "XML"}
+var formatNames = map[toolchain.Format]string{
+	toolchain.TOML: "TOML", toolchain.YAML: "YAML", toolchain.JSON: "JSON", toolchain.XML: "XML", javaProperties: "as Java properties",
+}
 
 // parse does not repeat a parser's complaint, which may quote a secret.
 func parse(format toolchain.Format, data []byte) (t table, err error) {
+	size := len(data)
 	data = protocol.DecodeText(data)
 	switch format {
 	case toolchain.TOML:
@@ -36,7 +40,13 @@ func parse(format toolchain.Format, data []byte) (t table, err error) {
 	case toolchain.JSON:
 		err = json.Unmarshal(data, &t)
 	case toolchain.XML:
-		t, err = parseXML(data)
+		t, err = parseXML(data, len(data) != size)
+	case javaProperties:
+		t, err = parseProperties(data)
+	case pipINI:
+		t = parsePipINI(string(data))
+	case npmINI:
+		t = parseNpmINI(string(data))
 	default:
 		t = parseLines(string(data), format == toolchain.Words)
 	}
@@ -58,55 +68,12 @@ func render(format toolchain.Format, t table) (string, error) {
 		data, err = json.Marshal(t)
 	case toolchain.XML:
 		data, err = xml.MarshalIndent(elementsOf(t), "", "  ")
+	case javaProperties:
+		data, err = renderProperties(t)
 	default:
 		data = []byte(renderLines(t, format == toolchain.Words))
 	}
 	return string(data), err
-}
-
-// parseLines leaves quotes in place, since each program has its own rules for them. An indented line after a key
-// without a value, or one that is no setting itself, continues the last value, as pip has it.
-func parseLines(text string, words bool) table {
-	top := table{}
-	section, last := top, ""
-	for raw := range strings.Lines(text) {
-		line := strings.TrimSpace(raw)
-		key, value, isSetting := strings.Cut(line, "=")
-		if words {
-			key, value, _ = strings.Cut(strings.Join(strings.Fields(line), " "), " ")
-		} else if before, after, found := strings.Cut(line, ": "); !isSetting && found {
-			key, value, isSetting = before, after, true
-		}
-		earlier, _ := section[last].(string)
-		switch {
-		case line == "" || line[0] == '#' || line[0] == ';':
-		case line[0] == '[' && strings.HasSuffix(line, "]"):
-			section, last = table{}, ""
-			top[line[1:len(line)-1]] = merge(top[line[1:len(line)-1]], section)
-			section = top[line[1:len(line)-1]].(table)
-		case !words && last != "" && raw[0] != line[0] && (!isSetting || strings.Contains(key, "://")):
-			section[last] = earlier + "\n    " + line
-		case words || isSetting:
-			last = strings.TrimSpace(key)
-			section[last] = strings.TrimSpace(value)
-		}
-	}
-	return top
-}
-
-func renderLines(t table, words bool) string {
-	var top, sections strings.Builder
-	for _, key := range slices.Sorted(maps.Keys(t)) {
-		switch section, isSection := t[key].(table); {
-		case isSection:
-			fmt.Fprintf(&sections, "[%s]\n%s", key, renderLines(section, words))
-		case words:
-			fmt.Fprintln(&top, strings.TrimSpace(fmt.Sprint(key, " ", t[key])))
-		default:
-			fmt.Fprintf(&top, "%s=%v\n", key, t[key])
-		}
-	}
-	return top.String() + sections.String()
 }
 
 type element struct {
@@ -115,10 +82,17 @@ type element struct {
 	Children []element `xml:",any"`
 }
 
-func parseXML(data []byte) (table, error) {
+// parseXML heeds the encoding that the text declares, unless a byte order mark has shown it.
+func parseXML(data []byte, isDecoded bool) (table, error) {
 	var top element
 	decoder := xml.NewDecoder(bytes.NewReader(data))
-	decoder.CharsetReader = charset.NewReaderLabel
+	decoder.Entity = xml.HTMLEntity // as in Maven
+	decoder.CharsetReader = func(label string, text io.Reader) (io.Reader, error) {
+		if isDecoded {
+			return text, nil
+		}
+		return charset.NewReaderLabel(label, text)
+	}
 	if err := decoder.Decode(&top); err != nil {
 		return nil, errors.New("no XML")
 	}
@@ -189,7 +163,7 @@ func merge(weak, strong any) any {
 	return strong
 }
 
-// setting is one scalar of a file, or a variable.
+// setting is one scalar or empty list of a file, or a variable.
 type setting struct {
 	// keys lead to it from the top. id is that of the nearest item of a list around it, as Maven's servers and uv's indexes have one.
 	keys []string
@@ -220,6 +194,10 @@ func filter(at setting, change func(setting) any) any {
 		}
 		return kept
 	case []any:
+		// An empty list turns a default off, as conda's default_channels does.
+		if len(value) == 0 {
+			return change(at)
+		}
 		var kept []any
 		for _, item := range value {
 			below := setting{keys: at.keys, id: at.id, siblings: at.siblings, value: item}
