@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/magiconair/properties"
 
@@ -115,7 +116,7 @@ func literal(format toolchain.Format, value string) string {
 }
 
 // pipSetting leaves out a line that has only an address, which has lost its key or its indent.
-var pipSetting = lazy.Regexp(`^([\w.-]+)\s*(?:=|:(?:$|\s|\b))\s*(.*)`)
+var pipSetting = lazy.Regexp(`^([\w.-]+)[\s\pZ]*(?:=|:(?:$|[\s\pZ]|\b))[\s\pZ]*(.*)`)
 
 // parsePipINI reads as Python's configparser does: a line that is indented further than the last key continues its value.
 func parsePipINI(text string) table {
@@ -123,7 +124,7 @@ func parsePipINI(text string) table {
 	section, last, lastIndent := top, "", 0
 	for _, raw := range lineEnd().Split(text, -1) {
 		line := strings.TrimSpace(lineComment().ReplaceAllString(raw, ""))
-		indent := len(raw) - len(strings.TrimLeft(raw, " \t"))
+		indent := len(raw) - len(strings.TrimLeftFunc(raw, unicode.IsSpace))
 		header, found := sectionLine().FindStringSubmatch(line), pipSetting().FindStringSubmatch(line)
 		switch {
 		case line == "":
@@ -187,8 +188,13 @@ func renderProperties(t table) ([]byte, error) {
 	}
 	var text bytes.Buffer
 	_, err := file.Write(&text, properties.ISO_8859_1)
-	return text.Bytes(), err
+	// The library writes the upper half of Latin-1 in UTF-8, which Java would misread.
+	return notASCII().ReplaceAllFunc(text.Bytes(), func(letter []byte) []byte {
+		return fmt.Appendf(nil, `\u%04x`, bytes.Runes(letter)[0])
+	}), err
 }
+
+var notASCII = lazy.Regexp(`[^[:ascii:]]`)
 
 type netrcEntry struct{ machine, login, password string }
 

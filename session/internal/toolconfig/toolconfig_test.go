@@ -102,6 +102,7 @@ var samples = []sample{
 	{name: "pip", path: pipConf, text: "[global]\nindex-url = https://dev:hunter2@corp.example/pypi/simple\n", holds: "[global]\nindex-url=https://corp.example/pypi/simple\n", lent: pipLogin},
 	{name: "pip with a colon", path: pipConf, text: "[global]\nindex-url: https://dev:hunter2==@corp.example/pypi/simple\n", holds: "index-url=https://corp.example/pypi/simple\n", lent: pipLogin + "=="},
 	{name: "pip with an address for a name", path: pipConf, text: "[global]\nindex-url = https://me@corp.example:hunter2@corp.example/pypi/simple\n", holds: "index-url=https://corp.example/pypi/simple\n", lent: "corp.example/pypi me@corp.example:hunter2"},
+	{name: "pip with spaces from a web page", path: pipConf, text: "[global]\nindex-url\u00a0=\u00a0https://dev:hunter2@corp.example/pypi/simple\n", holds: "index-url=https://corp.example/pypi/simple\n", lent: pipLogin},
 	{name: "pip in other spellings", path: pipConf, text: "[global] # hunter2\n  Index_URL:HTTPS://dev:hunter2@corp.example/pypi/simple\n  timeout = 9\n", holds: "[global]\nindex-url=https://corp.example/pypi/simple\ntimeout=9\n", lent: pipLogin},
 	{name: "pip with a list", path: pipConf, text: "[global]\nextra-index-url =\n  https://open.example/simple\n  # hunter2\n\n  https://dev:hunter2@corp.example/pypi/simple\n", holds: "=\n    https://open.example/simple\n    https://corp.example/pypi/simple\n", lent: pipLogin},
 	{name: "pip with a list that has lost its indent", path: pipConf, text: "[global]\ntimeout = 9\nhttps://dev:hunter2@corp.example/?a=b\n", holds: "[global]\ntimeout=9\n"},
@@ -126,6 +127,7 @@ var samples = []sample{
 	{name: "Gradle", path: gradleProperties, text: "corpUrl=https://corp.example/maven\ncorpUser=dev\ncorpPassword=hunter2\n! oldPassword=hunter2\npin=hunter2\nsystemProp.https.proxyPassword=hunter2\n", holds: "corpUrl=https://corp.example/maven\n", lent: mavenLogin},
 	{name: "Gradle as Java writes it", path: gradleProperties, text: "corpUrl=https\\://dev\\:hunter2\\=@corp.example/maven\n", holds: "corpUrl=https://corp.example/maven\n", lent: "corp.example/maven dev:hunter2="},
 	{name: "Gradle with other separators", path: gradleProperties, text: "corpUrl https://corp.example/maven\ncorpUser : dev\ncorpPassword:hunter\\u0032\n", holds: "corpUrl=https://corp.example/maven\n", lent: mavenLogin},
+	{name: "Gradle with accents", path: gradleProperties, text: "android.owner=J\\u00f8rn \\u5c71\n", holds: "android.owner=J\\u00f8rn \\u5c71\n"},
 	{name: "Gradle with a continued line", path: gradleProperties, text: "org.gradle.jvmargs=-Xmx2g \\\n  -Dfile.encoding=UTF-8\norg.gradle.parallel=true\n", holds: "org.gradle.jvmargs=-Xmx2g -Dfile.encoding=UTF-8\norg.gradle.parallel=true\n"},
 
 	{name: "Bundler", path: bundleConfig, text: "---\nBUNDLE_CORP__EXAMPLE: \"dev:hunter2%\"\nBUNDLE_WITHOUT: \"development:test\"\n", holds: "BUNDLE_WITHOUT: development:test", lent: "corp.example/ dev:hunter2%"},
