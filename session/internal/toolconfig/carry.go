@@ -49,13 +49,21 @@ func (r *reader) carry(m toolchain.Manager, file toolchain.File, s setting, inPr
 	case matches(hostPath, r.expand(file, text)) && !file.HostTools:
 		return r.carryPath(s, r.expand(file, text), inProject)
 	default:
-		text = anyAddress().ReplaceAllStringFunc(r.expand(file, text), r.withoutSecrets)
-		if redact.HoldsSecret(strings.ReplaceAll(text, egress.PlaceholderPrefix, "")) {
+		clean := anyAddress().ReplaceAllStringFunc(r.expand(file, text), r.withoutSecrets)
+		if redact.HoldsSecret(strings.ReplaceAll(clean, egress.PlaceholderPrefix, "")) || r.hasSecretVariable(text, clean) {
 			return nil
 		}
-		return text
+		return clean
 	}
 	return s.value
+}
+
+// hasSecretVariable reports whether a setting, as written, names a variable with a secret whose value is still in its clean form.
+func (r *reader) hasSecretVariable(written, clean string) bool {
+	return slices.ContainsFunc(reference().FindAllStringSubmatch(written, -1), func(found []string) bool {
+		name := found[1] + found[3]
+		return redact.NamesSecret(name) && r.Host.Env.Get(name) != "" && strings.Contains(clean, r.Host.Env.Get(name))
+	})
 }
 
 // isKept also leaves out the mirror that each Maven brings along, which is no setting of the user's.

@@ -89,6 +89,7 @@ var samples = []sample{
 	{name: "npm with a password", path: ".npmrc", text: registryLine + "//corp.example/:username=dev\n//corp.example/:_password=\"aHVudGVyMg==\"\n", holds: registryLine, lent: "corp.example/ dev:hunter2"},
 	{name: "npm with a login in a key", path: ".npmrc", text: registryLine + "//dev:hunter2@corp.example/:always-auth=true\n", holds: registryLine},
 	{name: "npm with a variable in the path", path: ".npmrc", text: "registry=https://corp.example/${FURY_TOKEN}/acme/\n", env: []string{"FURY_TOKEN=hunter2"}, holds: "registry=https://corp.example/", lent: "corp.example hunter2"},
+	{name: "npm with a secret variable under a plain key", path: ".npmrc", text: registryLine + "sentrycli=${SENTRY_TOKEN}\ntag=${TAG}\n", env: []string{"SENTRY_TOKEN=hunter2", "TAG=next"}, holds: registryLine + "tag=next\n"},
 	{name: "npm with lists and switches", path: ".npmrc", text: "omit[]=dev\nomit[]=peer\nlegacy-peer-deps\nhunter2\n", holds: "legacy-peer-deps=true\nomit[]=dev\nomit[]=peer\n"},
 	{name: "npm with a proxy", path: ".npmrc", text: "https-proxy=http://hunter2.example\nnoproxy=hunter2\n@proxy-kit:registry=https://corp.example/\n", holds: "@proxy-kit:registry=https://corp.example/"},
 	{name: "pnpm", path: ".config/pnpm/rc", text: registryLine + "//corp.example/npm/:_authToken=hunter2 # new\n", holds: registryLine, lent: bearer},
