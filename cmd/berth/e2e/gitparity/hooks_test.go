@@ -170,6 +170,17 @@ func TestAHuskyProjectWorksAfterInit(t *testing.T) {
 	})
 }
 
+func TestARunInASandboxOfItsOwnMergesInAHuskyProject(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	useHusky(w)
+	w.OK("init")
+	w.Script("git add .; git commit -qm Init")
+	run := w.AgentRun("--merge", "--prompt", e2e.Commits("docs.md"))
+	run.Want(protocol.RunSucceeded)
+	e2e.Equal(t, "what landed", w.Read("docs.md"), "docs.md\n")
+	e2e.Equal(t, "its sandbox is removed, lacking "+strings.Join(run.Lacks, "; "), run.Removed, true)
+}
+
 func TestHuskyOnTheHostDoesNotHoldUpAPush(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	useHusky(w)

@@ -5,6 +5,7 @@ package gitparity_test
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -50,6 +51,20 @@ func TestWorktreesLiveOutsideDotDirectories(t *testing.T) {
 	w.OK("prune", "--force")
 	e2e.Equal(t, "what is left", e2e.OneLine(w.In(root).Script("find . -mindepth 1 ! -name .berth-owner | sort")),
 		"./hidden ./hidden/mine ./my project ./my project/notes ./my project/notes/mine")
+}
+
+func TestExpressSendsAFileOfTheWorktree(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	withoutBerthHome(w)
+	modules := rig.Installed(t, "verdaccio") + "/lib/node_modules/verdaccio/node_modules"
+	w.AddEnv("PATH=" + rig.Installed(t, "node") + "/bin:" + rig.Installed(t, "verdaccio") + "/bin:" + w.Env.Get("PATH"))
+	// Verdaccio brings Express 4, and the option is the default of Express 5.
+	w.Commit("app.js", `const app = require(process.argv[2] + "/express")()
+		app.get("/", (_, reply) => reply.sendFile(__dirname + "/README.md", {dotfiles: "ignore"}))
+		const server = app.listen(0, "127.0.0.1", () =>
+			require("http").get({host: "127.0.0.1", port: server.address().port}, reply => { console.log(reply.statusCode); process.exit() }))`)
+	w.Create("fix", "worktree")
+	e2e.Equal(t, "the status", w.OK("exec", "fix", "--", "node", "app.js", modules), "200")
 }
 
 func TestTwoStateDirectoriesKeepTheirWorktreesApart(t *testing.T) {
@@ -134,6 +149,19 @@ func TestARelativePathLeadsToAMountedSibling(t *testing.T) {
 			w.OK("rm", "--force", "lib")
 			w.OK("rm", "--force", "forked")
 		}
+	})
+}
+
+func TestGoBuildsWithAModuleBesideTheProject(t *testing.T) {
+	onKinds(t, everyKind[:2], func(w *e2e.World, kind string) {
+		w.AddEnv("PATH=" + runtime.GOROOT() + "/bin:" + w.Env.Get("PATH")) //nolint:staticcheck // the tests run where they were built
+		rig.WriteFile(w, w.Home+"/lib/go.mod", "module lib\n")
+		rig.WriteFile(w, w.Home+"/lib/lib.go", "package lib\n\nconst Answer = 42\n")
+		w.Commit("go.mod", "module app\n\nrequire lib v0.0.0\n\nreplace lib => ../lib\n")
+		w.Commit("app.go", "package app\n\nimport \"lib\"\n\nconst Answer = lib.Answer\n")
+		create(w, kind).wantRefused("go build .", "../lib")
+		w.OK("rm", "--force", "fix")
+		create(w, kind, "--mount", "../lib:ro").sh("go build .")
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/backends/backendtest/rig"
 	"github.com/berth/berth/cmd/berth/e2e"
+	"github.com/berth/berth/rpc/protocol"
 )
 
 func TestHarmlessSettingsHoldInsideAndSecretsDoNot(t *testing.T) {
@@ -104,6 +105,28 @@ Host unrelated
 				"work:team/app user forge hostname git.example.com port 2222 proxyjump gate hostname gate.example.com")
 			wantNoWorkAtRemoval(w, "fix")
 		}
+	})
+}
+
+func TestDoctorNamesWhatDiffersInGitAndARecreateMendsIt(t *testing.T) {
+	onKinds(t, everyKind, func(w *e2e.World, kind string) {
+		differences := func() (found string) {
+			for _, check := range e2e.Decode[protocol.DoctorResult](w, w.OK("doctor", "fix", "--json")).Checks {
+				if strings.HasPrefix(check.Name, "git") && check.Status != protocol.CheckOK {
+					found += check.Name + ": " + check.Detail + "; " + check.Hint + "\n"
+				}
+			}
+			return found
+		}
+		w.Script(rejecting + "hook .git/hooks/commit-msg")
+		create(w, kind)
+		e2e.Equal(w, "at first", differences(), "")
+		w.Script(rejecting + "hook .git/hooks/pre-commit; git config --global pull.rebase true")
+		found := differences()
+		e2e.WantIn(w, found, "git settings", "berth recreate fix")
+		e2e.Equal(w, "the hook is named in "+found, strings.Contains(found, "pre-commit"), kind != "shared")
+		w.OK("recreate", "fix")
+		e2e.Equal(w, "after a recreate", differences(), "")
 	})
 }
 
