@@ -85,9 +85,11 @@ func TestTheSandboxesOfTheReleaseGetCheckpointsAndLoseNothing(t *testing.T) {
 		for _, name := range e2e.Argv("worktree clone removed shared") {
 			release.Sh(name, work+"touch /tmp/note")
 		}
+		place := release.OK("path", "worktree")
 		release.OK("rm", "removed")
 		release.OK("host", "stop")
 		w.ExpireSoon()
+		e2e.Equal(w, "the place of an existing worktree", w.Sh("worktree", "pwd")+" "+w.OK("path", "worktree"), place+" "+place)
 
 		w.WantPruned("", "", "removed")
 		for _, name := range e2e.Argv("worktree clone shared") {
