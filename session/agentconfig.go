@@ -16,9 +16,9 @@ import (
 	"github.com/berth/berth/session/internal/hostguard"
 )
 
-// agentSource describes the user's files for a sandbox. shares is the option share_config, which is nil unless it is set.
+// agentSource describes the user's files for a sandbox. shareConfig is the option share_config, which is nil unless it is set.
 // A change of that is no reason to recreate a sandbox, so it is read from the config each time.
-func (s *Sandbox) agentSource(ctx context.Context, caller Caller, live checkpoint.Live) (_ agentconfig.Source, shares *bool, err error) {
+func (s *Sandbox) agentSource(ctx context.Context, caller Caller, live checkpoint.Live) (_ agentconfig.Source, shareConfig *bool, err error) {
 	record, c := s.Record(), live.Checkout
 	inTree := caller.InTreeOf(record).Reporting(nil)
 	inTree.ConfigFile = cmp.Or(record.ConfigFile, caller.ConfigFile)
@@ -30,10 +30,10 @@ func (s *Sandbox) agentSource(ctx context.Context, caller Caller, live checkpoin
 	source := agentconfig.Source{Guard: s.registry.Guard, Caller: caller, Hide: slices.Concat(live.Instance.Layout.Hide, options.Private)}
 	dotfiles, _ := hostguard.CleanDotfiles(options.Dotfiles, caller.Env.Get("HOME")) // a wrong one is not copied either
 	for _, name := range dotfiles {
-		source.Taken = append(source.Taken, path.Join(guest.Home, name))
+		source.Occupied = append(source.Occupied, path.Join(guest.Home, name))
 	}
 	for _, mount := range live.Instance.Layout.Mounts {
-		source.Taken = append(source.Taken, mount.Target)
+		source.Occupied = append(source.Occupied, mount.Target)
 	}
 	for _, r := range c.Repos {
 		// A shared sandbox has the files themselves.
@@ -44,18 +44,19 @@ func (s *Sandbox) agentSource(ctx context.Context, caller Caller, live checkpoin
 		if err != nil {
 			caller.Warn(fmt.Sprintf("could not look for agents' untracked files in %s: %v", r.Tree, err))
 		}
-		source.Projects = append(source.Projects, agentconfig.Project{Tree: r.Tree, Workspace: path.Join(c.Workspace, r.Path), Untracked: untracked})
+		project := agentconfig.Project{Tree: r.Tree, Workspace: path.Join(c.Workspace, r.Path), Untracked: untracked}
+		source.Projects = append(source.Projects, project)
 	}
 	return source, options.ShareConfig, nil
 }
 
 func (s *Sandbox) copyAgentSetup(ctx context.Context, caller Caller, live checkpoint.Live, setup *agentconfig.Setup) error {
-	news, err := setup.Copy(ctx, live)
+	warning, err := setup.Copy(ctx, live)
 	if err != nil {
 		return fmt.Errorf("copy your set-up for the agent into %s: %w", s.Record().Name, err)
 	}
-	if news != "" {
-		s.warn(caller, "%s; `berth doctor %s` has the remedies", news, s.Record().Name)
+	if warning != "" {
+		s.warn(caller, "%s; `berth doctor %s` has the remedies", warning, s.Record().Name)
 	}
 	return nil
 }
@@ -64,16 +65,16 @@ func (s *Sandbox) copyAgentSetup(ctx context.Context, caller Caller, live checkp
 // to have none. It returns what the user's own settings say.
 func (l *Lease) CopyAgentSetup(ctx context.Context, adapter *agent.Adapter) (own agent.Config, err error) {
 	err = l.WithHistory(ctx, func(live checkpoint.Live) error {
-		source, shares, err := l.Sandbox.agentSource(ctx, l.Caller, live)
+		source, shareConfig, err := l.Sandbox.agentSource(ctx, l.Caller, live)
 		if err != nil {
 			return err
 		}
 		setup := source.Gather(adapter)
-		if own = setup.Config; shares != nil && !*shares {
+		if own = setup.Config; shareConfig != nil && !*shareConfig {
 			return nil
 		}
-		if setup.Doubt != nil {
-			return setup.Doubt
+		if setup.Refusal != nil {
+			return setup.Refusal
 		}
 		return l.Sandbox.copyAgentSetup(ctx, l.Caller, live, setup)
 	})
@@ -86,9 +87,9 @@ func (f *filling) copyAgentSetups(ctx context.Context) error {
 	if f.p.settings == nil || record.ForLogin || len(record.Agents) == 0 && !protocol.On(f.p.settings.ShareConfig) {
 		return nil
 	}
-	source, shares, err := f.l.agentSource(ctx, f.p.caller, f.history)
+	source, shareConfig, err := f.l.agentSource(ctx, f.p.caller, f.history)
 	for _, adapter := range agent.BuiltIn {
-		if err == nil && (protocol.On(shares) || shares == nil && slices.Contains(record.Agents, adapter.Name)) {
+		if err == nil && (protocol.On(shareConfig) || shareConfig == nil && slices.Contains(record.Agents, adapter.Name)) {
 			err = f.l.copyAgentSetup(ctx, f.p.caller, f.history, source.Gather(adapter))
 		}
 	}
@@ -103,8 +104,8 @@ func (l *Lease) AgentSetupChecks(ctx context.Context) (checks []protocol.Check, 
 		names = l.Sandbox.registry.Settings.InstalledAgents(l.Caller)
 	}
 	err = l.WithHistory(ctx, func(live checkpoint.Live) error {
-		source, shares, err := l.Sandbox.agentSource(ctx, l.Caller, live)
-		if shares != nil && !*shares {
+		source, shareConfig, err := l.Sandbox.agentSource(ctx, l.Caller, live)
+		if shareConfig != nil && !*shareConfig {
 			checks = []protocol.Check{{
 				Name: "agents", Status: protocol.CheckWarning, Detail: "your instructions, skills and settings for agents are left out",
 				Hint: "take `share_config = false` out of the config",

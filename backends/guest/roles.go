@@ -130,5 +130,5 @@ if (process.versions.node.startsWith('22.')) {
 `
 )
 
-// PrependPrefix, before the name of a variable, has the guest put the value in front of that variable's own, whoever has set that.
+// PrependPrefix goes before the name of a variable. The guest puts the value in front of that variable's own, whoever has set that.
 const PrependPrefix = "BERTH_PREPEND_"

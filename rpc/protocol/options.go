@@ -158,7 +158,7 @@ var OptionSpecs = []OptionSpec{{
 }, {
 	Field: "ShareConfig", Key: "share_config", Flag: "share-config",
 	Usage: "copy in your set-up for all agents, not only the chosen one; =false copies none",
-	Doc:   "Whether your instructions, skills and settings are copied in for all agents or for none. By default, the chosen agent gets its own.",
+	Doc:   "Whether your instructions, skills and settings are copied in for all agents or for none. By default, only for chosen ones.",
 	Trust: "copies in your instructions, skills and settings for all agents",
 }, {
 	Field: "Dotfiles", Key: "dotfiles", Flag: "dotfile", Usage: "copy in this `PATH` of your home",

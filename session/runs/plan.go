@@ -69,7 +69,8 @@ func (m *Manager) planTask(caller session.Caller, params *protocol.StartRunParam
 		choice.Agent = t.earlier.Agent
 		choice.Model, choice.Effort = cmp.Or(choice.Model, t.earlier.Model), cmp.Or(choice.Effort, t.earlier.Effort)
 		if len(params.AgentArgs) == 0 {
-			if params.AgentArgs = t.earlier.AgentArgs; strings.Contains(strings.Join(params.AgentArgs, " "), redact.Mark) {
+			params.AgentArgs = t.earlier.AgentArgs
+			if strings.Contains(strings.Join(params.AgentArgs, " "), redact.Mark) {
 				return t, protocol.Errorf(protocol.KindInvalidParams, "the agent's arguments in %s had a secret, which was not kept", t.earlier.ID).
 					WithHint("give them again: %s", strings.Join(params.AgentArgs, " "))
 			}
@@ -81,7 +82,8 @@ func (m *Manager) planTask(caller session.Caller, params *protocol.StartRunParam
 	if t.agent, err = m.sandboxes.Settings.ChooseAgent(caller, file, choice); err != nil {
 		return t, err
 	}
-	if t.agent.Args = params.AgentArgs; strings.ContainsRune(strings.Join(t.agent.Args, ""), 0) {
+	t.agent.Args = params.AgentArgs
+	if strings.ContainsRune(strings.Join(t.agent.Args, ""), 0) {
 		return t, protocol.Errorf(protocol.KindInvalidParams, "an argument cannot hold a NUL byte")
 	}
 	// This does not warn of variables that are not set, because creating the sandbox does.

@@ -85,7 +85,8 @@ func chooseCodex(c *chooser) error {
 		c.provider, c.exclusive = name, true
 		c.pass("CODEX_OSS_BASE_URL")
 		env := c.Caller.With(c.Given...)
-		return c.checkRelayed(cmp.Or(env.Get("CODEX_OSS_BASE_URL"), "http://localhost:"+cmp.Or(env.Get("CODEX_OSS_PORT"), codexLocalPorts[name])))
+		port := cmp.Or(env.Get("CODEX_OSS_PORT"), codexLocalPorts[name])
+		return c.checkRelayed(cmp.Or(env.Get("CODEX_OSS_BASE_URL"), "http://localhost:"+port))
 	}
 	c.provider = name
 	err := c.define(endpoint{

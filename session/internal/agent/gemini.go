@@ -66,8 +66,8 @@ func geminiLogin(string, gjson.Result) login.Credential {
 	}
 }
 
-// It keeps the choice of a login in its settings, and berth leaves that out of their copy. It has Google check a token from its file, but not one
-// from this variable.
+// It keeps the choice of a login in its settings, and berth leaves that out of their copy.
+// It has Google check a token from its file, but not one from this variable.
 func geminiEnv(has protocol.Env, logins login.Status) protocol.Env {
 	env := protocol.Env{"NO_BROWSER=true"}
 	if logins.LoggedIn && has.Get("GEMINI_API_KEY") == "" && has.Get(geminiVertexSwitch) != "true" {

@@ -272,40 +272,6 @@ func (a Agent) PointAtBroker(at Place) BrokerSetup {
 	return a.Adapter.point(a, at, brokered)
 }
 
-// UsualHosts are its Hosts as far as they are known before it starts.
-func (a Agent) UsualHosts() []string { return a.Hosts(nil, login.Status{}) }
-
-// Hosts returns, as HOST:PORT, where the agent goes for its model and its login.
-func (a Agent) Hosts(env protocol.Env, logins login.Status) (hosts []string) {
-	if a.Adapter == nil {
-		return nil
-	}
-	// The catalog may lack a provider that has only a login.
-	prefix, _, _ := strings.Cut(a.model(), "/")
-	var secure []string
-	for _, name := range append([]string{cmp.Or(a.provider, prefix)}, logins.Inside...) {
-		secure = append(secure, details[name].hostsIn(env)...)
-	}
-	for _, p := range a.providers() {
-		// A catalog has hundreds of hosts, and the broker needs no rule for any.
-		isDirect := p.hasKey(env) && p.brokerURL(env) == "" || slices.Contains(logins.Inside, p.name)
-		if p.listed && !a.names(p.name) && !isDirect {
-			continue
-		}
-		secure = append(secure, p.hosts...)
-		if !p.listed {
-			hosts = append(hosts, hostOf(env.Get(p.address))...)
-		}
-	}
-	secure = append(secure, logins.Hosts...)
-	for i, host := range secure {
-		if !strings.Contains(host, ":") {
-			secure[i] += ":443"
-		}
-	}
-	return append(secure, hosts...)
-}
-
 // HowToLogIn is the remedy for a missing or refused login, or "". env is what the agent had.
 func (a Agent) HowToLogIn(profile string, env protocol.Env) string {
 	if a.Adapter == nil {

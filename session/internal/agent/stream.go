@@ -112,7 +112,7 @@ func (s *Stream) takeWords(line []byte, dropped int64) {
 	s.gather(protocol.EventText, line, dropped)
 }
 
-// proxyWarning is what Node 22 prints at every start for berth's own NODE_USE_ENV_PROXY.
+// proxyWarning is what Node 22 prints at every start for berth's own NODE_USE_ENV_PROXY, in a sandbox that lacks guest.NodePreload.
 var proxyWarning = lazy.Regexp("^\\((node:\\d+\\) \\[UNDICI-EHPA\\] |Use `node --trace-warnings )")
 
 func (s *Stream) takeNoise(line []byte, dropped int64) {

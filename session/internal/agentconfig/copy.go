@@ -15,31 +15,8 @@ import (
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/snapshot"
 	"github.com/berth/berth/rpc/protocol"
-	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/checkpoint"
 )
-
-// ledgerFile says what was last copied. It is inside, so that a rewind, a fork or a restore keeps it in step with the copies.
-// A sandbox that changes it gains nothing: it decides only which of the sandbox's own files are replaced.
-const ledgerFile = guest.Home + "/.berth-copies.json"
-
-// maxLedger bounds that file, and maxSettings a file of settings inside.
-const maxLedger, maxSettings = 32 << 20, 1 << 20
-
-type ledger struct {
-	// Copies are by their paths, which in the workspace are relative.
-	Copies map[string]copied `json:"copies"`
-	// Told has a hash of each thing that the user has been told to be left out, so that they hear of it once.
-	Told []string `json:"told"`
-}
-
-type copied struct {
-	Agent string `json:"agent"`
-	Stamp string `json:"stamp"`
-	Hash  string `json:"hash"`
-	// Settings is the text of such a file, which is the base of the next merge.
-	Settings string `json:"settings,omitempty"`
-}
 
 // change is a write or, without a mode, a removal. Its stamp is that of the file which it may replace.
 type change struct {
@@ -54,13 +31,13 @@ type copier struct {
 	client  *guest.Client
 	ledger  ledger
 	changes []change
-	// onlyLooks keeps plan from preparing the workspace.
-	onlyLooks bool
+	// dryRun keeps plan from preparing the workspace.
+	dryRun bool
 }
 
 // Copy brings a sandbox's copies up to date. It replaces or removes only a file that is still as it was copied, and merges
 // settings. What it writes is not the sandbox's work. It returns a line for the user if something is newly left out, or "".
-func (s *Setup) Copy(ctx context.Context, sandbox checkpoint.Live) (news string, err error) {
+func (s *Setup) Copy(ctx context.Context, sandbox checkpoint.Live) (warning string, err error) {
 	c, err := s.open(ctx, sandbox)
 	if err != nil {
 		return "", err
@@ -69,12 +46,12 @@ func (s *Setup) Copy(ctx context.Context, sandbox checkpoint.Live) (news string,
 	if err := c.plan(ctx); err != nil {
 		return "", err
 	}
-	news = c.news()
+	warning = c.warning()
 	after, _ := json.Marshal(c.ledger)
 	if len(c.changes) == 0 && bytes.Equal(before, after) {
-		return news, nil
+		return warning, nil
 	}
-	return news, sandbox.NoteSetUp(ctx, func() error {
+	return warning, sandbox.NoteSetUp(ctx, func() error {
 		if err := c.write(ctx); err != nil {
 			return err
 		}
@@ -82,19 +59,6 @@ func (s *Setup) Copy(ctx context.Context, sandbox checkpoint.Live) (news string,
 		_, err := c.client.Write(ctx, ledgerFile, bytes.NewReader(after))
 		return err
 	})
-}
-
-func (s *Setup) open(ctx context.Context, sandbox checkpoint.Live) (*copier, error) {
-	c := &copier{Setup: s, sandbox: sandbox, client: sandbox.Checkout.Guest}
-	stored, err := c.client.Read(ctx, ledgerFile, 0, maxLedger)
-	if err != nil && !protocol.IsKind(err, protocol.KindNotFound) {
-		return nil, err
-	}
-	// Without a ledger, each file that differs counts as the sandbox's own.
-	if json.Unmarshal(stored.Data, &c.ledger) != nil || c.ledger.Copies == nil {
-		c.ledger = ledger{Copies: map[string]copied{}}
-	}
-	return c, nil
 }
 
 // Check returns all that a Copy would leave out, and changes nothing.
@@ -106,29 +70,12 @@ func (s *Setup) Check(ctx context.Context, sandbox checkpoint.Live) ([]protocol.
 	for _, name := range slices.Sorted(maps.Keys(s.files)) {
 		_, _ = s.files[name].content() // this finds the secrets, and plan reports a failure
 	}
-	c.onlyLooks = true
+	c.dryRun = true
 	err = c.plan(ctx)
 	return s.LeftOut, err
 }
 
-// news returns a line about what is left out and the user has not been told of, or "".
-func (c *copier) news() string {
-	var untold []string
-	for _, check := range c.LeftOut {
-		if sum := hash([]byte(check.Detail))[:8]; !slices.Contains(c.ledger.Told, sum) {
-			untold = append(untold, check.Detail)
-			c.ledger.Told = append(c.ledger.Told[max(0, len(c.ledger.Told)-10*maxLeftOut):], sum)
-		}
-	}
-	switch len(untold) {
-	case 0:
-		return ""
-	case 1:
-		return fmt.Sprintf("of your set-up for %s, %s", c.agent, untold[0])
-	}
-	return fmt.Sprintf("of your set-up for %s, %s (and %d more)", c.agent, untold[0], len(untold)-1)
-}
-
+// key is a file's name in the ledger. In the workspace it is relative, since a fork has that elsewhere.
 func (c *copier) key(name string) string {
 	return strings.TrimPrefix(name, c.sandbox.Checkout.Workspace+"/")
 }
@@ -137,7 +84,7 @@ func (c *copier) isInWorkspace(name string) bool { return c.key(name) != name }
 
 // plan works out the changes, and the ledger after them.
 func (c *copier) plan(ctx context.Context) error {
-	if err := c.vouch(); err != nil {
+	if err := c.recordCopies(); err != nil {
 		return err
 	}
 	names := slices.Collect(maps.Keys(c.files))
@@ -175,21 +122,22 @@ func (c *copier) plan(ctx context.Context) error {
 	return nil
 }
 
-// vouch has the host record the copies in the workspace before they are there, so that they raise no alert.
-func (c *copier) vouch() error {
+// recordCopies has the host record the copies in the workspace before they are there, so that they raise no alert.
+func (c *copier) recordCopies() error {
 	hashes, count := map[string]string{}, 0
 	for _, name := range slices.Sorted(maps.Keys(c.files)) {
 		if !c.isInWorkspace(name) {
 			continue
 		}
-		if count++; count > maxProjectFiles {
+		count++
+		if count > maxProjectFiles {
 			c.leaveOut(c.key(name), fmt.Sprintf("a project has at most %d untracked files for an agent", maxProjectFiles), "commit them")
 			delete(c.files, name)
 		} else if content, err := c.files[name].content(); err == nil {
 			hashes[c.key(name)] = hash(content)
 		}
 	}
-	if c.onlyLooks {
+	if c.dryRun {
 		return nil
 	}
 	return c.sandbox.Checkout.NoteCopies(hashes)
@@ -203,7 +151,7 @@ func (c *copier) keepFromGit(ctx context.Context, due map[string]snapshot.Entry)
 			names = append(names, c.key(name))
 		}
 	}
-	if len(names) == 0 || c.onlyLooks {
+	if len(names) == 0 || c.dryRun {
 		return nil
 	}
 	slices.Sort(names)
@@ -223,6 +171,7 @@ func (c *copier) keepFromGit(ctx context.Context, due map[string]snapshot.Entry)
 	return err
 }
 
+// planFile decides between the user's version of a file and the sandbox's, which now describes.
 func (c *copier) planFile(ctx context.Context, name string, now snapshot.Entry) error {
 	f, key := c.files[name], c.key(name)
 	was := c.ledger.Copies[key]
@@ -234,7 +183,7 @@ func (c *copier) planFile(ctx context.Context, name string, now snapshot.Entry) 
 		if content, err = f.content(); err != nil {
 			c.leaveOut(key, "it cannot be read: "+err.Error(), "")
 			c.ledger.Copies[key] = was
-			return nil
+			return nil //nolint:nilerr // the user is told, and the agent can do without one file
 		}
 		next.Mode, next.content = snapshot.File|0o644, content
 		if f.executable {
@@ -259,7 +208,8 @@ func (c *copier) planFile(ctx context.Context, name string, now snapshot.Entry) 
 			return err
 		}
 	}
-	switch isSettings := was.Settings != "" || f != nil && f.isSettings; {
+	isSettings := was.Settings != "" || f != nil && f.isSettings
+	switch {
 	case inside.Hash != "" && inside.Hash == was.Hash:
 		c.changes = append(c.changes, next)
 	case f != nil && inside.Hash == hash(content):
@@ -320,45 +270,4 @@ func (c *copier) write(ctx context.Context) error {
 		delete(c.ledger.Copies, c.key(name))
 	}
 	return err
-}
-
-// ReadInside returns the settings that an agent will read in a sandbox, in the home and in each of dirs.
-func ReadInside(ctx context.Context, client *guest.Client, adapter *agent.Adapter, dirs ...string) (config agent.Config) {
-	read := func(dir string, parts []agent.Part) {
-		for _, part := range parts {
-			if part.Kind != agent.Settings || part.Pick != nil {
-				continue
-			}
-			for _, name := range namesInside(ctx, client, dir, part.Name) {
-				// The agent reports a file that it cannot read.
-				content, err := client.Read(ctx, name, 0, maxSettings)
-				if settings, broken := parse(name, content.Data); err == nil && broken == nil {
-					config.Files = append(config.Files, configFile(name, settings))
-				}
-			}
-		}
-	}
-	for _, dir := range adapter.Setup.Dirs {
-		read(path.Join(guest.Home, dir.Path), dir.Parts)
-	}
-	for _, dir := range slices.Compact(dirs) {
-		read(dir, adapter.Setup.Project)
-	}
-	return config
-}
-
-// maxMatches bounds the files that one pattern stands for inside.
-const maxMatches = 32
-
-func namesInside(ctx context.Context, client *guest.Client, dir, pattern string) (names []string) {
-	if !strings.Contains(pattern, "*") {
-		return []string{path.Join(dir, pattern)}
-	}
-	listing, _ := client.List(ctx, dir) // there may be no such directory
-	for _, entry := range listing.Entries {
-		if matched, _ := path.Match(pattern, entry.Name); matched && len(names) < maxMatches {
-			names = append(names, path.Join(dir, entry.Name))
-		}
-	}
-	return names
 }

@@ -1,215 +1,73 @@
 package agentconfig
 
 import (
-	"fmt"
-	"maps"
 	"path"
-	"path/filepath"
 	"slices"
-	"strings"
+
+	"github.com/joho/godotenv"
+	"github.com/tidwall/gjson"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/redact"
 )
 
-var (
-	// variableTables are the objects in which settings give variables, and headerTables those that go with a request.
-	variableTables = []string{"env", "environment", "set"}
-	headerTables   = []string{"headers", "http_headers", "query_params"}
-	// commandKeys hold what an agent runs: hooks, status lines, notifiers and servers.
-	commandKeys = []string{"command", "args", "notify"}
-
-	// networkVariable matches those that the sandbox has of its own, and whose values on the host would cut the agent off.
-	networkVariable = lazy.Regexp(`(?i)^((https?|all|no)_proxy|NODE_EXTRA_CA_CERTS|SSL_CERT_(FILE|DIR)|HOME|TMPDIR)$`)
-	// harmlessValue matches a number, a switch, a level, a media type, a path and an address.
-	harmlessValue = lazy.Regexp(`^([\d.]{0,9}|(?i:true|false|yes|no|on|off|auto|none|trace|debug|info|warn(ing)?|error|low|medium|high|` +
-		`test|development|production|localhost|stdio|utf-?8)|(application|text)/[a-z-]+|(~|\.\.?)?/[\w./@ -]*|https?://[^\s?#]+)$`)
-	// harmlessName matches the variables whose values are names or choices.
-	harmlessName = lazy.Regexp(`^(CLAUDE_CODE|DISABLE|NODE)_|(^|_)(MODEL|REGION|LOCATION|PROJECT|RESOURCE)(_|$)|` +
-		`(?i)(^|[_-])(version|mode|level|format|exporter|protocol|host|lang|tz|editor|pager)$`)
-	// pathWord matches the beginning of a path in a command.
-	pathWord = lazy.Regexp(`(?:^|[\s"'=])((?:~|\$HOME|\$\{HOME\}|\$\{?CLAUDE_CONFIG_DIR\}?|\$\{?CLAUDE_PROJECT_DIR\}?"?)?/[^\s"';|&)]+)`)
-	// fileSetting matches a file that opencode puts in the place of a setting.
-	fileSetting = lazy.Regexp(`\{file:([^}]+)\}`)
-)
-
-// cleaner makes the copy of one file of settings: without secrets, and with the paths that files have inside.
-type cleaner struct {
-	*gatherer
-	at spot
-	// onlySecrets is for a file that comes with a plugin or a skill, whose author must not choose more files to copy.
-	onlySecrets bool
-	// secrets has the name of each setting that has lost one.
-	secrets []string
-}
-
-func matches(pattern string, keys []string) bool {
-	return slices.EqualFunc(strings.Split(pattern, "."), keys, func(part, key string) bool { return part == "*" || part == key })
-}
-
-func matchesAny(patterns, keys []string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, keys) })
-}
-
-// cleanFile reports the secrets that it takes out.
-func (c *cleaner) cleanFile(settings *object) ([]byte, error) {
-	clean := c.cleanObject(nil, settings)
-	for _, name := range c.secrets {
-		c.leaveOut(name+" in "+c.shown(c.at.host), "it may be a secret", fmt.Sprintf(referToVariable, c.result.agent))
+func (g *gatherer) addSettings(f candidate) {
+	forbidden := g.forbidden
+	if f.Pick != nil {
+		forbidden = nil // the rest of the file is a login
 	}
-	return clean.format(c.at.inside)
-}
-
-func (c *cleaner) cleanObject(keys []string, table *object) *object {
-	clean := newObject()
-	for _, name := range table.names {
-		if value, keep := c.clean(append(slices.Clip(keys), name), table.values[name]); keep {
-			clean.set(c.translate(name), value)
+	text, ok := g.readChecked(f.host, forbidden)
+	if !ok {
+		g.refuseIfItChoosesProvider(f)
+		return
+	}
+	var project Project
+	if len(g.Projects) > 0 {
+		project = g.Projects[0]
+	}
+	if f.Pick != nil {
+		text = []byte(f.Pick(gjson.ParseBytes(text), project.Tree))
+		if len(text) == 0 {
+			return
 		}
 	}
-	return clean
-}
-
-// clean takes the keys that lead to a value. The items of a list have those of the list.
-func (c *cleaner) clean(keys []string, value any) (_ any, keep bool) {
-	for _, pattern := range slices.Sorted(maps.Keys(c.setup.Omitted)) {
-		if why := c.setup.Omitted[pattern]; matches(pattern, keys) {
-			if why != "" {
-				c.leaveOut(strings.Join(keys, ".")+" in "+c.shown(c.at.host), why, "")
-			}
-			return nil, false
+	settings, err := parse(f.inside, text)
+	if err == nil {
+		if f.ByProject != "" {
+			settings = keepProject(settings, f.ByProject, project.Tree, project.Workspace)
 		}
-	}
-	switch value := value.(type) {
-	case *object:
-		return c.cleanObject(keys, value), true
-	case []any:
-		return c.cleanList(keys, value), true
-	case string:
-		return c.cleanText(keys, value)
-	}
-	// A variable's value may be a number, as a PIN is.
-	return value, !isIn(variableTables, keys) || !redact.IsSecretSetting(keys[len(keys)-1], fmt.Sprint(value)) || c.loseSecret(keys)
-}
-
-func isIn(tables, keys []string) bool {
-	return len(keys) > 1 && slices.Contains(tables, keys[len(keys)-2])
-}
-
-// loseSecret returns false, for a setting that is not kept.
-func (c *cleaner) loseSecret(keys []string) bool {
-	c.secrets = append(c.secrets, strings.Join(keys, "."))
-	return false
-}
-
-func (c *cleaner) cleanList(keys []string, items []any) []any {
-	words := make([]string, len(items))
-	for i, item := range items {
-		words[i], _ = item.(string)
-	}
-	hidden, clean := redact.Arguments(words, c.known), []any{}
-	for i, item := range items {
-		if hidden[i] != words[i] {
-			item = hidden[i]
-			c.loseSecret(keys)
+		if !f.nested {
+			g.result.Config.Files = append(g.result.Config.Files, configFile(f.inside, settings))
 		}
-		if item, keep := c.clean(keys, item); keep {
-			clean = append(clean, item)
-		}
+		text, err = (&cleaner{gatherer: g, at: f.location}).cleanFile(settings)
 	}
-	return clean
+	if err != nil {
+		g.leaveOut(g.displayName(f.host), err.Error(), "mend it")
+		return
+	}
+	g.putText(f.location, text, true)
 }
 
-func (c *cleaner) cleanText(keys []string, text string) (_ string, keep bool) {
-	name := keys[len(keys)-1]
-	isVariable, isHeader := isIn(variableTables, keys), isIn(headerTables, keys)
-	isAddress := strings.HasSuffix(strings.ToLower(strings.ReplaceAll(name, "_", "")), "baseurl")
-	isStrict := (isVariable || isHeader || slices.Contains(c.setup.Servers, keys[0])) && !isAddress
-	// These map the name of a header to that of a variable.
-	namesVariable := isIn([]string{"env_http_headers"}, keys)
-	switch isFile := fileSetting().MatchString(text); {
-	case isVariable && networkVariable().MatchString(name):
-		return "", false
-	case isFile && (isStrict || redact.NamesSecret(name)):
-		return "", c.loseSecret(keys)
-	case isFile && !c.onlySecrets:
-		return c.followFileSettings(text)
-	case redact.IsReference(text) || namesVariable:
-		return text, true
-	case redact.IsSecretSetting(name, text) && (name != "key" || isStrict || len(text) > len("ctrl+shift+tab")):
-		return "", c.loseSecret(keys)
-	// What cannot be told from a secret is taken for one.
-	case (isVariable || isHeader) && !harmlessValue().MatchString(text) && !harmlessName().MatchString(name):
-		return "", c.loseSecret(keys)
+// choosesProvider matches the settings of any agent that say where its prompts go.
+var choosesProvider = lazy.Regexp(`(?i)CLAUDE_CODE_USE_|base_?url|provider"|model_provider|vertex-ai`)
+
+// refuseIfItChoosesProvider is for settings that cannot be trusted. Without them, the agent would use its usual provider.
+func (g *gatherer) refuseIfItChoosesProvider(f candidate) {
+	if f.nested || f.Pick != nil || g.Guard.Trusts(f.host) {
+		return
 	}
-	clean := redact.Literals(text, c.known)
-	if isStrict && !filepath.IsAbs(text) && !strings.Contains(name, "MODEL") {
-		clean = redact.Strictly(text, c.known)
+	if text, err := g.read(f.host); err == nil && choosesProvider().Match(text) {
+		g.result.Refusal = protocol.Errorf(protocol.KindRefused, "%s may choose the provider of %s, and a sandbox can write it",
+			g.displayName(f.host), g.result.agent).WithHint("%s; or choose the provider in other settings", unshareHint)
 	}
-	// Hooks and rules of permission are command lines.
-	clean = strings.Join(redact.Arguments(strings.Split(clean, " "), nil), " ")
-	if clean != text {
-		c.loseSecret(keys)
-		if isVariable || isHeader {
-			return "", false
-		}
-	}
-	if c.onlySecrets {
-		return clean, true
-	}
-	if matchesAny(c.setup.Paths, keys) {
-		return c.followPath(clean), true
-	}
-	if slices.Contains(commandKeys, name) {
-		clean = c.followScripts(clean)
-	}
-	return c.translate(clean), true
 }
 
-// followPath copies the file or the directory that a setting names, and returns its path inside.
-// What is no file of the user's stays as it is, since it may be a package, a pattern or a path in the project.
-func (c *cleaner) followPath(setting string) string {
-	name, isURL := strings.CutPrefix(setting, "file://")
-	source := c.resolve(name, path.Dir(c.at.host))
-	found := []string{source}
-	if strings.Contains(source, "*") {
-		found, _ = filepath.Glob(source) // a pattern that is wrong matches nothing
-	}
-	if len(slices.DeleteFunc(found, func(file string) bool { return !c.addReferred(file) })) == 0 {
-		return c.translate(setting)
-	}
-	if isURL {
-		return "file://" + c.inside(source)
-	}
-	return c.inside(source)
-}
-
-// followFileSettings leaves a setting out if its file cannot be had, since opencode would refuse to start.
-func (c *cleaner) followFileSettings(text string) (_ string, keep bool) {
-	keep = true
-	return fileSetting().ReplaceAllStringFunc(text, func(setting string) string {
-		source := c.resolve(fileSetting().FindStringSubmatch(setting)[1], path.Dir(c.at.host))
-		keep = keep && c.addReferred(source)
-		return "{file:" + c.inside(source) + "}"
-	}), keep
-}
-
-// followScripts copies the scripts that a command names. Another file may be one that holds its key, or a program for this machine.
-func (c *cleaner) followScripts(command string) string {
-	for _, found := range pathWord().FindAllStringSubmatch(command, -1) {
-		word := found[1]
-		source := c.resolve(word, "/")
-		isOwn := backends.Within(source, c.home) || c.inOwnDir(source) != "" || c.projectOf(source) != nil
-		if !isOwn || strings.Contains(source, "/node_modules/") || !c.isScript(source) || !c.addReferred(source) {
-			continue
-		}
-		// A project's path may need quotes, and its variable is right already.
-		if c.projectOf(source) == nil {
-			command = strings.ReplaceAll(command, word, c.inside(source))
-		}
-	}
-	return command
+func configFile(name string, settings *object) agent.ConfigFile {
+	text, _ := settings.MarshalJSON() // a number that JSON cannot hold leaves the file without settings
+	return agent.ConfigFile{Name: path.Base(name), JSON: gjson.ParseBytes(text)}
 }
 
 // keepProject leaves of an object whose keys are the paths of projects the one that holds this project, under its path inside.
@@ -227,4 +85,20 @@ func keepProject(table *object, key, tree, workspace string) *object {
 		}
 	}
 	return kept
+}
+
+// addVariables reads a .env file for the keys that the broker can lend. The file itself is never copied.
+func (g *gatherer) addVariables(f candidate) {
+	text, ok := g.readChecked(f.host, g.forbidden)
+	if !ok || f.nested {
+		return
+	}
+	variables, err := godotenv.UnmarshalBytes(protocol.DecodeText(text))
+	if err != nil {
+		g.leaveOut(g.displayName(f.host), "it is not a file of variables", "mend it") // the parser's own words could quote a secret
+	}
+	for name, value := range variables {
+		g.result.Config.Env = g.result.Config.Env.With(name + "=" + value)
+	}
+	g.knownSecrets = append(g.knownSecrets, redact.InEnv(g.result.Config.Env)...)
 }

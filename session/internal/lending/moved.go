@@ -30,9 +30,12 @@ func movablesOf(adapter *agent.Adapter) (all []movable) {
 	}
 	for _, dir := range adapter.Setup.Dirs {
 		for _, part := range dir.Parts {
-			if top, _, _ := strings.Cut(part.Name, "/"); part.As == "" {
-				all = append(all, movable{path.Join(dir.Path, top), login.Move{Variable: dir.Moved.Variable, Path: path.Join(dir.Moved.Path, top)}, false})
+			if part.As != "" {
+				continue // berth tells the agent where such a copy is
 			}
+			top, _, _ := strings.Cut(part.Name, "/")
+			moved := login.Move{Variable: dir.Moved.Variable, Path: path.Join(dir.Moved.Path, top)}
+			all = append(all, movable{usual: path.Join(dir.Path, top), moved: moved})
 		}
 	}
 	return slices.DeleteFunc(all, func(m movable) bool { return m.moved.Variable == "" })
@@ -57,9 +60,11 @@ func followMoves(ctx context.Context, client *guest.Client, adapter *agent.Adapt
 	})
 	links := map[string]string{}
 	for _, m := range all {
-		if dir := env.Get(m.moved.Variable); dir == "" {
+		dir := env.Get(m.moved.Variable)
+		if dir == "" {
 			continue
-		} else if !path.IsAbs(dir) || client.Mkdir(ctx, path.Dir(m.moved.In(env))) != nil {
+		}
+		if !path.IsAbs(dir) || client.Mkdir(ctx, path.Dir(m.moved.In(env))) != nil {
 			env = env.With(m.moved.Variable + "=" + path.Join(guest.Home, strings.TrimSuffix(m.usual, m.moved.Path)))
 		}
 		from, to := m.moved.In(env), path.Join(guest.Home, m.usual)

@@ -1,0 +1,80 @@
+package agentconfig
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+)
+
+const unshareHint = "delete the sandboxes that share or mount that directory, with `berth rm --force` once their work has landed"
+
+// target is a file or a directory, with the path that it has without links.
+type target struct {
+	fs.FileInfo
+	resolved string
+}
+
+// check follows the links to a file or a directory, and describes it. It returns nil for what a sandbox must not get, and says why.
+func (g *gatherer) check(name string, forbidden []string) *target {
+	if p := g.projectOf(name); p != nil && fileset.Covers(g.Hide, strings.TrimPrefix(name, p.Tree+"/")) {
+		return nil
+	}
+	resolved, links, err := backends.Trace(name)
+	var info fs.FileInfo
+	if err == nil {
+		info, err = os.Stat(resolved)
+	}
+	isPlanted := slices.ContainsFunc(links, func(link backends.Link) bool { return backends.WithinAny(link.Path, g.writable) })
+	switch {
+	case err != nil:
+		g.leaveOut(g.displayName(name), "it leads nowhere", "")
+	case isPlanted || backends.WithinAny(resolved, g.writable):
+		g.leaveOut(g.displayName(name), "a sandbox can write it, and so could choose what another starts from", unshareHint)
+	case backends.WithinAny(resolved, forbidden) || backends.Within(g.realHome, resolved):
+		g.leaveOut(g.displayName(name), "it leads to credentials or berth's own state", "")
+	case info.Mode().IsRegular() || info.IsDir():
+		return &target{info, resolved}
+	}
+	return nil
+}
+
+func (g *gatherer) read(name string) ([]byte, error) {
+	opened, err := g.Guard.OpenFile(name)
+	if err != nil {
+		return nil, cmp.Or(errors.Unwrap(err), err)
+	}
+	defer opened.Close()
+	text, err := io.ReadAll(io.LimitReader(opened, maxFile+1))
+	if len(text) > maxFile {
+		return nil, errTooLarge
+	}
+	return text, err
+}
+
+// readChecked reports false for a file that cannot be had, and says why.
+func (g *gatherer) readChecked(name string, forbidden []string) ([]byte, bool) {
+	if info := g.check(name, forbidden); info == nil || info.IsDir() {
+		return nil, false
+	}
+	text, err := g.read(name)
+	if err != nil {
+		g.leaveOut(g.displayName(name), err.Error(), "")
+	}
+	return text, err == nil
+}
+
+// Read returns the text of a file that the user's settings name, or "". It is for a key that stays on the host.
+func (s Source) Read(name string) string {
+	if name = s.Caller.Absolute(name); !s.Guard.Trusts(name) {
+		return ""
+	}
+	text, _ := (&gatherer{Source: s}).read(name) // the agent is then told that it has no key
+	return string(text)
+}
