@@ -16,9 +16,11 @@ import (
 	"github.com/berth/berth/session/internal/hostguard"
 )
 
-// agentSource describes the user's files for a sandbox. shareConfig is the option share_config, which is nil unless it is set.
+// agentSource describes the user's files for a sandbox. The option shareConfig is nil unless it is set.
 // A change of that is no reason to recreate a sandbox, so it is read from the config each time.
-func (s *Sandbox) agentSource(ctx context.Context, caller Caller, live checkpoint.Live) (_ agentconfig.Source, shareConfig *bool, err error) {
+func (s *Sandbox) agentSource(
+	ctx context.Context, caller Caller, live checkpoint.Live,
+) (_ agentconfig.Source, shareConfig *bool, err error) {
 	record, c := s.Record(), live.Checkout
 	inTree := caller.InTreeOf(record).Reporting(nil)
 	inTree.ConfigFile = cmp.Or(record.ConfigFile, caller.ConfigFile)
@@ -28,6 +30,7 @@ func (s *Sandbox) agentSource(ctx context.Context, caller Caller, live checkpoin
 	}
 	options := file.Under(record.Flags)
 	source := agentconfig.Source{Guard: s.registry.Guard, Caller: caller, Hide: slices.Concat(live.Instance.Layout.Hide, options.Private)}
+	source.Copied = options.Copy
 	dotfiles, _ := hostguard.CleanDotfiles(options.Dotfiles, caller.Env.Get("HOME")) // a wrong one is not copied either
 	for _, name := range dotfiles {
 		source.Occupied = append(source.Occupied, path.Join(guest.Home, name))
@@ -36,19 +39,23 @@ func (s *Sandbox) agentSource(ctx context.Context, caller Caller, live checkpoin
 		source.Occupied = append(source.Occupied, mount.Target)
 	}
 	for _, r := range c.Repos {
-		// A shared sandbox has the files themselves.
-		if c.SharesUserTree() || r.Submodule || r.Tree == "" || !fileset.Exists(path.Join(r.Tree, ".git")) {
+		if r.Submodule || r.Tree == "" || !fileset.Exists(path.Join(r.Tree, ".git")) {
 			continue
 		}
-		untracked, err := c.UsersUntracked(ctx, r)
-		if err != nil {
-			caller.Warn(fmt.Sprintf("could not look for agents' untracked files in %s: %v", r.Tree, err))
+		project := agentconfig.Project{Tree: r.Tree, Workspace: path.Join(c.Workspace, r.Path)}
+		// A shared sandbox has the untracked files themselves.
+		if !c.SharesUserTree() {
+			project.Untracked, err = c.UsersUntracked(ctx, r)
+			if err != nil {
+				caller.Warn(fmt.Sprintf("could not look for agents' untracked files in %s: %v", r.Tree, err))
+			}
 		}
-		project := agentconfig.Project{Tree: r.Tree, Workspace: path.Join(c.Workspace, r.Path), Untracked: untracked}
 		source.Projects = append(source.Projects, project)
 	}
 	return source, options.ShareConfig, nil
 }
+
+func isOff(option *bool) bool { return option != nil && !*option }
 
 func (s *Sandbox) copyAgentSetup(ctx context.Context, caller Caller, live checkpoint.Live, setup *agentconfig.Setup) error {
 	warning, err := setup.Copy(ctx, live)
@@ -70,10 +77,8 @@ func (l *Lease) CopyAgentSetup(ctx context.Context, adapter *agent.Adapter) (own
 			return err
 		}
 		setup := source.Gather(adapter)
-		if own = setup.Config; shareConfig != nil && !*shareConfig {
-			return nil
-		}
-		if setup.Refusal != nil {
+		own = setup.Config
+		if setup.Refusal != nil || isOff(shareConfig) {
 			return setup.Refusal
 		}
 		return l.Sandbox.copyAgentSetup(ctx, l.Caller, live, setup)
@@ -88,12 +93,18 @@ func (f *filling) copyAgentSetups(ctx context.Context) error {
 		return nil
 	}
 	source, shareConfig, err := f.l.agentSource(ctx, f.p.caller, f.history)
+	if err != nil || isOff(shareConfig) {
+		return err
+	}
 	for _, adapter := range agent.BuiltIn {
-		if err == nil && (protocol.On(shareConfig) || shareConfig == nil && slices.Contains(record.Agents, adapter.Name)) {
-			err = f.l.copyAgentSetup(ctx, f.p.caller, f.history, source.Gather(adapter))
+		if !protocol.On(shareConfig) && !slices.Contains(record.Agents, adapter.Name) {
+			continue
+		}
+		if err := f.l.copyAgentSetup(ctx, f.p.caller, f.history, source.Gather(adapter)); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // AgentSetupChecks says what the sandbox does not get of the user's set-up for agents, and why. It covers the agents that were
@@ -105,7 +116,10 @@ func (l *Lease) AgentSetupChecks(ctx context.Context) (checks []protocol.Check, 
 	}
 	err = l.WithHistory(ctx, func(live checkpoint.Live) error {
 		source, shareConfig, err := l.Sandbox.agentSource(ctx, l.Caller, live)
-		if shareConfig != nil && !*shareConfig {
+		if err != nil {
+			return err
+		}
+		if isOff(shareConfig) {
 			checks = []protocol.Check{{
 				Name: "agents", Status: protocol.CheckWarning, Detail: "your instructions, skills and settings for agents are left out",
 				Hint: "take `share_config = false` out of the config",
@@ -113,13 +127,16 @@ func (l *Lease) AgentSetupChecks(ctx context.Context) (checks []protocol.Check, 
 			return nil
 		}
 		for _, adapter := range agent.BuiltIn {
-			if err == nil && slices.Contains(names, adapter.Name) {
-				var more []protocol.Check
-				more, err = source.Gather(adapter).Check(ctx, live)
-				checks = append(checks, more...)
+			if !slices.Contains(names, adapter.Name) {
+				continue
 			}
+			more, err := source.Gather(adapter).Check(ctx, live)
+			if err != nil {
+				return err
+			}
+			checks = append(checks, more...)
 		}
-		return err
+		return nil
 	})
 	return checks, err
 }

@@ -6,8 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bmatcuk/doublestar/v4"
 	"github.com/tidwall/gjson"
 
+	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/login"
 )
 
@@ -29,19 +32,14 @@ var piSetup = Setup{
 
 func choosePi(c *chooser) error {
 	prefix, _, isNamed := strings.Cut(c.agent.model(), "/")
-	switch settings := c.Inside.only(func(name string) bool { return name == "settings.json" }); {
+	switch {
 	case c.agent.option("--provider") != "":
 		c.provider = c.agent.option("--provider")
 	case isNamed:
 		c.provider = prefix
-	case c.agent.model()+c.agent.option("--models") == "" && len(settings.get("enabledModels").Array()) == 0:
-		// It falls back to any provider with a key if its default has none, but not if that is named on its command line.
-		if !settings.get("defaultProvider").Exists() {
-			settings = c.Own
-		}
-		c.provider = settings.get("defaultProvider").Str
-		if model := settings.get("defaultModel").Str; c.provider != "" && model != "" {
-			c.defaultModel = c.provider + "/" + model
+	case c.agent.model() == "":
+		if err := choosePiDefault(c); err != nil {
+			return err
 		}
 	}
 	names := c.Own.members("providers")
@@ -65,6 +63,67 @@ func choosePi(c *chooser) error {
 		c.pass("AZURE_OPENAI_BASE_URL", "AZURE_OPENAI_RESOURCE_NAME")
 	}
 	return nil
+}
+
+// choosePiDefault finds the model that pi starts with if it is given none. pi falls back to any provider with a key if its default
+// or its enabled models have none, but not if a model is named on its command line.
+func choosePiDefault(c *chooser) error {
+	isSettings := func(name string) bool { return name == "settings.json" }
+	settings := Config{Files: slices.Concat(c.Own.only(isSettings).Files, c.Inside.only(isSettings).Files)}
+	patterns := strings.FieldsFunc(c.agent.option("--models"), func(r rune) bool { return r == ',' || r == ' ' })
+	if len(patterns) == 0 {
+		for _, pattern := range settings.get("enabledModels").Array() {
+			patterns = append(patterns, pattern.Str)
+		}
+	}
+	name, model := settings.get("defaultProvider").Str, settings.get("defaultModel").Str
+	level, isEnabled := piFindEnabled(patterns, name, model)
+	if len(patterns) == 0 || isEnabled {
+		c.provider = name
+		if name != "" && model != "" {
+			c.defaultModel = name + "/" + model + level
+		}
+		return nil
+	}
+	// It takes the first enabled model that it has a credential for.
+	var lacking []string
+	for _, pattern := range patterns {
+		name, _, isNamed := strings.Cut(pattern, "/")
+		if !isNamed || !providerName().MatchString(name) {
+			return nil // any provider may have that model
+		}
+		p := find(piProviders(), name).at(c.Caller)
+		isLent := p.url != "" && (p.hasKey(c.Caller) || c.Stores(p.service))
+		isDefined := c.Own.get("providers."+name).Exists() || c.Inside.get("providers."+name).Exists()
+		if p.name == "" || isLent || isDefined || p.hasKey(c.Given) || slices.Contains(c.Logins.Providers, name) {
+			c.provider = name
+			return nil
+		}
+		lacking = append(lacking, name)
+	}
+	return protocol.Errorf(protocol.KindUnavailable, "%s has no credential for the providers of its enabled models: %s",
+		c.agent.Name, strings.Join(slices.Compact(lacking), ", ")).
+		WithHint("take this machine's login with `berth login import pi`, list a credential under `env`, or name another model")
+}
+
+// piLevel matches the level of thinking at the end of a pattern of models.
+var piLevel = lazy.Regexp(`:(off|minimal|low|medium|high|xhigh|max)$`)
+
+// piFindEnabled reports whether one of pi's patterns covers a model, and returns the level that it gives that, with its colon.
+func piFindEnabled(patterns []string, provider, model string) (level string, found bool) {
+	if provider == "" || model == "" {
+		return "", false
+	}
+	for _, pattern := range patterns {
+		level := piLevel().FindString(pattern)
+		glob := strings.ToLower(strings.TrimSuffix(pattern, level))
+		for _, name := range []string{provider + "/" + model, model} {
+			if matched, _ := doublestar.Match(glob, strings.ToLower(name)); matched || glob == strings.ToLower(name) {
+				return level, true
+			}
+		}
+	}
+	return "", false
 }
 
 // piAzureAddress adds the path that pi would to the address of a resource.

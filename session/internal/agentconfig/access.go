@@ -21,11 +21,18 @@ type target struct {
 	resolved string
 }
 
+// isHidden reports whether the config keeps a file of the project from the sandbox.
+func (g *gatherer) isHidden(name string) bool { return g.coversInProject(g.Hide, name) }
+
+func (g *gatherer) isOccupied(inside string) bool { return backends.WithinAny(inside, g.Occupied) }
+
+func (g *gatherer) coversInProject(globs []string, name string) bool {
+	p := g.projectOf(name)
+	return p != nil && fileset.Covers(globs, strings.TrimPrefix(name, p.Tree+"/"))
+}
+
 // check follows the links to a file or a directory, and describes it. It returns nil for what a sandbox must not get, and says why.
 func (g *gatherer) check(name string, forbidden []string) *target {
-	if p := g.projectOf(name); p != nil && fileset.Covers(g.Hide, strings.TrimPrefix(name, p.Tree+"/")) {
-		return nil
-	}
 	resolved, links, err := backends.Trace(name)
 	var info fs.FileInfo
 	if err == nil {

@@ -61,7 +61,7 @@ func (s *Setup) Copy(ctx context.Context, sandbox checkpoint.Live) (warning stri
 	})
 }
 
-// Check returns all that a Copy would leave out, and changes nothing.
+// Check returns all that a Copy would leave out, or else the finding that nothing is. It changes nothing.
 func (s *Setup) Check(ctx context.Context, sandbox checkpoint.Live) ([]protocol.Check, error) {
 	c, err := s.open(ctx, sandbox)
 	if err != nil {
@@ -71,8 +71,14 @@ func (s *Setup) Check(ctx context.Context, sandbox checkpoint.Live) ([]protocol.
 		_, _ = s.files[name].content() // this finds the secrets, and plan reports a failure
 	}
 	c.dryRun = true
-	err = c.plan(ctx)
-	return s.LeftOut, err
+	if err := c.plan(ctx); err != nil {
+		return nil, err
+	}
+	if len(s.LeftOut) == 0 {
+		const detail = "your instructions, skills and settings are copied at each start"
+		return []protocol.Check{{Name: s.agent, Status: protocol.CheckOK, Detail: detail}}, nil
+	}
+	return s.LeftOut, nil
 }
 
 // key is a file's name in the ledger. In the workspace it is relative, since a fork has that elsewhere.

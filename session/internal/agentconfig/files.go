@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/session/internal/agent"
@@ -37,13 +38,18 @@ func (g *gatherer) addWhole(at location, kind agent.PartKind) bool {
 		g.added, g.size = g.added[:before], size
 		g.leaveOut(g.displayName(at.host), err.Error(), fmt.Sprintf("show it with `mounts = [%q]`", at.host+":"+at.inside+":ro"))
 	}
-	return len(g.added) > before || g.result.files[at.inside] != nil
+	// Another setting may have named it already.
+	isPart := func(name string) bool { return backends.Within(name, at.inside) }
+	return len(g.added) > before || g.isOccupied(at.inside) || slices.ContainsFunc(g.added, isPart)
 }
 
 func (g *gatherer) addTree(at location, kind agent.PartKind, depth int) error {
 	g.visits++
 	if g.visits > maxVisits || depth == 0 {
 		return errTooLarge
+	}
+	if g.isHidden(at.host) || kind != agent.Instructions && g.isOccupied(at.inside) {
+		return nil
 	}
 	info := g.check(at.host, g.forbidden)
 	switch {
@@ -62,7 +68,9 @@ func (g *gatherer) addTree(at location, kind agent.PartKind, depth int) error {
 		}
 		return nil
 	case isSecretFile(at.host, info):
-		g.leaveOut(g.displayName(at.host), "it is named like a file of secrets", "let it in with "+g.remedyFor(at.host))
+		if !g.coversInProject(g.Copied, at.host) {
+			g.leaveOut(g.displayName(at.host), "it is named like a file of secrets", "let it in with "+g.remedyFor(at.host))
+		}
 		return nil
 	case info.Size() > maxFile:
 		return errTooLarge
@@ -95,7 +103,7 @@ func (g *gatherer) list(dir string) (names []string) {
 }
 
 func (g *gatherer) put(inside string, f *file) error {
-	if g.result.files[inside] != nil || backends.WithinAny(inside, g.Occupied) {
+	if g.result.files[inside] != nil || g.isOccupied(inside) {
 		return nil
 	}
 	// The last tenth of the room is kept for instructions and settings.

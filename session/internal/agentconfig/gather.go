@@ -21,7 +21,7 @@ import (
 // location is a file's path on the host, as the agent would find it, and its path inside.
 type location struct {
 	host, inside string
-	// tracked says that the project has chosen its content, and not the user.
+	// tracked says that the sandbox has the file by itself, and that the project or a sandbox may have written it.
 	tracked bool
 }
 
@@ -118,7 +118,8 @@ func (g *gatherer) findInProject(p Project) (all []candidate) {
 				all = append(all, candidate{Part: part, location: at(path.Join(path.Dir(entry), part.Name)), nested: path.Dir(entry) != "."})
 			}
 		}
-		if tracked := at(part.Name); part.Kind == agent.Instructions && !p.isUntracked(part.Name) {
+		if !p.isUntracked(part.Name) {
+			tracked := at(part.Name)
 			tracked.tracked = true
 			all = append(all, candidate{Part: part, location: tracked})
 		}
@@ -138,12 +139,17 @@ func (g *gatherer) add(f candidate) {
 		return
 	}
 	switch {
-	case f.tracked:
+	case f.tracked && f.Kind == agent.Instructions:
 		g.addInstructions(f.location, 0)
+	// The user may not have written these settings, so they cannot say where a key goes.
+	case f.tracked && f.Kind == agent.Settings && g.isHidden(f.host):
+		g.refuseIfItChoosesProvider(f, "it is hidden from the sandbox", "take it out of `hide`, or move that choice to the settings in your home")
+	case f.tracked:
 	case f.Kind == agent.Settings:
 		g.addSettings(f)
 	case f.Kind == agent.Variables:
 		g.addVariables(f)
+	case g.isHidden(f.host):
 	case !fileset.IsDir(hostguard.RealPath(f.host)):
 		g.addWhole(f.location, f.Kind)
 	case g.check(f.host, g.forbidden) != nil:

@@ -21,7 +21,7 @@ var importWord = lazy.Regexp(`(?:^|\s)@(?:[^\s\\#]|\\ )+`)
 // addInstructions adds a file of instructions and those that it imports. Of one that git tracks it adds only the imports.
 func (g *gatherer) addInstructions(at location, depth int) {
 	g.visits++
-	if g.seen[at.inside] || depth > maxImportDepth || g.visits > maxVisits {
+	if g.seen[at.inside] || depth > maxImportDepth || g.visits > maxVisits || g.isHidden(at.host) {
 		return
 	}
 	g.seen[at.inside] = true

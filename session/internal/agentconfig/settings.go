@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/session/internal/redact"
 )
 
+// addSettings reads a file of settings for the provider that it chooses, and adds a copy without its secrets.
 func (g *gatherer) addSettings(f candidate) {
 	forbidden := g.forbidden
 	if f.Pick != nil {
@@ -21,7 +22,9 @@ func (g *gatherer) addSettings(f candidate) {
 	}
 	text, ok := g.readChecked(f.host, forbidden)
 	if !ok {
-		g.refuseIfItChoosesProvider(f)
+		if !g.Guard.Trusts(f.host) {
+			g.refuseIfItChoosesProvider(f, "a sandbox can write it", unshareHint+"; or choose the provider in other settings")
+		}
 		return
 	}
 	var project Project
@@ -35,33 +38,40 @@ func (g *gatherer) addSettings(f candidate) {
 		}
 	}
 	settings, err := parse(f.inside, text)
-	if err == nil {
-		if f.ByProject != "" {
-			settings = keepProject(settings, f.ByProject, project.Tree, project.Workspace)
-		}
-		if !f.nested {
-			g.result.Config.Files = append(g.result.Config.Files, configFile(f.inside, settings))
-		}
-		text, err = (&cleaner{gatherer: g, at: f.location}).cleanFile(settings)
-	}
 	if err != nil {
-		g.leaveOut(g.displayName(f.host), err.Error(), "mend it")
+		g.leaveOut(g.displayName(f.host), err.Error(), "correct it")
+		g.refuseIfItChoosesProvider(f, err.Error(), "correct that file")
+		return
+	}
+	if f.ByProject != "" {
+		settings = keepProject(settings, f.ByProject, project.Tree, project.Workspace)
+	}
+	if !f.nested {
+		g.result.Config.Files = append(g.result.Config.Files, configFile(f.inside, settings))
+	}
+	// A file is often hidden for the sake of a provider's key in it. Its choice of that provider still holds.
+	if g.isHidden(f.host) || g.isOccupied(f.inside) {
+		return
+	}
+	text, err = (&cleaner{gatherer: g, at: f.location}).cleanFile(settings)
+	if err != nil {
+		g.leaveOut(g.displayName(f.host), err.Error(), "correct it")
 		return
 	}
 	g.putText(f.location, text, true)
 }
 
 // choosesProvider matches the settings of any agent that say where its prompts go.
-var choosesProvider = lazy.Regexp(`(?i)CLAUDE_CODE_USE_|base_?url|provider"|model_provider|vertex-ai`)
+var choosesProvider = lazy.Regexp(`(?i)CLAUDE_CODE_USE_|base_?url|providers?"|model_provider|vertex-ai|enabledModels`)
 
-// refuseIfItChoosesProvider is for settings that cannot be trusted. Without them, the agent would use its usual provider.
-func (g *gatherer) refuseIfItChoosesProvider(f candidate) {
-	if f.nested || f.Pick != nil || g.Guard.Trusts(f.host) {
+// refuseIfItChoosesProvider is for settings that cannot be used. Without them, the agent would go to its usual provider.
+func (g *gatherer) refuseIfItChoosesProvider(f candidate, why, remedy string) {
+	if f.nested || f.Pick != nil {
 		return
 	}
 	if text, err := g.read(f.host); err == nil && choosesProvider().Match(text) {
-		g.result.Refusal = protocol.Errorf(protocol.KindRefused, "%s may choose the provider of %s, and a sandbox can write it",
-			g.displayName(f.host), g.result.agent).WithHint("%s; or choose the provider in other settings", unshareHint)
+		g.result.Refusal = protocol.Errorf(protocol.KindRefused, "%s may choose the provider of %s, and %s",
+			g.displayName(f.host), g.result.agent, why).WithHint("%s", remedy)
 	}
 }
 
@@ -95,7 +105,7 @@ func (g *gatherer) addVariables(f candidate) {
 	}
 	variables, err := godotenv.UnmarshalBytes(protocol.DecodeText(text))
 	if err != nil {
-		g.leaveOut(g.displayName(f.host), "it is not a file of variables", "mend it") // the parser's own words could quote a secret
+		g.leaveOut(g.displayName(f.host), "it is not a file of variables", "correct it") // the parser's own words could quote a secret
 	}
 	for name, value := range variables {
 		g.result.Config.Env = g.result.Config.Env.With(name + "=" + value)

@@ -30,8 +30,8 @@ type Source struct {
 	Guard    hostguard.Guard
 	Caller   hostguard.Caller
 	Projects []Project
-	// Hide has the globs of what the sandbox must not get of a project.
-	Hide []string
+	// Hide has the globs of what the sandbox must not get of a project, and Copied those of what the option `copy` brings.
+	Hide, Copied []string
 	// Occupied are the paths inside that the user has filled in another way, with a mount or a dotfile.
 	Occupied []string
 }

@@ -3,6 +3,11 @@
 package runs_test
 
 import (
+	"crypto/ecdh"
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -29,6 +34,7 @@ func (c chosen) use(w *e2e.World) (realAgent, *providers) {
 
 const (
 	claudeSettings, codexSettings = ".claude/settings.json", ".codex/config.toml"
+	claudeLocalSettings           = ".claude/settings.local.json"
 	opencodeSettings              = ".config/opencode/opencode.json"
 	piSettings, piModels          = ".pi/agent/settings.json", ".pi/agent/models.json"
 )
@@ -86,6 +92,16 @@ func TestAPromptGoesToTheProviderThatTheUserChose(t *testing.T) {
 		"opencode with the model that was last used": {chosen{"opencode", "GROQ_API_KEY=<KEY>",
 			file(".local/state/opencode/model.json", `{"recent": [{"providerID": "groq", "modelID": "openai/gpt-oss-120b"}]}`)}, "", "/api.groq.com/"},
 		"pi with a server of the user's": {chosen{"pi", "", piProvider(`"baseUrl": "ADDRESS/v1", "apiKey": "<KEY>"`)}, "/v1/chat/completions", ""},
+		"pi with its default among its enabled models": {chosen{"pi", "HF_TOKEN=<KEY>", file(piSettings,
+			`{"defaultProvider": "huggingface", "defaultModel": "openai/gpt-oss-120b", "enabledModels": ["anthropic/*", "huggingface/**"]}`)},
+			"", "/router.huggingface.co/"},
+		"pi with only enabled models": {chosen{"pi", "HF_TOKEN=<KEY>", file(piSettings, `{"enabledModels": ["groq/*", "huggingface/**"]}`)},
+			"", "/router.huggingface.co/"},
+		"claude on Bedrock by a hidden file of the project": {chosen{"claude", "", map[string]string{
+			"my project/.berth/config.toml": "hide = ['" + claudeLocalSettings + "']",
+			"my project/" + claudeLocalSettings: `{"env": {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1", "ANTHROPIC_MODEL": "mine",
+				"AWS_BEARER_TOKEN_BEDROCK": "<KEY>"}}`,
+		}}, "", "/bedrock-runtime.eu-west-1.amazonaws.com/"},
 		"pi on Azure": {chosen{"pi", "AZURE_OPENAI_API_KEY=<KEY> AZURE_OPENAI_BASE_URL=https://mine.ai.azure.com",
 			file(piSettings, `{"defaultProvider": "azure", "defaultModel": "gpt-5.5"}`)}, "", "/mine.ai.azure.com/openai/v1/"},
 	} {
@@ -122,7 +138,13 @@ func TestAProviderThatCannotBeReachedIsAnErrorWithItsRemedy(t *testing.T) {
 		"codex with Ollama":                           {chosen{"codex", "", file(codexSettings, "model_provider = 'ollama'")}, "", "host_ports = [11434]"},
 		"codex without its key":                       {chosen{"codex", "", codexProvider("base_url = 'ADDRESS'\nenv_key = 'MINE'")}, "", "set MINE"},
 		"codex with settings that are not shared":     {chosen{"codex", "", codexProvider("base_url = 'ADDRESS'")}, "--share-config=false", "share_config"},
-		"gemini on Vertex":                            {chosen{"gemini", "GOOGLE_GENAI_USE_VERTEXAI=true", nil}, "", "GOOGLE_API_KEY"},
+		"claude on Vertex by a file that a shared tree hides": {
+			chosen{"claude", "", file("my project/"+claudeLocalSettings, `{"env": {"CLAUDE_CODE_USE_VERTEX": "1"}}`)},
+			"--checkout shared --hide " + claudeLocalSettings, "take it out of `hide`"},
+		"codex with a mistake in its settings": {chosen{"codex", "", codexProvider("base_url = ADDRESS")}, "", "~/.codex/config.toml may choose"},
+		"pi with only Copilot's models enabled": {chosen{"pi", "", file(piSettings, `{"enabledModels": ["github-copilot/*"]}`)},
+			"", "berth login import pi"},
+		"gemini on Vertex": {chosen{"gemini", "GOOGLE_GENAI_USE_VERTEXAI=true", nil}, "", "GOOGLE_API_KEY"},
 		"opencode with only a subagent's model": {chosen{"opencode", "", file(opencodeSettings, `{"agent": {"plan": {"model": "a/b"}}}`)},
 			"", "--model PROVIDER/MODEL"},
 		"pi with a command for its key": {chosen{"pi", "", piProvider(`"baseUrl": "ADDRESS", "apiKey": "!pass show key"`)}, "", "berth secret set mine"},
@@ -180,6 +202,43 @@ func TestAnImportedLoginKeepsWhatItsRenewalNeedsOrSaysWhatItLacks(t *testing.T) 
 	e2e.Equal(t, "the warnings", strings.Count(said, "is imported without"), 1)
 	w.Create("box", "mountless", "--agent", "pi")
 	e2e.WantIn(t, w.Sh("box", "cat ~/"+piFile), "app_mine", "dummy-private", "P-256", `"acme.ghe.com"`, "proxy-ep=proxy.acme.ghe.com")
+}
+
+// These logins enter the sandbox, and the agent uses them over TLS. So the test sees only whom it asks, since the proxy refuses all.
+func TestAnImportedLoginLeadsARealAgentToItsOwnProvider(t *testing.T) {
+	t.Parallel()
+	const tokens = `"type": "oauth", "refresh": "dummy-refresh", "access": "dummy-access", `
+	const fresh, old = tokens + `"expires": 4102444800000`, tokens + `"expires": 1`
+	for name, c := range map[string]struct{ agent, file, model, login, host string }{
+		"pi on Copilot":                {"pi", piFile, "github-copilot/gpt-5.5", fresh, "api.individual.githubcopilot.com"},
+		"pi renews Copilot Enterprise": {"pi", piFile, "github-copilot/gpt-5.5", old + `, "enterpriseUrl": "acme.ghe.com"`, "api.acme.ghe.com"},
+		"pi renews ChatGPT":            {"pi", piFile, "openai/gpt-5.5", old + `, "clientId": "app_mine", "scopes": ["openid"]`, "auth.openai.com"},
+		"pi renews Google":             {"pi", piFile, "google-ai-ultra/gemini-4-carbon", old + `, "dpopKey": ` + newJSONWebKey(t), "oauth2.googleapis.com"},
+		"opencode on Copilot Enterprise": {"opencode", opencodeFile, "github-copilot/gpt-5.5", fresh + `, "enterpriseUrl": "acme.ghe.com"`,
+			"copilot-api.acme.ghe.com"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := e2e.ParallelWorld(t, "native")
+			a, providers := chosen{agent: c.agent}.use(w)
+			provider, _, _ := strings.Cut(c.model, "/")
+			w.ImportLogin(c.file, `{"`+provider+`": {`+c.login+`}}`)
+			w.Create("box", "shared")
+			w.OK("run", "--detach", "box", "--model", c.model, "--prompt", e2e.FirstTask)
+			rig.Eventually(t, "it has asked for "+c.host, func() bool { return strings.Contains(w.NetLog("box", c.host), "refused") })
+			opened := e2e.Decode[protocol.NetRules](w, w.OK("net", "allow", "box", "example.com", "--json")).Allow
+			_, domain, _ := strings.Cut(strings.TrimPrefix(c.host, "api."), ".")
+			e2e.Equal(t, "the allow list has it", slices.Contains(opened, c.host+":443") || slices.Contains(opened, "*."+domain+":443"), true)
+			w.OK("stop", "box")
+			e2e.Equal(t, "what others were sent", a.server.heard()+providers.requests(), "")
+		})
+	}
+}
+
+func newJSONWebKey(t *testing.T) string {
+	key, err := ecdh.P256().GenerateKey(rand.Reader)
+	rig.Must(t, err)
+	point, encode := key.PublicKey().Bytes(), base64.RawURLEncoding.EncodeToString
+	return fmt.Sprintf(`{"kty": "EC", "crv": "P-256", "x": %q, "y": %q, "d": %q}`, encode(point[1:33]), encode(point[33:]), encode(key.Bytes()))
 }
 
 func TestAnAgentWhoseDirectoryIsMovedInsideFindsItsLoginAndSetUp(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/backends/backendtest/rig"
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/cmd/berth/e2e"
 	"github.com/berth/berth/rpc/protocol"
 )
@@ -34,6 +35,7 @@ func TestASandboxGetsOnlyTheLoginOfAnAgentThatIsChosenForIt(t *testing.T) {
 		w.ImportLogin(codexFile, `{"OPENAI_API_KEY": "dummy-codex"}`)
 		w.ImportLogin(opencodeFile, copilot("opencode", "opencode"))
 		w.ImportLogin(piFile, copilot("pi1", "pi1"))
+		const listHome, onlyGitSettings = "cd; find . ! -type d | sort", "./.config/berth/git/config\n./.gitconfig"
 		w.Create("plain", "mountless")
 		w.Create("codex", "mountless", "--agent", "codex")
 		w.Create("pi", "mountless", "--agent", "pi")
@@ -170,7 +172,7 @@ func TestALoginCarriesNothingThatRunsCode(t *testing.T) {
 func TestLoginAddRunsTheAgentsOwnLogin(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	rig.WriteFile(t, filepath.Join(w.Home, "bin", "codex"), `#!/bin/sh
-printf 'asked for %s with key "%s". Code: ' "$*" "$OPENAI_API_KEY$NODE_OPTIONS"; read -r code
+printf 'asked for %s with key "%s"\nand options "%s". Code: ' "$*" "$OPENAI_API_KEY" "$NODE_OPTIONS"; read -r code
 [ -z "$code" ] || { mkdir -p ~/.codex; echo "{\"tokens\": {\"access_token\": \"$code\"}}" > ~/.codex/auth.json; }`)
 	w.AddEnv("PATH="+w.Home+"/bin:/usr/bin:/bin", "OPENAI_API_KEY="+e2e.DummyKey)
 	// A project may set this without trust, and the agent would load what it names.
@@ -180,7 +182,8 @@ printf 'asked for %s with key "%s". Code: ' "$*" "$OPENAI_API_KEY$NODE_OPTIONS";
 		exit        int
 	}{{"", "no new login", 1}, {"dummy-first", "work     codex", 0}, {"dummy-second", "work     codex", 0}} {
 		login := w.OpenTerminal("login", "add", "codex", "--profile", "work")
-		login.Await(`asked for login --device-auth with key "". Code:`)
+		login.Await(`asked for login --device-auth with key ""`)
+		login.Await(`and options "--require=` + guest.NodePreload + `". Code:`)
 		login.Send(c.code + "\r")
 		login.Await(c.shown)
 		e2e.Equal(t, "the exit code", login.Exit(), c.exit)
@@ -201,8 +204,9 @@ func TestConfigIsSharedOnlyForAChosenAgentOrWhenAskedAndOneWay(t *testing.T) {
 		rig.WriteFile(t, home.File(name), text)
 	}
 	home.Script("ln -s ../dots/CLAUDE.md .claude/CLAUDE.md; ln -s ../../dots/skill .claude/skills/linked")
+	const listHome, onlyGitSettings = "cd; find . ! -type d | sort", "./.config/berth/git/config\n./.gitconfig"
 	w.Create("plain", "mountless")
-	e2e.Equal(t, "by default", w.Sh("plain", "ls -A ~"), ".gitconfig")
+	e2e.Equal(t, "by default", w.Sh("plain", listHome), onlyGitSettings)
 
 	w.Create("fix", "mountless", "--share-config", "--dotfile", "~/.vimrc")
 	e2e.Equal(t, "inside", w.Sh("fix", "cd; cat .claude/CLAUDE.md .vimrc; .claude/skills/linked/run; ls .claude; echo changed > .vimrc"),
@@ -217,7 +221,7 @@ func TestConfigIsSharedOnlyForAChosenAgentOrWhenAskedAndOneWay(t *testing.T) {
 	e2e.WantIn(t, w.Run("create", "chosen", "--agent", "claude").Stderr, "~/.claude/skills/key is left out", "credentials")
 	e2e.Equal(t, "for a chosen agent", w.Sh("chosen", "ls ~/.claude/skills"), "linked")
 	w.Create("none", "mountless", "--agent", "claude", "--share-config=false")
-	e2e.Equal(t, "when it is turned off", w.Sh("none", "ls -A ~"), ".gitconfig")
+	e2e.Equal(t, "when it is turned off", w.Sh("none", listHome), onlyGitSettings)
 }
 
 func TestEachProvidersLoginComesAndGoesByItself(t *testing.T) {

@@ -225,6 +225,56 @@ func TestAProjectOrASandboxCannotChooseWhatIsCopied(t *testing.T) {
 	w.Fails(1, e2e.Argv("run fix --prompt true"), "may choose the provider", "berth rm")
 }
 
+func TestASharedSandboxHasWhatTheHomeSaysOfItsProject(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.AddConfig(showSetup)
+	writeFiles(w, realAgent{}, w.Home, map[string]string{
+		".claude.json": `{"projects": {"<HOME>/my project": {"mcpServers": {"local": {"command": "true"}}}}}`, "CLAUDE.md": "above",
+		"my project/CLAUDE.local.md": "@~/.claude/diary.md", ".claude/diary.md": planted,
+	})
+	w.AgentRun("box", "--checkout", "shared", "--prompt", "true").Want(protocol.RunSucceeded)
+	e2e.WantIn(t, w.Sh("box", "cat ~/.claude/mcp-servers.json ~/.claude/rules/*"), `"local"`, "above")
+	e2e.Equal(t, "what a file that it can write has imported", w.Sh("box", "grep -rlsF "+planted+" ~ || true"), "")
+}
+
+func TestDoctorNamesWhatAnAgentDoesNotGetAndChangesNothing(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.AddConfig(showSetup)
+	findings := func(sandbox string) (lines string) {
+		for _, check := range e2e.Decode[protocol.DoctorResult](w, w.OK("doctor", sandbox, "--json")).Checks {
+			if check.Name == "claude" || check.Name == "agents" {
+				lines += fmt.Sprintf("%s: %s; %s\n", check.Status, check.Detail, check.Hint)
+			}
+		}
+		return lines
+	}
+	rig.WriteFile(t, w.Home+"/.claude/CLAUDE.md", "first")
+	w.Create("box", "worktree", "--agent", "claude")
+	e2e.Equal(t, "with nothing left out", findings("box"), "ok: your instructions, skills and settings are copied at each start; \n")
+
+	w.Sh("box", "echo mine > ~/.claude/CLAUDE.md")
+	writeFiles(w, realAgent{}, w.Home, map[string]string{
+		".claude/CLAUDE.md": "second", ".claude/settings.json": `{"env": {"SERVICE": "dummy-planted-1"}}`,
+		".claude/skills/a/.env": "KEY=dummy-planted-2", ".claude/skills/a/SKILL.md": "TOKEN=dummy-planted-4a5b6c7d8e9f",
+		"my project/CLAUDE.local.md": "local", "my project/.claude/skills/b/token": "dummy-planted-3",
+	})
+	said := findings("box")
+	e2e.WantIn(t, said, "env.SERVICE in ~/.claude/settings.json is left out", "under `env` in [agents.claude]",
+		"a key in ~/.claude/skills/a/SKILL.md", "`dotfiles = [\"~/.claude/skills/a/.env\"]`", "your version of ~/.claude/CLAUDE.md",
+		"`copy = [\".claude/skills/b/token\"]`")
+	e2e.Equal(t, "it quotes a secret", strings.Contains(said, planted), false)
+	e2e.Equal(t, "inside", w.Sh("box", "ls ~/.claude; test ! -e CLAUDE.local.md"), "CLAUDE.md")
+
+	w.Sh("box", "rm ~/.claude/CLAUDE.md")
+	w.Configure("dotfiles = ['~/.claude/skills/a/.env']\ncopy = ['.claude/skills/b/token']\n" + rig.ReadFile(t, filepath.Join(w.BerthHome, "config.toml")))
+	w.OK("recreate", "box")
+	said = findings("box")
+	e2e.Equal(t, "after three remedies: "+said, strings.Count(said, "\n"), 2)
+
+	w.Create("none", "worktree", "--agent", "claude", "--share-config=false")
+	e2e.WantIn(t, findings("none"), "share_config = false")
+}
+
 func TestClaudeHasTheUsersPluginsAndServers(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	a := useAgent(w, "claude")
