@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/lending"
 )
 
 // agentSource describes the user's files for a sandbox. The option shareConfig is nil unless it is set.
@@ -89,6 +90,14 @@ func (l *Lease) CopyAgentSetup(ctx context.Context, adapter *agent.Adapter) (own
 // copyAgentSetups is for agents that the user starts by hand: those that were chosen for the sandbox, or with share_config all.
 func (f *filling) copyAgentSetups(ctx context.Context) error {
 	record := f.l.Record()
+	for _, adapter := range agent.BuiltIn {
+		if !slices.Contains(record.Agents, adapter.Name) {
+			continue
+		}
+		if err := lending.NoteSelector(ctx, f.live.Guest, adapter, f.p.caller.Env); err != nil {
+			return err
+		}
+	}
 	if f.p.settings == nil || record.ForLogin || len(record.Agents) == 0 && !protocol.On(f.p.settings.ShareConfig) {
 		return nil
 	}

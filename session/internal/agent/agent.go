@@ -208,26 +208,6 @@ func (a Agent) Terminal() []string {
 // Login is the command line of its own login. It has an adapter.
 func (a Agent) Login(more []string) []string { return slices.Concat(a.Command, a.Adapter.login, more) }
 
-// Script is a shell script that starts the program of a placed agent with env, for a user who types its name. dir is the script's own.
-func (a Agent) Script(dir string, env protocol.Env) string {
-	quote := func(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
-	lines := []string{
-		"#!/bin/sh", "set -f; IFS=:; rest=",
-		`for dir in $PATH; do [ "$dir" = ` + quote(dir) + ` ] || rest=$rest:$dir; done`, "PATH=${rest#:}",
-	}
-	for _, entry := range env {
-		lines = append(lines, "export "+quote(entry))
-	}
-	start := "exec " + a.Adapter.Name
-	if words := a.Adapter.subcommands; words != nil {
-		lines = append(lines, `case $1 in `+strings.Join(words, "|")+`) `+start+` "$@";; esac`)
-	}
-	for _, option := range a.options {
-		start += " " + quote(option)
-	}
-	return strings.Join(append(lines, start+` "$@"`), "\n") + "\n"
-}
-
 // option returns the last value that the user's arguments give to an option with one of those names.
 func (a Agent) option(names ...string) (value string) {
 	words := slices.Concat(a.Command, a.Args)

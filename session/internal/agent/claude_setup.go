@@ -44,6 +44,7 @@ var claudeSetup = Setup{
 	Servers: []string{"mcpServers"},
 	Variables: strings.Fields(`ANTHROPIC_MODEL ANTHROPIC_DEFAULT_*MODEL ANTHROPIC_SMALL_FAST_MODEL* ANTHROPIC_CUSTOM_MODEL_OPTION*
 		CLAUDE_CODE_SUBAGENT_MODEL CLAUDE_CODE_USE_GATEWAY`),
+	Selectors: append(claudeSwitches(), anthropic.address),
 }
 
 // pickClaudeServers returns the user's servers for all projects and for this one.
@@ -89,6 +90,13 @@ var claudeClouds = map[string]cloud{
 		variables: "ANTHROPIC_GOOGLE_CLOUD_PROJECT ANTHROPIC_GOOGLE_CLOUD_LOCATION ANTHROPIC_GOOGLE_CLOUD_WORKSPACE_ID",
 		provider:  provider{name: "anthropic-google-cloud", address: "ANTHROPIC_GOOGLE_CLOUD_BASE_URL"},
 	},
+}
+
+func claudeSwitches() (names []string) {
+	for _, name := range slices.Sorted(maps.Keys(claudeClouds)) {
+		names = append(names, "CLAUDE_CODE_USE_"+name)
+	}
+	return names
 }
 
 // The variables in its settings go before those of its environment.

@@ -34,6 +34,7 @@ var codexSetup = Setup{
 		profiles.*.model_instructions_file profiles.*.model_catalog_json`),
 	Servers:   []string{"mcp_servers"},
 	Variables: []string{"CODEX_OSS_PORT"},
+	Selectors: []string{openAI.address},
 }
 
 // codexLocalPorts are those of the servers that it knows without settings. It asks them for more than its model's API.

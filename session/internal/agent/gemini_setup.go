@@ -28,6 +28,7 @@ var geminiSetup = Setup{
 	Omitted:   map[string]string{"tools.sandbox": nested, "security.toolSandboxing": nested, "security.auth": "", "selectedAuthType": ""},
 	Servers:   []string{"mcpServers"},
 	Variables: []string{"GEMINI_MODEL", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID"},
+	Selectors: []string{geminiVertexSwitch},
 }
 
 var geminiVertex = cloud{

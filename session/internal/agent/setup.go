@@ -26,6 +26,8 @@ type Setup struct {
 	Paths, Servers []string
 	// Variables are those of the user's that choose a model, and are passed on. A "*" stands for any text.
 	Variables []string
+	// Selectors are the variables that lead it away from the provider of its login: switches, and addresses of gateways.
+	Selectors []string
 }
 
 // Dir is a directory of an agent's.

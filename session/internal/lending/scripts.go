@@ -87,6 +87,19 @@ func (l *Logins) scriptText(
 	return a.Script(network.AgentsDir, env), nil
 }
 
+// NoteSelector tells an agent's script whether the user's environment chooses another provider than that of the login.
+func NoteSelector(ctx context.Context, client *guest.Client, adapter *agent.Adapter, user protocol.Env) (err error) {
+	if name := adapter.Selector(user); name != "" {
+		_, err = client.Write(ctx, adapter.SelectorFile(), strings.NewReader(name+"\n"))
+	} else {
+		err = client.Remove(ctx, adapter.SelectorFile(), false)
+	}
+	if err != nil && !protocol.IsKind(err, protocol.KindNotFound) {
+		return fmt.Errorf("note your provider for %s: %w", adapter.Name, err)
+	}
+	return nil
+}
+
 // maxOutput bounds what output returns.
 const maxOutput = 1 << 10
 

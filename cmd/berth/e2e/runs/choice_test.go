@@ -164,6 +164,21 @@ func TestAProviderThatCannotBeReachedIsAnErrorWithItsRemedy(t *testing.T) {
 	}
 }
 
+func TestAnAgentThatIsTypedInAShellDoesNotTakeItsLoginForTheChosenProvider(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	a, providers := chosen{"claude", "ANTHROPIC_API_KEY= CLAUDE_CODE_USE_BEDROCK=1", nil}.use(w)
+	w.ImportLogin(e2e.ClaudeLogin, expired(claudeSubscription))
+	w.Create("box", "worktree", "--agent", "claude")
+	byHand := []string{"exec", "box", "--env", a.own[0], "--", "claude", "-p", e2e.SecondTask}
+	w.Fails(1, byHand, "CLAUDE_CODE_USE_BEDROCK", "berth agent")
+	e2e.WantIn(t, w.Sh("box", "claude --version"), "Claude Code")
+	e2e.Equal(t, "what was sent", providers.requests(), "")
+
+	w.AddEnv("CLAUDE_CODE_USE_BEDROCK=0")
+	w.AgentRun("box", "--prompt", e2e.SecondTask).Want(protocol.RunSucceeded)
+	e2e.WantIn(t, w.OK(byHand...), "I remember")
+}
+
 func TestOpencodeOffersItsMakersServiceOnlyIfThatWasChosen(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	usePlainAgent(w, "opencode")
