@@ -71,8 +71,8 @@ func (g *gatherer) addImport(from location, written string, depth int) string {
 	switch {
 	case to.tracked:
 	case from.tracked && !g.isOpenToProject(source):
-		g.leaveOut(g.displayName(source), "the project's "+g.displayName(from.host)+" imports it, and a project cannot choose such a file of yours",
-			"let it in with "+g.remedyFor(source))
+		why := "the project's " + g.displayName(from.host) + " imports it, and a project cannot choose such a file of yours"
+		g.leaveOut(g.displayName(source), why, "let it in with "+g.remedyFor(source))
 		return written
 	case isSecretFile(source, &target{info, hostguard.RealPath(source)}):
 		g.leaveOut(g.displayName(source), "it is named like a file of secrets", "")

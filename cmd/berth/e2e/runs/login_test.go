@@ -35,7 +35,6 @@ func TestASandboxGetsOnlyTheLoginOfAnAgentThatIsChosenForIt(t *testing.T) {
 		w.ImportLogin(codexFile, `{"OPENAI_API_KEY": "dummy-codex"}`)
 		w.ImportLogin(opencodeFile, copilot("opencode", "opencode"))
 		w.ImportLogin(piFile, copilot("pi1", "pi1"))
-		const listHome, onlyGitSettings = "cd; find . ! -type d | sort", "./.config/berth/git/config\n./.gitconfig"
 		w.Create("plain", "mountless")
 		w.Create("codex", "mountless", "--agent", "codex")
 		w.Create("pi", "mountless", "--agent", "pi")
