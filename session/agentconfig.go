@@ -14,11 +14,14 @@ import (
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/lending"
 )
 
-// agentSource describes the user's files for a sandbox. shares is the option share_config, which is nil unless it is set.
+// agentSource describes the user's files for a sandbox. The option shareConfig is nil unless it is set.
 // A change of that is no reason to recreate a sandbox, so it is read from the config each time.
-func (s *Sandbox) agentSource(ctx context.Context, caller Caller, live checkpoint.Live) (_ agentconfig.Source, shares *bool, err error) {
+func (s *Sandbox) agentSource(
+	ctx context.Context, caller Caller, live checkpoint.Live,
+) (_ agentconfig.Source, shareConfig *bool, err error) {
 	record, c := s.Record(), live.Checkout
 	inTree := caller.InTreeOf(record).Reporting(nil)
 	inTree.ConfigFile = cmp.Or(record.ConfigFile, caller.ConfigFile)
@@ -28,34 +31,40 @@ func (s *Sandbox) agentSource(ctx context.Context, caller Caller, live checkpoin
 	}
 	options := file.Under(record.Flags)
 	source := agentconfig.Source{Guard: s.registry.Guard, Caller: caller, Hide: slices.Concat(live.Instance.Layout.Hide, options.Private)}
+	source.Copied = options.Copy
 	dotfiles, _ := hostguard.CleanDotfiles(options.Dotfiles, caller.Env.Get("HOME")) // a wrong one is not copied either
 	for _, name := range dotfiles {
-		source.Taken = append(source.Taken, path.Join(guest.Home, name))
+		source.Occupied = append(source.Occupied, path.Join(guest.Home, name))
 	}
 	for _, mount := range live.Instance.Layout.Mounts {
-		source.Taken = append(source.Taken, mount.Target)
+		source.Occupied = append(source.Occupied, mount.Target)
 	}
 	for _, r := range c.Repos {
-		// A shared sandbox has the files themselves.
-		if c.SharesUserTree() || r.Submodule || r.Tree == "" || !fileset.Exists(path.Join(r.Tree, ".git")) {
+		if r.Submodule || r.Tree == "" || !fileset.Exists(path.Join(r.Tree, ".git")) {
 			continue
 		}
-		untracked, err := c.UsersUntracked(ctx, r)
-		if err != nil {
-			caller.Warn(fmt.Sprintf("could not look for agents' untracked files in %s: %v", r.Tree, err))
+		project := agentconfig.Project{Tree: r.Tree, Workspace: path.Join(c.Workspace, r.Path)}
+		// A shared sandbox has the untracked files themselves.
+		if !c.SharesUserTree() {
+			project.Untracked, err = c.UsersUntracked(ctx, r)
+			if err != nil {
+				caller.Warn(fmt.Sprintf("could not look for agents' untracked files in %s: %v", r.Tree, err))
+			}
 		}
-		source.Projects = append(source.Projects, agentconfig.Project{Tree: r.Tree, Workspace: path.Join(c.Workspace, r.Path), Untracked: untracked})
+		source.Projects = append(source.Projects, project)
 	}
 	return source, options.ShareConfig, nil
 }
 
+func isOff(option *bool) bool { return option != nil && !*option }
+
 func (s *Sandbox) copyAgentSetup(ctx context.Context, caller Caller, live checkpoint.Live, setup *agentconfig.Setup) error {
-	news, err := setup.Copy(ctx, live)
+	warning, err := setup.Copy(ctx, live)
 	if err != nil {
 		return fmt.Errorf("copy your set-up for the agent into %s: %w", s.Record().Name, err)
 	}
-	if news != "" {
-		s.warn(caller, "%s; `berth doctor %s` has the remedies", news, s.Record().Name)
+	if warning != "" {
+		s.warn(caller, "%s; `berth doctor %s` has the remedies", warning, s.Record().Name)
 	}
 	return nil
 }
@@ -64,16 +73,14 @@ func (s *Sandbox) copyAgentSetup(ctx context.Context, caller Caller, live checkp
 // to have none. It returns what the user's own settings say.
 func (l *Lease) CopyAgentSetup(ctx context.Context, adapter *agent.Adapter) (own agent.Config, err error) {
 	err = l.WithHistory(ctx, func(live checkpoint.Live) error {
-		source, shares, err := l.Sandbox.agentSource(ctx, l.Caller, live)
+		source, shareConfig, err := l.Sandbox.agentSource(ctx, l.Caller, live)
 		if err != nil {
 			return err
 		}
 		setup := source.Gather(adapter)
-		if own = setup.Config; shares != nil && !*shares {
-			return nil
-		}
-		if setup.Doubt != nil {
-			return setup.Doubt
+		own = setup.Config
+		if setup.Refusal != nil || isOff(shareConfig) {
+			return setup.Refusal
 		}
 		return l.Sandbox.copyAgentSetup(ctx, l.Caller, live, setup)
 	})
@@ -83,16 +90,30 @@ func (l *Lease) CopyAgentSetup(ctx context.Context, adapter *agent.Adapter) (own
 // copyAgentSetups is for agents that the user starts by hand: those that were chosen for the sandbox, or with share_config all.
 func (f *filling) copyAgentSetups(ctx context.Context) error {
 	record := f.l.Record()
+	for _, adapter := range agent.BuiltIn {
+		if !slices.Contains(record.Agents, adapter.Name) {
+			continue
+		}
+		if err := lending.NoteSelector(ctx, f.live.Guest, adapter, f.p.caller.Env); err != nil {
+			return err
+		}
+	}
 	if f.p.settings == nil || record.ForLogin || len(record.Agents) == 0 && !protocol.On(f.p.settings.ShareConfig) {
 		return nil
 	}
-	source, shares, err := f.l.agentSource(ctx, f.p.caller, f.history)
+	source, shareConfig, err := f.l.agentSource(ctx, f.p.caller, f.history)
+	if err != nil || isOff(shareConfig) {
+		return err
+	}
 	for _, adapter := range agent.BuiltIn {
-		if err == nil && (protocol.On(shares) || shares == nil && slices.Contains(record.Agents, adapter.Name)) {
-			err = f.l.copyAgentSetup(ctx, f.p.caller, f.history, source.Gather(adapter))
+		if !protocol.On(shareConfig) && !slices.Contains(record.Agents, adapter.Name) {
+			continue
+		}
+		if err := f.l.copyAgentSetup(ctx, f.p.caller, f.history, source.Gather(adapter)); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // AgentSetupChecks says what the sandbox does not get of the user's set-up for agents, and why. It covers the agents that were
@@ -103,8 +124,11 @@ func (l *Lease) AgentSetupChecks(ctx context.Context) (checks []protocol.Check, 
 		names = l.Sandbox.registry.Settings.InstalledAgents(l.Caller)
 	}
 	err = l.WithHistory(ctx, func(live checkpoint.Live) error {
-		source, shares, err := l.Sandbox.agentSource(ctx, l.Caller, live)
-		if shares != nil && !*shares {
+		source, shareConfig, err := l.Sandbox.agentSource(ctx, l.Caller, live)
+		if err != nil {
+			return err
+		}
+		if isOff(shareConfig) {
 			checks = []protocol.Check{{
 				Name: "agents", Status: protocol.CheckWarning, Detail: "your instructions, skills and settings for agents are left out",
 				Hint: "take `share_config = false` out of the config",
@@ -112,13 +136,16 @@ func (l *Lease) AgentSetupChecks(ctx context.Context) (checks []protocol.Check, 
 			return nil
 		}
 		for _, adapter := range agent.BuiltIn {
-			if err == nil && slices.Contains(names, adapter.Name) {
-				var more []protocol.Check
-				more, err = source.Gather(adapter).Check(ctx, live)
-				checks = append(checks, more...)
+			if !slices.Contains(names, adapter.Name) {
+				continue
 			}
+			more, err := source.Gather(adapter).Check(ctx, live)
+			if err != nil {
+				return err
+			}
+			checks = append(checks, more...)
 		}
-		return err
+		return nil
 	})
 	return checks, err
 }

@@ -34,6 +34,7 @@ var codexSetup = Setup{
 		profiles.*.model_instructions_file profiles.*.model_catalog_json`),
 	Servers:   []string{"mcp_servers"},
 	Variables: []string{"CODEX_OSS_PORT"},
+	Selectors: []string{openAI.address},
 }
 
 // codexLocalPorts are those of the servers that it knows without settings. It asks them for more than its model's API.
@@ -85,7 +86,8 @@ func chooseCodex(c *chooser) error {
 		c.provider, c.exclusive = name, true
 		c.pass("CODEX_OSS_BASE_URL")
 		env := c.Caller.With(c.Given...)
-		return c.checkRelayed(cmp.Or(env.Get("CODEX_OSS_BASE_URL"), "http://localhost:"+cmp.Or(env.Get("CODEX_OSS_PORT"), codexLocalPorts[name])))
+		port := cmp.Or(env.Get("CODEX_OSS_PORT"), codexLocalPorts[name])
+		return c.checkRelayed(cmp.Or(env.Get("CODEX_OSS_BASE_URL"), "http://localhost:"+port))
 	}
 	c.provider = name
 	err := c.define(endpoint{
