@@ -68,6 +68,7 @@ func (f *filling) warnOfDifferences(ctx context.Context) {
 	}
 	found := slices.Concat(
 		toolconfig.Unlent(f.p.secrets.Tools.Registries, tree, false),
+		toolconfig.MissingDirectories(ctx, f.live.Guest, f.p.secrets.Tools.Directories, tree),
 		toolconfig.MissingPaths(ctx, f.live.Guest, tree, f.live.Workspace, false),
 	)
 	if len(found) == 0 {

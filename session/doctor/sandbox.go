@@ -56,7 +56,7 @@ func Compare(ctx context.Context, r *session.Registry, s *session.Sandbox, calle
 	}
 	now := toolconfig.Read(c.Request)
 	checks := slices.Concat(
-		versions, c.comparePrograms(ctx), c.compareSettings(ctx, now, secrets), c.compareRegistries(now), c.comparePaths(ctx),
+		versions, c.comparePrograms(ctx), c.compareSettings(ctx, now, secrets), c.compareRegistries(now), c.comparePaths(ctx, now),
 		orAlike(git, "git", "hooks, filters, signing, remotes and settings are yours"), agents,
 	)
 	return checks, ctx.Err()
@@ -158,10 +158,13 @@ func (c comparison) compareRegistries(now toolconfig.Result) []protocol.Check {
 	return append([]protocol.Check{backends.Checked("registry", strings.Join(alike, ", "), nil)}, differences...)
 }
 
-func (c comparison) comparePaths(ctx context.Context) []protocol.Check {
+func (c comparison) comparePaths(ctx context.Context, now toolconfig.Result) []protocol.Check {
 	if c.Tree == "" {
 		return nil
 	}
-	missing := toolconfig.MissingPaths(ctx, c.client, c.Tree, c.record.Workspace, true)
+	missing := slices.Concat(
+		toolconfig.MissingDirectories(ctx, c.client, now.Directories, c.Tree),
+		toolconfig.MissingPaths(ctx, c.client, c.Tree, c.record.Workspace, true),
+	)
 	return orAlike(missing, "paths", "all that the project refers to is there")
 }

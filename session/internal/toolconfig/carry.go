@@ -2,6 +2,7 @@ package toolconfig
 
 import (
 	"cmp"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,6 +23,8 @@ const (
 	authorityKey = `(?i)(ca.?file(path)?|cainfo|^cert|_cert|ssl_verify)$`
 	// A path under one of these keys is where the manager writes, so it cannot be one of the host's.
 	destinationKey = `(?i)prefix|cache|store|global|config|home|install|target|bin.?dir`
+	// A path under one of these keys is where packages come from. Without it the manager would ask a public registry.
+	sourceKey = `(?i)(url|index(es)?|links|registry|directory|mirrors?|channels?|goproxy|sources?)"?$`
 	// The name of a user can be half of a token.
 	userKey = `(?i)(user|username|login)$`
 	// hostPath matches a value that has an absolute path in it, alone or as an option's.
@@ -46,10 +49,13 @@ func (r *reader) carry(m toolchain.Manager, file toolchain.File, s setting, inPr
 	case !isText:
 	case inProject && reference().MatchString(text):
 		return nil
-	case matches(hostPath, r.expand(file, text)) && !file.HostTools:
+	case matches(hostPath, r.expand(file, text)) && !file.HostTools && !isSource(s):
 		return r.carryPath(s, r.expand(file, text), inProject)
 	default:
 		clean := anyAddress().ReplaceAllStringFunc(r.expand(file, text), r.withoutSecrets)
+		if isSource(s) {
+			clean = r.noteDirectories(m, clean)
+		}
 		if redact.HoldsSecret(strings.ReplaceAll(clean, egress.PlaceholderPrefix, "")) || r.hasSecretVariable(text, clean) {
 			return nil
 		}
@@ -88,6 +94,30 @@ func isSecret(m toolchain.Manager, s setting) bool {
 		return false
 	}
 	return matches(m.Secret, s.path()) || matches(userKey, name) || redact.NamesSecret(name)
+}
+
+func isSource(s setting) bool {
+	return matches(sourceKey, s.key()) && !matches(destinationKey, s.key())
+}
+
+// localSource matches a directory of packages in a setting, which may list several sources.
+var localSource = lazy.Regexp(`(^|[\s"',|])(file:(?://)?)?((?:/[^/]|~/)[^\s"',|]*)`)
+
+// noteDirectories notes the directories of packages that a setting names. It returns the setting with the user's home spelled out,
+// since the sandbox has another.
+func (r *reader) noteDirectories(m toolchain.Manager, text string) string {
+	return localSource().ReplaceAllStringFunc(text, func(written string) string {
+		found := localSource().FindStringSubmatch(written)
+		if rest, inHome := strings.CutPrefix(found[3], "~/"); inHome {
+			found[3] = filepath.Join(r.Host.Env.Get("HOME"), rest)
+		}
+		dir := found[3]
+		if unescaped, err := url.PathUnescape(dir); err == nil && found[2] != "" {
+			dir = unescaped
+		}
+		r.Directories = append(r.Directories, Directory{Path: filepath.Clean(dir), Manager: m.Name})
+		return found[1] + found[2] + found[3]
+	})
 }
 
 // carryPath keeps a path only if the sandbox has that part of the host's system.

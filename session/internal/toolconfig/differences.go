@@ -55,6 +55,25 @@ func Unlent(registries []Registry, tree string, withPublic bool) (checks []proto
 	return checks
 }
 
+// MissingDirectories lists the local sources of packages for a tree's managers that a sandbox does not have.
+func MissingDirectories(ctx context.Context, client *guest.Client, dirs []Directory, tree string) (checks []protocol.Check) {
+	seen := map[string]bool{}
+	for _, dir := range dirs {
+		if _, err := os.Stat(dir.Path); err != nil || seen[dir.Path] || !usesLanguageOf(tree, dir.Manager) {
+			continue
+		}
+		seen[dir.Path] = true
+		if _, err := client.Stat(ctx, dir.Path); protocol.IsKind(err, protocol.KindNotFound) {
+			checks = append(checks, missingPath(dir.Path, "%s takes packages from %s", dir.Manager, dir.Path))
+		}
+	}
+	return checks
+}
+
+func missingPath(mount, format string, args ...any) protocol.Check {
+	return Difference("paths", fmt.Sprintf("mounts = [%q] shows it", mount+":ro"), format+", which is outside the project", args...)
+}
+
 // outsidePath matches a path that climbs, or an absolute one where a manifest says that a dependency is.
 var outsidePath = lazy.Regexp(`(?:^|[\s"'>=:(\[])(?:\./)?((?:\.\./)+[^\s"'<>,;()\[\]]*)|` +
 	`(?:file:|link:|portal:|=> |path ?[=:] ?["']|-e )/*(/[^\s"'<>,;()\[\]]+)`)
@@ -96,8 +115,7 @@ func MissingPaths(ctx context.Context, client *guest.Client, tree, workspace str
 			}
 			seen[onHost] = true
 			if _, err := client.Stat(ctx, inside); protocol.IsKind(err, protocol.KindNotFound) {
-				checks = append(checks, Difference("paths", fmt.Sprintf("mounts = [%q] shows it", mount+":ro"),
-					"%s refers to %s, which is outside the project", name, text))
+				checks = append(checks, missingPath(mount, "%s refers to %s", name, text))
 			}
 		}
 		return ctx.Err()

@@ -40,6 +40,8 @@ type Carried struct {
 	Origins []string `json:"origins,omitempty"`
 	// Registries are those that the user's settings or the project's name. They are not stored.
 	Registries []Registry `json:"-"`
+	// Directories are those on the host that the settings take packages from. They are not stored.
+	Directories []Directory `json:"-"`
 	// Authority is the certificate and key, in PEM, with which the host answers for those that have TLS.
 	Authority string `json:"authority,omitempty"`
 	// HostEnv has the variables with which the credentials are read again. It is kept only if some are lent.
@@ -74,6 +76,9 @@ type Registry struct {
 	// InProject says that only the project names it.
 	InProject bool
 }
+
+// Directory is a local source of a manager's packages, as in pip's find-links.
+type Directory struct{ Path, Manager string }
 
 // reader is one reading of all the settings.
 type reader struct {

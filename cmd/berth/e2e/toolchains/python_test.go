@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/berth/berth/backends/backendtest/rig"
@@ -102,4 +103,28 @@ func TestUvInASharedSandboxLeavesTheUsersEnvironmentAlone(t *testing.T) {
 	u.Create("a", "shared")
 	u.wantSame("a", "uv run --offline python --version")
 	e2e.Equal(t, "the environment", u.onHost("ls .venv/mine; readlink .venv/bin/python"), ".venv/mine\n"+before)
+}
+
+func TestADirectoryOfPackagesIsNotSwappedForAPublicRegistry(t *testing.T) {
+	for name, settings := range map[string]string{
+		"an address": "index-url = file://HOME/my%20wheels", "a path": "no-index = true\nfind-links = ~/wheels/dep",
+	} {
+		t.Run(name, func(t *testing.T) {
+			u := newUser(t)
+			u.prependPath(rig.Installed(t, "managers") + "/bin")
+			for _, dir := range []string{"my wheels", "wheels"} {
+				u.write(dir+"/dep/dep-1-py3-none-any.whl", wheelOf(t, "dep", "1"))
+			}
+			u.write("my wheels/dep/index.html", `<a href="dep-1-py3-none-any.whl">dep</a>`)
+			u.write(".config/pip/pip.conf", "[global]\n"+strings.ReplaceAll(settings, "HOME", u.Home)+"\n")
+			u.Commit("requirements.txt", "dep\n")
+			_, line, _ := strings.Cut(u.Run("create", "a", "--network", "none").Stderr, "outside the project; in the config, ")
+			mount, _, _ := strings.Cut(line, " shows it")
+			e2e.WantIn(t, u.differences("a"), "paths: pip takes packages from "+u.Home, mount)
+
+			u.TrustProject(mount)
+			u.Create("b", "worktree", "--network", "none")
+			e2e.WantIn(t, u.Sh("b", "python3 -m pip install -q --target ~/lib dep; ls ~/lib"), "dep.py")
+		})
+	}
 }
