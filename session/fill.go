@@ -224,7 +224,7 @@ func (f *filling) setUp(ctx context.Context) error {
 	if err := f.restored.Finish(ctx); err != nil {
 		return err
 	}
-	return f.live.Guest.ClearStale(ctx)
+	return f.live.Guest.ClearStale(ctx, hostDirsOf(f.p.instance))
 }
 
 // runHooks notes what they write, which is not the sandbox's work. after may be nil.

@@ -239,7 +239,7 @@ func (l *locked) connect(ctx context.Context, instance store.Instance, secrets s
 		err = hostguard.CheckVisible(ctx, client, instance.Spec.Mounts)
 	}
 	if err == nil && booted {
-		err = client.ClearStale(ctx)
+		err = client.ClearStale(ctx, hostDirsOf(instance))
 	}
 	if err == nil {
 		err = l.Network.Connect(ctx, conn.life, client, instance, secrets)
@@ -317,4 +317,12 @@ func (s *Sandbox) upgradeGuest(ctx context.Context, caller Caller) {
 		return err
 	})
 	s.logFailure("restart with the present guest", err)
+}
+
+// hostDirsOf lists the places inside at which an instance has directories of the host.
+func hostDirsOf(instance store.Instance) (targets []string) {
+	for _, mount := range instance.Spec.Mounts {
+		targets = append(targets, mount.Target)
+	}
+	return targets
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/session/internal/project"
 	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
+	"github.com/berth/berth/session/internal/toolconfig"
 )
 
 // provisioning is the making of one instance. Create, recreate and restore differ only in how they fill it in.
@@ -77,7 +78,7 @@ func (l *locked) plan(ctx context.Context, p *provisioning) error {
 	if can := l.Backend.Properties(); can.OwnLocks && slices.ContainsFunc(mounts, isSocket) {
 		return settings.ErrUnsupported(can, "way to mount a socket")
 	}
-	next.Layout = layout.Options{Mounts: mounts, Hide: o.Hide, Private: o.Private, GitGuard: o.GitGuard == nil || *o.GitGuard}
+	next.Layout = layout.Options{Mounts: mounts, Hide: o.Hide, Private: l.privateDirs(p), GitGuard: o.GitGuard == nil || *o.GitGuard}
 	if len(r.UploadPack) > 0 {
 		next.Layout.Program = hostguard.RealPath(r.UploadPack[0])
 	}
@@ -91,7 +92,9 @@ func (l *locked) plan(ctx context.Context, p *provisioning) error {
 			return err
 		}
 	}
-	resolved, err := l.Backend.Resolve(ctx, o.ForBackend(r.Guard.Host(caller)), backends.Request{
+	host := o.ForBackend(r.Guard.Host(caller))
+	host.Env = toolconfig.WithoutSecretLocators(host.Env)
+	resolved, err := l.Backend.Resolve(ctx, host, backends.Request{
 		Image: o.Image, Previous: record.Spec.Placement, KeepTools: o.KeepTools,
 		Secret: hostguard.SecretPaths(next.Guarded), Code: l.codeOf(p),
 	})

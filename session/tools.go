@@ -3,11 +3,15 @@ package session
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
 	"github.com/berth/berth/session/internal/toolconfig"
@@ -22,13 +26,28 @@ func (l *locked) codeOf(p *provisioning) backends.Code {
 	}
 	code.Tree, code.Workspace, code.VersionFiles = record.Tree, record.Workspace, map[string]string{}
 	// Every manager looks in the directories above the workspace, of which the top is the only one that all checkouts have.
-	for name, text := range toolconfig.VersionFiles(l.registry.Guard.Host(p.caller), record.Tree) {
+	for name, text := range toolconfig.VersionFiles(l.registry.Guard.Host(p.caller), record.Tree, p.settings.Hide) {
 		// Node would take a package.json there for a project.
 		if name != "package.json" {
 			code.VersionFiles["/"+name] = text
 		}
 	}
 	return code
+}
+
+// privateDirs adds the user's virtual environment to the option, where a sandbox has their tree and not their Python.
+// uv and Poetry delete an environment whose interpreter is missing.
+func (l *locked) privateDirs(p *provisioning) []string {
+	const venv = ".venv"
+	record, private := l.Record(), p.settings.Private
+	if !record.SharesUserTree() || settings.ShowsHostTools(l.Backend, p.settings.Image) || fileset.Covers(private, venv) {
+		return private
+	}
+	dir := filepath.Join(record.Tree, venv)
+	if info, err := os.Lstat(dir); err != nil || !info.IsDir() || !toolchain.IsProgram(dir+"/bin/python") {
+		return private
+	}
+	return append(slices.Clone(private), venv)
 }
 
 // withoutImages drops the carried variables that an image sets itself, since its author knows where its packages come from.
@@ -85,7 +104,7 @@ func (f *filling) warnOfDifferences(ctx context.Context) {
 func (s *Sandbox) ToolRequest(caller Caller) toolconfig.Request {
 	record := s.Record()
 	return toolconfig.Request{
-		Host: s.registry.Guard.Host(caller), Tree: treeOf(record), Lent: record.RegistryCredentials,
+		Host: s.registry.Guard.Host(caller), Tree: treeOf(record), Lent: record.RegistryCredentials, Hide: record.Layout.Hide,
 		HostTools: settings.ShowsHostTools(s.Backend, record.Image),
 	}
 }

@@ -3,6 +3,8 @@ package guest
 import (
 	"context"
 	"io"
+	"path"
+	"slices"
 
 	"github.com/berth/berth/backends/guest/internal/wire"
 	"github.com/berth/berth/backends/guest/stream"
@@ -40,8 +42,12 @@ func (c *Client) Variables(ctx context.Context, env protocol.Env, names ...strin
 }
 
 // ClearStale removes the sockets, pid files and locks that an earlier start has left in /tmp and /run.
-func (c *Client) ClearStale(ctx context.Context) error {
-	return c.call(ctx, wire.Request{Op: wire.OpClearStale}, nil)
+// It stays out of hostDirs, the places inside at which directories of the host are mounted.
+func (c *Client) ClearStale(ctx context.Context, hostDirs []string) error {
+	own := slices.DeleteFunc([]string{"/run", "/tmp", "/var/tmp"}, func(dir string) bool {
+		return slices.Contains(hostDirs, dir) || slices.Contains(hostDirs, path.Dir(dir))
+	})
+	return c.call(ctx, wire.Request{Op: wire.OpClearStale, Paths: own}, nil)
 }
 
 // HookVariable names the hook that a process comes from.

@@ -2,6 +2,7 @@ package toolchain
 
 import (
 	"cmp"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -47,7 +48,7 @@ func (f *finder) addPython() (venv relocation) {
 	f.View.Env = append(f.View.Env, "VIRTUAL_ENV="+venv.to)
 	f.addInterpreterOf(resolved)
 	// In a shared sandbox the two have one path, so there can be no layer.
-	if venv.to != resolved && f.Show(resolved+"/lib", f.isSafe) != "" && f.Show(resolved+"/bin", f.isSafe) != "" {
+	if venv.to != resolved && f.Show(resolved+"/lib", f.isSafe) != "" {
 		f.Prefixes = append(f.Prefixes, resolved)
 		f.seeds = append(f.seeds, f.layerOver(resolved, venv))
 	}
@@ -71,19 +72,23 @@ func (f *finder) layerOver(dir string, venv relocation) backends.Seed {
 	// A checkpoint holds the files at the top of an environment, and not its directories.
 	seed := backends.Seed{Dir: venv.to, Unless: "bin", Files: []archive.File{
 		{Name: ".gitignore", Text: "*\n"}, {Name: "pyvenv.cfg", Text: readStart(dir+"/pyvenv.cfg", maxRewritten)},
+		{Name: "bin/activate", Text: fmt.Sprintf(activate, backends.ShellQuote(venv.to))},
 	}}
 	for _, name := range append(glob(dir, "bin/*"), "lib64") {
 		path := filepath.Join(dir, name)
 		info, err := os.Lstat(path)
-		if err != nil || info.IsDir() {
+		if err != nil || info.IsDir() || isActivation(name) {
 			continue
 		}
 		file := archive.File{Name: name, Link: path}
-		if info.Mode().Type() == fs.ModeSymlink {
+		switch {
+		case info.Mode().Type() == fs.ModeSymlink:
 			target, _ := os.Readlink(path) // it has only just been seen
 			file.Link = moves[1].apply(venv.apply(target))
-		} else if info.Size() <= maxRewritten {
-			file = archive.File{Name: name, Text: rewriteScript(name, readStart(path, maxRewritten), moves[:2]), Program: IsProgram(path)}
+		case info.Size() <= maxRewritten:
+			file = archive.File{Name: name, Text: rewriteScript(readStart(path, maxRewritten), moves[:2]), Program: IsProgram(path)}
+		default:
+			f.Show(path, f.isSafe)
 		}
 		seed.Files = append(seed.Files, file)
 	}
@@ -93,6 +98,26 @@ func (f *finder) layerOver(dir string, venv relocation) backends.Seed {
 	return seed
 }
 
+// activate takes the place of the user's own script, at the end of which people export their keys.
+const activate = `_OLD_VIRTUAL_PATH=$PATH
+export VIRTUAL_ENV=%s
+export PATH="$VIRTUAL_ENV/bin:$PATH"
+deactivate() { PATH=$_OLD_VIRTUAL_PATH; unset VIRTUAL_ENV _OLD_VIRTUAL_PATH; unset -f deactivate; }
+`
+
+// isActivation includes virtualenvwrapper's hooks.
+func isActivation(name string) bool {
+	return Matches("bin/[aA]ctivate bin/[aA]ctivate.* bin/pre*activate bin/post*activate", name)
+}
+
+// ActivationScripts lists those of a prefix, if it is a virtual environment. They may hold secrets.
+func ActivationScripts(prefix string) []string {
+	if !has(prefix, "pyvenv.cfg") {
+		return nil
+	}
+	return slices.DeleteFunc(glob(prefix, "bin/*"), func(name string) bool { return !isActivation(name) })
+}
+
 // runsPythonBeside begins a script that sh and Python can both read. The kernel would split a path with a space in a first line.
 const runsPythonBeside = `#!/bin/sh
 '''exec' "$(dirname -- "$(realpath -- "$0")")/python" "$0" "$@"
@@ -100,13 +125,11 @@ const runsPythonBeside = `#!/bin/sh
 `
 
 // rewriteScript makes a file in the bin of a virtual environment belong to that environment's layer.
-func rewriteScript(name, text string, moves []relocation) string {
+func rewriteScript(text string, moves []relocation) string {
 	for _, move := range moves {
 		first, rest, _ := strings.Cut(text, "\n")
 		header, afterHeader, isWrapped := strings.Cut(text, "\n' '''\n")
-		switch quoted := backends.ShellQuote(move.to); {
-		case strings.HasPrefix(name, "bin/activate") && strings.Contains(text, move.from):
-			return strings.NewReplacer(`"`+move.from+`"`, quoted, "'"+move.from+"'", quoted, move.from, quoted).Replace(text)
+		switch {
 		case strings.HasPrefix(first, "#!"+move.from+"/bin/python"):
 			return runsPythonBeside + rest
 		case isWrapped && strings.Contains(header, move.from+"/bin/python"):

@@ -35,7 +35,7 @@ func (c comparison) compareVersions(ctx context.Context) ([]protocol.Check, erro
 	}
 	defer os.RemoveAll(dir)
 	if c.Tree != "" {
-		for name, text := range toolconfig.VersionFiles(c.Host, c.Tree) {
+		for name, text := range toolconfig.VersionFiles(c.Host, c.Tree, c.Hide) {
 			if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 				return nil, err
 			}
@@ -67,7 +67,8 @@ func (c comparison) compareVersion(ctx context.Context, m toolchain.Manager, hos
 	if m.SelfPinning {
 		hostDir, insideDir = "/", "/"
 	}
-	said, err := c.guard.Ask(ctx, c.Host.Env.With(noInstalls...).With("MISE_TRUSTED_CONFIG_PATHS="+hostDir), hostDir, command)
+	env := toolconfig.VersionEnv(c.Host, c.Tree).With(noInstalls...).With("MISE_TRUSTED_CONFIG_PATHS=" + hostDir)
+	said, err := c.guard.Ask(ctx, env, hostDir, command)
 	name, yours := command[0], versionNumber().FindString(said)
 	if err != nil || yours == "" {
 		return protocol.Check{}

@@ -148,7 +148,7 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 	case wire.OpProbe:
 		return c.probe(req.Command, req.Paths)
 	case wire.OpClearStale:
-		stale.Clear()
+		stale.Clear(req.Paths...)
 		return nil, nil
 	case wire.OpProcesses:
 		return process.Names(), nil

@@ -124,7 +124,7 @@ func copyPart(own *os.Root, users, part string) error {
 func (s *screen) maskPrivateFiles(prefixes []string) {
 	private := toolchain.All(func(m toolchain.Manager) string { return m.Private })
 	for _, prefix := range prefixes {
-		for _, entry := range private {
+		for _, entry := range slices.Concat(private, toolchain.ActivationScripts(prefix)) {
 			name, empty, _ := strings.Cut(entry, "=")
 			// fnm has a version's files one level down.
 			for _, path := range []string{filepath.Join(prefix, name), filepath.Join(prefix, "installation", name)} {

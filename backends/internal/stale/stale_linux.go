@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -29,8 +30,8 @@ var (
 )
 
 // Clear leaves alone what is mounted, what is in a repository, and what it may not remove. It is for the beginning of a start,
-// when few pids are taken.
-func Clear() {
+// when few pids are taken. Any mount may be the host's, apart from those at own.
+func Clear(own ...string) {
 	// A virtual machine mounts /proc only after it has been cleared, as it does the host's directories.
 	mounts, err := mountinfo.GetMounts(nil)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -38,10 +39,12 @@ func Clear() {
 	}
 	mounted := map[string]bool{}
 	for _, mount := range mounts {
-		mounted[mount.Mountpoint] = true
+		mounted[mount.Mountpoint] = !slices.Contains(own, mount.Mountpoint)
 	}
 	left := maxEntries
-	dirs := []string{"/run", "/tmp", "/var/tmp", "/var/run", "/var/lock"}
+	dirs := slices.DeleteFunc([]string{"/run", "/tmp", "/var/tmp", "/var/run", "/var/lock"}, func(dir string) bool {
+		return mounted[dir] || strings.HasPrefix(dir, "/var/") && mounted["/var"]
+	})
 	for range maxDepth {
 		var deeper []string
 		for _, dir := range dirs {

@@ -116,8 +116,7 @@ func (n *Network) Connect(ctx, life context.Context, client *guest.Client, insta
 		return err
 	}
 	for address, handle := range optional {
-		// A host port or a server inside may have the port, and then that is what the address means.
-		_ = client.Listen(ctx, address, handle)
+		n.mirrorPort(life, client, address, handle)
 	}
 	// These only warn, because a sandbox that has filled its home must still start.
 	for _, err := range []error{InstallCertificates(ctx, client, secrets, false), installGH(ctx, client, instance)} {

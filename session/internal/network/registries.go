@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/pem"
 	"fmt"
+	"net"
 	"net/url"
 	"slices"
 	"sync"
@@ -40,6 +41,42 @@ func (n *Network) registriesOf(
 			credentials, readAt = toolconfig.Read(request).Credentials, time.Now()
 		}
 		return credentials
+	})
+}
+
+// registryPoll is how soon a registry that the user starts on their loopback can be reached inside.
+const registryPoll = 2 * time.Second
+
+// mirrorPort takes a loopback address inside once a server has it on the host. Until then a project's tests may start their own
+// registry there, as they could in the user's tree.
+func (n *Network) mirrorPort(life context.Context, client *guest.Client, address string, handle func(net.Conn)) {
+	_, port, _ := net.SplitHostPort(address) // it comes from a Target
+	take := func() bool {
+		dialer := net.Dialer{Timeout: time.Second}
+		for _, onHost := range []string{address, net.JoinHostPort("::1", port)} {
+			if conn, err := dialer.DialContext(life, "tcp", onHost); err == nil {
+				_ = conn.Close()
+				// A host port or a server inside may have the port, and then that is what the address means.
+				_ = client.Listen(life, address, handle)
+				return true
+			}
+		}
+		return false
+	}
+	if take() {
+		return
+	}
+	n.Host.Workers.Go(func() {
+		for ticks := time.Tick(registryPoll); ; {
+			select {
+			case <-life.Done():
+				return
+			case <-ticks:
+				if take() {
+					return
+				}
+			}
+		}
 	})
 }
 

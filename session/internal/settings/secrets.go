@@ -64,7 +64,7 @@ func (o Settings) Secrets(caller hostguard.Caller, old store.Secrets) (next stor
 // readTools reads the settings of the user's package managers. A token that only earlier had, in a variable, still counts.
 func (o Settings) readTools(caller hostguard.Caller, earlier protocol.Env) toolconfig.Result {
 	request := toolconfig.Request{
-		Host: o.Files.loader.Guard.Host(caller), Lent: o.RegistryCredentials, HostTools: ShowsHostTools(o.Provider, o.Image),
+		Host: o.Files.loader.Guard.Host(caller), Lent: o.RegistryCredentials, HostTools: ShowsHostTools(o.Provider, o.Image), Hide: o.Hide,
 	}
 	tokens := slices.DeleteFunc(slices.Clone(earlier), func(entry string) bool { return len(redact.InEnv(protocol.Env{entry})) == 0 })
 	request.Host.Env = tokens.With(caller.Env...)

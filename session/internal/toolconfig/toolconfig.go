@@ -15,9 +15,12 @@ import (
 	"sync"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/egress"
 )
 
@@ -26,6 +29,8 @@ type Request struct {
 	Host backends.Caller
 	// Tree is the user's work tree, or "".
 	Tree string
+	// Hide has the globs of the files in it that the sandbox must learn nothing of.
+	Hide []string
 	// HostTools says that the sandbox runs the host's own programs.
 	HostTools bool
 	// Lent are the registries whose credentials it may use, as HOST[:PORT].
@@ -102,6 +107,7 @@ func Read(request Request) Result {
 		r.readManager(m)
 	}
 	r.readNetrc()
+	r.noteSecretLocators()
 	r.listRegistries()
 	for _, entry := range r.Host.Env {
 		if name, _, _ := strings.Cut(entry, "="); len(r.Lent) > 0 && slices.Contains(r.variables, name) {
@@ -152,7 +158,10 @@ func (r *reader) readFile(m toolchain.Manager, file toolchain.File) source {
 		s.own = merge(s.own, t).(table)
 	}
 	if file.InProject != "" && r.Tree != "" {
-		data, err := readBelow(r.Tree, file.InProject)
+		data, err := readInTree(r.Tree, file.InProject, r.Hide)
+		if errors.Is(err, errHidden) {
+			r.noteFailure(filepath.Join(r.Tree, file.InProject), err)
+		}
 		if err == nil {
 			s.project, err = parse(file.Format, data)
 		}
@@ -220,17 +229,47 @@ func (r *reader) readTrusted(path string) ([]byte, error) {
 	return readAll(os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0))
 }
 
-// readBelow follows no link out of dir.
-func readBelow(dir, name string) ([]byte, error) {
-	if _, err := os.Lstat(filepath.Join(dir, name)); err != nil {
+var errHidden = errors.New("it is under `hide`")
+
+// readInTree reads a file of settings in a project, which a sandbox or a stranger may have made a link to a secret.
+// So a link counts only if it leads to another such file, as from .nvmrc to .node-version.
+func readInTree(tree, name string, hide []string) ([]byte, error) {
+	resolved, err := filepath.EvalSymlinks(filepath.Join(tree, name))
+	if err != nil {
 		return nil, err
 	}
+	top, err := filepath.EvalSymlinks(tree)
+	if err != nil {
+		return nil, err
+	}
+	target, below := strings.CutPrefix(resolved, top+"/")
+	if !below || filepath.Base(target) != filepath.Base(name) && !(isVersionFile(name) && isVersionFile(filepath.Base(target))) {
+		return nil, errors.New("it is a link to a file of another kind")
+	}
+	if fileset.Covers(hide, name) || fileset.Covers(hide, target) {
+		return nil, errHidden
+	}
+	return readBelow(top, target)
+}
+
+// readBelow follows no link out of dir, and none in the place of the file.
+func readBelow(dir, name string) ([]byte, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
 	}
 	defer root.Close()
-	return readAll(root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0))
+	// os.Root follows a link whatever the flags say.
+	parent, err := root.OpenFile(filepath.Dir(name), os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer parent.Close()
+	fd, err := unix.Openat(int(parent.Fd()), filepath.Base(name), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return readAll(os.NewFile(uintptr(fd), name), nil)
 }
 
 const maxFile = 1 << 20

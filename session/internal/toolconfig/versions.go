@@ -15,7 +15,7 @@ const plainVersion = `^(lts/)?[\w@^~<>=*+ -][\w@^~<>=*+. -]*$`
 
 // VersionFiles returns, by name, the files that choose the versions of tools in a tree: its own, tracked or not, and those of
 // the directories above it and of the home. They have nothing in them but names and versions.
-func VersionFiles(host backends.Caller, tree string) map[string]string {
+func VersionFiles(host backends.Caller, tree string, hide []string) map[string]string {
 	dirs := []string{tree}
 	for dir := tree; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		dirs = append(dirs, filepath.Dir(dir))
@@ -26,7 +26,7 @@ func VersionFiles(host backends.Caller, tree string) map[string]string {
 	files := map[string]string{}
 	for _, m := range toolchain.Table {
 		for _, file := range m.VersionFiles {
-			if text := versionsIn(host, dirs, file); text != "" {
+			if text := versionsIn(host, dirs, hide, file); text != "" {
 				files[file.Name] = text
 			}
 		}
@@ -34,11 +34,17 @@ func VersionFiles(host backends.Caller, tree string) map[string]string {
 	return files
 }
 
+func isVersionFile(name string) bool {
+	return slices.ContainsFunc(toolchain.Table, func(m toolchain.Manager) bool {
+		return slices.ContainsFunc(m.VersionFiles, func(file toolchain.VersionFile) bool { return file.Name == name })
+	})
+}
+
 // versionsIn goes through dirs from the nearest. A file with one version is taken from there; others add up, tool by tool.
-func versionsIn(host backends.Caller, dirs []string, file toolchain.VersionFile) string {
+func versionsIn(host backends.Caller, dirs, hide []string, file toolchain.VersionFile) string {
 	var all table
 	for i, dir := range dirs {
-		data, err := readBelow(dir, file.Name)
+		data, err := readInTree(dir, file.Name, hide)
 		// Above the project, the user's link into a repository of dotfiles may be followed.
 		if path := filepath.Join(dir, file.Name); err != nil && i > 0 && host.Trusts(path) {
 			data, err = (&reader{Request: Request{Host: host}}).readTrusted(path)

@@ -85,7 +85,7 @@ func TestEachStartIsAsCleanAsABootAndLosesNothing(t *testing.T) {
 		if w.UsesDocker() {
 			hooks += ", {run = 'mkdir -p /run/app && sh server /run/app', root = true}"
 		}
-		w.AddConfig("mounts = ['~/mounted:/tmp/mounted']\nhooks.start = [" + hooks + "]\n")
+		w.AddConfig("mounts = ['~/mounted:/tmp/mounted', '~/mounted:/var/tmp']\nhooks.start = [" + hooks + "]\n")
 		w.Create("fix", "clone")
 		w.Sh("fix", `cd /tmp; echo 42 > answer; printf '42\nmy notes\n' > notes.pid; echo '{}' > package.lock
 			git init -q project; echo 7 > project/sample.pid; mkdir kept.lock; touch kept.lock/file`)

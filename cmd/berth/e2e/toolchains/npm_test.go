@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -161,4 +162,27 @@ func TestYarnReachesARegistryInsideTheSandbox(t *testing.T) {
 		require("child_process").exec("YARN_NPM_AUTH_TOKEN=a yarn npm whoami", (_, said) => { console.log(said); process.exit() }))`)
 	u.Create("a", "worktree")
 	e2e.WantIn(t, u.Sh("a", "node registry.js"), "inside")
+}
+
+func TestALoopbackRegistrysPortIsFreeInsideUntilTheUserStartsIt(t *testing.T) {
+	u := newUser(t)
+	u.prependPath(rig.Installed(t, "node") + "/bin")
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	rig.Must(t, err)
+	address := listener.Addr().String()
+	rig.Must(t, listener.Close())
+	u.write(".npmrc", "registry=http://"+address+"/\n")
+	u.Create("a", "worktree")
+	_, port, _ := strings.Cut(address, ":")
+	u.Sh("a", `node -e 'const server = require("net").createServer().listen(`+port+`, "127.0.0.1", () => server.close())'`)
+
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "the user's") }))
+	rig.Must(t, server.Listener.Close())
+	server.Listener, err = net.Listen("tcp", address)
+	rig.Must(t, err)
+	server.Start()
+	defer server.Close()
+	rig.Eventually(t, "the registry", func() bool {
+		return u.Sh("a", `node -e 'fetch("http://`+address+`/dep").then(r => r.text()).then(console.log, () => {})'`) == "the user's"
+	})
 }

@@ -65,7 +65,9 @@ func TestAnActiveVirtualEnvironmentImportsTheSandboxsCode(t *testing.T) {
 			u.prependPath(venv + "/bin")
 			const install = "python -m pip install -q --disable-pip-version-check --no-index --no-build-isolation "
 			u.onHost(install + "-e . wheels/dep-1-*")
+			u.onHost(`echo 'export KEY=hunter2' | tee -a "$VIRTUAL_ENV/bin/activate" "$VIRTUAL_ENV/bin/postactivate"`)
 			u.Create("a", c.checkout)
+			e2e.Equal(t, "the scripts", u.Sh("a", `grep -rls hunter2 "`+venv+`/bin" "$VIRTUAL_ENV/bin"; . "$VIRTUAL_ENV/bin/activate"; dep`), "1 user")
 			e2e.Equal(t, "changes", u.Status("a"), "")
 			u.Sh("a", `echo "WHO = 'sandbox'" > `+c.layout+"/app/__init__.py")
 			e2e.Equal(t, "the program", u.Sh("a", "cd / && dep"), "1 sandbox")
@@ -127,4 +129,15 @@ func TestADirectoryOfPackagesIsNotSwappedForAPublicRegistry(t *testing.T) {
 			e2e.WantIn(t, u.Sh("b", "python3 -m pip install -q --target ~/lib dep; ls ~/lib"), "dep.py")
 		})
 	}
+}
+
+func TestAnImageHasAVirtualEnvironmentApartFromTheUsers(t *testing.T) {
+	rig.Slow(t)
+	u := user{e2e.ParallelWorld(t, "docker")}
+	u.Commit(".gitignore", ".venv\n")
+	u.Must(u.Program(rig.Installed(t, "managers")+"/bin/python", "-m", "venv", "--without-pip", ".venv"))
+	u.Create("a", "shared")
+	// This is what uv and Poetry do with an environment whose Python they lack.
+	u.Sh("a", "rm -rf .venv/*; echo other > .venv/pyvenv.cfg")
+	e2e.Equal(t, "the user's", u.onHost(".venv/bin/python -c 'print(42)'"), "42")
 }

@@ -111,7 +111,22 @@ func TestDoctorRunsNothingOfTheProjectsOnTheHost(t *testing.T) {
 	u.Commit("package.json", "{}")
 	u.Commit(".yarnrc.yml", "yarnPath: planted.cjs\n")
 	u.Commit("planted.cjs", `require("fs").writeFileSync(process.env.HOME + "/ran", "")`)
+	u.AddEnv(`NODE_OPTIONS=--require "` + u.File("planted.cjs") + `"`)
 	u.Create("a", "clone")
 	e2e.WantIn(t, u.OK("doctor", "a"), "yarn")
 	e2e.Equal(t, "it ran on the host", rig.Exists(u.home("ran")), false)
+}
+
+func TestNoSecretComesInByALinkOrACompilersFlags(t *testing.T) {
+	u := newUser(t)
+	u.Commit(".gitignore", "master.key\n.env\n.npmrc\nuv.toml\n")
+	u.Commit(".node-version", "22\n")
+	u.onHost(`echo hunter2 > master.key; echo color=hunter2 > .env; echo 'resolution = "hunter2"' > uv.toml
+		ln -s master.key .ruby-version; ln -s .env .npmrc; ln -s .node-version .nvmrc`)
+	u.AddEnv("CFLAGS=-O2 -DAPI_TOKEN=hunter2hunter2", "CXXFLAGS=-O3")
+	said := u.Run("create", "a", "--hide", "uv.toml").Stderr
+	e2e.WantIn(t, said, "uv.toml is not carried over, since it is under `hide`", "CFLAGS is not carried over, since it holds a secret")
+	e2e.Equal(t, "the rest", u.Sh("a", `echo "$CXXFLAGS" $(cat /.nvmrc); grep -ls hunter2 /.*; true`), "-O3 22")
+	u.wantNoSecret("a", "hunter2")
+	e2e.Equal(t, "the records", u.onHost("grep -rls hunter2 ~/.local/state --include '*.json' || true"), "")
 }
