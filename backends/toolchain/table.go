@@ -95,7 +95,7 @@ var javaScript = []Manager{{
 	RootFiles: map[string]string{npmGlobalConfig: "prefix=" + guest.Home + "/" + npmGlobal + "\n"},
 	Settings:  "NPM_CONFIG_* npm_config_*registry npm_config_//*",
 	Files: []File{{
-		Path: ".npmrc", InProject: ".npmrc",
+		Path: ".npmrc", Format: NpmINI, InProject: ".npmrc",
 		Sources: "$NPM_CONFIG_GLOBALCONFIG|{prefix}/etc/npmrc /etc/npmrc $NPM_CONFIG_USERCONFIG|~/.npmrc",
 	}},
 	Secret: `(^|:)(_auth|username|email|key|cert|otp)$`,
@@ -109,8 +109,8 @@ var javaScript = []Manager{{
 	Root:     Root{Place: "$PNPM_HOME|$XDG_DATA_HOME/pnpm", Variable: "PNPM_HOME", Parts: "* bin/* nodejs/* .tools/*/*", Except: "store"},
 	Settings: "pnpm_config_* PNPM_CONFIG_*",
 	Files: []File{
-		{Path: ".config/pnpm/rc", Sources: "~/Library/Preferences/pnpm/rc $XDG_CONFIG_HOME/pnpm/rc"},
-		{Path: ".config/pnpm/auth.ini", Sources: "~/Library/Preferences/pnpm/auth.ini $XDG_CONFIG_HOME/pnpm/auth.ini"},
+		{Path: ".config/pnpm/rc", Format: NpmINI, Sources: "~/Library/Preferences/pnpm/rc $XDG_CONFIG_HOME/pnpm/rc"},
+		{Path: ".config/pnpm/auth.ini", Format: NpmINI, Sources: "~/Library/Preferences/pnpm/auth.ini $XDG_CONFIG_HOME/pnpm/auth.ini"},
 		{Path: ".config/pnpm/config.yaml", Format: YAML, Sources: "~/Library/Preferences/pnpm/config.yaml $XDG_CONFIG_HOME/pnpm/config.yaml"},
 	},
 	Secret: `(^|:)(_auth|username|email|key|cert|otp)$`,
@@ -212,7 +212,7 @@ var python = []Manager{{
 	Name: "pip", Programs: "pip3 pip",
 	Private: "pip.conf", Settings: "PIP_*",
 	Files: []File{{
-		Path: ".config/pip/pip.conf",
+		Path: ".config/pip/pip.conf", Format: PipINI,
 		Sources: "/etc/xdg/pip/pip.conf /etc/pip.conf ~/.pip/pip.conf $XDG_CONFIG_HOME/pip/pip.conf " +
 			"$VIRTUAL_ENV/pip.conf|$CONDA_PREFIX/pip.conf $PIP_CONFIG_FILE",
 	}},
@@ -325,8 +325,9 @@ var java = []Manager{{
 	Name: "Gradle", Programs: "gradle", Version: "gradle --version", SelfPinning: true,
 	Locators: "GRADLE_HOME", Settings: "GRADLE_OPTS ORG_GRADLE_PROJECT_*",
 	Files: []File{{
-		Path: ".gradle/gradle.properties", Sources: "$GRADLE_USER_HOME/gradle.properties|~/.gradle/gradle.properties",
-		Keep: `^(org\.gradle|kotlin|android)\.|(?i)(url|user|username|password|token|gpr\.key)$`,
+		Path: ".gradle/gradle.properties", Format: Properties,
+		Sources: "$GRADLE_USER_HOME/gradle.properties|~/.gradle/gradle.properties",
+		Keep:    `^(org\.gradle|kotlin|android)\.|(?i)(url|user|username|password|token|gpr\.key)$`,
 	}},
 	Proxy: []string{guest.PrependPrefix + "GRADLE_OPTS=" + javaProxy},
 	Caches: ".gradle/caches .gradle/daemon .gradle/jdks .gradle/native .gradle/notifications " +
@@ -351,7 +352,9 @@ var ruby = []Manager{{
 		Sources: "$BUNDLE_USER_CONFIG|$BUNDLE_USER_HOME/config|~/.bundle/config",
 	}},
 	// A credential's key is its host, with "__" for each dot.
-	Secret: `^BUNDLE_(HTTPS?:|LOCALHOST|.*__)`, Public: `^BUNDLE_(BUILD|GEM|LOCAL|MIRROR)__`,
+	// A setting's key has one "__" at most, so gem.fury.io is not gem.test. A host without a dot shows only by its value.
+	Secret: `^BUNDLE_(HTTPS?:|LOCALHOST|.*__)`, SecretPair: `^BUNDLE_[A-Z0-9]+=[^\s:/]+:\S+$`,
+	Public: `^BUNDLE_(WITH|WITHOUT|ONLY|(BUILD|GEM|LOCAL|MIRROR)__[^_]+((_|___)[^_]+)*|MIRROR__.*__FALLBACK_TIMEOUT/?)$`,
 	Caches: ".bundle/cache", SharedCache: "BUNDLE_USER_CACHE={cache}/bundler BUNDLE_GLOBAL_GEM_CACHE=true", Manifests: "Gemfile",
 	Projects: []Project{{
 		Language: "ruby", Markers: "Gemfile", Setup: "bundle config set --global path vendor/bundle && bundle install",

@@ -50,6 +50,8 @@ type Manager struct {
 	Files    []File
 	// Secret matches the keys that hold secrets, beyond those that are named like one. Public matches the exceptions.
 	Secret, Public string
+	// SecretPair matches "key=value", for a secret that its key alone does not give away.
+	SecretPair string
 	// Proxy has the variables that tell it of a proxy, if it does not read https_proxy. They name {host} and {port}.
 	Proxy []string
 
@@ -79,7 +81,7 @@ type Installation struct{ Marker, Parts string }
 // Format is the syntax of a file of settings.
 type Format int
 
-// The formats. Lines has a "key=value" on each line, perhaps in sections, and Words has "key value".
+// The formats. Lines has a "key=value" on each line, and Words has "key value".
 const (
 	Lines Format = iota
 	Words
@@ -87,6 +89,11 @@ const (
 	YAML
 	JSON
 	XML
+	// These dialects of Lines differ in what ends a key, begins a comment and continues a line. Read by another's
+	// rules, a secret can become part of a key or of the setting before it.
+	NpmINI
+	PipINI
+	Properties
 )
 
 // File is a file of settings, of which a sandbox's home gets a copy without the secrets.

@@ -82,12 +82,10 @@ func isSecret(m toolchain.Manager, s setting) bool {
 		return false
 	case matches(`^(?i)(sparse\+)?https?://`, unquote(text)):
 		return false
-	case isBundlersLogin(s.key(), text):
-		return true
 	case matches(m.Public, s.path()) || matches(authorityKey, name) && matches(hostPath, text):
 		return false
 	}
-	return matches(m.Secret, s.path()) || matches(userKey, name) || redact.NamesSecret(name)
+	return matches(m.Secret, s.path()) || matches(m.SecretPair, s.path()+"="+text) || matches(userKey, name) || redact.NamesSecret(name)
 }
 
 // carryPath keeps a path only if the sandbox has that part of the host's system.

@@ -92,14 +92,6 @@ func keyHoldsSecret(key string) bool {
 	return strings.Contains(key, "=") || matches(`^[^/]*@`, address) || slices.ContainsFunc(strings.Split(address, "/"), looksLikeToken)
 }
 
-// isBundlersLogin finds the credentials whose hosts read like settings: gem.fury.io is not gem.test, and nexus is not without.
-func isBundlersLogin(key, value string) bool {
-	name, isBundlers := strings.CutPrefix(strings.ReplaceAll(key, "___", "-"), "BUNDLE_")
-	isDomain := strings.Count(name, "__") >= 2 && !strings.Contains(name, "__FALLBACK_TIMEOUT")
-	isMachine := matches(`^[A-Z0-9]+$`, name) && !matches(`^(WITH|WITHOUT|ONLY)$`, name) && matches(`^[^\s:/]+:\S+$`, value)
-	return isBundlers && (isDomain || isMachine)
-}
-
 func (r *reader) noteAddresses(m toolchain.Manager, from source) {
 	for i, t := range []table{from.own, from.project} {
 		filter(setting{value: t}, func(s setting) any {

@@ -25,7 +25,8 @@ import (
 type table = map[string]any
 
 var formatNames = map[toolchain.Format]string{
-	toolchain.TOML: "TOML", toolchain.YAML: "YAML", toolchain.JSON: "JSON", toolchain.XML: "XML", javaProperties: "as Java properties",
+	toolchain.TOML: "TOML", toolchain.YAML: "YAML", toolchain.JSON: "JSON", toolchain.XML: "XML",
+	toolchain.Properties: "as Java properties",
 }
 
 // parse does not repeat a parser's complaint, which may quote a secret.
@@ -41,11 +42,11 @@ func parse(format toolchain.Format, data []byte) (t table, err error) {
 		err = json.Unmarshal(data, &t)
 	case toolchain.XML:
 		t, err = parseXML(data, len(data) != size)
-	case javaProperties:
+	case toolchain.Properties:
 		t, err = parseProperties(data)
-	case pipINI:
+	case toolchain.PipINI:
 		t = parsePipINI(string(data))
-	case npmINI:
+	case toolchain.NpmINI:
 		t = parseNpmINI(string(data))
 	default:
 		t = parseLines(string(data), format == toolchain.Words)
@@ -68,7 +69,7 @@ func render(format toolchain.Format, t table) (string, error) {
 		data, err = json.Marshal(t)
 	case toolchain.XML:
 		data, err = xml.MarshalIndent(elementsOf(t), "", "  ")
-	case javaProperties:
+	case toolchain.Properties:
 		data, err = renderProperties(t)
 	default:
 		data = []byte(renderLines(t, format == toolchain.Words))

@@ -16,7 +16,6 @@ func FuzzSettings(f *testing.F) {
 		r := &reader{Request: Request{Lent: []string{corp}}}
 		for _, m := range toolchain.Table {
 			for _, file := range m.Files {
-				file.Format = formatOf(file)
 				settings, _ := parse(file.Format, data) // a broken file has none
 				s := source{File: file, own: settings, project: settings}
 				r.noteAddresses(m, s)

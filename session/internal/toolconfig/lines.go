@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"unicode"
@@ -15,27 +14,6 @@ import (
 	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/session/internal/lazy"
 )
-
-// These dialects of toolchain.Lines differ in what ends a key, begins a comment and continues a line. Read by another's
-// rules, a secret can become part of a key or of the setting before it.
-const (
-	npmINI toolchain.Format = -1 - iota
-	pipINI
-	javaProperties
-)
-
-func formatOf(file toolchain.File) toolchain.Format {
-	switch name := path.Base(file.Path); {
-	case file.Format != toolchain.Lines:
-	case name == "pip.conf":
-		return pipINI
-	case path.Ext(name) == ".properties":
-		return javaProperties
-	case name == ".npmrc" || path.Base(path.Dir(file.Path)) == "pnpm":
-		return npmINI
-	}
-	return file.Format
-}
 
 var (
 	lineEnd     = lazy.Regexp(`\r\n|\r|\n`)
@@ -83,7 +61,7 @@ func parseNpmINI(text string) table {
 	for _, line := range lineEnd().Split(text, -1) {
 		line = strings.TrimSpace(line)
 		key, value, isSetting := strings.Cut(line, "=")
-		key = literal(npmINI, strings.TrimSpace(key))
+		key = literal(toolchain.NpmINI, strings.TrimSpace(key))
 		value = strings.TrimSpace(npmValue().FindString(strings.TrimSpace(value)))
 		switch header := sectionLine().FindStringSubmatch(line); {
 		case strings.ContainsAny(key, "#;"):
@@ -105,7 +83,7 @@ func parseNpmINI(text string) table {
 func literal(format toolchain.Format, value string) string {
 	var text string
 	switch {
-	case format != npmINI && format != toolchain.Words:
+	case format != toolchain.NpmINI && format != toolchain.Words:
 		return value
 	case strings.HasPrefix(value, `"`) && json.Unmarshal([]byte(value), &text) == nil:
 		return text

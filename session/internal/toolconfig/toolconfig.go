@@ -136,7 +136,6 @@ func (r *reader) readManager(m toolchain.Manager) {
 }
 
 func (r *reader) readFile(m toolchain.Manager, file toolchain.File) source {
-	file.Format = formatOf(file)
 	s := source{File: file}
 	for _, path := range r.locate(m, file.Sources) {
 		if _, err := os.Stat(path); err != nil {

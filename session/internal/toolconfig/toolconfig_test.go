@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -268,6 +269,17 @@ func TestTheSpellingsOfALentRegistry(t *testing.T) {
 	for _, text := range []string{"", "*.example", "https://dev:hunter2@corp.example", "corp.example:port"} {
 		if _, err := CleanHosts([]string{text}); err == nil || strings.Contains(err.Error(), secret) {
 			t.Errorf("%q gives %v", text, err)
+		}
+	}
+}
+
+func TestTheTableTellsBundlersSettingsFromItsHosts(t *testing.T) {
+	for key, want := range map[string]bool{
+		"GEM__FURY__IO": false, "LOCAL__ACME__COM": false, "BUILD__MY___CORP__EXAMPLE": false, "NEXUS": false,
+		"GEM__TEST": true, "BUILD__NET___SSH": true, "LOCAL__MY_GEM": true, "WITHOUT": true, "MIRROR__ALL__FALLBACK_TIMEOUT": true,
+	} {
+		if got := matches(toolchain.Named("Bundler").Public, "BUNDLE_"+key); got != want {
+			t.Errorf("%s is public: %v", key, got)
 		}
 	}
 }
