@@ -83,9 +83,10 @@ func (f *filling) warnOfDifferences(ctx context.Context) {
 // ToolRequest describes the reading of the caller's settings for a sandbox as it is.
 func (s *Sandbox) ToolRequest(caller Caller) toolconfig.Request {
 	record := s.Record()
+	secrets, _ := s.Secrets() // without them, the settings are read as for a new sandbox
 	return toolconfig.Request{
 		Host: s.registry.Guard.Host(caller), Tree: treeOf(record), Lent: record.RegistryCredentials,
-		HostTools: settings.ShowsHostTools(s.Backend, record.Image),
+		HostTools: settings.ShowsHostTools(s.Backend, record.Image), Earlier: secrets.Tools.Choices,
 	}
 }
 

@@ -36,7 +36,7 @@ func (n *Network) registriesOf(
 		defer mu.Unlock()
 		if time.Since(readAt) > credentialFreshness {
 			host := n.Host.Guard.Host(hostguard.Caller{Env: tools.HostEnv})
-			request := toolconfig.Request{Host: host, Tree: n.Record.Get().Tree, Lent: instance.RegistryCredentials}
+			request := toolconfig.Request{Host: host, Tree: n.Record.Get().Tree, Lent: instance.RegistryCredentials, Earlier: tools.Choices}
 			credentials, readAt = toolconfig.Read(request).Credentials, time.Now()
 		}
 		return credentials

@@ -50,7 +50,7 @@ func (o Settings) Secrets(caller hostguard.Caller, old store.Secrets) (next stor
 	if len(o.GitCredentials) > 0 {
 		next.HelperEnv = hostguard.HelperEnv(caller.Env)
 	}
-	tools := o.readTools(caller, old.Tools.HostEnv)
+	tools := o.readTools(caller, old.Tools)
 	next.Tools, next.FormerFiles = tools.Carried, old.Tools.Files
 	if o.Network == protocol.NetworkProxy {
 		if next.Tools.Authority, err = network.NewAuthority(tools.Origins, o.RegistryCredentials, o.Allow); err != nil {
@@ -62,11 +62,12 @@ func (o Settings) Secrets(caller hostguard.Caller, old store.Secrets) (next stor
 }
 
 // readTools reads the settings of the user's package managers. A token that only earlier had, in a variable, still counts.
-func (o Settings) readTools(caller hostguard.Caller, earlier protocol.Env) toolconfig.Result {
+func (o Settings) readTools(caller hostguard.Caller, earlier toolconfig.Carried) toolconfig.Result {
 	request := toolconfig.Request{
 		Host: o.Files.loader.Guard.Host(caller), Lent: o.RegistryCredentials, HostTools: ShowsHostTools(o.Provider, o.Image),
+		Earlier: earlier.Choices,
 	}
-	tokens := slices.DeleteFunc(slices.Clone(earlier), func(entry string) bool { return len(redact.InEnv(protocol.Env{entry})) == 0 })
+	tokens := slices.DeleteFunc(slices.Clone(earlier.HostEnv), func(entry string) bool { return len(redact.InEnv(protocol.Env{entry})) == 0 })
 	request.Host.Env = tokens.With(caller.Env...)
 	if (checkout.State{Checkout: o.Checkout}).ComesFromProject() {
 		request.Tree = o.Files.caller.Dir

@@ -25,6 +25,8 @@ type address struct {
 	// name is what the settings call it, which is how most of them say whose a secret is.
 	name      string
 	inProject bool
+	// file is the name that those settings have in a project.
+	file string
 }
 
 // hostOf is written as in Request.Lent.
@@ -104,7 +106,7 @@ func (r *reader) noteAddresses(m toolchain.Manager, from source) {
 			}
 			for _, written := range anyAddress().FindAllString(text, -1) {
 				if parsed, err := parseAddress(written); err == nil && isWeb(parsed) && parsed.Hostname() != "0.0.0.0" {
-					r.addresses = append(r.addresses, address{parsed, m.Name, nameOf(s), i == 1})
+					r.addresses = append(r.addresses, address{parsed, m.Name, nameOf(s), i == 1, from.InProject})
 				}
 			}
 			return nil
@@ -120,15 +122,12 @@ var keyWord = lazy.Regexp(`[A-Z]?[a-z][a-z0-9]*|[A-Z0-9]+`)
 
 // nameOf is the same for registries.corp.index and CARGO_REGISTRIES_CORP_TOKEN.
 func nameOf(s setting) string {
-	words := keyWord().FindAllString(cmp.Or(s.id, s.path()), -1)
-	for i := range words {
-		words[i] = strings.ToLower(words[i])
-	}
+	words := strings.Fields(wordsOf(cmp.Or(s.id, s.path())))
 	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return slices.Contains(genericWords, word) }), "")
 }
 
 // registryOf finds the registry that a secret is for: in its keys, or else by its name. It may be nil.
-func (r *reader) registryOf(m toolchain.Manager, s setting) *url.URL {
+func (r *reader) registryOf(m toolchain.Manager, s setting, inProject bool) *url.URL {
 	for _, key := range s.keys {
 		key = unquote(key)
 		if host, isBundlers := strings.CutPrefix(key, "BUNDLE_"); isBundlers {
@@ -148,12 +147,7 @@ func (r *reader) registryOf(m toolchain.Manager, s setting) *url.URL {
 			return parsed
 		}
 	}
-	for _, a := range r.addresses {
-		if a.manager == m.Name && a.name == nameOf(s) {
-			return a.URL
-		}
-	}
-	return nil
+	return r.addressNamed(m, nameOf(s), inProject)
 }
 
 func placeholderFor(what ...any) string {
@@ -167,38 +161,60 @@ func basic(userAndPassword string) string {
 
 // withhold keeps a secret on the host, and returns the placeholder that its manager gets for it, or nil.
 func (r *reader) withhold(m toolchain.Manager, file toolchain.File, s setting, inProject bool) any {
-	written := literal(file.Format, fmt.Sprint(s.value))
-	secret, registry := r.expand(file, written), r.registryOf(m, s)
-	credential := egress.RegistryCredential{Header: r.headerOf(file, s, secret)}
-	if registry != nil {
-		credential.Host, credential.Path = hostOf(registry), scopeOf(registry.Path)
+	var places []egress.RegistryCredential
+	switch registry := r.registryOf(m, s, inProject); {
+	case isForSigning(s):
+	case registry != nil:
+		if !inProject || r.acceptVariables(file, s, hostOf(registry)) {
+			places = append(places, egress.RegistryCredential{Host: hostOf(registry), Path: scopeOf(registry.Path)})
+		}
+	case inProject || nameOf(s) == "":
+	case len(r.hostsFor(nameOf(s))) > 0:
+		for _, host := range r.hostsFor(nameOf(s)) {
+			places = append(places, egress.RegistryCredential{Host: host})
+		}
+	default:
+		// Only a build script or a parent POM knows which registry the name stands for, so the secret serves every lent one.
+		places = append(places, egress.RegistryCredential{})
 	}
 	inside := ""
-	// Only the project may know which registry a name stands for, so such a secret serves every lent one.
-	isLent := slices.Contains(r.Lent, credential.Host) || registry == nil && nameOf(s) != "" && len(r.Lent) > 0 && !inProject
-	switch {
-	case secret == "" || matches(`(^|:)(email|cert|certfile|key|keyfile|otp)$`, s.key()) || file.Path == ".npmrc" && credential.Header == "":
-	case credential.Header != "":
-		r.addCredential(credential, isLent && registry != nil)
-	default:
-		// A manager may take the two halves of "user:password" apart.
-		var placeholders []string
-		for i, half := range strings.SplitN(secret, ":", 2) {
-			credential.Placeholder, credential.Secret = placeholderFor(m.Name, s.path(), s.id, i, inProject), half
-			placeholders = append(placeholders, credential.Placeholder)
-			r.addCredential(credential, isLent)
-		}
-		if isLent {
-			inside = strings.Join(placeholders, ":")
-		}
+	for _, place := range places {
+		placeholder := r.lend(m, file, s, place, inProject)
+		inside = cmp.Or(inside, placeholder)
 	}
 	if inProject {
-		r.defineReferenced(written, inside)
+		r.defineReferenced(literal(file.Format, fmt.Sprint(s.value)), inside)
 	}
 	if inside == "" {
 		return nil
 	}
 	return inside
+}
+
+// lend adds a secret as the credential for a host and a path. It returns the placeholder, if that is lent and needs one.
+func (r *reader) lend(m toolchain.Manager, file toolchain.File, s setting, credential egress.RegistryCredential, inProject bool) string {
+	secret := r.expand(file, literal(file.Format, fmt.Sprint(s.value)))
+	credential.Header = r.headerOf(file, s, secret)
+	isLent := slices.Contains(r.Lent, credential.Host) || credential.Host == "" && len(r.Lent) > 0
+	switch {
+	case secret == "" || matches(`(^|:)(email|cert|certfile|key|keyfile|otp)$`, s.key()) || file.Path == ".npmrc" && credential.Header == "":
+		return ""
+	case credential.Header != "":
+		// A header needs no placeholder to be sent, so it goes only where the settings themselves say.
+		r.addCredential(credential, isLent && credential.Path != "")
+		return ""
+	}
+	// A manager may take the two halves of "user:password" apart.
+	var placeholders []string
+	for i, half := range strings.SplitN(secret, ":", 2) {
+		credential.Placeholder, credential.Secret = placeholderFor(m.Name, s.path(), s.id, i, inProject), half
+		placeholders = append(placeholders, credential.Placeholder)
+		r.addCredential(credential, isLent)
+	}
+	if !isLent {
+		return ""
+	}
+	return strings.Join(placeholders, ":")
 }
 
 // headerOf returns the value of Authorization for the secrets of npm and Bundler, which always say where they belong, or "".

@@ -30,6 +30,8 @@ type Request struct {
 	HostTools bool
 	// Lent are the registries whose credentials it may use, as HOST[:PORT].
 	Lent []string
+	// Earlier are the Choices of the last reading for this sandbox, or nil if it is new.
+	Earlier []Choice
 }
 
 // Carried is what a sandbox has of the settings. It is stored with its secrets.
@@ -44,6 +46,8 @@ type Carried struct {
 	Authority string `json:"authority,omitempty"`
 	// HostEnv has the variables with which the credentials are read again. It is kept only if some are lent.
 	HostEnv protocol.Env `json:"hostEnv,omitempty"`
+	// Choices are those of the project's that count. They are stored even if there are none.
+	Choices []Choice `json:"choices,omitzero"`
 }
 
 // File is one for the sandbox's home.
@@ -61,7 +65,7 @@ type Result struct {
 	Credentials []egress.RegistryCredential
 	// Certificates are the files of authorities that the settings name.
 	Certificates []string
-	// Unread says of each file that could not be used why not.
+	// Unread says of each file or variable that could not be used why not.
 	Unread []string
 }
 
@@ -93,6 +97,11 @@ type source struct {
 // Read reads the settings as they are now.
 func Read(request Request) Result {
 	r := &reader{Request: request, variables: []string{"HOME", "PATH"}}
+	r.Choices = []Choice{}
+	if r.Tree != "" && r.isWritable(".") {
+		r.Choices = append(r.Choices, r.Earlier...)
+	}
+	r.readManifests()
 	for _, m := range toolchain.Table {
 		r.readManager(m)
 	}

@@ -254,3 +254,20 @@ func (u user) installRust() {
 	u.onHost("mkdir -p ~/.cargo/bin; cd ~/.cargo/bin; cp " + home + "/.cargo/bin/rustup .; ln -s rustup cargo; ln -s rustup rustc")
 	u.prependPath(u.home(".cargo/bin"))
 }
+
+func TestASharedSandboxCannotHaveAnotherVariableSentToALentRegistry(t *testing.T) {
+	rig.Tool(t, "curl")
+	u := newUser(t)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, map[string]string{"": "nothing", "Bearer " + password: "its own", "Bearer dummy-other": "another"}[r.Header.Get("Authorization")])
+	}))
+	t.Cleanup(server.Close)
+	host := server.Listener.Addr().String()
+	u.AddEnv("GITHUB_TOKEN="+password, "NPM_TOKEN=dummy-other")
+	u.Commit(".npmrc", "//"+host+"/a/:_authToken=${GITHUB_TOKEN}\n")
+	u.Create("box", "shared", "--registry-credential", host)
+	u.Sh("box", "echo '//"+host+"/b/:_authToken=${NPM_TOKEN}' >> .npmrc")
+	e2e.WantIn(t, u.Run("recreate", "box").Stderr, "$NPM_TOKEN", "a sandbox can write that file")
+	e2e.Equal(t, "for the project's path", u.Sh("box", "curl -sS "+server.URL+"/a/x"), "its own")
+	e2e.Equal(t, "for the sandbox's path", u.Sh("box", "curl -sS "+server.URL+"/b/x"), "nothing")
+}
