@@ -51,6 +51,7 @@ require (
 	golang.org/x/sys v0.50.0
 	golang.org/x/term v0.48.0
 	golang.org/x/text v0.45.0
+	howett.net/plist v1.0.1
 	mvdan.cc/sh/v3 v3.15.0
 )
 

@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/hostguard"
 	"github.com/berth/berth/session/internal/lending"
+	"github.com/berth/berth/session/internal/store"
 )
 
 // agentSource describes the user's files for a sandbox. The option shareConfig is nil unless it is set.
@@ -48,7 +49,9 @@ func (s *Sandbox) agentSource(
 		if !c.SharesUserTree() {
 			project.Untracked, err = c.UsersUntracked(ctx, r)
 			if err != nil {
-				caller.Warn(fmt.Sprintf("could not look for agents' untracked files in %s: %v", r.Tree, err))
+				return agentconfig.Source{}, nil, protocol.Errorf(protocol.KindUnavailable,
+					"could not list the untracked files of %s, which may choose an agent's provider: %v", r.Tree, err).
+					WithHint("repair the repository, so that `git status` works there")
 			}
 		}
 		source.Projects = append(source.Projects, project)
@@ -69,6 +72,16 @@ func (s *Sandbox) copyAgentSetup(ctx context.Context, caller Caller, live checkp
 	return nil
 }
 
+// noteChoice keeps an agent that is typed in a shell from another provider than the user's. The copies are in place by now.
+func noteChoice(
+	ctx context.Context, caller Caller, live checkpoint.Live, secrets store.Secrets, adapter *agent.Adapter, setup *agentconfig.Setup,
+) error {
+	return lending.NoteChoice(ctx, live.Checkout.Guest, adapter, agent.Typed{
+		Caller: caller.Env, Given: lending.Given(store.Record{Instance: live.Instance}, secrets), Unusable: setup.Refusal != nil,
+		Own: setup.Config, Inside: agentconfig.ReadInside(ctx, live.Checkout.Guest, adapter, live.Checkout.Workspace),
+	})
+}
+
 // CopyAgentSetup gives the sandbox fresh copies of the user's set-up for an agent that is about to start, unless it is
 // to have none. It returns what the user's own settings say.
 func (l *Lease) CopyAgentSetup(ctx context.Context, adapter *agent.Adapter) (own agent.Config, err error) {
@@ -79,10 +92,17 @@ func (l *Lease) CopyAgentSetup(ctx context.Context, adapter *agent.Adapter) (own
 		}
 		setup := source.Gather(adapter)
 		own = setup.Config
-		if setup.Refusal != nil || isOff(shareConfig) {
-			return setup.Refusal
+		secrets, err := l.Sandbox.Secrets()
+		if err != nil {
+			return err
 		}
-		return l.Sandbox.copyAgentSetup(ctx, l.Caller, live, setup)
+		if setup.Refusal == nil && !isOff(shareConfig) {
+			if err := l.Sandbox.copyAgentSetup(ctx, l.Caller, live, setup); err != nil {
+				return err
+			}
+		}
+		err = noteChoice(ctx, l.Caller, live, secrets, adapter, setup)
+		return cmp.Or(setup.Refusal, err)
 	})
 	return own, err
 }
@@ -90,26 +110,27 @@ func (l *Lease) CopyAgentSetup(ctx context.Context, adapter *agent.Adapter) (own
 // copyAgentSetups is for agents that the user starts by hand: those that were chosen for the sandbox, or with share_config all.
 func (f *filling) copyAgentSetups(ctx context.Context) error {
 	record := f.l.Record()
-	for _, adapter := range agent.BuiltIn {
-		if !slices.Contains(record.Agents, adapter.Name) {
-			continue
-		}
-		if err := lending.NoteSelector(ctx, f.live.Guest, adapter, f.p.caller.Env); err != nil {
-			return err
-		}
-	}
 	if f.p.settings == nil || record.ForLogin || len(record.Agents) == 0 && !protocol.On(f.p.settings.ShareConfig) {
 		return nil
 	}
 	source, shareConfig, err := f.l.agentSource(ctx, f.p.caller, f.history)
-	if err != nil || isOff(shareConfig) {
+	if err != nil {
 		return err
 	}
 	for _, adapter := range agent.BuiltIn {
 		if !protocol.On(shareConfig) && !slices.Contains(record.Agents, adapter.Name) {
 			continue
 		}
-		if err := f.l.copyAgentSetup(ctx, f.p.caller, f.history, source.Gather(adapter)); err != nil {
+		setup := source.Gather(adapter)
+		if !isOff(shareConfig) {
+			if err := f.l.copyAgentSetup(ctx, f.p.caller, f.history, setup); err != nil {
+				return err
+			}
+		}
+		if !slices.Contains(record.Agents, adapter.Name) {
+			continue
+		}
+		if err := noteChoice(ctx, f.p.caller, f.history, f.p.secrets, adapter, setup); err != nil {
 			return err
 		}
 	}

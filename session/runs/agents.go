@@ -121,9 +121,6 @@ func (m *Manager) chooseProvider(
 	if a.Adapter == nil || a.loggingIn || record.ForLogin {
 		return a.Agent.Agent, a.hostEnv, nil
 	}
-	if err := lending.NoteSelector(ctx, client, a.Adapter, a.hostEnv); err != nil {
-		return a.Agent.Agent, nil, err
-	}
 	if sources.Own, err = l.CopyAgentSetup(ctx, a.Adapter); err != nil {
 		return a.Agent.Agent, nil, err
 	}

@@ -15,9 +15,11 @@ import (
 )
 
 // machineSettings describe the machine, its accounts and its networks. No project needs them, and many hold secrets.
+// An agent gets a copy of its own, since the original would go before the settings that lead it to the broker.
 const machineSettings = `NetworkManager PackageKit apparmor* apt cloud cni containerd containers cron* dbus-1 default dhcp dnf docker dpkg
 	environment* fwupd grub* init* iproute2 kernel ldap libvirt logrotate* maven modprobe* modules* netplan network* nix openvpn pam* pki
-	polkit-1 ppp profile* rancher security selinux skel snap* ssh ssl sudo* sysctl* systemd* tmpfiles* udev wireguard wpa* yum* zypp`
+	polkit-1 ppp profile* rancher security selinux skel snap* ssh ssl sudo* sysctl* systemd* tmpfiles* udev wireguard wpa* yum* zypp
+	claude-code codex gemini-cli opencode`
 
 // Settings past these bounds are data, and are not shown.
 const mostSettingsFiles, maxSettingsFile = 400, 256 << 10

@@ -46,6 +46,8 @@ type Adapter struct {
 	providers func() []provider
 	// choose finds out which provider the user has chosen, and how the agent reaches it.
 	choose func(*chooser) error
+	// typed returns the lines of Typed.Check.
+	typed func(Typed, *Adapter) string
 	// subscriptions are the APIs that only its login leads to.
 	subscriptions []provider
 	// needsAccount says that it wants the variables in a provider's address even when it is given another address.

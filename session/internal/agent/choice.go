@@ -58,6 +58,9 @@ func (a Agent) ChooseProvider(sources Sources) (_ Agent, caller protocol.Env, er
 	}
 	c := &chooser{Sources: sources, agent: a}
 	c.Caller = c.Own.Env.With(c.Caller...)
+	if err := c.checkEnforced(); err != nil {
+		return a, nil, err
+	}
 	if err := a.Adapter.choose(c); err != nil {
 		return a, nil, err
 	}
@@ -96,4 +99,16 @@ func (c *chooser) checkShared(own, inside string) error {
 	}
 	return protocol.Errorf(protocol.KindRefused, "your settings for %s choose %s, and the sandbox does not have them", c.agent.Name, own).
 		WithHint("take `share_config = false` out of the config, or name a provider in the sandbox's own settings")
+}
+
+// checkEnforced fails if settings inside overrule the machine's choice of a provider, which outside they could not.
+func (c *chooser) checkEnforced() error {
+	for _, keys := range c.agent.Adapter.Setup.Decided(c.Own) {
+		enforced, inside := c.Own.enforced().get(settingAt(keys)), c.Inside.get(settingAt(keys))
+		if inside.Exists() && inside.Str != geminiAuthReference && inside.String() != enforced.String() {
+			return protocol.Errorf(protocol.KindRefused, "this machine's settings for %s enforce %s, and those in the sandbox have another value",
+				c.agent.Name, strings.Join(keys, ".")).WithHint("take it out of the project's settings, or out of those that were changed inside")
+		}
+	}
+	return nil
 }

@@ -36,6 +36,7 @@ var claude = Adapter{
 	login:       []string{"auth", "login"},
 	modelFlag:   "--model", resumeFlag: "--resume", effort: flag("--effort"),
 	choose:    chooseClaude,
+	typed:     typedClaude,
 	providers: only(anthropic.withKeys("CLAUDE_CODE_OAUTH_TOKEN")),
 	// It refuses to skip permissions as root, which the user is in a container of root's.
 	env:     func(protocol.Env, login.Status) protocol.Env { return protocol.Env{"IS_SANDBOX=1"} },

@@ -45,6 +45,15 @@ var claudeSetup = Setup{
 	Variables: strings.Fields(`ANTHROPIC_MODEL ANTHROPIC_DEFAULT_*MODEL ANTHROPIC_SMALL_FAST_MODEL* ANTHROPIC_CUSTOM_MODEL_OPTION*
 		CLAUDE_CODE_SUBAGENT_MODEL CLAUDE_CODE_USE_GATEWAY`),
 	Selectors: append(claudeSwitches(), anthropic.address),
+	Machine: append([]MachineFile{
+		{Place: claudeManaged("managed-settings.json"), Enforced: true}, {Place: claudeManaged("managed-settings.d/*.json"), Enforced: true},
+	}, managedPreferences("com.anthropic.claudecode", "")...),
+	MachineCopy: ".claude/settings.json",
+	Deciding:    []string{"env.CLAUDE_CODE_USE_*", "env.ANTHROPIC_*BASE_URL", "env." + foundryResource},
+}
+
+func claudeManaged(name string) string {
+	return "$CLAUDE_CODE_MANAGED_SETTINGS_PATH/" + name + "|" + machineDir("claude-code", "ClaudeCode") + "/" + name
 }
 
 // pickClaudeServers returns the user's servers for all projects and for this one.

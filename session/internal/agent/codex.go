@@ -34,6 +34,7 @@ var codex = Adapter{
 	modelFlag: "--model", resumeFlag: "resume", last: []string{"-"},
 	effort:         func(level string) []string { return []string{"-c", `model_reasoning_effort="` + level + `"`} },
 	choose:         chooseCodex,
+	typed:          typedCodex,
 	providers:      only(openAI.withKeys("CODEX_API_KEY")),
 	subscriptions:  []provider{chatGPT},
 	loginOverrides: "OPENAI_API_KEY",

@@ -7,8 +7,12 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/login"
 )
+
+// codexAllowed is the requirement that lists the providers which an administrator permits.
+const codexAllowed = "allowed_model_providers"
 
 var codexSetup = Setup{
 	Dirs: []Dir{sharedSkills, {Path: ".codex", Moved: login.Move{Variable: "CODEX_HOME"}, Parts: slices.Concat(
@@ -28,13 +32,20 @@ var codexSetup = Setup{
 		"model_providers.*.auth": runsOnHost, "model_providers.*.aws.profile": "", "model_providers.*.experimental_bearer_token": "",
 		// The login inside is a stand-in in a file.
 		"cli_auth_credentials_store": "", "mcp_oauth_credentials_store": "", "forced_login_method": "", "forced_chatgpt_workspace_id": "",
-		"log_dir": "", "sqlite_home": "",
+		"log_dir": "", "sqlite_home": "", codexAllowed: "",
 	},
 	Paths: strings.Fields(`model_instructions_file model_catalog_json experimental_compact_prompt_file agents.*.config_file
 		profiles.*.model_instructions_file profiles.*.model_catalog_json`),
 	Servers:   []string{"mcp_servers"},
 	Variables: []string{"CODEX_OSS_PORT"},
 	Selectors: []string{openAI.address},
+	Machine: slices.Concat(
+		[]MachineFile{{Place: "/etc/codex/config.toml"}, {Place: "/etc/codex/managed_config.toml", Enforced: true}},
+		managedPreferences("com.openai.codex", "config_toml_base64"),
+		[]MachineFile{{Place: "/etc/codex/requirements.toml", Enforced: true, Only: []string{codexAllowed}}},
+	),
+	MachineCopy: ".codex/config.toml",
+	Deciding:    []string{"model_provider", "openai_base_url", "model_providers.*.base_url"},
 }
 
 // codexLocalPorts are those of the servers that it knows without settings. It asks them for more than its model's API.
@@ -67,6 +78,11 @@ func chooseCodex(c *chooser) error {
 		if err := c.checkShared(usersChoice, name); err != nil {
 			return err
 		}
+	}
+	isChosen := func(allowed gjson.Result) bool { return allowed.Str == cmp.Or(name, openAI.name) }
+	if allowed := c.Own.enforced().get(codexAllowed); allowed.IsArray() && !slices.ContainsFunc(allowed.Array(), isChosen) {
+		return protocol.Errorf(protocol.KindRefused, "this machine's requirements for codex do not allow %s", cmp.Or(name, openAI.name)).
+			WithHint("set model_provider in your ~/.codex/config.toml to one of %s", allowed.Raw)
 	}
 	table := "model_providers." + gjson.Escape(name)
 	switch setting := table + ".base_url"; {

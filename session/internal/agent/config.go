@@ -1,7 +1,9 @@
 package agent
 
 import (
+	"path"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -20,6 +22,8 @@ type ConfigFile struct {
 	// Name is the base name that it has inside.
 	Name string
 	JSON gjson.Result
+	// Enforced says that it is the machine's, and goes before all others.
+	Enforced bool
 }
 
 // get returns the setting at a path of gjson's from the last file that has it.
@@ -58,4 +62,39 @@ func (c Config) only(wanted func(name string) bool) Config {
 
 func (c Config) has(name string) bool {
 	return slices.ContainsFunc(c.Files, func(file ConfigFile) bool { return file.Name == name })
+}
+
+// enforced leaves the files that the machine enforces.
+func (c Config) enforced() Config {
+	return Config{Files: slices.DeleteFunc(slices.Clone(c.Files), func(file ConfigFile) bool { return !file.Enforced })}
+}
+
+// Decided returns the keys of each setting in which the machine enforces a provider.
+func (s Setup) Decided(own Config) (all [][]string) {
+	enforced := own.enforced()
+	var find func(keys, patterns []string)
+	find = func(keys, patterns []string) {
+		if len(patterns) == 0 {
+			all = append(all, keys)
+			return
+		}
+		for _, name := range enforced.members(settingAt(keys)) {
+			if matched, _ := path.Match(patterns[0], name); matched { // the patterns are well-formed
+				find(append(slices.Clip(keys), name), patterns[1:])
+			}
+		}
+	}
+	for _, pattern := range s.Deciding {
+		find(nil, strings.Split(pattern, "."))
+	}
+	return all
+}
+
+// settingAt returns gjson's path for keys.
+func settingAt(keys []string) string {
+	escaped := []string{"@this"}
+	for _, key := range keys {
+		escaped = append(escaped, gjson.Escape(key))
+	}
+	return strings.Join(escaped, ".")
 }

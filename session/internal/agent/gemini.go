@@ -33,6 +33,7 @@ var gemini = Adapter{
 	login:       []string{"--skip-trust"},
 	modelFlag:   "--model", resumeFlag: "--resume",
 	choose:        chooseGemini,
+	typed:         typedGemini,
 	providers:     only(google),
 	subscriptions: []provider{codeAssist},
 	env:           geminiEnv,

@@ -28,7 +28,26 @@ var geminiSetup = Setup{
 	Omitted:   map[string]string{"tools.sandbox": nested, "security.toolSandboxing": nested, "security.auth": "", "selectedAuthType": ""},
 	Servers:   []string{"mcpServers"},
 	Variables: []string{"GEMINI_MODEL", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID"},
-	Selectors: []string{geminiVertexSwitch},
+	Selectors: []string{geminiVertexSwitch, google.address},
+	Machine: []MachineFile{
+		{Place: "$GEMINI_CLI_SYSTEM_DEFAULTS_PATH|" + geminiSystem + "/../system-defaults.json|" + geminiMachineDir + "/system-defaults.json"},
+		{Place: geminiSystem + "|" + geminiMachineDir + "/settings.json", Enforced: true},
+	},
+	MachineCopy: ".gemini/settings.json",
+	Deciding:    []string{geminiSelected},
+}
+
+const geminiSystem, geminiSelected = "$GEMINI_CLI_SYSTEM_SETTINGS_PATH", "security.auth.selectedType"
+
+var geminiMachineDir = machineDir("gemini-cli", "GeminiCli")
+
+// geminiAuthType returns the way to sign in that the settings choose, or "".
+func geminiAuthType(own, inside Config) string {
+	selected := cmp.Or(own.get(geminiSelected).Str, own.get("selectedAuthType").Str)
+	if inside := inside.get(geminiSelected).Str; inside != geminiAuthReference {
+		selected = cmp.Or(inside, selected)
+	}
+	return cmp.Or(own.get("security.auth.enforcedType").Str, selected)
 }
 
 var geminiVertex = cloud{
@@ -38,12 +57,7 @@ var geminiVertex = cloud{
 }
 
 func chooseGemini(c *chooser) error {
-	const setting = "security.auth.selectedType"
-	selected := cmp.Or(c.Own.get(setting).Str, c.Own.get("selectedAuthType").Str)
-	if inside := c.Inside.get(setting).Str; inside != geminiAuthReference {
-		selected = cmp.Or(inside, selected)
-	}
-	switch {
+	switch selected := geminiAuthType(c.Own, c.Inside); {
 	case selected == "vertex-ai" || selected == "" && c.Caller.With(c.Given...).Get(geminiVertexSwitch) == "true":
 		c.passed = c.passed.With(geminiVertexSwitch+"=true", geminiAuth+"=vertex-ai")
 		return c.useCloud(geminiVertex, c.Given)

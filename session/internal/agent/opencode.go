@@ -30,6 +30,7 @@ var opencode = Adapter{
 	login:       []string{"auth", "login"},
 	modelFlag:   "--model", resumeFlag: "--session", effort: flag("--variant"), effortUnattended: true,
 	choose:    chooseOpencode,
+	typed:     typedOpencode,
 	providers: opencodeProviders, needsAccount: true,
 	// It offers Google's models for either variable, and then reads only this one.
 	env: func(has protocol.Env, _ login.Status) protocol.Env {

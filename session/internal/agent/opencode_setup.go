@@ -42,12 +42,21 @@ var opencodeSetup = Setup{
 	),
 	Omitted: map[string]string{"provider.*.options.apiKey": "", "provider.*.options.profile": ""},
 	Paths:   []string{"instructions", "skills.paths", "plugin"}, Servers: []string{"mcp"},
+	Machine: append([]MachineFile{
+		{Place: opencodeManaged("opencode.json"), Enforced: true}, {Place: opencodeManaged("opencode.jsonc"), Enforced: true},
+	}, managedPreferences("ai.opencode.managed", "")...),
+	MachineCopy: ".config/opencode/opencode.json",
+	Deciding:    []string{"provider.*.options.baseURL", "provider.*.api", "enabled_providers"},
 }
 
-// withContent adds the settings that a variable has.
+func opencodeManaged(name string) string {
+	return "$OPENCODE_TEST_MANAGED_CONFIG_DIR/" + name + "|" + machineDir("opencode", "opencode") + "/" + name
+}
+
+// withContent adds the settings that a variable has. Only those that the machine enforces go before them.
 func withContent(files Config, env protocol.Env) Config {
 	if text, err := hujson.Standardize([]byte(env.Get(opencodeContent))); err == nil {
-		files.Files = append(slices.Clone(files.Files), ConfigFile{JSON: gjson.ParseBytes(text)})
+		files.Files = slices.Concat(files.Files, []ConfigFile{{JSON: gjson.ParseBytes(text)}}, files.enforced().Files)
 	}
 	return files
 }
@@ -64,6 +73,11 @@ func chooseOpencode(c *chooser) error {
 		c.passed = c.passed.With("OPENCODE_CONFIG=" + guest.Home + "/.config/opencode/" + opencodeCustom)
 	}
 	model := cmp.Or(c.agent.model(), opencodeModel(c.agent, inside))
+	// Inside, a project's model would go before the one that the machine enforces.
+	if c.agent.model() == "" && opencodeModel(c.agent, own.enforced()) != "" {
+		model = c.resolve(opencodeModel(c.agent, Config{Files: slices.Concat(inside.Files, own.enforced().Files)}))
+		c.defaultModel = model
+	}
 	if name := variableIn(model); name != "" {
 		c.pass(name)
 		model = c.Caller.With(c.Given...).Get(name)

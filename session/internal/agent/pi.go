@@ -28,6 +28,7 @@ var pi = Adapter{
 	unattended: []string{"-p", "--mode", "json"},
 	modelFlag:  "--model", resumeFlag: "--session", effort: flag("--thinking"),
 	choose:      choosePi,
+	typed:       typedPi,
 	providers:   piProviders,
 	subcommands: []string{"install", "remove", "uninstall", "update", "list", "config", "auth", "mcp"},
 	point:       pointPi,

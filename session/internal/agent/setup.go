@@ -2,6 +2,7 @@ package agent
 
 import (
 	"path"
+	"runtime"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -28,6 +29,40 @@ type Setup struct {
 	Variables []string
 	// Selectors are the variables that lead it away from the provider of its login: switches, and addresses of gateways.
 	Selectors []string
+	// Machine has the settings for the whole machine, the weakest first. A sandbox's /etc is not berth's to write,
+	// so their copy is merged into MachineCopy, which is the path of the user's own settings from the home.
+	Machine     []MachineFile
+	MachineCopy string
+	// Deciding are the settings that choose a provider. A "*" may also stand for a part of a key.
+	Deciding []string
+}
+
+// MachineFile is a file of settings that an administrator has written.
+type MachineFile struct {
+	// Place is written as in the toolchain table, and may have a "*" in its last name.
+	Place string
+	// Enforced says that it goes before the user's settings and the project's, and not after them.
+	Enforced bool
+	// Only, if set, has the settings at its top that count.
+	Only []string
+	// Encoded names the member of a property list that has the settings, in base64.
+	Encoded string
+}
+
+// machineDir returns an agent's directory of settings for the whole machine.
+func machineDir(linux, macOS string) string {
+	if runtime.GOOS == "darwin" {
+		return "/Library/Application Support/" + macOS
+	}
+	return "/etc/" + linux
+}
+
+// managedPreferences are the files in which macOS has an application's settings from a device's management.
+func managedPreferences(domain, encoded string) (files []MachineFile) {
+	for _, dir := range []string{"", "{user}/"} {
+		files = append(files, MachineFile{Place: "/Library/Managed Preferences/" + dir + domain + ".plist", Enforced: true, Encoded: encoded})
+	}
+	return files
 }
 
 // Dir is a directory of an agent's.

@@ -50,13 +50,17 @@ func matchesAny(patterns, keys []string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, keys) })
 }
 
-// cleanFile reports the secrets that it takes out.
 func (c *cleaner) cleanFile(settings *object) ([]byte, error) {
+	return c.cleanSettings(settings).format(c.at.inside)
+}
+
+// cleanSettings reports the secrets that it takes out.
+func (c *cleaner) cleanSettings(settings *object) *object {
 	clean := c.cleanObject(nil, settings)
 	for _, name := range c.secrets {
 		c.leaveOut(name+" in "+c.displayName(c.at.host), "it may be a secret", fmt.Sprintf(variableHint, c.result.agent))
 	}
-	return clean.format(c.at.inside)
+	return clean
 }
 
 func (c *cleaner) cleanObject(keys []string, table *object) *object {

@@ -31,10 +31,25 @@ func (o *object) set(name string, value any) {
 	o.values[name] = value
 }
 
+// remove takes out the setting that keys lead to, and reports whether it was there.
+func (o *object) remove(keys []string) bool {
+	value, found := o.values[keys[0]]
+	if len(keys) > 1 {
+		below, isTable := value.(*object)
+		return isTable && below.remove(keys[1:])
+	}
+	delete(o.values, keys[0])
+	o.names = slices.DeleteFunc(o.names, func(name string) bool { return name == keys[0] })
+	return found
+}
+
 // maxNesting bounds the depth of a JSON file, which may be a sandbox's.
 const maxNesting = 64
 
-var errNoSettings = errors.New("it is not valid JSON or TOML")
+var (
+	errNoSettings     = errors.New("it is not valid JSON or TOML")
+	errNoPropertyList = errors.New("it is not a valid property list")
+)
 
 // parse reads TOML, or JSON that may have comments, by the file's name. Its error quotes nothing, since that might be a secret.
 func parse(name string, text []byte) (*object, error) {

@@ -71,6 +71,7 @@ func (s Source) Gather(adapter *agent.Adapter) *Setup {
 	for _, f := range all {
 		g.add(f)
 	}
+	g.addMachineSettings()
 	return g.result
 }
 

@@ -34,6 +34,8 @@ type Source struct {
 	Hide, Copied []string
 	// Occupied are the paths inside that the user has filled in another way, with a mount or a dotfile.
 	Occupied []string
+	// root stands for "/" in the places of the machine's settings, in a test.
+	root string
 }
 
 // Setup is one agent's set-up as it is on the host.

@@ -20,7 +20,9 @@ import (
 // script stands before an agent's program on the PATH, so that one which the user starts by hand finds the logins that the host holds.
 type script struct {
 	loans []login.Loan
-	keys  network.KeyGrants
+	// providers are those that the sandbox has a login for.
+	providers []string
+	keys      network.KeyGrants
 }
 
 func (s *session) revoke() {
@@ -36,13 +38,13 @@ func (l *Logins) writeScript(ctx context.Context, name string, status login.Stat
 	if !slices.Contains(record.Agents, name) {
 		return nil
 	}
-	old := s.scripts[name]
-	if old != nil && (!again || len(old.loans) == 0) && slices.EqualFunc(old.loans, status.Loans, func(a, b login.Loan) bool {
-		return a.Placeholder == b.Placeholder && a.Equal(b.Target)
-	}) {
+	old, providers := s.scripts[name], slices.Sorted(slices.Values(status.Providers))
+	isSameLoan := func(a, b login.Loan) bool { return a.Placeholder == b.Placeholder && a.Equal(b.Target) }
+	if old != nil && (!again || !isLent(agent.Find(name), status, Given(record, secrets))) &&
+		slices.EqualFunc(old.loans, status.Loans, isSameLoan) && slices.Equal(old.providers, providers) {
 		return nil
 	}
-	next := &script{loans: status.Loans, keys: network.KeyGrants{Network: l.network, Salt: secrets.Salt}}
+	next := &script{loans: status.Loans, providers: providers, keys: network.KeyGrants{Network: l.network, Salt: secrets.Salt}}
 	s.scripts[name] = next
 	if old != nil {
 		defer old.keys.Revoke()
@@ -64,14 +66,19 @@ func (l *Logins) writeScript(ctx context.Context, name string, status login.Stat
 	return nil
 }
 
-// scriptText is "" if the agent has no loan, or is not installed.
+// isLent reports whether an agent in a shell has a login or a key of berth's lending.
+func isLent(adapter *agent.Adapter, status login.Status, given protocol.Env) bool {
+	return len(status.Loans)+len(status.Inside) > 0 || adapter.HasBrokeredKey(given)
+}
+
+// scriptText is "" if the agent is lent nothing, or is not installed.
 func (l *Logins) scriptText(
 	ctx context.Context, adapter *agent.Adapter, status login.Status, secrets store.Secrets, keys *network.KeyGrants,
 ) (string, error) {
-	if len(status.Loans) == 0 {
+	client, record := l.session.client, l.record.Get()
+	if !isLent(adapter, status, Given(record, secrets)) {
 		return "", nil
 	}
-	client, record := l.session.client, l.record.Get()
 	a := agent.Agent{Name: adapter.Name, Adapter: adapter, Command: []string{adapter.Name}}
 	env, place, err := Point(ctx, client, a, Start{Dir: record.Workspace, Given: Given(record, secrets), Logins: status, Keys: keys})
 	if err == nil {
@@ -84,15 +91,15 @@ func (l *Logins) scriptText(
 	if !found {
 		return "", err
 	}
-	return a.Script(network.AgentsDir, env), nil
+	return a.Script(network.AgentsDir, env, status.Providers), nil
 }
 
-// NoteSelector tells an agent's script whether the user's environment chooses another provider than that of the login.
-func NoteSelector(ctx context.Context, client *guest.Client, adapter *agent.Adapter, user protocol.Env) (err error) {
-	if name := adapter.Selector(user); name != "" {
-		_, err = client.Write(ctx, adapter.SelectorFile(), strings.NewReader(name+"\n"))
+// NoteChoice tells an agent's script when it must refuse, since the user has chosen a provider that a shell does not lead to.
+func NoteChoice(ctx context.Context, client *guest.Client, adapter *agent.Adapter, typed agent.Typed) (err error) {
+	if check := typed.Check(adapter); check != "" {
+		_, err = client.Write(ctx, adapter.CheckFile(), strings.NewReader(check))
 	} else {
-		err = client.Remove(ctx, adapter.SelectorFile(), false)
+		err = client.Remove(ctx, adapter.CheckFile(), false)
 	}
 	if err != nil && !protocol.IsKind(err, protocol.KindNotFound) {
 		return fmt.Errorf("note your provider for %s: %w", adapter.Name, err)

@@ -28,6 +28,9 @@ func (c chosen) use(w *e2e.World) (realAgent, *providers) {
 	address, _, _ := strings.Cut(a.callers[0], "=")
 	w.AddEnv(address + "=")
 	w.AddEnv(strings.Fields(strings.NewReplacer("ADDRESS", a.server.URL, "<KEY>", e2e.DummyKey).Replace(c.env))...)
+	// An agent's own variable has it read the settings for the whole machine from the test's directory.
+	w.AddEnv("CLAUDE_CODE_MANAGED_SETTINGS_PATH="+w.Home+"/etc", "OPENCODE_TEST_MANAGED_CONFIG_DIR="+w.Home+"/etc",
+		"GEMINI_CLI_SYSTEM_SETTINGS_PATH="+w.Home+"/"+geminiSystem)
 	writeFiles(w, a, w.Home, c.files)
 	return a, serveProviders(w)
 }
@@ -35,6 +38,7 @@ func (c chosen) use(w *e2e.World) (realAgent, *providers) {
 const (
 	claudeSettings, codexSettings = ".claude/settings.json", ".codex/config.toml"
 	claudeLocalSettings           = ".claude/settings.local.json"
+	claudeManaged, geminiSystem   = "etc/managed-settings.json", "etc/settings.json"
 	opencodeSettings              = ".config/opencode/opencode.json"
 	piSettings, piModels          = ".pi/agent/settings.json", ".pi/agent/models.json"
 )
@@ -102,6 +106,23 @@ func TestAPromptGoesToTheProviderThatTheUserChose(t *testing.T) {
 			"my project/" + claudeLocalSettings: `{"env": {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1", "ANTHROPIC_MODEL": "mine",
 				"AWS_BEARER_TOKEN_BEDROCK": "<KEY>"}}`,
 		}}, "", "/bedrock-runtime.eu-west-1.amazonaws.com/"},
+		"claude on Bedrock by the machine's settings": {chosen{"claude", "", map[string]string{
+			claudeManaged: `{"env": {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1", "ANTHROPIC_MODEL": "mine",
+				"AWS_BEARER_TOKEN_BEDROCK": "<KEY>"}}`,
+			"my project/" + claudeLocalSettings: `{"env": {"CLAUDE_CODE_USE_BEDROCK": "0"}}`,
+		}}, "", "/bedrock-runtime.eu-west-1.amazonaws.com/"},
+		"claude with a gateway in the machine's settings": {chosen{"claude", "", map[string]string{
+			claudeManaged:  `{"env": {"ANTHROPIC_BASE_URL": "ADDRESS/gateway"}}`,
+			claudeSettings: `{"env": {"ANTHROPIC_BASE_URL": "https://llm.example.com"}}`,
+		}}, "/gateway/v1/messages", ""},
+		"gemini on Vertex by the machine's settings": {chosen{"gemini", "GEMINI_MODEL=scripted-model GOOGLE_API_KEY=<KEY>", map[string]string{
+			geminiSystem:            `{"security": {"auth": {"selectedType": "vertex-ai"}}, "privacy": {"usageStatisticsEnabled": false}}`,
+			".gemini/settings.json": `{"security": {"auth": {"selectedType": "gemini-api-key"}}}`,
+		}}, "", "/aiplatform.googleapis.com/"},
+		"opencode with a server in the machine's settings": {chosen{"opencode", "", map[string]string{
+			"etc/opencode.json":        opencodeProvider(`{"baseURL": "ADDRESS/v1", "apiKey": "<KEY>"}`)[opencodeSettings],
+			"my project/opencode.json": `{"model": "anthropic/claude-sonnet-4-6"}`,
+		}}, "/v1/chat/completions", ""},
 		"pi on Azure": {chosen{"pi", "AZURE_OPENAI_API_KEY=<KEY> AZURE_OPENAI_BASE_URL=https://mine.ai.azure.com",
 			file(piSettings, `{"defaultProvider": "azure", "defaultModel": "gpt-5.5"}`)}, "", "/mine.ai.azure.com/openai/v1/"},
 	} {
@@ -177,6 +198,77 @@ func TestAnAgentThatIsTypedInAShellDoesNotTakeItsLoginForTheChosenProvider(t *te
 	w.AddEnv("CLAUDE_CODE_USE_BEDROCK=0")
 	w.AgentRun("box", "--prompt", e2e.SecondTask).Want(protocol.RunSucceeded)
 	e2e.WantIn(t, w.OK(byHand...), "I remember")
+}
+
+func TestAProjectCannotOverruleTheProviderThatTheMachineEnforces(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	a, providers := chosen{"claude", "", file(claudeManaged, `{"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}`)}.use(w)
+	w.Commit(claudeSettings, `{"env": {"CLAUDE_CODE_USE_BEDROCK": "0"}}`)
+	got := w.Run("run", "--prompt", e2e.FirstTask, "--timeout", "1m")
+	e2e.WantIn(t, got.Stdout+got.Stderr, "enforce env.CLAUDE_CODE_USE_BEDROCK")
+	e2e.Equal(t, "what was sent", a.server.heard()+providers.requests(), "")
+}
+
+func TestAnAgentDoesNotStartIfTheUntrackedFilesCannotBeListed(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	a, providers := chosen{"claude", "", file("my project/"+claudeLocalSettings, `{"env": {"CLAUDE_CODE_USE_VERTEX": "1"}}`)}.use(w)
+	w.Create("box", "clone")
+	rig.WriteFile(t, w.Home+"/my project/.git/index", "broken")
+	got := w.Run("run", "box", "--prompt", e2e.FirstTask, "--timeout", "1m")
+	e2e.Equal(t, "it has failed", got.Code != 0, true)
+	e2e.WantIn(t, got.Stdout+got.Stderr, "could not list the untracked files", "git status")
+	e2e.Equal(t, "what was sent", a.server.heard()+providers.requests(), "")
+}
+
+func TestATypedAgentRefusesWhatItWasLentForAnotherProvider(t *testing.T) {
+	t.Parallel()
+	const geminiLogin = `{"access_token": "ACCESS", "refresh_token": "REFRESH", "expiry_date": 1}`
+	const gateway = "=https://llm.example.com"
+	vertex := file(".gemini/settings.json", `{"security": {"auth": {"selectedType": "vertex-ai"}}}`)
+	groq := file(piSettings, `{"defaultProvider": "groq", "defaultModel": "openai/gpt-oss-120b"}`)
+	recent := file(".local/state/opencode/model.json", `{"recent": [{"providerID": "groq", "modelID": "openai/gpt-oss-120b"}]}`)
+	anthropic, xAI, copilot := providerSubscription("anthropic"), providerSubscription("xai"), providerSubscription("github-copilot")
+	for name, c := range map[string]struct {
+		chosen
+		file, login, flags, command, cause string
+	}{
+		"claude with settings that are not shared": {chosen{"claude", "", file(claudeManaged, `{"env": {"CLAUDE_CODE_USE_VERTEX": "1"}}`)},
+			e2e.ClaudeLogin, claudeSubscription, "--share-config=false", "claude -p", "CLAUDE_CODE_USE_VERTEX"},
+		"codex with a gateway": {chosen{"codex", "OPENAI_BASE_URL" + gateway, nil},
+			codexFile, codexSubscription, "", "codex exec", "OPENAI_BASE_URL"},
+		"codex with settings that are not shared": {chosen{"codex", "", codexProvider("base_url = 'ADDRESS'")},
+			codexFile, codexSubscription, "--share-config=false", "codex exec", "model_provider"},
+		"gemini on Vertex":                   {chosen{"gemini", "GOOGLE_GENAI_USE_VERTEXAI=true", nil}, geminiFile, geminiLogin, "", "gemini -p", "VERTEXAI"},
+		"gemini on Vertex by its settings":   {chosen{"gemini", "", vertex}, geminiFile, geminiLogin, "", "gemini -p", "VERTEXAI"},
+		"gemini with a lent key":             {chosen{"gemini", "", vertex}, "", "", "", "gemini -p", "VERTEXAI"},
+		"pi with another default":            {chosen{"pi", "GROQ_API_KEY=<KEY>", groq}, piFile, anthropic, "", "pi -p", "groq"},
+		"pi with a login that is copied":     {chosen{"pi", "GROQ_API_KEY=<KEY>", groq}, piFile, copilot, "", "pi -p", "groq"},
+		"pi with a gateway":                  {chosen{"pi", "ANTHROPIC_BASE_URL" + gateway, nil}, piFile, anthropic, "", "pi -p", "ANTHROPIC_BASE_URL"},
+		"opencode with another recent model": {chosen{"opencode", "GROQ_API_KEY=<KEY>", recent}, opencodeFile, xAI, "", "opencode run", "groq"},
+		"opencode with no model":             {chosen{"opencode", "", nil}, opencodeFile, xAI, "", "opencode run", "no model"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := e2e.ParallelWorld(t, "native")
+			a, providers := c.use(w)
+			if c.file != "" {
+				w.ImportLogin(c.file, expired(c.login))
+			} else {
+				w.AddConfig("[services." + c.agent + "]\n")
+			}
+			w.Create("box", "worktree", strings.Fields("--agent "+c.agent+" "+c.flags)...)
+			w.Fails(1, e2e.Argv("exec box -- "+c.command+" Hello"), c.cause, "berth agent")
+			e2e.Equal(t, "what was sent", a.server.heard()+providers.requests(), "")
+		})
+	}
+}
+
+func TestATypedAgentStartsWithTheLoginForTheChosenProvider(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	a, providers := chosen{"pi", "", file(piSettings, `{"defaultProvider": "anthropic", "defaultModel": "claude-sonnet-4-6"}`)}.use(w)
+	w.ImportLogin(piFile, expired(providerSubscription("anthropic")))
+	w.Create("box", "worktree", "--agent", "pi")
+	e2e.WantIn(t, w.Sh("box", "echo "+e2e.SecondTask+" | "+strings.Join(a.own, " ")+" pi -p"), "I remember")
+	e2e.WantIn(t, providers.requests(), "/api.anthropic.com/v1/messages")
 }
 
 func TestOpencodeOffersItsMakersServiceOnlyIfThatWasChosen(t *testing.T) {
