@@ -30,6 +30,8 @@ type RegistryCredential struct {
 	// Without that, Secret takes the place of Placeholder in a header, or with InPath in the path.
 	Placeholder, Secret string
 	InPath              bool
+	// IsUser says that Secret is the first half of a login.
+	IsUser bool
 }
 
 // Registries let a sandbox download from the user's package registries, at their own addresses. The host reads each
@@ -157,6 +159,9 @@ var (
 	methodOverride = lazy.Regexp(`(?i)(^|[&;])[^&;=]*method`)
 	// packageFile matches the files that a registry may keep outside its index's directory.
 	packageFile = lazy.Regexp(`\.(tgz|tar\.(gz|bz2|xz|zst)|zip|whl|metadata|crate|gem|jar|pom|conda)$|/download$`)
+	// forgeFile matches where GitLab, Gitea and GitHub serve a repository's source and its jobs' files, which are no packages.
+	forgeFile = lazy.Regexp(`(?i)/api/v\d/(projects|repos)/.*/(repository|archive|raw|media|jobs|actions)[/.]|/-/(archive|raw|jobs)/|` +
+		`^/[^/]+/[^/]+/(archive|raw|media|actions)/`)
 )
 
 // servedPath is a request's path as the most lenient server reads it.
@@ -219,7 +224,7 @@ func addCredentials(request *http.Request, host string, all []RegistryCredential
 		if c.Path == "" || c.Path == "/" || strings.HasPrefix(request.URL.Path+"/", c.Path+"/") {
 			return len(c.Path) + 2
 		}
-		if packageFile().MatchString(servedPath(request)) {
+		if name := servedPath(request); packageFile().MatchString(name) && !forgeFile().MatchString(name) {
 			return 1
 		}
 		return 0
@@ -278,7 +283,11 @@ func replacePlaceholder(header http.Header, c RegistryCredential) (secrets []str
 			continue
 		}
 		header.Set(name, value)
+		// The sandbox chooses the header's shape, so that cannot tell which part is the secret.
 		secrets = append(secrets, secretsOf(value)...)
+		if !c.IsUser || mayBeToken(c.Secret) {
+			secrets = append(secrets, c.Secret)
+		}
 	}
 	return secrets
 }
@@ -291,8 +300,14 @@ func secretsOf(value string) []string {
 		return []string{token}
 	}
 	user, password, _ := strings.Cut(string(login), ":")
-	if password == "" || password == "x-oauth-basic" {
-		password = user
+	switch {
+	case password == "" || password == "x-oauth-basic":
+		return []string{token, user}
+	case mayBeToken(user):
+		return []string{token, user, password}
 	}
 	return []string{token, password}
 }
+
+// mayBeToken reports whether what stands for a user is too long for a name.
+func mayBeToken(user string) bool { return len(user) >= 20 && !strings.Contains(user, "@") }

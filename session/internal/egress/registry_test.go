@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -64,10 +65,13 @@ func TestWhichCredentialARequestGets(t *testing.T) {
 		{Placeholder: "berth-any", Secret: "anywhere"},
 	}
 	for text, want := range map[string]string{
-		"GET /npm":                "/npm map[Authorization:[Bearer wide]]",
-		"GET /npm/team/lib":       "/npm/team/lib map[Authorization:[Bearer deep]]",
-		"GET /npm/teams":          "/npm/teams map[Authorization:[Bearer wide]]",
-		"GET /files/lib-1.tgz":    "/files/lib-1.tgz map[Authorization:[Bearer wide]]",
+		"GET /npm":             "/npm map[Authorization:[Bearer wide]]",
+		"GET /npm/team/lib":    "/npm/team/lib map[Authorization:[Bearer deep]]",
+		"GET /npm/teams":       "/npm/teams map[Authorization:[Bearer wide]]",
+		"GET /files/lib-1.tgz": "/files/lib-1.tgz map[Authorization:[Bearer wide]]",
+		"GET /api/v4/projects/7/repository/archive.zip":   "/api/v4/projects/7/repository/archive.zip map[]",
+		"GET /team/app/archive/main.tar.gz":               "/team/app/archive/main.tar.gz map[]",
+		"GET /api/v4/projects/7/packages/npm/a/-/a-1.tgz": "/api/v4/projects/7/packages/npm/a/-/a-1.tgz map[Authorization:[Bearer wide]]",
 		"GET /npmjs":              "/npmjs map[]",
 		"GET /projects;a.tgz":     "/projects;a.tgz map[]",
 		"GET /t/berth-path/a%2Fb": "/t/path%20token/a%2Fb map[]",
@@ -86,6 +90,16 @@ func TestWhichCredentialARequestGets(t *testing.T) {
 		addCredentials(request, "corp.example", all)
 		if got := fmt.Sprint(request.URL.EscapedPath(), " ", request.Header); got != want {
 			t.Errorf("%s became %s, want %s", text, got, want)
+		}
+	}
+}
+
+func TestASecretIsMaskedWhateverTheHeadersShape(t *testing.T) {
+	all := []RegistryCredential{{Placeholder: "berth-user", Secret: "developer", IsUser: true}, {Placeholder: "berth-any", Secret: "hunter2"}}
+	for _, value := range []string{"Bearer berth-any x", "xberth-anyx", basicOf("berth-any:x"), basicOf("berth-user:berth-any")} {
+		secrets := addCredentials(requestOf("GET /a Authorization "+value), "corp.example", all)
+		if !slices.Contains(secrets, "hunter2") || slices.Contains(secrets, "developer") {
+			t.Errorf("of %s, %q are masked", value, secrets)
 		}
 	}
 }

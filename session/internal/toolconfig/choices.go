@@ -25,6 +25,8 @@ type Choice struct {
 const (
 	// signingWords name the password of a signing key, or of a store of keys.
 	signingWords = `\b(sign|signing|signer|gpg|gnupg|pgp|passphrase|keystore|truststore|jks)\b|\b(key|store) ?(pass|password|pwd)\b`
+	// publishingWords name a token for uploads alone, such as UV_PUBLISH_TOKEN and POETRY_PYPI_TOKEN_PYPI.
+	publishingWords = `\b(publish|upload)\b|\bpypi token\b`
 	// registryWords name a package manager, a registry, or a product that serves packages.
 	registryWords = `\b(npm\w*|pnpm|yarn|bun|node auth|registry|packages?|pkg|feed|artifacts?|artifactory|jfrog|nexus|verdaccio|` +
 		`codeartifact|cloudsmith|(gem)?fury|myget|proget|github|gh|ghp|gpr|gitlab|gitea|ci job)\b`
@@ -35,10 +37,12 @@ func wordsOf(name string) string {
 	return strings.ToLower(strings.Join(keyWord().FindAllString(name, -1), " "))
 }
 
-// isForSigning is false for a setting whose key is a registry's address, whatever that is called.
-func isForSigning(s setting) bool {
+// servesNoDownload reports whether a secret is for signing or for publishing. One whose key is a registry's address is neither,
+// whatever that is called.
+func servesNoDownload(s setting) bool {
 	hasAddress := strings.Contains(s.path(), "//") || strings.HasPrefix(s.key(), "BUNDLE_")
-	return !hasAddress && (matches(signingWords, wordsOf(s.id)) || matches(signingWords, wordsOf(s.key())))
+	signs := matches(signingWords, wordsOf(s.id)) || matches(signingWords, wordsOf(s.key()))
+	return !hasAddress && (signs || matches(publishingWords, wordsOf(s.id+" "+s.path())))
 }
 
 // namesOwner reports whether a variable is named after a host's domain, as TIPTAP_TOKEN is after registry.tiptap.dev.

@@ -93,3 +93,10 @@ func TestWhatASandboxCouldHaveWrittenChoosesNoFurtherSecret(t *testing.T) {
 		t.Errorf("a new sandbox is lent %q", got)
 	}
 }
+
+func TestATokenForPublishingIsNeverLent(t *testing.T) {
+	got := read(t, nil, []string{"UV_PUBLISH_TOKEN=" + secret, "POETRY_PYPI_TOKEN_PYPI=" + secret}, corp)
+	if lent := lentOf(got) + strings.TrimSpace(inside(got)); lent != "" {
+		t.Errorf("the sandbox has the use of %s", lent)
+	}
+}

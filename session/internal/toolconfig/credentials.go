@@ -163,7 +163,7 @@ func basic(userAndPassword string) string {
 func (r *reader) withhold(m toolchain.Manager, file toolchain.File, s setting, inProject bool) any {
 	var places []egress.RegistryCredential
 	switch registry := r.registryOf(m, s, inProject); {
-	case isForSigning(s):
+	case servesNoDownload(s):
 	case registry != nil:
 		if !inProject || r.acceptVariables(file, s, hostOf(registry)) {
 			places = append(places, egress.RegistryCredential{Host: hostOf(registry), Path: scopeOf(registry.Path)})
@@ -206,7 +206,9 @@ func (r *reader) lend(m toolchain.Manager, file toolchain.File, s setting, crede
 	}
 	// A manager may take the two halves of "user:password" apart.
 	var placeholders []string
-	for i, half := range strings.SplitN(secret, ":", 2) {
+	halves := strings.SplitN(secret, ":", 2)
+	for i, half := range halves {
+		credential.IsUser = i < len(halves)-1 || matches(userKey, s.key())
 		credential.Placeholder, credential.Secret = placeholderFor(m.Name, s.path(), s.id, i, inProject), half
 		placeholders = append(placeholders, credential.Placeholder)
 		r.addCredential(credential, isLent)
