@@ -68,6 +68,7 @@ func (s *Setup) compareHooks(ctx context.Context, i int, inside git.Repo) error 
 	if !path.IsAbs(dir) {
 		dir = path.Join(r.InsideTree, dir)
 	}
+	s.hookFiles(i) // notes the links that are not followed
 	var names []string
 	for _, name := range hookNames {
 		own := filepath.Join(s.hooksDir(i), name)

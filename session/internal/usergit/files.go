@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/archive"
 	"github.com/berth/berth/session/internal/lazy"
+	"github.com/berth/berth/session/internal/project"
 )
 
 // maxFile bounds a file that is copied. A hook may be a compiled program.
@@ -62,8 +63,8 @@ func (files Files) writeBelow(ctx context.Context, client *guest.Client, dir str
 	return client.WriteTree(ctx, dir, tree)
 }
 
-// resolve follows the links in a host path. It is "" if that leads nowhere, to a secret, or out of a sandbox's reach by a link
-// which the sandbox could have made.
+// resolve follows the links in a host path. It is "" if that leads nowhere, to a secret, through what is hidden, or out of a
+// sandbox's reach by a link which the sandbox could have made.
 func (b *Sandbox) resolve(name string) string {
 	source, links, err := backends.Trace(name)
 	untrusted := b.Caller.Untrusted
@@ -74,7 +75,11 @@ func (b *Sandbox) resolve(name string) string {
 	secret := b.Secret
 	for _, r := range b.Repos {
 		below, inTree := r.below(source)
-		if inTree && b.IsHidden(below) {
+		passesHidden := slices.ContainsFunc(links, func(link backends.Link) bool {
+			name, inTree := r.below(link.Path)
+			return inTree && b.IsHidden(name)
+		})
+		if inTree && b.IsHidden(below) || passesHidden {
 			return ""
 		}
 		// The user may be in another sandbox's worktree, all of which is secret otherwise.
@@ -84,6 +89,26 @@ func (b *Sandbox) resolve(name string) string {
 		return ""
 	}
 	return source
+}
+
+// linkInTree returns the first link on the way to a host path that lies in a work tree of the project, or "".
+// Anyone whose commit is checked out can have chosen where such a link leads.
+func (b *Sandbox) linkInTree(name string) string {
+	_, links, _ := backends.Trace(name) // there are none for a path that leads nowhere
+	for _, link := range links {
+		for _, r := range b.Repos {
+			main := Repo{Host: r.Host, Tree: project.MainTree(r.Host.Dir)}
+			if _, inMain := main.below(link.Path); inMain || b.isInTree(link.Path) {
+				return link.Path
+			}
+		}
+	}
+	return ""
+}
+
+// isInTree reports whether a host path lies in a work tree that the sandbox has, or has a copy of.
+func (b *Sandbox) isInTree(name string) bool {
+	return slices.ContainsFunc(b.Repos, func(r Repo) bool { _, inTree := r.below(name); return inTree })
 }
 
 // read returns the regular file at a path that resolve has returned.

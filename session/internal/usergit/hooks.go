@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/lazy"
 )
@@ -46,9 +47,15 @@ type hookFile struct {
 
 // readHooks returns the hooks in a host directory and what they may need beside them, by their paths in it. Scripts are always
 // taken. Other files are only if the directory is there for hooks alone, and lies in no work tree, where they may be secrets.
+// Nothing is copied by way of a link in a work tree. If that leads to a script in the tree, the sandbox gets a link to its own.
 func (s *Setup) readHooks(dir string) map[string]hookFile {
 	top, files, room := s.resolve(dir), map[string]hookFile{}, maxHookBytes
-	isInTree := slices.ContainsFunc(s.Repos, func(r Repo) bool { _, inTree := r.below(top); return inTree })
+	if link := s.linkInTree(dir); link != "" {
+		s.leaveOutLink(link)
+		return files
+	}
+	isWholeTree := slices.ContainsFunc(s.Repos, func(r Repo) bool { return r.Tree == top })
+	isInTree := s.isInTree(top)
 	isDedicated := strings.Contains(strings.ToLower(filepath.Base(dir)), "hook")
 	visited := 0
 	var walk func(below string, depth int)
@@ -63,10 +70,23 @@ func (s *Setup) readHooks(dir string) map[string]hookFile {
 			if visited++; visited > maxHookFiles || strings.HasSuffix(name, ".sample") || entry.Name() == ".git" {
 				continue
 			}
-			source := s.resolve(filepath.Join(top, name))
+			if isWholeTree && !slices.Contains(hookNames, name) {
+				continue
+			}
+			source, link := s.resolve(filepath.Join(top, name)), s.linkInTree(filepath.Join(top, name))
+			if link != "" && !s.isInTree(source) {
+				s.leaveOutLink(link)
+				continue
+			}
 			file, isFile := s.read(source)
 			isPlain := backends.Within(source, top) && (isDedicated && !isInTree && entry.Name()[0] != '.' || slices.Contains(hookNames, name))
 			switch {
+			case link != "" && !isFile:
+				s.leaveOutLink(link)
+			case link != "":
+				if isScript(name, file) {
+					files[name] = hookFile{File{Link: s.relocate(source)}, source}
+				}
 			case !isFile && source != "" && depth < maxHookDepth && entry.Name() != "node_modules":
 				walk(name, depth+1)
 			case isFile && (isPlain || isScript(name, file)) && len(file.Content) <= room && !lfsHook().Match(file.Content):
@@ -80,6 +100,19 @@ func (s *Setup) readHooks(dir string) map[string]hookFile {
 		walk("", 0)
 	}
 	return files
+}
+
+// leaveOutLink notes a link in a work tree that readHooks has not followed.
+func (s *Setup) leaveOutLink(link string) {
+	if !slices.Contains(s.unfollowed, link) {
+		s.unfollowed = append(s.unfollowed, link)
+	}
+	s.leaveOut("git hooks", unfollowedDetail(link),
+		"track what the hooks need, or put it in their directory itself, and run `"+s.recreateHint()+"`")
+}
+
+func unfollowedDetail(links ...string) string {
+	return "your git hooks get no copy of what lies behind a link in your tree: " + fileset.Summary(links)
 }
 
 // carryHooksPath returns core.hooksPath as the sandbox gets it. A directory outside the work tree is copied to Dir.
@@ -159,9 +192,7 @@ func (s *Setup) hookFiles(i int) map[string]hookFile {
 	if below, inTree := r.below(s.hooksDir(i)); inTree {
 		below = withScripts(below)
 		for name, file := range s.readHooks(filepath.Join(r.Tree, below)) {
-			if below != "." || slices.Contains(hookNames, name) {
-				files[path.Join(r.InsideTree, below, name)] = file
-			}
+			files[path.Join(r.InsideTree, below, name)] = file
 		}
 	}
 	return files

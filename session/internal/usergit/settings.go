@@ -159,6 +159,11 @@ func (in scope) carryFile(ctx context.Context, setting git.Setting) (string, boo
 			return below, true
 		}
 	}
+	if link := in.linkInTree(name); link != "" {
+		in.leaveOut("git settings", setting.Key+" is left out, since it goes through the link "+link+" in your tree",
+			"name the file by its real path, and run `"+in.recreateHint()+"`")
+		return "", false
+	}
 	file, ok := in.read(in.resolve(name))
 	if !ok || !in.isOwn(setting) {
 		return "", false

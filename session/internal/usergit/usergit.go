@@ -82,7 +82,9 @@ type Setup struct {
 	linked map[string]string
 	// leftOut are the user's settings that cannot hold inside.
 	leftOut []protocol.Check
-	hosts   []sshHost
+	// unfollowed are the links in work trees behind which no hooks were read.
+	unfollowed []string
+	hosts      []sshHost
 	// found remembers which programs the sandbox has.
 	found map[string]bool
 	// cleaners has the program of each filter that is carried.
@@ -155,6 +157,9 @@ func (s *Setup) Missing(ctx context.Context) (missing Files, untracked []string,
 			return nil, nil, err
 		}
 		untracked = append(untracked, names...)
+	}
+	if len(s.unfollowed) > 0 {
+		s.Caller.Warn(unfollowedDetail(s.unfollowed...))
 	}
 	// The user's own .gitconfig may have been copied over berth's.
 	if text, ok := s.lacks(ctx, ".gitconfig", globalConfig); ok {

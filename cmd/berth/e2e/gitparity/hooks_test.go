@@ -73,8 +73,10 @@ func TestTheUsersHooksRunInside(t *testing.T) {
 		"untracked":            `hook tools/pre-commit; git config core.hooksPath "$PWD/tools"`,
 		"global": `hook ~/.hooks/lib/check; echo 'exec "${0%/*}/lib/check"' >~/.hooks/pre-commit
 			chmod +x ~/.hooks/*; git config --global core.hooksPath '~/.hooks'`,
-		"outside":            `hook ../team-hooks/pre-commit; git config core.hooksPath ../team-hooks`,
-		"a link":             `hook scripts/check; git add .; git commit -qm Hook; ln -s ../../scripts/check .git/hooks/pre-commit`,
+		"outside": `hook ../team-hooks/pre-commit; git config core.hooksPath ../team-hooks`,
+		"a link":  `hook scripts/check; git add .; git commit -qm Hook; ln -s ../../scripts/check .git/hooks/pre-commit`,
+		"a link in the tree": `hook scripts/check; git add .; git commit -qm Hook
+			mkdir tools; ln -s ../scripts/check tools/pre-commit; git config core.hooksPath tools`,
 		"a link to the home": `hook ~/dotfiles/check; ln -s ~/dotfiles/check .git/hooks/pre-commit`,
 		"a shim with a path": `hook scripts/check; git add .; git commit -qm Hook
 			printf '#!/bin/sh\nexec "%s/scripts/check"\n' "$PWD" >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`,
@@ -204,4 +206,31 @@ func TestLefthookRunsInside(t *testing.T) {
 		w.Script("git add .; git commit -qm Check; lefthook install")
 		create(w, kind).wantRefused("touch bad; git add bad; "+commit, "rejected by the hook")
 	})
+}
+
+func TestNoHookIsCopiedByWayOfALinkInTheTree(t *testing.T) {
+	t.Parallel()
+	const hooksPath, linkedDir = "; git config core.hooksPath .githooks", "; rm -rf .git/hooks; ln -s ../.githooks .git/hooks"
+	for name, c := range map[string]struct{ install, reported string }{
+		"to the project":          {"ln -s .. .githooks/lib" + hooksPath, ".githooks/lib"},
+		"to the home":             {"ln -s ~/ops .githooks/lib" + hooksPath, ".githooks/lib"},
+		"from the git directory":  {"ln -s ~/ops/deploy.sh ../secrets.sh .githooks; ln -s .. .githooks/lib" + linkedDir, ".githooks/deploy.sh"},
+		"as the hooks' directory": {"mv .githooks/* ~/ops; rmdir .githooks; ln -s ~/ops .githooks" + hooksPath, ".githooks"},
+		"beside a template":       {"ln -s ~/ops .githooks/lib; git config commit.template .githooks/lib/deploy.sh" + hooksPath, ".githooks/lib"},
+		"that is hidden":          {"ln -s ~/ops/deploy.sh hidden.sh; ln -s ../../hidden.sh .git/hooks/lib.sh" + hooksPath, "hidden.sh"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onKinds(t, everyKind[:2], func(w *e2e.World, kind string) {
+				w.Script(rejecting + `hook .githooks/pre-commit; mkdir ~/ops; printf 'secrets.sh\nhidden.sh\n' >.gitignore
+					echo PASSWORD=dummy | tee secrets.sh >~/ops/deploy.sh; ` + c.install + "; git add .; git commit -qm Hooks")
+				created := w.Run("create", "fix", "--checkout", kind, "--hide", "hidden.sh")
+				e2e.Equal(w, "the status of "+created.Stderr, created.Code, 0)
+				e2e.WantIn(w, created.Stderr, "behind a link", c.reported)
+				e2e.Equal(w, "the copies", w.Sh("fix", `grep -rls PASSWORD=dummy . "$(git rev-parse --git-dir)" ~/.config; true`), "")
+				if c.reported != ".githooks" {
+					e2e.WantIn(w, w.Run("exec", "fix", "--", "sh", "-c", "touch bad; "+commit).Stderr, "rejected by the hook")
+				}
+			})
+		})
+	}
 }
