@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/landing"
 	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/signing"
 )
 
 // lander has the steps that merge, apply and push share. None of them changes anything until all checks have passed.
@@ -24,6 +25,9 @@ type lander struct {
 	reviewOptions ReviewOptions
 	// userTree is the work tree that the user is in.
 	userTree string
+	// signs says that the user signs commits, and signing is what that has done to the sandbox's.
+	signs   bool
+	signing signing.Result
 }
 
 // choice is what becomes of uncommitted files when commits land.

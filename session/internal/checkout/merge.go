@@ -81,6 +81,7 @@ func (m *merger) run(ctx context.Context, c *Live) error {
 			if err := m.signOnTarget(ctx); err != nil {
 				return err
 			}
+			m.reportSigning()
 			return m.finish(context.WithoutCancel(ctx))
 		}
 		if try == maxMergeTries {
@@ -286,14 +287,14 @@ func (m *merger) newCommit(ctx context.Context) (commit string, err error) {
 
 // signOnTarget signs what a shared sandbox has committed straight to the target, unless another branch has it by now.
 func (m *merger) signOnTarget(ctx context.Context) error {
-	if !m.onTarget || len(m.main.Commits) == 0 {
+	if !m.onTarget || m.main.Head == m.main.Base {
 		return nil
 	}
 	signer, err := m.signer(ctx)
 	if err != nil {
 		return err
 	}
-	if m.signed, err = m.signedHead(ctx, signer, "--exclude="+m.target, "--branches"); err != nil {
+	if m.signed, err = m.signedHead(ctx, signer); err != nil {
 		return err
 	}
 	if m.signed != m.main.Head {

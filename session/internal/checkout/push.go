@@ -272,6 +272,7 @@ func (p *pusher) push(ctx context.Context) error {
 			return err
 		}
 	}
+	p.reportSigning()
 	p.adoptLanded(ctx, head)
 	return nil
 }

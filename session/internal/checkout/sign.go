@@ -2,6 +2,7 @@ package checkout
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -21,37 +22,86 @@ func (l *lander) signer(ctx context.Context) (*signing.Signer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return signing.New(c.Caller, l.userTree, settings, func() error { return c.CheckConfig(false) })
+	signer, err := signing.New(c.Caller, l.userTree, settings, func() error { return c.CheckConfig(false) })
+	l.signs = signer != nil
+	return signer, err
 }
 
 // signedHead returns the sandbox's last commit as it is to land, which the user's repository then has. except are arguments
-// of `git rev-list` for commits that must stay as they are, beside those of the target, the tags and the remotes.
+// of `git rev-list` for commits that must stay as they are, beside those of the target and of the host's other refs.
+// The refs in a sandbox have no say, or it could choose what gets signed.
 func (l *lander) signedHead(ctx context.Context, signer *signing.Signer, except ...string) (string, error) {
 	c, p := l.live, l.main
 	if signer == nil {
 		return p.Head, nil
 	}
-	// The sandbox may have fetched other people's commits, which the host has not seen on a remote.
-	own, err := c.inside(p.Repo).Output(ctx, "rev-list", "--ignore-missing", p.Head,
-		"--not", p.Fork, "--exclude=host/*", "--exclude=berth-*", "--remotes", "--")
-	if err != nil {
-		return "", err
+	history := signing.History{Head: p.Head, Earlier: c.Signed, Landed: p.Target}
+	history.Except = slices.Concat(except, strings.Fields(p.Target), l.otherRefs())
+	// A branch that a sandbox has taken over may have come with other people's commits, and they can commit in a shared tree at any time.
+	history.Mixed = append(strings.Fields(p.Origin), c.allSeeds(ctx)...)
+	if c.SharesUserTree() {
+		history.Mixed = []string{p.Head}
 	}
-	history := signing.History{Head: p.Head, Earlier: c.Signed, Unpublished: map[string]bool{}}
-	history.Except = slices.Concat(except, strings.Fields(p.Target), []string{"--tags", "--exclude=berth-*", "--remotes"})
-	for id := range strings.FieldsSeq(own) {
-		history.Unpublished[id] = true
+	if l.onTarget {
+		history.Landed = p.Base // Target follows the upstream, which a shared sandbox can move
 	}
+	var err error
 	if history.Scratch, err = c.TempDir(); err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(history.Scratch)
 	c.Caller.Progress("signing", 0)
-	head, err := signer.Sign(ctx, p.Git, history)
+	l.signing, err = signer.Sign(ctx, p.Git, history)
+	head := l.signing.Head
 	if err != nil || head == p.Head {
 		return head, err
 	}
 	return head, p.host.Keep(ctx, *p.Overlay, []string{head}, p.Target, p.Head)
+}
+
+// otherRefs returns arguments of `git rev-list` for the host's tags, remotes and branches, without those of sandboxes.
+func (l *lander) otherRefs() []string {
+	c := l.live
+	own := append([]string{"berth/*", c.Kept.Name}, c.Branches...)
+	if c.SharesUserTree() {
+		own = append(own, l.main.State.Branch)
+	} else if c.followsBranch() {
+		own = append(own, c.Branch)
+	}
+	args := []string{"--tags", "--exclude=berth-*", "--remotes"}
+	for _, branch := range own {
+		if branch != "" {
+			args = append(args, "--exclude="+strings.TrimPrefix(branch, git.Heads))
+		}
+	}
+	return append(args, "--branches")
+}
+
+// reportSigning tells a user who signs which commits a landing has replaced, and which it has left without their signature.
+func (l *lander) reportSigning() {
+	if !l.signs {
+		return
+	}
+	c := l.live
+	if n := l.signing.Replaced; n > 0 {
+		c.warn("signing replaced %s of %s, so the ids have changed", countCommits(n), c.Name)
+	}
+	if n := l.signing.Unsigned; n > 0 {
+		c.warn("berth left %s without your signature, since it rewrites nothing that another branch, a tag, a remote "+
+			"or someone else's commit holds", countCommits(n))
+	}
+	for _, p := range l.landingParts() {
+		if p != l.main && len(p.Commits) > 0 {
+			c.warn("berth does not sign in submodules, and left %s in %s unchanged", countCommits(len(p.Commits)), p.Path)
+		}
+	}
+}
+
+func countCommits(n int) string {
+	if n == 1 {
+		return "1 commit"
+	}
+	return fmt.Sprint(n, " commits")
 }
 
 // adoptSigned puts the sandbox's branch on the signed copy of its last commit, so that both sides have one history. No file changes.

@@ -37,6 +37,10 @@ type Signer struct {
 func New(caller backends.Caller, tree string, settings git.Settings, checkConfig func() error) (*Signer, error) {
 	config := settings.Config()
 	if !config.Bool("commit.gpgsign") {
+		off, _ := settings.Last("commit.gpgsign")
+		if settings.Personal().Config().Bool("commit.gpgsign") && !isUsers(caller, off, checkConfig) {
+			caller.Warn("nothing is signed, since commit.gpgSign is turned off in " + off.File + ", which a sandbox could have written")
+		}
 		return nil, nil
 	}
 	hostPath := func(value string) string {
@@ -51,9 +55,11 @@ func New(caller backends.Caller, tree string, settings git.Settings, checkConfig
 		value := program[1]
 		if isSet && strings.HasPrefix(program[0], "gpg."+format+".") {
 			value = hostPath(setting.Value)
-			if err := checkProgram(caller, setting, value, checkConfig); err != nil {
-				return nil, err
-			}
+		} else {
+			setting = git.Setting{Key: program[0]}
+		}
+		if err := checkProgram(caller, setting, value, checkConfig); err != nil {
+			return nil, err
 		}
 		s.pinned = append(s.pinned, program[0]+"="+value)
 	}
@@ -81,24 +87,63 @@ func New(caller backends.Caller, tree string, settings git.Settings, checkConfig
 // checkProgram refuses a command that a sandbox could have named, or whose program or script it could have written.
 func checkProgram(caller backends.Caller, setting git.Setting, command string, checkConfig func() error) error {
 	const format = "berth does not sign with %s, since a sandbox could have written %s; nothing was changed"
-	if setting.File != "" && !caller.Trusts(setting.File) {
-		if !setting.Local || checkConfig() != nil {
-			return protocol.Errorf(protocol.KindRefused, format, setting.Key, setting.File).
-				WithHint("look at that setting, and move it to a config that no sandbox can write")
-		}
+	if !isUsers(caller, setting, checkConfig) {
+		return protocol.Errorf(protocol.KindRefused, format, setting.Key, setting.File).
+			WithHint("look at that setting, and move it to a config that no sandbox can write")
 	}
 	words := []string{command}
 	if strings.HasSuffix(setting.Key, "command") {
 		words = strings.Fields(strings.NewReplacer(`"`, " ", "'", " ", "~/", caller.Env.Get("HOME")+"/").Replace(command))
 	}
 	for _, word := range words {
-		_, err := os.Lstat(word)
-		if isAbsolute := filepath.IsAbs(word); isAbsolute && err == nil && !caller.Trusts(word) || !isAbsolute && strings.Contains(word, "/") {
-			return protocol.Errorf(protocol.KindRefused, format, setting.Key, word).
+		if place := exposedPlace(caller, word); place != "" {
+			return protocol.Errorf(protocol.KindRefused, format, setting.Key, place).
 				WithHint("name a program outside the project, by its full path")
 		}
 	}
 	return nil
+}
+
+// isUsers reports whether no sandbox can have written a setting.
+func isUsers(caller backends.Caller, setting git.Setting, checkConfig func() error) bool {
+	return setting.File == "" || caller.Trusts(setting.File) || setting.Local && checkConfig() == nil
+}
+
+// exposedPlace returns a path at which a sandbox could put the program that a word names, or "".
+func exposedPlace(caller backends.Caller, word string) string {
+	if strings.Contains(word, "/") {
+		if filepath.IsAbs(word) && isSafePlace(caller, word) {
+			return ""
+		}
+		return word
+	}
+	// A directory that no sandbox can write may still hold a link into one that it can.
+	found, _ := caller.LookPath(word) // without one, git tries every directory
+	for _, dir := range filepath.SplitList(caller.SafePath()) {
+		place := filepath.Join(dir, word)
+		if place == found {
+			break
+		}
+		if !isSafePlace(caller, place) {
+			return place
+		}
+	}
+	return ""
+}
+
+// isSafePlace reports whether no sandbox can write or create the file at an absolute path. For a file that is missing, that
+// depends on the last part of the path which exists.
+func isSafePlace(caller backends.Caller, file string) bool {
+	if backends.WithinAny(filepath.Clean(file), caller.Untrusted) {
+		return false
+	}
+	for file != "" {
+		if _, err := os.Lstat(file); err == nil {
+			break
+		}
+		file = file[:strings.LastIndex(file, "/")] // filepath.Dir would take a ".." back through a link
+	}
+	return caller.Trusts(cmp.Or(file, "/"))
 }
 
 // PublicKey returns the SSH key that a value of user.signingkey stands for, or nil. file is that value as a path.
@@ -152,21 +197,40 @@ type History struct {
 	Head string
 	// Except are arguments of `git rev-list` for the history that others have, and that must therefore stay as it is.
 	Except []string
-	// Unpublished are the commits that the sandbox has neither fetched nor pushed. No other gets a signature for its own sake.
-	Unpublished map[string]bool
+	// Mixed are commits whose history others than the sandbox may have written. In it, a commit whose committer is not the user
+	// stays as it is, and so do those that it builds on.
+	Mixed []string
+	// Landed is the last commit that has landed already, or "".
+	Landed string
 	// Earlier are copies that stand for their commits.
 	Earlier []Copy
 	// Scratch is a directory that no sandbox can write.
 	Scratch string
 }
 
+// Result is what has become of a History.
+type Result struct {
+	Head string
+	// Replaced counts the commits that have got signed copies, and Unsigned those that land without the user's signature.
+	Replaced, Unsigned int
+}
+
+// maxVerified bounds the signatures that are checked only to be counted. Further commits count as unsigned.
+const maxVerified = 100
+
 // Sign returns a head whose commits have the same trees, messages, authors and dates, and the user's signature.
 // A commit that has that already stays as it is, unless one before it has changed.
-func (s *Signer) Sign(ctx context.Context, repo git.Repo, h History) (string, error) {
-	args := slices.Concat([]string{"rev-list", "--ignore-missing", "--topo-order", "--reverse", "--parents", h.Head, "--not"}, h.Except)
-	out, err := repo.Output(ctx, append(args, "--")...)
+func (s *Signer) Sign(ctx context.Context, repo git.Repo, h History) (result Result, err error) {
+	others, err := s.byOthers(ctx, repo, h)
 	if err != nil {
-		return "", err
+		return result, err
+	}
+	out, err := listCommits(ctx, repo, append(others, h.Head), h.Except, "--topo-order", "--reverse", "--parents")
+	if err != nil {
+		return result, err
+	}
+	if result.Unsigned, err = s.countUnsigned(ctx, repo, h, out); err != nil {
+		return result, err
 	}
 	copies := map[string]string{}
 	for _, earlier := range h.Earlier {
@@ -181,16 +245,70 @@ func (s *Signer) Sign(ctx context.Context, repo git.Repo, h History) (string, er
 		}
 		object, err := repo.Output(ctx, "cat-file", "commit", id)
 		if err != nil {
-			return "", err
+			return result, err
 		}
-		if slices.Equal(parents, ids[1:]) && (!h.Unpublished[id] || s.isSigned(ctx, repo, id, object, h.Scratch)) {
+		if slices.Equal(parents, ids[1:]) && s.isSigned(ctx, repo, id, object, h.Scratch) {
 			continue
 		}
 		if copies[id], err = s.signCopy(ctx, repo, object, parents); err != nil {
-			return "", err
+			return result, err
+		}
+		result.Replaced++
+	}
+	result.Head = cmp.Or(copies[h.Head], h.Head)
+	return result, nil
+}
+
+// listCommits runs `git rev-list` on revisions, of which there may be many, without the history that except names.
+func listCommits(ctx context.Context, repo git.Repo, revisions, except []string, options ...string) (string, error) {
+	args := slices.Concat([]string{"rev-list", "--ignore-missing"}, options, []string{"--stdin", "--not"}, except, []string{"--"})
+	return repo.WithInput(strings.Join(revisions, "\n")+"\n").Output(ctx, args...)
+}
+
+// byOthers returns the commits of h.Mixed whose committer is not the user, each as ^ID.
+func (s *Signer) byOthers(ctx context.Context, repo git.Repo, h History) (excluded []string, err error) {
+	if len(h.Mixed) == 0 {
+		return nil, nil
+	}
+	out, err := listCommits(ctx, repo, h.Mixed, h.Except, "--format=%H <%ce>")
+	if err != nil || out == "" {
+		return nil, err
+	}
+	user, err := repo.WithConfig(s.pinned...).Line(ctx, "var", "GIT_COMMITTER_IDENT")
+	if err != nil {
+		return nil, err
+	}
+	for line := range strings.Lines(strings.ToLower(out)) {
+		id, email, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if git.IsID(id) && !strings.Contains(strings.ToLower(user), email) {
+			excluded = append(excluded, "^"+id)
 		}
 	}
-	return cmp.Or(copies[h.Head], h.Head), nil
+	return excluded, nil
+}
+
+// countUnsigned counts the commits that land, are not in the listing of those to be signed, and lack the user's signature.
+func (s *Signer) countUnsigned(ctx context.Context, repo git.Repo, h History, listing string) (count int, err error) {
+	landing, err := listCommits(ctx, repo, []string{h.Head}, strings.Fields(h.Landed))
+	if err != nil {
+		return 0, err
+	}
+	listed := map[string]bool{}
+	for line := range strings.Lines(listing) {
+		listed[strings.Fields(line)[0]] = true
+	}
+	left := slices.DeleteFunc(strings.Fields(landing), func(id string) bool { return listed[id] })
+	count = len(left)
+	for _, id := range left[:min(len(left), maxVerified)] {
+		object, err := repo.Output(ctx, "cat-file", "commit", id)
+		if err != nil {
+			return 0, err
+		}
+		if s.isSigned(ctx, repo, id, object, h.Scratch) {
+			count--
+		}
+	}
+	return count, nil
 }
 
 // needed returns the commits of a listing, each with its parents, to which head leads without passing one that has a copy.

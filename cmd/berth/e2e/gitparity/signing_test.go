@@ -172,3 +172,88 @@ func TestAFinishedRunIsSignedWhenItIsMergedLater(t *testing.T) {
 		e2e.Equal(w, "the branches", w.Git("branch", "--format=%(refname:short)"), "main")
 	})
 }
+
+// byColleague has the git commands of a script run as someone else.
+func byColleague(script string) string {
+	return "(export GIT_COMMITTER_NAME=Ann GIT_COMMITTER_EMAIL=ann@example.com; git() { command git -c commit.gpgSign=false \"$@\"; }\n" +
+		script + "\n)\n"
+}
+
+// wantMerged merges the sandbox "fix", and checks what berth says beside the result.
+func wantMerged(w *e2e.World, saying ...string) {
+	w.Helper()
+	got := w.Run("merge", "fix")
+	e2e.Equal(w, "the status of "+got.Stderr, got.Code, 0)
+	e2e.WantIn(w, got.Stderr, saying...)
+}
+
+func TestASandboxsRefsDoNotKeepItsCommitsUnsigned(t *testing.T) {
+	onKinds(t, everyKind, func(w *e2e.World, kind string) {
+		w.Script(addOrigin + "; git branch -qu origin/main; git tag start")
+		signBySSH(w, "--global")
+		create(w, kind).sh(e2e.Commits("a") + "git update-ref refs/remotes/origin/x HEAD; git update-ref refs/remotes/origin/main HEAD")
+		if kind == "shared" { // its refs are the host's
+			wantMerged(w, "left 1 commit without your signature")
+			return
+		}
+		wantMerged(w, "replaced 1 commit")
+		wantSigned(w, "start..main", 1)
+	})
+}
+
+func TestSigningLeavesTheCommitsOfAnotherBranch(t *testing.T) {
+	onKinds(t, everyKind[:2], func(w *e2e.World, kind string) {
+		w.Script("git switch -qc feat; " + byColleague(e2e.Commits("theirs")) + e2e.Commits("mine") + "git switch -q main")
+		signBySSH(w, "--global")
+		create(w, kind).sh(e2e.Commits("a") + "git merge -q --no-edit " + w.Git("rev-parse", "feat"))
+		w.OK("fork", "fix", "forked")
+		wantMerged(w, "replaced 2 commits", "left 2 commits without your signature")
+		w.Git("merge-base", "--is-ancestor", "feat", "main")
+		wantSigned(w, "feat..main", 2)
+	})
+}
+
+func TestSigningLeavesAColleaguesCommitOnTheSandboxsBranch(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	w.Script("git switch -qc feat; " + byColleague(e2e.Commits("theirs")) + "git switch -q main")
+	theirs := w.Git("rev-parse", "feat")
+	signBySSH(w, "--global")
+	create(w, "worktree", "--branch", "feat").sh(e2e.Commits("a"))
+	wantMerged(w, "replaced 1 commit", "left 1 commit without your signature")
+	e2e.Equal(t, "the colleague's commit", w.Git("rev-parse", "main^"), theirs)
+	wantSigned(w, theirs+"..main", 1)
+}
+
+func TestASharedSandboxSignsOnlyTheUsersCommits(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	signBySSH(w, "--global")
+	b := create(w, "shared")
+	b.sh(e2e.Commits("a"))
+	w.Script(byColleague(e2e.Commits("theirs")))
+	theirs := w.Git("rev-parse", "main")
+	b.sh(e2e.Commits("b"))
+	wantMerged(w, "replaced 1 commit", "left 2 commits without your signature")
+	e2e.Equal(t, "the colleague's commit", w.Git("rev-parse", "main^"), theirs)
+	wantSigned(w, theirs+"..main", 1)
+}
+
+func TestASandboxDoesNotTurnSigningOffInSilence(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	signBySSH(w, "--global")
+	create(w, "shared", "--git-guard=false").sh(e2e.Commits("a") + "git config commit.gpgSign false")
+	wantMerged(w, "nothing is signed")
+}
+
+func TestASigningProgramIsRefusedByItsPlace(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	signBySSH(w, "--global")
+	bin := rig.TempDir(t)
+	w.AddEnv("PATH=" + bin + ":" + w.Env.Get("PATH"))
+	rig.Must(t, os.Symlink(w.File("missing"), bin+"/sign"))
+	rig.Must(t, os.Symlink(w.File("."), bin+"/project"))
+	create(w, "shared").sh(e2e.Commits("a"))
+	for _, program := range []string{w.File("missing"), w.File("no/such/sign"), bin + "/project/missing", bin + "/sign", "sign"} {
+		w.Git("config", "--global", "gpg.ssh.program", program)
+		w.Fails(1, e2e.Argv("merge fix"), "gpg.ssh.program", "a sandbox could have written")
+	}
+}
