@@ -57,7 +57,7 @@ func (p *PrunePass) removeLeftovers(ctx context.Context) {
 		// A leftover without a key may belong to a sandbox whose record cannot be read.
 		found = append(found, slices.DeleteFunc(more, func(left backends.Leftover) bool { return left.Key == "" && r.lostRecords })...)
 	}
-	for _, left := range slices.Concat(found, r.strayFiles(p.caller), r.checkpoints.Leftovers(r.Guard.Host(p.caller), r.knows)) {
+	for _, left := range slices.Concat(found, r.strayFiles(), r.checkpoints.Leftovers(r.Guard.Host(p.caller), r.knows)) {
 		// A sandbox that has been made meanwhile may have taken it up.
 		if ctx.Err() != nil || left.Key != "" && r.knows(left.Key) {
 			continue
@@ -88,7 +88,7 @@ func (p *PrunePass) thinCheckpoints(ctx context.Context) {
 	}
 }
 
-func (r *Registry) strayFiles(caller Caller) (found []backends.Leftover) {
+func (r *Registry) strayFiles() (found []backends.Leftover) {
 	add := func(path string, left backends.Leftover) {
 		left.What, left.Remove = left.What+" "+path, func(context.Context) error { return backends.RemoveTree(path) }
 		found = append(found, left)
@@ -101,10 +101,15 @@ func (r *Registry) strayFiles(caller Caller) (found []backends.Leftover) {
 			}
 		}
 	}
-	made := r.worktrees().Made(r.worktreeRoots(caller))
+	made := r.worktrees().Made()
 	for _, dir := range slices.Sorted(maps.Keys(made)) {
-		if !r.knows(made[dir]) {
-			add(dir, backends.Leftover{What: "the files in", Key: made[dir], Precious: true})
+		if id := made[dir]; !r.knows(id) {
+			found = append(found, backends.Leftover{What: "the files in " + dir, Key: id, Precious: true, Remove: func(context.Context) error {
+				if err := backends.RemoveTree(dir); err != nil {
+					return err
+				}
+				return r.worktrees().Forget(id)
+			}})
 		}
 	}
 	if r.lostRecords {

@@ -41,19 +41,6 @@ func worktreeRoot(caller Caller, configured string) string {
 	return hostguard.RealPath(filepath.Clean(caller.Absolute(cmp.Or(configured, worktrees.DefaultRoot(caller.Env, caller.ConfigFile)))))
 }
 
-// worktreeRoots lists all the places where a user's worktrees are known to be.
-func (r *Registry) worktreeRoots(caller Caller) []string {
-	roots := []string{worktreeRoot(caller, "")}
-	if file, _, err := r.Settings.Load(caller, "worktrees"); err == nil {
-		roots = append(roots, worktreeRoot(caller, file.Worktrees))
-	}
-	for _, dir := range r.worktreeDirs() {
-		roots = append(roots, filepath.Dir(dir))
-	}
-	slices.Sort(roots)
-	return slices.Compact(roots)
-}
-
 // chooseWorkspace returns the place of a new sandbox's code, or "" for the usual one of its checkout. It reserves a worktree's.
 func (l *locked) chooseWorkspace(p *provisioning) (string, error) {
 	r, record, tree := l.registry, l.Record(), p.caller.Location.Tree

@@ -73,7 +73,10 @@ func (c *Host) moveFilesAside() error {
 	if errors.Is(err, syscall.EXDEV) {
 		return os.Rename(c.HostPath, worktrees.Aside(c.HostPath, c.ID))
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return c.Worktrees.Forget(c.ID)
 }
 
 // CheckHosts reports what would keep Detach from the host's repositories.
@@ -123,6 +126,9 @@ func (c *Host) Purge(ctx context.Context, detached bool) (kept string, err error
 	}
 	if err == nil {
 		err = backends.RemoveTree(c.RemovedFiles())
+	}
+	if err == nil && c.HasWorktree() {
+		err = c.Worktrees.Forget(c.ID)
 	}
 	if err != nil {
 		return "", err
@@ -179,7 +185,7 @@ func (c *Host) Reattach(ctx context.Context, expired bool, private []string) err
 }
 
 func (c *Host) reattachWorktree(ctx context.Context) error {
-	if err := c.Worktrees.Prepare(c.HostPath); err != nil {
+	if err := c.Worktrees.Prepare(c.HostPath, c.ID); err != nil {
 		return err
 	}
 	files := c.RemovedFiles()

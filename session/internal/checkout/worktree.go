@@ -42,7 +42,7 @@ func (c *Host) Attach(ctx context.Context, o layout.Options) (written func() err
 		return written, nil
 	}
 	c.Caller.Progress("checking out "+c.Branch, 0)
-	if err := c.Worktrees.Prepare(c.HostPath); err != nil {
+	if err := c.Worktrees.Prepare(c.HostPath, c.ID); err != nil {
 		return written, err
 	}
 	for i, r := range c.Repos {
@@ -193,7 +193,7 @@ func (c *Host) relink(ctx context.Context, i int) error {
 // makeEmptyWorktree makes the directories of a worktree whose files will come from a checkpoint.
 // private are paths in it that are to have volumes, which the layout gives only to what it finds.
 func (c *Host) makeEmptyWorktree(private []string) error {
-	if err := c.Worktrees.Prepare(c.HostPath); err != nil {
+	if err := c.Worktrees.Prepare(c.HostPath, c.ID); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(c.HostPath, 0o777); err != nil {
@@ -225,7 +225,7 @@ func (c *Host) recreateDir() error {
 	if !c.HasWorktree() || fileset.Exists(c.HostPath) {
 		return nil
 	}
-	if err := errors.Join(os.WriteFile(refillMarker(c.Dir), nil, 0o600), c.Worktrees.Prepare(c.HostPath)); err != nil {
+	if err := errors.Join(os.WriteFile(refillMarker(c.Dir), nil, 0o600), c.Worktrees.Prepare(c.HostPath, c.ID)); err != nil {
 		return err
 	}
 	return os.Mkdir(c.HostPath, 0o777)

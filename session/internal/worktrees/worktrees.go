@@ -13,7 +13,6 @@ import (
 	"strings"
 
 	"github.com/berth/berth/rpc/protocol"
-	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/project"
 )
 
@@ -89,8 +88,9 @@ func (o Owner) IsForeign(worktree string) bool {
 	return owner != "" && owner != o
 }
 
-// Prepare makes the directories above a worktree, for the user alone. It can be repeated.
-func (o Owner) Prepare(worktree string) error {
+// Prepare makes the directories above a worktree, for the user alone, and records its place under the sandbox's id.
+// It can be repeated.
+func (o Owner) Prepare(worktree, id string) error {
 	dir := filepath.Dir(worktree)
 	err := os.MkdirAll(dir, 0o700)
 	if err == nil && dir != o.Legacy() && ownerOf(dir) == "" {
@@ -103,6 +103,12 @@ func (o Owner) Prepare(worktree string) error {
 	if o.IsForeign(worktree) {
 		return protocol.Errorf(protocol.KindConflict, "%s has been taken by the berth whose state is in %s", dir, ownerOf(dir)).
 			WithHint("give one of the two another directory, with `worktrees` in its config")
+	}
+	if dir == o.Legacy() {
+		return nil
+	}
+	if err := o.record(worktree, id); err != nil {
+		return fmt.Errorf("record the place of the worktree %s: %w", worktree, err)
 	}
 	return nil
 }
@@ -134,38 +140,4 @@ func (o Owner) Release(dir string) error {
 // Aside is where a removed sandbox's files are kept if its worktree is on another file system than the state directory.
 func Aside(worktree, id string) string {
 	return filepath.Join(filepath.Dir(worktree), removedPrefix+id)
-}
-
-// pointer matches the .git file of a sandbox's worktree.
-var pointer = lazy.Regexp(`/worktrees/berth-([0-9a-z]+)-0\n$`)
-
-// Made returns the directories that the owner has made for sandboxes below the roots, each with its sandbox's id.
-func (o Owner) Made(roots []string) map[string]string {
-	made := map[string]string{}
-	for _, root := range roots {
-		for _, dir := range list(root) {
-			if ownerOf(dir) != o {
-				continue
-			}
-			for _, tree := range list(dir) {
-				if id, isAside := strings.CutPrefix(filepath.Base(tree), removedPrefix); isAside {
-					made[tree] = id
-				} else if match := pointer().FindStringSubmatch(project.Read(filepath.Join(tree, ".git"))); match != nil {
-					made[tree] = match[1]
-				}
-			}
-		}
-	}
-	return made
-}
-
-// list returns the paths of the directories in one that may be missing.
-func list(dir string) (paths []string) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if entry.IsDir() {
-			paths = append(paths, filepath.Join(dir, entry.Name()))
-		}
-	}
-	return paths
 }

@@ -90,6 +90,19 @@ func TestTwoStateDirectoriesKeepTheirWorktreesApart(t *testing.T) {
 	e2e.Equal(t, "the other's file", other.Sh("fix", "cat README.md"), "# A project")
 }
 
+func TestPruneLeavesACopyOfAWorktree(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	withoutBerthHome(w)
+	tree := w.Create("s3", "worktree").HostPath
+	beside := w.In(filepath.Dir(tree))
+	beside.Script("cp -r s3 s3-backup; mkdir .removed-notes; cp -r . ../copy")
+	w.OK("rm", "--force", "s3")
+	beside.Script("cp -r s3-backup s3")
+	w.WantPruned("", "", "")
+	w.WantPruned("--force", "", "")
+	beside.Script("ls -d s3/README.md s3-backup/README.md .removed-notes ../copy/s3/README.md")
+}
+
 func TestNoSandboxReachesAnothersWorktree(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	root := rig.TempDir(t)
