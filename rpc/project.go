@@ -19,7 +19,7 @@ var projectRoutes = []route{
 		return c.Sandboxes.Settings.RevokeTrust(c.caller, params)
 	}),
 	concurrent(protocol.ProjectInit, func(c *call, params protocol.InitParams) (protocol.InitResult, error) {
-		return c.Sandboxes.Settings.Init(c.as(), params)
+		return c.Sandboxes.Settings.Init(c.ctx, c.as(), params)
 	}),
 	concurrent(protocol.ImageBuild, func(c *call, params protocol.BuildImageParams) (protocol.Image, error) {
 		return c.Sandboxes.BuildImage(c.ctx, c.as(), params)

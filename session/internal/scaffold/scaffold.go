@@ -33,7 +33,8 @@ var sources embed.FS
 
 // The templates use other delimiters, because the prompts in them contain {{KEY}}.
 var templates = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("").Delims("<%", "%>").Funcs(template.FuncMap{"list": list}).ParseFS(sources, "templates/*"))
+	functions := template.FuncMap{"list": list, "quote": strconv.Quote}
+	return template.Must(template.New("").Delims("<%", "%>").Funcs(functions).ParseFS(sources, "templates/*"))
 })
 
 func list(items []string) string {
@@ -54,6 +55,8 @@ type Choices struct {
 	ImageAgents []string
 	Cache       bool
 	Allow       []string
+	// CloneFor is a file of the project that does not work in a worktree, or "".
+	CloneFor string
 	// Setup and Private are filled in by Write.
 	Setup, Private []string
 }

@@ -2,17 +2,21 @@ package settings
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/config"
+	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/hostguard"
 	"github.com/berth/berth/session/internal/network"
+	"github.com/berth/berth/session/internal/project"
 	"github.com/berth/berth/session/internal/scaffold"
+	"github.com/berth/berth/session/internal/usergit"
 )
 
 // Init writes the files that the project's .berth directory lacks.
-func (l *Loader) Init(caller hostguard.Caller, params protocol.InitParams) (result protocol.InitResult, err error) {
+func (l *Loader) Init(ctx context.Context, caller hostguard.Caller, params protocol.InitParams) (result protocol.InitResult, err error) {
 	choices := scaffold.Choices{Template: cmp.Or(params.Template, scaffold.Templates[0]), Backend: params.Backend, Cache: params.Cache}
 	if !slices.Contains(scaffold.Templates, choices.Template) {
 		return result, config.ErrChoice("template", choices.Template, scaffold.Templates)
@@ -51,11 +55,27 @@ func (l *Loader) Init(caller hostguard.Caller, params protocol.InitParams) (resu
 	dev, _ := c.devcontainer() // one that cannot be read is still the project's
 	hasImage := dev.path != "" && len(params.Agents) == 0 || config.Merge(c.own.Layer).Image != ""
 	choices.Dockerfile = Builds(backend) && !backend.Properties().OwnRoot && !hasImage
+	if file.Checkout == "" || file.Checkout == protocol.CheckoutWorktree {
+		choices.CloneFor = l.needsClone(ctx, caller, c.caller.Dir)
+	}
 	before, _ := c.describeTrust()
 	if result, err = scaffold.Write(c.caller.Dir, choices); err != nil || len(before.Asks) > 0 {
 		return result, err
 	}
 	return result, l.trustWritten(caller, result)
+}
+
+// needsClone returns a file of the project that would not work in a worktree, or "".
+func (l *Loader) needsClone(ctx context.Context, caller hostguard.Caller, tree string) string {
+	at := project.At(tree)
+	if at.GitDir == "" {
+		return ""
+	}
+	host, err := git.Open(ctx, l.Guard.Host(caller), at.CommonDir)
+	if err != nil {
+		return "" // create says why
+	}
+	return usergit.AssumesGitDirectory(ctx, host.At(at.GitDir, at.Tree))
 }
 
 // trustWritten trusts the config if all that it asks for is in the files that the user has just had written.

@@ -38,7 +38,8 @@ func (r *reader) noteSecretLocators() {
 // VersionEnv is the part of the user's environment with which a tool can be asked for its version on the host. It has the variables
 // that choose a version, and none by which the tool could load code from the tree or from a place that a sandbox can write.
 func VersionEnv(host backends.Caller, tree string) protocol.Env {
-	names := strings.Join(toolchain.All(func(m toolchain.Manager) string { return m.Locators + " " + m.Root.Variable + " " + m.Settings }), " ")
+	ofManagers := toolchain.All(func(m toolchain.Manager) string { return m.Locators + " " + m.Root.Variable + " " + m.Settings })
+	names := strings.Join(ofManagers, " ") + " XDG_*_HOME CARGO_HOME MISE_CONFIG_DIR MISE_GLOBAL_CONFIG_FILE"
 	isHarmless := func(part string) bool {
 		if !filepath.IsAbs(part) {
 			return matches(`^\w[\w.+-]*$`, part)
@@ -50,7 +51,7 @@ func VersionEnv(host backends.Caller, tree string) protocol.Env {
 	for _, entry := range host.Env {
 		name, value, _ := strings.Cut(entry, "=")
 		isRisky := slices.ContainsFunc(filepath.SplitList(value), func(part string) bool { return !isHarmless(part) })
-		if toolchain.Matches(names+" XDG_*_HOME CARGO_HOME MISE_CONFIG_DIR MISE_GLOBAL_CONFIG_FILE", name) && !isRisky {
+		if toolchain.Matches(names, name) && !isRisky {
 			env = append(env, entry)
 		}
 	}

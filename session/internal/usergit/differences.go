@@ -26,6 +26,7 @@ func (s *Setup) Differences(ctx context.Context) ([]protocol.Check, error) {
 		if err := s.compareHooks(ctx, i, inside); err != nil {
 			return nil, err
 		}
+		s.compareGitDirectory(ctx, r, inside)
 		s.compareFilters(ctx, r, inside, config)
 		s.compareRemotes(r, config)
 	}

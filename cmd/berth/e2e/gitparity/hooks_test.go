@@ -234,3 +234,15 @@ func TestNoHookIsCopiedByWayOfALinkInTheTree(t *testing.T) {
 		})
 	}
 }
+
+func TestAProjectWhoseHookOpensTheGitDirectoryByNameCanCommitAfterInit(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	w.Commit("scripts/verify", "grep -q Work .git/COMMIT_EDITMSG\n")
+	w.Script(`mkdir -p .git/hooks; printf '#!/bin/sh\nsh scripts/verify\n' >.git/hooks/commit-msg; chmod +x .git/hooks/commit-msg`)
+	w.OK("create", "linked")
+	e2e.WantIn(t, w.OK("doctor", "linked"), "scripts/verify takes .git for a directory", `checkout = "clone"`)
+	w.OK("init")
+	w.OK("create", "fix")
+	w.Sh("fix", commit+"; ! git commit -q --allow-empty -m Other")
+	e2e.Equal(t, "doctor's warnings", strings.Contains(w.OK("doctor", "fix"), "takes .git"), false)
+}

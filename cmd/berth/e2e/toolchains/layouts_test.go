@@ -69,7 +69,7 @@ func TestANixProfile(t *testing.T) {
 			if [ -L "$top" ]; then cp -P "$top" .; elif [ -d "$top" ] && [ "$top" != /nix ]; then mkdir ".$top"; mount --rbind "$top" ".$top"; fi
 		done
 		mkdir nix old; PATH=$PATH:/usr/sbin:/sbin pivot_root . old; umount -l /old; cd "$OLDPWD"
-		export NIX_CONFIG="$(printf 'sandbox = false\nbuild-users-group =\nsubstituters =')"
+		export NIX_CONFIG="$(printf 'sandbox = false\nbuild-users-group =\nsubstitute = false')"
 		nix-env --install --file ~/tool.nix 2>~/log || { cat ~/log >&2; exit 1; }
 		PATH=~/.nix-profile/bin:$PATH
 		trap '"$2" rm --force a >/dev/null; "$2" host stop' EXIT
