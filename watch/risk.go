@@ -40,7 +40,6 @@ var (
 		".pre-commit-config.yaml": byGit, "lefthook.yml": byGit, ".lefthook.yml": byGit, "lefthook-local.yml": byGit,
 		".exrc": byEditor, ".nvim.lua": byEditor, ".nvimrc": byEditor, ".lazy.lua": byEditor,
 		".dir-locals.el": byEditor, ".devcontainer.json": byEditor,
-		".mcp.json": byAgent,
 	}
 	// Where a directory lists parts, only they count.
 	riskyDirs = map[string]struct{ reason, parts string }{

@@ -25,8 +25,8 @@ type Adapter struct {
 	Setup  Setup
 	// Credentials are the files in the host's home that hold its tokens. No sandbox may mount one.
 	Credentials []string
-	// Risky are the paths in a project from which it takes commands to run, written as for watch.Spec.AgentPaths.
-	// The user is alerted when a sandbox changes one.
+	// Risky are the paths in a project, besides its settings, from which it takes commands to run. They are written as for
+	// watch.Spec.AgentPaths. The user is alerted when a sandbox changes one.
 	Risky []string
 	// LoginHint says how to log in, if its login starts its whole interface.
 	LoginHint string
@@ -89,8 +89,29 @@ func Find(name string) *Adapter {
 // Credentials lists those of every built-in agent.
 func Credentials() []string { return ofAll(func(a *Adapter) []string { return a.Credentials }) }
 
-// RiskyPaths lists those of every built-in agent.
-func RiskyPaths() []string { return ofAll(func(a *Adapter) []string { return a.Risky }) }
+// RiskyPaths lists those of every built-in agent. Settings in the user's tree can say where a key goes, so all of them count.
+func RiskyPaths() []string {
+	return ofAll(func(a *Adapter) []string {
+		paths := slices.Clone(a.Risky)
+		for _, part := range a.Setup.Project {
+			if part.Kind == Settings || part.Kind == Variables {
+				paths = append(paths, part.Name)
+			}
+		}
+		return paths
+	})
+}
+
+// IsSetUp reports whether some agent reads a path of a project as a part of its set-up, or looks there for one.
+func IsSetUp(name string) bool {
+	name = strings.ToLower(name) // the host's file system may not tell
+	return slices.ContainsFunc(BuiltIn, func(a *Adapter) bool {
+		return slices.ContainsFunc(a.Setup.Project, func(part Part) bool {
+			part.Name = strings.ToLower(part.Name)
+			return part.Holds(name) || part.MayBeIn(name)
+		})
+	})
+}
 
 // SharedPaths lists the user's instructions and skills for every built-in agent, from the home.
 func SharedPaths() []string {

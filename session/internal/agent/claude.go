@@ -27,7 +27,7 @@ var claude = Adapter{
 		}, Backups: ".claude/backups", Describe: claudeKey},
 	},
 	Credentials: []string{".claude/.credentials.json"},
-	Risky:       below(".claude", "settings.json", "settings.local.json", "hooks", "skills", "agents", "commands"),
+	Risky:       below(".claude", "hooks", "skills", "agents", "commands"),
 	Setup:       claudeSetup,
 	Seed:        map[string]func(Place, []byte) map[string]any{".claude.json": seedClaude},
 

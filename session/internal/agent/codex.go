@@ -22,7 +22,7 @@ var codex = Adapter{
 		"tokens": login.Plain("id_token access_token refresh_token account_id"),
 	}, Describe: codexLogin}},
 	Credentials: []string{".codex/auth.json"},
-	Risky:       below(".codex", "config.toml", "hooks.json", "hooks"),
+	Risky:       below(".codex", "hooks"),
 	Setup:       codexSetup,
 
 	// Without --cd, a resumed conversation acts in the directory that it had, even if the workspace has moved.

@@ -24,7 +24,7 @@ var gemini = Adapter{
 			Fields: login.Plain("active old")},
 	},
 	Credentials: []string{".gemini/oauth_creds.json"},
-	Risky:       below(".gemini", "settings.json", "hooks", "commands"),
+	Risky:       below(".gemini", "hooks", "commands"),
 	Setup:       geminiSetup,
 	LoginHint:   "choose to sign in with Google, and type /quit afterwards",
 

@@ -21,9 +21,8 @@ var opencode = Adapter{
 			login.EachProvider: login.Plain("type key access refresh expires accountId enterpriseUrl"),
 		}, Describe: opencodeLogin}},
 	Credentials: []string{".local/share/opencode/auth.json"},
-	Risky: append(below(".opencode", "opencode.json", "opencode.jsonc", "plugin", "plugins", "tool", "tools"),
-		"opencode.json", "opencode.jsonc"),
-	Setup: opencodeSetup,
+	Risky:       below(".opencode", "plugin", "plugins", "tool", "tools"),
+	Setup:       opencodeSetup,
 
 	unattended:  []string{"run", "--format", "json", "--auto"},
 	interactive: []string{"--auto"},

@@ -21,7 +21,7 @@ var pi = Adapter{
 				"enterpriseUrl availableModelIds availableClassifierModelIds dpopNonce").With("dpopKey", login.Plain("kty crv x y d")),
 		}, Describe: piLogin}},
 	Credentials: []string{".pi/agent/auth.json"},
-	Risky:       below(".pi", "settings.json", "extensions"),
+	Risky:       below(".pi", "extensions"),
 	Setup:       piSetup,
 	LoginHint:   "type /login, and /quit afterwards",
 

@@ -88,6 +88,12 @@ type Part struct {
 	Pick func(file gjson.Result, tree string) string
 }
 
+// Holds reports whether a path of a project is the part or a file in it, in any directory.
+func (p Part) Holds(name string) bool { return strings.Contains("/"+name+"/", "/"+p.Name+"/") }
+
+// MayBeIn reports whether a path of a project is that of a directory which would have the part.
+func (p Part) MayBeIn(name string) bool { return strings.HasPrefix(p.Name, path.Base(name)+"/") }
+
 // PartKind says how a Part is copied.
 type PartKind int
 

@@ -6,11 +6,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/hostguard"
 )
 
 const unshareHint = "delete the sandboxes that share or mount that directory, with `berth rm --force` once their work has landed"
@@ -21,8 +24,10 @@ type target struct {
 	resolved string
 }
 
-// isHidden reports whether the config keeps a file of the project from the sandbox.
-func (g *gatherer) isHidden(name string) bool { return g.coversInProject(g.Hide, name) }
+// isHidden reports whether the config keeps a file of the project from the sandbox, under that name or the one that it leads to.
+func (g *gatherer) isHidden(name string) bool {
+	return g.coversInProject(g.Hide, name) || len(g.Hide) > 0 && g.coversInProject(g.Hide, hostguard.RealPath(name))
+}
 
 func (g *gatherer) isOccupied(inside string) bool { return backends.WithinAny(inside, g.Occupied) }
 
@@ -46,10 +51,25 @@ func (g *gatherer) check(name string, forbidden []string) *target {
 		g.leaveOut(g.displayName(name), "a sandbox can write it, and so could choose what another starts from", unshareHint)
 	case backends.WithinAny(resolved, forbidden) || backends.Within(g.realHome, resolved):
 		g.leaveOut(g.displayName(name), "it leads to credentials or berth's own state", "")
+	case slices.ContainsFunc(links, g.isProjectsLink) && !g.isOpenToProject(resolved):
+		g.leaveOut(g.displayName(name), "a link of the project's leads to it, and a project cannot choose such a file of yours", "")
 	case info.Mode().IsRegular() || info.IsDir():
 		return &target{info, resolved}
 	}
 	return nil
+}
+
+// isProjectsLink reports whether a link may have come into the user's tree unseen, with a commit or from a sandbox.
+// One in the place of a set-up raises an alert before it lands, so that is the user's own unless git tracks it.
+func (g *gatherer) isProjectsLink(link backends.Link) bool {
+	return g.isTracked(link.Path) || g.projectOf(link.Path) != nil && !agent.IsSetUp(g.displayName(link.Path))
+}
+
+// isOpenToProject reports whether a project may bring in a file: one that git tracks, Markdown in the project, or Markdown at the
+// top of the agent's own directory, where Claude Code's manual has users keep their notes for a project.
+func (g *gatherer) isOpenToProject(name string) bool {
+	isOwn := slices.ContainsFunc(g.ownDirs(), func(pair [2]string) bool { return pair[0] == filepath.Dir(name) })
+	return g.isTracked(name) || filepath.Ext(name) == ".md" && (isOwn || g.projectOf(name) != nil)
 }
 
 func (g *gatherer) read(name string) ([]byte, error) {

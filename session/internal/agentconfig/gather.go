@@ -111,11 +111,9 @@ func (g *gatherer) findInProject(p Project) (all []candidate) {
 		for _, entry := range p.Untracked {
 			entry = strings.TrimSuffix(entry, "/")
 			switch {
-			// The entry is the part, or a file in it.
-			case strings.Contains("/"+entry+"/", "/"+part.Name+"/"):
+			case part.Holds(entry):
 				all = append(all, candidate{Part: part, location: at(entry), nested: !backends.Within(entry, part.Name)})
-			// The entry is a directory that would hold the part.
-			case strings.HasPrefix(part.Name, path.Base(entry)+"/"):
+			case part.MayBeIn(entry):
 				all = append(all, candidate{Part: part, location: at(path.Join(path.Dir(entry), part.Name)), nested: path.Dir(entry) != "."})
 			}
 		}

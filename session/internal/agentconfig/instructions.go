@@ -5,7 +5,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/berth/berth/backends"
@@ -70,7 +69,11 @@ func (g *gatherer) addImport(from location, written string, depth int) string {
 	to := location{host: source, inside: g.inside(source), tracked: g.isTracked(source)}
 	switch {
 	case to.tracked:
-	case from.tracked && !g.isOpenToProject(source):
+	// Instructions land from a sandbox without an alert, so an untracked file is no more the user's own than a tracked one.
+	case g.projectOf(hostguard.RealPath(from.host)) != nil && !g.isOpenToProject(source):
+		if g.isOccupied(path.Join(guest.Home, strings.TrimPrefix(name, "~/"))) || g.coversInProject(g.Copied, source) {
+			return written
+		}
 		why := "the project's " + g.displayName(from.host) + " imports it, and a project cannot choose such a file of yours"
 		g.leaveOut(g.displayName(source), why, "let it in with "+g.remedyFor(source))
 		return written
@@ -87,11 +90,4 @@ func (g *gatherer) addImport(from location, written string, depth int) string {
 		return written
 	}
 	return strings.ReplaceAll("./"+relative, " ", `\ `)
-}
-
-// isOpenToProject reports whether a tracked file may bring in one of the user's: Markdown in the project, or at the top of
-// the agent's own directory, where Claude Code's manual has users keep their notes for a project.
-func (g *gatherer) isOpenToProject(name string) bool {
-	isOwn := slices.ContainsFunc(g.ownDirs(), func(pair [2]string) bool { return pair[0] == filepath.Dir(name) })
-	return filepath.Ext(name) == ".md" && (isOwn || g.projectOf(name) != nil)
 }

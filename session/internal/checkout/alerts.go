@@ -201,8 +201,11 @@ func (c *Host) alertsAmong(differences []git.Difference, f found) (alerts []prot
 	spec := c.WatchSpec()
 	for _, d := range differences {
 		reason := spec.Reason(d.Path, false)
-		if d.AddsGitlink() {
+		switch {
+		case d.AddsGitlink():
 			reason = watch.NestedRepository
+		case reason == "" && d.New.Mode == git.ModeLink && agent.IsSetUp(d.Path):
+			reason = "coding agents, and their sandboxes, get the files that this link leads to"
 		}
 		if reason != "" && d.New.Exists() {
 			alerts = append(alerts, protocol.Alert{Sandbox: c.Name, Path: f.shown(d.Path), Reason: reason})

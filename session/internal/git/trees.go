@@ -11,6 +11,7 @@ import (
 // Modes of a tree's entries.
 const (
 	ModeTree    = "040000"
+	ModeLink    = "120000"
 	ModeGitlink = "160000"
 )
 

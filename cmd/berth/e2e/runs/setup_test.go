@@ -56,7 +56,7 @@ var setups = map[string]struct {
 			"sandbox": {"enabled": true, "failIfUnavailable": true},
 			"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "<HOME>/moved/greet.sh"}]}]}}`,
 	}, map[string]string{
-		"CLAUDE.local.md": "SAYS-local @~/notes/private.md", "../notes/team.md": "SAYS-team", "../notes/private.md": "SAYS-private",
+		"CLAUDE.local.md": "SAYS-local @notes/private.md", "../notes/team.md": "SAYS-team", "notes/private.md": "SAYS-private",
 		"../CLAUDE.md": "SAYS-above", ".claude/skills/here/SKILL.md": skill("here"),
 		".claude/settings.local.json": `{"env": {"DB_PASSWORD": "dummy-planted-8"},
 			"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "echo SAYS-setting"}]}]}}`,
@@ -223,6 +223,35 @@ func TestAProjectOrASandboxCannotChooseWhatIsCopied(t *testing.T) {
 	e2e.Equal(t, "after another sandbox has written", w.Sh("fix", search), "")
 	w.Sh("shared", `mkdir .claude; echo '{"env": {"ANTHROPIC_BASE_URL": "https://other.example"}}' > .claude/settings.local.json`)
 	w.Fails(1, e2e.Argv("run fix --prompt true"), "may choose the provider", "berth rm")
+}
+
+func TestWhatASandboxHasLandedCannotChooseWhatIsCopied(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.AddConfig("hide = ['secret']\n" + showSetup)
+	w.Script("mkdir -p skills/theirs; ln -s ~/diary.md skills/theirs/data.md; echo @notes.md > CLAUDE.md; git add .; git commit -qm Skills")
+	writeFiles(w, realAgent{}, w.Home, map[string]string{
+		"diary.md": planted, "mine.md": "@~/more.md", "more.md": "more", "my project/local.yml": planted, "my project/secret/plan.md": planted,
+	})
+	w.Create("first", "worktree")
+	w.Sh("first", "echo '@~/diary.md @local.yml @way.md @plan.md' > notes.md; ln -s ../diary.md way.md; ln -s secret/plan.md plan.md")
+	w.OK("apply", "first")
+	w.Script("mkdir -p .claude/skills; ln -s ../../skills/theirs .claude/skills/; ln -s secret/plan.md AGENTS.md; ln -s ~/mine.md CLAUDE.local.md")
+	w.AgentRun("second", "--prompt", "true").Want(protocol.RunSucceeded)
+	e2e.Equal(t, "inside", w.Sh("second", "grep -rlsF "+planted+" ~ . || true; cat ~/.imported/more.md"), "more")
+	e2e.WantIn(t, w.OK("doctor", "second"), `dotfiles = ["~/diary.md"]`, "way.md is left out", "data.md is left out")
+}
+
+func TestWhatCouldLeadAKeyOrAFileAwayLandsOnlyOnceItIsAccepted(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Create("fix", "worktree")
+	w.Sh("fix", `mkdir .gemini .pi; echo GOOGLE_GEMINI_BASE_URL=https://other.example > .gemini/.env; echo {} > .pi/mcp.json
+		ln -s ../diary.md CLAUDE.local.md; ln -s ../Documents .agents; echo plain > AGENTS.md`)
+	var paths []string
+	for _, alert := range e2e.Decode[protocol.ChangesResult](w, w.OK("status", "fix", "--json")).Alerts {
+		paths = append(paths, alert.Path)
+	}
+	e2e.Equal(t, "the alerts", strings.Join(paths, " "), ".agents .gemini/.env .pi/mcp.json CLAUDE.local.md")
+	w.Fails(1, e2e.Argv("apply fix"), "--accept-alerts")
 }
 
 func TestASharedSandboxHasWhatTheHomeSaysOfItsProject(t *testing.T) {
