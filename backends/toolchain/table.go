@@ -18,7 +18,12 @@ const (
 	aptInstall = "RUN apt-get update && apt-get install -y --no-install-recommends "
 )
 
-var toolVersions = VersionFile{Name: ".tool-versions", Format: Words}
+var (
+	toolVersions = VersionFile{Name: ".tool-versions", Format: Words}
+	nvmrc        = VersionFile{Name: ".nvmrc", Format: Words}
+	nodeVersion  = VersionFile{Name: ".node-version", Format: Words}
+	rubyVersion  = VersionFile{Name: ".ruby-version", Format: Words}
+)
 
 var anyLanguage = []Manager{{
 	Name: "mise", Programs: "mise",
@@ -41,7 +46,7 @@ var anyLanguage = []Manager{{
 	Root: Root{
 		Place: "$ASDF_DATA_DIR|~/.asdf", Variable: "ASDF_DATA_DIR", Parts: "installs/*/* plugins/* shims/* bin lib asdf.sh version.txt",
 	},
-	Locators: "ASDF_DIR ASDF_*_VERSION", VersionFiles: []VersionFile{toolVersions},
+	Locators: "ASDF_DIR ASDF_*_VERSION", VersionFiles: []VersionFile{toolVersions, nvmrc, nodeVersion, rubyVersion}, VersionsInHome: true,
 	Files:  []File{{Path: ".asdfrc", Sources: "$ASDF_CONFIG_FILE|~/.asdfrc", Keep: `^(legacy_version_file|concurrency)$`, HostTools: true}},
 	Caches: ".asdf",
 }, {
@@ -62,7 +67,7 @@ const npmGlobal, npmGlobalConfig = ".npm/global", "/etc/berth/npmrc"
 var javaScript = []Manager{{
 	Name: "Node", Programs: "node", Version: "node --version", UsedBy: "package.json",
 	Locators: "NODE_PATH", Settings: "NODE_OPTIONS",
-	VersionFiles: []VersionFile{{Name: ".nvmrc", Format: Words}, {Name: ".node-version", Format: Words}},
+	VersionFiles: []VersionFile{nvmrc, nodeVersion},
 	Proxy:        []string{guest.NodeProxyVariable + "=1"},
 	Caches:       ".deno", TempCaches: "node-compile-cache v8-compile-cache-* jest_* tsx-*", Dependencies: "node_modules",
 }, {
@@ -341,7 +346,7 @@ var ruby = []Manager{{
 	System:        "/var/lib/gems", Locators: "GEM_PATH RUBYLIB RUBYOPT",
 	Inside: []string{"GEM_HOME=" + guest.Home + "/.gem"}, OwnBin: ".gem/bin",
 	Files:  []File{{Path: ".gemrc", Format: YAML, Sources: "/etc/gemrc $XDG_CONFIG_HOME/gem/gemrc ~/.gemrc"}},
-	Caches: ".gem .local/share/gem", VersionFiles: []VersionFile{{Name: ".ruby-version", Format: Words}},
+	Caches: ".gem .local/share/gem", VersionFiles: []VersionFile{rubyVersion},
 }, {
 	Name: "rbenv", Programs: "rbenv", Root: shimRoot("rbenv"), Locators: "RBENV_VERSION", Caches: ".rbenv",
 }, {

@@ -44,6 +44,8 @@ type Manager struct {
 	Shell string
 	// VersionFiles choose a version for a directory and all below it.
 	VersionFiles []VersionFile
+	// VersionsInHome says that the manager passes over those at the top of the file system, and looks in the home last.
+	VersionsInHome bool
 
 	// Settings are the variables that hold on every backend, less their secrets. A name may have "*" in it.
 	Settings string

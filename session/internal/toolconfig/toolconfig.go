@@ -109,6 +109,7 @@ func Read(request Request) Result {
 	r.readManifests()
 	for _, m := range toolchain.Table {
 		r.readManager(m)
+		r.carryVersions(m)
 	}
 	r.readNetrc()
 	r.noteSecretLocators()

@@ -1,6 +1,7 @@
 package toolconfig
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,22 +17,46 @@ const plainVersion = `^(lts/)?[\w@^~<>=*+ -][\w@^~<>=*+. -]*$`
 // VersionFiles returns, by name, the files that choose the versions of tools in a tree: its own, tracked or not, and those of
 // the directories above it and of the home. They have nothing in them but names and versions.
 func VersionFiles(host backends.Caller, tree string, hide []string) map[string]string {
-	dirs := []string{tree}
-	for dir := tree; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		dirs = append(dirs, filepath.Dir(dir))
-	}
-	if home := host.Env.Get("HOME"); filepath.IsAbs(home) && !slices.Contains(dirs, home) {
-		dirs = append(dirs, home)
-	}
 	files := map[string]string{}
 	for _, m := range toolchain.Table {
 		for _, file := range m.VersionFiles {
-			if text := versionsIn(host, dirs, hide, file); text != "" {
+			if text := versionsIn(host, tree, dirsAbove(host, tree), hide, file); text != "" {
 				files[file.Name] = text
 			}
 		}
 	}
 	return files
+}
+
+// dirsAbove returns those above a tree, from the nearest, and the home.
+func dirsAbove(host backends.Caller, tree string) (dirs []string) {
+	for dir := tree; filepath.IsAbs(dir) && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		dirs = append(dirs, filepath.Dir(dir))
+	}
+	if home := host.Env.Get("HOME"); filepath.IsAbs(home) && home != tree && !slices.Contains(dirs, home) {
+		dirs = append(dirs, home)
+	}
+	return dirs
+}
+
+// carryVersions puts a manager's version files in the sandbox's home, if it looks there and the user has it.
+func (r *reader) carryVersions(m toolchain.Manager) {
+	if !m.VersionsInHome || !r.HostTools {
+		return
+	}
+	if _, err := os.Stat(toolchain.Locate(m.Root.Place, r.Host.Env)); err != nil {
+		return
+	}
+	above := dirsAbove(r.Host, r.Tree)
+	for _, versions := range m.VersionFiles {
+		file := File{Path: versions.Name, Text: versionsIn(r.Host, "", above, r.Hide, versions)}
+		if all := versionsIn(r.Host, r.Tree, above, r.Hide, versions); all != file.Text {
+			file.InProject, file.WithProject = versions.Name, all
+		}
+		if file.Text != "" || file.WithProject != "" {
+			r.Files = append(r.Files, file)
+		}
+	}
 }
 
 func isVersionFile(name string) bool {
@@ -40,13 +65,16 @@ func isVersionFile(name string) bool {
 	})
 }
 
-// versionsIn goes through dirs from the nearest. A file with one version is taken from there; others add up, tool by tool.
-func versionsIn(host backends.Caller, dirs, hide []string, file toolchain.VersionFile) string {
+// versionsIn goes up from the tree, which may be "". A file with one version is taken from the nearest; others add up, tool by tool.
+func versionsIn(host backends.Caller, tree string, above, hide []string, file toolchain.VersionFile) string {
 	var all table
-	for i, dir := range dirs {
+	for _, dir := range append([]string{tree}, above...) {
+		if dir == "" {
+			continue
+		}
 		data, err := readInTree(dir, file.Name, hide)
 		// Above the project, the user's link into a repository of dotfiles may be followed.
-		if path := filepath.Join(dir, file.Name); err != nil && i > 0 && host.Trusts(path) {
+		if path := filepath.Join(dir, file.Name); err != nil && dir != tree && host.Trusts(path) {
 			data, err = (&reader{Request: Request{Host: host}}).readTrusted(path)
 		}
 		if err != nil {

@@ -13,15 +13,22 @@ import (
 // No registry that the tests use has these managers, so scripts stand in their places and find a version as they do.
 func TestManagersByTheirLayout(t *testing.T) {
 	const tool, secret = "#!/bin/sh\necho chosen", "hunter2"
+	asdf := func(versionFile string) map[string]string {
+		return map[string]string{
+			// It never reads /.tool-versions.
+			"bin/asdf": `#!/bin/sh
+				dir=$PWD; while [ -n "$dir" ] && [ ! -e "$dir/.tool-versions" ]; do dir=${dir%/*}; done
+				exec "${ASDF_DATA_DIR:-$HOME/.asdf}/installs/$(tr ' ' / <"${dir:-$HOME}/.tool-versions")/bin/$2"`,
+			".asdf/shims/tool": "#!/bin/sh\nexec asdf exec tool",
+			versionFile:        "tool 2\n", ".asdf/installs/tool/2/bin/tool": tool, ".asdf/token": secret,
+		}
+	}
 	for name, c := range map[string]struct {
 		path         string
 		files, links map[string]string
 	}{
-		"asdf": {path: ".asdf/shims:bin", files: map[string]string{
-			"bin/asdf":         `#!/bin/sh` + "\n" + `exec "${ASDF_DATA_DIR:-$HOME/.asdf}/installs/$(tr ' ' / <"$TOP/.tool-versions")/bin/$2"`,
-			".asdf/shims/tool": "#!/bin/sh\nTOP=$PWD; until [ -e \"$TOP/.tool-versions\" ]; do TOP=${TOP%/*}; done; TOP=$TOP exec asdf exec tool",
-			".tool-versions":   "tool 2\n", ".asdf/installs/tool/2/bin/tool": tool, ".asdf/token": secret,
-		}},
+		"asdf, by the home's choice": {path: ".asdf/shims:bin", files: asdf(".tool-versions")},
+		"asdf, by an untracked file": {path: ".asdf/shims:bin", files: asdf("my project/.tool-versions")},
 		"Volta": {path: ".volta/bin", files: map[string]string{
 			".volta/bin/volta": "#!/bin/sh", ".volta/tools/image/node/22/bin/tool": tool, ".volta/tools/user/platform.json": "22",
 			".volta/bin/volta-shim": "#!/bin/sh\ncd ${VOLTA_HOME:-~/.volta}/tools; exec image/node/$(cat user/platform.json)/bin/tool",
