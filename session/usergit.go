@@ -29,16 +29,16 @@ func gitEnv(record store.Record) protocol.Env {
 	return nil
 }
 
-// withUserGit calls placeFiles with the user's git settings in place, and then adds the hooks that the sandbox lacks.
+// withUserGit calls placeFiles with the user's git settings in place, and then brings their hooks and rules up to date.
 // Only a new sandbox fails for these, since an error would lock the work of another in.
 func (f *filling) withUserGit(ctx context.Context, placeFiles func() error) error {
 	setup, gitErr := f.live.UserGit(ctx, gitAccess(f.p.instance, f.live.SharesUserTree()))
 	if setup != nil {
 		gitErr = f.live.InstallUserGit(ctx, setup, f.isFirst() && (f.p.files == nil || f.p.files.Checkout.SharesUserTree()))
 	}
-	// A new sandbox may have to clone by way of an alias.
+	// A new sandbox may have to clone by way of an alias, and has to know what is ignored.
 	if gitErr == nil && setup != nil && f.isFirst() && !f.isFork() {
-		gitErr = setup.MissingSSHConfig(ctx).Write(ctx, f.live.Guest)
+		gitErr = setup.MissingInHome(ctx).Write(ctx, f.live.Guest)
 	}
 	if gitErr == nil || !f.isFirst() {
 		if err := placeFiles(); err != nil {
@@ -46,7 +46,7 @@ func (f *filling) withUserGit(ctx context.Context, placeFiles func() error) erro
 		}
 	}
 	if gitErr == nil && setup != nil && f.p.settings != nil {
-		gitErr = f.addGitFiles(ctx, setup)
+		gitErr = f.updateGitFiles(ctx, setup)
 	}
 	if gitErr != nil && !f.isFirst() && ctx.Err() == nil {
 		f.l.warn(f.p.caller, "git in %s may lack your settings and hooks: %v", f.l.Record().Name, gitErr)
@@ -55,19 +55,33 @@ func (f *filling) withUserGit(ctx context.Context, placeFiles func() error) erro
 	return gitErr
 }
 
-func (f *filling) addGitFiles(ctx context.Context, setup *usergit.Setup) error {
-	missing, untracked, err := setup.Missing(ctx)
-	if err != nil || len(missing) == 0 {
+func (f *filling) updateGitFiles(ctx context.Context, setup *usergit.Setup) error {
+	update, err := setup.PlanUpdate(ctx)
+	if err != nil {
 		return err
 	}
+	if len(update.Files)+len(update.Outdated) > 0 {
+		if err := f.writeGitFiles(ctx, update); err != nil {
+			return err
+		}
+	}
+	return f.live.NoteUserGit(ctx, setup, update.Given)
+}
+
+func (f *filling) writeGitFiles(ctx context.Context, update usergit.Update) error {
 	write := func() error {
-		if err := missing.Write(ctx, f.live.Guest); err != nil {
+		for _, name := range update.Outdated {
+			if err := f.live.Guest.Remove(ctx, name, false); err != nil {
+				return err
+			}
+		}
+		if err := update.Files.Write(ctx, f.live.Guest); err != nil {
 			return err
 		}
-		if err := f.live.IgnorePaths(ctx, untracked); err != nil {
+		if err := f.live.IgnorePaths(ctx, update.Untracked); err != nil {
 			return err
 		}
-		return f.live.NoteCopiedHooks(ctx, slices.Collect(maps.Keys(missing)))
+		return f.live.NoteCopiedHooks(ctx, slices.Collect(maps.Keys(update.Files)))
 	}
 	if !f.isFirst() || f.isFork() {
 		return f.history.NoteSetUp(ctx, write)

@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/revision"
 	"github.com/berth/berth/session/internal/git"
+	"github.com/berth/berth/session/internal/usergit"
 	"github.com/berth/berth/watch"
 )
 
@@ -30,7 +31,7 @@ func (c *Host) WatchSpec() watch.Spec {
 	spec := watch.Spec{Root: c.Workspace, HooksDir: c.HooksDir, Linked: c.linked, GitDirs: map[string][]string{}}
 	spec.AgentPaths, spec.HookScripts = agent.RiskyPaths(), c.HookScripts
 	if !c.FilesOnHost() {
-		spec.IgnoreFile = path.Join(guest.Home, ignoreFile)
+		spec.IgnoreFile = path.Join(guest.Home, usergit.IgnoreFile)
 		return spec
 	}
 	spec.Root, spec.OnHost, spec.IgnoreFile = c.HostPath, true, c.IgnoreFile

@@ -32,6 +32,7 @@ import (
 	"github.com/berth/berth/session/internal/git"
 	"github.com/berth/berth/session/internal/guard"
 	"github.com/berth/berth/session/internal/signing"
+	"github.com/berth/berth/session/internal/usergit"
 	"github.com/berth/berth/session/internal/worktrees"
 	"github.com/berth/berth/watch"
 )
@@ -58,6 +59,8 @@ type State struct {
 	HookScripts []string `json:"hookScripts,omitempty"`
 	// Filters are those of the user's that git inside has run all along.
 	Filters []string `json:"filters,omitempty"`
+	// GitCopies tells the hooks and rules that berth has copied in from those that the sandbox has changed.
+	GitCopies usergit.Digests `json:"gitCopies,omitempty"`
 	// SetUpRisks has the digest of each risky file that set-up has written.
 	SetUpRisks map[string]string `json:"setUpRisks,omitempty"`
 	// Populated is when berth finished putting files there. Only later changes may be the sandbox's.

@@ -27,8 +27,6 @@ import (
 )
 
 const (
-	// ignoreFile is where git looks for the user's own ignore rules.
-	ignoreFile       = ".config/git/ignore"
 	maxIgnores       = 4 << 20
 	maxIgnoredCopies = 200
 )
@@ -106,7 +104,7 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 	return c.addRemote(ctx)
 }
 
-// configureGit gives git inside the user's name and ignore rules, and has it read what InstallUserGit writes.
+// configureGit gives git inside the user's name, and has it read what InstallUserGit writes.
 func (c *Live) configureGit(ctx context.Context) error {
 	// Any directory will do to read the user's own config.
 	h, err := c.open(ctx, cmp.Or(c.CommonDir, c.Dir))
@@ -135,15 +133,8 @@ func (c *Live) configureGit(ctx context.Context) error {
 	if _, err := c.Guest.Write(ctx, guest.Home+"/.gitconfig", strings.NewReader(settings.String())); err != nil {
 		return err
 	}
-	home := c.Caller.Env.Get("HOME")
-	rules := filepath.Join(cmp.Or(c.Caller.Env.Get("XDG_CONFIG_HOME"), home+"/.config"), "git/ignore")
-	// A config that a sandbox may have written could name any of the user's files.
-	named := h.Config.Get("core.excludesfile")
-	if named != "" && !strings.Contains(strings.ToLower(project.Read(filepath.Join(h.Dir, "config"))), "excludesfile") {
-		rules = strings.Replace(named, "~/", home+"/", 1)
-	}
-	c.IgnoreFile, c.HooksDir, c.HookScripts = rules, c.hooksDir(h), c.hookScripts(h)
-	return c.ignore(ctx, slices.Collect(strings.Lines(project.Read(rules))))
+	c.HooksDir, c.HookScripts = c.hooksDir(h), c.hookScripts(h)
+	return nil
 }
 
 // IgnorePaths keeps paths in the workspace out of every diff and every `git add`.
@@ -171,19 +162,19 @@ func (c *Live) ignore(ctx context.Context, rules []string) error {
 	if len(rules) == 0 {
 		return nil
 	}
-	file := path.Join(guest.Home, ignoreFile)
+	file := path.Join(guest.Home, usergit.IgnoreFile)
 	old, err := c.Guest.Read(ctx, file, 0, maxIgnores)
 	if err != nil && !protocol.IsKind(err, protocol.KindNotFound) {
 		return err
 	}
 	text := string(old.Data)
 	present := map[string]bool{}
-	for line := range strings.SplitSeq(text, "\n") {
+	parts := strings.Split(text, usergit.EndOfUsersRules)
+	for line := range strings.SplitSeq(parts[len(parts)-1], "\n") {
 		present[line] = true
 	}
 	var more strings.Builder
 	for _, rule := range rules {
-		rule = strings.TrimRight(rule, "\r\n")
 		if !present[rule] {
 			more.WriteString(rule + "\n")
 		}

@@ -27,7 +27,7 @@ func (c *Live) UserGit(ctx context.Context, access usergit.Access) (*usergit.Set
 	if err != nil {
 		return nil, err
 	}
-	b := &usergit.Sandbox{Access: access, Name: c.Name, Caller: c.Caller, Guest: c.Guest, Shared: c.SharesUserTree()}
+	b := &usergit.Sandbox{Access: access, Name: c.Name, Caller: c.Caller, Guest: c.Guest, Shared: c.SharesUserTree(), Given: c.GitCopies}
 	b.Personal = h.Settings.Personal()
 	for _, r := range c.Repos {
 		if r.CommonDir == "" {
@@ -69,6 +69,25 @@ func (c *Live) InstallUserGit(ctx context.Context, setup *usergit.Setup, isNew b
 		return nil
 	}
 	c.Filters = filters
+	return c.Save(c.State)
+}
+
+// NoteUserGit records what the sandbox has been given. A filter that the user has added counts as having run all along,
+// if no file can have missed it.
+func (c *Live) NoteUserGit(ctx context.Context, setup *usergit.Setup, given usergit.Digests) error {
+	filters := c.Filters
+	for _, name := range setup.Filters {
+		hasMissed := func(r Repo) bool { return usergit.MayHaveMissed(ctx, c.inside(r), cmp.Or(r.Origin, r.Base), name) }
+		if !slices.Contains(filters, name) && !slices.ContainsFunc(c.Repos, hasMissed) {
+			filters = slices.Sorted(slices.Values(append([]string{name}, filters...)))
+		}
+	}
+	isSame := slices.Equal(filters, c.Filters) && maps.Equal(given, c.GitCopies) && c.IgnoreFile == setup.HostIgnoreFile()
+	c.Filters, c.GitCopies, c.IgnoreFile = filters, given, setup.HostIgnoreFile()
+	// A new sandbox's state is saved as its creation ends.
+	if isSame || c.Unmade {
+		return nil
+	}
 	return c.Save(c.State)
 }
 

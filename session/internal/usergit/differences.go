@@ -26,11 +26,15 @@ func (s *Setup) Differences(ctx context.Context) ([]protocol.Check, error) {
 		if err := s.compareHooks(ctx, i, inside); err != nil {
 			return nil, err
 		}
+		s.compareHomePaths(ctx, i)
 		s.compareGitDirectory(ctx, r, inside)
 		s.compareFilters(ctx, r, inside, config)
 		s.compareRemotes(r, config)
 	}
 	s.compareFiles(ctx)
+	if err := s.compareCopies(ctx); err != nil {
+		return nil, err
+	}
 	for _, host := range s.hosts {
 		if host.proxyCommand {
 			s.leaveOut("git remotes", "your ssh reaches "+host.alias+" through a ProxyCommand, which the sandbox does not run",
@@ -54,6 +58,9 @@ func (s *Setup) compareFiles(ctx context.Context) {
 		} else {
 			s.leaveOut("git settings", "your settings, filters, shared hooks or signing have changed since the sandbox got them", s.recreateHint())
 		}
+	}
+	if _, differs := s.updatedIgnoreFile(ctx); differs {
+		s.leaveOut("git settings", "your ignore rules have changed since the sandbox got them", s.recreateHint())
 	}
 	if _, lacks := s.lacks(ctx, ".gitconfig", globalConfig); lacks {
 		s.leaveOut("git settings", "the sandbox's ~/.gitconfig does not include your settings", s.recreateHint())
@@ -102,7 +109,7 @@ func (s *Setup) compareFilters(ctx context.Context, r Repo, inside git.Repo, con
 				"take changes to them with `berth apply "+s.Name+"`, or use --checkout shared")
 		case !slices.Contains(config.Subsections("filter"), name):
 			s.leaveOut("git filters", "the filter "+name+" does not run inside", s.recreateHint())
-		case program != "" && inside.Script(ctx, `command -v "$1"`, program) != nil:
+		case program != "" && inside.Script(ctx, `command -v "$1"`, expandHome(program)) != nil:
 			s.leaveOut("git filters", fmt.Sprintf("files with the filter %s cannot be committed inside, since it has no %s", name, program),
 				s.installHint(program))
 		}

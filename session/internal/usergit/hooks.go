@@ -212,39 +212,3 @@ func (s *Setup) exists(ctx context.Context, name string) bool {
 	_, err := s.Guest.Stat(ctx, name)
 	return err == nil
 }
-
-// addMissingHooks adds those of the i-th repository that the sandbox lacks, and returns the ones in its work tree.
-// A tracked hook is left to the commit that the sandbox is at.
-func (s *Setup) addMissingHooks(ctx context.Context, i int, missing Files) (untracked []string, err error) {
-	r, files := s.Repos[i], s.hookFiles(i)
-	names := slices.Sorted(maps.Keys(files))
-	if len(names) == 0 {
-		return nil, nil
-	}
-	present, err := s.Guest.StatFiles(ctx, names)
-	if err != nil {
-		return nil, err
-	}
-	for j, name := range names {
-		file := files[name]
-		target, leadsIntoTree := r.below(file.source)
-		switch {
-		case present[j].Stamp != 0:
-		case !backends.Within(name, r.InsideGitDir):
-			untracked = append(untracked, strings.TrimPrefix(name, r.InsideTree+"/"))
-		case leadsIntoTree && (installed().MatchString(target) || s.exists(ctx, path.Join(r.InsideTree, target))):
-			missing[name] = File{Link: s.relocate(file.source)}
-		default:
-			missing[name] = file.File
-		}
-	}
-	if len(untracked) == 0 {
-		return nil, nil
-	}
-	tracked := r.tracked(ctx, untracked...)
-	untracked = slices.DeleteFunc(untracked, func(name string) bool { return tracked[name] })
-	for _, name := range untracked {
-		missing[path.Join(r.InsideTree, name)] = files[path.Join(r.InsideTree, name)].File
-	}
-	return untracked, nil
-}

@@ -72,6 +72,9 @@ func (s *Setup) carry(ctx context.Context, in scope) (config git.Config) {
 		}
 	}
 	config = slices.Concat(config, in.filters(ctx), in.signing(ctx), in.linkedHooks())
+	if setting, isSet := settings.Last("core.excludesfile"); isSet && setting.Local && s.Shared {
+		config = append(config, [2]string{setting.Key, inHome(IgnoreFile)})
+	}
 	if in.repo != nil && s.ReadOnlyConfig {
 		// Git would fail to switch to a remote's branch, since it could not note that as the upstream.
 		config = append(config, [2]string{"branch.autosetupmerge", "false"})
@@ -195,7 +198,7 @@ func (s *Setup) has(ctx context.Context, program string) bool {
 		return true
 	}
 	if _, asked := s.found[program]; !asked {
-		s.found[program], _, _ = s.Guest.Probe(ctx, guest.Command{Args: []string{program}, Dir: "/"})
+		s.found[program], _, _ = s.Guest.Probe(ctx, guest.Command{Args: []string{expandHome(program)}, Dir: "/"})
 	}
 	return s.found[program]
 }
@@ -210,5 +213,17 @@ func (s *Setup) canRun(ctx context.Context, key, command string) bool {
 }
 
 func (s *Setup) installHint(program string) string {
-	return fmt.Sprintf("put %s on your PATH or in the image, and run `berth recreate %s`", filepath.Base(program), s.Name)
+	hint := "put " + filepath.Base(program) + " on your PATH or in the image"
+	if strings.Contains(program, "/") {
+		hint += ", name it without a directory in your git config"
+	}
+	return hint + ", and run `" + s.recreateHint() + "`"
+}
+
+// expandHome does what a shell in the sandbox does with a leading tilde.
+func expandHome(program string) string {
+	if rest, found := strings.CutPrefix(program, "~/"); found {
+		return inHome(rest)
+	}
+	return program
 }

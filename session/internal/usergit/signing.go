@@ -27,11 +27,11 @@ func (in scope) signing(ctx context.Context) (settings git.Config) {
 	key, why, hint := in.lentKey(ctx, config)
 	if key != "" {
 		settings = git.Config{{"gpg.format", "ssh"}, {"gpg.ssh.program", "ssh-keygen"}, {"user.signingkey", "key::" + key}}
-		if setting, isSet := in.settings.Last("gpg.ssh.allowedsignersfile"); isSet {
-			settings = append(settings, in.carrySigners(ctx, setting)...)
-		}
 	} else if config.Bool("commit.gpgsign") && (in.repo != nil || len(in.Repos) == 0) {
 		in.leaveOut("git signing", "commits inside are not signed, since "+why+"; berth merge and berth push sign them", hint)
+	}
+	if setting, isSet := in.settings.Last("gpg.ssh.allowedsignersfile"); isSet {
+		settings = append(settings, in.carrySigners(ctx, setting)...)
 	}
 	for _, name := range signingSwitches {
 		// The user may come to sign in a repository that the sandbox shares.
@@ -69,6 +69,9 @@ func (in scope) lentKey(ctx context.Context, config git.Config) (key, why, hint 
 	recreate := "`berth recreate " + in.Name + "`"
 	if config.Get("gpg.format") != "ssh" {
 		return "", "only an SSH key can be lent", "to sign inside too, use an SSH key, with gpg.format = ssh and `ssh_agent = true`"
+	}
+	if in.SSHAgent == "" && in.Caller.Env.Get("SSH_AUTH_SOCK") == "" {
+		return "", "you run no SSH agent", "start one with the key, have `ssh_agent = true` in your config, and run " + recreate
 	}
 	if in.SSHAgent == "" {
 		return "", "your SSH agent is not lent", "put `ssh_agent = true` in your config, and run " + recreate

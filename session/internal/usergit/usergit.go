@@ -69,6 +69,8 @@ type Sandbox struct {
 	URLs []string
 	// Shared says that Repos are the user's own, and no copies.
 	Shared bool
+	// Given is from the last Update.
+	Given Digests
 }
 
 // Setup is what git in a sandbox is to have. Working it out changes nothing.
@@ -147,42 +149,32 @@ func (s *Setup) Install(ctx context.Context) error {
 	return s.files.writeBelow(ctx, s.Guest, Dir)
 }
 
-// Missing returns the files outside Dir that the sandbox lacks: hooks, and the lines that include Dir. Those that it has are its own.
-// untracked are those among them that lie in a work tree, relative to it.
-func (s *Setup) Missing(ctx context.Context) (missing Files, untracked []string, err error) {
-	missing = s.MissingSSHConfig(ctx)
-	for i := range s.Repos {
-		names, err := s.addMissingHooks(ctx, i, missing)
-		if err != nil {
-			return nil, nil, err
-		}
-		untracked = append(untracked, names...)
+// MissingInHome returns the files of the home that have to change for git to have the user's ignore rules, and ssh their aliases.
+func (s *Setup) MissingInHome(ctx context.Context) Files {
+	files := Files{}
+	if text, differs := s.updatedIgnoreFile(ctx); differs {
+		files[inHome(IgnoreFile)] = textFile(text)
 	}
-	if len(s.unfollowed) > 0 {
-		s.Caller.Warn(unfollowedDetail(s.unfollowed...))
-	}
-	// The user's own .gitconfig may have been copied over berth's.
-	if text, ok := s.lacks(ctx, ".gitconfig", globalConfig); ok {
-		missing[path.Join(guest.Home, ".gitconfig")] = textFile(text + "\n" + Preamble.String())
-	}
-	return missing, untracked, ctx.Err()
-}
-
-// MissingSSHConfig is the part of Missing that makes ssh read the user's aliases.
-func (s *Setup) MissingSSHConfig(ctx context.Context) Files {
 	if len(s.hosts) > 0 {
 		if text, ok := s.lacks(ctx, ".ssh/config", sshConfig); ok {
-			return Files{path.Join(guest.Home, ".ssh/config"): textFile("Include " + sshConfig + "\n" + text)}
+			files[inHome(".ssh/config")] = textFile("Include " + sshConfig + "\n" + text)
 		}
 	}
-	return Files{}
+	return files
 }
 
-// lacks returns a file of the home, which may be missing, unless it has that text or cannot be read whole.
+func inHome(name string) string { return path.Join(guest.Home, name) }
+
+// readInHome takes a file that is missing for an empty one.
+func (s *Setup) readInHome(ctx context.Context, name string) (text string, isWhole bool) {
+	read, err := s.Guest.Read(ctx, inHome(name), 0, maxFile)
+	return string(read.Data), err == nil && len(read.Data) < maxFile || protocol.IsKind(err, protocol.KindNotFound)
+}
+
+// lacks returns a file of the home, unless it has that text or cannot be read whole.
 func (s *Setup) lacks(ctx context.Context, name, wanted string) (text string, lacks bool) {
-	read, err := s.Guest.Read(ctx, path.Join(guest.Home, name), 0, maxFile)
-	isWhole := err == nil && len(read.Data) < maxFile || protocol.IsKind(err, protocol.KindNotFound)
-	return string(read.Data), isWhole && !strings.Contains(string(read.Data), wanted)
+	text, isWhole := s.readInHome(ctx, name)
+	return text, isWhole && !strings.Contains(text, wanted)
 }
 
 // leaveOut notes a difference from the user's own git, once.

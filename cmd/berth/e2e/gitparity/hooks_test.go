@@ -246,3 +246,34 @@ func TestAProjectWhoseHookOpensTheGitDirectoryByNameCanCommitAfterInit(t *testin
 	w.Sh("fix", commit+"; ! git commit -q --allow-empty -m Other")
 	e2e.Equal(t, "doctor's warnings", strings.Contains(w.OK("doctor", "fix"), "takes .git"), false)
 }
+
+func TestARecreateFollowsTheUsersHooksAndKeepsTheSandboxsOwn(t *testing.T) {
+	onKinds(t, []string{"worktree", "clone"}, func(w *e2e.World, kind string) {
+		const say = `say() { printf '#!/bin/sh\necho %s >&2\n' "$2" >"$(git rev-parse --git-path hooks)/$1"
+			chmod +x "$(git rev-parse --git-path hooks)/$1"; }; `
+		w.Script(say + "mkdir -p .git/hooks; say pre-commit old; say commit-msg deleted; say post-commit theirs")
+		b := create(w, kind)
+		b.sh(say + "say post-commit own")
+		e2e.Equal(w, "at first", differences(w), "")
+		w.Script(say + "say pre-commit new; rm .git/hooks/commit-msg; say post-commit changed")
+		e2e.WantIn(w, differences(w), "you have changed hooks/commit-msg, hooks/pre-commit", "hooks/post-commit of its own")
+		w.OK("recreate", "fix")
+		e2e.Equal(w, "the hooks that run", e2e.OneLine(b.try(commit).Stderr), "new own")
+		b.sh(`rm "$(git rev-parse --git-path hooks)/post-commit"`)
+		w.OK("merge", "fix")
+		w.OK("recreate", "fix")
+		e2e.Equal(w, "in the end", differences(w), "")
+		wantNoWorkAtRemoval(w, "fix")
+	})
+}
+
+func TestDoctorNamesAFileInTheHomeThatAHookReads(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	w.Script(`mkdir -p .git/hooks; echo 'echo from the library >&2' >~/lib.sh
+		printf '#!/bin/sh\n. ~/lib.sh\n[ ! -e "$HOME/absent" ]\n' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`)
+	create(w, "worktree")
+	e2e.WantIn(t, differences(w), `refers to ~/lib.sh, which the sandbox lacks; dotfiles = ["~/lib.sh"] copies it`)
+	w.OK("rm", "fix")
+	b := create(w, "worktree", "--dotfile", "~/lib.sh")
+	e2e.Equal(t, "with the remedy", differences(w)+b.try(commit).Stderr, "from the library\n")
+}

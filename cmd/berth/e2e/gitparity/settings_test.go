@@ -108,25 +108,52 @@ Host unrelated
 	})
 }
 
+// differences returns what doctor says of git in the sandbox "fix".
+func differences(w *e2e.World) (found string) {
+	for _, check := range e2e.Decode[protocol.DoctorResult](w, w.OK("doctor", "fix", "--json")).Checks {
+		if strings.HasPrefix(check.Name, "git") && check.Status != protocol.CheckOK {
+			found += check.Name + ": " + check.Detail + "; " + check.Hint + "\n"
+		}
+	}
+	return found
+}
+
+func TestARecreateBringsNewRulesAndFilters(t *testing.T) {
+	onKinds(t, everyKind, func(w *e2e.World, kind string) {
+		w.Script(`mkdir -p ~/.config/git .git/info; echo '*.once' >~/.config/git/ignore; echo '# none' >.git/info/exclude`)
+		b := create(w, kind)
+		b.sh("echo '*.own' >>~/.config/git/ignore")
+		w.Script(`echo '*.mine' >~/.config/git/ignore; echo '*.log' >>.git/info/exclude
+			echo '*.up filter=up' >.git/info/attributes; git config --global filter.up.clean 'tr a-z A-Z'`)
+		found := differences(w)
+		e2e.WantIn(w, found, "your ignore rules have changed")
+		e2e.Equal(w, "the repository's are named in "+found, strings.Contains(found, "info/attributes, info/exclude"), kind != "shared")
+		w.OK("recreate", "fix")
+		e2e.Equal(w, "after a recreate", differences(w), "")
+		got := b.sh("touch a.once a.mine a.log a.own; echo abc >a.up; git add -A; git commit -qm Work; git show --format= --name-only HEAD :a.up")
+		e2e.Equal(w, "what is committed", e2e.OneLine(got), "a.once a.up ABC")
+		w.OK("merge", "fix")
+	})
+}
+
+func TestARepositorysOwnFileOfIgnoreRulesHoldsInside(t *testing.T) {
+	onKinds(t, everyKind, func(w *e2e.World, kind string) {
+		w.Script(`printf '*.mine' >~/rules; git config core.excludesFile '~/rules'`)
+		e2e.Equal(w, "the status", create(w, kind).sh("touch a.mine; git status --short"), "")
+	})
+}
+
 func TestDoctorNamesWhatDiffersInGitAndARecreateMendsIt(t *testing.T) {
 	onKinds(t, everyKind, func(w *e2e.World, kind string) {
-		differences := func() (found string) {
-			for _, check := range e2e.Decode[protocol.DoctorResult](w, w.OK("doctor", "fix", "--json")).Checks {
-				if strings.HasPrefix(check.Name, "git") && check.Status != protocol.CheckOK {
-					found += check.Name + ": " + check.Detail + "; " + check.Hint + "\n"
-				}
-			}
-			return found
-		}
 		w.Script(rejecting + "hook .git/hooks/commit-msg")
 		create(w, kind)
-		e2e.Equal(w, "at first", differences(), "")
+		e2e.Equal(w, "at first", differences(w), "")
 		w.Script(rejecting + "hook .git/hooks/pre-commit; git config --global pull.rebase true")
-		found := differences()
+		found := differences(w)
 		e2e.WantIn(w, found, "git settings", "berth recreate fix")
 		e2e.Equal(w, "the hook is named in "+found, strings.Contains(found, "pre-commit"), kind != "shared")
 		w.OK("recreate", "fix")
-		e2e.Equal(w, "after a recreate", differences(), "")
+		e2e.Equal(w, "after a recreate", differences(w), "")
 	})
 }
 

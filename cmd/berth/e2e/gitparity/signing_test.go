@@ -257,3 +257,10 @@ func TestASigningProgramIsRefusedByItsPlace(t *testing.T) {
 		w.Fails(1, e2e.Argv("merge fix"), "gpg.ssh.program", "a sandbox could have written")
 	}
 }
+
+func TestSignaturesAreCheckedInsideWithoutAnAgent(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	signBySSH(w, "--global")
+	w.Script(commit)
+	e2e.Equal(t, "the user's commit", create(w, "worktree").sh("git log -1 --format=%G?"), "G")
+}
