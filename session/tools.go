@@ -66,6 +66,9 @@ func (f *filling) installTools(ctx context.Context) error {
 		if err := toolconfig.Install(ctx, f.live.Guest, f.live.Workspace, p.secrets.Tools.Files, p.secrets.FormerFiles); err != nil {
 			return err
 		}
+		if slices.ContainsFunc(p.seeds, func(seed backends.Seed) bool { return backends.Within(seed.Dir, f.live.Workspace) }) {
+			f.live.Copied = true
+		}
 		return toolconfig.Plant(ctx, f.live.Guest, p.seeds)
 	}
 	if f.isFirst() {
@@ -89,6 +92,7 @@ func (f *filling) warnOfDifferences(ctx context.Context) {
 		toolconfig.Unlent(f.p.secrets.Tools.Registries, tree, false),
 		toolconfig.MissingDirectories(ctx, f.live.Guest, f.p.secrets.Tools.Directories, tree),
 		toolconfig.MissingPaths(ctx, f.live.Guest, tree, f.live.Workspace, false),
+		toolconfig.MissingVariables(ctx, f.live.Guest, f.p.caller.Env, tree),
 	)
 	if len(found) == 0 {
 		return

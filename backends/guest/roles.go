@@ -123,6 +123,11 @@ if (process.versions.node.startsWith('22.')) {
     if (name !== 'warning' || !warning || warning.code !== 'UNDICI-EHPA') return emit.apply(this, arguments);
     return true;
   };
+  // A worker has warned before it loads this file.
+  process.on('worker', ({ stderr }) => {
+    const push = stderr.push;
+    stderr.push = (chunk, encoding) => push.call(stderr, /^\(node:\d+\) \[UNDICI-EHPA\]/.test(chunk) ? '' : chunk, encoding);
+  });
 } else if (process.env.NODE_OPTIONS) {
   process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace('--require=' + __filename, '').trim();
   if (!process.env.NODE_OPTIONS) delete process.env.NODE_OPTIONS;

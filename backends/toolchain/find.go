@@ -55,8 +55,8 @@ func NewSearch(env protocol.Env, req backends.Request) Search {
 	patterns := strings.Fields(names)
 	s := Search{Hidden: req.Secret, Code: req.Code}
 	for _, entry := range env {
-		name, _, _ := strings.Cut(entry, "=")
-		if slices.ContainsFunc(patterns, func(pattern string) bool { return Matches(pattern, name) }) {
+		name, value, _ := strings.Cut(entry, "=")
+		if slices.ContainsFunc(patterns, func(pattern string) bool { return Matches(pattern, name) }) || isInConda(env, name, value) {
 			s.Env = append(s.Env, entry)
 		}
 	}
@@ -97,6 +97,7 @@ func (s Search) Find(untrusted []string) (Tools, []backends.Seed) {
 	f.addVersions()
 	venv := f.addPython()
 	f.addGems()
+	f.addCondaEnvironments()
 	f.setEnv(path, venv)
 	f.View.Env = f.View.Env.With()
 	f.Secret = slices.Clone(s.Hidden)
@@ -386,8 +387,8 @@ func (f *finder) setEnv(path []string, venv relocation) {
 	locators := localeVariables
 	for _, m := range f.inUse {
 		f.View.Env, locators = append(f.View.Env, m.Inside...), locators+" "+m.Locators
-		if m.OwnBin != "" {
-			own = append(own, guest.Home+"/"+m.OwnBin)
+		for _, dir := range strings.Fields(m.OwnBin) {
+			own = append(own, guest.Home+"/"+dir)
 		}
 		if m.Shell != "" {
 			f.Shell += m.Shell + "\n"
@@ -412,7 +413,7 @@ func (f *finder) setEnv(path []string, venv relocation) {
 	}), " ")
 	for _, entry := range f.Env {
 		name, value, _ := strings.Cut(entry, "=")
-		if inside := f.valueInside(value); inside != "" && Matches(locators, name) {
+		if inside := f.valueInside(value); inside != "" && (Matches(locators, name) || isInConda(f.Env, name, value)) {
 			f.View.Env = append(f.View.Env, name+"="+inside)
 		}
 	}

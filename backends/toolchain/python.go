@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/archive"
+	"github.com/berth/berth/rpc/protocol"
 )
 
 const (
@@ -225,4 +226,18 @@ func (f *finder) pythonPrefixes() []string {
 	return slices.DeleteFunc(prefixes, func(prefix string) bool {
 		return f.Workspace == "" || has(prefix, "pyvenv.cfg") || !has(prefix, "bin/python3")
 	})
+}
+
+// isInConda reports whether a variable is a path in the active conda environment, as GDAL_DATA and CC are after its activation.
+func isInConda(env protocol.Env, name, value string) bool {
+	prefix := env.Get("CONDA_PREFIX")
+	return filepath.IsAbs(prefix) && backends.Within(value, prefix) && !strings.ContainsAny(value[len(prefix):], ": ") &&
+		!Matches("_ PWD OLDPWD SHELL HOME TMPDIR VIRTUAL_ENV GEM_HOME *_ROOT_PREFIX XDG_*", name)
+}
+
+// addCondaEnvironments lets the active one be found by its name. The first directory on the list takes new ones.
+func (f *finder) addCondaEnvironments() {
+	if dir := filepath.Dir(f.Env.Get("CONDA_PREFIX")); filepath.Base(dir) == "envs" {
+		f.View.Env = append(f.View.Env, "CONDA_ENVS_PATH="+guest.Home+"/.conda/envs:"+dir)
+	}
 }

@@ -40,7 +40,9 @@ var anyLanguage = []Manager{{
 		Path: ".config/mise/config.toml", Format: TOML, Keep: `^(tools|settings|alias|tool_alias)\.`, HostTools: true,
 		Sources: "/etc/mise/config.toml $MISE_GLOBAL_CONFIG_FILE|$MISE_CONFIG_DIR/config.toml|$XDG_CONFIG_HOME/mise/config.toml",
 	}},
-	Caches: ".local/share/mise .local/state/mise",
+	Caches: ".local/share/mise .local/state/mise", Activation: "mise.toml .mise.toml mise.local.toml .env",
+}, {
+	Name: "direnv", Activation: ".envrc .envrc.local .env",
 }, {
 	Name: "asdf", Programs: "asdf",
 	Root: Root{
@@ -59,7 +61,11 @@ var anyLanguage = []Manager{{
 	Locators:      "HOMEBREW_PREFIX HOMEBREW_CELLAR HOMEBREW_REPOSITORY",
 }}
 
-const nodeModules = "**/node_modules"
+const (
+	nodeModules    = "**/node_modules"
+	yarnInstall    = "yarn install --immutable"
+	yarnByCorepack = "RUN rm -f /usr/local/bin/yarn /usr/local/bin/yarnpkg && corepack enable yarn"
+)
 
 // npmGlobal takes `npm install --global`. nvm refuses a prefix in a variable or in ~/.npmrc, so it is in a file of its own.
 const npmGlobal, npmGlobalConfig = ".npm/global", "/etc/berth/npmrc"
@@ -79,6 +85,8 @@ var javaScript = []Manager{{
 	Name: "fnm", Programs: "fnm",
 	Root:     Root{Place: "$FNM_DIR|$XDG_DATA_HOME/fnm", Variable: "FNM_DIR", Parts: "node-versions/* aliases/* fnm", Except: ".downloads"},
 	Locators: "FNM_MULTISHELL_PATH FNM_ARCH FNM_VERSION_FILE_STRATEGY FNM_RESOLVE_ENGINES", Settings: "FNM_NODE_DIST_MIRROR",
+	// It switches by replacing a link, and the user's is read-only.
+	Shell:  `fnm() { [ "$1" != use ] || [ -w "${FNM_MULTISHELL_PATH%/*}" ] || eval "$(command fnm env --shell bash)"; command fnm "$@"; }`,
 	Caches: ".local/share/fnm .local/state/fnm_multishells",
 }, {
 	Name: "Volta", Programs: "volta",
@@ -111,7 +119,9 @@ var javaScript = []Manager{{
 	},
 }, {
 	Name: "pnpm", Programs: "pnpm", Version: "pnpm --version", SelfPinning: true,
-	Root:     Root{Place: "$PNPM_HOME|$XDG_DATA_HOME/pnpm", Variable: "PNPM_HOME", Parts: "* bin/* nodejs/* .tools/*/*", Except: "store"},
+	Root: Root{Place: "$PNPM_HOME|$XDG_DATA_HOME/pnpm", Variable: "PNPM_HOME", Parts: "* bin/* store/*/links", Except: "store"},
+	// The user's global packages lie in a part of their store, so the sandbox's need another.
+	Inside: []string{"PNPM_HOME=" + guest.Home + "/.local/share/pnpm"}, OwnBin: ".local/share/pnpm/bin .local/share/pnpm",
 	Settings: "pnpm_config_* PNPM_CONFIG_*",
 	Files: []File{
 		{Path: ".config/pnpm/rc", Format: NpmINI, Sources: "~/Library/Preferences/pnpm/rc $XDG_CONFIG_HOME/pnpm/rc"},
@@ -122,7 +132,7 @@ var javaScript = []Manager{{
 	Caches: ".local/share/pnpm .local/state/pnpm", Dependencies: ".pnpm-store", SharedCache: "PNPM_HOME={cache}/pnpm",
 	Manifests: "pnpm-workspace.yaml",
 	Projects: []Project{
-		{Language: "js", Rank: 5, Markers: "pnpm-lock.yaml", Setup: "CI=1 pnpm install --frozen-lockfile", Private: nodeModules},
+		{Language: "js", Rank: 6, Markers: "pnpm-lock.yaml", Setup: "CI=1 pnpm install --frozen-lockfile", Private: nodeModules},
 	},
 }, {
 	Name: "Yarn", Programs: "yarn", Version: "yarn --version", SelfPinning: true,
@@ -137,10 +147,16 @@ var javaScript = []Manager{{
 	},
 	Proxy:  []string{"YARN_HTTP_PROXY=http://{host}:{port}", "YARN_HTTPS_PROXY=http://{host}:{port}"},
 	Caches: ".yarn/berry", TempCaches: "yarn--*", SharedCache: "YARN_CACHE_FOLDER={cache}/yarn YARN_GLOBAL_FOLDER={cache}/yarn-berry",
-	Projects: []Project{{
-		Language: "js", Rank: 3, Markers: ".yarnrc.yml", Setup: "yarn install --immutable", Private: nodeModules,
-		ImageStep: "RUN rm -f /usr/local/bin/yarn /usr/local/bin/yarnpkg && corepack enable yarn",
-	}, {Language: "js", Rank: 2, Markers: "yarn.lock", Setup: "yarn install --frozen-lockfile", Private: nodeModules}},
+	Projects: []Project{
+		{
+			Language: "js", Rank: 4, Markers: ".yarnrc.yml", Matching: `(?m)^nodeLinker:\W*(node-modules|pnpm)`,
+			Setup: yarnInstall, Private: nodeModules, ImageStep: yarnByCorepack,
+		},
+		// With Plug'n'Play, which is the default since Yarn 2, an install removes node_modules.
+		{Language: "js", Rank: 3, Markers: ".yarnrc.yml", Setup: yarnInstall, ImageStep: yarnByCorepack},
+		{Language: "js", Rank: 3, Markers: "yarn.lock", Matching: `(?m)^__metadata:`, Setup: yarnInstall, ImageStep: yarnByCorepack},
+		{Language: "js", Rank: 2, Markers: "yarn.lock", Setup: "yarn install --frozen-lockfile", Private: nodeModules},
+	},
 }, {
 	Name: "Bun", Programs: "bun", Version: "bun --version",
 	OwnBin: ".bun/bin", Settings: "BUN_CONFIG_*",
@@ -150,7 +166,7 @@ var javaScript = []Manager{{
 	}},
 	Caches: ".bun/install", SharedCache: "BUN_INSTALL_CACHE_DIR={cache}/bun",
 	Projects: []Project{{
-		Language: "js", Rank: 4, Markers: "bun.lock bun.lockb", Setup: "bun install --frozen-lockfile", Private: nodeModules,
+		Language: "js", Rank: 5, Markers: "bun.lock bun.lockb", Setup: "bun install --frozen-lockfile", Private: nodeModules,
 		ImageStep: "RUN npm install --global bun",
 	}},
 }}
@@ -164,12 +180,13 @@ func shimRoot(name string) Root {
 	}
 }
 
-const newVenv = "python3 -m venv .venv && "
+// newVenv keeps the environment that a sandbox has on top of the user's active one.
+const newVenv = "test -x .venv/bin/pip || python3 -m venv .venv && "
 
 var python = []Manager{{
 	Name: "Python", Programs: "python3 python", Version: "python3 --version", UsedBy: "pyproject.toml setup.py requirements*.txt",
 	Installations: []Installation{{"pyvenv.cfg", "pyvenv.cfg"}},
-	Locators:      "PYTHONPATH", OwnBin: ".local/bin",
+	Locators:      "PYTHONPATH", OwnBin: ".local/bin", Activation: "$VIRTUAL_ENV/bin/activate $VIRTUAL_ENV/bin/postactivate",
 	Settings: "PYTHONDONTWRITEBYTECODE PYTHONHASHSEED PYTHONIOENCODING PYTHONUNBUFFERED PYTHONUTF8 PYTHONWARNINGS",
 	Caches:   ".local/lib/python*", Dependencies: "__pycache__",
 	VersionFiles: []VersionFile{{Name: ".python-version", Format: Words}},
@@ -205,9 +222,11 @@ var python = []Manager{{
 	Name: "conda", Programs: "conda mamba micromamba", Version: "conda --version", UsedBy: "environment.y*ml",
 	Installations: []Installation{{"conda-meta", "bin sbin condabin opt ssl conda-meta *-conda-linux-gnu etc/profile.d etc/fonts envs/*"}},
 	Private:       ".condarc condarc conda-meta/state={} conda-meta/history etc/conda",
-	Locators:      "CONDA_PREFIX CONDA_DEFAULT_ENV CONDA_EXE CONDA_PYTHON_EXE CONDA_SHLVL CONDA_BUILD_SYSROOT",
-	Shell:         `[ -z "$CONDA_EXE" ] || conda() { . "${CONDA_EXE%/*/*}/etc/profile.d/conda.sh" && conda "$@"; }`,
-	Settings:      "CONDA_CHANNELS CONDA_CHANNEL_ALIAS",
+	Locators:      "CONDA_PREFIX CONDA_DEFAULT_ENV CONDA_EXE CONDA_PYTHON_EXE CONDA_SHLVL CONDA_BUILD_SYSROOT MAMBA_EXE",
+	Shell: `[ -z "$CONDA_EXE" ] || conda() { . "${CONDA_EXE%/*/*}/etc/profile.d/conda.sh" && conda "$@"; }
+[ "${MAMBA_EXE##*/}" != micromamba ] || micromamba() { eval "$("$MAMBA_EXE" shell hook --shell bash)" && micromamba "$@"; }`,
+	Activation: "$CONDA_PREFIX/etc/conda/activate.d/*.sh $CONDA_PREFIX/conda-meta/state",
+	Settings:   "CONDA_CHANNELS CONDA_CHANNEL_ALIAS",
 	Files: []File{{
 		Path: ".condarc", Format: YAML,
 		Sources: "/etc/conda/.condarc {prefix}/.condarc $XDG_CONFIG_HOME/conda/.condarc ~/.conda/.condarc ~/.condarc ~/.mambarc $CONDARC",

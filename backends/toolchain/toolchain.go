@@ -6,6 +6,7 @@ package toolchain
 import (
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -40,6 +41,8 @@ type Manager struct {
 	OwnBin    string
 	// ChosenFor returns the variables for a choice of version that the manager, whose Root is at root, has noted for a directory.
 	ChosenFor func(root, dir string) []string
+	// Activation has the files from which it sets variables in the user's shell: globs in the project, or after a variable.
+	Activation string
 	// Shell defines its function for an interactive bash, if it is no program.
 	Shell string
 	// VersionFiles choose a version for a directory and all below it.
@@ -127,6 +130,8 @@ type Project struct {
 	// Of the kinds of one Language, a project is of the one with the highest Rank that has one of its Markers.
 	Language, Markers string
 	Rank              int
+	// Matching, if it is set, is a regular expression for something near the start of a marker.
+	Matching string
 	// Setup installs the dependencies, and Private lists the directories that they go to.
 	Setup, Private string
 	// ImageStep installs the manager in the built-in image.
@@ -198,4 +203,12 @@ func Locate(place string, env protocol.Env) string {
 		}
 	}
 	return ""
+}
+
+// IsIn reports whether a tree has one of the kind's markers.
+func (p Project) IsIn(tree string) bool {
+	const start = 64 << 10
+	return slices.ContainsFunc(strings.Fields(p.Markers), func(name string) bool {
+		return has(tree, name) && (p.Matching == "" || regexp.MustCompile(p.Matching).MatchString(readStart(filepath.Join(tree, name), start)))
+	})
 }

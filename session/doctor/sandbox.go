@@ -57,6 +57,7 @@ func Compare(ctx context.Context, r *session.Registry, s *session.Sandbox, calle
 	now := toolconfig.Read(c.Request)
 	checks := slices.Concat(
 		versions, c.comparePrograms(ctx), c.compareSettings(ctx, now, secrets), c.compareRegistries(now), c.comparePaths(ctx, now),
+		toolconfig.MissingVariables(ctx, client, caller.Env, c.Tree),
 		orAlike(git, "git", "hooks, filters, signing, remotes and settings are yours"), agents,
 	)
 	return checks, ctx.Err()

@@ -45,6 +45,7 @@ func buildRoot(config Config) error {
 		func() error { return r.mountAll(config.Binds, config.Masks) },
 		func() error { return r.replace(config.Replacements) },
 		func() error { return r.link(links) },
+		r.closeRootsHome,
 		r.makeReadOnly,
 		r.pivot,
 	)
@@ -60,6 +61,14 @@ func (r *root) makeDirs(dirs []string, writableRun bool) error {
 		if err := os.MkdirAll(filepath.Join(r.dir, dir), 0o755); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// closeRootsHome makes /root as an ordinary user knows it, unless something is shown there. Test suites count on its refusal.
+func (r *root) closeRootsHome() error {
+	if err := os.Mkdir(filepath.Join(r.dir, "root"), 0); !errors.Is(err, os.ErrExist) {
+		return err
 	}
 	return nil
 }

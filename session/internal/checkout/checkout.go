@@ -167,7 +167,7 @@ type Host struct {
 type Live struct {
 	*Host
 	Guest *guest.Client
-	// Copied says that Populate has put files in the workspace that no pool has.
+	// Copied says that berth has put files in the workspace that no pool has.
 	Copied bool
 	// smudging are the filters that Populate has to run.
 	smudging []string

@@ -31,6 +31,9 @@ const (
 	maxIgnoredCopies = 200
 )
 
+// readOnHost are berth's own files in a project, which count whether or not they are committed.
+var readOnHost = []string{".berth/config.toml", ".berth/*.md", ".berth/Dockerfile"}
+
 // Survey starts to look for uncommitted changes in the user's own tree, for Populate, and returns what waits for the result.
 func (c *Host) Survey(ctx context.Context) func() (git.Status, error) {
 	if !c.HasOwnBranch() || c.Tree == c.CommonDir {
@@ -86,9 +89,11 @@ func (c *Live) Populate(ctx context.Context, source protocol.Source, o protocol.
 		if err := c.recordGiven(ctx, withoutHidden(status.Paths(), o)); err != nil {
 			c.warn("your uncommitted changes may conflict with the work of %s on them: %v", c.Name, err)
 		}
-	case len(withoutHidden(status.Paths(), o)) > 0:
-		c.warn("your uncommitted changes are not in the sandbox (%s); --include-dirty brings them",
-			fileset.Summary(withoutHidden(status.Paths(), o)))
+	default:
+		missed := slices.DeleteFunc(withoutHidden(status.Paths(), o), func(name string) bool { return fileset.Matches(readOnHost, name) })
+		if len(missed) > 0 {
+			c.warn("your uncommitted changes are not in the sandbox (%s); --include-dirty brings them", fileset.Summary(missed))
+		}
 	}
 	copies, err := c.filesToCopy(ctx, o.Copy)
 	if err != nil {

@@ -137,10 +137,7 @@ type detected struct {
 func detect(tree string) (found []detected) {
 	for _, m := range toolchain.Table {
 		for _, p := range m.Projects {
-			marked := slices.ContainsFunc(strings.Fields(p.Markers), func(name string) bool {
-				_, err := os.Stat(filepath.Join(tree, name))
-				return err == nil
-			})
+			marked := p.IsIn(tree)
 			switch i := slices.IndexFunc(found, func(other detected) bool { return other.Language == p.Language }); {
 			case marked && i < 0:
 				found = append(found, detected{p, strings.ToLower(m.Name)})

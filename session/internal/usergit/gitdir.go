@@ -12,6 +12,11 @@ func AssumesGitDirectory(ctx context.Context, repo git.Repo) string {
 	for _, search := range [][]string{
 		{".git/COMMIT_EDITMSG", "--", ":!*.md", ":!*.rst", ":!*.txt", ":!*test*", ":!*spec*", ":!*.vim", ":!*.el", ":!*ignore"},
 		{".git/hooks", "--", "package.json", "composer.json", "pom.xml", "build.gradle*", "build.rs"},
+		// That version alone cannot install its hooks there. Each manager spells it in its own way.
+		{
+			"simple-git-hooks@2.13.", "-e", "simple-git-hooks-2.13.", "-e", "simple-git-hooks@npm:2.13.",
+			"--", "pnpm-lock.yaml", "package-lock.json", "yarn.lock", "bun.lock",
+		},
 	} {
 		// Git fails if it finds nothing.
 		found, _ := repo.Fields(ctx, append([]string{"grep", "--cached", "-I", "-l", "-z", "-F", "-e"}, search...)...)

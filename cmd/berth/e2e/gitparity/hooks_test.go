@@ -277,3 +277,14 @@ func TestDoctorNamesAFileInTheHomeThatAHookReads(t *testing.T) {
 	b := create(w, "worktree", "--dotfile", "~/lib.sh")
 	e2e.Equal(t, "with the remedy", differences(w)+b.try(commit).Stderr, "from the library\n")
 }
+
+func TestInitGivesACloneToTheSimpleGitHooksThatNeedsOne(t *testing.T) {
+	for version, needsOne := range map[string]bool{"2.13.1": true, "2.14.0": false} {
+		t.Run(version, func(t *testing.T) {
+			w := e2e.ScriptedWorld(t)
+			w.Commit("pnpm-lock.yaml", "packages:\n  simple-git-hooks@"+version+": {}\n")
+			w.OK("init")
+			e2e.Equal(t, "a clone", strings.Contains(w.Read(".berth/config.toml"), `checkout = "clone"`), needsOne)
+		})
+	}
+}

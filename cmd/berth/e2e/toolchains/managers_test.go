@@ -113,11 +113,15 @@ func TestFnm(t *testing.T) {
 	u.install("managers", "fnm")
 	version := u.installNode22(".local/share/fnm/node-versions/vVERSION/installation")
 	u.write(".local/share/fnm/node-versions/v"+version+"/installation/etc/npmrc", "_authToken=top secret")
+	u.write(".local/share/fnm/node-versions/v20.0.0/installation/bin/node", "#!/bin/sh\necho the other version")
 	u.Commit(".node-version", "22\n")
 	u.AddEnv(strings.Split(u.onHost(`eval "$(fnm env --shell bash)"; fnm use >/dev/null; env | grep -E '^(FNM_|PATH=)'`), "\n")...)
 	u.Create("a", "worktree")
 	e2e.Equal(t, "node", u.wantSame("a", "node --version"), "v"+version)
 	u.wantSame("a", "fnm exec node --version; fnm list")
+	shell := u.OpenTerminal("shell", "a")
+	shell.Send("fnm use 20 && node\r")
+	shell.Await("the other version")
 	e2e.Equal(t, "secrets", u.Sh("a", "grep -rls 'top secret' '"+u.Home+"'; true"), "")
 }
 
@@ -200,12 +204,70 @@ func TestAGlobalInstallGoesToTheSandboxAndComesFirst(t *testing.T) {
 	e2e.Equal(t, "hello", u.Sh("a", "npm install --global --silent --offline --install-links . && hello"), "inside")
 }
 
+func TestPnpmHasTheUsersGlobalPackagesAndInstallsItsOwn(t *testing.T) {
+	for tools, bin := range map[string]string{"managers": "pnpm", "pnpm": "pnpm/bin"} {
+		t.Run(tools, func(t *testing.T) {
+			u := newUser(t)
+			u.install(tools, "pnpm")
+			u.prependPath(u.home(".local/share/"+bin), rig.Installed(t, "node")+"/bin")
+			u.AddEnv("PNPM_HOME=" + u.home(".local/share/pnpm"))
+			const add = `add() { mkdir -p "$HOME/$1/package"; cd "$HOME/$1"
+				echo '{"name": "'$1'", "version": "1.0.0", "bin": "run.js"}' >package/package.json
+				printf '#!/usr/bin/env node\nconsole.log("%s")' $1 >package/run.js
+				tar czf it.tgz package; pnpm add --global --offline "$PWD/it.tgz" >&2; }; `
+			u.onHost(add + "add theirs")
+			u.Create("a", "worktree")
+			e2e.Equal(t, "the user's", u.wantSame("a", "theirs"), "theirs")
+			e2e.Equal(t, "its own", u.Sh("a", add+"add own; own; theirs"), "own\ntheirs")
+			u.onHost("! command -v own")
+		})
+	}
+}
+
+func TestYarnsPlugAndPlayWorksAfterInit(t *testing.T) {
+	u := newUser(t)
+	u.prependPath(rig.Installed(t, "yarn")+"/bin", rig.Installed(t, "node")+"/bin")
+	u.AddEnv("YARN_ENABLE_TELEMETRY=0")
+	u.Commit("package.json", `{"name": "app"}`)
+	u.onHost("touch yarn.lock; yarn install; git add .; git commit -qm Install")
+	u.OK("init")
+	u.OK("create", "a")
+	u.wantSame("a", "yarn install --json | grep -v Done; test ! -e node_modules")
+}
+
+func TestAnActiveCondaEnvironmentHasItsNameAndItsPaths(t *testing.T) {
+	u := newUser(t)
+	u.link("bin/micromamba", rig.Tool(t, "micromamba"))
+	prefix := u.home("micromamba/envs/sci")
+	u.write("micromamba/envs/sci/conda-meta/history", "")
+	u.write("micromamba/envs/sci/share/maps/data", "a map")
+	u.write("micromamba/envs/sci/bin/tool", "#!/bin/sh\ncat $MAPS/data")
+	u.AddEnv("MAMBA_ROOT_PREFIX="+u.home("micromamba"), "CONDA_PREFIX="+prefix, "MAPS="+prefix+"/share/maps")
+	u.prependPath(prefix+"/bin", u.home("bin"))
+	u.Create("a", "worktree")
+	e2e.Equal(t, "the tool", u.wantSame("a", "micromamba run -n sci tool"), "a map")
+	e2e.Equal(t, "a new one", u.Sh("a", "micromamba create -qy --offline -n new >&2; micromamba run -n new echo found"), "found")
+}
+
+func TestTheVariablesOfAnActivationAreNamedAndNotCarried(t *testing.T) {
+	u := newUser(t)
+	u.Commit("mise.toml", "[env]\nSTAGE = 'test'\nINACTIVE = 'yes'\n")
+	u.write("my project/.envrc", "export API_KEY=hunter2\n")
+	u.AddEnv("STAGE=test", "API_KEY=hunter2")
+	e2e.WantIn(t, u.Run("create", "a").Stderr, `env = ["STAGE", "API_KEY"] passes your values on`)
+	e2e.WantIn(t, u.OK("doctor", "a"), "the sandbox lacks STAGE, API_KEY of your shell")
+	e2e.Equal(t, "inside", u.Sh("a", "echo $API_KEY"), "")
+	u.OK("create", "b", "--env", "STAGE", "--env", "API_KEY")
+	e2e.Equal(t, "a warning with the remedy", strings.Contains(u.OK("doctor", "b"), "your shell"), false)
+}
+
 func TestNodeSaysNothingOfTheProxyAndStillUsesIt(t *testing.T) {
 	u := newUser(t)
 	u.prependPath(rig.Installed(t, "node") + "/bin")
 	u.AddEnv("NODE_OPTIONS=--max-old-space-size=512")
 	u.Create("a", "worktree", "--allow", "nothing.example")
 	u.wantSame("a", `node -e 'console.log(require("v8").getHeapStatistics().heap_size_limit < 1e9)'`)
+	u.wantSame("a", `node -e 'new (require("worker_threads").Worker)("console.error(1); setTimeout(() => console.error(2), 9)", {eval: true})'`)
 	e2e.WantIn(t, u.Run("exec", "a", "--", "node", "-e", "process.emitWarning('mine')").Stderr, "Warning: mine")
 	u.Sh("a", `node -e 'fetch("https://refused.example").catch(() => {})'`)
 	e2e.WantIn(t, u.OK("net", "log", "a"), "refused.example")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth/backends/backendtest/rig"
 	"github.com/berth/berth/cmd/berth/e2e"
+	"github.com/berth/berth/rpc/protocol"
 )
 
 func zipOf(t testing.TB, files map[string]string) string {
@@ -78,6 +79,20 @@ func TestAnActiveVirtualEnvironmentImportsTheSandboxsCode(t *testing.T) {
 			e2e.WantIn(t, u.Sh("b", "cd / && dep"), " the fork")
 		})
 	}
+}
+
+func TestInitsSetUpKeepsAnActiveVirtualEnvironment(t *testing.T) {
+	u := newUser(t)
+	u.Commit(".gitignore", ".venv\n")
+	u.Commit("requirements.txt", "")
+	venv := u.home("my project/.venv")
+	u.Must(u.Program(rig.Installed(t, "managers")+"/bin/python", "-m", "venv", "--system-site-packages", venv))
+	u.AddEnv("VIRTUAL_ENV="+venv, "PIP_NO_INDEX=1")
+	u.prependPath(venv + "/bin")
+	u.OK("init")
+	e2e.Equal(t, "the warnings", strings.Contains(u.Run("create", "a").Stderr, "warning"), false)
+	u.wantSame("a", "python -B -c 'import poetry.core as it; print(it.__file__)'")
+	e2e.Equal(t, "what is lost", strings.Join(e2e.Decode[protocol.RemoveResult](t, u.OK("rm", "a", "--json")).Lacks, "; "), "")
 }
 
 func TestTheUsersOwnPackagesAreThereAndPipInstallsBesideThem(t *testing.T) {

@@ -130,3 +130,10 @@ func TestNoSecretComesInByALinkOrACompilersFlags(t *testing.T) {
 	u.wantNoSecret("a", "hunter2")
 	e2e.Equal(t, "the records", u.onHost("grep -rls hunter2 ~/.local/state --include '*.json' || true"), "")
 }
+
+func TestRootsHomeIsThereAndClosed(t *testing.T) {
+	u := newUser(t)
+	u.AddEnv("PATH=/usr/bin:/bin")
+	u.Create("a", "clone")
+	e2e.WantIn(t, u.Run("exec", "a", "--", "ls", "/root").Stderr, "Permission denied")
+}
