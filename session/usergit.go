@@ -65,7 +65,7 @@ func (f *filling) updateGitFiles(ctx context.Context, setup *usergit.Setup) erro
 			return err
 		}
 	}
-	return f.live.NoteUserGit(ctx, setup, update.Given)
+	return f.live.NoteUserGit(setup, update.Given)
 }
 
 func (f *filling) writeGitFiles(ctx context.Context, update usergit.Update) error {

@@ -238,6 +238,6 @@ func isInConda(env protocol.Env, name, value string) bool {
 // addCondaEnvironments lets the active one be found by its name. The first directory on the list takes new ones.
 func (f *finder) addCondaEnvironments() {
 	if dir := filepath.Dir(f.Env.Get("CONDA_PREFIX")); filepath.Base(dir) == "envs" {
-		f.View.Env = append(f.View.Env, "CONDA_ENVS_PATH="+guest.Home+"/.conda/envs:"+dir)
+		f.View.Env = append(f.View.Env, "CONDA_ENVS_PATH="+guest.Home+"/.conda/envs:"+f.inWorkspace(dir))
 	}
 }

@@ -40,9 +40,9 @@ var anyLanguage = []Manager{{
 		Path: ".config/mise/config.toml", Format: TOML, Keep: `^(tools|settings|alias|tool_alias)\.`, HostTools: true,
 		Sources: "/etc/mise/config.toml $MISE_GLOBAL_CONFIG_FILE|$MISE_CONFIG_DIR/config.toml|$XDG_CONFIG_HOME/mise/config.toml",
 	}},
-	Caches: ".local/share/mise .local/state/mise", Activation: "mise.toml .mise.toml mise.local.toml .env",
+	Caches: ".local/share/mise .local/state/mise", Activation: "mise.toml .mise.toml mise.local.toml .env", ActiveIf: "MISE_SHELL",
 }, {
-	Name: "direnv", Activation: ".envrc .envrc.local .env",
+	Name: "direnv", Activation: ".envrc .envrc.local .env", ActiveIf: "DIRENV_DIR",
 }, {
 	Name: "asdf", Programs: "asdf",
 	Root: Root{

@@ -42,7 +42,8 @@ type Manager struct {
 	// ChosenFor returns the variables for a choice of version that the manager, whose Root is at root, has noted for a directory.
 	ChosenFor func(root, dir string) []string
 	// Activation has the files from which it sets variables in the user's shell: globs in the project, or after a variable.
-	Activation string
+	// Those in the project count while ActiveIf, a variable, is set.
+	Activation, ActiveIf string
 	// Shell defines its function for an interactive bash, if it is no program.
 	Shell string
 	// VersionFiles choose a version for a directory and all below it.

@@ -156,7 +156,7 @@ func (r *Review) unfiltered(ctx context.Context, p *part, o *revision.Outcome) (
 		return nil, err
 	}
 	for _, name := range flaws.Unfiltered {
-		const reason = "your git would have run a filter on this file, and the sandbox's has not"
+		const reason = "your git would have run a filter on this file, and the sandbox's may not have"
 		alerts = append(alerts, protocol.Alert{Sandbox: r.live.Name, Path: p.shown(name), Reason: reason})
 	}
 	return alerts, nil

@@ -72,18 +72,10 @@ func (c *Live) InstallUserGit(ctx context.Context, setup *usergit.Setup, isNew b
 	return c.Save(c.State)
 }
 
-// NoteUserGit records what the sandbox has been given. A filter that the user has added counts as having run all along,
-// if no file can have missed it.
-func (c *Live) NoteUserGit(ctx context.Context, setup *usergit.Setup, given usergit.Digests) error {
-	filters := c.Filters
-	for _, name := range setup.Filters {
-		hasMissed := func(r Repo) bool { return usergit.MayHaveMissed(ctx, c.inside(r), cmp.Or(r.Origin, r.Base), name) }
-		if !slices.Contains(filters, name) && !slices.ContainsFunc(c.Repos, hasMissed) {
-			filters = slices.Sorted(slices.Values(append([]string{name}, filters...)))
-		}
-	}
-	isSame := slices.Equal(filters, c.Filters) && maps.Equal(given, c.GitCopies) && c.IgnoreFile == setup.HostIgnoreFile()
-	c.Filters, c.GitCopies, c.IgnoreFile = filters, given, setup.HostIgnoreFile()
+// NoteUserGit records what the sandbox has been given.
+func (c *Live) NoteUserGit(setup *usergit.Setup, given usergit.Digests) error {
+	isSame := maps.EqualFunc(given, c.GitCopies, slices.Equal) && c.IgnoreFile == setup.HostIgnoreFile()
+	c.GitCopies, c.IgnoreFile = given, setup.HostIgnoreFile()
 	// A new sandbox's state is saved as its creation ends.
 	if isSame || c.Unmade {
 		return nil

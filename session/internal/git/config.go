@@ -235,3 +235,6 @@ func rewrite(path string, old, edited []byte) error {
 	_, err = file.Write(append(edited, bytes.Repeat([]byte("\n"), max(0, len(old)-len(edited)))...))
 	return errors.Join(err, file.Truncate(int64(len(edited))), file.Close())
 }
+
+// RuleFiles are those of a git directory that say which files are ignored, and which have a filter.
+var RuleFiles = []string{"info/exclude", "info/attributes"}

@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/lazy"
+	"github.com/berth/berth/session/internal/redact"
 )
 
 // assignment matches a variable as a shell script, a TOML file or a JSON file sets it.
@@ -26,7 +27,13 @@ const bookkeeping = "PS1 VIRTUAL_ENV* CONDA_* *_BACKUP"
 // They are not carried unasked, since that is where people keep their keys.
 func MissingVariables(ctx context.Context, client *guest.Client, env protocol.Env, tree string) []protocol.Check {
 	var names []string
-	for _, place := range toolchain.All(func(m toolchain.Manager) string { return m.Activation }) {
+	places := toolchain.All(func(m toolchain.Manager) string {
+		if m.ActiveIf != "" && env.Get(m.ActiveIf) == "" {
+			return ""
+		}
+		return m.Activation
+	})
+	for _, place := range places {
 		for _, found := range assignment().FindAllStringSubmatch(readActivation(place, env, tree), -1) {
 			if env.Get(found[1]) != "" && !toolchain.Matches(bookkeeping, found[1]) && !slices.Contains(names, found[1]) {
 				names = append(names, found[1])
@@ -41,7 +48,11 @@ func MissingVariables(ctx context.Context, client *guest.Client, env protocol.En
 	if err != nil || len(names) == 0 {
 		return nil
 	}
-	hint := fmt.Sprintf(`env = ["%s"] passes your values on`, strings.Join(names, `", "`))
+	// The project chooses the names, so berth offers no line that would hand over a key.
+	hint := "env passes a variable on by its name, for the sandbox to read"
+	if plain := slices.DeleteFunc(slices.Clone(names), redact.NamesSecret); len(plain) > 0 {
+		hint = fmt.Sprintf(`env = ["%s"] passes your values on`, strings.Join(plain, `", "`))
+	}
 	return []protocol.Check{Difference("variables", hint, "the sandbox lacks %s of your shell's environment", fileset.Summary(names))}
 }
 

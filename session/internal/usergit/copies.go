@@ -13,11 +13,27 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/git"
 )
 
-// Digests has that of each hook and file of rules as a sandbox was last given it. A key is the repository's number and a path
-// in it, which also holds in a fork.
-type Digests map[string]string
+// Digests has those of each hook and file of rules that a sandbox has been given, the latest last, since a rewind brings an earlier
+// one back. "" stands for a removal. A key is the repository's number and a path in it, which also holds in a fork.
+type Digests map[string][]string
+
+// maxDigests bounds those of one file.
+const maxDigests = 16
+
+func (d Digests) last(key string) string {
+	if all := d[key]; len(all) > 0 {
+		return all[len(all)-1]
+	}
+	return ""
+}
+
+func (d Digests) add(key, digest string) {
+	all := append(slices.DeleteFunc(slices.Clone(d[key]), func(old string) bool { return old == digest }), digest)
+	d[key] = all[max(0, len(all)-maxDigests):]
+}
 
 // Update is what brings the files outside Dir up to date.
 type Update struct {
@@ -32,16 +48,13 @@ type Update struct {
 	kept []string
 }
 
-// ruleFiles are those of a git directory that say which files are ignored, and which have a filter.
-var ruleFiles = []string{"info/exclude", "info/attributes"}
-
 func (f File) digest() string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%t\x00%s\x00%s", f.Executable, f.Link, f.Content))
 	return fmt.Sprintf("%x", sum[:12])
 }
 
 // PlanUpdate finds the hooks, rules and includes that the sandbox lacks, and the copies whose originals have changed or gone.
-// A copy that the sandbox has changed is its own, and stays.
+// A copy that the sandbox has changed or committed is its own, and stays.
 func (s *Setup) PlanUpdate(ctx context.Context) (Update, error) {
 	u, err := s.planCopies(ctx)
 	if len(s.unfollowed) > 0 {
@@ -60,6 +73,7 @@ func (s *Setup) PlanUpdate(ctx context.Context) (Update, error) {
 
 func (s *Setup) planCopies(ctx context.Context) (Update, error) {
 	u := Update{Files: Files{}, Given: Digests{}}
+	maps.Copy(u.Given, s.Given)
 	for i := range s.Repos {
 		if err := s.planCopiesOf(ctx, i, &u); err != nil {
 			return u, err
@@ -81,33 +95,46 @@ func (s *Setup) planCopiesOf(ctx context.Context, i int, u *Update) error {
 		}
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		inside, given, want := r.insidePath(name), s.Given[prefix+name], ""
+		key, inside, inTree := prefix+name, r.insidePath(name), !strings.HasPrefix(name, ".git/")
 		file, isWanted := wanted[name]
+		want := ""
 		if isWanted {
 			want = file.digest()
-			u.Given[prefix+name] = want
 		}
 		has, err := s.digestInside(ctx, inside)
 		switch {
 		case err != nil:
 			return err
-		case has == want || has != "" && given == want:
+		// In a work tree, the user may have their file from the sandbox.
+		case has == want && inTree && s.Given[key] == nil:
 			continue
-		case has != "" && has != given:
-			u.kept = append(u.kept, inside)
-			u.Given[prefix+name] = given
+		case has == want:
+			u.Given.add(key, want)
 			continue
-		case has != "":
+		case has == "":
+		case !slices.Contains(s.Given[key], has) || inTree && s.tracksInside(ctx, r, name):
+			if want != s.Given.last(key) {
+				u.kept = append(u.kept, inside)
+			}
+			continue
+		default:
 			u.Outdated = append(u.Outdated, inside)
 		}
+		u.Given.add(key, want)
 		if isWanted {
 			u.Files[inside] = file
 		}
-		if isWanted && !strings.HasPrefix(name, ".git/") {
+		if isWanted && inTree {
 			u.Untracked = append(u.Untracked, name)
 		}
 	}
 	return nil
+}
+
+// tracksInside is true if git cannot say.
+func (s *Setup) tracksInside(ctx context.Context, r Repo, name string) bool {
+	names, err := git.Inside(s.Guest, r.InsideTree).Literal().Fields(ctx, "ls-files", "-z", "--cached", "--", name)
+	return err != nil || len(names) > 0
 }
 
 // wantedCopies returns the hooks and rules of the i-th repository, by their paths in it as if it had a directory .git.
@@ -125,7 +152,7 @@ func (s *Setup) wantedCopies(ctx context.Context, i int) (wanted Files, tracked 
 		}
 		wanted[name] = file.File
 	}
-	for _, name := range ruleFiles {
+	for _, name := range git.RuleFiles {
 		if file, ok := s.read(s.resolve(filepath.Join(r.Host.Dir, name))); ok && len(file.Content) > 0 {
 			wanted[".git/"+name] = File{Content: file.Content}
 		}

@@ -119,32 +119,14 @@ func (in scope) carryFilter(ctx context.Context, f filter) git.Config {
 
 var attributeValue = lazy.Regexp(`^[\w-]+$`)
 
-func pathspecsOf(filters ...string) (pathspecs []string) {
+// filtered lists the checked-out files of a work tree that have one of the filters.
+func filtered(ctx context.Context, repo git.Repo, filters ...string) (names []string, err error) {
+	var pathspecs []string
 	for _, name := range filters {
 		if attributeValue().MatchString(name) {
 			pathspecs = append(pathspecs, ":(attr:filter="+name+")")
 		}
 	}
-	return pathspecs
-}
-
-// MayHaveMissed reports whether a repository has staged a file that has a filter, or committed one since origin.
-func MayHaveMissed(ctx context.Context, repo git.Repo, origin, filter string) bool {
-	pathspecs := pathspecsOf(filter)
-	for _, search := range [][]string{
-		{"diff", "--cached", "--name-only", "--"},
-		{"log", "-1", "--format=%H", "--full-history", "--branches", "--glob=refs/stash*", "HEAD", "^" + origin, "--"},
-	} {
-		if found, err := repo.Output(ctx, append(search, pathspecs...)...); err != nil || found != "" {
-			return true
-		}
-	}
-	return false
-}
-
-// filtered lists the checked-out files of a work tree that have one of the filters.
-func filtered(ctx context.Context, repo git.Repo, filters ...string) (names []string, err error) {
-	pathspecs := pathspecsOf(filters...)
 	if len(pathspecs) == 0 {
 		return nil, nil
 	}

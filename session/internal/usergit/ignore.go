@@ -2,6 +2,7 @@ package usergit
 
 import (
 	"context"
+	"slices"
 	"strings"
 )
 
@@ -37,8 +38,10 @@ func (s *Setup) updatedIgnoreFile(ctx context.Context) (text string, differs boo
 	}
 	text, isWhole := s.readInHome(ctx, IgnoreFile)
 	given, own, found := strings.Cut(text, EndOfUsersRules)
-	if !found {
-		given, own = "", text
+	if found {
+		return rules + EndOfUsersRules + own, isWhole && given != rules
 	}
-	return rules + EndOfUsersRules + own, isWhole && given != rules
+	// The file is new, or a dotfile, or from a release that did not mark the user's rules.
+	isMissing := func(rule string) bool { return !slices.Contains(strings.Fields(text), rule) }
+	return rules + EndOfUsersRules + text, isWhole && slices.ContainsFunc(strings.Fields(rules), isMissing)
 }

@@ -72,8 +72,8 @@ func (s *Setup) carry(ctx context.Context, in scope) (config git.Config) {
 		}
 	}
 	config = slices.Concat(config, in.filters(ctx), in.signing(ctx), in.linkedHooks())
-	if setting, isSet := settings.Last("core.excludesfile"); isSet && setting.Local && s.Shared {
-		config = append(config, [2]string{setting.Key, inHome(IgnoreFile)})
+	if rules, _ := settings.Last("core.excludesfile"); rules.Local && s.Shared && !s.isInTree(in.hostPath(rules.Value)) {
+		config = append(config, [2]string{rules.Key, inHome(IgnoreFile)})
 	}
 	if in.repo != nil && s.ReadOnlyConfig {
 		// Git would fail to switch to a remote's branch, since it could not note that as the upstream.

@@ -288,3 +288,27 @@ func TestInitGivesACloneToTheSimpleGitHooksThatNeedsOne(t *testing.T) {
 		})
 	}
 }
+
+func TestARecreateLeavesHooksInTheTreeThatAreTheSandboxsWork(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	w.Script(rejecting + "hook .githooks/commit-msg; git config core.hooksPath .githooks")
+	b := create(w, "worktree")
+	b.sh(rejecting + "git add -f .githooks; " + commit + "; hook .githooks/pre-push")
+	w.Script(rejecting + "hook .githooks/pre-push")
+	w.OK("recreate", "fix")
+	w.Script("rm .githooks/*")
+	w.OK("recreate", "fix")
+	e2e.Equal(t, "the status", b.sh("git status --short"), "?? .githooks/pre-push")
+}
+
+func TestARecreateReplacesTheHookThatARewindBroughtBack(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	w.Script(rejecting + "hook .git/hooks/pre-commit")
+	b := create(w, "worktree")
+	early := w.OK("checkpoint", "fix")
+	w.Script("echo 'echo the new one >&2' >>.git/hooks/pre-commit")
+	w.OK("recreate", "fix")
+	w.OK("rewind", "fix", early)
+	w.OK("recreate", "fix")
+	e2e.WantIn(t, b.try(commit).Stderr, "the new one")
+}

@@ -79,9 +79,11 @@ func TestAFilterThatTheUserAddsLaterStopsALanding(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	b := create(w, "worktree")
 	w.Script(`echo '*.nb filter=strip' >.git/info/attributes; git config filter.strip.clean "sed /^output/d"`)
-	b.sh(e2e.Commits("a.nb"))
+	w.Commit(".gitattributes", "*.up filter=up\n")
+	w.Script("git config filter.up.clean 'tr a-z A-Z'")
+	b.sh(e2e.Commits("a.nb") + e2e.Commits("a.up"))
 	w.OK("recreate", "fix")
-	w.Fails(1, e2e.Argv("merge fix"), "a.nb", "filter")
+	w.Fails(1, e2e.Argv("merge fix"), "a.nb", "a.up", "filter")
 }
 
 func TestRemotesResolveAsInTheUsersSSHConfig(t *testing.T) {
@@ -132,7 +134,6 @@ func TestARecreateBringsNewRulesAndFilters(t *testing.T) {
 		e2e.Equal(w, "after a recreate", differences(w), "")
 		got := b.sh("touch a.once a.mine a.log a.own; echo abc >a.up; git add -A; git commit -qm Work; git show --format= --name-only HEAD :a.up")
 		e2e.Equal(w, "what is committed", e2e.OneLine(got), "a.once a.up ABC")
-		w.OK("merge", "fix")
 	})
 }
 

@@ -255,7 +255,7 @@ func NewSeed(ctx context.Context, h *git.Host, tree, base string) (*Seed, error)
 		return nil, err
 	}
 	s := &Seed{Files: map[string]string{"HEAD": base + "\n"}, Tips: []string{base}}
-	for _, name := range []string{"shallow", "info/exclude", "info/attributes"} {
+	for _, name := range append([]string{"shallow"}, git.RuleFiles...) {
 		if text := project.Read(filepath.Join(h.Dir, name)); text != "" {
 			s.Files[name] = text
 		}
