@@ -63,7 +63,7 @@ func (l *locked) chooseWorkspace(p *provisioning) (string, error) {
 	r.namesMu.Lock()
 	defer r.namesMu.Unlock()
 	place := r.worktrees().Choose(root, record.Project, record.Name, r.recordedWorktrees(), avoid)
-	if err := r.checkUnmounted(place); err != nil {
+	if err := r.checkUnmounted(root, place); err != nil {
 		return "", err
 	}
 	l.record.Stage(func(r *store.Record) { r.HostPath = place })
@@ -71,9 +71,9 @@ func (l *locked) chooseWorkspace(p *provisioning) (string, error) {
 }
 
 // checkUnmounted refuses a place for a worktree that another sandbox could see.
-func (r *Registry) checkUnmounted(place string) error {
+func (r *Registry) checkUnmounted(root, place string) error {
 	const hint = "name another directory with `worktrees` in your config"
-	if strings.Contains(place, "\n") || backends.Within(place, r.StateDir) {
+	if strings.Contains(root, "\n") || backends.Within(place, r.StateDir) {
 		return protocol.Errorf(protocol.KindInvalidConfig, "a worktree cannot be at %q", place).WithHint(hint)
 	}
 	for _, other := range r.records() {

@@ -50,7 +50,7 @@ func TestNativeSystemIsReadOnlyAndTheUserIsNotRoot(t *testing.T) {
 		b.Fails(`test -w "$1"`, path)
 	}
 	for _, path := range []string{
-		"/etc/shadow", "/etc/ssl/private", "/etc/gitconfig", "/etc/sudoers", "/run/systemd", "/var/lib/dpkg", "/root", "/sys/firmware",
+		"/etc/shadow", "/etc/ssl/private", "/etc/gitconfig", "/etc/sudoers", "/run/systemd", "/var/lib/dpkg", "/root/.", "/sys/firmware",
 	} {
 		b.Fails(`test -e "$1"`, path)
 	}

@@ -26,8 +26,7 @@ for _, checkout in ipairs({ "worktree", "mountless" }) do
   user.press(LIST, "fix  running  " .. checkout, "r")
   user.answer(
     "Task",
-    ("cd './%s'; echo %s >> README.md; echo halfway; until [ -e ~/go ]; do sleep 0.05; done; git commit -qam Work; echo new > '%s file'"):format(
-      top,
+    ("echo %s >> README.md; echo halfway; until [ -e ~/go ]; do sleep 0.05; done; git commit -qam Work; echo new > '%s file'"):format(
       checkout,
       checkout
     )

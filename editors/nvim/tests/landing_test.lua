@@ -78,18 +78,13 @@ user.told("fix is merged into other")
 user.equal(vim.fn.readfile("README.md"), { "both" })
 
 -- A risk that the listing did not have makes the merge ask again.
-user.run(
-  "sh",
-  "-ec",
-  [[git config filter.tidy.clean cat; git config filter.tidy.smudge cat
-  echo '*.dat filter=tidy' > .gitattributes; git add .gitattributes; git commit -qm Filter]]
-)
+user.run("sh", "-ec", "echo '*.dat filter=tidy' > .gitattributes; git add .gitattributes; git commit -qm Filter")
 vim.cmd("Berth create raw checkout=clone")
 user.told("raw is ready")
 user.inside("raw", "echo raw > a.dat; git add a.dat; git commit -qm Raw")
 vim.cmd("Berth merge raw")
 user.asked("Merge raw")
-user.run("git", "config", "filter.tidy.required", "true")
+user.run("git", "config", "filter.tidy.clean", "cat")
 user.answer("Merge raw", "Merge")
 user.equal(user.asked("your git would have run a filter"), { "Cancel", "Accept, and merge: lands these risky files" })
 user.equal(vim.fn.filereadable("a.dat"), 0)

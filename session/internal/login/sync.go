@@ -236,7 +236,7 @@ func (a *agentSync) isCopy(f *openFile, part string) bool {
 	switch refresh := f.refreshToken(part, login); {
 	case login == "":
 		return false
-	case hasSecret(login) && a.before.Refresh[key] == "" && f.hasUnlistedFields(part):
+	case hasSecret(login) && a.before.Refresh[key] == "" && f.hasMoreFields(part):
 		return false // the profile lacks those, such as a company's server
 	case hash(login) == a.before.Agreed[key]:
 		return true
@@ -250,9 +250,14 @@ func (a *agentSync) isCopy(f *openFile, part string) bool {
 	return within(secrets(decode(login)), secrets(decode(f.stored[part])))
 }
 
-// hasUnlistedFields is false for an agent that has only one login.
-func (f *openFile) hasUnlistedFields(part string) bool {
-	listed, _ := decode(f.inside[part])[part].(object)
+// hasMoreFields reports whether a login inside has fields that no profile keeps, or that the profile's copy of it lacks.
+// It is false for an agent that has only one login.
+func (f *openFile) hasMoreFields(part string) bool {
+	kept := decode(f.inside[part])
+	if stored := decode(f.stored[part]); within(secrets(kept), secrets(stored)) {
+		kept = stored
+	}
+	listed, _ := kept[part].(object)
 	return len(unlistedFields(f.members[part], listed)) > 0
 }
 

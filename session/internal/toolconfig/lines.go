@@ -50,8 +50,9 @@ func sectionOf(top table, name string) table {
 
 var (
 	// npmValue matches a value up to its comment. A password in an address stays whole, so that all of it is taken out.
-	npmValue  = lazy.Regexp(`^(?:"(?:[^"\\]|\\.)*"|'[^']*'|(?:://[^\s/]*@|\\.|[^;#])*)`)
-	npmSwitch = lazy.Regexp(`^[a-z]+(-[a-z]+)+$`)
+	npmValue = lazy.Regexp(`^(?:"(?:[^"\\]|\\.)*"|'[^']*'|(?:://[^\s/]*@|\\.|[^;#])*)`)
+	// npmSwitch matches the settings that people write without a value. Any other word on its own may be a pasted password.
+	npmSwitch = lazy.Regexp(`^(auto|dry|engine|foreground|ignore|install|legacy|package|prefer|save|shamefully|strict)(-[a-z]+)+$`)
 )
 
 // parseNpmINI leaves a value's quotes and escapes in place. A key that ends in [] has a list.

@@ -71,7 +71,8 @@ func (in scope) lentKey(ctx context.Context, config git.Config) (key, why, hint 
 		return "", "only an SSH key can be lent", "to sign inside too, use an SSH key, with gpg.format = ssh and `ssh_agent = true`"
 	}
 	if in.SSHAgent == "" && in.Caller.Env.Get("SSH_AUTH_SOCK") == "" {
-		return "", "you run no SSH agent", "start one with the key, have `ssh_agent = true` in your config, and run " + recreate
+		return "", "your SSH agent is not lent, as none is running",
+			"start one with the key, have `ssh_agent = true` in your config, and run " + recreate
 	}
 	if in.SSHAgent == "" {
 		return "", "your SSH agent is not lent", "put `ssh_agent = true` in your config, and run " + recreate

@@ -62,6 +62,16 @@ profile = "work"`, check: func(w *e2e.World, use func(...any)) {
 		e2e.Equal(w, "the profile", w.Inspect("fix").Profile, "work")
 		w.Fails(1, e2e.Argv("open fix"), "zed is not on the PATH")
 	}},
+	"places": {config: "worktrees = '~/trees'", check: func(w *e2e.World, use func(...any)) {
+		use()
+		e2e.WantIn(w, w.Create("fix", "worktree").Workspace, w.Home+"/trees/")
+	}},
+	"registries": {config: "registry_credentials = ['npm.example.com']", check: func(w *e2e.World, use func(...any)) {
+		rig.WriteFile(w, w.Home+"/.npmrc", "registry=https://npm.example.com/\n//npm.example.com/:_authToken=dummy\n")
+		use()
+		w.Create("fix", "worktree")
+		e2e.WantIn(w, w.OK("doctor", "fix"), "npm.example.com with your credential")
+	}},
 	"sources": {config: "include_dirty = true\nrepos = ['../other']\nhooks.timeout = '100ms'", check: func(w *e2e.World, use func(...any)) {
 		w.NewRepo("other")
 		rig.WriteFile(w, w.File("dirt"), "x")

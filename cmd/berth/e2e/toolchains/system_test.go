@@ -123,6 +123,8 @@ func TestNoSecretComesInByALinkOrACompilersFlags(t *testing.T) {
 	u.Commit(".node-version", "22\n")
 	u.onHost(`echo hunter2 > master.key; echo color=hunter2 > .env; echo 'resolution = "hunter2"' > uv.toml
 		ln -s master.key .ruby-version; ln -s .env .npmrc; ln -s .node-version .nvmrc`)
+	u.write("bin/cc", "#!/bin/sh")
+	u.prependPath(u.home("bin"))
 	u.AddEnv("CFLAGS=-O2 -DAPI_TOKEN=hunter2hunter2", "CXXFLAGS=-O3")
 	said := u.Run("create", "a", "--hide", "uv.toml").Stderr
 	e2e.WantIn(t, said, "uv.toml is not carried over, since it is under `hide`", "CFLAGS is not carried over, since it holds a secret")

@@ -49,7 +49,7 @@ export const journeys = {
 
   async "a mountless sandbox: give a task, watch, review, commit and merge, remove"({ ui, app }) {
     await ui.sidebar.getByRole("button", { name: "Give an Agent a Task", exact: true }).click();
-    await ui.answer("Give an agent a task", `cd app; echo four >>notes.txt; ${gate}; echo five >>notes.txt; rm greet.py`);
+    await ui.answer("Give an agent a task", `echo four >>notes.txt; ${gate}; echo five >>notes.txt; rm greet.py`);
     await ui.pick("Which agent?", "sh");
     await ui.pick("where should its code live?", "Mountless");
     await ui.pick("what should it start with?", "A copy of this project");

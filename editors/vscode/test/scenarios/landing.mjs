@@ -50,15 +50,13 @@ export const landing = {
   },
 
   async "a merge asks about a risk that the listing did not have"({ ui, app }) {
-    await app.git("config", "filter.tidy.clean", "cat");
-    await app.git("config", "filter.tidy.smudge", "cat");
     app.write(".gitattributes", "*.dat filter=tidy\n");
     await app.commit("Filter");
     await created({ ui, app }, "raw", "--checkout", "clone");
     await app.inside("raw", "echo raw >a.dat; git add a.dat; git commit -qm Raw");
     await ui.row("Merge into main").click();
     await ui.sees(ui.dialog, /Merge raw into main/);
-    await app.git("config", "filter.tidy.required", "true");
+    await app.git("config", "filter.tidy.clean", "cat");
     await ui.confirm("Merge raw into main?", "Merge");
     await ui.sees(ui.dialog, /look at first[^]*a\.dat \(your git would have run a filter/);
     assert.equal(app.read("a.dat"), undefined);
@@ -146,7 +144,7 @@ export const landing = {
     await ui.row("Merge into main").click();
     await ui.notice("right conflicts with main", "Update the sandbox");
     await ui.notice("right now has conflicts", "Ask an Agent…");
-    await ui.answer("Give an agent a task", "cd app; grep -q '<<<<<<<' notes.txt; echo both >notes.txt; git commit -qam Solve");
+    await ui.answer("Give an agent a task", "grep -q '<<<<<<<' notes.txt; echo both >notes.txt; git commit -qam Solve");
     await ui.pick("Which agent?", "sh");
     await ui.notice("sh in right has finished");
     await ui.row("Merge into main").click();
