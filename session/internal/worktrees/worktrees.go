@@ -78,8 +78,14 @@ func (o Owner) canUse(dir string) bool {
 	if err != nil {
 		return true // if it cannot be made either, Prepare says why
 	}
+	return info.IsDir() && (ownerOf(dir) == o || o.isEmpty(dir))
+}
+
+// isEmpty does not count this owner's marker, or one that a full disk or a crash has left blank.
+func (o Owner) isEmpty(dir string) bool {
 	entries, err := os.ReadDir(dir)
-	return info.IsDir() && err == nil && (len(entries) == 0 || ownerOf(dir) == o)
+	hasOthers := slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != marker })
+	return err == nil && !hasOthers && cmp.Or(ownerOf(dir), o) == o
 }
 
 // IsForeign reports whether another state directory has taken the place of a worktree.
@@ -127,8 +133,7 @@ func (o Owner) mark(dir string) error {
 
 // Release deletes a PROJECT directory that no record names any more, unless something is left in it.
 func (o Owner) Release(dir string) error {
-	entries, _ := os.ReadDir(dir) // it may never have been made
-	if len(entries) != 1 || ownerOf(dir) != o {
+	if dir == o.Legacy() || !o.isEmpty(dir) {
 		return nil
 	}
 	if err := os.Remove(filepath.Join(dir, marker)); err != nil && !errors.Is(err, fs.ErrNotExist) {

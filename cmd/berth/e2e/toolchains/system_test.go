@@ -62,9 +62,9 @@ func (u user) differences(sandbox string) string {
 func TestDoctorNamesWhatDiffersAndItsLinesMendThat(t *testing.T) {
 	u := newUser(t)
 	u.write("lib/go.mod", "module lib\n")
-	u.write("shared/package.json", "{}")
-	u.Commit("go.mod", "module app\nreplace lib => ../lib\n// replace old => ../shared\n")
-	u.Commit("web/package.json", `{"dependencies": {"shared": "file:../../shared", "gone": "file:../../gone", "own": "file:../src"}}`)
+	u.write("common/package.json", "{}")
+	u.Commit("go.mod", "module app\nreplace lib => ../lib\n// replace old => ../common\n")
+	u.Commit("web/package.json", `{"dependencies": {"common": "file:../../common", "gone": "file:../../gone", "own": "file:../src"}}`)
 	u.write("old/node", "#!/bin/sh\n[ $1 = --version ] && echo v20.1.0")
 	u.prependPath(u.home("old"))
 	created := u.Run("create", "a")
@@ -82,11 +82,11 @@ func TestDoctorNamesWhatDiffersAndItsLinesMendThat(t *testing.T) {
 		"settings: " + u.home(".condarc") + " is not carried over, since it is not valid YAML; correct that, and run `berth recreate a`",
 		"settings: your ~/.npmrc has changed since the sandbox was made; `berth recreate a` copies it again",
 		`paths: go.mod refers to ../lib, which is outside the project; mounts = ["../lib:ro"] shows it`,
-		`paths: web/package.json refers to ../../shared, which is outside the project; mounts = ["../shared:ro"] shows it`,
+		`paths: web/package.json refers to ../../common, which is outside the project; mounts = ["../common:ro"] shows it`,
 	}, "\n"))
 
 	u.write(".condarc", "")
-	u.TrustProject(`mounts = ["../lib:ro", "../shared:ro"]`)
+	u.TrustProject(`mounts = ["../lib:ro", "../common:ro"]`)
 	u.OK("recreate", "a")
 	e2e.Equal(t, "differences", u.differences("a"), "")
 	e2e.Equal(t, "work that has not landed", strings.Contains(u.Run("rm", "a").Stderr, "npmrc"), false)
