@@ -75,6 +75,12 @@ type AsyncCreator interface {
 	AwaitCreate(ctx context.Context, spec Spec)
 }
 
+// ToolShower is a backend whose instances may show the user's tools, as those were at the instance's start.
+type ToolShower interface {
+	// ToolStamp returns a stamp that changes when a new start of the running instance may show other tools.
+	ToolStamp(spec Spec) (DirStamp, error)
+}
+
 // LimitChecker is a backend whose limits depend on how this machine is set up.
 type LimitChecker interface {
 	// CheckLimits says which limits can be had. It fails if one of those in wanted cannot.

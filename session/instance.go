@@ -30,6 +30,7 @@ type connection struct {
 	// tree is the directory on the host that the instance has mounted, if any.
 	tree   os.FileInfo
 	keeper *keeper.Keeper
+	tools  shownTools
 	// mustStop says that the keeper has ended the connection, and left the sandbox paused.
 	mustStop atomic.Bool
 }
@@ -238,6 +239,9 @@ func (l *locked) connect(ctx context.Context, instance store.Instance, secrets s
 	if err == nil && booted && !l.Backend.Properties().OwnMounts {
 		err = hostguard.CheckVisible(ctx, client, instance.Spec.Mounts)
 	}
+	if shower, ok := l.Backend.(backends.ToolShower); ok && err == nil {
+		conn.tools.stamp, err = shower.ToolStamp(instance.Spec)
+	}
 	if err == nil && booted {
 		err = client.ClearStale(ctx, hostDirsOf(instance))
 	}
@@ -289,34 +293,6 @@ func (s *Sandbox) connectRoot(ctx context.Context, instance store.Instance, secr
 		return nil, errors.Join(err, client.Close())
 	}
 	return client, nil
-}
-
-// upgradeGuest restarts a sandbox that has been running since before an upgrade of berth, if nothing is using it.
-func (s *Sandbox) upgradeGuest(ctx context.Context, caller Caller) {
-	outdated := func() bool {
-		record := s.Record()
-		if record.Phase != store.Live || s.guest() == nil {
-			return false
-		}
-		present, err := s.registry.Guests.Present(record.Spec.Guest)
-		return err == nil && present != record.Spec.Guest
-	}
-	if !outdated() {
-		return
-	}
-	_, err := s.whenIdle(ctx, caller, nil, func(l *locked) error {
-		if !outdated() {
-			return nil
-		}
-		if err := l.stop(ctx); err != nil {
-			return err
-		}
-		ctx, cancel := uncancelled(ctx)
-		defer cancel()
-		_, err := l.ensureRunning(ctx)
-		return err
-	})
-	s.logFailure("restart with the present guest", err)
 }
 
 // hostDirsOf lists the places inside at which an instance has directories of the host.

@@ -159,7 +159,11 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 		l.addDisk(imageDisk, filepath.Join(b.imageDir(p.Image.ID), imageDisk), true)
 		l.setup.Env = p.Image.Env
 	} else {
-		root := onhost.Root(p.Tools.Refreshed(b.Untrusted()), spec.Hostname)
+		tools := p.Tools.Refreshed(b.Untrusted())
+		if err := in.NoteTools(tools, spec.Mounts); err != nil {
+			return err
+		}
+		root := onhost.Root(tools, spec.Hostname)
 		l.Nest("/"+ownShare+rootDir, root)
 		l.setup.Env = root.Env
 	}

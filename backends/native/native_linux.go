@@ -90,9 +90,13 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 		return err
 	}
 	in := b.Instance(spec)
+	tools = tools.Refreshed(b.Untrusted())
+	if err := in.NoteTools(tools, spec.Mounts); err != nil {
+		return err
+	}
 	// What the managers install outlasts an instance, as it would in the home.
 	installs := filepath.Join(filepath.Dir(string(in)), "tools")
-	config, err := onhost.RootWithOwn(tools.Refreshed(b.Untrusted()), spec.Hostname, installs, spec.Mounts...)
+	config, err := onhost.RootWithOwn(tools, spec.Hostname, installs, spec.Mounts...)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package toolchain
 import (
 	"cmp"
 	"fmt"
-	"hash/fnv"
 	"io"
 	"io/fs"
 	"maps"
@@ -30,10 +29,9 @@ type Tools struct {
 	// Files go in the root file system, by path. Shell is for an interactive bash.
 	Files map[string]string `json:"files,omitempty"`
 	Shell string            `json:"shell,omitempty"`
-	// Search is what they were found from, and Stamp stands for the directories that were read.
-	Search *Search  `json:"search,omitempty"`
-	Read   []string `json:"read,omitempty"`
-	Stamp  string   `json:"stamp,omitempty"`
+	// Search is what they were found from, and the stamp is of the directories that were read.
+	Search *Search `json:"search,omitempty"`
+	backends.DirStamp
 }
 
 // Search is all that Find depends on, apart from the disk. It holds no secret.
@@ -107,27 +105,17 @@ func (s Search) Find(untrusted []string) (Tools, []backends.Seed) {
 	if s.Project != "" && !slices.ContainsFunc(SystemDirs(), func(dir string) bool { return backends.Within(dir, s.Project) }) {
 		f.Secret = append(f.Secret, s.Project)
 	}
-	f.Stamp = stampOf(f.Read)
+	f.DirStamp = backends.StampDirs(f.Dirs)
 	return f.Tools, f.seeds
 }
 
 // Refreshed returns the tools as they are now, so that a link which an upgrade has moved still leads somewhere.
 func (t Tools) Refreshed(untrusted []string) Tools {
-	if t.Search == nil || t.Stamp == stampOf(t.Read) {
+	if t.Search == nil || !t.Changed() {
 		return t
 	}
 	fresh, _ := t.Search.Find(untrusted)
 	return fresh
-}
-
-func stampOf(dirs []string) string {
-	sum := fnv.New64a()
-	for _, dir := range dirs {
-		if info, err := os.Stat(dir); err == nil {
-			fmt.Fprintln(sum, dir, info.ModTime().UnixNano())
-		}
-	}
-	return fmt.Sprintf("%x", sum.Sum64())
 }
 
 // IsWindowsDrive reports whether dir is one of those that WSL adds to PATH.
@@ -174,7 +162,7 @@ func (f *finder) rootOf(path string) (ShownRoot, bool) {
 func (f *finder) findManagers(path []string) {
 	var dirs []string
 	for _, dir := range path {
-		f.Read = append(f.Read, dir)
+		f.Dirs = append(f.Dirs, dir)
 		if resolved, _, err := backends.Trace(dir); err == nil && !slices.Contains(dirs, resolved) {
 			dirs = append(dirs, resolved)
 		}
@@ -214,8 +202,8 @@ func (f *finder) addVersions() {
 				}
 			}
 			// An install or an upgrade changes the directory of the versions.
-			if dir := filepath.Dir(path); !slices.Contains(f.Read, dir) {
-				f.Read = append(f.Read, dir)
+			if dir := filepath.Dir(path); !slices.Contains(f.Dirs, dir) {
+				f.Dirs = append(f.Dirs, dir)
 			}
 		}
 	}

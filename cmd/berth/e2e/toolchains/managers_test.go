@@ -285,3 +285,35 @@ func TestAProjectBelowOptIsInItsSharedSandbox(t *testing.T) {
 		"$2" create a --checkout shared >/dev/null; "$2" exec a -- cat file`
 	e2e.Equal(t, "the file", u.Must(u.Program("unshare", "--mount", "sh", "-ec", script, "sh", opt, u.Berth)), "here")
 }
+
+func TestARunningSandboxFollowsAnUpgradeOfTheUsersTools(t *testing.T) {
+	u := newUser(t)
+	upgrade := func(version string) {
+		u.onHost("rm -rf ~/versions")
+		u.write("versions/"+version+"/bin/tool", "#!/bin/sh\ncat \"$(dirname \"$(readlink -f \"$0\")\")/../share/version\"")
+		u.write("versions/"+version+"/share/version", version)
+		u.onHost("mkdir -p ~/bin; ln -sf ../versions/" + version + "/bin/tool ~/bin/tool")
+	}
+	upgrade("1")
+	rig.WriteFile(u, u.File("scripts/first"), "#!/bin/sh\n")
+	u.prependPath(u.home("bin"), u.File("scripts"))
+	u.Create("a", "shared")
+
+	// A start empties /run.
+	u.Sh("a", "touch /run/mark scripts/second")
+	e2e.Equal(t, "after a change of its own", u.Sh("a", "tool; ls /run/mark"), "1/run/mark")
+
+	upgrade("2")
+	e2e.Equal(t, "after an upgrade", u.Sh("a", "tool"), "2")
+
+	u.Sh("a", "touch /run/mark")
+	_, end := u.FirstLine("a", "echo started; until [ -e finish ]; do sleep 0.05; done")
+	upgrade("3")
+	busy := u.Run("exec", "a", "--", "ls", "/run/mark")
+	e2e.Equal(t, "while it is in use", busy.Stdout, "/run/mark\n")
+	e2e.WantIn(t, busy.Stderr, "your tools have changed since a started")
+	e2e.Equal(t, "a second warning", u.Run("exec", "a", "--", "true").Stderr, "")
+	rig.WriteFile(u, u.File("finish"), "")
+	rig.Must(t, end())
+	e2e.Equal(t, "once it is idle", u.Sh("a", "tool"), "3")
+}
