@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkout/hostrepo"
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
 )
@@ -249,6 +251,10 @@ func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string)
 	if err := c.send(ctx, h, f.Repo, tip); err != nil {
 		return err
 	}
+	// The commits matter more, and a tag of the sandbox's can be in the way, as v1 is of v1/beta.
+	if err := c.sendTags(ctx, h, f.Repo, tip); err != nil {
+		c.warn("your new tags did not reach %s: %v", c.Name, err)
+	}
 	if err := c.addSeed(ctx, max(f.index, 0), tip); err != nil {
 		return err
 	}
@@ -265,4 +271,37 @@ func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string)
 		return err
 	}
 	return repo.UpdateRefs(ctx, "update", git.Move(git.Heads+c.Target, old, tip))
+}
+
+// sendTags gives the sandbox the tags in the history of a commit that it has, as a fetch does, since builds take their version
+// from those. A name that the sandbox has stays as it is.
+func (c *Live) sendTags(ctx context.Context, h *git.Host, r Repo, tip string) error {
+	const tags = "refs/tags/"
+	users, err := h.Refs(ctx, "--sort=-creatordate", "--count="+strconv.Itoa(hostrepo.MaxSeedRefs), "--merged="+tip, tags)
+	if err != nil || len(users) == 0 {
+		return err
+	}
+	repo := c.inside(r)
+	own, err := repo.Refs(ctx, tags)
+	if err != nil {
+		return err
+	}
+	taken := map[string]bool{}
+	for _, tag := range own {
+		taken[tag.Name] = true
+	}
+	var ids []string
+	var updates []git.Update
+	for _, tag := range users {
+		if !taken[tag.Name] {
+			ids, updates = append(ids, tag.ID), append(updates, git.Move(tag.Name, "", tag.ID))
+		}
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	if err := h.Send(ctx, repo, ids, []string{tip}); err != nil {
+		return err
+	}
+	return repo.UpdateRefs(ctx, "update", updates...)
 }

@@ -189,3 +189,26 @@ func TestGitWorksOnAMountThatShowsAsAnothersAndForRoot(t *testing.T) {
 	e2e.Equal(t, "for the user", w.Sh("fix", look), "Begin\nBegin")
 	e2e.Equal(t, "for root", w.OK("exec", "fix", "--root", "--", "sh", "-c", look), "Begin\nBegin")
 }
+
+func TestAnUpdateBringsTheTagsThatAVersionComesFrom(t *testing.T) {
+	for _, checkout := range []string{"worktree", "clone"} {
+		t.Run(checkout, func(t *testing.T) {
+			w := e2e.ParallelWorld(t, "native")
+			w.Create("a", checkout)
+			w.Sh("a", "git tag taken")
+			own := w.Sh("a", "git rev-parse taken")
+			w.Git("tag", "--annotate", "--message=Unmerged", "elsewhere", w.Git("commit-tree", "-m", "Apart", "HEAD^{tree}"))
+			w.Commit("released", "2")
+			w.Git("tag", "--annotate", "--message=Release", "v2")
+			w.Git("tag", "taken")
+			w.OK("update", "a")
+			e2e.Equal(t, "the version", w.Sh("a", "git describe; git fsck --no-dangling --no-progress"), "v2")
+			e2e.Equal(t, "the tags", w.Sh("a", "git tag"), "taken\nv2")
+			e2e.Equal(t, "the sandbox's own tag", w.Sh("a", "git rev-parse taken"), own)
+			w.OK("recreate", "a")
+			e2e.Equal(t, "the version after a recreate", w.Sh("a", "git describe"), "v2")
+			w.Sh("a", "git tag --delete taken")
+			e2e.Equal(t, "work that has not landed", strings.Contains(w.Run("rm", "a").Stderr, "not landed"), false)
+		})
+	}
+}

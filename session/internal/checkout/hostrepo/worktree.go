@@ -221,8 +221,8 @@ func writeFiles(dir string, files map[string]string) error {
 	return nil
 }
 
-// maxSeedRefs bounds the host's refs that a sandbox starts with. The newest are taken.
-const maxSeedRefs = 500
+// MaxSeedRefs bounds the host's refs that a sandbox starts with. The newest are taken.
+const MaxSeedRefs = 500
 
 // Seed is the start of a git directory that has the shape of one of the user's, and none of its secrets or programs.
 type Seed struct {
@@ -277,7 +277,7 @@ func (s *Seed) AddRefs(ctx context.Context, h *git.Host, base, branch, target st
 	refs := map[string]string{}
 	for _, ref := range all {
 		others := strings.HasPrefix(ref.Name, git.Heads+"berth/") || strings.HasPrefix(ref.Name, "refs/remotes/berth-")
-		if ref.Name == git.Heads+target || !others && len(refs) < maxSeedRefs {
+		if ref.Name == git.Heads+target || !others && len(refs) < MaxSeedRefs {
 			refs[ref.Name] = ref.ID
 		} else if !others {
 			s.Older = append(s.Older, ref.ID)
