@@ -239,8 +239,8 @@ func (l *locked) connect(ctx context.Context, instance store.Instance, secrets s
 	if err == nil && booted && !l.Backend.Properties().OwnMounts {
 		err = hostguard.CheckVisible(ctx, client, instance.Spec.Mounts)
 	}
-	if shower, ok := l.Backend.(backends.ToolShower); ok && err == nil {
-		conn.tools.stamp, err = shower.ToolStamp(instance.Spec)
+	if err == nil {
+		conn.tools.stamp, err = l.checkTools(instance)
 	}
 	if err == nil && booted {
 		err = client.ClearStale(ctx, hostDirsOf(instance))

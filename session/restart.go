@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -14,6 +15,20 @@ type shownTools struct {
 	stamp backends.DirStamp
 	// warned says that the user has been told of a change.
 	warned atomic.Bool
+}
+
+// checkTools returns the stamp of a running instance's tools. It warns of those that are lost, since others may run in their place.
+func (l *locked) checkTools(instance store.Instance) (backends.DirStamp, error) {
+	shower, ok := l.Backend.(backends.ToolShower)
+	if !ok {
+		return backends.DirStamp{}, nil
+	}
+	shown, err := shower.ShownTools(instance.Spec)
+	if len(shown.Lost) > 0 {
+		l.warn(l.caller, "the PATH of %s has %s, which you no longer have; `berth recreate %[1]s` takes your PATH as it is now",
+			l.Record().Name, fileset.Summary(shown.Lost))
+	}
+	return shown.Stamp, err
 }
 
 // upgradeGuest restarts a sandbox that has been running since before an upgrade of berth, if nothing is using it.

@@ -92,6 +92,7 @@ func (f *filling) warnOfDifferences(ctx context.Context) {
 		toolconfig.Unlent(f.p.secrets.Tools.Registries, tree, false),
 		toolconfig.MissingDirectories(ctx, f.live.Guest, f.p.secrets.Tools.Directories, tree),
 		toolconfig.MissingPaths(ctx, f.live.Guest, tree, f.live.Workspace, false),
+		toolconfig.MissingFiles(ctx, f.live.Guest, tree, f.live.Workspace, f.p.settings.Hide, false),
 		toolconfig.MissingVariables(ctx, f.live.Guest, f.p.caller.Env, tree),
 	)
 	if len(found) == 0 {

@@ -159,8 +159,8 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 		l.addDisk(imageDisk, filepath.Join(b.imageDir(p.Image.ID), imageDisk), true)
 		l.setup.Env = p.Image.Env
 	} else {
-		tools := p.Tools.Refreshed(b.Untrusted())
-		if err := in.NoteTools(tools, spec.Mounts); err != nil {
+		tools, err := b.PresentTools(spec, *p.Tools, b.Untrusted())
+		if err != nil {
 			return err
 		}
 		root := onhost.Root(tools, spec.Hostname)

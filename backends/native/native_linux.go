@@ -89,11 +89,11 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 	if err != nil {
 		return err
 	}
-	in := b.Instance(spec)
-	tools = tools.Refreshed(b.Untrusted())
-	if err := in.NoteTools(tools, spec.Mounts); err != nil {
+	tools, err = b.PresentTools(spec, tools, b.Untrusted())
+	if err != nil {
 		return err
 	}
+	in := b.Instance(spec)
 	// What the managers install outlasts an instance, as it would in the home.
 	installs := filepath.Join(filepath.Dir(string(in)), "tools")
 	config, err := onhost.RootWithOwn(tools, spec.Hostname, installs, spec.Mounts...)

@@ -23,6 +23,8 @@ type Tools struct {
 	Secret []string `json:"secret"`
 	// ProgramDirs are the directories of programs that are not the distribution's.
 	ProgramDirs []string `json:"programDirs"`
+	// OwnPath has those on the PATH that are in the user's home, as the PATH names them.
+	OwnPath []string `json:"ownPath,omitempty"`
 	// Roots are the managers' own directories, and Prefixes the other installations that are shown.
 	Roots    []ShownRoot `json:"roots,omitempty"`
 	Prefixes []string    `json:"prefixes,omitempty"`
@@ -81,6 +83,8 @@ func (s Search) Find(untrusted []string) (Tools, []backends.Seed) {
 	f := &finder{Search: s, untrusted: untrusted, seen: map[string]bool{}}
 	f.Tools.Search, f.Files = &s, maps.Clone(s.VersionFiles)
 	f.home, _, _ = backends.Trace(cmp.Or(s.Env.Get("HOME"), "/")) // a home that is not there holds nothing
+	f.resolveShellLinks()
+	s.Env = f.Env
 	var path []string
 	for _, dir := range slices.Concat(filepath.SplitList(s.Env.Get("PATH")), fallbackPath) {
 		if dir = filepath.Clean(dir); filepath.IsAbs(dir) && !slices.Contains(path, dir) && !IsWindowsDrive(dir) {
@@ -90,6 +94,9 @@ func (s Search) Find(untrusted []string) (Tools, []backends.Seed) {
 	f.findManagers(path)
 	for _, dir := range path {
 		f.addPrograms(dir, true)
+		if resolved, _, err := backends.Trace(dir); err == nil && backends.Within(resolved, f.home) && f.mayShow(resolved) {
+			f.OwnPath = append(f.OwnPath, dir)
+		}
 	}
 	f.addVersions()
 	venv := f.addPython()
@@ -107,6 +114,33 @@ func (s Search) Find(untrusted []string) (Tools, []backends.Seed) {
 	}
 	f.DirStamp = backends.StampDirs(f.Dirs)
 	return f.Tools, f.seeds
+}
+
+// resolveShellLinks puts the version that the caller's shell has chosen in the place of the link to it, so that the choice lasts.
+func (f *finder) resolveShellLinks() {
+	for _, name := range All(func(m Manager) string { return m.ShellLink }) {
+		link := f.Env.Get(name)
+		if !filepath.IsAbs(link) {
+			continue
+		}
+		version := new(View).follow(link, f.mayShow)
+		if version == "" {
+			continue
+		}
+		path := filepath.SplitList(f.Env.Get("PATH"))
+		for i, dir := range path {
+			path[i] = relocation{link, version}.apply(dir)
+		}
+		f.Env = f.Env.With(name+"="+version, "PATH="+strings.Join(path, ":"))
+	}
+}
+
+// Lost lists the directories in the home that were on the PATH and have gone, as that of an uninstalled version has.
+func (t Tools) Lost() []string {
+	return slices.DeleteFunc(slices.Clone(t.OwnPath), func(dir string) bool {
+		_, err := os.Stat(dir)
+		return err == nil
+	})
 }
 
 // Refreshed returns the tools as they are now, so that a link which an upgrade has moved still leads somewhere.

@@ -85,7 +85,8 @@ var javaScript = []Manager{{
 	Name: "fnm", Programs: "fnm",
 	Root:     Root{Place: "$FNM_DIR|$XDG_DATA_HOME/fnm", Variable: "FNM_DIR", Parts: "node-versions/* aliases/* fnm", Except: ".downloads"},
 	Locators: "FNM_MULTISHELL_PATH FNM_ARCH FNM_VERSION_FILE_STRATEGY FNM_RESOLVE_ENGINES", Settings: "FNM_NODE_DIST_MIRROR",
-	// It switches by replacing a link, and the user's is read-only.
+	ShellLink: "FNM_MULTISHELL_PATH",
+	// It switches by replacing a link, and a sandbox starts without one.
 	Shell:  `fnm() { [ "$1" != use ] || [ -w "${FNM_MULTISHELL_PATH%/*}" ] || eval "$(command fnm env --shell bash)"; command fnm "$@"; }`,
 	Caches: ".local/share/fnm .local/state/fnm_multishells",
 }, {
@@ -113,6 +114,7 @@ var javaScript = []Manager{{
 	}},
 	Secret: `(^|:)(_auth|username|email|key|cert|otp)$`,
 	Caches: ".npm", SharedCache: "npm_config_cache={cache}/npm", Manifests: "package.json tsconfig.json",
+	Locks: "package-lock.json npm-shrinkwrap.json",
 	Projects: []Project{
 		{Language: "js", Rank: 1, Markers: "package-lock.json npm-shrinkwrap.json", Setup: "npm ci", Private: nodeModules},
 		{Language: "js", Markers: "package.json", Setup: "npm install --no-package-lock", Private: nodeModules},
@@ -130,12 +132,12 @@ var javaScript = []Manager{{
 	},
 	Secret: `(^|:)(_auth|username|email|key|cert|otp)$`,
 	Caches: ".local/share/pnpm .local/state/pnpm", Dependencies: ".pnpm-store", SharedCache: "PNPM_HOME={cache}/pnpm",
-	Manifests: "pnpm-workspace.yaml",
+	Manifests: "pnpm-workspace.yaml", Locks: "pnpm-lock.yaml",
 	Projects: []Project{
 		{Language: "js", Rank: 6, Markers: "pnpm-lock.yaml", Setup: "CI=1 pnpm install --frozen-lockfile", Private: nodeModules},
 	},
 }, {
-	Name: "Yarn", Programs: "yarn", Version: "yarn --version", SelfPinning: true,
+	Name: "Yarn", Programs: "yarn", Version: "yarn --version", SelfPinning: true, Locks: "yarn.lock",
 	Settings: "YARN_*", Secret: `(?i)ident$|(^|\.)(username|email)$`,
 	Files: []File{
 		{Path: ".yarnrc", Format: Words, Sources: "~/.yarnrc", Keep: `(?i)registry|^network-|^strict-ssl$|^--`},
@@ -158,7 +160,7 @@ var javaScript = []Manager{{
 		{Language: "js", Rank: 2, Markers: "yarn.lock", Setup: "yarn install --frozen-lockfile", Private: nodeModules},
 	},
 }, {
-	Name: "Bun", Programs: "bun", Version: "bun --version",
+	Name: "Bun", Programs: "bun", Version: "bun --version", Locks: "bun.lock bun.lockb",
 	OwnBin: ".bun/bin", Settings: "BUN_CONFIG_*",
 	Files: []File{{
 		Path: ".bunfig.toml", Format: TOML, InProject: "bunfig.toml", Keep: `^install\.`,
@@ -193,7 +195,7 @@ var python = []Manager{{
 }, {
 	Name: "pyenv", Programs: "pyenv", Root: shimRoot("pyenv"), Locators: "PYENV_VERSION", Caches: ".pyenv",
 }, {
-	Name: "uv", Programs: "uv", Version: "uv --version",
+	Name: "uv", Programs: "uv", Version: "uv --version", Locks: "uv.lock",
 	Root: Root{
 		Place: "$UV_PYTHON_INSTALL_DIR|$XDG_DATA_HOME/uv/python", Variable: "UV_PYTHON_INSTALL_DIR", Parts: "*", Except: ".lock .temp .cache",
 	},
@@ -207,7 +209,7 @@ var python = []Manager{{
 		{Language: "python", Rank: 4, Markers: "uv.lock", Setup: "uv sync --frozen", Private: ".venv", ImageStep: pipInstall + "uv"},
 	},
 }, {
-	Name: "Poetry", Programs: "poetry", Version: "poetry --version",
+	Name: "Poetry", Programs: "poetry", Version: "poetry --version", Locks: "poetry.lock",
 	Settings: "POETRY_*", Secret: `(?i)http.basic`,
 	Files: []File{
 		{Path: ".config/pypoetry/config.toml", Format: TOML, InProject: "poetry.toml", Sources: poetryConfig("config.toml")},
@@ -243,10 +245,13 @@ var python = []Manager{{
 	SharedCache: "PIP_CACHE_DIR={cache}/pip", Manifests: "pyproject.toml requirements*.txt",
 	Projects: []Project{
 		{
-			Language: "python", Rank: 1, Markers: "requirements.txt",
+			Language: "python", Rank: 1, Markers: "requirements.txt", Standard: true,
 			Setup: newVenv + ".venv/bin/pip install -r requirements.txt", Private: ".venv",
 		},
-		{Language: "python", Markers: "pyproject.toml setup.py", Setup: newVenv + ".venv/bin/pip install -e .", Private: ".venv"},
+		{
+			Language: "python", Markers: "pyproject.toml setup.py", Standard: true,
+			Setup: newVenv + ".venv/bin/pip install -e .", Private: ".venv",
+		},
 	},
 }}
 
@@ -291,7 +296,7 @@ var goAndRust = []Manager{{
 		Sources: "$CARGO_HOME/credentials|~/.cargo/credentials $CARGO_HOME/credentials.toml|~/.cargo/credentials.toml",
 	}},
 	Caches: ".cargo/registry .cargo/git .cargo/.global-cache .cargo/.package-cache*", SharedCache: "CARGO_HOME={cache}/cargo",
-	Manifests: "Cargo.toml",
+	Manifests: "Cargo.toml", Locks: "Cargo.lock",
 	Projects: []Project{{
 		Language: "rust", Markers: "Cargo.toml", Setup: "cargo fetch", Private: "target",
 		ImageStep: "COPY --from=rust:1-slim-bookworm /usr/local/rustup /usr/local/rustup\n" +
@@ -380,6 +385,7 @@ var ruby = []Manager{{
 	Secret: `^BUNDLE_(HTTPS?:|LOCALHOST|.*__)`, SecretPair: `^BUNDLE_[A-Z0-9]+=[^\s:/]+:\S+$`,
 	Public: `^BUNDLE_(WITH|WITHOUT|ONLY|(BUILD|GEM|LOCAL|MIRROR)__[^_]+((_|___)[^_]+)*|MIRROR__.*__FALLBACK_TIMEOUT/?)$`,
 	Caches: ".bundle/cache", SharedCache: "BUNDLE_USER_CACHE={cache}/bundler BUNDLE_GLOBAL_GEM_CACHE=true", Manifests: "Gemfile",
+	Locks: "Gemfile.lock",
 	Projects: []Project{{
 		Language: "ruby", Markers: "Gemfile", Setup: "bundle config set --global path vendor/bundle && bundle install",
 		Private: "vendor/bundle", ImageStep: aptInstall + "bundler ruby-dev",
@@ -393,7 +399,7 @@ var others = []Manager{{
 	Manifests: "CMakeLists.txt",
 }, {
 	Name: "Composer", Programs: "composer", Version: "php --version",
-	Caches: ".composer/cache", SharedCache: "COMPOSER_CACHE_DIR={cache}/composer", Manifests: "composer.json",
+	Caches: ".composer/cache", SharedCache: "COMPOSER_CACHE_DIR={cache}/composer", Manifests: "composer.json", Locks: "composer.lock",
 	Projects: []Project{{
 		Language: "php", Markers: "composer.json", Setup: "composer install --no-interaction", Private: "vendor",
 		ImageStep: aptInstall + "composer",

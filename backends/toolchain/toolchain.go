@@ -44,6 +44,8 @@ type Manager struct {
 	// Activation has the files from which it sets variables in the user's shell: globs in the project, or after a variable.
 	// Those in the project count while ActiveIf, a variable, is set.
 	Activation, ActiveIf string
+	// ShellLink is a variable that names a link to the version which one shell has chosen. The shell may move it, and a reboot deletes it.
+	ShellLink string
 	// Shell defines its function for an interactive bash, if it is no program.
 	Shell string
 	// VersionFiles choose a version for a directory and all below it.
@@ -69,7 +71,9 @@ type Manager struct {
 	// Projects are the kinds of project that it installs. Manifests are the files in which a project refers to other directories.
 	Projects  []Project
 	Manifests string
-	// UsedBy are the files, beyond those two kinds, by which a project shows that it needs this.
+	// Locks are its lock files, which a library often has git ignore.
+	Locks string
+	// UsedBy are the files, beyond those kinds, by which a project shows that it needs this.
 	UsedBy string
 }
 
@@ -133,6 +137,8 @@ type Project struct {
 	Rank              int
 	// Matching, if it is set, is a regular expression for something near the start of a marker.
 	Matching string
+	// Standard says that this kind also installs the projects of the language's other managers, for a user who lacks those.
+	Standard bool
 	// Setup installs the dependencies, and Private lists the directories that they go to.
 	Setup, Private string
 	// ImageStep installs the manager in the built-in image.

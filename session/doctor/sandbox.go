@@ -167,5 +167,6 @@ func (c comparison) comparePaths(ctx context.Context, now toolconfig.Result) []p
 		toolconfig.MissingDirectories(ctx, c.client, now.Directories, c.Tree),
 		toolconfig.MissingPaths(ctx, c.client, c.Tree, c.record.Workspace, true),
 	)
-	return orAlike(missing, "paths", "all that the project refers to is there")
+	files := toolconfig.MissingFiles(ctx, c.client, c.Tree, c.record.Workspace, c.Hide, true)
+	return append(orAlike(missing, "paths", "all that the project refers to is there"), files...)
 }

@@ -11,31 +11,31 @@ import (
 	"github.com/berth/berth/backends/toolchain"
 )
 
-// toolStampFile has the stamp of the directories in which the instance's last start found the user's tools.
-const toolStampFile = "tools.json"
+// shownToolsFile has what the instance's last start found of the user's tools. It is read only after a start, so never half written.
+const shownToolsFile = "tools.json"
 
-// NoteTools records which tools an instance is about to be started with. mounts are those of its Spec.
-func (in Instance) NoteTools(tools toolchain.Tools, mounts []backends.Mount) error {
+// PresentTools returns the user's tools as they are now, for an instance that was created with others and is about to start.
+func (s Store) PresentTools(spec backends.Spec, created toolchain.Tools, untrusted []string) (toolchain.Tools, error) {
+	tools := created.Refreshed(untrusted)
 	// What changes in a mount shows at once, and may be the sandbox's own doing.
 	dirs := slices.DeleteFunc(slices.Clone(tools.Dirs), func(dir string) bool {
-		return slices.ContainsFunc(mounts, func(m backends.Mount) bool { return backends.Within(dir, m.Source) })
+		return slices.ContainsFunc(spec.Mounts, func(m backends.Mount) bool { return backends.Within(dir, m.Source) })
 	})
-	text, err := json.Marshal(backends.StampDirs(dirs))
+	text, err := json.Marshal(backends.ShownTools{Stamp: backends.StampDirs(dirs), Lost: created.Lost()})
 	if err != nil {
-		return err
+		return tools, err
 	}
-	// It is read only while the instance runs, so after a write that was whole.
-	return os.WriteFile(in.Path(toolStampFile), text, 0o600)
+	return tools, os.WriteFile(s.Instance(spec).Path(shownToolsFile), text, 0o600)
 }
 
-// ToolStamp implements backends.ToolShower.
-func (s Store) ToolStamp(spec backends.Spec) (stamp backends.DirStamp, err error) {
-	text, err := os.ReadFile(s.Instance(spec).Path(toolStampFile))
+// ShownTools implements backends.ToolShower. An instance with an image has none.
+func (s Store) ShownTools(spec backends.Spec) (shown backends.ShownTools, err error) {
+	text, err := os.ReadFile(s.Instance(spec).Path(shownToolsFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return stamp, nil
+		return shown, nil
 	} else if err != nil {
-		return stamp, err
+		return shown, err
 	}
-	err = json.Unmarshal(text, &stamp)
-	return stamp, err
+	err = json.Unmarshal(text, &shown)
+	return shown, err
 }

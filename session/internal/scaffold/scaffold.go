@@ -9,13 +9,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"text/template"
 
-	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/image"
 )
@@ -57,6 +55,10 @@ type Choices struct {
 	Allow       []string
 	// CloneFor is a file of the project that does not work in a worktree, or "".
 	CloneFor string
+	// Copy has the lock files that git ignores.
+	Copy []string
+	// Managers are those of the project, as Detect finds them.
+	Managers []Manager
 	// Setup and Private are filled in by Write.
 	Setup, Private []string
 }
@@ -65,8 +67,8 @@ type Choices struct {
 func Write(tree string, choices Choices) (protocol.InitResult, error) {
 	result := protocol.InitResult{Created: []string{}, Kept: []string{}, Detected: []string{}}
 	var steps []string
-	for _, m := range detect(tree) {
-		result.Detected, choices.Setup = append(result.Detected, m.manager), append(choices.Setup, m.Setup)
+	for _, m := range choices.Managers {
+		result.Detected, choices.Setup = append(result.Detected, strings.ToLower(m.Name)), append(choices.Setup, m.Setup)
 		choices.Private = append(choices.Private, strings.Fields(m.Private)...)
 		if m.ImageStep != "" {
 			steps = append(steps, m.ImageStep)
@@ -125,26 +127,4 @@ func create(root *os.Root, name, text string) error {
 		return errors.Join(err, root.Remove(name))
 	}
 	return nil
-}
-
-// detected is a kind of project, with the name of its manager.
-type detected struct {
-	toolchain.Project
-	manager string
-}
-
-// detect finds the project's kind for each language that it has.
-func detect(tree string) (found []detected) {
-	for _, m := range toolchain.Table {
-		for _, p := range m.Projects {
-			marked := p.IsIn(tree)
-			switch i := slices.IndexFunc(found, func(other detected) bool { return other.Language == p.Language }); {
-			case marked && i < 0:
-				found = append(found, detected{p, strings.ToLower(m.Name)})
-			case marked && p.Rank > found[i].Rank:
-				found[i] = detected{p, strings.ToLower(m.Name)}
-			}
-		}
-	}
-	return found
 }

@@ -3,8 +3,12 @@ package settings
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"path/filepath"
 	"slices"
 
+	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/git"
@@ -12,6 +16,7 @@ import (
 	"github.com/berth/berth/session/internal/network"
 	"github.com/berth/berth/session/internal/project"
 	"github.com/berth/berth/session/internal/scaffold"
+	"github.com/berth/berth/session/internal/toolconfig"
 	"github.com/berth/berth/session/internal/usergit"
 )
 
@@ -55,27 +60,57 @@ func (l *Loader) Init(ctx context.Context, caller hostguard.Caller, params proto
 	dev, _ := c.devcontainer() // one that cannot be read is still the project's
 	hasImage := dev.path != "" && len(params.Agents) == 0 || config.Merge(c.own.Layer).Image != ""
 	choices.Dockerfile = Builds(backend) && !backend.Properties().OwnRoot && !hasImage
-	if file.Checkout == "" || file.Checkout == protocol.CheckoutWorktree {
-		choices.CloneFor = l.needsClone(ctx, caller, c.caller.Dir)
+	host := l.Guard.Host(caller)
+	// If git cannot read the project, create says why.
+	if repo, ok := openTree(ctx, host, c.caller.Dir); ok {
+		choices.Copy = toolconfig.IgnoredLocks(ctx, repo, c.caller.Dir)
+		if file.Checkout == "" || file.Checkout == protocol.CheckoutWorktree {
+			choices.CloneFor = usergit.AssumesGitDirectory(ctx, repo)
+		}
 	}
+	hasUsersTools := ShowsHostTools(backend, file.Image)
+	choices.Managers = scaffold.Detect(c.caller.Dir, func(name string) bool { return !hasUsersTools || isOnPath(caller.Env, name) })
 	before, _ := c.describeTrust()
-	if result, err = scaffold.Write(c.caller.Dir, choices); err != nil || len(before.Asks) > 0 {
+	result, err = scaffold.Write(c.caller.Dir, choices)
+	if err != nil {
 		return result, err
+	}
+	if slices.Contains(result.Created, filepath.Join(c.caller.Dir, projectConfig)) {
+		warnOfMissing(caller, choices.Managers)
+	}
+	if len(before.Asks) > 0 {
+		return result, nil
 	}
 	return result, l.trustWritten(caller, result)
 }
 
-// needsClone returns a file of the project that would not work in a worktree, or "".
-func (l *Loader) needsClone(ctx context.Context, caller hostguard.Caller, tree string) string {
+func openTree(ctx context.Context, caller backends.Caller, tree string) (repo git.Repo, ok bool) {
 	at := project.At(tree)
 	if at.GitDir == "" {
-		return ""
+		return repo, false
 	}
-	host, err := git.Open(ctx, l.Guard.Host(caller), at.CommonDir)
+	host, err := git.Open(ctx, caller, at.CommonDir)
 	if err != nil {
-		return "" // create says why
+		return repo, false
 	}
-	return usergit.AssumesGitDirectory(ctx, host.At(at.GitDir, at.Tree))
+	return host.At(at.GitDir, at.Tree), true
+}
+
+// isOnPath also counts a program in the project, such as one in an active virtual environment. Nothing is run.
+func isOnPath(env protocol.Env, name string) bool {
+	return slices.ContainsFunc(filepath.SplitList(env.Get("PATH")), func(dir string) bool {
+		return toolchain.IsProgram(filepath.Join(dir, name))
+	})
+}
+
+func warnOfMissing(caller hostguard.Caller, managers []scaffold.Manager) {
+	for _, m := range managers {
+		if m.StandsInFor != "" {
+			caller.Warn(fmt.Sprintf("the project uses %s, which is not on your PATH, so setup installs with %s", m.StandsInFor, m.Name))
+		} else if m.Missing {
+			caller.Warn(fmt.Sprintf("setup needs %s, which is not on your PATH; install it before you create a sandbox", m.Name))
+		}
+	}
 }
 
 // trustWritten trusts the config if all that it asks for is in the files that the user has just had written.

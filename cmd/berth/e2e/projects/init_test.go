@@ -44,6 +44,8 @@ func TestTheSchemaInTheDocsIsTheProgramsOwn(t *testing.T) {
 
 func TestInitFillsInThePackageManagerAndNeverOverwrites(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
+	rig.WriteFile(t, w.Home+"/bin/uv", "#!/bin/sh\n")
+	w.AddEnv("PATH=" + w.Home + "/bin:" + w.Env.Get("PATH"))
 	for files, want := range map[string]string{
 		"package.json pnpm-lock.yaml":    "setup = [\"CI=1 pnpm install --frozen-lockfile\"]",
 		"package.json package-lock.json": "\nprivate = [\"**/node_modules\"]",
@@ -75,6 +77,18 @@ func TestInitFillsInThePackageManagerAndNeverOverwrites(t *testing.T) {
 	e2e.Equal(t, "what a second init writes", w.OK("init"), ".berth/prompt.md")
 	e2e.Equal(t, "the config", w.Read(".berth/config.toml"), theirs)
 	e2e.Equal(t, "the status of trust", w.Run("trust").Code, 1)
+}
+
+func TestInitSaysThatTheUserLacksTheProjectsManager(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.OK("ls") // the host needs a PATH with git on it
+	for _, name := range e2e.Argv("package.json pnpm-lock.yaml pyproject.toml uv.lock") {
+		rig.WriteFile(t, w.Home+"/both/"+name, "")
+	}
+	project := w.In(w.Home + "/both")
+	project.AddEnv("PATH=" + w.Home + "/bin")
+	e2e.WantIn(t, project.Run("init").Stderr, "setup needs pnpm, which is not on your PATH", "uses uv, which is not on your PATH")
+	e2e.WantIn(t, project.Read(".berth/config.toml"), "pnpm install", ".venv/bin/pip install -e .")
 }
 
 func TestEachTemplateRuns(t *testing.T) {

@@ -317,3 +317,21 @@ func TestARunningSandboxFollowsAnUpgradeOfTheUsersTools(t *testing.T) {
 	rig.Must(t, end())
 	e2e.Equal(t, "once it is idle", u.Sh("a", "tool"), "3")
 }
+
+func TestASandboxKeepsTheNodeThatFnmHadChosenAtItsCreate(t *testing.T) {
+	u := newUser(t)
+	u.install("managers", "fnm")
+	const versions = ".local/share/fnm/node-versions/"
+	for _, version := range []string{"v18.0.0", "v24.0.0"} {
+		u.write(versions+version+"/installation/bin/node", "#!/bin/sh\necho "+version)
+	}
+	u.AddEnv(strings.Split(u.onHost(`eval "$(fnm env --shell bash)"; fnm use 24 >/dev/null; env | grep -E '^(FNM_|PATH=)'`), "\n")...)
+	u.Create("a", "worktree")
+	for _, change := range []string{"fnm use 18", `rm "$FNM_MULTISHELL_PATH"`} {
+		u.onHost(change)
+		u.OK("stop", "a")
+		e2e.Equal(t, "after "+change, u.Run("exec", "a", "--", "sh", "-c", "node; fnm current"), e2e.Outcome{Stdout: "v24.0.0\nv24.0.0\n"})
+	}
+	u.onHost("fnm uninstall 24")
+	e2e.WantIn(t, u.Run("exec", "a", "--", "true").Stderr, u.home(versions+"v24.0.0/installation/bin")+", which you no longer have")
+}

@@ -139,3 +139,23 @@ func TestRootsHomeIsThereAndClosed(t *testing.T) {
 	u.Create("a", "clone")
 	e2e.WantIn(t, u.Run("exec", "a", "--", "ls", "/root").Stderr, "Permission denied")
 }
+
+func TestAnIgnoredLockFileComesAlongAfterInitAndOtherIgnoredFilesAreNamed(t *testing.T) {
+	u := newUser(t)
+	u.prependPath(rig.Installed(t, "node") + "/bin")
+	u.Commit(".gitignore", "package-lock.json\ngo.work\n.env*\n")
+	u.Commit("package.json", `{"name": "app"}`)
+	u.onHost("npm install; echo go 1.22 >go.work; touch .env .env.keys requirements-new.txt")
+	u.OK("init")
+	created := u.Run("create", "a", "--hide", ".env.keys")
+	e2e.Equal(t, "create's status", created.Code, 0)
+	e2e.WantIn(t, created.Stderr, `git ignores your go.work, so the sandbox lacks it; in the config, copy = ["go.work"] gives it`)
+	u.wantSame("a", "cat package-lock.json")
+	e2e.Equal(t, "differences", u.differences("a"), strings.Join([]string{
+		`files: git ignores your .env, so the sandbox lacks it; copy = [".env"] gives it to new sandboxes`,
+		`files: git ignores your go.work, so the sandbox lacks it; copy = ["go.work"] gives it to new sandboxes`,
+	}, "\n"))
+	e2e.Equal(t, "work that has not landed", strings.Contains(u.Run("rm", "a").Stderr, "not landed"), false)
+	u.Create("b", "clone", "--copy", "go.work", "--copy", ".env*")
+	e2e.Equal(t, "differences with copies", u.differences("b"), "")
+}
