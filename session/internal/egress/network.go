@@ -30,11 +30,12 @@ func System(testFile string) Network {
 	if !server.Addr().IsLoopback() {
 		server = netip.AddrPort{}
 	}
+	names := &dnsCache{lookUp: func(ctx context.Context, host string) ([]netip.Addr, error) {
+		return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	}}
 	return Network{
 		TestServer: server,
-		Resolve: func(ctx context.Context, host string) ([]netip.Addr, error) {
-			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-		},
+		Resolve:    names.resolve,
 		Dial: func(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", address.String())
 		},
