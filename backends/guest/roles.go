@@ -116,8 +116,14 @@ const SSHConfig = "Host * !localhost !127.0.0.1 !::1\n" +
 const (
 	NodeProxyVariable = "NODE_USE_ENV_PROXY"
 	NodePreload       = "/etc/berth/quiet-proxy.cjs"
-	// Under another version of Node it takes itself out of the options that the process sees and passes on.
+	// Where it has nothing to do, it takes itself out of the options that the process sees and passes on.
 	NodePreloadText = `const emit = process.emit;
+const isYarn = /\/yarn(pkg|-[\d.]+)?(\.c?js)?$/.test(process.argv[1]);
+if (isYarn) {
+  // Yarn 1 says at each command that there is no connection, unless it finds an address besides 127.0.0.1 and ::1.
+  const os = require('os'), list = os.networkInterfaces;
+  os.networkInterfaces = () => Object.assign({ proxy: [{ address: '127.0.0.2', family: 'IPv4', internal: true }] }, list());
+}
 if (process.versions.node.startsWith('22.')) {
   process.emit = function (name, warning) {
     if (name !== 'warning' || !warning || warning.code !== 'UNDICI-EHPA') return emit.apply(this, arguments);
@@ -128,7 +134,7 @@ if (process.versions.node.startsWith('22.')) {
     const push = stderr.push;
     stderr.push = (chunk, encoding) => push.call(stderr, /^\(node:\d+\) \[UNDICI-EHPA\]/.test(chunk) ? '' : chunk, encoding);
   });
-} else if (process.env.NODE_OPTIONS) {
+} else if (process.env.NODE_OPTIONS && !isYarn) {
   process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace('--require=' + __filename, '').trim();
   if (!process.env.NODE_OPTIONS) delete process.env.NODE_OPTIONS;
 }

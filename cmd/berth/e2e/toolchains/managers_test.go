@@ -275,6 +275,16 @@ func TestNodeSaysNothingOfTheProxyAndStillUsesIt(t *testing.T) {
 	e2e.WantIn(t, u.OK("net", "log", "a"), "refused.example")
 }
 
+func TestYarn1DoesNotSayThatASandboxIsOffline(t *testing.T) {
+	u := newUser(t)
+	u.prependPath(rig.Installed(t, "yarn-classic")+"/bin", rig.Installed(t, "node")+"/bin")
+	u.Commit("package.json", `{"name": "app", "private": true, "scripts": {"outer": "yarn run inner", "inner": "echo ran"}}`)
+	u.Create("a", "worktree")
+	said := u.Run("exec", "a", "--", "yarn", "run", "outer")
+	e2e.WantIn(t, said.Stdout, "\nran\n")
+	e2e.Equal(t, "warnings", said.Stderr, "")
+}
+
 func TestAProjectBelowOptIsInItsSharedSandbox(t *testing.T) {
 	u := newUser(t)
 	rig.NeedRoot(t)
