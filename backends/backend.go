@@ -75,20 +75,6 @@ type AsyncCreator interface {
 	AwaitCreate(ctx context.Context, spec Spec)
 }
 
-// ToolShower is a backend whose instances may show the user's tools, as those were at the instance's start.
-type ToolShower interface {
-	// ShownTools describes those of a running instance.
-	ShownTools(spec Spec) (ShownTools, error)
-}
-
-// ShownTools is what a start has found of the user's tools.
-type ShownTools struct {
-	// Stamp changes when a new start may show others.
-	Stamp DirStamp `json:"stamp"`
-	// Lost has the directories of the instance's PATH that the user has deleted since it was created.
-	Lost []string `json:"lost,omitempty"`
-}
-
 // LimitChecker is a backend whose limits depend on how this machine is set up.
 type LimitChecker interface {
 	// CheckLimits says which limits can be had. It fails if one of those in wanted cannot.

@@ -217,7 +217,8 @@ func (l *locked) silence(ctx context.Context) error {
 	// What hooks and root have started is not among the user's processes.
 	unlisted := len(record.Setup)+len(record.Start) > 0 || record.Rooted
 	present, _ := l.registry.Guests.Present(record.Spec.Guest) // a failure shows at the start
-	if l.guest() != nil && !unlisted && present == record.Spec.Guest && len(l.leases.Others(nil, lease.Use)) == 0 && l.processes(ctx) == "" {
+	if l.guest() != nil && !unlisted && present == record.Spec.Guest &&
+		len(l.leases.Others(nil, lease.Use)) == 0 && l.processes(ctx, withoutHooks) == "" {
 		return nil
 	}
 	ctx, cancel := uncancelled(ctx)

@@ -239,9 +239,6 @@ func (l *locked) connect(ctx context.Context, instance store.Instance, secrets s
 	if err == nil && booted && !l.Backend.Properties().OwnMounts {
 		err = hostguard.CheckVisible(ctx, client, instance.Spec.Mounts)
 	}
-	if err == nil {
-		conn.tools.stamp, err = l.checkTools(instance)
-	}
 	if err == nil && booted {
 		err = client.ClearStale(ctx, hostDirsOf(instance))
 	}
@@ -257,6 +254,7 @@ func (l *locked) connect(ctx context.Context, instance store.Instance, secrets s
 		_ = client.Close()
 		return err
 	}
+	conn.tools.shown = l.checkTools(instance)
 	l.monitor.Connect(client)
 	l.conn.Store(conn)
 	l.health.connected()

@@ -98,7 +98,7 @@ func (s *Sandbox) whenIdle(ctx context.Context, caller Caller, own *lease.Lease,
 	if held := l.leases.Others(own, lease.Use); len(held) > 0 {
 		return holders(held), nil
 	}
-	if processes := l.processes(ctx); processes != "" {
+	if processes := l.processes(ctx, withoutHooks); processes != "" {
 		return processes, nil
 	}
 	return "", act(l)
@@ -160,8 +160,11 @@ func (s *Sandbox) lockAlone(ctx context.Context, caller Caller, reason string) (
 // processesTimeout bounds the wait for a guest to say what runs.
 const processesTimeout = 5 * time.Second
 
+// These say whether what a hook has left running counts among a sandbox's processes.
+const withHooks, withoutHooks = true, false
+
 // processes describes the user's processes that would end with the instance, or is "". A check that fails says that there are some.
-func (l *locked) processes(ctx context.Context) string {
+func (l *locked) processes(ctx context.Context, hooks bool) string {
 	const unknown = "processes that could not be listed"
 	ctx, cancel := context.WithTimeout(ctx, processesTimeout)
 	defer cancel()
@@ -178,7 +181,7 @@ func (l *locked) processes(ctx context.Context) string {
 	var names []string
 	// Holding the checkout keeps berth's own git out of the list.
 	err := l.monitor.WithCheckout(ctx, Caller{}, func(*checkout.Host) (err error) {
-		names, err = client.Processes(ctx)
+		names, err = client.Processes(ctx, hooks)
 		return err
 	})
 	switch {

@@ -21,7 +21,7 @@ func (s *Sandbox) Recreate(ctx context.Context, caller Caller, params protocol.R
 	if err := l.checkLive(); err != nil {
 		return result, err
 	}
-	if processes := l.processes(ctx); processes != "" {
+	if processes := l.processes(ctx, withoutHooks); processes != "" {
 		result.Lost = append(result.Lost, processes)
 	}
 	if l.Record().Rooted {

@@ -53,18 +53,18 @@ func (c *Client) ClearStale(ctx context.Context, hostDirs []string) error {
 // HookVariable names the hook that a process comes from.
 const HookVariable = "BERTH_HOOK"
 
-// Processes names the first few programs that run, apart from berth's own and those that have HookVariable.
-func (c *Client) Processes(ctx context.Context) ([]string, error) {
-	return c.names(ctx, wire.OpProcesses)
+// Processes names the first few programs that run, apart from berth's own. Those that have HookVariable count only withHooks.
+func (c *Client) Processes(ctx context.Context, withHooks bool) ([]string, error) {
+	return c.names(ctx, wire.Request{Op: wire.OpProcesses, Hooks: withHooks})
 }
 
 // Terminals names the first few held terminals whose programs still run.
 func (c *Client) Terminals(ctx context.Context) ([]string, error) {
-	return c.names(ctx, wire.OpTerminals)
+	return c.names(ctx, wire.Request{Op: wire.OpTerminals})
 }
 
-func (c *Client) names(ctx context.Context, op wire.Op) (names []string, err error) {
-	err = c.call(ctx, wire.Request{Op: op}, &names)
+func (c *Client) names(ctx context.Context, request wire.Request) (names []string, err error) {
+	err = c.call(ctx, request, &names)
 	names = names[:min(len(names), 10)]
 	for i, name := range names {
 		names[i] = name[:min(len(name), 64)]

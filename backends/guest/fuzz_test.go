@@ -73,7 +73,7 @@ func FuzzWhatAGuestAnswers(f *testing.F) {
 			t.Errorf("%d ports", len(ports))
 		}
 		answers <- reply
-		if names, _ := client.Processes(t.Context()); len(names) > 10 ||
+		if names, _ := client.Processes(t.Context(), false); len(names) > 10 ||
 			slices.ContainsFunc(names, func(name string) bool { return len(name) > 64 }) {
 			t.Errorf("the processes are %q", names)
 		}

@@ -159,11 +159,7 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 		l.addDisk(imageDisk, filepath.Join(b.imageDir(p.Image.ID), imageDisk), true)
 		l.setup.Env = p.Image.Env
 	} else {
-		tools, err := b.PresentTools(spec, *p.Tools, b.Untrusted())
-		if err != nil {
-			return err
-		}
-		root := onhost.Root(tools, spec.Hostname)
+		root := onhost.Root(b.PresentTools(spec, *p.Tools, b.Untrusted()), spec.Hostname)
 		l.Nest("/"+ownShare+rootDir, root)
 		l.setup.Env = root.Env
 	}

@@ -89,14 +89,10 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 	if err != nil {
 		return err
 	}
-	tools, err = b.PresentTools(spec, tools, b.Untrusted())
-	if err != nil {
-		return err
-	}
 	in := b.Instance(spec)
 	// What the managers install outlasts an instance, as it would in the home.
 	installs := filepath.Join(filepath.Dir(string(in)), "tools")
-	config, err := onhost.RootWithOwn(tools, spec.Hostname, installs, spec.Mounts...)
+	config, err := onhost.RootWithOwn(b.PresentTools(spec, tools, b.Untrusted()), spec.Hostname, installs, spec.Mounts...)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ type Tools struct {
 	Secret []string `json:"secret"`
 	// ProgramDirs are the directories of programs that are not the distribution's.
 	ProgramDirs []string `json:"programDirs"`
-	// OwnPath has those on the PATH that are in the user's home, as the PATH names them.
+	// OwnPath has the directories of the PATH in which the user has a language or a manager of their own.
 	OwnPath []string `json:"ownPath,omitempty"`
 	// Roots are the managers' own directories, and Prefixes the other installations that are shown.
 	Roots    []ShownRoot `json:"roots,omitempty"`
@@ -78,13 +78,18 @@ type finder struct {
 	seeds []backends.Seed
 }
 
+func newFinder(s Search, untrusted []string) *finder {
+	f := &finder{Search: s, untrusted: untrusted, seen: map[string]bool{}}
+	f.home, _, _ = backends.Trace(cmp.Or(s.Env.Get("HOME"), "/")) // a home that is not there holds nothing
+	return f
+}
+
 // Find looks through the user's PATH. untrusted is as in backends.Caller. The seeds are for a sandbox that lacks them.
 func (s Search) Find(untrusted []string) (Tools, []backends.Seed) {
-	f := &finder{Search: s, untrusted: untrusted, seen: map[string]bool{}}
-	f.Tools.Search, f.Files = &s, maps.Clone(s.VersionFiles)
-	f.home, _, _ = backends.Trace(cmp.Or(s.Env.Get("HOME"), "/")) // a home that is not there holds nothing
+	f := newFinder(s, untrusted)
 	f.resolveShellLinks()
 	s.Env = f.Env
+	f.Tools.Search, f.Files = &s, maps.Clone(s.VersionFiles)
 	var path []string
 	for _, dir := range slices.Concat(filepath.SplitList(s.Env.Get("PATH")), fallbackPath) {
 		if dir = filepath.Clean(dir); filepath.IsAbs(dir) && !slices.Contains(path, dir) && !IsWindowsDrive(dir) {
@@ -94,7 +99,7 @@ func (s Search) Find(untrusted []string) (Tools, []backends.Seed) {
 	f.findManagers(path)
 	for _, dir := range path {
 		f.addPrograms(dir, true)
-		if resolved, _, err := backends.Trace(dir); err == nil && backends.Within(resolved, f.home) && f.mayShow(resolved) {
+		if f.hasUsersVersion(dir) {
 			f.OwnPath = append(f.OwnPath, dir)
 		}
 	}
@@ -133,23 +138,6 @@ func (f *finder) resolveShellLinks() {
 		}
 		f.Env = f.Env.With(name+"="+version, "PATH="+strings.Join(path, ":"))
 	}
-}
-
-// Lost lists the directories in the home that were on the PATH and have gone, as that of an uninstalled version has.
-func (t Tools) Lost() []string {
-	return slices.DeleteFunc(slices.Clone(t.OwnPath), func(dir string) bool {
-		_, err := os.Stat(dir)
-		return err == nil
-	})
-}
-
-// Refreshed returns the tools as they are now, so that a link which an upgrade has moved still leads somewhere.
-func (t Tools) Refreshed(untrusted []string) Tools {
-	if t.Search == nil || !t.Changed() {
-		return t
-	}
-	fresh, _ := t.Search.Find(untrusted)
-	return fresh
 }
 
 // IsWindowsDrive reports whether dir is one of those that WSL adds to PATH.

@@ -116,7 +116,10 @@ var javaScript = []Manager{{
 	Caches: ".npm", SharedCache: "npm_config_cache={cache}/npm", Manifests: "package.json tsconfig.json",
 	Locks: "package-lock.json npm-shrinkwrap.json",
 	Projects: []Project{
-		{Language: "js", Rank: 1, Markers: "package-lock.json npm-shrinkwrap.json", Setup: "npm ci", Private: nodeModules},
+		{
+			Language: "js", Rank: 1, Markers: "package-lock.json npm-shrinkwrap.json",
+			Setup: "npm ci", Unlocked: "npm install", Private: nodeModules,
+		},
 		{Language: "js", Markers: "package.json", Setup: "npm install --no-package-lock", Private: nodeModules},
 	},
 }, {
@@ -134,7 +137,10 @@ var javaScript = []Manager{{
 	Caches: ".local/share/pnpm .local/state/pnpm", Dependencies: ".pnpm-store", SharedCache: "PNPM_HOME={cache}/pnpm",
 	Manifests: "pnpm-workspace.yaml", Locks: "pnpm-lock.yaml",
 	Projects: []Project{
-		{Language: "js", Rank: 6, Markers: "pnpm-lock.yaml", Setup: "CI=1 pnpm install --frozen-lockfile", Private: nodeModules},
+		{
+			Language: "js", Rank: 6, Markers: "pnpm-lock.yaml",
+			Setup: "CI=1 pnpm install --frozen-lockfile", Unlocked: "CI=1 pnpm install --no-frozen-lockfile", Private: nodeModules,
+		},
 	},
 }, {
 	Name: "Yarn", Programs: "yarn", Version: "yarn --version", SelfPinning: true, Locks: "yarn.lock",
@@ -152,12 +158,15 @@ var javaScript = []Manager{{
 	Projects: []Project{
 		{
 			Language: "js", Rank: 4, Markers: ".yarnrc.yml", Matching: `(?m)^nodeLinker:\W*(node-modules|pnpm)`,
-			Setup: yarnInstall, Private: nodeModules, ImageStep: yarnByCorepack,
+			Setup: yarnInstall, Unlocked: "yarn install", Private: nodeModules, ImageStep: yarnByCorepack,
 		},
 		// With Plug'n'Play, which is the default since Yarn 2, an install removes node_modules.
-		{Language: "js", Rank: 3, Markers: ".yarnrc.yml", Setup: yarnInstall, ImageStep: yarnByCorepack},
-		{Language: "js", Rank: 3, Markers: "yarn.lock", Matching: `(?m)^__metadata:`, Setup: yarnInstall, ImageStep: yarnByCorepack},
-		{Language: "js", Rank: 2, Markers: "yarn.lock", Setup: "yarn install --frozen-lockfile", Private: nodeModules},
+		{Language: "js", Rank: 3, Markers: ".yarnrc.yml", Setup: yarnInstall, Unlocked: "yarn install", ImageStep: yarnByCorepack},
+		{
+			Language: "js", Rank: 3, Markers: "yarn.lock", Matching: `(?m)^__metadata:`,
+			Setup: yarnInstall, Unlocked: "yarn install", ImageStep: yarnByCorepack,
+		},
+		{Language: "js", Rank: 2, Markers: "yarn.lock", Setup: "yarn install --frozen-lockfile", Unlocked: "yarn install", Private: nodeModules},
 	},
 }, {
 	Name: "Bun", Programs: "bun", Version: "bun --version", Locks: "bun.lock bun.lockb",
@@ -169,7 +178,7 @@ var javaScript = []Manager{{
 	Caches: ".bun/install", SharedCache: "BUN_INSTALL_CACHE_DIR={cache}/bun",
 	Projects: []Project{{
 		Language: "js", Rank: 5, Markers: "bun.lock bun.lockb", Setup: "bun install --frozen-lockfile", Private: nodeModules,
-		ImageStep: "RUN npm install --global bun",
+		Unlocked: "bun install", ImageStep: "RUN npm install --global bun",
 	}},
 }}
 
@@ -206,7 +215,10 @@ var python = []Manager{{
 	},
 	Caches: ".local/share/uv", SharedCache: "UV_CACHE_DIR={cache}/uv",
 	Projects: []Project{
-		{Language: "python", Rank: 4, Markers: "uv.lock", Setup: "uv sync --frozen", Private: ".venv", ImageStep: pipInstall + "uv"},
+		{
+			Language: "python", Rank: 4, Markers: "uv.lock",
+			Setup: "uv sync --frozen", Unlocked: "uv sync", Private: ".venv", ImageStep: pipInstall + "uv",
+		},
 	},
 }, {
 	Name: "Poetry", Programs: "poetry", Version: "poetry --version", Locks: "poetry.lock",

@@ -141,6 +141,8 @@ type Project struct {
 	Standard bool
 	// Setup installs the dependencies, and Private lists the directories that they go to.
 	Setup, Private string
+	// Unlocked takes the place of a Setup that needs a lock file, if git ignores that and so a fresh clone lacks it.
+	Unlocked string
 	// ImageStep installs the manager in the built-in image.
 	ImageStep string
 }

@@ -151,7 +151,7 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		stale.Clear(req.Paths...)
 		return nil, nil
 	case wire.OpProcesses:
-		return process.Names(), nil
+		return process.Names(req.Hooks), nil
 	case wire.OpTerminals:
 		return c.terminals.Names(), nil
 	case wire.OpScanTrees:

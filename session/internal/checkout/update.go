@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
@@ -251,7 +252,7 @@ func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string)
 	if err := c.send(ctx, h, f.Repo, tip); err != nil {
 		return err
 	}
-	// The commits matter more, and a tag of the sandbox's can be in the way, as v1 is of v1/beta.
+	// The update is of use without the tags.
 	if err := c.sendTags(ctx, h, f.Repo, tip); err != nil {
 		c.warn("your new tags did not reach %s: %v", c.Name, err)
 	}
@@ -273,8 +274,8 @@ func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string)
 	return repo.UpdateRefs(ctx, "update", git.Move(git.Heads+c.Target, old, tip))
 }
 
-// sendTags gives the sandbox the tags in the history of a commit that it has, as a fetch does, since builds take their version
-// from those. A name that the sandbox has stays as it is.
+// sendTags gives the sandbox the user's tags in the history of tip, which it has been sent, since builds take their version
+// from those. The sandbox's own tags stay as they are.
 func (c *Live) sendTags(ctx context.Context, h *git.Host, r Repo, tip string) error {
 	const tags = "refs/tags/"
 	users, err := h.Refs(ctx, "--sort=-creatordate", "--count="+strconv.Itoa(hostrepo.MaxSeedRefs), "--merged="+tip, tags)
@@ -286,14 +287,14 @@ func (c *Live) sendTags(ctx context.Context, h *git.Host, r Repo, tip string) er
 	if err != nil {
 		return err
 	}
-	taken := map[string]bool{}
-	for _, tag := range own {
-		taken[tag.Name] = true
-	}
 	var ids []string
 	var updates []git.Update
 	for _, tag := range users {
-		if !taken[tag.Name] {
+		// Git cannot have both v1 and v1/beta.
+		clashes := func(other git.Ref) bool {
+			return backends.Within(tag.Name, other.Name) || backends.Within(other.Name, tag.Name)
+		}
+		if !slices.ContainsFunc(own, clashes) {
 			ids, updates = append(ids, tag.ID), append(updates, git.Move(tag.Name, "", tag.ID))
 		}
 	}

@@ -27,7 +27,7 @@ type dnsAnswer struct {
 	expires time.Time
 }
 
-// resolve keeps no failure. Callers share the result, and must not change it.
+// resolve keeps no failure. Callers share the result, and must not change it. Go's resolver merges the lookups that overlap.
 func (c *dnsCache) resolve(ctx context.Context, host string) ([]netip.Addr, error) {
 	c.mu.Lock()
 	known := c.answers[host]

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-func TestABurstOfConnectionsLooksANameUpOnce(t *testing.T) {
+func TestANamesAddressesAreKeptForAMoment(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var queries byte
 		var failure error

@@ -51,3 +51,12 @@ func choose(candidates []Manager) Manager {
 	candidates[standard].StandsInFor = best.Name
 	return candidates[standard]
 }
+
+// setup returns the command that installs, in a project that has git ignore those lock files.
+func (m Manager) setup(ignored []string) string {
+	isOwn := func(name string) bool { return toolchain.Matches(toolchain.Named(m.Name).Locks, name) }
+	if m.Unlocked != "" && slices.ContainsFunc(ignored, isOwn) {
+		return m.Unlocked
+	}
+	return m.Setup
+}

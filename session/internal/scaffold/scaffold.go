@@ -68,7 +68,7 @@ func Write(tree string, choices Choices) (protocol.InitResult, error) {
 	result := protocol.InitResult{Created: []string{}, Kept: []string{}, Detected: []string{}}
 	var steps []string
 	for _, m := range choices.Managers {
-		result.Detected, choices.Setup = append(result.Detected, strings.ToLower(m.Name)), append(choices.Setup, m.Setup)
+		result.Detected, choices.Setup = append(result.Detected, strings.ToLower(m.Name)), append(choices.Setup, m.setup(choices.Copy))
 		choices.Private = append(choices.Private, strings.Fields(m.Private)...)
 		if m.ImageStep != "" {
 			steps = append(steps, m.ImageStep)

@@ -116,15 +116,15 @@ func readStat(name string) (stat processStat, ok bool) {
 	return processStat{pid: pid, parent: parent, group: group, session: session, state: fields[0][0], alive: !dead, leadsTerminal: leads}, true
 }
 
-// Names names the programs that run, apart from berth's own and those that a hook has started.
-func Names() (names []string) {
+// Names names the programs that run, apart from berth's own. Those that a hook has started count only withHooks.
+func Names(withHooks bool) (names []string) {
 	for _, stat := range ownProcesses() {
 		read := func(name string) string {
 			text, _ := os.ReadFile("/proc/" + strconv.Itoa(stat.pid) + "/" + name) // root's environment is closed, and so counts
 			return string(text)
 		}
 		own := stat.pid == 1 || strings.HasPrefix(read("cmdline"), guest.Path+"\x00"+guest.Verb+"\x00")
-		if stat.alive && !own && !strings.Contains("\x00"+read("environ"), "\x00"+guest.HookVariable+"=") {
+		if stat.alive && !own && (withHooks || !strings.Contains("\x00"+read("environ"), "\x00"+guest.HookVariable+"=")) {
 			if name := strings.TrimSpace(read("comm")); name != "" && !slices.Contains(names, name) {
 				names = append(names, name)
 			}

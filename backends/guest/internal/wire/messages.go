@@ -93,6 +93,8 @@ type Request struct {
 	Recursive bool   `json:"recursive,omitempty"`
 	// Kill ends the command that writes a log.
 	Kill bool `json:"kill,omitempty"`
+	// Hooks also asks for the processes that hooks have started.
+	Hooks bool `json:"hooks,omitempty"`
 }
 
 // Info is a guest's account of itself.

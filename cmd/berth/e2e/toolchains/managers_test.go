@@ -138,6 +138,9 @@ func TestRbenvAndItsGems(t *testing.T) {
 	u.prependPath(u.home(".rbenv/shims"))
 	u.Create("a", "worktree")
 	version := u.wantSame("a", "ruby -e 'puts RUBY_VERSION'")
+	u.Sh("a", "touch /run/mark")
+	u.onHost(`eval "$(rbenv init - sh)"; rbenv rehash`)
+	e2e.Equal(t, "what a restart for the user's new shell would delete", u.Sh("a", "ls /run/mark"), "/run/mark")
 	e2e.Equal(t, "a gem installed inside", u.Sh("a", "gem build -q >/dev/null && gem install --silent --local hello-1.0.gem && rbenv rehash && hello"), version)
 }
 
@@ -308,13 +311,21 @@ func TestARunningSandboxFollowsAnUpgradeOfTheUsersTools(t *testing.T) {
 	rig.WriteFile(u, u.File("scripts/first"), "#!/bin/sh\n")
 	u.prependPath(u.home("bin"), u.File("scripts"))
 	u.Create("a", "shared")
+	u.Create("b", "worktree")
+	u.Create("server", "worktree", "--setup", "sleep 781 >/dev/null 2>&1 &")
 
-	// A start empties /run.
+	// A start empties /run. Neither what a sandbox writes nor a manager's lock file is a new tool.
+	u.Sh("b", "touch /run/mark")
 	u.Sh("a", "touch /run/mark scripts/second")
-	e2e.Equal(t, "after a change of its own", u.Sh("a", "tool; ls /run/mark"), "1/run/mark")
+	u.onHost("touch ~/bin/.lock ~/bin/passing; rm ~/bin/passing")
+	for _, sandbox := range []string{"a", "b"} {
+		e2e.Equal(t, sandbox+" before an upgrade", u.Sh(sandbox, "tool; ls /run/mark"), "1/run/mark")
+	}
 
 	upgrade("2")
 	e2e.Equal(t, "after an upgrade", u.Sh("a", "tool"), "2")
+	e2e.WantIn(t, u.Run("exec", "server", "--", "true").Stderr, "it is in use by running processes (sleep)")
+	e2e.Equal(t, "what set-up left running", u.Sleepers("server", "781"), 1)
 
 	u.Sh("a", "touch /run/mark")
 	_, end := u.FirstLine("a", "echo started; until [ -e finish ]; do sleep 0.05; done")

@@ -158,4 +158,9 @@ func TestAnIgnoredLockFileComesAlongAfterInitAndOtherIgnoredFilesAreNamed(t *tes
 	e2e.Equal(t, "work that has not landed", strings.Contains(u.Run("rm", "a").Stderr, "not landed"), false)
 	u.Create("b", "clone", "--copy", "go.work", "--copy", ".env*")
 	e2e.Equal(t, "differences with copies", u.differences("b"), "")
+
+	// A colleague's fresh clone has the config, and no lock file.
+	u.onHost("rm package-lock.json")
+	u.Create("c", "worktree")
+	u.Sh("c", "test -f package-lock.json")
 }
