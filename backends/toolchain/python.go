@@ -29,8 +29,8 @@ const (
 // the project. It installs into a layer of its own over those. The result says where an active virtual environment is inside.
 func (f *finder) addPython() (venv relocation) {
 	f.addUserSite()
-	// A shared sandbox has the user's own environment, which a tool would make anew if its interpreter were missing.
-	if f.Workspace == f.Tree {
+	// A sandbox has the user's own environment or a copy of it, which a tool would make anew if its interpreter were missing.
+	if f.Tree != "" {
 		f.addInterpreterOf(filepath.Join(f.Tree, ".venv"))
 	}
 	active := f.Env.Get("VIRTUAL_ENV")

@@ -65,6 +65,9 @@ const (
 	nodeModules    = "**/node_modules"
 	yarnInstall    = "yarn install --immutable"
 	yarnByCorepack = "RUN rm -f /usr/local/bin/yarn /usr/local/bin/yarnpkg && corepack enable yarn"
+
+	jsInputs   = "**/package.json .npmrc patches/** "
+	yarnInputs = jsInputs + "yarn.lock .yarnrc .yarnrc.yml .yarn/patches/**"
 )
 
 // npmGlobal takes `npm install --global`. nvm refuses a prefix in a variable or in ~/.npmrc, so it is in a file of its own.
@@ -101,7 +104,7 @@ var javaScript = []Manager{{
 }, {
 	Name: "corepack", Programs: "corepack", UsedBy: "package.json",
 	Root:     Root{Place: "$COREPACK_HOME|$XDG_CACHE_HOME/node/corepack", Variable: "COREPACK_HOME", Parts: "lastKnownGood.json v1/*/*"},
-	Settings: "COREPACK_*", SharedCache: "COREPACK_HOME={cache}/corepack",
+	Settings: "COREPACK_*", SharedCache: "COREPACK_HOME={cache}/corepack", Downloads: ".cache/node/corepack",
 }, {
 	Name: "npm", Programs: "npm", Version: "npm --version",
 	Private: "etc/npmrc",
@@ -112,15 +115,16 @@ var javaScript = []Manager{{
 		Path: ".npmrc", Format: NpmINI, InProject: ".npmrc",
 		Sources: "$NPM_CONFIG_GLOBALCONFIG|{prefix}/etc/npmrc /etc/npmrc $NPM_CONFIG_USERCONFIG|~/.npmrc",
 	}},
-	Secret: `(^|:)(_auth|username|email|key|cert|otp)$`,
-	Caches: ".npm", SharedCache: "npm_config_cache={cache}/npm", Manifests: "package.json tsconfig.json",
+	Secret:    `(^|:)(_auth|username|email|key|cert|otp)$`,
+	Downloads: ".npm/_cacache",
+	Caches:    ".npm", SharedCache: "npm_config_cache={cache}/npm", Manifests: "package.json tsconfig.json",
 	Locks: "package-lock.json npm-shrinkwrap.json",
 	Projects: []Project{
 		{
 			Language: "js", Rank: 1, Markers: "package-lock.json npm-shrinkwrap.json",
-			Setup: "npm ci", Unlocked: "npm install", Private: nodeModules,
+			Install: "npm ci", Unlocked: "npm install", Dirs: nodeModules, Inputs: jsInputs + "package-lock.json npm-shrinkwrap.json",
 		},
-		{Language: "js", Markers: "package.json", Setup: "npm install --no-package-lock", Private: nodeModules},
+		{Language: "js", Markers: "package.json", Install: "npm install --no-package-lock", Dirs: nodeModules, Inputs: jsInputs},
 	},
 }, {
 	Name: "pnpm", Programs: "pnpm", Version: "pnpm --version", SelfPinning: true,
@@ -135,11 +139,12 @@ var javaScript = []Manager{{
 	},
 	Secret: `(^|:)(_auth|username|email|key|cert|otp)$`,
 	Caches: ".local/share/pnpm .local/state/pnpm", Dependencies: ".pnpm-store", SharedCache: "PNPM_HOME={cache}/pnpm",
-	Manifests: "pnpm-workspace.yaml", Locks: "pnpm-lock.yaml",
+	Manifests: "pnpm-workspace.yaml", Locks: "pnpm-lock.yaml", Downloads: ".local/share/pnpm/store .cache/pnpm",
 	Projects: []Project{
 		{
 			Language: "js", Rank: 6, Markers: "pnpm-lock.yaml",
-			Setup: "CI=1 pnpm install --frozen-lockfile", Unlocked: "CI=1 pnpm install --no-frozen-lockfile", Private: nodeModules,
+			Install: "CI=1 pnpm install --frozen-lockfile", Unlocked: "CI=1 pnpm install --no-frozen-lockfile", Dirs: nodeModules,
+			Inputs: jsInputs + "pnpm-lock.yaml pnpm-workspace.yaml .pnpmfile.*",
 		},
 	},
 }, {
@@ -155,18 +160,25 @@ var javaScript = []Manager{{
 	},
 	Proxy:  []string{"YARN_HTTP_PROXY=http://{host}:{port}", "YARN_HTTPS_PROXY=http://{host}:{port}"},
 	Caches: ".yarn/berry", TempCaches: "yarn--*", SharedCache: "YARN_CACHE_FOLDER={cache}/yarn YARN_GLOBAL_FOLDER={cache}/yarn-berry",
+	Downloads: ".cache/yarn .yarn/berry/cache .yarn/berry/metadata",
 	Projects: []Project{
 		{
 			Language: "js", Rank: 4, Markers: ".yarnrc.yml", Matching: `(?m)^nodeLinker:\W*(node-modules|pnpm)`,
-			Setup: yarnInstall, Unlocked: "yarn install", Private: nodeModules, ImageStep: yarnByCorepack,
+			Install: yarnInstall, Unlocked: "yarn install", Dirs: nodeModules, Inputs: yarnInputs, ImageStep: yarnByCorepack,
 		},
 		// With Plug'n'Play, which is the default since Yarn 2, an install removes node_modules.
-		{Language: "js", Rank: 3, Markers: ".yarnrc.yml", Setup: yarnInstall, Unlocked: "yarn install", ImageStep: yarnByCorepack},
+		{
+			Language: "js", Rank: 3, Markers: ".yarnrc.yml",
+			Install: yarnInstall, Unlocked: "yarn install", Inputs: yarnInputs, ImageStep: yarnByCorepack,
+		},
 		{
 			Language: "js", Rank: 3, Markers: "yarn.lock", Matching: `(?m)^__metadata:`,
-			Setup: yarnInstall, Unlocked: "yarn install", ImageStep: yarnByCorepack,
+			Install: yarnInstall, Unlocked: "yarn install", Inputs: yarnInputs, ImageStep: yarnByCorepack,
 		},
-		{Language: "js", Rank: 2, Markers: "yarn.lock", Setup: "yarn install --frozen-lockfile", Unlocked: "yarn install", Private: nodeModules},
+		{
+			Language: "js", Rank: 2, Markers: "yarn.lock",
+			Install: "yarn install --frozen-lockfile", Unlocked: "yarn install", Dirs: nodeModules, Inputs: yarnInputs,
+		},
 	},
 }, {
 	Name: "Bun", Programs: "bun", Version: "bun --version", Locks: "bun.lock bun.lockb",
@@ -175,10 +187,10 @@ var javaScript = []Manager{{
 		Path: ".bunfig.toml", Format: TOML, InProject: "bunfig.toml", Keep: `^install\.`,
 		Sources: "$XDG_CONFIG_HOME/.bunfig.toml ~/.bunfig.toml",
 	}},
-	Caches: ".bun/install", SharedCache: "BUN_INSTALL_CACHE_DIR={cache}/bun",
+	Caches: ".bun/install", SharedCache: "BUN_INSTALL_CACHE_DIR={cache}/bun", Downloads: ".bun/install/cache",
 	Projects: []Project{{
-		Language: "js", Rank: 5, Markers: "bun.lock bun.lockb", Setup: "bun install --frozen-lockfile", Private: nodeModules,
-		Unlocked: "bun install", ImageStep: "RUN npm install --global bun",
+		Language: "js", Rank: 5, Markers: "bun.lock bun.lockb", Install: "bun install --frozen-lockfile", Dirs: nodeModules,
+		Unlocked: "bun install", Inputs: jsInputs + "bun.lock bun.lockb bunfig.toml", ImageStep: "RUN npm install --global bun",
 	}},
 }}
 
@@ -213,11 +225,12 @@ var python = []Manager{{
 		{Path: ".config/uv/uv.toml", Format: TOML, InProject: "uv.toml", Sources: "/etc/uv/uv.toml $UV_CONFIG_FILE|$XDG_CONFIG_HOME/uv/uv.toml"},
 		{Path: ".config/uv/.python-version", Format: Words, Sources: "$XDG_CONFIG_HOME/uv/.python-version", HostTools: true},
 	},
-	Caches: ".local/share/uv", SharedCache: "UV_CACHE_DIR={cache}/uv",
+	Caches: ".local/share/uv", SharedCache: "UV_CACHE_DIR={cache}/uv", Downloads: ".cache/uv",
 	Projects: []Project{
 		{
 			Language: "python", Rank: 4, Markers: "uv.lock",
-			Setup: "uv sync --frozen", Unlocked: "uv sync", Private: ".venv", ImageStep: pipInstall + "uv",
+			Install: "uv sync --frozen", Unlocked: "uv sync", Dirs: ".venv", ImageStep: pipInstall + "uv",
+			Inputs: "uv.lock **/pyproject.toml uv.toml .python-version",
 		},
 	},
 }, {
@@ -227,10 +240,10 @@ var python = []Manager{{
 		{Path: ".config/pypoetry/config.toml", Format: TOML, InProject: "poetry.toml", Sources: poetryConfig("config.toml")},
 		{Path: ".config/pypoetry/auth.toml", Format: TOML, Keep: `^http-basic\.`, Sources: poetryConfig("auth.toml")},
 	},
-	SharedCache: "POETRY_CACHE_DIR={cache}/poetry",
+	SharedCache: "POETRY_CACHE_DIR={cache}/poetry", Downloads: ".cache/pypoetry/artifacts .cache/pypoetry/cache",
 	Projects: []Project{{
-		Language: "python", Rank: 3, Markers: "poetry.lock", Setup: newVenv + "poetry install", Private: ".venv",
-		ImageStep: pipInstall + "poetry",
+		Language: "python", Rank: 3, Markers: "poetry.lock", Install: newVenv + "poetry install", Dirs: ".venv",
+		Inputs: "poetry.lock **/pyproject.toml poetry.toml .python-version", ImageStep: pipInstall + "poetry",
 	}},
 }, {
 	Name: "conda", Programs: "conda mamba micromamba", Version: "conda --version", UsedBy: "environment.y*ml",
@@ -254,15 +267,17 @@ var python = []Manager{{
 		Sources: "/etc/xdg/pip/pip.conf /etc/pip.conf ~/.pip/pip.conf $XDG_CONFIG_HOME/pip/pip.conf " +
 			"$VIRTUAL_ENV/pip.conf|$CONDA_PREFIX/pip.conf $PIP_CONFIG_FILE",
 	}},
-	SharedCache: "PIP_CACHE_DIR={cache}/pip", Manifests: "pyproject.toml requirements*.txt",
+	SharedCache: "PIP_CACHE_DIR={cache}/pip", Downloads: ".cache/pip", Manifests: "pyproject.toml requirements*.txt",
 	Projects: []Project{
 		{
 			Language: "python", Rank: 1, Markers: "requirements.txt", Standard: true,
-			Setup: newVenv + ".venv/bin/pip install -r requirements.txt", Private: ".venv",
+			Install: newVenv + ".venv/bin/pip install -r requirements.txt", Dirs: ".venv",
+			Inputs: "requirements*.txt requirements/*.txt constraints*.txt pyproject.toml .python-version",
 		},
 		{
 			Language: "python", Markers: "pyproject.toml setup.py", Standard: true,
-			Setup: newVenv + ".venv/bin/pip install -e .", Private: ".venv",
+			Install: newVenv + ".venv/bin/pip install -e .", Dirs: ".venv",
+			Inputs: "pyproject.toml setup.py setup.cfg requirements*.txt .python-version",
 		},
 	},
 }}
@@ -285,9 +300,11 @@ var goAndRust = []Manager{{
 		Keep: "^(CGO_ENABLED|" + strings.ReplaceAll(goSettings, " ", "|") + ")$",
 	}},
 	Caches: "go/pkg .config/go/telemetry", TempCaches: "go-build*", SharedCache: "GOMODCACHE={cache}/go-mod GOCACHE={cache}/go-build",
-	Manifests: "go.mod go.work",
+	Manifests: "go.mod go.work", Downloads: "go/pkg/mod .cache/go-build",
 	Projects: []Project{{
-		Language: "go", Markers: "go.mod", Setup: "go mod download",
+		Language: "go", Markers: "go.mod", Install: "go mod download", Inputs: "**/go.mod **/go.sum go.work go.work.sum",
+		// It compiles, vets and links the tests, and runs true in the place of each.
+		Build:     "go test -exec true ./...",
 		ImageStep: "COPY --from=golang:1-bookworm /usr/local/go /usr/local/go\nENV PATH=/usr/local/go/bin:$PATH",
 	}},
 }, {
@@ -308,9 +325,10 @@ var goAndRust = []Manager{{
 		Sources: "$CARGO_HOME/credentials|~/.cargo/credentials $CARGO_HOME/credentials.toml|~/.cargo/credentials.toml",
 	}},
 	Caches: ".cargo/registry .cargo/git .cargo/.global-cache .cargo/.package-cache*", SharedCache: "CARGO_HOME={cache}/cargo",
-	Manifests: "Cargo.toml", Locks: "Cargo.lock",
+	Manifests: "Cargo.toml", Locks: "Cargo.lock", Downloads: ".cargo/registry .cargo/git",
 	Projects: []Project{{
-		Language: "rust", Markers: "Cargo.toml", Setup: "cargo fetch", Private: "target",
+		Language: "rust", Markers: "Cargo.toml", Install: "cargo fetch", Build: "cargo test --no-run", Dirs: "target", Outputs: "target",
+		Inputs: "Cargo.lock **/Cargo.toml .cargo/config.toml rust-toolchain*",
 		ImageStep: "COPY --from=rust:1-slim-bookworm /usr/local/rustup /usr/local/rustup\n" +
 			"COPY --from=rust:1-slim-bookworm /usr/local/cargo/bin /usr/local/bin\nENV RUSTUP_HOME=/usr/local/rustup",
 	}},
@@ -337,6 +355,18 @@ const javaProxy = "-Dhttp.proxyHost={host} -Dhttp.proxyPort={port} -Dhttps.proxy
 // JavaOptions are the variables in which Java's build tools take the options of their JVM.
 var JavaOptions = []string{"MAVEN_OPTS", "GRADLE_OPTS", "SBT_OPTS"}
 
+const (
+	installJDK = aptInstall + "default-jdk-headless"
+
+	mavenBuild  = " --batch-mode test -DskipTests"
+	mavenDirs   = "**/target"
+	mavenInputs = "**/pom.xml .mvn/**"
+
+	gradleBuild  = " --no-daemon -Pkotlin.compiler.execution.strategy=in-process testClasses"
+	gradleDirs   = ".gradle **/build"
+	gradleInputs = "**/*.gradle **/*.gradle.kts **/gradle.lockfile gradle.properties gradle/**"
+)
+
 var java = []Manager{{
 	Name: "Java", Programs: "java", Version: "java -version", UsedBy: "pom.xml build.gradle* build.sbt",
 	Installations: []Installation{{"bin/java", "conf jmods jre release"}},
@@ -361,7 +391,17 @@ var java = []Manager{{
 	Secret: `httpHeaders\.property\.value$`,
 	// Since 3.9 Maven ignores the JVM's properties unless it is told otherwise.
 	Proxy:  []string{guest.PrependPrefix + "MAVEN_OPTS=" + javaProxy + " -Daether.connector.http.useSystemProperties=true"},
-	Caches: ".m2/repository .m2/wrapper", Manifests: "pom.xml",
+	Caches: ".m2/repository .m2/wrapper", Downloads: ".m2/repository .m2/wrapper", Manifests: "pom.xml",
+	Projects: []Project{
+		{
+			Language: "java", Rank: 3, Markers: "mvnw", Needs: "java", Build: "./mvnw" + mavenBuild,
+			Dirs: mavenDirs, Outputs: mavenDirs, Inputs: mavenInputs, ImageStep: installJDK,
+		},
+		{
+			Language: "java", Rank: 1, Markers: "pom.xml", Build: "mvn" + mavenBuild,
+			Dirs: mavenDirs, Outputs: mavenDirs, Inputs: mavenInputs, ImageStep: installJDK + " maven",
+		},
+	},
 }, {
 	Name: "Gradle", Programs: "gradle", Version: "gradle --version", SelfPinning: true,
 	Locators: "GRADLE_HOME", Settings: "GRADLE_OPTS ORG_GRADLE_PROJECT_*",
@@ -373,7 +413,18 @@ var java = []Manager{{
 	Proxy: []string{guest.PrependPrefix + "GRADLE_OPTS=" + javaProxy},
 	Caches: ".gradle/caches .gradle/daemon .gradle/jdks .gradle/native .gradle/notifications " +
 		".gradle/workers .gradle/wrapper .gradle/.tmp",
-	Dependencies: ".gradle", Manifests: "settings.gradle* build.gradle*",
+	Dependencies: ".gradle", Manifests: "settings.gradle* build.gradle*", Downloads: ".gradle/caches .gradle/wrapper",
+	Projects: []Project{
+		{
+			Language: "java", Rank: 2, Markers: "gradlew", Needs: "java", Build: "./gradlew" + gradleBuild,
+			Dirs: gradleDirs, Inputs: gradleInputs, ImageStep: installJDK,
+		},
+		{
+			Language: "java", Markers: "settings.gradle settings.gradle.kts build.gradle build.gradle.kts", Build: "gradle" + gradleBuild,
+			Dirs: gradleDirs, Inputs: gradleInputs,
+			ImageStep: installJDK + "\nCOPY --from=gradle:8 /opt/gradle /opt/gradle\nENV PATH=/opt/gradle/bin:$PATH",
+		},
+	},
 }}
 
 var ruby = []Manager{{
@@ -397,10 +448,10 @@ var ruby = []Manager{{
 	Secret: `^BUNDLE_(HTTPS?:|LOCALHOST|.*__)`, SecretPair: `^BUNDLE_[A-Z0-9]+=[^\s:/]+:\S+$`,
 	Public: `^BUNDLE_(WITH|WITHOUT|ONLY|(BUILD|GEM|LOCAL|MIRROR)__[^_]+((_|___)[^_]+)*|MIRROR__.*__FALLBACK_TIMEOUT/?)$`,
 	Caches: ".bundle/cache", SharedCache: "BUNDLE_USER_CACHE={cache}/bundler BUNDLE_GLOBAL_GEM_CACHE=true", Manifests: "Gemfile",
-	Locks: "Gemfile.lock",
+	Locks: "Gemfile.lock", Downloads: ".bundle/cache",
 	Projects: []Project{{
-		Language: "ruby", Markers: "Gemfile", Setup: "bundle config set --global path vendor/bundle && bundle install",
-		Private: "vendor/bundle", ImageStep: aptInstall + "bundler ruby-dev",
+		Language: "ruby", Markers: "Gemfile", Install: "bundle config set --global path vendor/bundle && bundle install",
+		Dirs: "vendor/bundle", Inputs: "Gemfile Gemfile.lock *.gemspec .ruby-version", ImageStep: aptInstall + "bundler ruby-dev",
 	}},
 }}
 
@@ -412,12 +463,13 @@ var others = []Manager{{
 }, {
 	Name: "Composer", Programs: "composer", Version: "php --version",
 	Caches: ".composer/cache", SharedCache: "COMPOSER_CACHE_DIR={cache}/composer", Manifests: "composer.json", Locks: "composer.lock",
+	Downloads: ".composer/cache .cache/composer",
 	Projects: []Project{{
-		Language: "php", Markers: "composer.json", Setup: "composer install --no-interaction", Private: "vendor",
-		ImageStep: aptInstall + "composer",
+		Language: "php", Markers: "composer.json", Install: "composer install --no-interaction", Dirs: "vendor",
+		Inputs: "composer.json composer.lock", ImageStep: aptInstall + "composer",
 	}},
 }, {
-	Name: "NuGet", Caches: ".nuget/packages",
+	Name: "NuGet", Caches: ".nuget/packages", Downloads: ".nuget/packages",
 }, {
 	Name: "pub", Caches: ".pub-cache", Manifests: "pubspec.yaml",
 }, {

@@ -4,6 +4,7 @@
 package toolchain
 
 import (
+	"cmp"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -65,6 +66,8 @@ type Manager struct {
 
 	// Caches are in the home, TempCaches in /tmp, and Dependencies are names of directories anywhere.
 	Caches, TempCaches, Dependencies string
+	// Downloads are directories in the home that hold only what it fetches or builds again, by itself or at its install command.
+	Downloads string
 	// SharedCache has its variables for the package cache, which they name as {cache}.
 	SharedCache string
 
@@ -139,9 +142,18 @@ type Project struct {
 	Matching string
 	// Standard says that this kind also installs the projects of the language's other managers, for a user who lacks those.
 	Standard bool
-	// Setup installs the dependencies, and Private lists the directories that they go to.
-	Setup, Private string
-	// Unlocked takes the place of a Setup that needs a lock file, if git ignores that and so a fresh clone lacks it.
+	// Needs is the program that it runs in place of the manager's own, if the project has a wrapper that fetches the manager.
+	Needs string
+	// Install installs the dependencies. It is "" if Build does that too.
+	Install string
+	// Build warms the build caches for the project's tests. It runs no test, and leaves no daemon.
+	Build string
+	// Dirs are globs for the directories in the project that dependencies and build output go to.
+	// Outputs are those of them whose tool goes by the times of files.
+	Dirs, Outputs string
+	// Inputs are globs for the files whose content decides what is installed.
+	Inputs string
+	// Unlocked takes the place of an Install that needs a lock file, if git ignores that and so a fresh clone lacks it.
 	Unlocked string
 	// ImageStep installs the manager in the built-in image.
 	ImageStep string
@@ -212,6 +224,40 @@ func Locate(place string, env protocol.Env) string {
 		}
 	}
 	return ""
+}
+
+// Kind is a kind of project, with the Name of its manager.
+type Kind struct {
+	Project
+	Manager string
+}
+
+// KindsIn returns the best kind for each language that a tree has.
+func KindsIn(tree string) (best []Kind) {
+	for _, kinds := range CandidatesIn(tree) {
+		best = append(best, kinds[0])
+	}
+	return best
+}
+
+// CandidatesIn returns, for each language that a tree has, all the kinds whose markers it has, the best first.
+func CandidatesIn(tree string) (languages [][]Kind) {
+	for _, m := range Table {
+		for _, p := range m.Projects {
+			if !p.IsIn(tree) {
+				continue
+			}
+			i := slices.IndexFunc(languages, func(kinds []Kind) bool { return kinds[0].Language == p.Language })
+			if i < 0 {
+				i, languages = len(languages), append(languages, nil)
+			}
+			languages[i] = append(languages[i], Kind{p, m.Name})
+		}
+	}
+	for _, kinds := range languages {
+		slices.SortStableFunc(kinds, func(a, b Kind) int { return cmp.Compare(b.Rank, a.Rank) })
+	}
+	return languages
 }
 
 // IsIn reports whether a tree has one of the kind's markers.

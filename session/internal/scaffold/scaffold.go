@@ -59,8 +59,8 @@ type Choices struct {
 	Copy []string
 	// Managers are those of the project, as Detect finds them.
 	Managers []Manager
-	// Setup and Private are filled in by Write.
-	Setup, Private []string
+	// Install, Build and Inputs are filled in by Write.
+	Install, Build, Inputs []string
 }
 
 // Write makes the files that tree lacks, and leaves the others as they are.
@@ -68,8 +68,14 @@ func Write(tree string, choices Choices) (protocol.InitResult, error) {
 	result := protocol.InitResult{Created: []string{}, Kept: []string{}, Detected: []string{}}
 	var steps []string
 	for _, m := range choices.Managers {
-		result.Detected, choices.Setup = append(result.Detected, strings.ToLower(m.Name)), append(choices.Setup, m.setup(choices.Copy))
-		choices.Private = append(choices.Private, strings.Fields(m.Private)...)
+		result.Detected = append(result.Detected, strings.ToLower(m.Name))
+		if m.Install != "" {
+			choices.Install = append(choices.Install, m.install(choices.Copy))
+		}
+		if m.Build != "" {
+			choices.Build = append(choices.Build, m.Build)
+		}
+		choices.Inputs = append(choices.Inputs, strings.Fields(m.Inputs)...)
 		if m.ImageStep != "" {
 			steps = append(steps, m.ImageStep)
 		}
