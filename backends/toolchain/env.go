@@ -7,15 +7,16 @@ import (
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
+	"github.com/berth/berth/backends/toolchain/relocate"
 )
 
 // setEnv works out the variables. venv has the places of the user's active virtual environment on both sides, if there is one.
-func (f *finder) setEnv(path []string, venv relocation) {
+func (f *finder) setEnv(path []string, venv relocate.Move) {
 	var first, own, rest []string
 	for _, dir := range path {
-		inside := f.inWorkspace(venv.apply(dir))
+		inside := f.inWorkspace(relocate.Link(dir, []relocate.Move{venv}))
 		switch {
-		case inside != dir && len(rest) == 0 || backends.Within(dir, venv.from):
+		case inside != dir && len(rest) == 0 || backends.Within(dir, venv.From):
 			first = append(first, inside)
 		default:
 			rest = append(rest, inside)
@@ -56,20 +57,10 @@ func (f *finder) setEnv(path []string, venv relocation) {
 	}
 }
 
-// relocation is a directory that is at another path inside.
-type relocation struct{ from, to string }
-
-func (r relocation) apply(path string) string {
-	if backends.Within(path, r.from) && r.to != "" {
-		return r.to + path[len(r.from):]
-	}
-	return path
-}
-
 // inWorkspace returns the sandbox's own copy of a path in the user's tree. Any other path stays as it is.
 func (f *finder) inWorkspace(path string) string {
 	if resolved := resolveExisting(path); f.inProject(resolved) && backends.Within(resolved, f.Tree) && f.Workspace != "" {
-		return relocation{f.Tree, f.Workspace}.apply(resolved)
+		return relocate.Link(resolved, f.movedTree())
 	}
 	return path
 }

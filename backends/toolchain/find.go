@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/toolchain/relocate"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -134,7 +135,7 @@ func (f *finder) resolveShellLinks() {
 		}
 		path := filepath.SplitList(f.Env.Get("PATH"))
 		for i, dir := range path {
-			path[i] = relocation{link, version}.apply(dir)
+			path[i] = relocate.Link(dir, []relocate.Move{{From: link, To: version}})
 		}
 		f.Env = f.Env.With(name+"="+version, "PATH="+strings.Join(path, ":"))
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/archive"
+	"github.com/berth/berth/backends/toolchain/relocate"
 	"github.com/berth/berth/rpc/protocol"
 )
 
@@ -27,7 +28,7 @@ const (
 
 // addPython lets Python inside import the user's packages, with the sandbox's own code in place of an editable install of
 // the project. It installs into a layer of its own over those. The result says where an active virtual environment is inside.
-func (f *finder) addPython() (venv relocation) {
+func (f *finder) addPython() (venv relocate.Move) {
 	f.addUserSite()
 	// A sandbox has the user's own environment or a copy of it, which a tool would make anew if its interpreter were missing.
 	if f.Tree != "" {
@@ -35,21 +36,21 @@ func (f *finder) addPython() (venv relocation) {
 	}
 	active := f.Env.Get("VIRTUAL_ENV")
 	if !filepath.IsAbs(active) {
-		return relocation{}
+		return relocate.Move{}
 	}
-	venv = relocation{from: filepath.Clean(active), to: outerVenv}
+	venv = relocate.Move{From: filepath.Clean(active), To: outerVenv}
 	resolved := resolveExisting(active)
 	if f.inProject(resolved) {
-		venv.to = f.inWorkspace(resolved)
+		venv.To = f.inWorkspace(resolved)
 	}
 	isElsewhere := f.inProject(resolved) && (f.Workspace == "" || !backends.Within(resolved, f.Tree))
 	if isElsewhere || !has(resolved, "pyvenv.cfg") {
-		return relocation{}
+		return relocate.Move{}
 	}
-	f.View.Env = append(f.View.Env, "VIRTUAL_ENV="+venv.to)
+	f.View.Env = append(f.View.Env, "VIRTUAL_ENV="+venv.To)
 	f.addInterpreterOf(resolved)
 	// In a shared sandbox the two have one path, so there can be no layer.
-	if venv.to != resolved && f.Show(resolved+"/lib", f.isSafe) != "" {
+	if venv.To != resolved && f.Show(resolved+"/lib", f.isSafe) != "" {
 		f.Prefixes = append(f.Prefixes, resolved)
 		f.seeds = append(f.seeds, f.layerOver(resolved, venv))
 	}
@@ -68,12 +69,12 @@ func (f *finder) addInterpreterOf(venv string) {
 }
 
 // layerOver describes a virtual environment that has the programs and the packages of the user's, and none of its own yet.
-func (f *finder) layerOver(dir string, venv relocation) backends.Seed {
-	moves := append([]relocation{venv, {dir, venv.to}}, f.movedTree()...)
+func (f *finder) layerOver(dir string, venv relocate.Move) backends.Seed {
+	moves := append([]relocate.Move{venv, {From: dir, To: venv.To}}, f.movedTree()...)
 	// A checkpoint holds the files at the top of an environment, and not its directories.
-	seed := backends.Seed{Dir: venv.to, Unless: "bin", Files: []archive.File{
+	seed := backends.Seed{Dir: venv.To, Unless: "bin", Files: []archive.File{
 		{Name: ".gitignore", Text: "*\n"}, {Name: "pyvenv.cfg", Text: readStart(dir+"/pyvenv.cfg", maxRewritten)},
-		{Name: "bin/activate", Text: fmt.Sprintf(activate, backends.ShellQuote(venv.to))},
+		{Name: "bin/activate", Text: CleanActivate(venv.To)},
 	}}
 	for _, name := range append(glob(dir, "bin/*"), "lib64") {
 		path := filepath.Join(dir, name)
@@ -85,9 +86,9 @@ func (f *finder) layerOver(dir string, venv relocation) backends.Seed {
 		switch {
 		case info.Mode().Type() == fs.ModeSymlink:
 			target, _ := os.Readlink(path) // it has only just been seen
-			file.Link = moves[1].apply(venv.apply(target))
+			file.Link = relocate.Link(target, moves[:2])
 		case info.Size() <= maxRewritten:
-			file = archive.File{Name: name, Text: rewriteScript(readStart(path, maxRewritten), moves[:2]), Program: IsProgram(path)}
+			file = archive.File{Name: name, Text: relocate.Script(name, readStart(path, maxRewritten), moves[:2]), Program: IsProgram(path)}
 		default:
 			f.Show(path, f.isSafe)
 		}
@@ -99,7 +100,9 @@ func (f *finder) layerOver(dir string, venv relocation) backends.Seed {
 	return seed
 }
 
-// activate takes the place of the user's own script, at the end of which people export their keys.
+// CleanActivate returns a script in place of a virtual environment's own, at the end of which people export their keys.
+func CleanActivate(venv string) string { return fmt.Sprintf(activate, backends.ShellQuote(venv)) }
+
 const activate = `_OLD_VIRTUAL_PATH=$PATH
 export VIRTUAL_ENV=%s
 export PATH="$VIRTUAL_ENV/bin:$PATH"
@@ -119,48 +122,16 @@ func ActivationScripts(prefix string) []string {
 	return slices.DeleteFunc(glob(prefix, "bin/*"), func(name string) bool { return !isActivation(name) })
 }
 
-// runsPythonBeside begins a script that sh and Python can both read. The kernel would split a path with a space in a first line.
-const runsPythonBeside = `#!/bin/sh
-'''exec' "$(dirname -- "$(realpath -- "$0")")/python" "$0" "$@"
-' '''
-`
-
-// rewriteScript makes a file in the bin of a virtual environment belong to that environment's layer.
-func rewriteScript(text string, moves []relocation) string {
-	for _, move := range moves {
-		first, rest, _ := strings.Cut(text, "\n")
-		header, afterHeader, isWrapped := strings.Cut(text, "\n' '''\n")
-		switch {
-		case strings.HasPrefix(first, "#!"+move.from+"/bin/python"):
-			return runsPythonBeside + rest
-		case isWrapped && strings.Contains(header, move.from+"/bin/python"):
-			return runsPythonBeside + afterHeader
-		}
-	}
-	return text
-}
-
-func (f *finder) movedTree() []relocation {
+func (f *finder) movedTree() []relocate.Move {
 	if f.Workspace == "" {
 		return nil
 	}
-	return []relocation{{f.Tree, f.Workspace}}
+	return []relocate.Move{{From: f.Tree, To: f.Workspace}}
 }
 
-// rewriteHook gives the paths in one of importHooks their places inside. In a module they stand in quotes.
-func rewriteHook(name, text string, moves []relocation) string {
-	escape := strings.NewReplacer()
-	if strings.HasSuffix(name, ".py") {
-		escape = strings.NewReplacer(`\`, `\\`, "'", `\'`, `"`, `\"`)
-	}
-	var pairs []string
-	for _, move := range moves {
-		// A sibling of the directory may have a name that begins with its own.
-		for _, end := range []string{"/", "\n", "\r", `"`, "'"} {
-			pairs = append(pairs, move.from+end, escape.Replace(move.to)+end)
-		}
-	}
-	return strings.NewReplacer(pairs...).Replace(text)
+// rewriteHook gives the paths in one of importHooks their places inside.
+func rewriteHook(name, text string, moves []relocate.Move) string {
+	return string(relocate.File(name, []byte(text), moves))
 }
 
 func readHook(site, name string) string {
@@ -168,7 +139,7 @@ func readHook(site, name string) string {
 }
 
 // siteLayer returns the files, below name, that put a directory of packages on Python's path.
-func siteLayer(site, name string, moves []relocation) []archive.File {
+func siteLayer(site, name string, moves []relocate.Move) []archive.File {
 	files := []archive.File{{Name: name + "/" + layerFile, Text: site + "\n"}}
 	// Python reads the .pth files only of its own directories.
 	for _, hook := range importHooks(site) {

@@ -23,11 +23,11 @@ var layers = [][2]string{
 	{"rpc", "rpc rpc/internal/ session session/runs session/doctor backends backends/guest backends/guest/stream"},
 	{"session/runs", "session session/internal/ backends/guest backends/guest/stream"},
 	{"session/doctor", "session session/internal/ watch backends backends/guest backends/guest/stream backends/toolchain"},
-	{"session", "session/internal/ watch backends backends/guest backends/guest/ backends/toolchain"},
+	{"session", "session/internal/ watch backends backends/guest backends/guest/ backends/toolchain backends/toolchain/"},
 	{"sshgw", "backends backends/guest backends/guest/stream"},
 	{"watch", ""},
 	{"backends/backendtest", "backends backends/guest backends/backendtest/rig"},
-	{"backends", "watch backends backends/guest backends/guest/ backends/internal/ backends/toolchain"},
+	{"backends", "watch backends backends/guest backends/guest/ backends/internal/ backends/toolchain backends/toolchain/"},
 }
 
 func TestImportsFollowTheArchitecture(t *testing.T) {
