@@ -81,6 +81,12 @@ type LimitChecker interface {
 	CheckLimits(ctx context.Context, wanted protocol.Limits) protocol.Check
 }
 
+// VolumeLocator is a backend whose volumes are directories of the host.
+type VolumeLocator interface {
+	// Volume returns the mount that stands for a volume.
+	Volume(spec Spec, volume Volume) Mount
+}
+
 // Properties are the differences between backends.
 type Properties struct {
 	Name string
@@ -91,8 +97,8 @@ type Properties struct {
 	OwnMounts bool
 	// OuterMounts: the mounts are made around the instance's kernel, so its guest cannot check them.
 	OuterMounts bool
-	// OwnLocks: a lock on a shared file holds only within the instance.
-	OwnLocks bool
+	// OwnKernel: locks on shared files, and sockets among them, work only within the instance.
+	OwnKernel bool
 	// Runtimes: Settings.Runtime is honoured.
 	Runtimes bool
 	// Boots: Settings.MicroVM is.
@@ -210,7 +216,8 @@ type Volume struct {
 	Target string `json:"target"`
 	// Incidental marks one that a later instance may be the first to have.
 	Incidental bool `json:"incidental,omitempty"`
-	// Shared marks one that all sandboxes with that Name have together, and that holds nothing of value.
+	// Shared marks the package cache in a stored spec of format 1, which all sandboxes with that Name have together.
+	// It holds nothing of value. No new instance has one.
 	Shared bool `json:"shared,omitempty"`
 }
 

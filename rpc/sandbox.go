@@ -22,7 +22,7 @@ var sandboxRoutes = []route{
 		return s.Inspect(c.ctx, c.caller), nil
 	}),
 	concurrent(protocol.SandboxList, func(c *call, params protocol.ListParams) (protocol.ListResult, error) {
-		return protocol.ListResult{Sandboxes: c.Sandboxes.List(c.ctx, c.as(), params)}, nil
+		return protocol.ListResult{Sandboxes: c.Sandboxes.List(c.ctx, c.as(), params), Prepared: c.Sandboxes.Prepared(c.as(), params)}, nil
 	}),
 	concurrent(protocol.SandboxStart, changing(func(c *call, s *session.Sandbox) error { return s.Start(c.ctx, c.as()) })),
 	concurrent(protocol.SandboxStop, changing(func(c *call, s *session.Sandbox) error { return s.Stop(c.ctx, c.as()) })),

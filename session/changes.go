@@ -93,7 +93,9 @@ func (l *Lease) Apply(ctx context.Context, params protocol.ApplyParams) (protoco
 // Update brings the target branch's new commits into the sandbox.
 func (l *Lease) Update(ctx context.Context, params protocol.UpdateParams) (protocol.UpdateResult, error) {
 	defer l.Edited()
-	return changeCheckout(ctx, l, "an update", func(c *checkout.Live) (protocol.UpdateResult, error) { return c.Update(ctx, params) })
+	return changeCheckout(ctx, l, "an update", func(c *checkout.Live) (protocol.UpdateResult, error) {
+		return changingFiles(ctx, l.Sandbox, c, func() (protocol.UpdateResult, error) { return c.Update(ctx, params) })
+	})
 }
 
 // Discard rejects a part of the sandbox's work.
@@ -103,7 +105,7 @@ func (l *Lease) Discard(ctx context.Context, params protocol.DiscardParams) (pro
 		if err := l.refuseAgents(ctx, c.Guest, false); err != nil {
 			return none, err
 		}
-		return c.Discard(ctx, params)
+		return changingFiles(ctx, l.Sandbox, c, func() (protocol.DiscardResult, error) { return c.Discard(ctx, params) })
 	})
 }
 

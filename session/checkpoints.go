@@ -133,7 +133,7 @@ func (s *Sandbox) Rewind(ctx context.Context, caller Caller, params protocol.Rew
 		if err := l.refuseAgents(ctx, c.Guest, len(paths) == 0); err != nil {
 			return result, err
 		}
-		return s.checkpoints(caller, c).Rewind(ctx, to, paths)
+		return changingFiles(ctx, s, c, func() (protocol.RewindResult, error) { return s.checkpoints(caller, c).Rewind(ctx, to, paths) })
 	})
 }
 
@@ -215,7 +215,7 @@ func (l *locked) takeCheckpoint(ctx context.Context, instance store.Instance, ab
 func (l *locked) silence(ctx context.Context) error {
 	record := l.Record()
 	// What hooks and root have started is not among the user's processes.
-	unlisted := len(record.Setup)+len(record.Start) > 0 || record.Rooted
+	unlisted := len(record.Setup)+len(record.Start) > 0 || record.Deps.HasCommands() || record.Rooted
 	present, _ := l.registry.Guests.Present(record.Spec.Guest) // a failure shows at the start
 	if l.guest() != nil && !unlisted && present == record.Spec.Guest &&
 		len(l.leases.Others(nil, lease.Use)) == 0 && l.processes(ctx, withoutHooks) == "" {

@@ -28,6 +28,10 @@ type Purpose struct {
 	Temporary bool
 	// ForLogin keeps out the project's variables, with which it could choose what the agent loads.
 	ForLogin bool
+
+	// onlyDeps is the key of prepared dependencies, if the sandbox is made just to install those. Its image then has imageAgents.
+	onlyDeps    string
+	imageAgents []string
 }
 
 // Create makes a sandbox and starts it, and returns its first lease. If it fails or is cancelled, nothing is left.
@@ -48,7 +52,9 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 		}
 		purpose.Agent = chosen.Name
 	}
-	o, err := r.Settings.Resolve(caller, params.Options, func() []string { return append(r.Settings.InstalledAgents(caller), purpose.Agent) })
+	o, err := r.Settings.Resolve(caller, params.Options, func() []string {
+		return slices.Concat(r.Settings.InstalledAgents(caller), []string{purpose.Agent}, purpose.imageAgents)
+	})
 	if err == nil {
 		err = o.Accept(caller)
 	}
@@ -57,8 +63,9 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 	}
 	if purpose.ForLogin {
 		o.DropProjectEnv(params.Env)
+		o.Deps = store.Deps{}
 	}
-	p := &provisioning{caller: caller, settings: &o, skipHooks: params.SkipHooks, neverSetUp: params.SkipHooks}
+	p := &provisioning{caller: caller, settings: &o, skipHooks: params.SkipHooks, neverSetUp: params.SkipHooks, onlyDeps: purpose.onlyDeps}
 	if p.secrets, err = o.Secrets(caller, store.Secrets{FlagEnv: params.Env}); err != nil {
 		return nil, err
 	}
@@ -109,6 +116,7 @@ func (r *Registry) createFrom(
 // create makes the checkout, which later instances only reuse, and provisions the first instance around it.
 func (l *locked) create(ctx context.Context, p *provisioning, source protocol.Source) error {
 	readyHooks := p.settings.ReadyHooks()
+	p.includesDirty = protocol.On(source.IncludeDirty)
 	if err := l.planFirst(ctx, p, source); err != nil {
 		return err
 	}
@@ -139,7 +147,7 @@ func (l *locked) create(ctx context.Context, p *provisioning, source protocol.So
 			l.configureForkPorts(p)
 			return nil
 		}
-		if err := live.Populate(ctx, source, p.settings.Options, survey); err != nil {
+		if err := live.Populate(ctx, source, p.settings.Options, survey); err != nil || p.onlyDeps != "" {
 			return err
 		}
 		if err := l.Ports.Configure(p.settings.Ports); err != nil || p.skipHooks {
@@ -216,6 +224,7 @@ func (r *Registry) FindOrCreate(
 
 // Join brings the sandbox up to date, leases it and starts it. It fails unless the sandbox has the options in params.
 func (s *Sandbox) Join(ctx context.Context, caller Caller, params protocol.CreateParams, holder string) (*Lease, error) {
+	s.mendDelay.set(0) // an agent's whole turn is worth another try
 	s.Freshen(ctx, caller)
 	l := s.Acquire(Passively(ctx, false), caller, holder)
 	_, err := l.Guest(ctx)

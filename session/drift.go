@@ -118,13 +118,15 @@ func (s *Sandbox) measureDrift(files *settings.Files, err error, since time.Time
 	}
 }
 
-// Freshen brings an idle sandbox up to date with the config, with berth itself and with the user's tools, before the caller takes a lease.
+// Freshen brings an idle sandbox up to date with the config, with berth itself, with the user's tools and with its
+// lock files, before the caller takes a lease.
 // If it has drifted and cannot be recreated without loss, the caller is told.
 func (s *Sandbox) Freshen(ctx context.Context, caller Caller) {
 	record := s.Record()
 	if record.Phase != store.Live || record.ForLogin {
 		return
 	}
+	defer s.mendDeps(ctx, caller)
 	defer s.refreshTools(ctx, caller)
 	defer s.upgradeGuest(ctx, caller)
 	files, err := s.registry.Settings.Read(caller.InTreeOf(record))

@@ -68,7 +68,7 @@ func refuseLoss(taken checkpoint.Taken, p *provisioning) error {
 	if lost := taken.LostWithInstance(); len(lost) > 0 {
 		return fmt.Errorf("no checkpoint can hold %s", fileset.Summary(lost))
 	}
-	runsSetUp := p.settings != nil && !p.keepsSetUp && !p.skipHooks && len(p.instance.Setup) > len(store.AsRoot(p.instance.Setup))
+	runsSetUp := p.settings != nil && !p.keepsSetUp && !p.skipHooks && p.instance.HasUserSetUp()
 	if large := taken.TooLarge([]string{"/"}); runsSetUp && len(large) > 0 {
 		return fmt.Errorf("set-up runs again, and no checkpoint can hold %s", fileset.Summary(large))
 	}
@@ -169,12 +169,17 @@ func (f *filling) placeFiles(ctx context.Context, covered []string) (err error) 
 // isRebuilt reports whether the home or the workspace has come from a checkpoint, and so lacks its dependencies.
 func (f *filling) isRebuilt() bool { return f.restored != nil && f.restored.Rebuilt }
 
+// setsUpAsUser reports whether the whole set-up is due, and not only root's part.
+func (f *filling) setsUpAsUser() bool {
+	return !f.p.instance.NeverSetUp && (f.isRebuilt() || f.p.settings != nil && !f.p.keepsSetUp)
+}
+
 // setupHooks are those that have to run. What root has set up goes with every instance.
 func (f *filling) setupHooks() []store.Hook {
 	if f.p.instance.NeverSetUp {
 		return nil
 	}
-	if f.isRebuilt() || f.p.settings != nil && !f.p.keepsSetUp {
+	if f.setsUpAsUser() {
 		return f.p.instance.Setup
 	}
 	return store.AsRoot(f.p.instance.Setup)
@@ -183,7 +188,7 @@ func (f *filling) setupHooks() []store.Hook {
 // overwrites reports whether hooks or dotfiles could overwrite files that no checkpoint holds.
 func (f *filling) overwrites() bool {
 	p := f.p
-	hasHooks := len(f.setupHooks()) > len(store.AsRoot(p.instance.Setup)) && !p.skipHooks
+	hasHooks := f.setsUpAsUser() && p.instance.HasUserSetUp() && !p.skipHooks
 	switch {
 	case p.saved:
 		return false
@@ -209,14 +214,32 @@ func (f *filling) saveBeforeSetUp(ctx context.Context) error {
 	return err
 }
 
-// setUp runs the setup hooks. After a restore they are only to bring the dependencies back, so the rest of what they do is undone.
+// setUp provides the dependencies and runs the setup hooks.
+// After a restore they are only to bring the dependencies back, so the rest of what they do is undone.
 func (f *filling) setUp(ctx context.Context) error {
 	var after func(context.Context) error
 	if f.isRebuilt() {
 		after = f.restored.UndoSetUp
 	}
+	// If this instance fails, or the host dies, the old one goes on with what is half installed.
+	if !f.isFirst() && f.setsUpAsUser() && f.p.instance.HasUserSetUp() && !f.p.skipHooks {
+		if err := f.l.record.Update(func(r *store.Record) { r.Installed.Unfinished = true }); err != nil {
+			return err
+		}
+	}
+	job, err := f.provideDeps(ctx)
+	if err == nil && f.p.onlyDeps != "" {
+		err = errDepsPrepared
+	}
+	if err != nil {
+		return err
+	}
 	if err := f.runHooks(ctx, "setup", f.setupHooks(), after); err != nil {
 		return err
+	}
+	if job != nil {
+		job.KeepCache(ctx)
+		f.p.installed = &job.Installed
 	}
 	if err := f.history.NoteSystemSetUp(ctx); err != nil || f.restored == nil {
 		return err

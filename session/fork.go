@@ -92,7 +92,7 @@ func (r *Registry) forkRecord(source store.Record, entry checkpoint.Entry, param
 		ImageAgents: source.ImageAgents, LaterRules: source.LaterRules, AgentHosts: source.AgentHosts,
 		Ancestry: slices.Insert(slices.Clone(source.Ancestry[:min(len(source.Ancestry), maxAncestry)]), 0, origin),
 	}
-	record.FlagAgent = source.FlagAgent
+	record.FlagAgent, record.Installed.Dirs = source.FlagAgent, source.Installed.Dirs
 	record.Tree, record.Checkout, record.Services, record.Flags.Profile = source.Tree, source.Checkout, source.Services, source.Profile
 	// A fork is independent, so it cannot share the user's tree as well.
 	if source.SharesUserTree() {

@@ -21,7 +21,8 @@ const leftoversTimeout = 10 * time.Second
 func (r *Registry) knows(key string) bool {
 	return r.store.Has(key) || slices.ContainsFunc(r.All(), func(s *Sandbox) bool {
 		record := s.Record()
-		return key == record.ID || key == record.Cache || key == record.ImageID
+		hasVolume := slices.ContainsFunc(record.Spec.Volumes, func(v backends.Volume) bool { return v.Shared && v.Name == key })
+		return key == record.ID || hasVolume || key == record.ImageID
 	})
 }
 

@@ -44,6 +44,11 @@ type provisioning struct {
 	skipHooks, tolerateHooks bool
 	// neverSetUp says that the user has left set-up out, so that there is nothing of it for the instance to get back.
 	neverSetUp bool
+	// includesDirty says that a new sandbox gets the user's uncommitted files, and onlyDeps is as in Purpose.
+	includesDirty bool
+	onlyDeps      string
+	// installed is set if the instance's set-up has seen to the dependencies.
+	installed *store.Installed
 }
 
 // plan resolves p.settings into p.instance, apart from its layout, and completes p.secrets. It makes nothing that belongs to the sandbox.
@@ -60,7 +65,7 @@ func (l *locked) plan(ctx context.Context, p *provisioning) error {
 		next.Rules.Allow = config.Union(next.Rules.Allow, chosen.UsualHosts())
 	}
 	if protocol.On(o.Cache) {
-		next.Cache = cacheName(record.Project)
+		next.Cache = cacheVolume
 	}
 	if protocol.On(o.SSHAgent) {
 		if next.SSHAgent = cmp.Or(caller.Env.Get(network.AgentVariable), record.SSHAgent); next.SSHAgent == "" {
@@ -73,9 +78,8 @@ func (l *locked) plan(ctx context.Context, p *provisioning) error {
 		return err
 	}
 	mounts = withSiblings(caller, record, mounts, o.Mounts)
-	// A backend with locks of its own has a kernel of its own.
 	isSocket := func(m backends.Mount) bool { return hostguard.IsSocket(m.Source) }
-	if can := l.Backend.Properties(); can.OwnLocks && slices.ContainsFunc(mounts, isSocket) {
+	if can := l.Backend.Properties(); can.OwnKernel && slices.ContainsFunc(mounts, isSocket) {
 		return settings.ErrUnsupported(can, "way to mount a socket")
 	}
 	next.Layout = layout.Options{Mounts: mounts, Hide: o.Hide, Private: l.privateDirs(p), GitGuard: o.GitGuard == nil || *o.GitGuard}
@@ -94,9 +98,10 @@ func (l *locked) plan(ctx context.Context, p *provisioning) error {
 	}
 	host := o.ForBackend(r.Guard.Host(caller))
 	host.Env = toolconfig.WithoutSecretLocators(host.Env)
+	code := l.codeOf(p)
 	resolved, err := l.Backend.Resolve(ctx, host, backends.Request{
 		Image: o.Image, Previous: record.Spec.Placement, KeepTools: o.KeepTools,
-		Secret: hostguard.SecretPaths(next.Guarded), Code: l.codeOf(p),
+		Secret: hostguard.SecretPaths(next.Guarded), Code: code,
 	})
 	if err != nil {
 		return err
@@ -109,6 +114,7 @@ func (l *locked) plan(ctx context.Context, p *provisioning) error {
 	}
 	p.secrets.Facets = o.Facets(resolved.ImageID)
 	next.Spec.Placement, next.ImageID, next.SpecHash = resolved.Placement, resolved.ImageID, settings.SpecHash(p.secrets.Facets)
+	next.Deps = l.planDeps(p, resolved, code)
 	around := config.Surroundings{
 		HostEnv: caller.Env, ImageEnv: resolved.ImageEnv.With(p.secrets.Env...), Tree: record.Tree, Workspace: record.Workspace, ID: record.ID,
 	}
@@ -260,6 +266,9 @@ func (l *locked) setUpInstance(ctx context.Context, p *provisioning, covered []s
 			r.HostEnv, r.ConfigFile = git.Essentials(p.caller.Env), p.caller.ConfigFile
 		}
 		r.Instance, r.Phase, r.StartHooksDue = p.instance, store.Live, p.settings == nil && len(p.instance.Start) > 0
+		if p.installed != nil {
+			r.Installed = *p.installed
+		}
 		r.Detached = nil // their output was in the old instance
 		r.Expired, r.FormerWorkspace = false, ""
 	})

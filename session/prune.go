@@ -90,6 +90,7 @@ func (p *Pruner) Prune(ctx context.Context, caller Caller, params protocol.Prune
 func (p *Pruner) maintain() {
 	r, ctx := p.registry, p.registry.Workers.Ctx
 	for async.Wait(ctx, maintenanceInterval, p.due); ctx.Err() == nil; async.Sleep(ctx, maintenanceInterval) {
+		r.deps.DeleteUnused()
 		var caller Caller
 		for _, s := range r.All() {
 			s.saveLastUse()
@@ -143,6 +144,7 @@ func (p *Pruner) run(ctx context.Context, pass *PrunePass) (protocol.PruneResult
 	if !pass.automatic {
 		pass.removeLeftovers(ctx)
 		pass.thinCheckpoints(ctx)
+		pass.removePrepared()
 	}
 	return pass.result, ctx.Err()
 }
@@ -245,6 +247,7 @@ func (p *PrunePass) consider(ctx context.Context, s *Sandbox, memo *pruneMemo) {
 	case (protocol.On(rules.Merged) || record.Temporary) && p.mayBeMerged(ctx, s, caller, memo):
 		item.Reason, byMerge = "its work is merged", true
 	default:
+		p.considerDeps(ctx, s, caller, rules, memo)
 		return
 	}
 	user, _ := s.whenIdle(ctx, caller, nil, func(l *locked) error { // it fails only with ctx

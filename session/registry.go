@@ -19,6 +19,7 @@ import (
 	"github.com/berth/berth/session/internal/async"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkpoint"
+	"github.com/berth/berth/session/internal/deps"
 	"github.com/berth/berth/session/internal/egress"
 	"github.com/berth/berth/session/internal/events"
 	"github.com/berth/berth/session/internal/hostguard"
@@ -57,6 +58,8 @@ type Config struct {
 	// UploadPack is a berth command line that, given a sandbox's id and a path to
 	// ignore, runs `git upload-pack` on its workspace.
 	UploadPack []string
+	// Copier is a berth command line that, given two paths, calls CopySpare.
+	Copier []string
 	// Released is called when a sandbox gives up its SSH host name. It may be nil.
 	Released func(sshHost, id string)
 }
@@ -78,6 +81,7 @@ type Registry struct {
 	ports        *ports.Host
 	monitors     *monitor.Host
 	checkpoints  *checkpoint.Host
+	deps         *deps.Store
 	configDoubts *store.ConfigDoubts
 	// lostRecords says that some sandbox's record could not be read, so what belongs to that sandbox is unknown.
 	lostRecords bool
@@ -109,6 +113,7 @@ func Open(config Config) *Registry {
 	r.ports = &ports.Host{Events: r.Events, Workers: r.Workers, Records: r.records}
 	r.monitors = &monitor.Host{Events: r.Events, Workers: r.Workers, Log: r.Log}
 	r.checkpoints = &checkpoint.Host{Dir: in("checkpoints"), Workers: r.Workers, Log: r.Log}
+	r.deps = deps.Open(in("deps"), r.Copier, r.Workers, r.Log)
 	for _, backend := range config.Backends {
 		if runner, ok := backend.(backends.ProgramRunner); ok {
 			runner.SetUntrusted(r.Guard.Writable)

@@ -111,6 +111,11 @@ func (l *locked) removeChecked(ctx context.Context, force bool, check *store.Rem
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
 	before := l.Record()
+	if !force && before.Phase == store.Live && l.guest() != nil && canDropDeps(before) && check.Checkpoint != "" && len(check.NotHeld) == 0 {
+		brief, cancel := context.WithTimeout(ctx, stepTimeout/2)
+		l.logFailure("delete the dependencies", l.dropDeps(brief))
+		cancel()
+	}
 	intent, act := store.Removing, l.setAside
 	if force || before.Phase == store.Creating || before.Phase == store.Purging {
 		intent, act = store.Purging, l.purge

@@ -22,6 +22,7 @@ func (r *Registry) Restore(ctx context.Context, caller Caller, params protocol.R
 	if s == nil {
 		return nil, cmp.Or(checkName(params.Sandbox), error(notRemoved))
 	}
+	defer s.mendDeps(ctx, caller)
 	l, err := s.lock(ctx, caller)
 	if err != nil {
 		return nil, err

@@ -42,9 +42,10 @@ type Sandbox struct {
 	opLock async.Lock
 	leases lease.Set
 	// conn is set while the sandbox is running. Only the holder of opLock changes it.
-	conn   atomic.Pointer[connection]
-	health health
-	drift  driftState
+	conn      atomic.Pointer[connection]
+	health    health
+	drift     driftState
+	mendDelay mendDelay
 	// adopted is closed once the sandbox's state is known to be true.
 	adopted chan struct{}
 

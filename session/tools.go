@@ -39,7 +39,8 @@ func (l *locked) codeOf(p *provisioning) backends.Code {
 // uv and Poetry delete an environment whose interpreter is missing.
 func (l *locked) privateDirs(p *provisioning) []string {
 	const venv = ".venv"
-	record, private := l.Record(), p.settings.Private
+	record := l.Record()
+	private := withDependencyDirs(p.settings.Private, record, p.settings.Deps)
 	if !record.SharesUserTree() || settings.ShowsHostTools(l.Backend, p.settings.Image) || fileset.Covers(private, venv) {
 		return private
 	}

@@ -104,7 +104,7 @@ func (f *filling) takeOwnBranch(ctx context.Context) error {
 		f.live.TakeOwnBranch(ctx)
 		return nil
 	}
-	if len(f.setupHooks()) == 0 {
+	if len(f.setupHooks())+len(f.p.instance.Deps.Install) == 0 {
 		return take()
 	}
 	return f.history.NoteSetUp(ctx, take)

@@ -125,13 +125,9 @@ func NewGuest(b *Box, dir string, started func()) {
 }
 
 func upkeep(b *Box) {
-	ctx, cache := b.Context(), "cache-"+b.Spec.ID
-	b.Spec.Volumes = append(b.Spec.Volumes, backends.Volume{Name: cache, Target: "/var/cache/shared", Shared: true})
+	ctx := b.Context()
 	b.Up()
-	b.Sh("echo kept > /var/cache/shared/file")
-	rig.Must(b, b.Backend.Purge(ctx, b.Spec))
-	b.Up()
-	b.Want("head -c 100000 /dev/zero > ~/file; cat /var/cache/shared/file", "kept")
+	b.Sh("head -c 100000 /dev/zero > ~/file")
 	if sizes, err := b.Backend.Sizes(ctx, []backends.Spec{b.Spec}); err != nil || sizes[b.Spec.ID] < 100000 {
 		b.Errorf("Sizes: %v, %v", sizes, err)
 	}
@@ -154,11 +150,6 @@ func upkeep(b *Box) {
 			b.Errorf("volumes go only as precious; left: %+v", forgotten(b.Spec.ID))
 		}
 	}
-	found := forgotten(cache)
-	if len(found) != 1 || found[0].Precious {
-		b.Fatalf("the shared volume: %+v", found)
-	}
-	rig.Must(b, found[0].Remove(ctx))
 }
 
 func gracefulStop(b *Box) {

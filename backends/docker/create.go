@@ -44,11 +44,6 @@ func (b *Backend) Create(ctx context.Context, caller backends.Caller, spec backe
 		return err
 	}
 	spec.Volumes = slices.Concat(lastingImageVolumes(spec, p), spec.Volumes)
-	for i, v := range spec.Volumes {
-		if v.Shared {
-			spec.Volumes[i].Name = b.owner + sharedSeparator + v.Name
-		}
-	}
 	labels := map[string]string{labelOwner: b.owner, labelSandbox: spec.ID}
 	for key, value := range spec.Labels {
 		labels[labelPrefix+key] = value
@@ -176,23 +171,13 @@ func (e *engine) checkLimits(ctx context.Context, limits protocol.Limits) error 
 	return nil
 }
 
-// sharedSeparator comes between the owner and the name of a shared volume.
-const sharedSeparator = "."
-
 func volumeName(spec backends.Spec, v backends.Volume) string {
-	if v.Shared {
-		return "berth-" + v.Name
-	}
 	return "berth-" + spec.ID + "-" + v.Name
 }
 
 func (e *engine) ensureVolume(
 	ctx context.Context, caller backends.Caller, spec backends.Spec, v backends.Volume, labels map[string]string,
 ) error {
-	if v.Shared {
-		owner, name, _ := strings.Cut(v.Name, sharedSeparator)
-		labels = map[string]string{labelOwner: owner, labelShared: name}
-	}
 	_, err := e.VolumeInspect(ctx, volumeName(spec, v))
 	if cerrdefs.IsNotFound(err) {
 		backends.WarnLostVolume(caller, spec, v)

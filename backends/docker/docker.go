@@ -27,7 +27,7 @@ const (
 	labelPrefix  = "dev.berth."
 	labelOwner   = labelPrefix + "owner"
 	labelSandbox = labelPrefix + "sandbox"
-	// A shared volume has its name in place of a sandbox.
+	// The package cache of a sandbox that was stored in format 1 has its name in place of a sandbox.
 	labelShared = labelPrefix + "shared"
 	// An image under a tag of berth's choosing has these two, which differ from a container's since it inherits them.
 	labelBuilder = labelPrefix + "builder"

@@ -96,6 +96,12 @@ func (c *Client) Rename(ctx context.Context, from, to string, overwrite bool) er
 	return c.call(ctx, wire.Request{Op: wire.OpRename, Path: from, To: to, Overwrite: overwrite}, nil)
 }
 
+// Merge moves all that the directory from has and to lacks, on the same mount, and then deletes from.
+// It also deletes what an earlier Merge has left, whose name differs from that of from only after the last dash.
+func (c *Client) Merge(ctx context.Context, from, to string) error {
+	return c.call(ctx, wire.Request{Op: wire.OpMerge, Path: from, To: to}, nil)
+}
+
 // Remove deletes a file or a directory.
 func (c *Client) Remove(ctx context.Context, path string, recursive bool) error {
 	return c.call(ctx, wire.Request{Op: wire.OpRemove, Path: path, Recursive: recursive}, nil)

@@ -108,7 +108,7 @@ func (l *layout) addMounts(spec backends.Spec, volumes []backends.Mount) {
 	for i, mount := range slices.Concat(volumes, spec.Mounts) {
 		source := "/" + liveShare + mount.Target
 		l.Bind(backends.Mount{Source: mount.Source, Target: source, ReadOnly: mount.ReadOnly})
-		if i < len(volumes) && !spec.Volumes[i].Shared {
+		if i < len(volumes) {
 			source = "/" + ownShare + volumesDir + "/" + spec.Volumes[i].Name
 			l.Bind(backends.Mount{Source: mount.Source, Target: source})
 		}

@@ -70,7 +70,7 @@ func readPlacement(raw json.RawMessage) (p placement, err error) {
 // Properties implements backends.Backend.
 func (*Backend) Properties() backends.Properties {
 	return backends.Properties{Name: "microvm", Images: true, OwnRoot: true, HostRoot: true,
-		OwnMounts: true, OuterMounts: true, OwnLocks: true, Boots: true, Root: true}
+		OwnMounts: true, OuterMounts: true, OwnKernel: true, Boots: true, Root: true}
 }
 
 // Check implements backends.Backend. It boots nothing.

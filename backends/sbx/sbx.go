@@ -61,7 +61,7 @@ func nameOf(spec backends.Spec) string { return fmt.Sprintf("berth-%s-%d", spec.
 
 // Properties implements backends.Backend.
 func (Backend) Properties() backends.Properties {
-	return backends.Properties{Name: "sbx", Images: true, OwnRoot: true, OwnLocks: true, Root: true}
+	return backends.Properties{Name: "sbx", Images: true, OwnRoot: true, OwnKernel: true, Root: true}
 }
 
 // Check implements backends.Backend.

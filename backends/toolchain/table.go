@@ -104,7 +104,7 @@ var javaScript = []Manager{{
 }, {
 	Name: "corepack", Programs: "corepack", UsedBy: "package.json",
 	Root:     Root{Place: "$COREPACK_HOME|$XDG_CACHE_HOME/node/corepack", Variable: "COREPACK_HOME", Parts: "lastKnownGood.json v1/*/*"},
-	Settings: "COREPACK_*", SharedCache: "COREPACK_HOME={cache}/corepack", Downloads: ".cache/node/corepack",
+	Settings: "COREPACK_*", CacheVariables: "COREPACK_HOME={cache}/corepack", Downloads: ".cache/node/corepack",
 }, {
 	Name: "npm", Programs: "npm", Version: "npm --version",
 	Private: "etc/npmrc",
@@ -117,7 +117,7 @@ var javaScript = []Manager{{
 	}},
 	Secret:    `(^|:)(_auth|username|email|key|cert|otp)$`,
 	Downloads: ".npm/_cacache",
-	Caches:    ".npm", SharedCache: "npm_config_cache={cache}/npm", Manifests: "package.json tsconfig.json",
+	Caches:    ".npm", CacheVariables: "npm_config_cache={cache}/npm", Manifests: "package.json tsconfig.json",
 	Locks: "package-lock.json npm-shrinkwrap.json",
 	Projects: []Project{
 		{
@@ -138,7 +138,7 @@ var javaScript = []Manager{{
 		{Path: ".config/pnpm/config.yaml", Format: YAML, Sources: "~/Library/Preferences/pnpm/config.yaml $XDG_CONFIG_HOME/pnpm/config.yaml"},
 	},
 	Secret: `(^|:)(_auth|username|email|key|cert|otp)$`,
-	Caches: ".local/share/pnpm .local/state/pnpm", Dependencies: ".pnpm-store", SharedCache: "PNPM_HOME={cache}/pnpm",
+	Caches: ".local/share/pnpm .local/state/pnpm", Dependencies: ".pnpm-store", CacheVariables: "PNPM_HOME={cache}/pnpm",
 	Manifests: "pnpm-workspace.yaml", Locks: "pnpm-lock.yaml", Downloads: ".local/share/pnpm/store .cache/pnpm",
 	Projects: []Project{
 		{
@@ -159,7 +159,7 @@ var javaScript = []Manager{{
 		},
 	},
 	Proxy:  []string{"YARN_HTTP_PROXY=http://{host}:{port}", "YARN_HTTPS_PROXY=http://{host}:{port}"},
-	Caches: ".yarn/berry", TempCaches: "yarn--*", SharedCache: "YARN_CACHE_FOLDER={cache}/yarn YARN_GLOBAL_FOLDER={cache}/yarn-berry",
+	Caches: ".yarn/berry", TempCaches: "yarn--*", CacheVariables: "YARN_CACHE_FOLDER={cache}/yarn YARN_GLOBAL_FOLDER={cache}/yarn-berry",
 	Downloads: ".cache/yarn .yarn/berry/cache .yarn/berry/metadata",
 	Projects: []Project{
 		{
@@ -187,7 +187,7 @@ var javaScript = []Manager{{
 		Path: ".bunfig.toml", Format: TOML, InProject: "bunfig.toml", Keep: `^install\.`,
 		Sources: "$XDG_CONFIG_HOME/.bunfig.toml ~/.bunfig.toml",
 	}},
-	Caches: ".bun/install", SharedCache: "BUN_INSTALL_CACHE_DIR={cache}/bun", Downloads: ".bun/install/cache",
+	Caches: ".bun/install", CacheVariables: "BUN_INSTALL_CACHE_DIR={cache}/bun", Downloads: ".bun/install/cache",
 	Projects: []Project{{
 		Language: "js", Rank: 5, Markers: "bun.lock bun.lockb", Install: "bun install --frozen-lockfile", Dirs: nodeModules,
 		Unlocked: "bun install", Inputs: jsInputs + "bun.lock bun.lockb bunfig.toml", ImageStep: "RUN npm install --global bun",
@@ -225,7 +225,7 @@ var python = []Manager{{
 		{Path: ".config/uv/uv.toml", Format: TOML, InProject: "uv.toml", Sources: "/etc/uv/uv.toml $UV_CONFIG_FILE|$XDG_CONFIG_HOME/uv/uv.toml"},
 		{Path: ".config/uv/.python-version", Format: Words, Sources: "$XDG_CONFIG_HOME/uv/.python-version", HostTools: true},
 	},
-	Caches: ".local/share/uv", SharedCache: "UV_CACHE_DIR={cache}/uv", Downloads: ".cache/uv",
+	Caches: ".local/share/uv", CacheVariables: "UV_CACHE_DIR={cache}/uv", Downloads: ".cache/uv",
 	Projects: []Project{
 		{
 			Language: "python", Rank: 4, Markers: "uv.lock",
@@ -240,7 +240,7 @@ var python = []Manager{{
 		{Path: ".config/pypoetry/config.toml", Format: TOML, InProject: "poetry.toml", Sources: poetryConfig("config.toml")},
 		{Path: ".config/pypoetry/auth.toml", Format: TOML, Keep: `^http-basic\.`, Sources: poetryConfig("auth.toml")},
 	},
-	SharedCache: "POETRY_CACHE_DIR={cache}/poetry", Downloads: ".cache/pypoetry/artifacts .cache/pypoetry/cache",
+	CacheVariables: "POETRY_CACHE_DIR={cache}/poetry", Downloads: ".cache/pypoetry/artifacts .cache/pypoetry/cache",
 	Projects: []Project{{
 		Language: "python", Rank: 3, Markers: "poetry.lock", Install: newVenv + "poetry install", Dirs: ".venv",
 		Inputs: "poetry.lock **/pyproject.toml poetry.toml .python-version", ImageStep: pipInstall + "poetry",
@@ -267,7 +267,7 @@ var python = []Manager{{
 		Sources: "/etc/xdg/pip/pip.conf /etc/pip.conf ~/.pip/pip.conf $XDG_CONFIG_HOME/pip/pip.conf " +
 			"$VIRTUAL_ENV/pip.conf|$CONDA_PREFIX/pip.conf $PIP_CONFIG_FILE",
 	}},
-	SharedCache: "PIP_CACHE_DIR={cache}/pip", Downloads: ".cache/pip", Manifests: "pyproject.toml requirements*.txt",
+	CacheVariables: "PIP_CACHE_DIR={cache}/pip", Downloads: ".cache/pip", Manifests: "pyproject.toml requirements*.txt",
 	Projects: []Project{
 		{
 			Language: "python", Rank: 1, Markers: "requirements.txt", Standard: true,
@@ -299,7 +299,7 @@ var goAndRust = []Manager{{
 		Path: ".config/go/env", Sources: macOSSettings + "go/env $GOENV|$XDG_CONFIG_HOME/go/env",
 		Keep: "^(CGO_ENABLED|" + strings.ReplaceAll(goSettings, " ", "|") + ")$",
 	}},
-	Caches: "go/pkg .config/go/telemetry", TempCaches: "go-build*", SharedCache: "GOMODCACHE={cache}/go-mod GOCACHE={cache}/go-build",
+	Caches: "go/pkg .config/go/telemetry", TempCaches: "go-build*", CacheVariables: "GOMODCACHE={cache}/go-mod GOCACHE={cache}/go-build",
 	Manifests: "go.mod go.work", Downloads: "go/pkg/mod .cache/go-build",
 	Projects: []Project{{
 		Language: "go", Markers: "go.mod", Install: "go mod download", Inputs: "**/go.mod **/go.sum go.work go.work.sum",
@@ -324,7 +324,7 @@ var goAndRust = []Manager{{
 		Path: ".cargo/credentials.toml", Format: TOML, Keep: `^registries\.`,
 		Sources: "$CARGO_HOME/credentials|~/.cargo/credentials $CARGO_HOME/credentials.toml|~/.cargo/credentials.toml",
 	}},
-	Caches: ".cargo/registry .cargo/git .cargo/.global-cache .cargo/.package-cache*", SharedCache: "CARGO_HOME={cache}/cargo",
+	Caches: ".cargo/registry .cargo/git .cargo/.global-cache .cargo/.package-cache*", CacheVariables: "CARGO_HOME={cache}/cargo",
 	Manifests: "Cargo.toml", Locks: "Cargo.lock", Downloads: ".cargo/registry .cargo/git",
 	Projects: []Project{{
 		Language: "rust", Markers: "Cargo.toml", Install: "cargo fetch", Build: "cargo test --no-run", Dirs: "target", Outputs: "target",
@@ -447,7 +447,7 @@ var ruby = []Manager{{
 	// A setting's key has one "__" at most, so gem.fury.io is not gem.test. A host without a dot shows only by its value.
 	Secret: `^BUNDLE_(HTTPS?:|LOCALHOST|.*__)`, SecretPair: `^BUNDLE_[A-Z0-9]+=[^\s:/]+:\S+$`,
 	Public: `^BUNDLE_(WITH|WITHOUT|ONLY|(BUILD|GEM|LOCAL|MIRROR)__[^_]+((_|___)[^_]+)*|MIRROR__.*__FALLBACK_TIMEOUT/?)$`,
-	Caches: ".bundle/cache", SharedCache: "BUNDLE_USER_CACHE={cache}/bundler BUNDLE_GLOBAL_GEM_CACHE=true", Manifests: "Gemfile",
+	Caches: ".bundle/cache", CacheVariables: "BUNDLE_USER_CACHE={cache}/bundler BUNDLE_GLOBAL_GEM_CACHE=true", Manifests: "Gemfile",
 	Locks: "Gemfile.lock", Downloads: ".bundle/cache",
 	Projects: []Project{{
 		Language: "ruby", Markers: "Gemfile", Install: "bundle config set --global path vendor/bundle && bundle install",
@@ -462,7 +462,7 @@ var others = []Manager{{
 	Manifests: "CMakeLists.txt",
 }, {
 	Name: "Composer", Programs: "composer", Version: "php --version",
-	Caches: ".composer/cache", SharedCache: "COMPOSER_CACHE_DIR={cache}/composer", Manifests: "composer.json", Locks: "composer.lock",
+	Caches: ".composer/cache", CacheVariables: "COMPOSER_CACHE_DIR={cache}/composer", Manifests: "composer.json", Locks: "composer.lock",
 	Downloads: ".composer/cache .cache/composer",
 	Projects: []Project{{
 		Language: "php", Markers: "composer.json", Install: "composer install --no-interaction", Dirs: "vendor",

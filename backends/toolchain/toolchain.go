@@ -68,8 +68,8 @@ type Manager struct {
 	Caches, TempCaches, Dependencies string
 	// Downloads are directories in the home that hold only what it fetches or builds again, by itself or at its install command.
 	Downloads string
-	// SharedCache has its variables for the package cache, which they name as {cache}.
-	SharedCache string
+	// CacheVariables has its variables for the package cache, which they name as {cache}.
+	CacheVariables string
 
 	// Projects are the kinds of project that it installs. Manifests are the files in which a project refers to other directories.
 	Projects  []Project
@@ -186,10 +186,13 @@ func ProxyEnv(host, port string) (env protocol.Env) {
 	return env
 }
 
-// SharedCacheEnv points the managers at a package cache in dir.
-func SharedCacheEnv(dir string) (env protocol.Env) {
-	for _, entry := range All(func(m Manager) string { return m.SharedCache }) {
-		env = append(env, strings.ReplaceAll(entry, "{cache}", dir))
+// CacheDir is where a sandbox has the package cache.
+const CacheDir = "/var/cache/berth"
+
+// CacheEnv points the managers at CacheDir.
+func CacheEnv() (env protocol.Env) {
+	for _, entry := range All(func(m Manager) string { return m.CacheVariables }) {
+		env = append(env, strings.ReplaceAll(entry, "{cache}", CacheDir))
 	}
 	return env
 }

@@ -3,13 +3,18 @@
 package main
 
 import (
+	"context"
 	"os"
 	"runtime/debug"
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/server"
 	"github.com/berth/berth/cmd/berth/internal/cli"
+	"github.com/berth/berth/session"
 )
+
+// copyVerb makes a spare copy of prepared dependencies.
+const copyVerb = "__copy"
 
 // release is set by the linker for a release build.
 var release string
@@ -33,6 +38,9 @@ func run(args []string) error {
 	}
 	if len(args) > 0 && platformMains[args[0]] != nil {
 		return platformMains[args[0]](args[1:])
+	}
+	if len(args) == 3 && args[0] == copyVerb {
+		return session.CopySpare(context.Background(), args[1], args[2])
 	}
 	return cli.Run(cli.Program{Version: version(), Backends: backendNames(), RunHost: runHost}, args)
 }

@@ -35,6 +35,7 @@ func runHost(ctx context.Context, h *host.Host, executable string) error {
 	}
 	sandboxes = session.Open(session.Config{
 		StateDir: state, Guests: guests, Log: h.Log(), UploadPack: []string{executable, cli.UploadPackVerb, state},
+		Copier:   []string{executable, copyVerb},
 		Released: gateway.Revoke, Backends: platformBackends(state, guests, docker.New(h.ID())),
 	})
 	return h.Serve(ctx, sandboxes, gateway)

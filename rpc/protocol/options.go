@@ -101,9 +101,8 @@ var OptionSpecs = []OptionSpec{{
 	Field: "Setup", Key: "setup", Flag: "setup", Usage: "run this shell `COMMAND` inside after creation",
 	Doc: "Shell commands to run inside, once, after creation.",
 }, {
-	Field: "Cache", Key: "cache", Flag: "cache", Usage: "share one package cache with the project's other sandboxes",
-	Doc:   "Whether the project's sandboxes share one package cache.",
-	Trust: "lets each sandbox change the packages that the others install",
+	Field: "Cache", Key: "cache", Flag: "cache", Usage: "start with a copy of the package cache that set-up has filled",
+	Doc: "Whether a new sandbox starts with a copy of the package cache that set-up has filled.", Harmless: true,
 }, {
 	Field: "Mounts", Key: "mounts", Flag: "mount", Usage: "show a host path inside: `PATH[:TARGET][:ro]`",
 	Doc: "Host paths to show inside, as PATH[:TARGET][:ro].", Trust: "shows this path of your machine inside",

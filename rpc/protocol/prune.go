@@ -20,6 +20,7 @@ const (
 	PrunedSandbox  PrunedKind = "sandbox"
 	PrunedExpired  PrunedKind = "expired"
 	PrunedRun      PrunedKind = "run"
+	PrunedDeps     PrunedKind = "deps"
 	PrunedLeftover PrunedKind = "leftover"
 )
 

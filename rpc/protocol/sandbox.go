@@ -145,6 +145,18 @@ type ListParams struct {
 // ListResult holds sandboxes, oldest first.
 type ListResult struct {
 	Sandboxes []Sandbox `json:"sandboxes"`
+	// Prepared is given with sizes.
+	Prepared []Prepared `json:"prepared,omitempty"`
+}
+
+// Prepared is a set of dependencies that new sandboxes start from. Size is that of one copy, and each of its Spares is another.
+type Prepared struct {
+	ID         string    `json:"id"`
+	Project    string    `json:"project"`
+	What       string    `json:"what"`
+	Size       int64     `json:"size"`
+	Spares     int       `json:"spares"`
+	LastUsedAt time.Time `json:"lastUsedAt"`
 }
 
 // RemoveParams asks to set a sandbox aside, or with Force to delete it for good.

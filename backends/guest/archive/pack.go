@@ -21,6 +21,8 @@ type Place struct {
 	Path string
 	// Host is set for a destination on the host, which a sandbox's archive has less say over.
 	Host *HostRules
+	// Admit, if it is set, is asked before each entry is written to a destination.
+	Admit func(size int64) error
 }
 
 // HostRules keep the mode of a file that is replaced, take Umask off a new one's,

@@ -19,7 +19,7 @@ import (
 // Unpack reads what Pack wrote, to the end of r. If to is a directory, the copy
 // goes inside it as name, where "." merges the two; otherwise it becomes to.
 func Unpack(r io.Reader, to Place, name string) (protocol.CopyResult, error) {
-	u := unpacker{archive: tar.NewReader(r), host: to.Host}
+	u := unpacker{archive: tar.NewReader(r), host: to.Host, admit: to.Admit}
 	top, err := u.archive.Next()
 	if err != nil {
 		return u.count, err
@@ -59,6 +59,7 @@ func Unpack(r io.Reader, to Place, name string) (protocol.CopyResult, error) {
 type unpacker struct {
 	archive *tar.Reader
 	host    *HostRules
+	admit   func(size int64) error
 	count   protocol.CopyResult
 }
 
@@ -95,6 +96,11 @@ func (u *unpacker) entry(root *os.Root, name string, header *tar.Header) error {
 	if exists && old.IsDir() != (header.Typeflag == tar.TypeDir) {
 		return protocol.Errorf(protocol.KindAlreadyExists,
 			"cannot replace %s: only one of the two is a directory", filepath.Join(root.Name(), name))
+	}
+	if u.admit != nil {
+		if err := u.admit(header.Size); err != nil {
+			return err
+		}
 	}
 	if u.host != nil {
 		mode &^= u.host.Umask

@@ -178,6 +178,8 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		return watch.Scan(req.Watch)
 	case wire.OpRename:
 		return nil, files.Rename(req)
+	case wire.OpMerge:
+		return nil, files.Merge(req.Path, req.To)
 	case wire.OpRemove:
 		return nil, files.Remove(req)
 	case wire.OpPack:

@@ -88,6 +88,8 @@ const (
 	Dependency
 	// Unreadable marks what the sandbox's user may not read.
 	Unreadable
+	// Tracked marks a file that git's index has.
+	Tracked
 )
 
 // Entry describes one file, directory or link.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 )
@@ -104,6 +105,21 @@ func (r *Restoration) UndoSetUp(ctx context.Context) error {
 		return p.want[key].Mode != 0 || wasGiven
 	})
 	return err
+}
+
+// UndoSetUpSince is UndoSetUp for a sandbox that has kept its files, with the checkpoint that was taken before the set-up.
+// The user may have edited some of them meanwhile, so it first takes another.
+func (l Live) UndoSetUpSince(ctx context.Context, id string) error {
+	entry, err := l.Find(id)
+	if err != nil {
+		return err
+	}
+	about := About{Reason: protocol.CheckpointBeforeOverwrite, Label: "undoing set-up", OnlyIfChanged: true}
+	if taken, err := l.Take(ctx, about); err != nil || taken.ID == id {
+		return err
+	}
+	r := &Restoration{live: l, source: Source{History: l.History, Checkout: l.Checkout.Host, Entry: entry}, given: l.readSetUp().Files}
+	return r.UndoSetUp(ctx)
 }
 
 // Finish writes the files outside the usual roots. They come last, since root's hooks may make their directories.

@@ -83,7 +83,7 @@ func scopeOf(state checkout.State, instance store.Instance) scope {
 		}
 	}
 	for _, volume := range instance.Spec.Volumes {
-		if volume.Shared {
+		if volume.Target == toolchain.CacheDir {
 			s.Exclude = append(s.Exclude, volume.Target)
 		}
 	}

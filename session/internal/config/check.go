@@ -99,13 +99,15 @@ func (l Layer) Check(below Layer, choices Choices) error {
 }
 
 func checkHooks(f File) error {
-	onHost := slices.Concat(f.Hooks.HostReady, f.Hooks.HostRunEnd)
-	for _, hook := range slices.Concat(f.Setup, f.Hooks.Start, onHost) {
+	onHost, ofDeps := slices.Concat(f.Hooks.HostReady, f.Hooks.HostRunEnd), slices.Concat(f.Deps.Install, f.Deps.Build)
+	for _, hook := range slices.Concat(f.Setup, f.Hooks.Start, onHost, ofDeps) {
 		switch {
 		case strings.TrimSpace(hook.Run) == "" || strings.ContainsRune(hook.Run, 0):
 			return invalid("a hook needs a command").WithHint(`write "make", or { run = "make", timeout = "5m" }`)
 		case hook.Root && len(onHost) > 0:
 			return invalid("a hook on the host runs as you, not as root")
+		case hook.Root && len(ofDeps) > 0:
+			return invalid("what root installs cannot be copied to another sandbox").WithHint("put the command in the Dockerfile, or in setup")
 		}
 	}
 	return nil

@@ -34,6 +34,7 @@ type File struct {
 	Devcontainer *bool `toml:"devcontainer" doc:"Whether to use the project's devcontainer.json. By default it is, if no image is named."`
 	// Derived are a devcontainer's variables whose values name others.
 	Derived  []string           `toml:"-"`
+	Deps     Deps               `toml:"deps" doc:"Dependencies, which are installed once and copied into each new sandbox."`
 	Hooks    Hooks              `toml:"hooks" doc:"Commands for other moments."`
 	Services map[string]Service `toml:"services" doc:"APIs whose keys stay on the host."`
 	Editor   string             `toml:"editor" doc:"The program for berth open."`
@@ -73,6 +74,15 @@ type Build struct {
 	Agents  []string `toml:"agents" whole:"" doc:"The agents to install in the built-in image."`
 }
 
+// Deps says how the project's dependencies are installed.
+type Deps struct {
+	Install []Hook        `toml:"install" doc:"Run inside, once for each content of the inputs, and before setup."`
+	Build   []Hook        `toml:"build" doc:"Run after install, to warm the build caches. A failure only warns."`
+	Inputs  []string      `toml:"inputs" doc:"Globs for the files that decide what is installed."`
+	Reuse   *bool         `toml:"reuse" doc:"Whether to start from a copy of your own installed dependencies where they fit. On by default."`
+	MaxSize protocol.Size `toml:"max_size" doc:"The room for a project's prepared dependencies and their spares."`
+}
+
 // Hooks are the commands beside setup.
 type Hooks struct {
 	Start      []Hook   `toml:"start" doc:"Run inside at every start."`
@@ -88,6 +98,7 @@ type Prune struct {
 	Merged      *bool    `toml:"merged" doc:"Remove a sandbox whose work is all merged."`
 	Automatic   *bool    `toml:"automatic" doc:"Whether the host expires removed sandboxes and follows these rules by itself. On by default."`
 	KeepRemoved Duration `toml:"keep_removed" doc:"How long a removed sandbox keeps its volumes, its worktree and its whole history."`
+	KeepDeps    Duration `toml:"keep_deps" doc:"How long unused dependencies are kept: prepared ones, and those of a stopped sandbox."`
 	KeepRuns    Duration `toml:"keep_runs" doc:"How long a run's log is kept."`
 }
 

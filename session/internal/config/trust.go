@@ -12,7 +12,7 @@ import (
 )
 
 // harmless are the keys that need no trust, because they shape only what happens inside. For an option, its spec says so.
-var harmless = strings.Fields(`hooks.timeout base devcontainer
+var harmless = strings.Fields(`hooks.timeout base devcontainer deps.install deps.build deps.inputs
 	agent model effort prompt args label workdir completion_signals idle_timeout max_wait`)
 
 // grants says, by key or by table, what a setting that needs trust lets a project do. For an option, its spec says so.
@@ -30,6 +30,8 @@ var grants = map[string]string{
 	"agents":             "chooses an agent's program or variables",
 	"prune":              "changes when this project's sandboxes and logs are removed",
 	"checkpoints":        "changes how much of your disk this project's checkpoints take, and how many are kept",
+	"deps.reuse":         "copies in the dependencies that you have installed",
+	"deps.max_size":      "changes how much of your disk this project's prepared dependencies take",
 	"hooks.host_ready":   "runs this on your machine, as you",
 	"hooks.host_run_end": "runs this on your machine, as you",
 }
@@ -80,6 +82,8 @@ func (s Setting) Asks(user File) string {
 		if rank(key, guardValue(one, key)) < rank(key, guardValue(user, key)) {
 			return "isolates the sandbox less"
 		}
+		return ""
+	case key == "deps.reuse" && (user.Deps.Reuse == nil || *user.Deps.Reuse):
 		return ""
 	case isSwitch && !on && grant != "", key == "profile" && one.Profile == protocol.NoProfile:
 		return ""
@@ -153,7 +157,7 @@ func (l Layer) Guards() (guards []Guard) {
 
 var everyGuardOff = func() (f File) {
 	f.Checkout, f.Network.Mode, f.GitGuard = protocol.CheckoutShared, protocol.NetworkDirect, new(false)
-	f.SSHAgent, f.ShareConfig, f.IncludeDirty, f.Merge, f.Cache = new(true), new(true), new(true), new(true), new(true)
+	f.SSHAgent, f.ShareConfig, f.IncludeDirty, f.Merge = new(true), new(true), new(true), new(true)
 	return f
 }()
 
@@ -172,7 +176,7 @@ func Dropped(guards []Guard, f File) []Guard {
 func (g Guard) holdsIn(f File) bool {
 	switches := map[string]*bool{
 		"ssh_agent": f.SSHAgent, "share_config": cmp.Or(f.ShareConfig, new(true)),
-		"include_dirty": f.IncludeDirty, "merge": f.Merge, "cache": f.Cache,
+		"include_dirty": f.IncludeDirty, "merge": f.Merge,
 	}
 	if on, ok := switches[g.Key]; ok {
 		return g.Value == "true" || !protocol.On(on)

@@ -44,7 +44,7 @@ func (o Settings) Facets(imageID string) store.Facets {
 	if o.Allow != nil && len(o.Allow) == 0 {
 		add("network.allow", "an empty list")
 	}
-	for key, hooks := range map[string][]store.Hook{"setup": o.SetupHooks, "hooks.start": o.StartHooks} {
+	for key, hooks := range map[string][]store.Hook{"setup": o.SetupHooks, "hooks.start": o.StartHooks, "deps.install": o.Deps.Install} {
 		for _, hook := range hooks {
 			add(key, config.Show(config.Hook{Run: hook.Run, Root: hook.Root}))
 		}
@@ -83,7 +83,8 @@ func WithVariablesOf(facets, others store.Facets) store.Facets {
 
 // NeedsSetUp reports whether setup, or the image that it ran in, differs between two instances.
 func NeedsSetUp(old, next store.Facets) bool {
-	return slices.ContainsFunc([]string{"setup", "image", imageIDFacet}, func(key string) bool { return !slices.Equal(old[key], next[key]) })
+	differs := func(key string) bool { return !slices.Equal(old[key], next[key]) }
+	return slices.ContainsFunc([]string{"setup", "deps.install", "image", imageIDFacet}, differs)
 }
 
 // SpecHash stands for facets in a record.

@@ -42,9 +42,6 @@ func (l *Loader) Init(ctx context.Context, caller hostguard.Caller, params proto
 	if err != nil {
 		return result, err
 	}
-	if can := backend.Properties(); params.Cache && can.OwnLocks {
-		return result, errNoCache(can)
-	}
 	for _, name := range params.Agents {
 		if !slices.Contains(AgentNames(file), name) {
 			return result, config.ErrChoice("agent", name, AgentNames(file))

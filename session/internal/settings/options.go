@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
@@ -45,6 +44,8 @@ type Settings struct {
 	ImageAgents []string
 	// SetupHooks has the config's commands and the flags'.
 	SetupHooks, StartHooks []store.Hook
+	// Deps lacks the digests, which depend on the backend.
+	Deps store.Deps
 	// KeepTools is as in backends.Request.
 	KeepTools bool
 }
@@ -108,6 +109,9 @@ func (c *Files) resolve(flags protocol.Options, agents func() []string) (o Setti
 		o.Config.Setup = append(o.Config.Setup, config.Hook{Run: command})
 	}
 	o.SetupHooks, o.StartHooks = timedHooks(o.Config.File, o.Config.Setup), timedHooks(o.Config.File, o.Config.Hooks.Start)
+	if o.Deps, err = resolveDeps(o.Config.File); err != nil {
+		return o, err
+	}
 	// A config serves every backend, so a value there that this one cannot use is ignored. The same value in a flag is an error.
 	can := o.Provider.Properties()
 	if !can.Images {
@@ -115,9 +119,6 @@ func (c *Files) resolve(flags protocol.Options, agents func() []string) (o Setti
 	}
 	if !can.Runtimes {
 		o.Runtime = flags.Runtime
-	}
-	if can.OwnLocks {
-		o.Cache = flags.Cache
 	}
 	if !Builds(o.Provider) {
 		o.Dockerfile = flags.Dockerfile
@@ -188,7 +189,8 @@ func checkValues(one config.File, caller hostguard.Caller) error {
 	caller.Dir = "/"
 	_, mountErr := caller.AbsoluteMounts(one.Mounts)
 	_, loopErr := ResolveLoop(one, protocol.StartRunParams{Label: one.Label})
-	err := cmp.Or(mountErr, loopErr, cleanOptions(&options, caller), agent.Agent{Model: one.Model, Effort: one.Effort}.Check())
+	_, depsErr := resolveDeps(one)
+	err := cmp.Or(mountErr, loopErr, depsErr, cleanOptions(&options, caller), agent.Agent{Model: one.Model, Effort: one.Effort}.Check())
 	variables := slices.Concat(one.Env, one.Derived, one.Build.Args)
 	for _, own := range one.Agents {
 		err, variables = cmp.Or(err, agent.Agent{Model: own.Model, Effort: own.Effort}.Check()), append(variables, own.Env...)
@@ -229,18 +231,12 @@ func (o *Settings) checkBackend() error {
 		return ErrUnsupported(can, "way to build a Dockerfile")
 	case o.Runtime != "" && !can.Runtimes:
 		return ErrUnsupported(can, "choice of runtime")
-	case protocol.On(o.Cache) && can.OwnLocks:
-		return errNoCache(can)
 	case o.Network == protocol.NetworkDirect && !can.DirectNetwork:
 		return ErrUnsupported(can, "direct network")
 	case len(store.AsRoot(slices.Concat(o.SetupHooks, o.StartHooks))) > 0 && !can.Root:
 		return ErrUnsupported(can, "root user, which a hook asks for")
 	}
 	return nil
-}
-
-func errNoCache(can backends.Properties) error {
-	return ErrUnsupported(can, "package cache, since its file locks do not reach other sandboxes")
 }
 
 // ErrUnsupported is the error for something that a backend does not have.
@@ -259,14 +255,23 @@ func Anchor(caller hostguard.Caller, params protocol.CreateParams) (_ protocol.C
 	return params, err
 }
 
-const defaultHookTimeout = 10 * time.Minute
-
 func timedHooks(file config.File, hooks []config.Hook) (timed []store.Hook) {
 	for _, hook := range hooks {
-		timeout := cmp.Or(hook.Timeout.Duration, file.Hooks.Timeout.Duration, defaultHookTimeout)
+		timeout := cmp.Or(hook.Timeout.Duration, file.Hooks.Timeout.Duration, store.DefaultHookTimeout)
 		timed = append(timed, store.Hook{Run: hook.Run, Root: hook.Root, Timeout: timeout})
 	}
 	return timed
+}
+
+func resolveDeps(file config.File) (store.Deps, error) {
+	inputs, err := fileset.Clean(file.Deps.Inputs)
+	return store.Deps{
+		Install: timedHooks(file, file.Deps.Install), Build: timedHooks(file, file.Deps.Build), Inputs: inputs,
+		Reuse: file.Deps.Reuse == nil || *file.Deps.Reuse,
+		Limits: store.DepsLimits{
+			MaxSize: cmp.Or(int64(file.Deps.MaxSize), defaultDepsSize), Keep: cmp.Or(file.Prune.KeepDeps.Duration, DefaultKeepDeps),
+		},
+	}, err
 }
 
 // ReadyHooks are the host's hooks for a new checkout.

@@ -8,13 +8,17 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/store"
 )
 
-// How long a removed sandbox and a finished run are kept by default.
+// How long a removed sandbox, a finished run and unused dependencies are kept by default.
 const (
 	DefaultKeepRemoved = 14 * 24 * time.Hour
 	DefaultKeepRuns    = 30 * 24 * time.Hour
+	DefaultKeepDeps    = 5 * 24 * time.Hour
 )
+
+const defaultDepsSize = 10 << 30
 
 // defaults are the values that stand where no file gives one, apart from those that are none or off.
 func (l *Loader) defaults(caller hostguard.Caller) (f config.File) {
@@ -22,8 +26,9 @@ func (l *Loader) defaults(caller hostguard.Caller) (f config.File) {
 	f.Network.Mode, f.Profile = protocol.NetworkProxy, protocol.DefaultProfile
 	f.GitGuard, f.Branch, f.Base, f.Agent = new(true), "berth/{name}", "HEAD", l.defaultAgent(caller, config.File{})
 	f.MaxIterations, f.CompletionSignals = 1, []string{defaultSignal}
-	f.IdleTimeout.Duration, f.Hooks.Timeout.Duration = defaultIdle, defaultHookTimeout
+	f.IdleTimeout.Duration, f.Hooks.Timeout.Duration = defaultIdle, store.DefaultHookTimeout
 	f.Prune.KeepRemoved.Duration, f.Prune.KeepRuns.Duration = DefaultKeepRemoved, DefaultKeepRuns
+	f.Prune.KeepDeps.Duration, f.Deps.Reuse, f.Deps.MaxSize = DefaultKeepDeps, new(true), defaultDepsSize
 	return f
 }
 

@@ -73,7 +73,8 @@ type Record struct {
 	// Flags are the options given at creation, without Env. Recreate lays them over the config again.
 	Flags protocol.Options `json:"flags"`
 	Instance
-	Guards guard.State `json:"guards,omitzero"`
+	Installed Installed   `json:"installed,omitzero"`
+	Guards    guard.State `json:"guards,omitzero"`
 	// LaterRules were added while it existed, and AgentHosts are those of the agents that were chosen for it.
 	LaterRules Rules    `json:"laterRules,omitzero"`
 	AgentHosts []string `json:"agentHosts,omitempty"`
@@ -131,6 +132,9 @@ type Hook struct {
 	Timeout time.Duration `json:"timeout"`
 }
 
+// DefaultHookTimeout holds for a command that has no other.
+const DefaultHookTimeout = 10 * time.Minute
+
 // Facets are the values that an instance was made from, by config key.
 type Facets map[string][]string
 
@@ -147,7 +151,8 @@ type Instance struct {
 	NeverSetUp bool `json:"neverSetUp,omitempty"`
 	// Rooted says that a root command other than a hook has run in it.
 	Rooted bool `json:"rooted,omitempty"`
-	// Cache names the project's shared volume, if it has that.
+	Deps   Deps `json:"deps,omitzero"`
+	// Cache names the volume of its package cache, if it has one.
 	Cache     string           `json:"cache,omitempty"`
 	Network   protocol.Network `json:"network"`
 	HostPorts []string         `json:"hostPorts,omitempty"`
@@ -167,6 +172,9 @@ type Instance struct {
 	Layout     layout.Options `json:"wishes"`
 	GuardRules []guard.Rule   `json:"guardRules,omitempty"`
 }
+
+// HasUserSetUp reports whether its set-up runs commands as the sandbox's user, which may overwrite that user's files.
+func (i Instance) HasUserSetUp() bool { return len(i.Deps.Install)+len(i.Setup) > len(AsRoot(i.Setup)) }
 
 // AsRoot picks the hooks that run as root.
 func AsRoot(hooks []Hook) []Hook {

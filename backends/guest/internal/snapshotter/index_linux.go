@@ -48,15 +48,15 @@ func (x index) enter(dir string) index {
 }
 
 // blob returns the id of a file's blob if the file is as git last saw it. It ignores the flags that tell git not to look.
-func (x index) blob(name string, stat *unix.Stat_t) string {
+func (x index) blob(name string, stat *unix.Stat_t) (id string, isTracked bool) {
 	i, found := x.search(name)
 	if !found {
-		return ""
+		return "", false
 	}
 	entry := x.entries[i]
 	if entry.ChangedAt != stat.Ctim.Nano() || entry.ModifiedAt != stat.Mtim.Nano() || entry.Size != uint32(stat.Size) ||
 		entry.ChangedAt >= x.writtenAt {
-		return ""
+		return "", true
 	}
-	return string(entry.ID)
+	return string(entry.ID), true
 }

@@ -188,7 +188,10 @@ func (s *scanner) scanNames(d directory, fd int, names []string, entries []byte)
 		case err != nil:
 			entry = snapshot.Entry{Path: entry.Path, Mode: snapshot.File, Flags: snapshot.Unreadable}
 		case entry.Mode.HasContent():
-			entry.Blob = d.index.blob(name, &stat)
+			var isTracked bool
+			if entry.Blob, isTracked = d.index.blob(name, &stat); isTracked {
+				entry.Flags |= snapshot.Tracked
+			}
 		case entry.Mode.Type() != snapshot.Dir:
 			continue
 		default:

@@ -38,6 +38,7 @@ const (
 	OpRead       Op = "read"       // a body from the guest
 	OpWrite      Op = "write"      // a body to the guest, reply FileInfo
 	OpRename     Op = "rename"     // reply
+	OpMerge      Op = "merge"      // reply
 	OpRemove     Op = "remove"     // reply
 	OpPack       Op = "pack"       // a body from the guest
 	OpUnpack     Op = "unpack"     // a body to the guest, reply CopyResult

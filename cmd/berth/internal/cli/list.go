@@ -24,7 +24,10 @@ func (c *cli) lsCommand() *cobra.Command {
 		Short:   "List this project's sandboxes",
 		Example: "  berth ls\n  berth ls --all --removed",
 		Args:    noArgs,
-		RunE:    request(c, protocol.SandboxList, flagsOnly(&params), func(list protocol.ListResult) { printList(list.Sandboxes, params) }),
+		RunE: request(c, protocol.SandboxList, flagsOnly(&params), func(list protocol.ListResult) {
+			printList(list.Sandboxes, params)
+			printPrepared(list.Prepared, params)
+		}),
 	}
 	cmd.Flags().BoolVarP(&params.All, "all", "a", false, "list those of every project")
 	cmd.Flags().BoolVar(&params.Removed, "removed", false, "list those that can be restored")
@@ -67,6 +70,24 @@ func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
 			}
 		}
 	}
+	printTable(rows)
+}
+
+func printPrepared(prepared []protocol.Prepared, params protocol.ListParams) {
+	if len(prepared) == 0 {
+		return
+	}
+	rows := [][]string{{"PREPARED", "LAST USED", "SIZE", "SPARES", "TOTAL", "PROJECT"}}
+	for _, p := range prepared {
+		total := units.BytesSize(float64(p.Size) * float64(1+p.Spares))
+		rows = append(rows, []string{p.What, ago(p.LastUsedAt), units.BytesSize(float64(p.Size)), fmt.Sprint(p.Spares), total, p.Project})
+	}
+	for i, row := range rows {
+		if !params.All {
+			rows[i] = row[:len(row)-1]
+		}
+	}
+	fmt.Println()
 	printTable(rows)
 }
 

@@ -110,7 +110,7 @@ func (c *cli) initCommand() *cobra.Command {
 	cmd.Flags().StringVar(&params.Template, "template", "", "blank (the default), loop or implement-and-review")
 	cmd.Flags().StringSliceVar(&params.Agents, "agent", nil, "the project's `AGENT`; a second one reviews, and all go in the Dockerfile")
 	cmd.Flags().StringVar(&params.Backend, "backend", "", "the project's backend")
-	cmd.Flags().BoolVar(&params.Cache, "cache", false, "give the project's sandboxes one package cache")
+	cmd.Flags().BoolVar(&params.Cache, "cache", false, "let new sandboxes start with a filled package cache")
 	cmd.Flags().StringArrayVar(&params.Allow, "allow", nil, "close all hosts but those of this `RULE`, such as @packages")
 	_ = cmd.RegisterFlagCompletionFunc("agent", c.agentNames) // fails only for a flag that is not there
 	return c.withJSON(cmd)
