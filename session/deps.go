@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/deps"
 	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
@@ -39,10 +40,6 @@ func cacheEnv(instance store.Instance) protocol.Env {
 	return toolchain.CacheEnv()
 }
 
-// installFacets are the settings that an install could show in what it writes, or that give it access to private packages.
-// The network's rules are not among them, so that a sandbox without a network can start from a result.
-var installFacets = strings.Fields("cache copy hide mounts dotfiles registry_credentials git_credentials ssh_agent")
-
 // planDeps completes the config's part with what the backend has resolved.
 func (l *locked) planDeps(p *provisioning, resolved backends.Resolved, code backends.Code) store.Deps {
 	o, record := p.settings, l.Record()
@@ -51,11 +48,12 @@ func (l *locked) planDeps(p *provisioning, resolved backends.Resolved, code back
 	if !plan.HasCommands() && !plan.Reuse && !protocol.On(o.Cache) {
 		return plan
 	}
-	var facets [][]string
-	for _, key := range installFacets {
-		facets = append(facets, p.secrets.Facets[key])
-	}
-	plan.Settings = deps.Digest(facets, p.secrets.Env, o.Config.Derived, p.secrets.Tools.Env, p.secrets.Tools.Files)
+	// These could show in what an install writes, or give it access to private packages.
+	// The network's rules are not among them, so that a sandbox without a network can start from a result.
+	plan.Settings = deps.Digest(
+		config.Show([]any{o.Copy, o.Hide, o.Mounts, o.Dotfiles, o.RegistryCredentials, o.GitCredentials, protocol.On(o.SSHAgent), protocol.On(o.Cache)}),
+		p.secrets.Env, o.Config.Derived, p.secrets.Tools.Env, p.secrets.Tools.Files,
+	)
 	switch {
 	case !hasUsersTools && resolved.ImageID != "":
 		plan.Tools = deps.Digest(resolved.ImageID)
@@ -106,7 +104,10 @@ func (f *filling) depsJob(occasion deps.Occasion) *deps.Job {
 	l, p := f.l, f.p
 	job := l.depsJob(f.live.Guest, f.live.State, p.instance)
 	job.Occasion, job.Caller, job.OnlyKey = occasion, l.registry.Guard.Host(p.caller), p.onlyDeps
-	job.Copy, job.StartsAfter, job.IsUsersAlone = p.secrets.Facets["copy"], f.live.StartsAfter, l.registry.isUsersAlone
+	job.StartsAfter, job.IsUsersAlone = f.live.StartsAfter, l.registry.isUsersAlone
+	if p.settings != nil {
+		job.Copy = p.settings.Copy
+	}
 	job.IsPristine = func(ctx context.Context) bool {
 		isOthers := func(m backends.Mount) bool { return !l.registry.isUsersAlone(m.Source) }
 		return f.live.HasOwnBranch() && !p.includesDirty && !slices.ContainsFunc(p.instance.Layout.Mounts, isOthers) && f.live.StartsAtUsersCommit(ctx)
@@ -119,10 +120,13 @@ func (f *filling) depsJob(occasion deps.Occasion) *deps.Job {
 			end := l.conn.Load().keeper.BeginSetUp(ctx)
 			err := write()
 			end()
-			if err != nil || !f.isRebuilt() {
+			if err == nil && f.isRebuilt() {
+				err = f.restored.UndoSetUp(ctx)
+			}
+			if err != nil {
 				return err
 			}
-			return f.restored.UndoSetUp(ctx)
+			return f.live.IgnorePaths(ctx, job.WorkspaceDirs())
 		})
 	}
 	if occasion == deps.Created && (f.live.SharesUserTree() || p.includesDirty) && len(f.live.Repos) > 0 {
@@ -167,26 +171,13 @@ func (f *filling) provideDeps(ctx context.Context) (*deps.Job, error) {
 	default:
 		return nil, nil
 	}
-	err := f.provide(ctx, job)
+	err := job.Provide(ctx)
 	if err != nil && ctx.Err() == nil && (p.tolerateHooks || f.isFork()) {
 		f.l.warn(p.caller, "in %s, %v", f.l.Record().Name, err)
 		job.Installed.InputsBefore, job.Installed.Dropped, job.Installed.Unfinished = knownStale, false, false
 		return job, nil
 	}
 	return job, err
-}
-
-// provide runs a job, and keeps what that has put in the workspace out of the sandbox's changes.
-func (f *filling) provide(ctx context.Context, job *deps.Job) error {
-	if err := job.Provide(ctx); err != nil {
-		return err
-	}
-	job.Installed.Dropped, job.Installed.Unfinished = false, false
-	// Without commands in the config, a repair has installed nothing.
-	if job.Occasion != deps.Repair || len(job.Instance.Deps.Install) > 0 {
-		job.Installed.InputsBefore = ""
-	}
-	return f.live.IgnorePaths(ctx, job.WorkspaceDirs())
 }
 
 // errDepsPrepared ends the creation of a sandbox that was made only to install.

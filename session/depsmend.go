@@ -123,7 +123,7 @@ func (l *locked) mend(ctx context.Context, live *checkout.Live) error {
 		}
 		return run(ctx, reporter, kind, hooks)
 	}
-	if err := f.provide(ctx, job); err != nil {
+	if err := job.Provide(ctx); err != nil {
 		return err
 	}
 	if err := f.repeatSetUp(ctx, job.Occasion); err != nil {

@@ -79,8 +79,9 @@ func (s Sandbox) digestInputs(ctx context.Context, globs []string) (map[string]s
 	return s.digestFiles(ctx, names)
 }
 
-// versionFiles choose the tools that an install runs.
-var versionFiles = func() (names []string) {
+// alwaysInputs choose the tools that an install runs, and the untracked files that it sees.
+var alwaysInputs = func() []string {
+	names := []string{".worktreeinclude"}
 	for _, m := range toolchain.Table {
 		for _, file := range m.VersionFiles {
 			if file.Name != "package.json" {
@@ -105,7 +106,7 @@ func (j *Job) inputGlobs() []string {
 // inputs returns the digest of the files that decide the install. isKnown is false if the workspace has none.
 func (j *Job) inputs(ctx context.Context) (digest string, isKnown bool, err error) {
 	globs := j.inputGlobs()
-	files, err := j.digestInputs(ctx, slices.Concat(globs, versionFiles))
+	files, err := j.digestInputs(ctx, slices.Concat(globs, alwaysInputs))
 	isKnown = slices.ContainsFunc(slices.Collect(maps.Keys(files)), func(name string) bool { return fileset.Covers(globs, name) })
 	return Digest(files), isKnown, err
 }

@@ -126,10 +126,12 @@ func (j *Job) installAlone(ctx context.Context, install []store.Hook) error {
 	if len(install) == 0 || j.OnlyKey != "" {
 		return nil
 	}
-	if err := j.Write(ctx, func() error { return j.Run(ctx, j.Caller.Reporter, installKind, install) }); err != nil {
-		return err
-	}
-	return j.noteInstalled(ctx)
+	return j.Write(ctx, func() error {
+		if err := j.Run(ctx, j.Caller.Reporter, installKind, install); err != nil {
+			return err
+		}
+		return j.noteInstalled(ctx)
+	})
 }
 
 func (j *Job) noteInstalled(ctx context.Context) error {

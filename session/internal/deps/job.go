@@ -46,7 +46,7 @@ type Job struct {
 
 	// Run runs commands inside, and stops at the first that fails.
 	Run func(ctx context.Context, reporter backends.Reporter, kind string, hooks []store.Hook) error
-	// Write calls write, whose files are then not the sandbox's work.
+	// Write calls write, whose files are then not the sandbox's work. Afterwards it has git ignore WorkspaceDirs.
 	Write func(ctx context.Context, write func() error) error
 	// IsPristine reports whether a Created sandbox holds only a commit of the user's own, and sees nothing that another can write.
 	IsPristine func(context.Context) bool
@@ -76,6 +76,18 @@ func (j *Job) commit() string {
 
 // Provide copies what is prepared, and installs the rest.
 func (j *Job) Provide(ctx context.Context) error {
+	if err := j.provide(ctx); err != nil {
+		return err
+	}
+	j.Installed.Dropped, j.Installed.Unfinished = false, false
+	// Without commands in the config, a repair has installed nothing.
+	if j.Occasion != Repair || len(j.plan().Install) > 0 {
+		j.Installed.InputsBefore = ""
+	}
+	return nil
+}
+
+func (j *Job) provide(ctx context.Context) error {
 	install, build := slices.Clone(j.plan().Install), j.plan().Build
 	if len(install) == 0 && j.Occasion != Created && j.Occasion != Repair {
 		var err error
@@ -178,14 +190,14 @@ func (j *Job) place(ctx context.Context, r *result, only string) error {
 	if r.Note != "" {
 		j.Caller.Warn(r.Note)
 	}
+	if only == "" {
+		j.note(r.Dirs)
+	}
 	err := j.Write(ctx, func() error {
 		return placement{Sandbox: j.Sandbox, store: j.Store, result: r, isNew: j.Occasion == Created, only: only}.run(ctx)
 	})
 	if err != nil {
 		return fmt.Errorf("copy the prepared dependencies: %w", err)
-	}
-	if only == "" {
-		j.note(r.Dirs)
 	}
 	j.noteResult(r)
 	return nil
