@@ -140,6 +140,18 @@ func TestOnlyScriptsThatDoMoreThanInstallHooksMakeACopyPartial(t *testing.T) {
 	}
 }
 
+func TestPnpmsPluginsAreLeftToAnInstall(t *testing.T) {
+	const own = "importers:\n  .: {}\nsnapshots:\n  a@1.0.0: {}\n"
+	tree := t.TempDir()
+	write(t, tree, files{
+		pnpmLockName: "---\nsnapshots:\n  plugin@1.0.0: {}\n\n---\n" + own, pnpmState: own,
+		pnpmModules: "virtualStoreDir: .pnpm", "node_modules/.pnpm-config/plugin": "",
+	})
+	if found := fits(t, tree); found.Partial == "" || !slices.Contains(found.Omit, "node_modules/.pnpm-config") {
+		t.Errorf("found %+v", found)
+	}
+}
+
 func TestSatisfies(t *testing.T) {
 	for want, cases := range map[bool]string{
 		true: "1.2.3 ^1.0.0;0.2.5 ^0.2.1;1.2.9 ~1.2.3;1.5.0 1.x;1.2.3 1.2;3.0.0 ^1 || ^3;1.0.0 latest;1.0.0 ;1.5.0 1 - 2;" +

@@ -43,6 +43,10 @@ func findPnpm(p *project) error {
 	if err := p.addPnpmStore(); err != nil {
 		return err
 	}
+	// These are links into the user's store.
+	if plugins := "node_modules/.pnpm-config"; p.has(plugins) {
+		p.Omit, p.Partial = append(p.Omit, plugins), "pnpm keeps the project's configDependencies outside it"
+	}
 	locked, err := p.readPnpmLock(pnpmLockName)
 	if err != nil {
 		return err

@@ -51,7 +51,8 @@ func findPoetry(p *project) error {
 	for _, locked := range lock.Package {
 		name := normalName(locked.Name)
 		pins[name], byName[name] = append(pins[name], pin{locked.Version, locked.Source.Commit}), locked
-		if !locked.Optional && locked.Markers == nil && slices.ContainsFunc(locked.Groups, func(g string) bool { return !poetry.Group[g].Optional }) {
+		isDefault := slices.ContainsFunc(locked.Groups, func(group string) bool { return !poetry.Group[group].Optional })
+		if isDefault && !locked.Optional && locked.Markers == nil {
 			needed = append(needed, name)
 		}
 	}
