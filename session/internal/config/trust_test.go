@@ -28,7 +28,8 @@ func TestWhatNeedsTrust(t *testing.T) {
 			hooks.start = [{ run = "x", timeout = "1h" }]; cpus = 64; memory = "9g"; pids = 999
 			hide = [".env"]; private = ["x"]; network.deny = ["a.example"]; network.allow = []; network.mode = "none"
 			network.mode = "proxy"; checkout = "clone"
-			checkout = "worktree"; git_guard = true; profile = "none"; ssh_agent = false; merge = false; cache = false
+			checkout = "worktree"; git_guard = true; profile = "none"; ssh_agent = false; merge = false; cache = true
+			deps.install = ["npm ci"]; deps.build = ["make"]; deps.inputs = ["*.lock"]; deps.reuse = true; deps.reuse = false
 			agent = "claude"; max_iterations = 9; mounts = []`},
 		{"", true, `env = ["NPM_TOKEN"]; env = ["ANTHROPIC_BASE_URL=https://a.example"]; env = ["https_proxy=x"]
 			env = ["LD_PRELOAD=x"]; mounts = ["../x:ro"]
@@ -37,10 +38,11 @@ func TestWhatNeedsTrust(t *testing.T) {
 			git_guard = false; checkout = "shared"; network.mode = "direct"; network.allow = ["10.0.0.1"]; network.host_ports = [22]
 			network.ca_certs = ["x"]
 			backend = "docker"; image = "x"; dockerfile = "x"; build.args = ["A"]; ports = [80]; ssh_agent = true; profile = "work"
-			share_config = true; cache = true
+			share_config = true; deps.max_size = "1g"
 			dotfiles = [".x"]; git_credentials = ["a.example"]; editor = "x"; agents.claude.command = ["x"]
 			services.openai.url = "https://a.example"; [services.openai]
 			branch = "main"; include_dirty = true; repos = ["~/x"]; merge = true; prompt_file = "x"; prune.idle = "1s"; prune.automatic = false`},
+		{"deps.reuse = false", true, "deps.reuse = true"},
 		{cautiousUser, false, `cpus = 1; memory = "512m"; pids = 50; max_iterations = 2; timeout = "1m"; checkout = "mountless"
 			backend = "docker"`},
 		{cautiousUser, true, `cpus = 3; cpus = 0; memory = "2g"; memory = 0; pids = 101; max_iterations = 4; timeout = "0"

@@ -114,29 +114,28 @@ func (j *Job) inputs(ctx context.Context) (digest string, isKnown bool, err erro
 // Watched returns a digest of the files whose change calls for an install, or "" if no change would.
 // An install that the config does not ask for follows only a lock file, or the manifest of a project that has none.
 func (j *Job) Watched(ctx context.Context) (string, error) {
-	var paths []string
+	var locks, dirs []string
+	for _, kind := range j.Kinds {
+		if CanReuse(kind) && !j.SharesUserTree() {
+			locks = append(locks, strings.Fields(toolchain.Named(kind.Manager).Locks+" "+kind.Markers)...)
+		}
+	}
+	if len(locks)+len(j.plan().Install) == 0 {
+		return "", nil
+	}
 	for _, name := range j.Installed.Dirs {
-		paths = append(paths, j.abs(name))
+		dirs = append(dirs, j.abs(name))
 	}
 	// A rewind to before an install deletes them.
-	dirs, err := j.Guest.StatFiles(ctx, paths)
+	entries, err := j.Guest.StatFiles(ctx, dirs)
 	if err != nil {
 		return "", err
 	}
-	there := len(slices.DeleteFunc(dirs, func(entry snapshot.Entry) bool { return entry.Mode == 0 }))
+	there := len(slices.DeleteFunc(entries, func(entry snapshot.Entry) bool { return entry.Mode == 0 }))
 	if len(j.plan().Install) > 0 {
 		digest, _, err := j.inputs(ctx)
 		return Digest(digest, there), err
 	}
-	var names []string
-	for _, kind := range j.Kinds {
-		if kind.Install != "" && kind.Dirs != "" {
-			names = append(names, strings.Fields(toolchain.Named(kind.Manager).Locks+" "+kind.Markers)...)
-		}
-	}
-	if len(names) == 0 || j.SharesUserTree() {
-		return "", nil
-	}
-	files, err := j.digestFiles(ctx, names)
+	files, err := j.digestFiles(ctx, locks)
 	return Digest(files, there), err
 }

@@ -103,9 +103,9 @@ func isOnPath(env protocol.Env, name string) bool {
 func warnOfMissing(caller hostguard.Caller, managers []scaffold.Manager) {
 	for _, m := range managers {
 		if m.StandsInFor != "" {
-			caller.Warn(fmt.Sprintf("the project uses %s, which is not on your PATH, so setup installs with %s", m.StandsInFor, m.Name))
+			caller.Warn(fmt.Sprintf("the project uses %s, which is not on your PATH, so the install uses %s", m.StandsInFor, m.Name))
 		} else if m.Missing {
-			caller.Warn(fmt.Sprintf("setup needs %s, which is not on your PATH; install it before you create a sandbox", m.Name))
+			caller.Warn(fmt.Sprintf("the install needs %s, which is not on your PATH; install it before you create a sandbox", m.Name))
 		}
 	}
 }

@@ -19,14 +19,13 @@ func TestTheJourneyInAMicroVM(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	kernel := rig.MicroVM(t).Kernel
 	w.Configure("cache = true\nsetup = [{ run = 'id -u > /run/../etc/installed', root = true }]\n" + e2e.Emulated(kernel))
-	w.Fails(1, e2e.Argv("create vm --backend microvm --cache"), "has no package cache")
 	e := w.Editor()
 	vm := w.Create("vm", "worktree", "--backend", "microvm", "--cpus", "1", "--port", "3000", "--allow", "allowed.example")
 	if release := w.Sh("vm", "uname -r"); release == w.Must(w.Program("uname", "-r")) || !strings.HasSuffix(kernel, release) {
 		t.Errorf("the kernel inside is %s", release)
 	}
 
-	e2e.Equal(t, "what root has set up, and no cache", w.Sh("vm", "cat /etc/installed; echo $GOCACHE"), "0")
+	e2e.Equal(t, "what root has set up, and the cache", w.Sh("vm", "cat /etc/installed; echo $GOCACHE"), "0\n/var/cache/berth/go-build")
 
 	e.Call("watch/subscribe", e2e.Obj{"sandbox": "vm"})
 	w.Sh("vm", "echo '// edited' >> src/main.go")

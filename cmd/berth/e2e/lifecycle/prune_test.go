@@ -125,7 +125,7 @@ func TestPruneClearsOnlyItsOwnLeftovers(t *testing.T) {
 		rig.Must(w, os.RemoveAll(w.State("sandboxes/"+lost.ID)))
 
 		pruned, kept := w.Prune()
-		e2e.WantIn(w, pruned, lost.ID, "cache")
+		e2e.WantIn(w, pruned, lost.ID)
 		e2e.WantIn(w, kept, "volume", lost.ID)
 		pruned, _ = w.Prune("--force")
 		e2e.Equal(w, "what --force deletes", pruned, kept)

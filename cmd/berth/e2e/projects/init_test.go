@@ -47,10 +47,10 @@ func TestInitFillsInThePackageManagerAndNeverOverwrites(t *testing.T) {
 	rig.WriteFile(t, w.Home+"/bin/uv", "#!/bin/sh\n")
 	w.AddEnv("PATH=" + w.Home + "/bin:" + w.Env.Get("PATH"))
 	for files, want := range map[string]string{
-		"package.json pnpm-lock.yaml":    "setup = [\"CI=1 pnpm install --frozen-lockfile\"]",
-		"package.json package-lock.json": "\nprivate = [\"**/node_modules\"]",
-		"pyproject.toml uv.lock go.mod":  `setup = ["uv sync --frozen", "go mod download"]`, "Cargo.toml": "\nprivate = [\"target\"]",
-		"Makefile": "# setup =",
+		"package.json pnpm-lock.yaml":    "\n[deps]\ninstall = [\"CI=1 pnpm install --frozen-lockfile\"]",
+		"package.json package-lock.json": `"package-lock.json"`, "Cargo.toml": `build = ["cargo test --no-run"]`,
+		"pyproject.toml uv.lock go.mod": `install = ["uv sync --frozen", "go mod download"]`,
+		"pom.xml":                       `build = ["mvn `, "build.gradle gradlew": `build = ["./gradlew `, "Makefile": "# [deps]",
 	} {
 		project := w.In(filepath.Join(w.Home, files))
 		for _, name := range e2e.Argv(files) {
@@ -63,9 +63,6 @@ func TestInitFillsInThePackageManagerAndNeverOverwrites(t *testing.T) {
 	}
 	w.Fails(2, e2e.Argv("init --template lop"), "blank, loop, implement-and-review")
 	w.Fails(2, e2e.Argv("init --agent clod"), "claude")
-	for _, backend := range []string{"microvm", "sbx"} {
-		w.Fails(1, e2e.Argv("init --cache --backend "+backend), "package cache")
-	}
 
 	w.In(w.File("src")).OK("init", "--backend", "docker", "--agent", "gemini,pi", "--cache")
 	e2e.WantIn(t, w.Read(".berth/Dockerfile"), "ARG BASE=", "--global @google/gemini-cli @earendil-works/pi-coding-agent")
@@ -87,7 +84,7 @@ func TestInitSaysThatTheUserLacksTheProjectsManager(t *testing.T) {
 	}
 	project := w.In(w.Home + "/both")
 	project.AddEnv("PATH=" + w.Home + "/bin")
-	e2e.WantIn(t, project.Run("init").Stderr, "setup needs pnpm, which is not on your PATH", "uses uv, which is not on your PATH")
+	e2e.WantIn(t, project.Run("init").Stderr, "the install needs pnpm, which is not on your PATH", "uses uv, which is not on your PATH")
 	e2e.WantIn(t, project.Read(".berth/config.toml"), "pnpm install", ".venv/bin/pip install -e .")
 }
 
@@ -113,7 +110,7 @@ command = ["sh", "-c", "if grep -q '^+too short'; then echo 'Good. <approved/>';
 	e2e.Equal(t, "runs", strings.Count(w.OK("runs"), "succeeded"), 4)
 }
 
-func TestAfterInitRealNpmInstallsPrivatelyAndFromTheCache(t *testing.T) {
+func TestAfterInitRealNpmInstallsOnce(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	w.AddEnv("PATH=" + rig.Installed(t, "node") + "/bin:/usr/bin:/bin")
 	rig.WriteFile(t, w.Home+"/package/package.json", `{"name": "dep", "version": "1.0.0"}`)
@@ -128,12 +125,15 @@ func TestAfterInitRealNpmInstallsPrivatelyAndFromTheCache(t *testing.T) {
 
 	w.OK("init", "--cache")
 	cold := w.Create("cold", "worktree", "--host-port", strings.TrimPrefix(registry.URL, "http://"))
-	e2e.Equal(t, "the package is on the host", rig.Exists(cold.HostPath+"/node_modules/dep"), false)
+	e2e.Equal(t, "the package is on the host", rig.Exists(cold.HostPath+"/node_modules/dep"), true)
 	w.OK("rm", "--force", "cold")
 	registry.Close()
 	w.Create("warm", "worktree")
 	e2e.WantIn(t, w.Sh("warm", "cat node_modules/dep/package.json"), "1.0.0")
 	e2e.Equal(t, "changes", w.Status("warm"), "")
+	w.Commit("package.json", `{"private": true, "dependencies": {"dep": "`+registry.URL+`/dep.tgz"}}`)
+	w.Create("from-the-cache", "worktree")
+	e2e.WantIn(t, w.Sh("from-the-cache", "cat node_modules/dep/package.json"), "1.0.0")
 
 	other := w.In(w.NewRepo("other"))
 	other.Create("apart", "mountless", "--cache")

@@ -158,9 +158,7 @@ agents.like = { adapter = "claude", command = ["sh", "-c", 'echo "$*" > args; ex
 		w.Configure("")
 		use()
 		made := w.Create("one", "mountless")
-		w.Create("two", "mountless")
-		w.Sh("one", "test -x /bin/busybox && mkdir $GOMODCACHE && echo shared > $GOMODCACHE/file")
-		e2e.Equal(w, "the cache", w.Sh("two", "cat $GOMODCACHE/file"), "shared")
+		e2e.Equal(w, "the cache", w.Sh("one", "test -x /bin/busybox && mkdir $GOMODCACHE && ls /var/cache/berth"), "go-mod")
 		container, err := rig.Docker(w).ContainerInspect(w.Context(), "berth-"+made.ID+"-1")
 		rig.Must(w, err)
 		e2e.Equal(w, "the limits", fmt.Sprint(container.HostConfig.NanoCPUs, container.HostConfig.Memory, *container.HostConfig.PidsLimit),
@@ -191,6 +189,24 @@ agents.like = { adapter = "claude", command = ["sh", "-c", 'echo "$*" > args; ex
 		other.Create("next", "mountless")
 		rig.Eventually(w, "it is pruned", func() bool { return len(w.List("--removed")) == 1 })
 		e2e.Equal(w, "those of a project that has no rule", len(other.List()), 2)
+	}},
+	"deps": {config: `prune = { keep_deps = "%s", automatic = false }
+[deps]
+install = ["mkdir node_modules; echo $BERTH_HOOK in $BERTH_SANDBOX > node_modules/log"]
+build = ["echo $BERTH_HOOK >> node_modules/log"]
+inputs = ["README.md"]
+reuse = false
+max_size = "%s"`, check: func(w *e2e.World, use func(...any)) {
+		use("1h", "1m")
+		w.Create("one", "worktree")
+		w.Commit("other", "")
+		w.Create("two", "worktree")
+		e2e.Equal(w, "what has run", w.Sh("two", "cat node_modules/log"), "install in one\nbuild")
+		w.OK("stop", "two")
+		use("1ms", "1")
+		w.WantPruned("", "the dependencies of two", "")
+		w.Commit("README.md", "")
+		e2e.WantIn(w, w.Run("create", "three").Stderr, "deps.max_size")
 	}},
 	"checkpoints": {config: "checkpoints.max_size = '1m'", check: func(w *e2e.World, use func(...any)) {
 		use()

@@ -56,6 +56,26 @@ func TestTheSandboxesOfTheReleaseGetThePresentGuest(t *testing.T) {
 	})
 }
 
+func TestTheSandboxesOfTheReleaseStopSharingTheirPackageCache(t *testing.T) {
+	e2e.OnEachBackend(t, func(w *e2e.World) {
+		release := w.In(w.Project)
+		release.Berth = rig.ReleasedBerth(w)
+		for _, name := range []string{"running", "stopped"} {
+			release.Create(name, "worktree", "--cache")
+			release.Sh(name, "echo "+name+" > /tmp/note")
+		}
+		release.OK("stop", "stopped")
+		release.OK("host", "stop")
+
+		w.Sh("running", "touch /var/cache/berth/spoilt")
+		e2e.Equal(w, "what the other has", w.Sh("stopped", "cat /tmp/note; ls /var/cache/berth; echo $GOCACHE"), "stopped\n/var/cache/berth/go-build")
+		w.OK("stop", "running")
+		w.OK("start", "running")
+		pruned, _ := w.Prune()
+		e2e.WantIn(w, pruned, "cache-")
+	})
+}
+
 func TestASharedSandboxOfTheReleaseStopsOnceItLosesTheGitGuard(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	release := w.In(w.Project)

@@ -38,8 +38,6 @@ type Found struct {
 	Files []archive.File
 	// Moves are those besides that of the tree to the workspace.
 	Moves []relocate.Move
-	// OutsideLinks are globs for the links that may lead out of the tree.
-	OutsideLinks []string
 	// Partial says why a real install would do more than the copy holds, or is "".
 	Partial string
 }

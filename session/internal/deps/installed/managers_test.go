@@ -51,6 +51,7 @@ func (u user) run(dir, script string) string {
 	cmd.Env = []string{
 		"HOME=" + u.home, "TMPDIR=" + u.home, "PATH=" + u.path + "/usr/bin:/bin", "LANG=C.UTF-8", "SERVER=" + u.server,
 		"HTTPS_PROXY=" + u.server, "NO_PROXY=127.0.0.1", "npm_config_update_notifier=false", "pnpm_config_update_notifier=false",
+		"YARN_CACHE_FOLDER=" + u.home + "/yarn", // root's would be outside the home
 		"YARN_ENABLE_TELEMETRY=0", "UV_PYTHON_DOWNLOADS=never", "UV_DEFAULT_INDEX=" + u.server + "/simple",
 		"PIP_INDEX_URL=" + u.server + "/simple", "PIP_DISABLE_PIP_VERSION_CHECK=1", "POETRY_KEYRING_ENABLED=false",
 	}

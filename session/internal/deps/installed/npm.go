@@ -55,6 +55,9 @@ func findNpm(p *project) error {
 			return errOtherCopy(nodeModules, name, lockName)
 		default:
 			p.noteDownload(name)
+			if err := p.checkOnDisk(place, locked, lockName); err != nil {
+				return err
+			}
 		}
 	}
 	for _, place := range sorted(state.Packages) {
@@ -64,6 +67,20 @@ func findNpm(p *project) error {
 		}
 	}
 	return p.addMembers(members)
+}
+
+// checkOnDisk is needed because `npm install --package-lock-only` writes the state too, and installs nothing.
+func (p *project) checkOnDisk(place string, locked npmPackage, lockName string) error {
+	if locked.Link || locked.Version == "" {
+		return nil
+	}
+	version, err := p.versionAt(place)
+	// npm tidies a version before it locks it.
+	if tidy, _, _ := strings.Cut(strings.TrimLeft(version, "=v"), "+"); err == nil && tidy != locked.Version && version != locked.Version {
+		name, _ := packageAt(place)
+		return errVersion(nodeModules, name, version, lockName, locked.Version)
+	}
+	return err
 }
 
 // isSameAs ignores the address of a registry, which may be a mirror's.

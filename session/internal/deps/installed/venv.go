@@ -78,7 +78,6 @@ func (p *project) openVenv() (venv, error) {
 	p.Omit = append(p.Omit, venvDir+"/lib/*/site-packages/__pycache__/*editable*")
 	p.Volatile = []string{"__pycache__"}
 	p.Files = []archive.File{{Name: venvDir + "/bin/activate", Text: toolchain.CleanActivate(dir)}}
-	p.OutsideLinks = []string{venvDir + "/bin/python*", venvDir + "/bin/pypy*"}
 	return v, nil
 }
 
