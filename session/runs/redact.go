@@ -6,7 +6,6 @@ import (
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/config"
-	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/redact"
 )
 
@@ -27,9 +26,6 @@ const (
 	eventSize = 256
 )
 
-// tokenLike matches a word that is long enough for a token.
-var tokenLike = lazy.Regexp(`[\w-]{16,}`)
-
 // redactionBuffer holds an agent's events back from the first that may quote a token, until the
 // sandbox's logins have been read: the agent may have renewed that token a moment ago.
 type redactionBuffer struct {
@@ -46,7 +42,7 @@ func (b *redactionBuffer) pass(event protocol.RunEvent) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.held) == 0 {
-		if b.run.logFull.Load() || !tokenLike().MatchString(event.Text) && !tokenLike().MatchString(event.Tool) {
+		if b.run.logFull.Load() || !redact.MayHaveToken(event.Text) && !redact.MayHaveToken(event.Tool) {
 			b.run.relay(event)
 			return
 		}
@@ -83,5 +79,5 @@ func (b *redactionBuffer) screen(text string, unread error) string {
 	if unread == nil {
 		return text
 	}
-	return tokenLike().ReplaceAllLiteralString(b.run.redact(text), redact.Mark)
+	return redact.PossibleTokens(b.run.redact(text))
 }

@@ -14,13 +14,14 @@ const Mark = "[secret]"
 var (
 	// userinfo matches the user and the password in an address.
 	userinfo = lazy.Regexp(`://([^\s/:@"'<>]*)(?::([^\s/"'<>]+))?@`)
-	// token matches the rest of one that has one of tokenPrefixes.
-	token         = lazy.Regexp(`^[\w-]{20,}`)
+	// A token has one of tokenPrefixes, and then at least minTokenRest letters, digits, dashes or underscores.
 	tokenPrefixes = []string{
 		"ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_", "glpat-", "sk-ant-", "sk-proj-", "sk_live_", "xoxb-", "xoxp-",
 	}
 	jsonEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`, "\t", `\t`)
 )
+
+const minTokenRest = 20
 
 // span is a range of bytes in a text.
 type span struct{ from, to int }
@@ -37,28 +38,36 @@ func Text(text string, known ...[]string) string {
 			}
 		}
 	}
-	if strings.Contains(text, "://") {
-		for _, found := range userinfo().FindAllStringSubmatchIndex(text, -1) {
-			if found[4] >= 0 {
-				spans = append(spans, span{found[4], found[5]})
+	return replace(text, slices.Concat(spans, passwords(text), prefixedTokens(text)))
+}
+
+// passwords finds those in addresses. It gives userinfo only what could match: the text from "://" up to a slash or a space.
+func passwords(text string) (spans []span) {
+	for from := 0; ; {
+		next := strings.Index(text[from:], "://")
+		if next < 0 {
+			return spans
+		}
+		from += next
+		address := text[from:]
+		if end := strings.IndexAny(address[len("://"):], "/ \n"); end >= 0 {
+			address = address[:len("://")+end]
+		}
+		if strings.Contains(address, "@") {
+			if found := userinfo().FindStringSubmatchIndex(address); found != nil && found[4] >= 0 {
+				spans = append(spans, span{from + found[4], from + found[5]})
 			}
 		}
+		from += len("://")
 	}
-	return replace(text, append(spans, prefixedTokens(text)...))
 }
 
 func prefixedTokens(text string) (spans []span) {
-	for _, prefix := range tokenPrefixes {
-		for from := 0; ; {
-			next := strings.Index(text[from:], prefix)
-			if next < 0 {
-				break
-			}
-			start := from + next
-			rest := len(token().FindString(text[start+len(prefix):]))
-			from = start + len(prefix) + rest
-			if rest > 0 {
-				spans = append(spans, span{start, from})
+	for word := range longWords(text, minTokenRest) {
+		head := text[word.from : word.to-minTokenRest]
+		for _, prefix := range tokenPrefixes {
+			if start := strings.Index(head, prefix); start >= 0 {
+				spans = append(spans, span{word.from + start, word.to})
 			}
 		}
 	}
