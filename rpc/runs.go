@@ -56,7 +56,7 @@ func subscribeRun(c *call, params protocol.SubscribeRunParams) (none protocol.Su
 		c.afterReply = func() {
 			c.streams.Go(func() {
 				defer end()
-				err := run.Follow(life, params.Since, func(event protocol.RunEvent) { notify(c.connection, protocol.RunDidEmit, event) })
+				err := run.Follow(life, params.Since, func(event []byte) { c.notifyEncoded(protocol.RunDidEmit.Method, event) })
 				if err != nil && life.Err() == nil {
 					c.showError(fmt.Errorf("the log of %s: %w", params.Run, err))
 				}

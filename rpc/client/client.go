@@ -1,18 +1,18 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
-	"log"
 	"net"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
-	"github.com/sourcegraph/jsonrpc2"
+	"github.com/tidwall/gjson"
 
 	"github.com/berth/berth/backends/guest/stream"
 	"github.com/berth/berth/rpc/internal/wire"
@@ -25,11 +25,15 @@ var ErrHostGone error = protocol.Errorf(protocol.KindUnavailable, "the berth hos
 
 // Client is a JSON-RPC connection to the host. It is safe for concurrent use.
 type Client struct {
-	conn *jsonrpc2.Conn
-	seq  atomic.Uint64
+	objects *wire.Objects
+	seq     atomic.Uint64
+	done    chan struct{}
+	closing sync.Once
 
 	mu       sync.Mutex
-	handlers map[string]func(json.RawMessage)
+	handlers map[string]func(message string)
+	// pending has a channel for the reply to each request that is under way, by its id.
+	pending map[uint64]chan<- gjson.Result
 }
 
 // Dial connects and initializes. Closing the client cancels whatever it has under way.
@@ -38,9 +42,11 @@ func Dial(ctx context.Context, options Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{handlers: map[string]func(json.RawMessage){}}
-	c.conn = jsonrpc2.NewConn(context.WithoutCancel(ctx), wire.NewObjects(socket, socket, socket.Close),
-		receiver{c}, jsonrpc2.SetLogger(log.New(io.Discard, "", 0)))
+	c := &Client{
+		objects: wire.NewObjects(socket, socket, socket.Close), done: make(chan struct{}),
+		handlers: map[string]func(string){}, pending: map[uint64]chan<- gjson.Result{},
+	}
+	go c.receive()
 	if _, err := Call(ctx, c, protocol.Initialize, protocol.InitializeParams{}); err != nil {
 		_ = c.Close()
 		return nil, err
@@ -48,16 +54,39 @@ func Dial(ctx context.Context, options Options) (*Client, error) {
 	return c, nil
 }
 
-// Close ends the connection.
-func (c *Client) Close() error {
-	if err := c.conn.Close(); !errors.Is(err, jsonrpc2.ErrClosed) {
-		return err
+// receive hands on what the host sends, until the connection ends. It only finds the members of a message, which are decoded once.
+func (c *Client) receive() {
+	defer c.Close()
+	for body := new(bytes.Buffer); c.objects.ReadFrame(body) == nil; body.Reset() {
+		message := gjson.ParseBytes(body.Bytes())
+		if method := message.Get("method"); method.Exists() {
+			if handle := c.handler(method.Str); handle != nil {
+				handle(message.Raw)
+			}
+		} else if reply := c.takePending(message.Get("id").Uint()); reply != nil {
+			reply <- message
+		}
 	}
-	return nil
+}
+
+func (c *Client) takePending(id uint64) chan<- gjson.Result {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer delete(c.pending, id)
+	return c.pending[id]
+}
+
+// Close ends the connection.
+func (c *Client) Close() (err error) {
+	c.closing.Do(func() {
+		close(c.done)
+		err = c.objects.Close()
+	})
+	return err
 }
 
 // Done is closed when the connection has ended.
-func (c *Client) Done() <-chan struct{} { return c.conn.DisconnectNotify() }
+func (c *Client) Done() <-chan struct{} { return c.done }
 
 // Call makes a request. A failure that the host reports is a *protocol.Error.
 // When ctx ends, the request is cancelled, and Call returns once the host has
@@ -74,22 +103,51 @@ func Call[P, R any](ctx context.Context, c *Client, method protocol.Request[P, R
 	if c.handler(protocol.Progress.Method) != nil {
 		members["workDoneToken"] = rawID
 	}
-	waiter, err := c.conn.DispatchCall(ctx, method.Method, members, jsonrpc2.PickID(jsonrpc2.ID{Num: id}))
-	if err == nil {
-		// If the cancel cannot be sent, the connection has ended and so does the wait.
-		defer context.AfterFunc(ctx, func() {
-			_ = c.conn.Notify(ctx, protocol.CancelRequest.Method, protocol.CancelParams{ID: rawID})
-		})()
-		err = waiter.Wait(context.WithoutCancel(ctx), &result)
+	reply := make(chan gjson.Result, 1)
+	c.mu.Lock()
+	c.pending[id] = reply
+	c.mu.Unlock()
+	defer c.takePending(id)
+	if err := c.objects.WriteObject(request{Version: "2.0", ID: rawID, Method: method.Method, Params: members}); err != nil {
+		if _, cut := errors.AsType[*net.OpError](err); cut {
+			err = ErrHostGone
+		}
+		return result, err
 	}
-	var reported *jsonrpc2.Error
-	switch {
-	case errors.As(err, &reported):
-		return result, wire.DecodeError(reported)
-	case errors.Is(err, jsonrpc2.ErrClosed):
-		return result, ErrHostGone
+	// If the cancel cannot be sent, the connection has ended and so does the wait.
+	defer context.AfterFunc(ctx, func() {
+		_ = c.objects.WriteObject(request{Version: "2.0", Method: protocol.CancelRequest.Method, Params: protocol.CancelParams{ID: rawID}})
+	})()
+	message, err := c.await(reply)
+	if err != nil {
+		return result, err
 	}
+	if reported := message.Get("error"); reported.Exists() {
+		return result, wire.DecodeError([]byte(reported.Raw))
+	}
+	err = json.Unmarshal([]byte(message.Get("result").Raw), &result)
 	return result, err
+}
+
+// request is a notification if it has no id.
+type request struct {
+	Version string          `json:"jsonrpc"`
+	ID      json.RawMessage `json:"id,omitempty"`
+	Method  string          `json:"method"`
+	Params  any             `json:"params"`
+}
+
+// await prefers a reply that came just before the connection ended.
+func (c *Client) await(reply <-chan gjson.Result) (gjson.Result, error) {
+	select {
+	case message := <-reply:
+		return message, nil
+	case <-c.done:
+		if len(reply) > 0 {
+			return <-reply, nil
+		}
+		return gjson.Result{}, ErrHostGone
+	}
 }
 
 func asObject(params any) (members map[string]json.RawMessage, err error) {
@@ -105,26 +163,35 @@ func asObject(params any) (members map[string]json.RawMessage, err error) {
 func On[P any](c *Client, method protocol.Notification[P], handle func(P)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.handlers[method.Method] = func(raw json.RawMessage) {
-		var params P
-		if json.Unmarshal(raw, &params) == nil {
-			handle(params)
+	c.handlers[method.Method] = func(message string) {
+		var notification struct{ Params *P }
+		message, text := cutText(method.Method, message)
+		if json.Unmarshal([]byte(message), &notification) != nil || notification.Params == nil {
+			return
 		}
+		if event, ok := any(notification.Params).(*protocol.RunEvent); ok {
+			event.Text = text
+		}
+		handle(*notification.Params)
 	}
 }
 
-func (c *Client) handler(method string) func(json.RawMessage) {
+// cutText takes the text out of a run's event. That can be all that an agent prints, and gjson reads it five times as fast as package json.
+func cutText(method, message string) (rest, text string) {
+	if method != protocol.RunDidEmit.Method {
+		return message, ""
+	}
+	found := gjson.Get(message, "params.text")
+	if !found.Exists() {
+		return message, ""
+	}
+	return message[:found.Index] + "null" + message[found.Index+len(found.Raw):], found.Str
+}
+
+func (c *Client) handler(method string) func(string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.handlers[method]
-}
-
-type receiver struct{ *Client }
-
-func (r receiver) Handle(_ context.Context, _ *jsonrpc2.Conn, req *jsonrpc2.Request) {
-	if handle := r.handler(req.Method); handle != nil && req.Params != nil {
-		handle(*req.Params)
-	}
 }
 
 // Process is a command on a connection of its own, which is much faster than

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/session"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/journal"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -199,8 +200,8 @@ func (run *Run) recover() {
 		ctx, stop := context.WithTimeout(sandboxes.Workers.Ctx, time.Second)
 		defer stop()
 		// Only the last event is wanted, and following an open journal would never end by itself.
-		_ = run.journal.Follow(ctx, run.Seq()-1, func(last protocol.RunEvent) {
-			finished = last.Type == protocol.EventFinished
+		_ = run.journal.Follow(ctx, run.Seq()-1, func(last journal.Line) {
+			finished = last.Type() == protocol.EventFinished
 			stop()
 		})
 		if finished {

@@ -2,6 +2,7 @@ package runs
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -112,12 +113,12 @@ func (run *Run) Seq() int64 {
 	return seq
 }
 
-// Follow passes on the events after since, to the last or until ctx ends.
-func (run *Run) Follow(ctx context.Context, since int64, take func(protocol.RunEvent)) error {
+// Follow passes on the events after since, to the last or until ctx ends. Each is a protocol.RunEvent in JSON, which take must not keep.
+func (run *Run) Follow(ctx context.Context, since int64, take func(event []byte)) error {
 	finished := false
-	conclude := func(event protocol.RunEvent) {
+	conclude := func(event journal.Line) {
 		// Whoever hears of the end must find the run ended.
-		finished = event.Type == protocol.EventFinished
+		finished = event.Type() == protocol.EventFinished
 		if finished {
 			_, _ = run.Wait(ctx)
 		}
@@ -129,9 +130,13 @@ func (run *Run) Follow(ctx context.Context, since int64, take func(protocol.RunE
 	// A full disk may have had no room for that event.
 	result, err := run.Wait(ctx)
 	if err == nil && !finished && run.snapshot().LastSeq == 0 && !result.EndedAt.IsZero() && since <= run.Seq() {
-		take(protocol.RunEvent{
+		event, err := json.Marshal(protocol.RunEvent{
 			Run: result.ID, Seq: run.Seq() + 1, Type: protocol.EventFinished, Iteration: result.Iterations, Time: result.EndedAt, Result: &result,
 		})
+		if err != nil {
+			return err
+		}
+		take(event)
 	}
 	return nil
 }

@@ -9,11 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"regexp"
 	"strconv"
 	"sync"
-
-	"github.com/sourcegraph/jsonrpc2"
 
 	"github.com/berth/berth/rpc/protocol"
 )
@@ -111,10 +110,7 @@ func (r *frameReader) line() ([]byte, error) {
 	}
 }
 
-// Objects is a jsonrpc2.ObjectStream. The library's own closes the connection at
-// the first bad message and has no limits; this one answers it and reads on.
-//
-// The host uses its frames without the library, which holds several copies of each message.
+// Objects is a stream of JSON-RPC messages. It answers a bad frame, and reads on.
 type Objects struct {
 	frames frameReader
 	close  func() error
@@ -130,42 +126,32 @@ func NewObjects(in io.Reader, out io.Writer, closeBoth func() error) *Objects {
 	return o
 }
 
-// Close implements jsonrpc2.ObjectStream.
+// Close makes a blocked read or write return.
 func (o *Objects) Close() error { return o.close() }
 
 // ReadFrame copies the body of the next frame to a writer that does not fail.
 func (o *Objects) ReadFrame(body io.Writer) error { return o.frames.next(body) }
 
-// ReadObject implements jsonrpc2.ObjectStream.
-func (o *Objects) ReadObject(v any) error {
-	for {
-		var body bytes.Buffer
-		if err := o.ReadFrame(&body); err != nil {
-			return err
-		}
-		message, problem := ParseMessage(body.Bytes())
-		if problem == nil {
-			err := json.Unmarshal(body.Bytes(), v)
-			if err == nil {
-				return nil
-			}
-			problem = protocol.Errorf(protocol.KindInvalidRequest, "malformed message: %v", err)
-		}
-		o.Refuse(message.ID, problem)
-	}
-}
-
-// WriteObject implements jsonrpc2.ObjectStream.
+// WriteObject sends a value as one message.
 func (o *Objects) WriteObject(v any) error {
 	body, err := json.Marshal(v)
 	if err != nil {
 		return err
 	}
-	if err := CheckSize(int64(len(body))); err != nil {
+	return o.WriteParts(body)
+}
+
+// WriteParts sends the pieces of one message.
+func (o *Objects) WriteParts(parts ...[]byte) error {
+	var size int64
+	for _, part := range parts {
+		size += int64(len(part))
+	}
+	if err := CheckSize(size); err != nil {
 		return err
 	}
-	return o.WriteFrame(int64(len(body)), func(out io.Writer) error {
-		_, err := out.Write(body)
+	return o.WriteFrame(size, func(out io.Writer) error {
+		_, err := (*net.Buffers)(&parts).WriteTo(out)
 		return err
 	})
 }
@@ -178,12 +164,17 @@ func CheckSize(size int64) error {
 	return nil
 }
 
+var writeBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, maxWrite) }}
+
 // WriteFrame sends the size bytes that body writes. If body itself fails, the stream is closed, since it ends inside a frame.
 func (o *Objects) WriteFrame(size int64, body func(io.Writer) error) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	header := fmt.Sprintf("Content-Length: %d\r\n\r\n", size)
-	out := bufio.NewWriterSize(o.out, min(len(header)+int(size), maxWrite))
+	out := writeBuffers.Get().(*bufio.Writer)
+	defer writeBuffers.Put(out)
+	defer out.Reset(nil)
+	out.Reset(o.out)
 	_, _ = out.WriteString(header) // it fits in the buffer
 	err := body(out)
 	if flushErr := out.Flush(); flushErr != nil {
@@ -200,20 +191,25 @@ func (o *Objects) Refuse(id json.RawMessage, problem *protocol.Error) {
 	_ = o.WriteObject(map[string]any{"jsonrpc": "2.0", "id": id, "error": EncodeError(problem)})
 }
 
-// EncodeError turns any error into a JSON-RPC error.
-func EncodeError(err error) *jsonrpc2.Error {
-	flat := protocol.AsError(err)
-	encoded := &jsonrpc2.Error{Code: flat.Kind.Code(), Message: flat.Message}
-	encoded.SetError(protocol.ErrorData{Kind: flat.Kind, Hint: flat.Hint, Paths: flat.Paths, Details: flat.Details, Actions: flat.Actions})
-	return encoded
+// Error is a JSON-RPC error.
+type Error struct {
+	Code    int64              `json:"code"`
+	Message string             `json:"message"`
+	Data    protocol.ErrorData `json:"data"`
 }
 
-// DecodeError is the reverse of EncodeError.
-func DecodeError(err *jsonrpc2.Error) *protocol.Error {
-	data := protocol.ErrorData{Kind: protocol.KindFailed}
-	if err.Data != nil {
-		_ = json.Unmarshal(*err.Data, &data) // the message stands without it
-	}
+// EncodeError turns any error into a JSON-RPC error.
+func EncodeError(err error) Error {
+	flat := protocol.AsError(err)
+	data := protocol.ErrorData{Kind: flat.Kind, Hint: flat.Hint, Paths: flat.Paths, Details: flat.Details, Actions: flat.Actions}
+	return Error{Code: flat.Kind.Code(), Message: flat.Message, Data: data}
+}
+
+// DecodeError reads an Error in JSON.
+func DecodeError(text []byte) *protocol.Error {
+	err := Error{Data: protocol.ErrorData{Kind: protocol.KindFailed}}
+	_ = json.Unmarshal(text, &err) // the message stands without its data
+	data := err.Data
 	return &protocol.Error{
 		Kind: data.Kind, Message: err.Message, Hint: data.Hint, Paths: data.Paths, Details: data.Details, Actions: data.Actions,
 	}

@@ -76,9 +76,12 @@ func FuzzMessages(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, body string) {
 		var out bytes.Buffer
-		objects := NewObjects(strings.NewReader(framed(body)), &out, nil)
-		var message json.RawMessage
-		passed := objects.ReadObject(&message) == nil
+		objects := NewObjects(strings.NewReader(""), &out, nil)
+		request, problem := ParseMessage([]byte(body))
+		passed := problem == nil
+		if !passed {
+			objects.Refuse(request.ID, problem)
+		}
 		refusals, _ := readFrames(&out)
 		if passed == (len(refusals) > 0) || len(refusals) > 1 {
 			t.Fatalf("passed on: %v; refusals: %q", passed, refusals)
@@ -90,7 +93,6 @@ func FuzzMessages(f *testing.F) {
 			return
 		}
 		sent := exactly(t, []byte(body)).(map[string]any)
-		request, _ := ParseMessage([]byte(body))
 		if request.IsResponse {
 			return
 		}

@@ -14,12 +14,16 @@ import (
 	"os"
 	"sync"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/berth/berth/rpc/protocol"
 )
 
 // Journal is one run's events. It is safe for concurrent use.
 type Journal struct {
 	path string
+	// inherited counts the lines that an earlier host wrote. They may have been damaged since, and so are checked as they are read.
+	inherited int64
 
 	mu sync.Mutex
 	// file is open until the journal ends. size and seq count its whole lines.
@@ -27,6 +31,8 @@ type Journal struct {
 	size, seq int64
 	// grown is closed and replaced at each event, and nil once there will be no more.
 	grown chan struct{}
+	// line is reused for each event.
+	line bytes.Buffer
 }
 
 // Open opens a journal to add to, or makes it. A line that a crash tore is dropped.
@@ -42,11 +48,12 @@ func Open(path string) (*Journal, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
+	j.inherited = j.seq
 	return j, nil
 }
 
 // Ended returns a journal to which nothing is added, and whose last event was seq.
-func Ended(path string, seq int64) *Journal { return &Journal{path: path, seq: seq, size: 1 << 62} }
+func Ended(path string, seq int64) *Journal { return &Journal{path: path, seq: seq, size: 1 << 62, inherited: 1 << 62} }
 
 func measure(file io.Reader) (size, lines int64, err error) {
 	buf := make([]byte, 64<<10)
@@ -73,8 +80,9 @@ func (j *Journal) Add(event protocol.RunEvent) error {
 		return os.ErrClosed
 	}
 	event.Seq = j.seq + 1
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
+	line := &j.line
+	line.Reset()
+	encoder := json.NewEncoder(line)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(event); err != nil {
 		return err
@@ -97,7 +105,7 @@ func (j *Journal) End() error {
 	}
 	err := errors.Join(j.file.Sync(), j.file.Close())
 	close(j.grown)
-	j.file, j.grown = nil, nil
+	j.file, j.grown, j.line = nil, nil, bytes.Buffer{}
 	return err
 }
 
@@ -108,21 +116,28 @@ func (j *Journal) Extent() (seq, size int64) {
 	return j.seq, j.size
 }
 
-// Follow passes on the events after since, in order, until the journal ends or ctx does.
-func (j *Journal) Follow(ctx context.Context, since int64, take func(protocol.RunEvent)) error {
+// Line is an event in JSON. Clients are sent that as it is, since decoding and encoding it again would cost more than all else.
+type Line []byte
+
+// Type is that of the event.
+func (l Line) Type() protocol.EventType { return protocol.EventType(gjson.GetBytes(l, "type").Str) }
+
+// Follow passes on the events after since, in order, until the journal ends or ctx does. take must not keep the line.
+func (j *Journal) Follow(ctx context.Context, since int64, take func(Line)) error {
 	file, err := os.Open(j.path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	in := bufio.NewReaderSize(nil, 64<<10)
+	var line Line
 	for offset, seq := int64(0), int64(0); ; {
 		j.mu.Lock()
 		size, grown := j.size, j.grown
 		j.mu.Unlock()
 		in.Reset(io.NewSectionReader(file, offset, size-offset))
 		for offset = size; ctx.Err() == nil; {
-			line, err := in.ReadBytes('\n')
+			line, err = readLine(in, line[:0])
 			if errors.Is(err, io.EOF) {
 				break
 			}
@@ -130,11 +145,13 @@ func (j *Journal) Follow(ctx context.Context, since int64, take func(protocol.Ru
 			if err == nil && seq <= since {
 				continue
 			}
-			var event protocol.RunEvent
-			if err := errors.Join(err, json.Unmarshal(line, &event)); err != nil {
+			if err == nil && seq <= j.inherited && !gjson.ValidBytes(line) {
+				err = errors.New("it is not JSON")
+			}
+			if err != nil {
 				return fmt.Errorf("read line %d of %s: %w", seq, j.path, err)
 			}
-			take(event)
+			take(line)
 		}
 		if grown == nil {
 			return ctx.Err()
@@ -143,6 +160,17 @@ func (j *Journal) Follow(ctx context.Context, since int64, take func(protocol.Ru
 		case <-grown:
 		case <-ctx.Done():
 			return ctx.Err()
+		}
+	}
+}
+
+// readLine appends a whole line to buf, without its newline.
+func readLine(in *bufio.Reader, buf []byte) ([]byte, error) {
+	for {
+		part, err := in.ReadSlice('\n')
+		buf = append(buf, part...)
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return bytes.TrimSuffix(buf, []byte("\n")), err
 		}
 	}
 }

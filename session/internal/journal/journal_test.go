@@ -2,6 +2,7 @@ package journal_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -25,11 +26,21 @@ func open(t *testing.T, path string, texts ...string) *journal.Journal {
 	return j
 }
 
+func decode(t *testing.T, line journal.Line) (event protocol.RunEvent) {
+	if err := json.Unmarshal(line, &event); err != nil {
+		t.Error(err)
+	}
+	return event
+}
+
 // wantEvents reads a journal that has ended. Each event is written as NUMBER:TEXT.
 func wantEvents(t *testing.T, j *journal.Journal, since int64, want string) {
 	t.Helper()
 	var got []string
-	rig.Must(t, j.Follow(t.Context(), since, func(event protocol.RunEvent) { got = append(got, fmt.Sprint(event.Seq, ":", event.Text)) }))
+	rig.Must(t, j.Follow(t.Context(), since, func(line journal.Line) {
+		event := decode(t, line)
+		got = append(got, fmt.Sprint(event.Seq, ":", event.Text))
+	}))
 	if text := strings.Join(got, " "); text != want {
 		t.Errorf("after %d: got %.100q, want %.100q", since, text, want)
 	}
@@ -70,7 +81,7 @@ func TestAStalledReaderDelaysNoWriterAndMissesNothing(t *testing.T) {
 	taken, ended := make(chan int64), make(chan error, 1)
 	go func() {
 		defer close(taken)
-		ended <- j.Follow(t.Context(), 0, func(event protocol.RunEvent) { taken <- event.Seq })
+		ended <- j.Follow(t.Context(), 0, func(line journal.Line) { taken <- decode(t, line).Seq })
 	}()
 	last := <-taken
 	for range 1000 {
@@ -93,7 +104,7 @@ func TestAReaderOfAnOpenJournalCanBeCancelled(t *testing.T) {
 	j := open(t, filepath.Join(t.TempDir(), "events"), "a")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	if err := j.Follow(ctx, 0, func(protocol.RunEvent) { cancel() }); !errors.Is(err, context.Canceled) {
+	if err := j.Follow(ctx, 0, func(journal.Line) { cancel() }); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -101,7 +112,7 @@ func TestAReaderOfAnOpenJournalCanBeCancelled(t *testing.T) {
 func TestADamagedLineIsNamed(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "events")
 	rig.WriteFile(t, path, "{\"seq\":1}\nnot JSON\n")
-	err := journal.Ended(path, 2).Follow(t.Context(), 0, func(protocol.RunEvent) {})
+	err := journal.Ended(path, 2).Follow(t.Context(), 0, func(journal.Line) {})
 	if err == nil || !strings.Contains(err.Error(), "line 2 of "+path) {
 		t.Errorf("got %v", err)
 	}
