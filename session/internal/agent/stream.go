@@ -96,11 +96,22 @@ func (s *Stream) takeObject(line []byte, dropped int64) {
 	switch {
 	case dropped > 0:
 		s.noteCut(int64(len(line))+dropped, "was left out")
-	case bytes.HasPrefix(trimmed, []byte("{")) && json.Valid(trimmed):
+	case bytes.HasPrefix(trimmed, []byte("{")) && isJSON(trimmed):
 		s.agent.Adapter.read(s, gjson.ParseBytes(trimmed))
 	default:
 		s.takeNoise(line[:min(len(line), maxText)], int64(max(0, len(line)-maxText)))
 	}
+}
+
+// maxDepth is how deep package json lets values nest.
+const maxDepth = 10000
+
+// isJSON is json.Valid. gjson is several times faster, but recurses without a limit, and so gets only what cannot nest too deep.
+func isJSON(text []byte) bool {
+	if bytes.Count(text, []byte("{"))+bytes.Count(text, []byte("[")) > maxDepth {
+		return json.Valid(text)
+	}
+	return gjson.ValidBytes(text)
 }
 
 func (s *Stream) takeWords(line []byte, dropped int64) {
@@ -265,6 +276,11 @@ type lines struct {
 func (l *lines) write(p []byte) {
 	for len(p) > 0 {
 		piece, rest, whole := bytes.Cut(p, []byte("\n"))
+		if whole && len(l.partial) == 0 && len(piece) <= l.limit {
+			l.take(bytes.TrimSuffix(piece, []byte("\r")), 0)
+			p = rest
+			continue
+		}
 		keep := min(len(piece), l.limit-len(l.partial))
 		l.partial, l.dropped, p = append(l.partial, piece[:keep]...), l.dropped+int64(len(piece)-keep), rest
 		if whole {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/charmbracelet/x/ansi"
@@ -215,7 +216,20 @@ func (c *cli) showEvents(ctx context.Context, host *client.Client, id string, fo
 
 // printableLines is printable for text that keeps its lines and tabs. Colours are dropped, not spelled out.
 func printableLines(text string) string {
+	if isPrintableLines(text) {
+		return text
+	}
 	return printableKeeping(ansi.Strip(text), "\n\t")
+}
+
+// isPrintableLines spares most of an agent's output two slow passes.
+func isPrintableLines(text string) bool {
+	for _, r := range text {
+		if isPlain := r >= ' ' && r <= '~' || r == '\n' || r == '\t'; !isPlain && (r == utf8.RuneError || !unicode.IsGraphic(r)) {
+			return false
+		}
+	}
+	return true
 }
 
 func dim(file *os.File, text string) string {
