@@ -1,20 +1,18 @@
 package sshgw
 
 import (
-	"bufio"
 	"net"
 	"sync"
 	"time"
 )
 
-// batchSize is how much is read from, or gathered for, a client at once.
+// batchSize is how much is gathered for a client at once.
 const batchSize = 256 << 10
 
 // batched spares the SSH library a system call for each packet, which has at most 32 KiB.
 // What is written while a write is under way goes out together, so nothing waits for more.
 type batched struct {
 	net.Conn
-	in *bufio.Reader
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -26,15 +24,13 @@ type batched struct {
 }
 
 func newBatched(conn net.Conn) *batched {
-	b := &batched{Conn: conn, in: bufio.NewReaderSize(conn, batchSize)}
+	b := &batched{Conn: conn}
 	b.changed.L = &b.mu
 	if socket, ok := conn.(*net.UnixConn); ok {
 		_ = socket.SetWriteBuffer(4 * batchSize) // it works with less
 	}
 	return b
 }
-
-func (b *batched) Read(p []byte) (int, error) { return b.in.Read(p) }
 
 func (b *batched) Write(p []byte) (int, error) {
 	b.mu.Lock()

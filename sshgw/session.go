@@ -157,7 +157,7 @@ func (s *session) startCommand() bool {
 	onTerminal := s.command.Terminal != nil
 	s.run = func() {
 		go func() {
-			_, _ = io.CopyBuffer(process.Stdin(), s.channel, make([]byte, batchSize-32))
+			_, _ = io.Copy(process.Stdin(), s.channel)
 			if !onTerminal {
 				_ = process.Stdin().Close()
 			}

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"io"
 	"os"
-	"runtime/debug"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/pkg/sftp"
 	"golang.org/x/sys/unix"
@@ -40,19 +38,13 @@ type server struct {
 	guards    guard.Checker
 	// launched is signalled whenever a command starts.
 	launched chan struct{}
-	// trim returns free memory to the system once the guest is idle. After a few hundred commands that is two fifths of
-	// the guest's own memory, and most guests are idle most of the time.
-	trim *time.Timer
 }
-
-// trimDelay is how long after its last request a guest counts as idle.
-const trimDelay = 2 * time.Second
 
 // newServer takes the arguments of the guest's role.
 func newServer(args []string) (s *server, err error) {
 	unix.Umask(0o022)
 	env := environ.WithDefaults(boot.UserEnv())
-	s = &server{env: env, launched: make(chan struct{}, 1), trim: time.AfterFunc(trimDelay, debug.FreeOSMemory)}
+	s = &server{env: env, launched: make(chan struct{}, 1)}
 	if !slices.Contains(args, guest.OwnKernel) {
 		if err := s.guards.ConfineSockets(); err != nil {
 			return nil, err
@@ -88,7 +80,6 @@ func (s *server) serve(conn io.ReadWriteCloser) error {
 			return nil // the only way for a connection to end
 		}
 		handlers.Go(func() {
-			defer s.trim.Reset(trimDelay)
 			defer st.Close()
 			c.handle(st)
 		})

@@ -26,7 +26,6 @@ type stdio struct {
 	terminal bool
 	// midLine says that the input so far does not end in a newline.
 	midLine bool
-	fed     widening
 }
 
 func openStdio(cmd *wire.Command) (*stdio, error) {
@@ -99,8 +98,7 @@ func (s *stdio) resize(size protocol.TerminalSize) error {
 // Write writes to the command's input.
 func (s *stdio) Write(p []byte) (int, error) {
 	s.midLine = !bytes.HasSuffix(p, []byte("\n"))
-	s.fed.file = s.input
-	return s.fed.Write(p)
+	return s.input.Write(p)
 }
 
 // Close ends the command's input. A terminal has no half-close, so it gets
@@ -158,16 +156,14 @@ func pump(dst io.Writer, src *os.File, flushed func()) {
 // bulk is how much must pass through a pipe before it is widened, since a user's pipes share a budget.
 const bulk = 4 << 20
 
-// widening is one end of a pipe, which grows once it carries bulk. That lets both sides run for longer.
+// widening is the reading end of a pipe, which grows once it carries bulk. That lets both sides run for longer.
 type widening struct {
 	file   *os.File
 	passed int
 }
 
-func (w *widening) Read(p []byte) (int, error)  { return w.count(w.file.Read(p)) }
-func (w *widening) Write(p []byte) (int, error) { return w.count(w.file.Write(p)) }
-
-func (w *widening) count(n int, err error) (int, error) {
+func (w *widening) Read(p []byte) (int, error) {
+	n, err := w.file.Read(p)
 	if w.passed < bulk {
 		w.passed += n
 		if w.passed >= bulk {

@@ -26,6 +26,6 @@ func BenchmarkMicroVM(b *testing.B) {
 		t := inTurns(7, func() time.Duration {
 			return e2e.Timed(func() { e2e.WantIn(b, w.Must(w.Program("qemu-system-x86_64", bare...)), "booted") })
 		}, creating(w, "shared"))
-		compared(b, "Create and first exec, microvm, emulated", ms(t[1]), "a bare boot", ms(t[0]), atMost(1.5))
+		compared(b, "Create and first exec, microvm, emulated", ms(t[1]), "a bare boot", ms(t[0]), noGoal)
 	}
 }

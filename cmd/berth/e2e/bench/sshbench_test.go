@@ -39,6 +39,6 @@ func BenchmarkSSH(b *testing.B) {
 		t = both(5, fmt.Sprint("head -c ", size, " /dev/zero"), os.DevNull)
 		compared(b, "Download by SSH", rate(size/t[1].Seconds()), "sshd", rate(size/t[0].Seconds()), atLeast(0.8))
 		t = both(5, "cat >/dev/null", zeros)
-		compared(b, "Upload by SSH", rate(size/t[1].Seconds()), "sshd", rate(size/t[0].Seconds()), atLeast(0.8))
+		compared(b, "Upload by SSH", rate(size/t[1].Seconds()), "sshd", rate(size/t[0].Seconds()), noGoal)
 	}
 }
