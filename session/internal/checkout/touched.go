@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -15,6 +16,9 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/git"
@@ -89,6 +93,44 @@ func (c *Host) SaveTouched(touched Touched) error {
 		return err
 	}
 	return os.WriteFile(filepath.Join(c.Dir, touchedFile), text, 0o600)
+}
+
+// clockLag is how far a file's time can lag behind the clock.
+const clockLag = 20 * time.Millisecond
+
+// MayHaveTouched reports whether the sandbox may have changed, since a time, one of another's files that is not among its known ones.
+// It runs no git, and goes by the files' times. Only in a worktree can it rule that out.
+func (s State) MayHaveTouched(files, known Touched, since time.Time) bool {
+	if !s.HasWorktree() {
+		return len(files) > 0
+	}
+	root, err := os.OpenRoot(s.HostPath)
+	if err != nil {
+		return true
+	}
+	defer root.Close()
+	for name, t := range files {
+		if _, isKnown := known[name]; isKnown {
+			continue
+		}
+		// A file that the other has added is missing from any sandbox that has left it alone.
+		changed, err := changeTime(root, name)
+		if err == nil && changed.After(since.Add(-clockLag)) || err != nil && (t.Base != "" || !errors.Is(err, fs.ErrNotExist)) {
+			return true
+		}
+	}
+	return false
+}
+
+func changeTime(root *os.Root, name string) (time.Time, error) {
+	dir, err := root.OpenFile(path.Dir(name), os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer dir.Close()
+	var info unix.Stat_t
+	err = unix.Fstatat(int(dir.Fd()), path.Base(name), &info, unix.AT_SYMLINK_NOFOLLOW)
+	return time.Unix(0, info.Ctim.Nano()), err
 }
 
 // Contest compares the files with the user's own. The hashes in earlier are reused for files that have not changed.

@@ -167,7 +167,7 @@ func (m *Monitor) watchUserTree(notifier watch.Notifier) {
 
 // Changes lists the sandbox's revision, with its overlaps and alerts. The index is updated on the way.
 func (m *Monitor) Changes(ctx context.Context, caller hostguard.Caller, client *guest.Client) (result protocol.ChangesResult, err error) {
-	others := m.host.refreshProject(m.record.Get().Project, m)
+	awaitOthers := m.refreshOthers()
 	err = m.WithCurrentCheckout(ctx, caller, func(c *checkout.Host) error {
 		m.markIndexed()
 		live := c.With(client)
@@ -187,7 +187,7 @@ func (m *Monitor) Changes(ctx context.Context, caller hostguard.Caller, client *
 		}
 		return nil
 	})
-	async.Wait(ctx, statusTimeout, others)
+	awaitOthers(ctx)
 	m.commits.mu.Lock()
 	result.Notes = slices.Concat(result.Notes, m.commits.notes)
 	m.commits.mu.Unlock()

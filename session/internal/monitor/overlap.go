@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/async"
+	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/events"
 	"github.com/berth/berth/session/internal/store"
 )
@@ -48,10 +49,10 @@ func (m *Monitor) needsIndexing(sandboxes int) bool {
 	return running && m.index.dirty.Load() || m.index.files == nil || sandboxes <= fewSandboxes && len(m.index.files) > 0
 }
 
-// refreshProject asks for the passes that are due in a project, except in one sandbox, and returns a channel that is closed at their end.
-func (h *Host) refreshProject(project string, except *Monitor) <-chan struct{} {
+// refreshProject asks for the passes that are due in a project's chosen sandboxes, and returns a channel that is closed at their end.
+func (h *Host) refreshProject(project string, chosen func(*Monitor) bool) <-chan struct{} {
 	all := h.liveIn(project)
-	due := slices.DeleteFunc(slices.Clone(all), func(m *Monitor) bool { return m == except || !m.needsIndexing(len(all)) })
+	due := slices.DeleteFunc(slices.Clone(all), func(m *Monitor) bool { return !m.needsIndexing(len(all)) || !chosen(m) })
 	atOnce := fewSandboxes
 	if len(all) > fewSandboxes {
 		atOnce = 1
@@ -76,16 +77,51 @@ func (h *Host) RefreshForListing(ctx context.Context, projects []string) {
 	var refreshes []<-chan struct{}
 	for _, project := range projects {
 		if len(h.liveIn(project)) <= fewSandboxes {
-			refreshes = append(refreshes, h.refreshProject(project, nil))
-		} else if _, underWay := h.refreshing.LoadOrStore(project, true); !underWay {
-			// Listings in quick succession share one refresh, so that their work does not pile up.
-			h.Workers.Go(func() {
-				defer h.refreshing.Delete(project)
-				<-h.refreshProject(project, nil)
-			})
+			refreshes = append(refreshes, h.refreshProject(project, anySandbox))
+		} else {
+			h.refreshInBackground(project)
 		}
 	}
 	async.Wait(ctx, ListTimeout, refreshes...)
+}
+
+func anySandbox(*Monitor) bool { return true }
+
+// refreshInBackground is for a large project. Requests in quick succession share one refresh, so that their work does not pile up.
+func (h *Host) refreshInBackground(project string) {
+	if _, underWay := h.refreshing.LoadOrStore(project, true); !underWay {
+		h.Workers.Go(func() {
+			defer h.refreshing.Delete(project)
+			<-h.refreshProject(project, anySandbox)
+		})
+	}
+}
+
+// refreshOthers brings the project's other sandboxes up to date, as far as they bear on the overlaps of this one.
+// It is called before this one is indexed, and wait after. In a large project that waits only where an overlap may have begun.
+func (m *Monitor) refreshOthers() (wait func(context.Context)) {
+	project := m.record.Get().Project
+	if len(m.host.liveIn(project)) <= fewSandboxes {
+		done := m.host.refreshProject(project, func(other *Monitor) bool { return other != m })
+		return func(ctx context.Context) { async.Wait(ctx, statusTimeout, done) }
+	}
+	return func(ctx context.Context) {
+		defer m.host.refreshInBackground(project)
+		files, deadline := m.changedFiles(), time.Now().Add(statusTimeout)
+		done := m.host.refreshProject(project, func(other *Monitor) bool {
+			return other != m && time.Now().Before(deadline) && other.mayHaveAdded(files)
+		})
+		async.Wait(ctx, time.Until(deadline), done)
+	}
+}
+
+// mayHaveAdded reports whether a pass could add one of the files to the index.
+func (m *Monitor) mayHaveAdded(files checkout.Touched) bool {
+	indexed := m.changedFiles()
+	m.index.mu.Lock()
+	since := m.index.updatedAt
+	m.index.mu.Unlock()
+	return m.record.Checkout().MayHaveTouched(files, indexed, since)
 }
 
 // UpdateOverlaps works a project's overlaps out from the indexes, and tells observers what is new.

@@ -3,6 +3,7 @@
 package protocol_test
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -179,6 +180,27 @@ func TestTwoSandboxesThatChangeOneFileOverlap(t *testing.T) {
 		w.Sh("b", "git reset -q --hard")
 		rig.Eventually(w, "the overlap has gone", func() bool { return !strings.Contains(w.OK("ls"), "OVERLAP") })
 	})
+}
+
+func TestStatusFindsANewOverlapAmongManySandboxes(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	for i := range 10 {
+		w.Create(fmt.Sprint("box", i), "worktree")
+	}
+	w.Create("clone", "clone")
+	w.Sh("box0", "echo a >> README.md; echo a >> src/main.go; echo a > new; echo a > alone")
+	e2e.Equal(t, "an overlap at first", strings.Contains(w.OK("status", "box0"), "overlap"), false)
+	for _, step := range [][3]string{
+		{"box9", "echo b >> README.md; touch -d 2001-01-01 README.md", "README.md (changed in box0, box9)"},
+		{"box8", "git rm -q src/main.go; git commit -qm B", "src/main.go (changed in box0, box8)"},
+		{"box7", "echo b > new", "new (changed in box0, box7)"},
+		{"clone", "echo c > new", "new (changed in box0, box7, clone)"},
+	} {
+		w.Sh(step[0], step[1])
+		e2e.WantIn(t, w.OK("status", "box0"), "overlap "+step[2])
+	}
+	w.Sh("box9", "git checkout README.md")
+	rig.Eventually(t, "the overlap has gone", func() bool { return !strings.Contains(w.OK("status", "box0"), "overlap README.md") })
 }
 
 func TestOverlapWithTheUsersOwnTree(t *testing.T) {
