@@ -69,14 +69,20 @@ func apply(payload []byte, queue *inputQueue, controls Controls) error {
 // dropped but still credited, so that the caller's writes do not hang.
 func (c *Conn) feed(queue *inputQueue, stdin io.WriteCloser) {
 	var data []byte
+	owed := 0
 	for range queue.ready {
 		var eof bool
 		data, eof = queue.swap(data[:0])
 		if len(data) > 0 {
 			_, _ = stdin.Write(data)
-			if c.send(kindCredit, binary.BigEndian.AppendUint32(nil, uint32(len(data)))) != nil {
+			owed += len(data)
+		}
+		// A credit for each request or key would only wake the caller, whose window is far from full.
+		if owed >= inputWindow/8 {
+			if c.send(kindCredit, binary.BigEndian.AppendUint32(nil, uint32(owed))) != nil {
 				return
 			}
+			owed = 0
 		}
 		if eof {
 			_ = stdin.Close()

@@ -2,9 +2,11 @@
 package oom
 
 import (
+	"bytes"
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // The values of oom_score_adj. The kernel adds to each the thousandths of the memory that a process uses, and kills the highest.
@@ -40,12 +42,30 @@ type Kills struct {
 func CountKills() Kills {
 	const machine = "/proc/vmstat"
 	for _, name := range []string{"/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control", machine} {
-		text, _ := os.ReadFile(name) // most are missing
-		if _, rest, found := strings.Cut(string(text), "\noom_kill "); found {
+		if _, rest, found := strings.Cut(readCounters(name), "\noom_kill "); found {
 			number, _, _ := strings.Cut(rest, "\n")
 			count, _ := strconv.Atoi(number)
 			return Kills{Count: count, Own: name != machine}
 		}
 	}
 	return Kills{}
+}
+
+// readCounters is "" for a file that is missing. Every command waits for it, and the kernel adds its counters up again
+// for each of the small reads that os.ReadFile would make.
+func readCounters(name string) string {
+	fd, err := syscall.Open(name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer syscall.Close(fd)
+	var text []byte
+	for buf := make([]byte, 8<<10); !bytes.Contains(text, []byte("\noom_kill ")) || !bytes.HasSuffix(text, []byte("\n")); {
+		n, err := syscall.Read(fd, buf)
+		if n <= 0 || err != nil {
+			break
+		}
+		text = append(text, buf[:n]...)
+	}
+	return string(text)
 }

@@ -34,6 +34,8 @@ func (c *cli) serveCommand() *cobra.Command {
 			if standalone {
 				return c.serveStandalone(ctx, c.options())
 			}
+			// A relay only waits. With more threads, the runtime would wake an idle one for each message.
+			runtime.GOMAXPROCS(1)
 			return serveStdio(ctx, c.options())
 		},
 	}
