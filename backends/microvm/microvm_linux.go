@@ -170,7 +170,7 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 func (l *layout) boot(ctx context.Context, in onhost.Instance, m machine, spec backends.Spec, timeout time.Duration) error {
 	config, err := l.finish(m, spec.Limits)
 	if err == nil {
-		err = in.Start(ctx, spec.Guest, config, nil, Verb, roleServers)
+		err = in.Start(ctx, spec.Guest, config, nil, nil, Verb, roleServers)
 	}
 	if err != nil {
 		return err

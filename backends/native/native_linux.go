@@ -90,16 +90,15 @@ func (b *Backend) Start(ctx context.Context, spec backends.Spec) error {
 		return err
 	}
 	in := b.Instance(spec)
-	// What the managers install outlasts an instance, as it would in the home.
-	installs := filepath.Join(filepath.Dir(string(in)), "tools")
-	config, err := onhost.RootWithOwn(b.PresentTools(spec, tools, b.Untrusted()), spec.Hostname, installs, spec.Mounts...)
-	if err != nil {
+	return in.Start(ctx, spec.Guest, jail.Config{}, func(config *jail.Config) (err error) {
+		// What the managers install outlasts an instance, as it would in the home.
+		installs := filepath.Join(filepath.Dir(string(in)), "tools")
+		*config, err = onhost.RootWithOwn(b.PresentTools(spec, tools, b.Untrusted()), spec.Hostname, installs, spec.Mounts...)
+		config.Processes, config.WritableRun = limits.processes, true
+		temporary := []backends.Mount{{Source: in.Path("tmp"), Target: "/tmp"}, {Source: in.Path("var-tmp"), Target: "/var/tmp"}}
+		config.Bind(slices.Concat(temporary, b.Volumes(spec), spec.Mounts)...)
 		return err
-	}
-	config.Processes, config.WritableRun = limits.processes, true
-	temporary := []backends.Mount{{Source: in.Path("tmp"), Target: "/tmp"}, {Source: in.Path("var-tmp"), Target: "/var/tmp"}}
-	config.Bind(slices.Concat(temporary, b.Volumes(spec), spec.Mounts)...)
-	return in.Start(ctx, spec.Guest, config, limits.groups, guest.Verb, guest.RoleInit)
+	}, limits.groups, guest.Verb, guest.RoleInit)
 }
 
 // Connect implements backends.Backend.

@@ -131,6 +131,9 @@ const (
 
 // Launch is how to start a jail.
 type Launch struct {
+	// Complete, if it is set, finishes the config, apart from FileServer. It is called while the jail's process is starting,
+	// which takes about as long as a look at the host's tools.
+	Complete func(*Config) error
 	// Berth is the host path of a berth program.
 	Berth string
 	// Log takes the program's error output, and File is its descriptor 3.
@@ -184,6 +187,11 @@ func (l Launch) prepare(pid int, config *Config) error {
 	if err := oom.Raise(strconv.Itoa(pid), oom.Guest); err != nil {
 		return fmt.Errorf("make the sandbox the first to be killed for memory: %w", err)
 	}
+	if l.Complete != nil {
+		if err := l.Complete(config); err != nil {
+			return err
+		}
+	}
 	if l.Confine == nil {
 		return nil
 	}
@@ -197,7 +205,7 @@ func spawn(l Launch, kept []uintptr, config, failure *os.File) (*os.Process, err
 	defer failure.Close()
 	isRoot := os.Geteuid() == 0
 	cmd := &exec.Cmd{
-		Path: l.Berth, Args: []string{l.Berth, Verb}, Dir: "/", Env: []string{},
+		Path: l.Berth, Args: []string{l.Berth, Verb}, Dir: "/", Env: []string{"GOMAXPROCS=1"},
 		Stderr: l.Log, ExtraFiles: []*os.File{l.File, config, failure},
 		SysProcAttr: &syscall.SysProcAttr{
 			Setsid: true,

@@ -32,7 +32,11 @@ func buildRoot(config Config) error {
 	if err := unix.Mount("berth", config.Scratch, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"); err != nil {
 		return fmt.Errorf("mount the root: %w", err)
 	}
-	r := &root{dir: config.Scratch, readOnly: []string{"/"}}
+	// From here the kernel need not walk the host's long path for each of hundreds of mounts.
+	if err := unix.Chdir(config.Scratch); err != nil {
+		return fmt.Errorf("enter the root: %w", err)
+	}
+	r := &root{dir: ".", readOnly: []string{"/"}}
 	links := slices.Concat(DescriptorLinks, []backends.Link{{Path: "/dev/ptmx", Target: "pts/ptmx"}}, config.Links)
 	return InOrder(
 		func() error { return r.makeDirs(config.Dirs, config.WritableRun) },
@@ -177,7 +181,6 @@ func (r *root) mountDev(more []string) error {
 
 func (r *root) pivot() error {
 	err := InOrder(
-		func() error { return unix.Chdir(r.dir) },
 		func() error { return unix.PivotRoot(".", ".") },
 		func() error { return unix.Unmount(".", unix.MNT_DETACH) },
 		func() error { return unix.Chdir("/") },

@@ -34,12 +34,14 @@ func (in Instance) Scratch() string { return in.Path("root") }
 // Log has the error output of the jail's process 1, since its last start.
 func (in Instance) Log() string { return in.Path("guest.log") }
 
-// Start runs berth with args in a jail. It gets the socket that Dial reaches as descriptor 3. groups may be nil.
-func (in Instance) Start(ctx context.Context, berth string, config jail.Config, groups *cgroup.Plan, args ...string) error {
+// Start runs berth with args in a jail. It gets the socket that Dial reaches as descriptor 3.
+// complete is as in jail.Launch. It and groups may be nil.
+func (in Instance) Start(
+	ctx context.Context, berth string, config jail.Config, complete func(*jail.Config) error, groups *cgroup.Plan, args ...string,
+) error {
 	if err := in.removeCgroups(); err != nil {
 		return err
 	}
-	config = withProgram(berth, config, in.Scratch(), args)
 	socket, err := in.listen()
 	if err != nil {
 		return fmt.Errorf("make the guest's socket: %w", err)
@@ -51,6 +53,13 @@ func (in Instance) Start(ctx context.Context, berth string, config jail.Config, 
 	}
 	defer log.Close()
 	launch := jail.Launch{Berth: berth, Log: log, File: socket, Record: in.record}
+	launch.Complete = func(config *jail.Config) (err error) {
+		if complete != nil {
+			err = complete(config)
+		}
+		*config = withProgram(berth, *config, in.Scratch(), args)
+		return err
+	}
 	if groups != nil {
 		launch.Confine = func(pid int) ([]backends.Mount, error) { return in.joinCgroups(ctx, groups, pid) }
 	}
