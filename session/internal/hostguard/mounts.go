@@ -3,6 +3,8 @@ package hostguard
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -67,20 +69,36 @@ func (g Guard) Protected(caller Caller) []store.Guarded {
 // SecretPaths picks the protected paths of which nothing at all may show, and resolves their links.
 func SecretPaths(guarded []store.Guarded) []string {
 	var paths []string
+	resolved := realPaths{}
 	for _, g := range guarded {
 		if !g.Open {
-			paths = append(paths, RealPath(g.Path))
+			paths = append(paths, resolved.of(g.Path))
 		}
 	}
 	return paths
 }
 
 // RealPath resolves as much of an absolute path as exists.
-func RealPath(path string) string {
-	if resolved, err := spelling.Resolve(path); err == nil || path == filepath.Dir(path) {
-		return filepath.Join("/", resolved)
+func RealPath(path string) string { return realPaths{}.of(path) }
+
+// realPaths has those that have been resolved. Most protected paths do not exist, and lie in the same few directories that do.
+type realPaths map[string]string
+
+func (known realPaths) of(path string) string {
+	if known[path] != "" {
+		return known[path]
 	}
-	return filepath.Join(RealPath(filepath.Dir(path)), filepath.Base(path))
+	resolved := ""
+	_, err := os.Lstat(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		resolved, err = spelling.Resolve(path)
+	}
+	if err == nil || path == filepath.Dir(path) {
+		known[path] = filepath.Join("/", resolved)
+	} else {
+		known[path] = filepath.Join(known.of(filepath.Dir(path)), filepath.Base(path))
+	}
+	return known[path]
 }
 
 // CheckMounts refuses mounts that are missing or reveal a protected path. It runs before
@@ -100,9 +118,9 @@ func CheckMounts(mounts []backends.Mount, guarded []store.Guarded) error {
 	if len(mounts) == 0 {
 		return nil
 	}
-	known := identities{}
+	known, resolved := identities{}, realPaths{}
 	for _, g := range guarded {
-		place := known.of(RealPath(g.Path))
+		place := known.of(resolved.of(g.Path))
 		for _, mount := range mounts {
 			source, reason := known.of(mount.Source), ""
 			switch {
