@@ -74,19 +74,18 @@ func (c *Host) Plan(ctx context.Context, at project.Location, source protocol.So
 	}
 	here := h.At(at.GitDir, "")
 	if !c.ComesFromProject() {
-		if c.Target, err = here.Branch(ctx); err != nil {
-			return err
-		}
-		if c.ProjectHead, err = here.Commit(ctx, "HEAD"); err != nil {
+		if c.ProjectHead, c.Target, err = here.Head(ctx); err != nil {
 			return err
 		}
 		return c.planRepos(ctx, source.Repos)
 	}
 	// These run at once, because each takes a process and none depends on another.
-	var current, named, base, tip string
+	var head, current, named, base, tip string
 	var lookups errgroup.Group
-	lookups.Go(func() (err error) { current, err = here.Branch(ctx); return err })
-	lookups.Go(func() (err error) { base, named, err = findBase(ctx, here, source.Base); return err })
+	lookups.Go(func() (err error) { head, current, err = here.Head(ctx); return err })
+	if source.Base != "" {
+		lookups.Go(func() (err error) { base, named, err = findBase(ctx, here, source.Base); return err })
+	}
 	if !c.SharesUserTree() {
 		tip, err = c.planBranch(ctx, h, source)
 	}
@@ -94,16 +93,13 @@ func (c *Host) Plan(ctx context.Context, at project.Location, source protocol.So
 	if err := cmp.Or(lookupErr, err); err != nil {
 		return err
 	}
-	c.Target, base = cmp.Or(named, current), cmp.Or(tip, base)
+	c.Target, base = cmp.Or(named, current), cmp.Or(tip, base, head)
 	if base == "" && !c.SharesUserTree() {
 		return protocol.Errorf(protocol.KindUnsupported, "HEAD has no commit yet to start a %s from", c.Checkout).
 			WithHint("make a first commit, or use --checkout shared")
 	}
-	if protocol.On(source.IncludeDirty) {
-		if head, err := here.Commit(ctx, "HEAD"); err != nil || head != base || at.IsBare() {
-			return errors.Join(err,
-				protocol.Errorf(protocol.KindInvalidParams, "--include-dirty needs the sandbox to start from the HEAD of your work tree"))
-		}
+	if protocol.On(source.IncludeDirty) && (head != base || at.IsBare()) {
+		return protocol.Errorf(protocol.KindInvalidParams, "--include-dirty needs the sandbox to start from the HEAD of your work tree")
 	}
 	return c.planRepo(ctx, h, Repo{Path: ".", Base: base}, at)
 }
@@ -125,10 +121,7 @@ func (c *Host) openOwned(ctx context.Context, at project.Location) (*git.Host, e
 
 // findBase returns the commit to start from and, if named is a branch, that branch.
 func findBase(ctx context.Context, here git.Repo, named string) (base, branch string, err error) {
-	base, err = here.Commit(ctx, cmp.Or(named, "HEAD"))
-	if named == "" {
-		return base, "", err
-	}
+	base, err = here.Commit(ctx, named)
 	if err != nil || base == "" {
 		return "", "", errors.Join(err, protocol.Errorf(protocol.KindNotFound, "the base %q names no commit", named))
 	}

@@ -47,6 +47,22 @@ func (r Repo) Branch(ctx context.Context) (string, error) {
 	return "", err
 }
 
+// Head returns what Commit does for HEAD, and what Branch does. That mostly takes one process.
+func (r Repo) Head(ctx context.Context) (commit, branch string, err error) {
+	out, err := r.Output(ctx, "rev-parse", "HEAD^{commit}", "--symbolic-full-name", "HEAD", "--")
+	if lines := strings.Split(out, "\n"); err == nil && len(lines) > 2 && IsID(lines[0]) {
+		if branch, ok := strings.CutPrefix(lines[1], Heads); ok {
+			return lines[0], branch, nil
+		}
+	}
+	// HEAD is detached, or has no commit yet.
+	if branch, err = r.Branch(ctx); err != nil {
+		return "", "", err
+	}
+	commit, err = r.Commit(ctx, "HEAD")
+	return commit, branch, err
+}
+
 // IsAncestor reports whether the history of descendant holds ancestor. Both are ids.
 func (r Repo) IsAncestor(ctx context.Context, ancestor, descendant string) (bool, error) {
 	err := r.Run(ctx, "merge-base", "--is-ancestor", ancestor, descendant)

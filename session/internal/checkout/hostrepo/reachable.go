@@ -74,12 +74,14 @@ func (p Pool) inherit(ctx context.Context, h *git.Host, source PoolSource, tips 
 		if json.Unmarshal([]byte(project.Read(sibling.contentsFile())), &theirs) != nil || len(theirs.Tips) > maxInheritedTips {
 			continue
 		}
+		// Mostly no ref has moved since, and then git need not be asked.
+		moved := without(theirs.Tips, tips)
 		// A submodule's pool has other commits.
-		has, err := h.Has(ctx, theirs.Tips)
+		has, err := h.Has(ctx, moved)
 		if err != nil {
 			return nil, err
 		}
-		if len(has) == 0 || len(has) < len(theirs.Tips) {
+		if len(theirs.Tips) == 0 || len(has) < len(moved) {
 			continue
 		}
 		// A sibling that is being deleted has fewer files.
@@ -88,8 +90,10 @@ func (p Pool) inherit(ctx context.Context, h *git.Host, source PoolSource, tips 
 			return nil, nil // the repository has all that it had
 		}
 		// The user may have dropped a commit to be rid of a secret.
-		if dropped, err := h.WithInput(revisions(has, tips)).Line(ctx, "rev-list", "-1", "--stdin"); err != nil || dropped != "" {
-			return nil, err
+		if len(moved) > 0 {
+			if dropped, err := h.WithInput(revisions(moved, tips)).Line(ctx, "rev-list", "-1", "--stdin"); err != nil || dropped != "" {
+				return nil, err
+			}
 		}
 		if p.addAll(sibling.AsSource(), sibling.Objects(), files) != nil {
 			return nil, nil
@@ -97,6 +101,15 @@ func (p Pool) inherit(ctx context.Context, h *git.Host, source PoolSource, tips 
 		return theirs.Tips, nil
 	}
 	return nil, nil
+}
+
+// without returns the ids that are not among the others.
+func without(ids, others []string) []string {
+	others = slices.Sorted(slices.Values(others))
+	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
+		_, found := slices.BinarySearch(others, id)
+		return found
+	})
 }
 
 func revisions(wanted, known []string) string {
@@ -111,6 +124,9 @@ func revisions(wanted, known []string) string {
 }
 
 func listObjects(ctx context.Context, h *git.Host, tips, known []string) (map[string]bool, error) {
+	if len(without(tips, known)) == 0 {
+		return map[string]bool{}, nil
+	}
 	args := []string{"rev-list", "--objects", "--no-object-names", "--ignore-missing", "--stdin"}
 	if h.IsPartial() {
 		args = append(args, "--missing=allow-any")
