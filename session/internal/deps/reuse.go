@@ -114,6 +114,8 @@ func (j *Job) copyUsers(ctx context.Context, kind toolchain.Kind, family string)
 		return r, err
 	}
 	defer j.Store.land(lead)
+	// The user has installed the same again, or has edited it.
+	j.Store.deleteIf(func(old *result) bool { return old.Family == family && maps.Equal(old.Basis, m.Basis) })
 	lead.Progress("copying "+m.What, 0)
 	for _, dir := range found.Dirs {
 		m.Dirs = append(m.Dirs, path.Join(workspaceRoot, dir))

@@ -3,6 +3,7 @@
 package bench_test
 
 import (
+	"crypto/rand"
 	"fmt"
 	"strings"
 	"testing"
@@ -25,17 +26,32 @@ const peerImage = "berth-test/peer:1"
 
 // sandcastleScript prints the milliseconds for a sandbox and a command. It leaves out the start of Node and the imports.
 const sandcastleScript = `
-const [, cwd, provider, imageName, branch] = process.argv;
+const [, cwd, provider, imageName, branch, command, cache] = process.argv;
 const { createSandbox } = await import("@ai-hero/sandcastle");
 const make = (await import("@ai-hero/sandcastle/sandboxes/" + provider))[provider];
 const began = performance.now();
-const box = await createSandbox({ cwd, branch, sandbox: make({ imageName }) });
+const hooks = command && { sandbox: { onSandboxReady: [{ command, timeoutMs: 300000 }] } };
+const box = await createSandbox({ cwd, branch, hooks, sandbox: make({ imageName, mounts: cache && [{ hostPath: cache, sandboxPath: cache }] }) });
 const { exitCode, stderr } = await box.exec("true");
 const took = performance.now() - began;
 await box.close();
 console.log(stderr, took + "ms");
 process.exit(exitCode);
 `
+
+// sandcastle times that peer. install is a command for its hook, and the directory to mount for that.
+func sandcastle(w *e2e.World, provider string, install ...string) func() time.Duration {
+	tools := rig.Installed(w, "node") + "/bin"
+	return func() time.Duration {
+		args := []string{"--input-type=module", "-e", sandcastleScript, w.Project, provider, peerImage, "peer-" + rand.Text()}
+		cmd := w.Program(tools+"/node", append(args, install...)...)
+		cmd.Dir, cmd.Env = rig.Installed(w, "peers"), w.Env.With("PATH="+tools+":/usr/bin:/bin:"+rig.Installed(w, "bubblewrap")+"/bin")
+		said := strings.Fields(w.Must(cmd))
+		took, err := time.ParseDuration(said[len(said)-1])
+		rig.Must(w, err)
+		return took
+	}
+}
 
 func BenchmarkCreate(b *testing.B) {
 	w := e2e.NewWorld(b, "docker")
@@ -45,7 +61,7 @@ func BenchmarkCreate(b *testing.B) {
 		rig.ToolsImage, peerImage))
 	w.CommitFiles(2000)
 	w.Configure("backend = 'docker'\nimage = '" + peerImage + "'\n")
-	e, n := w.Editor(), 0
+	e := w.Editor()
 	overProtocol := func(checkout, backend string) func() time.Duration {
 		return func() time.Duration {
 			defer w.OK("rm", "--force", "box")
@@ -53,17 +69,6 @@ func BenchmarkCreate(b *testing.B) {
 				e.Call("sandbox/create", e2e.Obj{"name": "box", "checkout": checkout, "backend": backend})
 				e.ExecTrue("box")
 			})
-		}
-	}
-	sandcastle := func(provider string) func() time.Duration {
-		return func() time.Duration {
-			n++
-			cmd := w.Program(node, "--input-type=module", "-e", sandcastleScript, w.Project, provider, peerImage, fmt.Sprint("peer", n))
-			cmd.Dir, cmd.Env = peers, w.Env.With("PATH=/usr/bin:/bin:"+rig.Installed(b, "bubblewrap")+"/bin")
-			said := strings.Fields(w.Must(cmd))
-			took, err := time.ParseDuration(said[len(said)-1])
-			rig.Must(b, err)
-			return took
 		}
 	}
 	plain := w.In(w.NewRepo("plain"))
@@ -86,8 +91,8 @@ func BenchmarkCreate(b *testing.B) {
 		run := running(w, "docker", "run", "--rm", peerImage, "true")
 		beside("shared", "shared", "native", "`docker run --rm`", run, atMost(0.15))
 		beside("shared", "shared", "docker", "`docker run --rm`", run, atMost(1))
-		beside("worktree of 2,000 files", "worktree", "native", "sandcastle, bwrap", sandcastle("bwrap"), atMost(0.5))
-		beside("worktree of 2,000 files", "worktree", "docker", "sandcastle, docker", sandcastle("docker"), atMost(0.5))
+		beside("worktree of 2,000 files", "worktree", "native", "sandcastle, bwrap", sandcastle(w, "bwrap"), atMost(0.5))
+		beside("worktree of 2,000 files", "worktree", "docker", "sandcastle, docker", sandcastle(w, "docker"), atMost(0.5))
 		t := inTurns(5, devcontainer, creating(w, "shared"))
 		compared(b, "`berth create` and `exec`, docker, shared", ms(t[1]), "`devcontainer up` and `exec`", ms(t[0]), noGoal)
 	}
