@@ -114,7 +114,7 @@ func (j *Job) inputs(ctx context.Context) (digest string, isKnown bool, err erro
 // Watched returns a digest of the files whose change calls for an install, or "" if no change would.
 // An install that the config does not ask for follows only a lock file, or the manifest of a project that has none.
 func (j *Job) Watched(ctx context.Context) (string, error) {
-	var locks, dirs []string
+	var locks []string
 	for _, kind := range j.Kinds {
 		if CanReuse(kind) && !j.SharesUserTree() {
 			locks = append(locks, strings.Fields(toolchain.Named(kind.Manager).Locks+" "+kind.Markers)...)
@@ -123,19 +123,10 @@ func (j *Job) Watched(ctx context.Context) (string, error) {
 	if len(locks)+len(j.plan().Install) == 0 {
 		return "", nil
 	}
-	for _, name := range j.Installed.Dirs {
-		dirs = append(dirs, j.abs(name))
-	}
-	// A rewind to before an install deletes them.
-	entries, err := j.Guest.StatFiles(ctx, dirs)
-	if err != nil {
-		return "", err
-	}
-	there := len(slices.DeleteFunc(entries, func(entry snapshot.Entry) bool { return entry.Mode == 0 }))
 	if len(j.plan().Install) > 0 {
 		digest, _, err := j.inputs(ctx)
-		return Digest(digest, there), err
+		return digest, err
 	}
 	files, err := j.digestFiles(ctx, locks)
-	return Digest(files, there), err
+	return Digest(files), err
 }
