@@ -50,10 +50,9 @@ func (l *locked) planDeps(p *provisioning, resolved backends.Resolved, code back
 	}
 	// These could show in what an install writes, or give it access to private packages.
 	// The network's rules are not among them, so that a sandbox without a network can start from a result.
-	plan.Settings = deps.Digest(
-		config.Show([]any{o.Copy, o.Hide, o.Mounts, o.Dotfiles, o.RegistryCredentials, o.GitCredentials, protocol.On(o.SSHAgent), protocol.On(o.Cache)}),
-		p.secrets.Env, o.Config.Derived, p.secrets.Tools.Env, p.secrets.Tools.Files,
-	)
+	options := []any{o.Copy, o.Hide, o.Mounts, o.Dotfiles, o.RegistryCredentials, o.GitCredentials, protocol.On(o.SSHAgent)}
+	carried := p.secrets.Tools
+	plan.Settings = deps.Digest(config.Show(options), protocol.On(o.Cache), p.secrets.Env, o.Config.Derived, carried.Env, carried.Files)
 	switch {
 	case !hasUsersTools && resolved.ImageID != "":
 		plan.Tools = deps.Digest(resolved.ImageID)
@@ -110,7 +109,8 @@ func (f *filling) depsJob(occasion deps.Occasion) *deps.Job {
 	}
 	job.IsPristine = func(ctx context.Context) bool {
 		isOthers := func(m backends.Mount) bool { return !l.registry.isUsersAlone(m.Source) }
-		return f.live.HasOwnBranch() && !p.includesDirty && !slices.ContainsFunc(p.instance.Layout.Mounts, isOthers) && f.live.StartsAtUsersCommit(ctx)
+		return f.live.HasOwnBranch() && !p.includesDirty && !slices.ContainsFunc(p.instance.Layout.Mounts, isOthers) &&
+			f.live.StartsAtUsersCommit(ctx)
 	}
 	job.Run = func(ctx context.Context, reporter Reporter, kind string, hooks []store.Hook) error {
 		return l.runHooks(ctx, p.caller.Reporting(reporter), p.instance, p.secrets, kind, hooks)

@@ -75,7 +75,7 @@ func (s *Sandbox) mendDeps(ctx context.Context, caller Caller) {
 		l.leases.SetBlocked(true)
 		client, err := l.ensureRunning(ctx)
 		if err != nil {
-			return nil //nolint:nilerr // the request itself fails for that
+			return nil // the request itself fails for that
 		}
 		if agents, _ := client.Terminals(ctx); len(agents) > 0 {
 			return nil
