@@ -78,16 +78,16 @@ func BenchmarkCreate(b *testing.B) {
 		})
 	}
 	for b.Loop() {
-		beside := func(work, checkout, backend, peer string, theirs func() time.Duration, wanted goal) {
+		beside := func(work, checkout, backend, peer string, theirs func() time.Duration, wanted, ofProcesses goal) {
 			t := inTurns(15, theirs, overProtocol(checkout, backend), creating(w, checkout, "--backend", backend))
 			compared(b, "Create and first exec, "+backend+", "+work, ms(t[1]), peer, ms(t[0]), wanted)
-			compared(b, "The same as two `berth` processes", ms(t[2]), peer, ms(t[0]), wanted)
+			compared(b, "The same as two `berth` processes", ms(t[2]), peer, ms(t[0]), ofProcesses)
 		}
 		run := running(w, "docker", "run", "--rm", peerImage, "true")
-		beside("shared", "shared", "native", "`docker run --rm`", run, atMost(0.15))
-		beside("shared", "shared", "docker", "`docker run --rm`", run, atMost(1))
-		beside("worktree of 2,000 files", "worktree", "native", "sandcastle, bwrap", sandcastle("bwrap"), atMost(0.5))
-		beside("worktree of 2,000 files", "worktree", "docker", "sandcastle, docker", sandcastle("docker"), atMost(0.5))
+		beside("shared", "shared", "native", "`docker run --rm`", run, atMost(0.06), atMost(0.1))
+		beside("shared", "shared", "docker", "`docker run --rm`", run, atMost(1), atMost(1))
+		beside("worktree of 2,000 files", "worktree", "native", "sandcastle, bwrap", sandcastle("bwrap"), atMost(0.5), atMost(0.5))
+		beside("worktree of 2,000 files", "worktree", "docker", "sandcastle, docker", sandcastle("docker"), atMost(0.5), atMost(0.5))
 		t := inTurns(5, devcontainer, creating(w, "shared"))
 		compared(b, "`berth create` and `exec`, docker, shared", ms(t[1]), "`devcontainer up` and `exec`", ms(t[0]), noGoal)
 	}
@@ -95,6 +95,7 @@ func BenchmarkCreate(b *testing.B) {
 
 func BenchmarkWorktree(b *testing.B) {
 	for _, thousands := range []int{2, 20} {
+		limit := map[int]float64{2: 1, 20: 1.25}[thousands]
 		b.Run(fmt.Sprint(thousands, "k-files"), func(b *testing.B) {
 			w, size := e2e.NewWorld(b, "native"), fmt.Sprintf(", %d,000 files", thousands)
 			w.CommitFiles(1000 * thousands)
@@ -105,9 +106,12 @@ func BenchmarkWorktree(b *testing.B) {
 					n++
 					return e2e.Timed(func() { w.Git("worktree", "add", "-q", fmt.Sprint("../tree", n)) })
 				}, func() time.Duration {
-					return e2e.Timed(func() { e.Call("sandbox/create", e2e.Obj{"name": fmt.Sprint("box", n)}) })
+					return e2e.Timed(func() {
+						e.Call("sandbox/create", e2e.Obj{"name": fmt.Sprint("box", n)})
+						e.ExecTrue(fmt.Sprint("box", n))
+					})
 				})
-				compared(b, "`sandbox/create`, worktree"+size, ms(t[1]), "`git worktree add`", ms(t[0]), atMost(1.25))
+				compared(b, "Create and first exec, worktree"+size, ms(t[1]), "`git worktree add`", ms(t[0]), atMost(limit))
 
 				const edit = "echo a >> README.md; git commit -qam A; for i in 1 2 3; do echo b >> dir0/file$i.txt; echo c > new$i; done"
 				tree := w.In(w.Home + "/tree1")

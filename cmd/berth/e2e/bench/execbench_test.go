@@ -43,7 +43,7 @@ func BenchmarkExec(b *testing.B) {
 			running(w, w.Berth, "exec", "docker", "--", "true"))
 		for i, backend := range []string{"native", "docker"} {
 			compared(b, "`exec/run` of `true`, "+backend, ms(median(301, func() { e.ExecTrue(backend) })), "`docker exec`", ms(whole[0]),
-				atMost(0.05))
+				atMost(0.02))
 			compared(b, "`berth exec NAME -- true`, "+backend, ms(whole[i+1]), "`docker exec`", ms(whole[0]), atMost(0.25))
 		}
 		bulk := func(program string, args ...string) func() time.Duration {
