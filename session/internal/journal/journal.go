@@ -53,7 +53,9 @@ func Open(path string) (*Journal, error) {
 }
 
 // Ended returns a journal to which nothing is added, and whose last event was seq.
-func Ended(path string, seq int64) *Journal { return &Journal{path: path, seq: seq, size: 1 << 62, inherited: 1 << 62} }
+func Ended(path string, seq int64) *Journal {
+	return &Journal{path: path, seq: seq, size: 1 << 62, inherited: 1 << 62}
+}
 
 func measure(file io.Reader) (size, lines int64, err error) {
 	buf := make([]byte, 64<<10)

@@ -72,7 +72,9 @@ func BenchmarkRunOutput(b *testing.B) {
 			return cpuOf(b, lasting...) - before + cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 		}
 	}
-	run := func(agent string) func() time.Duration { return cpu("run", "box", "--agent", agent, "--prompt", "Work") }
+	run := func(agent string) func() time.Duration {
+		return cpu("run", "box", "--agent", agent, "--prompt", "Work")
+	}
 	for b.Loop() {
 		t := inTurns(11, cpu("exec", "box", "--", "cat", files+"/plain"), run("plain"), run("claude"), run("silent"))
 		compared(b, "CPU of `berth run`, for 10 MB of plain text", ms(t[1]), "`berth exec`", ms(t[0]), atMost(3))
