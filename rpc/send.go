@@ -190,7 +190,12 @@ func notify[P any](c *connection, method protocol.Notification[P], params P) {
 	c.send(m)
 }
 
-// notifyEncoded is notify for params that are JSON already, and small enough to stay in memory while the client is not reading.
+// notifyEncoded is notify for params that are JSON already.
 func (c *connection) notifyEncoded(method string, params []byte) {
-	_ = c.objects.WriteParts([]byte(`{"jsonrpc":"2.0","method":"`+method+`","params":`), params, []byte("}")) // as in send
+	if len(params) > maxUnspooled {
+		notify(c, protocol.Notification[json.RawMessage]{Method: method}, params)
+		return
+	}
+	// A failure means that the client has gone.
+	_ = c.objects.WriteParts([]byte(`{"jsonrpc":"2.0","method":"`+method+`","params":`), params, []byte("}"))
 }

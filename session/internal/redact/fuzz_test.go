@@ -10,7 +10,8 @@ import (
 func FuzzForms(f *testing.F) {
 	long := strings.Repeat("x", 20)
 	for _, seed := range []string{
-		"", long[:15] + " " + long[:16], "a-ghp_" + long + " ghp_" + long[1:], "sk-ant-xoxb-" + long + "é" + long, "ghp_ghp_" + long[4:] + "\xff",
+		"", long[:15] + " " + long[:16], "a-ghp_" + long + " ghp_" + long[1:], "sk-ant-xoxb-" + long + "é" + long,
+		"ghp_ghp_" + long[4:] + "\xff",
 		"a://b:c@d://e:f@g h://i", "://a:b://c:d@e", "://:://a:b@", "://a:b c@d", "://a:\v\xff@@/@", "://a@b:c@d",
 	} {
 		f.Add(seed)

@@ -31,7 +31,8 @@ func cpuOf(t testing.TB, pids ...int) (total time.Duration) {
 func testLog(size int) string {
 	var log strings.Builder
 	for i := 0; log.Len() < size; i++ {
-		fmt.Fprintf(&log, "=== RUN   TestSettingsAreMerged/case_%d\n    settings_test.go:%d:\tgot \"%x\" from the config, as expected\n", i, i%900, i*i)
+		fmt.Fprintf(&log, "=== RUN   TestSettingsAreMerged/case_%d\n", i)
+		fmt.Fprintf(&log, "    settings_test.go:%d:\tgot \"%x\" from the config, as expected\n", i%900, i*i)
 		if i%20 == 0 {
 			fmt.Fprintf(&log, "    ✓ the server answers at http://localhost:%d/health\n", 3000+i%1000)
 		}
