@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
@@ -103,14 +104,11 @@ func (f *filling) depsJob(occasion deps.Occasion) *deps.Job {
 	l, p := f.l, f.p
 	job := l.depsJob(f.live.Guest, f.live.State, p.instance)
 	job.Occasion, job.Caller, job.OnlyKey = occasion, l.registry.Guard.Host(p.caller), p.onlyDeps
-	job.StartsAfter, job.IsUsersAlone = f.live.StartsAfter, l.registry.isUsersAlone
-	if p.settings != nil {
-		job.Copy = p.settings.Copy
-	}
+	job.History, job.Untracked, job.Exposures = f.live.Host, f.live.Untracked, l.registry.exposures
 	job.IsPristine = func(ctx context.Context) bool {
-		isOthers := func(m backends.Mount) bool { return !l.registry.isUsersAlone(m.Source) }
-		return f.live.HasOwnBranch() && !p.includesDirty && !slices.ContainsFunc(p.instance.Layout.Mounts, isOthers) &&
-			f.live.StartsAtUsersCommit(ctx)
+		isOthers := func(m backends.Mount) bool { return deps.IsExposed(l.registry.exposures(), m.Source) }
+		hasOnlyCommit := f.live.HasOwnBranch() && !p.includesDirty
+		return hasOnlyCommit && !slices.ContainsFunc(p.instance.Layout.Mounts, isOthers) && f.live.StartsAtUsersCommit(ctx)
 	}
 	job.Run = func(ctx context.Context, reporter Reporter, kind string, hooks []store.Hook) error {
 		return l.runHooks(ctx, p.caller.Reporting(reporter), p.instance, p.secrets, kind, hooks)
@@ -135,21 +133,26 @@ func (f *filling) depsJob(occasion deps.Occasion) *deps.Job {
 	return job
 }
 
-// isUsersAlone reports whether no sandbox can write a path of the host, or could before its removal.
-// One that is still being created has run nothing but the user's own set-up.
-func (r *Registry) isUsersAlone(path string) bool {
-	var writable []string
+func (r *Registry) exposures() (all []deps.Exposure) {
 	for _, record := range r.records() {
-		for _, mount := range record.Spec.Mounts {
-			if !mount.ReadOnly && (record.Phase != store.Creating || len(record.Ancestry) > 0) {
-				writable = append(writable, mount.Source)
-			}
+		// One that is still being created has run nothing but the user's own set-up.
+		if record.Phase != store.Creating || len(record.Ancestry) > 0 {
+			all = append(all, r.exposuresOf(record, record.RemovedAt)...)
 		}
 	}
-	holds := func(dir string) bool {
-		return backends.Within(dir, path) && !backends.Within(dir, r.StateDir) && !r.Guard.IsBerths(dir)
+	return all
+}
+
+// exposuresOf lists the user's directories that a sandbox could write from its creation until a time.
+func (r *Registry) exposuresOf(record store.Record, until time.Time) (all []deps.Exposure) {
+	for _, mount := range record.Spec.Mounts {
+		isOwn := backends.Within(mount.Source, r.StateDir) || record.HasWorktree() && backends.Within(mount.Source, record.HostPath)
+		isCovered := slices.ContainsFunc(all, func(e deps.Exposure) bool { return backends.Within(mount.Source, e.Dir) })
+		if !mount.ReadOnly && !isOwn && !isCovered {
+			all = append(all, deps.Exposure{Dir: mount.Source, From: record.CreatedAt, Until: until})
+		}
 	}
-	return backends.Caller{Untrusted: writable}.Trusts(path) && !slices.ContainsFunc(writable, holds)
+	return all
 }
 
 // provideDeps comes before the setup hooks. It returns nil if the instance keeps the dependencies that the sandbox has.

@@ -7,7 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/deps"
 	"github.com/berth/berth/session/internal/lease"
 	"github.com/berth/berth/session/internal/store"
@@ -59,66 +62,105 @@ func changingFiles[R any](ctx context.Context, s *Sandbox, c *checkout.Live, cha
 	return result, err
 }
 
+func (s *Sandbox) needsMending() bool {
+	return s.Record().Phase == store.Live && s.Record().Installed.MayBeStale() && s.mendDelay.isOver()
+}
+
 // mendDeps installs the dependencies again if berth has left them stale, half installed or deleted.
-// It finishes what the user has asked for, so it yields only to an agent at work. A failure only warns, or it would lock the work in.
 func (s *Sandbox) mendDeps(ctx context.Context, caller Caller) {
-	isDue := func() bool {
-		return s.Record().Phase == store.Live && s.Record().Installed.MayBeStale() && s.mendDelay.isOver()
-	}
-	if !isDue() {
+	if !s.needsMending() {
 		return
 	}
-	err := s.withLock(ctx, caller, func(l *locked) error {
-		if !isDue() || len(l.leases.Others(nil, lease.Agent)) > 0 {
-			return nil
+	// The request itself fails for a sandbox that is gone or does not start.
+	_ = s.withLock(ctx, caller, func(l *locked) error {
+		_, err := l.ensureRunning(ctx)
+		if err == nil {
+			l.mendIfDue(ctx, caller)
 		}
-		l.leases.SetBlocked(true)
-		client, err := l.ensureRunning(ctx)
-		if err != nil {
-			return nil // the request itself fails for that
-		}
-		if agents, _ := client.Terminals(ctx); len(agents) > 0 {
-			return nil
-		}
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		held := l.leases.Acquire(lease.Terms{Holder: "an install of its dependencies", Kind: lease.Task, Cancel: func(string) { cancel() }})
-		defer held.Release()
-		return l.monitor.WithCurrentCheckout(ctx, caller, func(c *checkout.Host) error { return l.mend(ctx, c.With(client)) })
+		return err
 	})
-	if err != nil && !errors.Is(err, context.Canceled) {
-		s.mendDelay.set(noticeInterval)
-		s.warn(caller, "the dependencies of %s are out of date: %v", s.Record().Name, err)
+}
+
+// mendIfDue is mendDeps for a running sandbox. It finishes what the user has asked for, so it yields only to an agent at work.
+// A failure only warns, or it would lock the work in.
+func (l *locked) mendIfDue(ctx context.Context, caller Caller) {
+	client := l.guest()
+	if !l.needsMending() || client == nil || len(l.leases.Others(nil, lease.Agent)) > 0 {
+		return
+	}
+	l.leases.SetBlocked(true)
+	if agents, _ := client.Terminals(ctx); len(agents) > 0 {
+		return
+	}
+	m := &mending{isQuiet: l.processes(ctx, withHooks) == ""}
+	task, cancel := context.WithCancel(ctx)
+	defer cancel()
+	held := l.leases.Acquire(lease.Terms{Holder: "an install of its dependencies", Kind: lease.Task, Cancel: func(string) { cancel() }})
+	defer held.Release()
+	err := l.monitor.WithCurrentCheckout(task, caller, func(c *checkout.Host) error {
+		secrets, err := l.Secrets()
+		if err != nil {
+			return err
+		}
+		live, p := c.With(client), &provisioning{caller: caller, checkout: c, instance: l.Record().Instance, secrets: secrets}
+		m.filling = &filling{l: l, p: p, live: live, history: l.checkpoints(caller, live)}
+		return m.run(task)
+	})
+	switch {
+	case err == nil || ctx.Err() != nil:
+	case task.Err() != nil:
+		l.warn(caller, "the dependencies of %s are out of date, since their install was stopped", l.Record().Name)
+	default:
+		l.mendDelay.set(noticeInterval)
+		l.warn(caller, "the dependencies of %s are out of date: %v", l.Record().Name, err)
 	}
 }
 
-func (l *locked) mend(ctx context.Context, live *checkout.Live) error {
-	record := l.Record()
-	secrets, err := l.Secrets()
-	if err != nil {
-		return err
-	}
-	p := &provisioning{caller: l.caller, checkout: live.Host, instance: record.Instance, secrets: secrets}
-	f := &filling{l: l, p: p, live: live, history: l.checkpoints(l.caller, live)}
-	was, job := record.Installed, f.depsJob(deps.Stale)
-	switch {
+// mending is one repair of a sandbox's dependencies.
+type mending struct {
+	*filling
+	// isQuiet says that nothing else runs in the sandbox, so that what changes meanwhile is the install's doing.
+	isQuiet bool
+	// before is the checkpoint that was taken before the first command, if there has been one.
+	before checkpoint.Taken
+}
+
+func (m *mending) run(ctx context.Context) error {
+	l, record := m.l, m.l.Record()
+	job := m.depsJob(deps.Stale)
+	switch was := record.Installed; {
 	case was.Dropped:
 		job.Occasion = deps.Missing
 	case was.Unfinished:
 		job.Occasion = deps.Repair
 	// A lock file may be full of conflicts. Whoever resolves those leaves this to the next use.
-	case live.HasConflicts(ctx):
+	case m.live.HasConflicts(ctx):
 		return nil
 	default:
-		if now, err := job.Watched(ctx); err != nil || now == was.InputsBefore {
-			return errors.Join(err, l.record.Update(func(r *store.Record) { r.Installed.InputsBefore = "" }))
+		if now, err := job.Watched(ctx); err != nil {
+			return err
+		} else if now == was.InputsBefore {
+			return l.record.Update(func(r *store.Record) { r.Installed.InputsBefore = "" })
 		}
 		l.record.Remember(func(r *store.Record) { r.Installed.InputsBefore = knownStale })
 	}
-	l.caller.Progress("bringing the dependencies of " + record.Name + " up to date")
+	m.p.caller.Progress("bringing the dependencies of " + record.Name + " up to date")
+	defer l.monitor.MarkDirty()
+	err := m.install(ctx, job)
+	// A set-up that was cut short has left files that pass for work, and is meant to overwrite them.
+	if job.Occasion != deps.Repair {
+		err = errors.Join(err, m.protectWork(ctx))
+	}
+	if err != nil {
+		return err
+	}
+	return l.record.Update(func(r *store.Record) { r.Installed = job.Installed })
+}
+
+func (m *mending) install(ctx context.Context, job *deps.Job) error {
 	run := job.Run
 	job.Run = func(ctx context.Context, reporter Reporter, kind string, hooks []store.Hook) error {
-		if _, err := beforeOverwrite(ctx, f.history, "install"); err != nil {
+		if err := m.save(ctx); err != nil {
 			return err
 		}
 		return run(ctx, reporter, kind, hooks)
@@ -126,28 +168,45 @@ func (l *locked) mend(ctx context.Context, live *checkout.Live) error {
 	if err := job.Provide(ctx); err != nil {
 		return err
 	}
-	if err := f.repeatSetUp(ctx, job.Occasion); err != nil {
-		return err
-	}
-	defer l.monitor.MarkDirty()
-	return l.record.Update(func(r *store.Record) { r.Installed = job.Installed })
-}
-
-// repeatSetUp finishes a set-up that was cut short, or has it write again what it had among dependencies that were deleted.
-func (f *filling) repeatSetUp(ctx context.Context, occasion deps.Occasion) error {
-	hooks := slices.DeleteFunc(slices.Clone(f.p.instance.Setup), func(hook store.Hook) bool { return hook.Root })
-	if len(hooks) == 0 || occasion == deps.Stale || f.p.instance.NeverSetUp {
+	hooks := slices.DeleteFunc(slices.Clone(m.p.instance.Setup), func(hook store.Hook) bool { return hook.Root })
+	if len(hooks) == 0 || job.Occasion == deps.Stale && !job.NeedsSetUp || m.p.instance.NeverSetUp {
 		return nil
 	}
-	id, err := beforeOverwrite(ctx, f.history, "set-up")
-	if err != nil {
+	if err := m.save(ctx); err != nil {
 		return err
 	}
-	var undo func(context.Context) error
-	if occasion == deps.Missing && id != "" {
-		undo = func(ctx context.Context) error { return f.history.UndoSetUpSince(ctx, id) }
+	return m.runHooks(ctx, "setup", hooks, nil)
+}
+
+func (m *mending) save(ctx context.Context) (err error) {
+	if m.before.ID != "" {
+		return nil
 	}
-	return f.runHooks(ctx, "setup", hooks, undo)
+	m.before, err = m.history.Take(ctx, checkpoint.About{Reason: protocol.CheckpointBeforeOverwrite, Label: "set-up"})
+	if errors.Is(err, checkpoint.ErrNoGit) {
+		return nil
+	}
+	return err
+}
+
+// protectWork puts back the edited files that the commands have overwritten. Somebody else may have saved one, so it names them.
+func (m *mending) protectWork(ctx context.Context) error {
+	if m.before.ID == "" {
+		return nil
+	}
+	ctx, cancel := uncancelled(ctx)
+	defer cancel()
+	names, after, err := m.history.Overwritten(ctx, m.before)
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	name, files := m.l.Record().Name, fileset.Summary(names)
+	if !m.isQuiet {
+		m.l.warn(m.p.caller, "in %s, %s changed during set-up; `berth rewind %[1]s %[3]s -- PATH` puts one back", name, files, m.before.ID)
+		return nil
+	}
+	m.l.warn(m.p.caller, "in %s, %s changed during set-up, and that is undone; the checkpoint %s has the change", name, files, after.ID)
+	return m.history.PutBack(ctx, m.before.Entry, names)
 }
 
 // canDropDeps reports whether a sandbox has dependencies that berth could bring back.

@@ -21,6 +21,7 @@ func (l *locked) runStartHooks(caller Caller) {
 	defer cancel()
 	held := l.leases.Acquire(lease.Terms{Holder: "its start hooks", Kind: lease.Task, Cancel: func(string) { cancel() }})
 	defer held.Release()
+	l.mendIfDue(ctx, caller) // a server that they start needs its dependencies
 	record := l.Record()
 	secrets, err := l.Secrets()
 	if err == nil {

@@ -242,6 +242,9 @@ func (l *locked) purge(ctx context.Context) (kept string, err error) {
 	if err := l.History.Delete(ctx, l.registry.Guard.Host(l.caller)); err != nil {
 		return "", err
 	}
+	// A full disk must not keep the user from making room.
+	exposures := l.registry.exposuresOf(l.Record(), cmp.Or(l.Record().RemovedAt, now()))
+	l.logFailure("remember what the sandbox could write", l.registry.deps.Remember(exposures))
 	l.withdrawName()
 	l.Logins.Close()
 	if err := l.record.Delete(); err != nil {

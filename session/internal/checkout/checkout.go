@@ -169,6 +169,8 @@ type Live struct {
 	Guest *guest.Client
 	// Copied says that berth has put files in the workspace that no pool has.
 	Copied bool
+	// Untracked are the files that Populate has copied from the user's tree.
+	Untracked []string
 	// smudging are the filters that Populate has to run.
 	smudging []string
 }

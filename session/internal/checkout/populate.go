@@ -228,7 +228,7 @@ func (c *Live) copyUntracked(ctx context.Context, names []string) error {
 		return err
 	}
 	defer root.Close()
-	c.Copied = true
+	c.Copied, c.Untracked = true, names
 	if err := c.Guest.CopySome(ctx, root, names, c.Workspace); err != nil {
 		return err
 	}

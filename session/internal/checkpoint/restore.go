@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkout/fileset"
@@ -107,19 +108,29 @@ func (r *Restoration) UndoSetUp(ctx context.Context) error {
 	return err
 }
 
-// UndoSetUpSince is UndoSetUp for a sandbox that has kept its files, with the checkpoint that was taken before the set-up.
-// The user may have edited some of them meanwhile, so it first takes another.
-func (l Live) UndoSetUpSince(ctx context.Context, id string) error {
-	entry, err := l.Find(id)
+// Overwritten lists the files of the workspace that were work at a checkpoint, and have changed since. It takes another to hold them.
+func (l Live) Overwritten(ctx context.Context, since Taken) (names []string, now Taken, err error) {
+	now, err = l.Take(ctx, About{Reason: protocol.CheckpointBeforeOverwrite, Label: "undoing set-up", OnlyIfChanged: true})
 	if err != nil {
-		return err
+		return nil, now, err
 	}
-	about := About{Reason: protocol.CheckpointBeforeOverwrite, Label: "undoing set-up", OnlyIfChanged: true}
-	if taken, err := l.Take(ctx, about); err != nil || taken.ID == id {
-		return err
+	for _, key := range since.look.unusual {
+		name, inWorkspace := workFile(key)
+		if inWorkspace && l.isOwn(key) && since.look.isWork(key) && !now.look.now[key].same(since.look.now[key]) {
+			names = append(names, name)
+		}
 	}
-	r := &Restoration{live: l, source: Source{History: l.History, Checkout: l.Checkout.Host, Entry: entry}, given: l.readSetUp().Files}
-	return r.UndoSetUp(ctx)
+	return names, now, nil
+}
+
+// PutBack writes some files of the workspace as they were at a checkpoint. The caller has taken one that holds them as they are.
+func (l Live) PutBack(ctx context.Context, from Entry, names []string) error {
+	r := &Restoration{live: l, source: Source{History: l.History, Checkout: l.Checkout.Host, Entry: from, Extent: Everything}}
+	_, err := r.write(ctx, func(_ *plan, key string) bool {
+		name, inWorkspace := workFile(key)
+		return inWorkspace && slices.ContainsFunc(names, func(wanted string) bool { return backends.Within(wanted, name) })
+	})
+	return err
 }
 
 // Finish writes the files outside the usual roots. They come last, since root's hooks may make their directories.

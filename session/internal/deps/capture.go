@@ -26,7 +26,12 @@ import (
 type baseline struct {
 	entries   listing
 	gitConfig string
+	// untracked has the digests of the workspace's small untracked files.
+	untracked map[string]string
 }
+
+// maxGiven is the size above which an untracked file is taken for data, which no install reads.
+const maxGiven = 1 << 20
 
 func (j *Job) takeBaseline(ctx context.Context) (before baseline, err error) {
 	if before.entries, err = j.scan(ctx, nil); err != nil {
@@ -34,6 +39,17 @@ func (j *Job) takeBaseline(ctx context.Context) (before baseline, err error) {
 	}
 	// The package cache is kept whole, with what it had from an earlier install.
 	maps.DeleteFunc(before.entries, func(name string, _ snapshot.Entry) bool { return backends.Within(name, cacheRoot) })
+	var names []string
+	kept := slices.Concat(j.copied, before.entries.installed())
+	for key, entry := range before.entries {
+		name, inWorkspace := strings.CutPrefix(key, workspaceRoot+"/")
+		if inWorkspace && entry.Mode.HasContent() && entry.Flags&snapshot.Tracked == 0 && entry.Size <= maxGiven && !backends.WithinAny(key, kept) {
+			names = append(names, name)
+		}
+	}
+	if before.untracked, err = j.digestFiles(ctx, names); err != nil {
+		return before, err
+	}
 	before.gitConfig, err = j.readGitConfig(ctx)
 	return before, err
 }
@@ -55,7 +71,12 @@ func (j *Job) capture(ctx context.Context, m manifest, before baseline) (*result
 	if m.GitConfig, err = j.addedGitConfig(ctx, before.gitConfig); err != nil {
 		return nil, err
 	}
-	m.Dirs = after.installed()
+	m.Dirs, m.Given = after.installed(), map[string]string{}
+	for _, name := range slices.Concat(j.Untracked, m.Replaces) {
+		if name = strings.TrimPrefix(name, workspaceRoot+"/"); before.untracked[name] != "" {
+			m.Given[name] = before.untracked[name]
+		}
+	}
 	kept := slices.DeleteFunc(slices.Clone(m.Replaces), func(name string) bool { return after[name].Mode == 0 })
 	return j.keep(ctx, m, slices.Concat(added, kept))
 }
@@ -97,9 +118,9 @@ func (j *Job) checkReplaced(ctx context.Context, before listing, replaced []stri
 	for _, key := range replaced {
 		name, inWorkspace := strings.CutPrefix(key, workspaceRoot+"/")
 		switch {
-		case isTracked(key) && !fileset.Covers(literally(differing), name):
+		case isTracked(key) && !slices.ContainsFunc(differing, func(other string) bool { return backends.Within(name, other) }):
 			continue
-		case inWorkspace && (isTracked(key) || fileset.Covers(j.Copy, name)) && !fileset.Covers(j.inputGlobs(), name):
+		case inWorkspace && (isTracked(key) || before[key].Size > maxGiven) && !fileset.Covers(j.inputGlobs(), name):
 			foreign = append(foreign, name)
 		}
 		changed = append(changed, key)
@@ -108,16 +129,6 @@ func (j *Job) checkReplaced(ctx context.Context, before listing, replaced []stri
 		return nil, fmt.Errorf("the install changes %s, which deps.inputs does not name", fileset.Summary(foreign))
 	}
 	return changed, nil
-}
-
-var globEscapes = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`)
-
-// literally turns paths into globs.
-func literally(names []string) (globs []string) {
-	for _, name := range names {
-		globs = append(globs, globEscapes.Replace(name))
-	}
-	return globs
 }
 
 func (j *Job) addedGitConfig(ctx context.Context, before string) (string, error) {

@@ -69,16 +69,22 @@ func (s *Store) find(ctx context.Context, wanted search) (*result, *flight, erro
 	mayLead, leads := sync.OnceValue(wanted.mayLead), false
 	for {
 		s.mu.Lock()
-		r, f := s.acquireLocked(wanted.fits), s.flights[wanted.key]
-		if r == nil && f == nil && leads {
+		added := s.added
+		s.mu.Unlock()
+		if r := s.acquire(wanted.fits); r != nil {
+			return r, nil, nil
+		}
+		s.mu.Lock()
+		f, hasMissed := s.flights[wanted.key], s.added != added
+		if f == nil && leads && !hasMissed {
 			f = &flight{key: wanted.key, done: make(chan struct{}), leader: wanted.caller, circumstances: wanted.circumstances}
 			s.flights[f.key] = f
 			s.mu.Unlock()
 			return nil, f, nil
 		}
 		s.mu.Unlock()
-		if r != nil {
-			return r, nil, nil
+		if hasMissed {
+			continue
 		}
 		if f == nil {
 			if leads = mayLead(); !leads {

@@ -34,15 +34,18 @@ func digestOf(content io.Reader) (string, error) {
 	return fmt.Sprintf("%x", sum.Sum(nil)), err
 }
 
-// digests takes those of the files that a guest reads.
+// digests takes those of the files that a guest reads, and lists the links among them.
 type digests struct {
-	names []string
-	of    map[string]string
+	names, links []string
+	of           map[string]string
 }
 
-func (d digests) Receive(i int, _ snapshot.Entry, content io.Reader) (err error) {
+func (d *digests) Receive(i int, entry snapshot.Entry, content io.Reader) (err error) {
 	if content == nil {
 		return nil
+	}
+	if entry.Mode.Type() == snapshot.Link {
+		d.links = append(d.links, d.names[i])
 	}
 	if d.of[d.names[i]], err = digestOf(content); err != nil {
 		return fmt.Errorf("read %s: %w", d.names[i], err)
@@ -50,16 +53,24 @@ func (d digests) Receive(i int, _ snapshot.Entry, content io.Reader) (err error)
 	return nil
 }
 
-func (d digests) Torn(i int) { d.of[d.names[i]] += " and changing" }
+func (d *digests) Torn(i int) { d.of[d.names[i]] += " and changing" }
 
-// digestFiles returns the digest of each of the named files that the workspace has.
+// digestFiles returns the digest of each of the named files that the workspace has. For a link, that is of the file which it leads to.
 func (s Sandbox) digestFiles(ctx context.Context, names []string) (map[string]string, error) {
-	read := digests{names, map[string]string{}}
+	read := &digests{names: names, of: map[string]string{}}
 	var paths []string
 	for _, name := range names {
 		paths = append(paths, path.Join(s.Workspace, name))
 	}
-	return read.of, s.Guest.ReadFiles(ctx, paths, read)
+	if err := s.Guest.ReadFiles(ctx, paths, read); err != nil {
+		return nil, err
+	}
+	for _, name := range read.links {
+		if file, err := s.Guest.ReadHashed(ctx, path.Join(s.Workspace, name), 0, 0); err == nil {
+			read.of[name] = file.Hash
+		}
+	}
+	return read.of, ctx.Err()
 }
 
 // digestInputs is digestFiles for globs. A name counts if git ignores it too, but a pattern or a directory only has what git tracks.
@@ -79,9 +90,8 @@ func (s Sandbox) digestInputs(ctx context.Context, globs []string) (map[string]s
 	return s.digestFiles(ctx, names)
 }
 
-// alwaysInputs choose the tools that an install runs, and the untracked files that it sees.
-var alwaysInputs = func() []string {
-	names := []string{".worktreeinclude"}
+// versionFiles choose the tools that an install runs.
+var versionFiles = func() (names []string) {
 	for _, m := range toolchain.Table {
 		for _, file := range m.VersionFiles {
 			if file.Name != "package.json" {
@@ -106,7 +116,7 @@ func (j *Job) inputGlobs() []string {
 // inputs returns the digest of the files that decide the install. isKnown is false if the workspace has none.
 func (j *Job) inputs(ctx context.Context) (digest string, isKnown bool, err error) {
 	globs := j.inputGlobs()
-	files, err := j.digestInputs(ctx, slices.Concat(globs, alwaysInputs))
+	files, err := j.digestInputs(ctx, slices.Concat(globs, versionFiles))
 	isKnown = slices.ContainsFunc(slices.Collect(maps.Keys(files)), func(name string) bool { return fileset.Covers(globs, name) })
 	return Digest(files), isKnown, err
 }

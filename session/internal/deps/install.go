@@ -28,26 +28,48 @@ func (j *Job) describe(ctx context.Context, what string, commands ...[]string) (
 	if !isKnown {
 		m.Commit = j.commit()
 	}
-	// A shared sandbox can commit in the user's tree, and take that back once its scripts have run here.
-	if !j.IsUsersAlone(j.Tree) {
-		m.Ancestor = j.commit()
-	}
-	j.ancestors = slices.DeleteFunc(j.Store.ancestorsOf(m.Family), func(commit string) bool { return !j.StartsAfter(ctx, commit) })
 	return m, err
 }
 
-func (j *Job) searchFor(ctx context.Context, m manifest, fits func(*manifest) bool) search {
-	return search{
-		key: m.Key, caller: j.Caller, circumstances: Digest(j.commit(), j.Instance.SpecHash),
-		mayLead: func() bool { return j.Occasion == Created && j.IsPristine(ctx) },
-		fits:    func(other *manifest) bool { return other.Key == m.Key && j.mayStartFrom(other) && fits(other) },
+// restrict keeps a result that this sandbox is about to make from those that do not have its scripts in their history, unless those
+// are on the main branch. The user may have checked out a stranger's branch, and a shared sandbox may commit and take that back.
+func (j *Job) restrict(ctx context.Context, m *manifest) {
+	if IsExposed(j.Exposures(), j.Tree) || !j.History.StartsOnMainBranch(ctx) {
+		m.Ancestor = j.commit()
 	}
 }
 
-func (j *Job) mayStartFrom(m *manifest) bool {
-	canMove := m.Workspace == j.Workspace || !isCommonPath(m.Workspace) || len(m.Mentions) == 0
-	follows := m.Ancestor == "" || m.Ancestor == j.commit() || slices.Contains(j.ancestors, m.Ancestor)
-	return canMove && follows && (m.Commit == "" || m.Commit == j.commit())
+// mayStartFrom checks what a result asks of a sandbox beyond its key.
+func (j *Job) mayStartFrom(ctx context.Context, m *manifest) bool {
+	switch {
+	case m.Workspace != j.Workspace && isCommonPath(m.Workspace) && len(m.Mentions) > 0:
+		return false
+	case m.Commit != "" && m.Commit != j.commit():
+		return false
+	case m.Ancestor != "" && m.Ancestor != j.commit() && !j.History.StartsAfter(ctx, m.Ancestor):
+		return false
+	}
+	return len(m.Given) == 0 || j.Occasion != Created || j.checkBasis(ctx, m.Given) == nil
+}
+
+// isEnough reports whether a copy of a result leaves the sandbox as its commands would.
+func (j *Job) isEnough(ctx context.Context, m *manifest, install []store.Hook) bool {
+	// A copy replaces only directories of dependencies, so whatever else an earlier install has written would stay as it is.
+	if j.Occasion == Stale {
+		return len(m.Loose) == 0 && j.areUsual(install) && j.checkRoom(ctx, m.Dirs) == nil
+	}
+	// Nor is it written to the user's tree, which must have those files already.
+	var inUsersTree []string
+	for _, name := range slices.Concat(m.Loose, m.Dirs) {
+		if _, isOwn := j.ownMount(j.abs(name)); j.SharesUserTree() && !isOwn {
+			inUsersTree = append(inUsersTree, j.abs(name))
+		}
+	}
+	if len(inUsersTree) == 0 {
+		return true
+	}
+	_, all, err := j.exist(ctx, inUsersTree)
+	return err == nil && all
 }
 
 // installOnce starts from the result of the commands, and makes that if there is none.
@@ -56,8 +78,13 @@ func (j *Job) installOnce(ctx context.Context, install, build []store.Hook) erro
 	if err != nil || j.OnlyKey != "" && j.OnlyKey != m.Key {
 		return err
 	}
-	// A copy replaces only directories of dependencies, so whatever else an earlier install has written would stay as it is.
-	wanted := j.searchFor(ctx, m, func(other *manifest) bool { return j.Occasion != Stale || !other.Loose && j.areUsual(install) })
+	wanted := search{
+		key: m.Key, caller: j.Caller, circumstances: Digest(j.commit(), j.Instance.SpecHash),
+		mayLead: func() bool { return j.Occasion == Created && j.IsPristine(ctx) },
+		fits: func(other *manifest) bool {
+			return other.Key == m.Key && j.mayStartFrom(ctx, other) && j.isEnough(ctx, other, install)
+		},
+	}
 	r, lead, err := j.Store.find(ctx, wanted)
 	if r == nil && lead == nil && err == nil && j.PrepareElsewhere != nil {
 		j.PrepareElsewhere(ctx, m.Key)
@@ -67,19 +94,22 @@ func (j *Job) installOnce(ctx context.Context, install, build []store.Hook) erro
 	case err != nil:
 		return err
 	case r != nil && j.OnlyKey != "":
-		j.Store.putBack(r)
+		j.Store.release(r, j.plan().Limits)
 		return nil
 	case r != nil:
-		j.hasCache, j.cacheIsKept = true, true
+		j.cacheIsKept = true
 		return j.place(ctx, r, "")
-	case lead == nil:
-		return j.installAlone(ctx, install)
+	case lead != nil:
+		defer j.Store.land(lead)
 	}
-	defer j.Store.land(lead)
-	j.cacheIsKept = true
 	if err := j.seedCache(ctx, m.Family); err != nil {
 		return err
 	}
+	if lead == nil {
+		return j.installAlone(ctx, install)
+	}
+	j.cacheIsKept = true
+	j.restrict(ctx, &m)
 	return j.Write(ctx, func() error { return j.lead(ctx, lead, m, install, build) })
 }
 
@@ -145,14 +175,13 @@ func (j *Job) noteInstalled(ctx context.Context) error {
 
 // seedCache fills the package cache from the latest result of a family, whatever its inputs were.
 func (j *Job) seedCache(ctx context.Context, family string) error {
-	if j.Instance.Cache == "" || j.hasCache {
+	if j.Instance.Cache == "" || j.Occasion == Stale {
 		return nil
 	}
-	r := j.Store.acquire(func(m *manifest) bool { return m.Family == family && j.mayStartFrom(m) })
+	r := j.Store.acquire(func(m *manifest) bool { return m.Family == family && j.mayStartFrom(ctx, m) })
 	if r == nil {
 		return nil
 	}
-	j.hasCache = true
 	return j.place(ctx, r, cacheRoot)
 }
 
@@ -169,7 +198,7 @@ func (j *Job) warmCache(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r := j.Store.acquire(j.searchFor(ctx, m, func(*manifest) bool { return true }).fits); r != nil {
+	if r := j.Store.acquire(func(other *manifest) bool { return other.Key == m.Key && j.mayStartFrom(ctx, other) }); r != nil {
 		j.cacheIsKept = true
 		return j.place(ctx, r, cacheRoot)
 	}
@@ -184,6 +213,7 @@ func (j *Job) KeepCache(ctx context.Context) {
 	m, err := j.describeCache(ctx)
 	var r *result
 	if err == nil {
+		j.restrict(ctx, &m)
 		r, err = j.keep(ctx, m, []string{cacheRoot})
 	}
 	if err == nil {

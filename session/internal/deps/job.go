@@ -1,9 +1,11 @@
 package deps
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -29,6 +31,12 @@ const (
 	Repair
 )
 
+// History answers questions about the commit that a sandbox has started at.
+type History interface {
+	StartsOnMainBranch(ctx context.Context) bool
+	StartsAfter(ctx context.Context, commit string) bool
+}
+
 // Job gives one sandbox its dependencies.
 type Job struct {
 	Sandbox
@@ -36,9 +44,9 @@ type Job struct {
 	Project  string
 	Occasion Occasion
 	Caller   backends.Caller
-	// Kinds are those of the user's tree, and Copy the globs of the untracked files that the sandbox has got from there.
-	Kinds []toolchain.Kind
-	Copy  []string
+	// Kinds are those of the user's tree, and Untracked the files that a Created sandbox has got from there.
+	Kinds     []toolchain.Kind
+	Untracked []string
 	// OnlyKey is set in a sandbox that is made just to prepare the result with that key.
 	OnlyKey string
 	// Installed is what the sandbox had. The job brings it up to date.
@@ -50,19 +58,19 @@ type Job struct {
 	Write func(ctx context.Context, write func() error) error
 	// IsPristine reports whether a Created sandbox holds only a commit of the user's own, and sees nothing that another can write.
 	IsPristine func(context.Context) bool
-	// IsUsersAlone reports whether no sandbox could have written a path of the host.
-	IsUsersAlone func(path string) bool
-	// StartsAfter reports whether the sandbox's first commit has another in its history.
-	StartsAfter func(ctx context.Context, commit string) bool
+	// Exposures lists those of the sandboxes that have a record.
+	Exposures func() []Exposure
+	History   History
 	// PrepareElsewhere, which may be nil, has a pristine sandbox make the result with a key, if its inputs are committed.
 	PrepareElsewhere func(ctx context.Context, key string)
 
+	// NeedsSetUp is set once the setup hooks have to run again, since what they wrote among the dependencies is gone or stale.
+	NeedsSetUp bool
+
 	// copied are the directories that have come from the user's tree, and copiedKeys the keys of their results.
 	copied, copiedKeys []string
-	// ancestors are those of the sandbox's commit that results have come from.
-	ancestors []string
-	// hasCache says that the package cache has been filled from a result, and cacheIsKept that a result has it as it is.
-	hasCache, cacheIsKept bool
+	// cacheIsKept says that there is a result with the package cache for these inputs.
+	cacheIsKept bool
 }
 
 func (j *Job) plan() store.Deps { return j.Instance.Deps }
@@ -139,9 +147,11 @@ func (j *Job) usualCommands(ctx context.Context) (commands []store.Hook, err err
 	}
 	for _, kind := range j.Kinds {
 		dir := strings.TrimPrefix(kind.Dirs, "**/")
-		had := slices.Contains(j.Installed.Dirs, workspaceRoot+"/"+dir) || j.Occasion == Stale && has(dir)
+		isProvided := slices.Contains(j.Installed.Dirs, workspaceRoot+"/"+dir)
 		switch {
-		case kind.Install == "" || !had:
+		case !CanReuse(kind) || !isProvided && (j.Occasion != Stale || !has(dir)):
+		case !isProvided && j.Instance.HasUserSetUp():
+			j.NeedsSetUp = true // it has the user's own way to install
 		case kind.Unlocked != "" && !has(toolchain.Named(kind.Manager).Locks):
 			commands = append(commands, store.Hook{Run: kind.Unlocked, Timeout: store.DefaultHookTimeout})
 		default:
@@ -184,16 +194,38 @@ func (j *Job) reuse(ctx context.Context, kind toolchain.Kind) (reused bool, err 
 	return true, j.place(ctx, r, "")
 }
 
+// checkRoom fails unless a copy with those directories of dependencies can take the place of all that the sandbox has of their kind.
+func (j *Job) checkRoom(ctx context.Context, dirs []string) error {
+	if tracked, err := j.tracked(ctx, dirs); err != nil || len(tracked) > 0 {
+		return cmp.Or(err, installed.ErrNone)
+	}
+	if j.Occasion != Stale {
+		return nil
+	}
+	entries, err := j.scan(ctx, nil, workspaceRoot)
+	for _, has := range entries.installed() {
+		// The packages of a workspace's member would hide those at the top, and only the manager knows whether it is one.
+		if !slices.Contains(dirs, has) && slices.ContainsFunc(dirs, func(dir string) bool { return path.Base(dir) == path.Base(has) }) {
+			return fmt.Errorf("the copy lacks %s", has)
+		}
+	}
+	return err
+}
+
 // place copies a result, or only one of its roots, and releases it.
 func (j *Job) place(ctx context.Context, r *result, only string) error {
 	defer j.Store.release(r, j.plan().Limits)
 	if r.Note != "" {
 		j.Caller.Warn(r.Note)
 	}
-	if only == "" {
-		j.note(r.Dirs)
+	tracked, err := j.tracked(ctx, r.Dirs)
+	if err != nil {
+		return err
 	}
-	err := j.Write(ctx, func() error {
+	if only == "" {
+		j.note(slices.DeleteFunc(slices.Clone(r.Dirs), func(dir string) bool { return slices.Contains(tracked, dir) }))
+	}
+	err = j.Write(ctx, func() error {
 		return placement{Sandbox: j.Sandbox, store: j.Store, result: r, isNew: j.Occasion == Created, only: only}.run(ctx)
 	})
 	if err != nil {
@@ -204,7 +236,7 @@ func (j *Job) place(ctx context.Context, r *result, only string) error {
 }
 
 func (j *Job) note(dirs []string) {
-	j.Installed.Provided = true
+	j.Installed.Provided, j.NeedsSetUp = true, true
 	j.Installed.Dirs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(j.Installed.Dirs, dirs))))
 }
 

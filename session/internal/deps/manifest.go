@@ -39,15 +39,17 @@ type manifest struct {
 	Ancestor string `json:"ancestor,omitempty"`
 	// Basis has the digests of the files that a copy of the user's dependencies was installed from.
 	Basis map[string]string `json:"basis,omitempty"`
+	// Given has those of the untracked files that an install has seen, and that a new sandbox must have too.
+	Given map[string]string `json:"given,omitempty"`
 
 	// Workspace is where it was installed, and Moves are other directories that have another path in a sandbox.
 	Workspace string          `json:"workspace"`
 	Moves     []relocate.Move `json:"moves,omitempty"`
 	// Mentions are the text files and links that hold one of those paths.
 	Mentions snapshot.Paths `json:"mentions,omitempty"`
-	// Dirs are its directories of dependencies. Loose says that it has other files in the workspace too.
+	// Dirs are its directories of dependencies. Loose has the first of its other files in the workspace.
 	Dirs  snapshot.Paths `json:"dirs,omitempty"`
-	Loose bool           `json:"loose,omitempty"`
+	Loose snapshot.Paths `json:"loose,omitempty"`
 	// Replaces are the files that a new sandbox has, and that the install has changed or deleted.
 	Replaces snapshot.Paths `json:"replaces,omitempty"`
 	// GitConfig has the settings that the install has added to the repository.
@@ -61,6 +63,8 @@ type manifest struct {
 
 // maxRewritten is the size above which a file is not searched for paths.
 const maxRewritten = 4 << 20
+
+const maxLoose = 1000
 
 // outputAge is taken off the times of build output, so that its order stays and every source is newer. A sandbox at another
 // commit, whose files may be older than the build, must not take that for current.
@@ -113,7 +117,9 @@ func (m *manifest) index(ctx context.Context, files *os.Root) error {
 		if mentions {
 			m.Mentions = append(m.Mentions, name)
 		}
-		m.Loose = m.Loose || backends.Within(name, workspaceRoot) && !backends.WithinAny(name, m.Dirs)
+		if len(m.Loose) < maxLoose && backends.Within(name, workspaceRoot) && !backends.WithinAny(name, m.Dirs) {
+			m.Loose = append(m.Loose, name)
+		}
 		mu.Unlock()
 		if isFile && m.Basis == nil && fileset.Covers(outputGlobs, name) {
 			return dir.Chtimes(info.Name(), time.Time{}, info.ModTime().Add(-outputAge))

@@ -57,8 +57,13 @@ func (p placement) run(ctx context.Context) error {
 		return err
 	}
 	defer root.Close()
+	originals, err := os.OpenRoot(p.result.files())
+	if err != nil {
+		return err
+	}
+	defer originals.Close()
 	// A file that the sandbox has already is not replaced, and so must not be rewritten either.
-	rewrites, err := p.rewrites(ctx, root)
+	rewrites, err := p.rewrites(ctx, originals)
 	if err != nil {
 		return err
 	}
@@ -173,17 +178,17 @@ func (p placement) rewrites(ctx context.Context, files *os.Root) (changes []chan
 		if err != nil {
 			return nil, err
 		}
-		content, err := readEntry(files, name, info)
-		if err != nil {
-			return nil, err
-		}
 		entry := snapshot.Entry{Path: paths[i], Mode: snapshot.Link | 0o777, ModTime: info.ModTime().UnixNano()}
 		if info.Mode().IsRegular() {
-			entry.Mode, content = snapshot.File|snapshot.Mode(info.Mode().Perm()), relocate.File(paths[i], content, p.moves())
-		} else {
-			content = []byte(relocate.Link(string(content), p.moves()))
+			entry.Mode = snapshot.File | snapshot.Mode(info.Mode().Perm())
 		}
-		changes = append(changes, change{entry, content})
+		changes = append(changes, change{entry, func() ([]byte, error) {
+			content, err := readEntry(files, name, info)
+			if info.Mode().IsRegular() {
+				return relocate.File(entry.Path, content, p.moves()), err
+			}
+			return []byte(relocate.Link(string(content), p.moves())), err
+		}})
 	}
 	return changes, nil
 }

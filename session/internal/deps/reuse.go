@@ -21,19 +21,19 @@ import (
 	"github.com/berth/berth/session/internal/deps/installed"
 )
 
-var errSharedTree = errors.New("another sandbox can write your tree, or could before it was removed")
-
 // usersOwn is what the user's tree has installed for one kind of project.
 type usersOwn struct {
 	installed.Found
 	tree *os.Root
 	// hide are the globs of the files that must not come along.
-	hide []string
+	hide      []string
+	exposures func() ([]Exposure, error)
 }
 
 // stamp changes with any of the files.
 type stamp struct {
-	sum uint64
+	sum  uint64
+	size int64
 	// hidden are the files that are left out for the user's sake.
 	hidden []string
 }
@@ -47,18 +47,13 @@ func (j *Job) findUsers(ctx context.Context, kind toolchain.Kind) (*result, erro
 	if r != nil || ctx.Err() != nil {
 		return r, ctx.Err()
 	}
-	var tried []string
-	for {
-		earlier := j.Store.acquire(func(m *manifest) bool { return m.Family == family && !slices.Contains(tried, m.Key) })
-		if earlier == nil {
-			return nil, err
-		}
-		if j.checkBasis(ctx, earlier.Basis) == nil {
-			return earlier, nil
-		}
-		j.Store.putBack(earlier)
-		tried = append(tried, earlier.Key)
+	earlier := j.Store.acquire(func(m *manifest) bool {
+		return m.Family == family && j.checkBasis(ctx, m.Basis) == nil && j.checkRoom(ctx, m.Dirs) == nil
+	})
+	if earlier == nil {
+		return nil, err
 	}
+	return earlier, nil
 }
 
 func (j *Job) checkBasis(ctx context.Context, basis map[string]string) error {
@@ -76,10 +71,7 @@ func (j *Job) copyUsers(ctx context.Context, kind toolchain.Kind, family string)
 		return nil, err
 	}
 	hasInstall := len(j.plan().Install) > 0
-	switch {
-	case !j.IsUsersAlone(j.Tree):
-		return nil, errSharedTree
-	case found.Partial != "" && hasInstall:
+	if found.Partial != "" && hasInstall {
 		return nil, errors.New(found.Partial)
 	}
 	tree, err := os.OpenRoot(j.Tree)
@@ -87,9 +79,15 @@ func (j *Job) copyUsers(ctx context.Context, kind toolchain.Kind, family string)
 		return nil, err
 	}
 	defer tree.Close()
-	own := usersOwn{Found: found, tree: tree, hide: j.Instance.Layout.HiddenGlobs()}
+	own := usersOwn{Found: found, tree: tree, hide: j.Instance.Layout.HiddenGlobs(), exposures: j.exposures}
 	m := j.newManifest("your " + fileset.Summary(found.Dirs[:1]))
 	m.Family, m.Workspace, m.Moves = family, j.Tree, found.Moves
+	for _, dir := range found.Dirs {
+		m.Dirs = append(m.Dirs, path.Join(workspaceRoot, dir))
+	}
+	if err := j.checkRoom(ctx, m.Dirs); err != nil {
+		return nil, err
+	}
 	if m.Basis, err = own.digestBasis(); err != nil {
 		return nil, err
 	}
@@ -98,6 +96,9 @@ func (j *Job) copyUsers(ctx context.Context, kind toolchain.Kind, family string)
 	}
 	now, err := own.stamp(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if err := (&budget{limit: m.Limits.MaxSize}).spend(now.size); err != nil {
 		return nil, err
 	}
 	if len(now.hidden) > 0 {
@@ -117,16 +118,7 @@ func (j *Job) copyUsers(ctx context.Context, kind toolchain.Kind, family string)
 	// The user has installed the same again, or has edited it.
 	j.Store.deleteIf(func(old *result) bool { return old.Family == family && maps.Equal(old.Basis, m.Basis) })
 	lead.Progress("copying "+m.What, 0)
-	for _, dir := range found.Dirs {
-		m.Dirs = append(m.Dirs, path.Join(workspaceRoot, dir))
-	}
-	return j.Store.add(ctx, m, func(files *os.Root) error {
-		err := own.copyTo(ctx, files, now, &budget{limit: m.Limits.MaxSize})
-		if err == nil && !j.IsUsersAlone(j.Tree) {
-			return errSharedTree
-		}
-		return err
-	})
+	return j.Store.add(ctx, m, func(files *os.Root) error { return own.copyTo(ctx, files, now, &budget{limit: m.Limits.MaxSize}) })
 }
 
 func (u usersOwn) digestBasis() (map[string]string, error) {
@@ -145,6 +137,7 @@ func (u usersOwn) digestBasis() (map[string]string, error) {
 }
 
 func (u usersOwn) stamp(ctx context.Context) (now stamp, err error) {
+	exposures, err := u.exposures()
 	var mu sync.Mutex
 	for _, dir := range u.Dirs {
 		if fileset.Covers(u.hide, dir) {
@@ -154,6 +147,9 @@ func (u usersOwn) stamp(ctx context.Context) (now stamp, err error) {
 			isHidden := fileset.Matches(u.hide, name)
 			if !isHidden && (fileset.Matches(u.Omit, name) || slices.Contains(u.Volatile, info.Name())) {
 				return fs.SkipDir
+			}
+			if changedDuring(exposures, info) {
+				return fmt.Errorf("%s was changed while a sandbox could write your tree", name)
 			}
 			if info.IsDir() && !isHidden {
 				return nil
@@ -166,12 +162,16 @@ func (u usersOwn) stamp(ctx context.Context) (now stamp, err error) {
 				now.hidden = append(now.hidden, name)
 				return fs.SkipDir
 			}
-			now.sum += sum.Sum64()
+			now.sum, now.size = now.sum+sum.Sum64(), now.size+info.Size()+entryCost
 			return u.checkLink(parent, name, info)
 		}))
 	}
 	slices.Sort(now.hidden)
 	return now, err
+}
+
+func changedDuring(exposures []Exposure, info fs.FileInfo) bool {
+	return slices.ContainsFunc(exposures, func(e Exposure) bool { return e.covers(filetree.ChangedAt(info)) })
 }
 
 // checkLink refuses a package that lies elsewhere on the machine, as after `npm link`. One beside the project is there for a
@@ -193,8 +193,13 @@ func (u usersOwn) checkLink(parent *os.Root, name string, info fs.FileInfo) erro
 
 // copyTo fails unless the files are still as then when it has finished.
 func (u usersOwn) copyTo(ctx context.Context, files *os.Root, then stamp, room *budget) error {
+	exposures, err := u.exposures()
+	if err != nil {
+		return err
+	}
 	admit := func(_ *os.Root, name string, info fs.FileInfo) error {
-		if fileset.Matches(u.hide, name) || fileset.Matches(u.Omit, name) {
+		// Of the exposed files, the stamp has passed over only those that a tool makes again.
+		if fileset.Matches(u.hide, name) || fileset.Matches(u.Omit, name) || changedDuring(exposures, info) {
 			return fs.SkipDir
 		}
 		return room.spend(info.Size())

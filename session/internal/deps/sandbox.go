@@ -142,6 +142,32 @@ func (l listing) installed() (dirs []string) {
 	return slices.Compact(dirs)
 }
 
+// exist reports whether the sandbox has any of some paths inside, and whether it has all.
+func (s Sandbox) exist(ctx context.Context, paths []string) (some, all bool, err error) {
+	entries, err := s.Guest.StatFiles(ctx, paths)
+	there := slices.DeleteFunc(entries, func(entry snapshot.Entry) bool { return entry.Mode == 0 })
+	return len(there) > 0, len(there) == len(paths), err
+}
+
+// tracked returns those of dirs in which git tracks a file. They are part of the project, whatever their names.
+func (s Sandbox) tracked(ctx context.Context, dirs []string) (found []string, err error) {
+	var paths []string
+	for _, dir := range dirs {
+		paths = append(paths, s.abs(dir))
+	}
+	if some, _, err := s.exist(ctx, paths); err != nil || !some {
+		return nil, err
+	}
+	entries, err := s.scan(ctx, nil, workspaceRoot)
+	for name, entry := range entries {
+		i := slices.IndexFunc(dirs, func(dir string) bool { return backends.Within(name, dir) })
+		if i >= 0 && entry.Flags&snapshot.Tracked != 0 && !slices.Contains(found, dirs[i]) {
+			found = append(found, dirs[i])
+		}
+	}
+	return found, err
+}
+
 // removeDependencies deletes the directories of dependencies at or below names. One in which git tracks a file is none.
 func (s Sandbox) removeDependencies(ctx context.Context, names, opaque []string) error {
 	var paths, roots []string
@@ -151,8 +177,7 @@ func (s Sandbox) removeDependencies(ctx context.Context, names, opaque []string)
 			paths, roots = append(paths, s.abs(name)), append(roots, root)
 		}
 	}
-	there, err := s.Guest.StatFiles(ctx, paths)
-	if err != nil || !slices.ContainsFunc(there, func(entry snapshot.Entry) bool { return entry.Mode != 0 }) {
+	if some, _, err := s.exist(ctx, paths); err != nil || !some {
 		return err
 	}
 	entries, err := s.scan(ctx, opaque, roots...)
@@ -171,7 +196,8 @@ func (s Sandbox) removeDependencies(ctx context.Context, names, opaque []string)
 // change is a file or a link to write inside or, without a mode, something to remove.
 type change struct {
 	snapshot.Entry
-	content []byte
+	// content is called when its turn comes, so that only one is in memory at a time.
+	content func() ([]byte, error)
 }
 
 func (s Sandbox) apply(ctx context.Context, changes []change) error {
@@ -181,11 +207,18 @@ func (s Sandbox) apply(ctx context.Context, changes []change) error {
 	slices.SortFunc(changes, func(a, b change) int { return strings.Compare(a.Path, b.Path) })
 	applied, err := s.Guest.WriteFiles(ctx, func(out *bufio.Writer) error {
 		for _, c := range changes {
-			c.Stamp, c.Size = snapshot.AnyStamp, int64(len(c.content))
+			var content []byte
+			if c.content != nil {
+				var err error
+				if content, err = c.content(); err != nil {
+					return err
+				}
+			}
+			c.Stamp, c.Size = snapshot.AnyStamp, int64(len(content))
 			if err := snapshot.Write(out, c.Entry); err != nil {
 				return err
 			}
-			if _, err := out.Write(c.content); err != nil {
+			if _, err := out.Write(content); err != nil {
 				return err
 			}
 		}

@@ -100,12 +100,13 @@ func (s *Store) nextToSpare() *result {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	used := map[string]int64{}
+	used, left := map[string]int64{}, s.roomInAllLocked()
 	for _, r := range s.results {
 		used[r.Project] += int64(1+len(r.spares)) * r.Size
+		left -= int64(1+len(r.spares)) * r.Size
 	}
 	for _, r := range s.results {
-		hasRoom := used[r.Project]+r.Size <= r.Limits.MaxSize && uint64(freeCopies*r.Size) < disk.Bavail*uint64(disk.Bsize)
+		hasRoom := r.Size <= min(left, r.Limits.MaxSize-used[r.Project]) && uint64(freeCopies*r.Size) < disk.Bavail*uint64(disk.Bsize)
 		if r.wantsSpares && r.Size > 0 && hasRoom && len(r.spares) < s.sparesWantedLocked(r) {
 			return r
 		}

@@ -29,8 +29,8 @@ import (
 // All that is being made or deleted lies beside the results, with tempPrefix, so that only a rename adds or removes one.
 const manifestFile, filesDir, sparePrefix, tempPrefix = "result.json", "files", "spare-", "tmp-"
 
-// maxResults bounds those of one project, whatever their size.
-const maxResults = 8
+// maxResults bounds those of one project, whatever their size. The others bound the store, unless one project is given more room.
+const maxResults, maxResultsInAll, maxSizeInAll = 8, 100, 50 << 30
 
 // Store has the results of all projects. It is safe for concurrent use.
 type Store struct {
@@ -44,9 +44,14 @@ type Store struct {
 	// sparesDue wakes the maker of spares.
 	sparesDue async.Signal
 
+	// exposuresMu is held while exposuresFile is changed.
+	exposuresMu sync.Mutex
+
 	mu      sync.Mutex // guards the rest, and the fields of each result that are not in its manifest
 	results []*result  // the one that was used last comes first
 	flights map[string]*flight
+	// added counts the results that this host has made.
+	added int
 }
 
 // result is one of a Store's.
@@ -75,6 +80,9 @@ func (s *Store) read() {
 	entries, _ := os.ReadDir(s.dir) // there may be none
 	for _, entry := range entries {
 		r := &result{id: entry.Name(), dir: filepath.Join(s.dir, entry.Name())}
+		if r.id == exposuresFile {
+			continue
+		}
 		if strings.HasPrefix(r.id, tempPrefix) || r.read(s.workers.Ctx) != nil {
 			s.discard(r.dir)
 			continue
@@ -161,46 +169,31 @@ func (s *Store) add(ctx context.Context, m manifest, fill func(files *os.Root) e
 	}
 	r.dir = dir
 	s.mu.Lock()
-	s.results = slices.Insert(s.results, 0, r)
+	s.results, s.added = slices.Insert(s.results, 0, r), s.added+1
 	s.mu.Unlock()
 	return r, nil
 }
 
-// acquire returns the result that was used last among those that fit, or nil. The caller releases it.
+// acquire returns the result that was used last among those that fit, or nil. fits may take its time. The caller releases the result.
 func (s *Store) acquire(fits func(*manifest) bool) *result {
 	s.load()
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.acquireLocked(fits)
-}
-
-func (s *Store) acquireLocked(fits func(*manifest) bool) *result {
-	i := slices.IndexFunc(s.results, func(r *result) bool { return fits(&r.manifest) })
-	if i < 0 {
-		return nil
-	}
-	s.results[i].readers++
-	return s.results[i]
-}
-
-// ancestorsOf lists the commits that a family's results ask for in a sandbox's history.
-func (s *Store) ancestorsOf(family string) (commits []string) {
-	s.load()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, r := range s.results {
-		if r.Family == family && r.Ancestor != "" {
-			commits = append(commits, r.Ancestor)
+	candidates := slices.Clone(s.results)
+	s.mu.Unlock()
+	for _, r := range candidates {
+		if fits(&r.manifest) && s.addReader(r) {
+			return r
 		}
 	}
-	return commits
+	return nil
 }
 
-// putBack is release for a result that turned out not to fit.
-func (s *Store) putBack(r *result) {
+// addReader reports false if the result has been deleted.
+func (s *Store) addReader(r *result) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r.readers--
+	r.readers++
+	return slices.Contains(s.results, r)
 }
 
 // release counts as a use of the result. The project's others then have to fit within limits beside it.
@@ -213,7 +206,8 @@ func (s *Store) release(r *result, limits store.DepsLimits) {
 	if i := slices.Index(s.results, r); i >= 0 {
 		s.results = slices.Insert(slices.Delete(s.results, i, i+1), 0, r)
 	}
-	excess := s.trimLocked(r.Project, limits.MaxSize)
+	excess := s.trimLocked(func(other *result) bool { return other.Project == r.Project }, maxResults, limits.MaxSize)
+	excess = append(excess, s.trimLocked(func(*result) bool { return true }, maxResultsInAll, s.roomInAllLocked())...)
 	s.mu.Unlock()
 	for _, dir := range excess {
 		s.discard(dir)
@@ -221,14 +215,22 @@ func (s *Store) release(r *result, limits store.DepsLimits) {
 	s.sparesDue.Notify()
 }
 
-// trimLocked forgets what a project has beyond its bounds, and returns the directories. Results take the room before spares do.
-func (s *Store) trimLocked(project string, room int64) (excess []string) {
+func (s *Store) roomInAllLocked() int64 {
+	room := int64(maxSizeInAll)
+	for _, r := range s.results {
+		room = max(room, r.Limits.MaxSize)
+	}
+	return room
+}
+
+// trimLocked forgets what some results have beyond their bounds, and returns the directories. Results take the room before spares do.
+func (s *Store) trimLocked(counts func(*result) bool, most int, room int64) (excess []string) {
 	kept := 0
 	s.results = slices.DeleteFunc(s.results, func(r *result) bool {
-		if r.Project != project {
+		if !counts(r) {
 			return false
 		}
-		if r.readers == 0 && (r.Size > room || kept == maxResults) {
+		if r.readers == 0 && (r.Size > room || kept >= most) {
 			excess = append(excess, r.dir)
 			return true
 		}
@@ -236,7 +238,7 @@ func (s *Store) trimLocked(project string, room int64) (excess []string) {
 		return false
 	})
 	for _, r := range s.results {
-		if r.Project == project {
+		if counts(r) {
 			count := min(len(r.spares), s.sparesWantedLocked(r), int(max(room, 0)/max(r.Size, 1)))
 			excess, r.spares = append(excess, r.spares[count:]...), r.spares[:count]
 			room -= int64(count) * r.Size

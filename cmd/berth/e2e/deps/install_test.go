@@ -176,13 +176,18 @@ func TestNoSandboxChangesWhatAnotherStartsFrom(t *testing.T) {
 	}
 	e2e.Equal(t, "results", len(prepared(w)), 0)
 
+	// A branch that the user checks out for a look serves only what follows from it.
+	w.Git("checkout", "-q", "--detach", "berth/agent")
+	w.Create("for-a-look", "worktree")
+	w.Git("checkout", "-q", "main")
+
 	// Uncommitted files take no part in a shared install.
 	w.Script(spoil)
 	w.Create("dirty", "worktree", "--include-dirty")
 	w.Script("git checkout -q install.sh")
 	w.Create("clean", "worktree")
 	e2e.Equal(t, "what it starts from", version(w, "clean")+" "+token(w, "clean"), "one "+token(w, "dirty"))
-	e2e.Equal(t, "sandboxes", len(w.List()), 5)
+	e2e.Equal(t, "sandboxes", len(w.List()), 6)
 }
 
 func TestACommitThatASharedSandboxTakesBackLeavesNothing(t *testing.T) {
@@ -209,6 +214,30 @@ func TestHiddenFilesAndCopiesTakeNoPartInAnotherSandboxsInstall(t *testing.T) {
 	e2e.Equal(t, "without it", w.Sh("plain", "cat node_modules/baked"), "")
 	w.Create("hidden", "worktree", "--copy", ".env", "--hide", ".env")
 	e2e.Equal(t, "when it is hidden", w.Sh("hidden", "cat node_modules/baked"), "")
+}
+
+func TestAnInstallFollowsTheUntrackedFilesAndLinksThatItReads(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	project(w, installScript+"echo added >> .env", "")
+	w.Commit(".worktreeinclude", ".env\n")
+	w.Commit("real", "one\n")
+	w.Script("ln -sf real deps.lock; git commit -qam Link; echo old > .env")
+	w.Create("a", "worktree")
+	w.Create("b", "worktree")
+	e2e.Equal(t, "with the same file", w.Sh("b", "cat node_modules/token .env"), token(w, "a")+"\nold\nadded")
+	w.Script("echo new > .env")
+	w.Create("c", "worktree")
+	e2e.Equal(t, "with another", w.Sh("c", "cat .env"), "new\nadded")
+	w.Commit("real", "two\n")
+	w.Create("d", "worktree")
+	e2e.Equal(t, "behind a link", version(w, "d"), "two")
+}
+
+func TestASharedSandboxGetsWhatTheInstallGeneratesToo(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	project(w, installScript, "")
+	w.Create("a", "shared")
+	e2e.Equal(t, "what it has", w.Sh("a", "cat generated/paths node_modules/dep/version"), w.Project+"/src\none")
 }
 
 func TestAnInstallThatChangesTrackedFiles(t *testing.T) {
@@ -260,5 +289,11 @@ func TestThePackageCacheIsACopy(t *testing.T) {
 		e2e.Equal(w, "with other inputs", filledBy("c"), "a c")
 		e2e.Equal(w, "after that", filledBy("d"), "a c d")
 		e2e.Equal(w, "what is lost", lacks(w, "d"), "")
+
+		w.ConfigureProject("cache = true\ndeps.install = ['mkdir -p $GOMODCACHE; echo $BERTH_SANDBOX >> $GOMODCACHE/filled-by']")
+		e2e.Equal(w, "by an install", filledBy("e"), "e")
+		w.Sh("e", "echo module three > go.mod; git commit -qam Three")
+		w.Create("f", "worktree", "--base", "berth/e")
+		e2e.Equal(w, "on an agent's branch", e2e.OneLine(w.Sh("f", "cat $GOMODCACHE/filled-by")), "e f")
 	})
 }

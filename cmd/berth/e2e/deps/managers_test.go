@@ -67,14 +67,11 @@ func TestWithoutAConfigASandboxStartsFromTheUsersOwn(t *testing.T) {
 
 func TestTheUsersOwnAreLeftWhereTheyDoNotFit(t *testing.T) {
 	w := nodeProject(t, "npm install")
-	w.Create("shared", "shared")
-	e2e.WantIn(t, w.Run("create", "beside-shared").Stderr, "your node_modules is not copied", "another sandbox can write your tree")
-	w.OK("rm", "--force", "shared")
 	w.Create("private", "worktree", "--private", "node_modules")
 	w.ConfigureProject("deps.reuse = false")
 	w.Create("unwanted", "worktree")
 	w.ConfigureProject("")
-	e2e.Equal(t, "what they have", whose(w, "beside-shared")+" "+whose(w, "private")+" "+whose(w, "unwanted"), "none node_modules none")
+	e2e.Equal(t, "what they have", whose(w, "private")+" "+whose(w, "unwanted"), "node_modules none")
 
 	rig.WriteFile(t, w.File("node_modules/dep/.env"), "secret")
 	e2e.WantIn(t, w.Run("create", "hidden", "--hide", "**/.env").Stderr, "lacks node_modules/dep/.env, which you hide")
@@ -85,6 +82,50 @@ func TestTheUsersOwnAreLeftWhereTheyDoNotFit(t *testing.T) {
 	e2e.WantIn(t, w.Run("create", "new").Stderr, "your node_modules is not copied", "dep", "berth init")
 	w.OK("update", "old")
 	e2e.WantIn(t, w.Sh("old", "node_modules/.bin/dep"), "2 ")
+}
+
+func TestWhatASharedSandboxHasWrittenIsNotCopied(t *testing.T) {
+	w := nodeProject(t, "npm install")
+	w.Create("shared", "shared")
+	w.Create("before", "worktree")
+	w.Sh("shared", "echo spoilt > node_modules/whose")
+	w.OK("rm", "--force", "shared")
+	w.OK("host", "stop")
+	w.Create("after", "worktree")
+	e2e.Equal(t, "what they have", whose(w, "before")+" "+whose(w, "after"), "mine mine")
+	e2e.WantIn(t, w.Run("create", "other-options", "--hide", "none").Stderr, "node_modules/whose was changed while a sandbox could write your tree")
+	w.Script("npm ci; echo again > node_modules/whose")
+	w.Create("reinstalled", "worktree")
+	e2e.Equal(t, "after the user's next install", whose(w, "reinstalled"), "again")
+}
+
+func TestTrackedPackagesArePartOfTheProject(t *testing.T) {
+	w := nodeProject(t, "npm install")
+	w.Script("echo .berth > .gitignore; git add .; git commit -qm Vendor")
+	w.Create("a", "worktree")
+	w.Sh("a", "echo new > node_modules/new.js")
+	e2e.Equal(t, "changes", w.Status("a"), "created node_modules/new.js")
+}
+
+func TestMendingLeavesNoPackageThatHidesTheRightOne(t *testing.T) {
+	w := nodeProject(t, "npm install")
+	const member = `echo '{"name": "member", "version": "1.0.0", "dependencies": {"dep": "file:../dep-%d.tgz"}}' > member/package.json; `
+	w.Script("mkdir member; npm pkg set 'workspaces[0]=member'; " + fmt.Sprintf(member, 2) + "npm install; git add .; git commit -qm Member")
+	w.Create("a", "worktree")
+	const run = "cd member; npm exec dep"
+	e2e.WantIn(t, w.Sh("a", run), "2 ")
+	w.Script(fmt.Sprintf(member, 1) + "rm -r member/node_modules package-lock.json; npm install; git commit -qam Align")
+	w.OK("update", "a")
+	e2e.WantIn(t, w.Sh("a", run), "1 ")
+}
+
+func TestMendingUsesTheUsersOwnWayToInstall(t *testing.T) {
+	w := nodeProject(t, "npm install")
+	w.ConfigureProject("setup = ['npm ci --ignore-scripts']")
+	w.Create("a", "worktree")
+	w.Script("npm install ./dep-2.tgz; npm pkg set 'scripts.postinstall=touch ran'; git commit -qam Upgrade")
+	w.OK("update", "a")
+	e2e.WantIn(t, w.Sh("a", "test ! -e ran && node_modules/.bin/dep"), "2 ")
 }
 
 func TestAfterInitASharedSandboxSparesTheUsersOwn(t *testing.T) {

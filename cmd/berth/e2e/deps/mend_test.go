@@ -40,6 +40,24 @@ func TestANewLockFileIsInstalledBeforeTheNextRun(t *testing.T) {
 	}
 }
 
+func TestMendingRunsSetUpAgainAndKeepsEdits(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	project(w, installScript, "")
+	w.AddConfig("setup = ['cp deps.lock node_modules/client; cp deps.lock generated/client; echo example > .env']\n" +
+		"hooks.start = ['cat node_modules/client >> ~/at-start']\n")
+	w.Create("a", "worktree")
+	w.Sh("a", "echo mine | tee .env generated/paths")
+	w.Commit("deps.lock", "two\n")
+	w.OK("update", "a")
+	const show = "cat node_modules/client generated/client .env generated/paths"
+	got := w.Run("exec", "a", "--", "sh", "-c", show)
+	e2e.Equal(t, "after an update", e2e.OneLine(got.Stdout), "two two mine mine")
+	e2e.WantIn(t, got.Stderr, ".env", "that is undone")
+	w.OK("rm", "a")
+	w.OK("restore", "a")
+	e2e.Equal(t, "after a restore", e2e.OneLine(w.Sh("a", show+" ~/at-start")), "two two mine mine one two")
+}
+
 func TestALockFileWithConflictsWaits(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	project(w, installScript, "")

@@ -1,7 +1,10 @@
 package filetree
 
 import (
+	"io/fs"
 	"os"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,3 +21,8 @@ func clone(source *os.File, to *os.Root, as string) bool {
 
 // LowerPriority lets a process group have the cores only while others leave them free.
 func LowerPriority(group int) error { return unix.Setpriority(unix.PRIO_PGRP, group, 19) }
+
+// ChangedAt is when anything about a file was last changed. No program can choose that time.
+func ChangedAt(info fs.FileInfo) time.Time {
+	return time.Unix(info.Sys().(*syscall.Stat_t).Ctimespec.Unix())
+}

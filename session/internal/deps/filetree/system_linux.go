@@ -1,7 +1,10 @@
 package filetree
 
 import (
+	"io/fs"
 	"os"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,4 +19,9 @@ func LowerPriority(group int) error {
 		return errno
 	}
 	return unix.Setpriority(unix.PRIO_PGRP, group, 19)
+}
+
+// ChangedAt is when anything about a file was last changed. No program can choose that time.
+func ChangedAt(info fs.FileInfo) time.Time {
+	return time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix())
 }
