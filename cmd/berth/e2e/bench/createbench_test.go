@@ -106,6 +106,8 @@ func BenchmarkWorktree(b *testing.B) {
 					n++
 					return e2e.Timed(func() { w.Git("worktree", "add", "-q", fmt.Sprint("../tree", n)) })
 				}, func() time.Duration {
+					// The host indexes a sandbox soon after a command, which must not fall into the next turn.
+					defer time.Sleep(time.Second / 2)
 					return e2e.Timed(func() {
 						e.Call("sandbox/create", e2e.Obj{"name": fmt.Sprint("box", n)})
 						e.ExecTrue(fmt.Sprint("box", n))
