@@ -74,7 +74,12 @@ func (j *Job) isEnough(ctx context.Context, m *manifest, install []store.Hook) b
 
 // installOnce starts from the result of the commands, and makes that if there is none.
 func (j *Job) installOnce(ctx context.Context, install, build []store.Hook) error {
-	m, err := j.describe(ctx, strings.Join(commandsOf(install, build), "; "), commandsOf(install), commandsOf(build))
+	built := commandsOf(build)
+	// Go and Gradle file what they compile under its path. All clones have the same, so they gain from a result of their own.
+	if len(build) > 0 && !j.FilesOnHost() {
+		built = append(built, j.Workspace)
+	}
+	m, err := j.describe(ctx, strings.Join(commandsOf(install, build), "; "), commandsOf(install), built)
 	if err != nil || j.OnlyKey != "" && j.OnlyKey != m.Key {
 		return err
 	}

@@ -26,20 +26,21 @@ const peerImage = "berth-test/peer:1"
 
 // sandcastleScript prints the milliseconds for a sandbox and a command. It leaves out the start of Node and the imports.
 const sandcastleScript = `
-const [, cwd, provider, imageName, branch, command, cache] = process.argv;
+const [, cwd, provider, imageName, branch, command, ...dirs] = process.argv;
 const { createSandbox } = await import("@ai-hero/sandcastle");
 const make = (await import("@ai-hero/sandcastle/sandboxes/" + provider))[provider];
 const began = performance.now();
+const mounts = dirs.map((dir) => ({ hostPath: dir, sandboxPath: dir }));
 const hooks = command && { sandbox: { onSandboxReady: [{ command, timeoutMs: 300000 }] } };
-const box = await createSandbox({ cwd, branch, hooks, sandbox: make({ imageName, mounts: cache && [{ hostPath: cache, sandboxPath: cache }] }) });
-const { exitCode, stderr } = await box.exec("true");
+const box = await createSandbox({ cwd, branch, hooks, sandbox: make({ imageName, mounts }) });
+const { exitCode, stderr } = await box.exec(command ? "test -d node_modules/typescript" : "true");
 const took = performance.now() - began;
 await box.close();
 console.log(stderr, took + "ms");
 process.exit(exitCode);
 `
 
-// sandcastle times that peer. install is a command for its hook, and the directory to mount for that.
+// sandcastle times that peer. install is a command for its hook, and the directories to mount for that.
 func sandcastle(w *e2e.World, provider string, install ...string) func() time.Duration {
 	tools := rig.Installed(w, "node") + "/bin"
 	return func() time.Duration {

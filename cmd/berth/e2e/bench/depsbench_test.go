@@ -68,20 +68,27 @@ func (p depsProject) installing() time.Duration {
 	return running(p.In(p.Home+"/clone"), "sh", "-ec", p.install)()
 }
 
-// measure reports the rows. A first sandbox stays throughout, as it keeps the host running.
-func (p depsProject) measure(flags ...string) {
-	first := e2e.Timed(func() { p.OK(append([]string{"create", "first"}, flags...)...) })
-	defer p.OK("rm", "--force", "first")
+// prepare makes the project's first sandbox, which stays to keep the host running.
+func (p depsProject) prepare(flags ...string) time.Duration {
+	p.Run("rm", "--force", "first")
+	return e2e.Timed(func() { p.OK(append([]string{"create", "first"}, flags...)...) })
+}
+
+func (p depsProject) measureFirstTest(work string, flags ...string) {
+	p.Script(p.test)
+	t := inTurns(3, running(p.World, "sh", "-ec", p.test), p.creating(1, p.test, flags...))
+	compared(p.b, work, ms(t[1]), "that test in the warm tree", ms(t[0]), atMost(1.5))
+}
+
+func (p depsProject) measure(rounds int) {
+	first := p.prepare()
 	p.rest()
-	t := inTurns(5, p.installing, p.creating(1, "", flags...), p.creating(3, "", flags...))
+	t := inTurns(rounds, p.installing, p.creating(1, ""), p.creating(3, ""))
 	const peer = "an offline install"
 	compared(p.b, "`berth create`, "+p.name, ms(t[1]), peer, ms(t[0]), atMost(0.05))
 	compared(p.b, "Three at once, from rest", ms(t[2]), peer, ms(t[0]), atMost(0.35))
 	compared(p.b, "The project's first", ms(first), peer, ms(t[0]), noGoal)
-
-	p.Script(p.test)
-	t = inTurns(3, running(p.World, "sh", "-ec", p.test), p.creating(1, p.test, flags...))
-	compared(p.b, "Create and the first test result", ms(t[1]), "that test in the warm tree", ms(t[0]), atMost(1.5))
+	p.measureFirstTest("Create and the first test result")
 
 	result := p.prepared()
 	spare := p.Command("__copy", p.State("deps/"+result.ID+"/files"), p.Home+"/spare")
@@ -104,12 +111,13 @@ func BenchmarkDeps(b *testing.B) {
 		p.Script(install)
 		p.commitAll()
 		for b.Loop() {
-			p.measure()
-			t := inTurns(3, sandcastle(p.World, "bwrap", install+" --cache "+p.Home+"/.npm", p.Home+"/.npm"), p.creating(1, ""))
+			p.measure(5)
+			hook := fmt.Sprintf("PATH=%s/bin:$PATH %s --cache %s/.npm", rig.Installed(b, "node"), install, p.Home)
+			t := inTurns(3, sandcastle(p.World, "bwrap", hook, p.Home+"/.npm", rig.Installed(b, "node")), p.creating(1, ""))
 			compared(b, "`berth create`, npm", ms(t[1]), "sandcastle, bwrap, with its install hook", ms(t[0]), noGoal)
 			p.Configure(fmt.Sprintf("mounts = ['~/.npm:/cache:ro']\ndeps.install = ['cp -r /cache ~/.npm; %s']\n", install))
 			p.name = "npm, from an install"
-			p.measure()
+			p.measure(5)
 		}
 	})
 	b.Run("uv", func(b *testing.B) {
@@ -127,7 +135,7 @@ func BenchmarkDeps(b *testing.B) {
 		p.OK("init")
 		p.Script(p.install + "; " + p.test)
 		for b.Loop() {
-			p.measure()
+			p.measure(5)
 		}
 	})
 	b.Run("go", func(b *testing.B) {
@@ -142,9 +150,9 @@ func BenchmarkDeps(b *testing.B) {
 		p.commitAll()
 		p.Configure(fmt.Sprintf("mounts = [%q]\ndeps = { install = ['go mod download'], build = ['go test -exec true %s'] }\n", modules+":ro", tested))
 		for b.Loop() {
-			p.measure()
-			p.name = "Go, clone"
-			p.measure("--checkout", "clone")
+			p.measure(3)
+			p.prepare("--checkout", "clone")
+			p.measureFirstTest("The same in a clone", "--checkout", "clone")
 		}
 	})
 }

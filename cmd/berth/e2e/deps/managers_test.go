@@ -188,6 +188,9 @@ func TestGoStartsWithAWarmBuildCache(t *testing.T) {
 	w.Create("first", "worktree")
 	w.Create("second", "worktree")
 	e2e.Equal(t, "what is compiled", w.Sh("second", "go build -v -o /tmp/app ./src 2>&1; /tmp/app 2>&1"), "app/src\nbuilt")
+	w.Create("first-clone", "clone")
+	w.Create("second-clone", "clone")
+	e2e.Equal(t, "in a clone", w.Sh("second-clone", "go test -exec true -x ./... 2>&1 | grep -c '/compile .*-p '; true"), "0")
 	e2e.Equal(t, "what is lost", w.Sh("second", "rm /tmp/app")+lacks(w, "second"), "")
 }
 
