@@ -43,7 +43,8 @@ func (j *Job) takeBaseline(ctx context.Context) (before baseline, err error) {
 	kept := slices.Concat(j.copied, before.entries.installed())
 	for key, entry := range before.entries {
 		name, inWorkspace := strings.CutPrefix(key, workspaceRoot+"/")
-		if inWorkspace && entry.Mode.HasContent() && entry.Flags&snapshot.Tracked == 0 && entry.Size <= maxGiven && !backends.WithinAny(key, kept) {
+		isUntracked := entry.Mode.HasContent() && entry.Flags&snapshot.Tracked == 0
+		if inWorkspace && isUntracked && entry.Size <= maxGiven && !backends.WithinAny(key, kept) {
 			names = append(names, name)
 		}
 	}
