@@ -5,6 +5,7 @@ package archive
 
 import (
 	"archive/tar"
+	"bufio"
 	"fmt"
 	"io"
 	"io/fs"
@@ -73,17 +74,30 @@ func Pack(w io.Writer, from Place) error {
 	if !copyable(info) {
 		return fmt.Errorf("%s is not a file, a directory or a link", from.Path)
 	}
-	tw := tar.NewWriter(w)
+	tw, finish := newWriter(w)
 	if err := packEntry(tw, from, ".", info); err != nil {
 		return err
 	}
-	return tw.Close()
+	return finish()
+}
+
+// newWriter joins small writes, of which each file makes three, since each would be a message of its own.
+func newWriter(w io.Writer) (_ *tar.Writer, finish func() error) {
+	buffered := bufio.NewWriterSize(w, 64<<10)
+	tw := tar.NewWriter(buffered)
+	return tw, func() error {
+		if err := tw.Close(); err != nil {
+			return err
+		}
+		return buffered.Flush()
+	}
 }
 
 // PackSome writes the named paths below dir, with the directories that lead to
 // them, as one tree. A path that is not there is left out.
 func PackSome(w io.Writer, dir *os.Root, names []string) error {
-	tw, made := tar.NewWriter(w), map[string]bool{}
+	tw, finish := newWriter(w)
+	made := map[string]bool{}
 	var lead func(name string) error
 	lead = func(name string) error {
 		if made[name] {
@@ -101,20 +115,21 @@ func PackSome(w io.Writer, dir *os.Root, names []string) error {
 	for _, name := range names {
 		if info, statErr := dir.Lstat(name); err == nil && statErr == nil && copyable(info) {
 			if err = lead(path.Dir(name)); err == nil {
-				err = packEntry(tw, Place{Root: dir, Path: "."}, name, info)
+				err = packEntry(tw, Place{Root: dir, Path: name}, name, info)
 			}
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return tw.Close()
+	return finish()
 }
 
 func copyable(info fs.FileInfo) bool { return info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) == 0 }
 
+// packEntry writes the file or tree at from under that name.
 func packEntry(tw *tar.Writer, from Place, name string, info fs.FileInfo) error {
-	source := path.Join(from.Path, name)
+	source := from.Path
 	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatGNU}
 	if info.Mode()&fs.ModeSymlink != 0 {
 		target, err := from.Root.Readlink(source)
@@ -136,7 +151,7 @@ func packEntry(tw *tar.Writer, from Place, name string, info fs.FileInfo) error 
 			return err
 		}
 		if _, err := io.CopyN(tw, file, header.Size); err != nil {
-			return fmt.Errorf("copy %s: %w", source, err)
+			return fmt.Errorf("copy %s: %w", file.Name(), err)
 		}
 		return nil
 	}
@@ -148,11 +163,16 @@ func packEntry(tw *tar.Writer, from Place, name string, info fs.FileInfo) error 
 	if err != nil {
 		return err
 	}
+	// A root opens every directory of a path anew, so each directory gets its own.
+	dir, err := from.Root.OpenRoot(source)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
 	for _, child := range children {
-		child = path.Join(name, child)
-		info, err := from.Root.Lstat(path.Join(from.Path, child))
+		info, err := dir.Lstat(child)
 		if err == nil && copyable(info) {
-			err = packEntry(tw, from, child, info)
+			err = packEntry(tw, Place{Root: dir, Path: child}, path.Join(name, child), info)
 		}
 		if err != nil {
 			return err

@@ -71,6 +71,15 @@ func (u *unpacker) tree(parent *os.Root, dir string) error {
 		return err
 	}
 	defer root.Close()
+	// A root opens every directory of a path anew, so the one that the last entry went to stays open.
+	var last *os.Root
+	var lastName string
+	closeLast := func() {
+		if last != nil {
+			_ = last.Close()
+		}
+	}
+	defer closeLast()
 	for {
 		header, err := u.archive.Next()
 		if err == io.EOF {
@@ -82,7 +91,15 @@ func (u *unpacker) tree(parent *os.Root, dir string) error {
 		if !filepath.IsLocal(header.Name) {
 			return fmt.Errorf("the archive names %q, which is outside the destination", header.Name)
 		}
-		if err := u.entry(root, path.Clean(header.Name), header); err != nil {
+		name := path.Clean(header.Name)
+		if path.Dir(name) != lastName {
+			closeLast()
+			lastName = path.Dir(name)
+			if last, err = root.OpenRoot(lastName); err != nil {
+				return err
+			}
+		}
+		if err := u.entry(last, path.Base(name), header); err != nil {
 			return err
 		}
 	}

@@ -150,7 +150,7 @@ func (j *Job) lead(ctx context.Context, lead *flight, m manifest, install, build
 // kept releases a result that this sandbox has made.
 func (j *Job) kept(r *result) {
 	j.noteResult(r)
-	if j.Store.canRenameInto(j.Sandbox) {
+	if (placement{Sandbox: j.Sandbox, store: j.Store, result: r}).canRename() {
 		j.Store.askForSpares(r)
 	}
 	j.Store.release(r, j.plan().Limits)

@@ -57,8 +57,9 @@ type manifest struct {
 	// Note is for the user of each sandbox that starts from it.
 	Note string `json:"note,omitempty"`
 
-	// Size is that of its files together.
-	Size int64 `json:"size"`
+	// Size is that of its files together, and MainRoot the root that has most of that.
+	Size     int64  `json:"size"`
+	MainRoot string `json:"mainRoot"`
 }
 
 // maxRewritten is the size above which a file is not searched for paths.
@@ -100,6 +101,7 @@ func (m *manifest) index(ctx context.Context, files *os.Root) error {
 	// An install's result is used only at such a path, but the user's own tree cannot be copied in any other way.
 	onlyGenerated := isCommonPath(m.Workspace) && m.Basis != nil
 	var mu sync.Mutex
+	sizes := map[string]int64{}
 	err := filetree.Walk(ctx, files, ".", func(dir *os.Root, name string, info fs.FileInfo) error {
 		if info.IsDir() {
 			return nil
@@ -113,7 +115,8 @@ func (m *manifest) index(ctx context.Context, files *os.Root) error {
 			mentions = isFile && relocate.Mentions(content, paths) || !isFile && backends.WithinAny(string(content), paths)
 		}
 		mu.Lock()
-		m.Size += info.Size()
+		root, _, _ := strings.Cut(name, "/")
+		m.Size, sizes[root] = m.Size+info.Size(), sizes[root]+info.Size()
 		if mentions {
 			m.Mentions = append(m.Mentions, name)
 		}
@@ -126,6 +129,11 @@ func (m *manifest) index(ctx context.Context, files *os.Root) error {
 		}
 		return nil
 	})
+	for root, size := range sizes {
+		if size > sizes[m.MainRoot] {
+			m.MainRoot = root
+		}
+	}
 	slices.Sort(m.Mentions)
 	return err
 }

@@ -44,7 +44,7 @@ func (p placement) run(ctx context.Context) error {
 		return err
 	}
 	files := p.result.files()
-	if p.store.canRenameInto(p.Sandbox) {
+	if p.canRename() {
 		p.store.askForSpares(p.result)
 		var err error
 		if files, err = p.store.take(ctx, p.result); err != nil {
@@ -78,17 +78,16 @@ func (p placement) run(ctx context.Context) error {
 	return p.configureGit(ctx)
 }
 
-// canRenameInto reports whether a sandbox has its workspace or its home on the store's file system, where a spare saves time.
-func (s *Store) canRenameInto(sandbox Sandbox) bool {
+// canRename reports whether most of the result goes to the store's own file system, so that a spare saves time.
+func (p placement) canRename() bool {
 	device := func(dir string) any {
 		if info, err := os.Stat(dir); err == nil {
 			return info.Sys().(*syscall.Stat_t).Dev
 		}
 		return nil
 	}
-	return slices.ContainsFunc([]string{workspaceRoot, homeRoot}, func(root string) bool {
-		mount, isOwn := sandbox.ownMount(sandbox.abs(root))
-		return isOwn && mount.Source != "" && device(mount.Source) == device(s.dir)
+	return slices.ContainsFunc(p.parts(), func(each part) bool {
+		return backends.Within(each.name, p.result.MainRoot) && each.mount.Source != "" && device(each.mount.Source) == device(p.store.dir)
 	})
 }
 
