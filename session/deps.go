@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -153,6 +154,14 @@ func (r *Registry) exposuresOf(record store.Record, until time.Time) (all []deps
 		}
 	}
 	return all
+}
+
+// rememberExposures is for a sandbox whose record is about to go. That of a tree with nothing to copy is of no interest.
+func (r *Registry) rememberExposures(record store.Record) error {
+	exposures := r.exposuresOf(record, cmp.Or(record.RemovedAt, now()))
+	return r.deps.Remember(slices.DeleteFunc(exposures, func(e deps.Exposure) bool {
+		return e.Dir == record.Tree && !slices.ContainsFunc(kindsOf(record), deps.CanReuse)
+	}))
 }
 
 // provideDeps comes before the setup hooks. It returns nil if the instance keeps the dependencies that the sandbox has.

@@ -109,10 +109,10 @@ func (l *locked) mendIfDue(ctx context.Context, caller Caller) {
 	switch {
 	case err == nil || ctx.Err() != nil:
 	case task.Err() != nil:
-		l.warn(caller, "the dependencies of %s are out of date, since their install was stopped", l.Record().Name)
+		l.warn(caller, "the dependencies of %s are out of date, or missing, since their install was stopped", l.Record().Name)
 	default:
 		l.mendDelay.set(noticeInterval)
-		l.warn(caller, "the dependencies of %s are out of date: %v", l.Record().Name, err)
+		l.warn(caller, "the dependencies of %s are out of date, or missing: %v", l.Record().Name, err)
 	}
 }
 
@@ -151,6 +151,9 @@ func (m *mending) run(ctx context.Context) error {
 	if job.Occasion != deps.Repair {
 		err = errors.Join(err, m.protectWork(ctx))
 	}
+	if err == nil {
+		err = job.Finish(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -158,7 +161,16 @@ func (m *mending) run(ctx context.Context) error {
 }
 
 func (m *mending) install(ctx context.Context, job *deps.Job) error {
-	run := job.Run
+	run, write := job.Run, job.Write
+	job.Write = func(ctx context.Context, change func() error) error {
+		// A copy overwrites files only in place of stale ones.
+		if job.Occasion == deps.Stale {
+			if err := m.save(ctx); err != nil {
+				return err
+			}
+		}
+		return write(ctx, change)
+	}
 	job.Run = func(ctx context.Context, reporter Reporter, kind string, hooks []store.Hook) error {
 		if err := m.save(ctx); err != nil {
 			return err
@@ -212,6 +224,17 @@ func (m *mending) protectWork(ctx context.Context) error {
 // canDropDeps reports whether a sandbox has dependencies that berth could bring back.
 func canDropDeps(record store.Record) bool {
 	return record.Installed.Provided && !record.Installed.Dropped && !record.Pinned
+}
+
+// dropCopiedDeps is dropDeps for a sandbox that is being removed. What it has added to them stays for a restore, until it expires.
+func (l *locked) dropCopiedDeps(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout/2)
+	defer cancel()
+	record, client := l.Record(), l.guest()
+	if client == nil || !canDropDeps(record) || l.depsJob(client, record.State, record.Instance).HasOwnPackages(ctx, record.Installed) {
+		return nil
+	}
+	return l.dropDeps(ctx)
 }
 
 // dropDeps frees the room that a running sandbox's dependencies take, until its next use.

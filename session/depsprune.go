@@ -70,7 +70,7 @@ func (p *PrunePass) removePrepared() {
 		size := units.BytesSize(float64(prepared.Size) * float64(1+prepared.Spares))
 		item := protocol.Pruned{
 			Kind: protocol.PrunedDeps, Name: "the prepared dependencies (" + prepared.What + ", " + size + ")",
-			ID: prepared.ID, Project: prepared.Project, Reason: "no sandbox has started from them but removed ones",
+			ID: prepared.ID, Project: prepared.Project, Reason: "no sandbox uses them",
 		}
 		p.Remove(&item, func() error {
 			r.deps.Delete(prepared.ID)

@@ -238,7 +238,9 @@ func (f *filling) setUp(ctx context.Context) error {
 		return err
 	}
 	if job != nil {
-		job.KeepCache(ctx)
+		if err := job.Finish(ctx); err != nil {
+			return err
+		}
 		f.p.installed = &job.Installed
 	}
 	if err := f.history.NoteSystemSetUp(ctx); err != nil || f.restored == nil {

@@ -111,10 +111,8 @@ func (l *locked) removeChecked(ctx context.Context, force bool, check *store.Rem
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
 	before := l.Record()
-	if !force && before.Phase == store.Live && l.guest() != nil && canDropDeps(before) && check.Checkpoint != "" && len(check.NotHeld) == 0 {
-		brief, cancel := context.WithTimeout(ctx, stepTimeout/2)
-		l.logFailure("delete the dependencies", l.dropDeps(brief))
-		cancel()
+	if !force && before.Phase == store.Live && check.Checkpoint != "" && len(check.NotHeld) == 0 {
+		l.logFailure("delete the dependencies", l.dropCopiedDeps(ctx))
 	}
 	intent, act := store.Removing, l.setAside
 	if force || before.Phase == store.Creating || before.Phase == store.Purging {
@@ -243,8 +241,7 @@ func (l *locked) purge(ctx context.Context) (kept string, err error) {
 		return "", err
 	}
 	// A full disk must not keep the user from making room.
-	exposures := l.registry.exposuresOf(l.Record(), cmp.Or(l.Record().RemovedAt, now()))
-	l.logFailure("remember what the sandbox could write", l.registry.deps.Remember(exposures))
+	l.logFailure("remember what the sandbox could write", l.registry.rememberExposures(l.Record()))
 	l.withdrawName()
 	l.Logins.Close()
 	if err := l.record.Delete(); err != nil {

@@ -31,6 +31,8 @@ type Spec struct {
 	// and so is one for whose entries there are patterns.
 	Dependencies    []string `json:"dependencies,omitempty"`
 	DependencyNames []string `json:"dependencyNames,omitempty"`
+	// Whole has virtual environments and tagged caches entered too.
+	Whole bool `json:"whole,omitempty"`
 }
 
 // Root is a tree to scan. The path of each of its entries begins with Name.

@@ -54,9 +54,9 @@ func (j *Job) mayStartFrom(ctx context.Context, m *manifest) bool {
 
 // isEnough reports whether a copy of a result leaves the sandbox as its commands would.
 func (j *Job) isEnough(ctx context.Context, m *manifest, install []store.Hook) bool {
-	// A copy replaces only directories of dependencies, so whatever else an earlier install has written would stay as it is.
-	if j.Occasion == Stale {
-		return len(m.Loose) == 0 && j.areUsual(install) && j.checkRoom(ctx, m.Dirs) == nil
+	// A copy replaces nothing in the home, where an unknown command may have installed other versions.
+	if j.Occasion == Stale && (len(m.Loose) == maxLoose || !j.areUsual(install) || j.checkRoom(ctx, m.Dirs) != nil) {
+		return false
 	}
 	// Nor is it written to the user's tree, which must have those files already.
 	var inUsersTree []string
@@ -210,8 +210,8 @@ func (j *Job) warmCache(ctx context.Context) error {
 	return j.seedCache(ctx, m.Family)
 }
 
-// KeepCache follows the setup hooks, and makes a result of the package cache that they have filled, if there is none yet.
-func (j *Job) KeepCache(ctx context.Context) {
+// keepCache makes a result of the package cache that the setup hooks have filled, if there is none yet.
+func (j *Job) keepCache(ctx context.Context) {
 	if j.Instance.Cache == "" || j.cacheIsKept || len(j.Instance.Setup) == 0 || j.Occasion != Created || !j.IsPristine(ctx) {
 		return
 	}

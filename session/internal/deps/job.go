@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest/snapshot"
 	"github.com/berth/berth/backends/toolchain"
 	"github.com/berth/berth/session/internal/checkout/fileset"
 	"github.com/berth/berth/session/internal/deps/installed"
@@ -69,6 +70,8 @@ type Job struct {
 
 	// copied are the directories that have come from the user's tree, and copiedKeys the keys of their results.
 	copied, copiedKeys []string
+	// hadOwn says that the sandbox had added to its dependencies.
+	hadOwn bool
 	// cacheIsKept says that there is a result with the package cache for these inputs.
 	cacheIsKept bool
 }
@@ -84,6 +87,7 @@ func (j *Job) commit() string {
 
 // Provide copies what is prepared, and installs the rest.
 func (j *Job) Provide(ctx context.Context) error {
+	j.hadOwn = j.Occasion != Created && j.Occasion != Missing && j.HasOwnPackages(ctx, j.Installed)
 	if err := j.provide(ctx); err != nil {
 		return err
 	}
@@ -93,6 +97,17 @@ func (j *Job) Provide(ctx context.Context) error {
 		j.Installed.InputsBefore = ""
 	}
 	return nil
+}
+
+// Finish follows the setup hooks.
+func (j *Job) Finish(ctx context.Context) error {
+	j.keepCache(ctx)
+	if j.hadOwn || len(j.Installed.Dirs) == 0 {
+		return nil
+	}
+	now, err := j.Guest.ScanTrees(ctx, snapshot.Spec{}, func(snapshot.Entry) error { return nil })
+	j.Installed.At = now.At
+	return err
 }
 
 func (j *Job) provide(ctx context.Context) error {
@@ -185,8 +200,8 @@ func (j *Job) reuse(ctx context.Context, kind toolchain.Kind) (reused bool, err 
 	if r == nil {
 		// With a command to install them, the user misses nothing.
 		if whyNot != nil && !errors.Is(whyNot, installed.ErrNone) && ctx.Err() == nil && j.Occasion == Created && len(j.plan().Install) == 0 {
-			j.Caller.Warn(fmt.Sprintf("your %s is not copied: %v; after `berth init`, new sandboxes install their own",
-				strings.TrimPrefix(kind.Dirs, "**/"), whyNot))
+			const remedy = "install afresh in your tree or in the sandbox, or leave that to berth with `berth init`"
+			j.Caller.Warn(fmt.Sprintf("your %s is not copied: %v; %s", strings.TrimPrefix(kind.Dirs, "**/"), whyNot, remedy))
 		}
 		return false, ctx.Err()
 	}
@@ -202,6 +217,10 @@ func (j *Job) checkRoom(ctx context.Context, dirs []string) error {
 	if j.Occasion != Stale {
 		return nil
 	}
+	// pip keeps the packages that no file asks for.
+	if j.hadOwn && slices.ContainsFunc(dirs, func(dir string) bool { return path.Base(dir) == ".venv" }) {
+		return errors.New("the sandbox has packages of its own")
+	}
 	entries, err := j.scan(ctx, nil, workspaceRoot)
 	for _, has := range entries.installed() {
 		// The packages of a workspace's member would hide those at the top, and only the manager knows whether it is one.
@@ -215,7 +234,7 @@ func (j *Job) checkRoom(ctx context.Context, dirs []string) error {
 // place copies a result, or only one of its roots, and releases it.
 func (j *Job) place(ctx context.Context, r *result, only string) error {
 	defer j.Store.release(r, j.plan().Limits)
-	if r.Note != "" {
+	if r.Note != "" && j.Occasion == Created {
 		j.Caller.Warn(r.Note)
 	}
 	tracked, err := j.tracked(ctx, r.Dirs)
@@ -226,7 +245,7 @@ func (j *Job) place(ctx context.Context, r *result, only string) error {
 		j.note(slices.DeleteFunc(slices.Clone(r.Dirs), func(dir string) bool { return slices.Contains(tracked, dir) }))
 	}
 	err = j.Write(ctx, func() error {
-		return placement{Sandbox: j.Sandbox, store: j.Store, result: r, isNew: j.Occasion == Created, only: only}.run(ctx)
+		return placement{Sandbox: j.Sandbox, store: j.Store, result: r, occasion: j.Occasion, only: only}.run(ctx)
 	})
 	if err != nil {
 		return fmt.Errorf("copy the prepared dependencies: %w", err)

@@ -25,10 +25,9 @@ const maxGitConfig = 1 << 20
 // placement puts a private copy of one result in a sandbox.
 type placement struct {
 	Sandbox
-	store  *Store
-	result *result
-	// isNew says that nobody has worked in the sandbox. Otherwise all that it has stays, apart from its dependencies.
-	isNew bool
+	store    *Store
+	result   *result
+	occasion Occasion
 	// only is the one root to place, or "" for all.
 	only string
 }
@@ -99,11 +98,19 @@ func (p placement) covers(name string) bool {
 
 func (p placement) makeRoom(ctx context.Context) error {
 	dirs := slices.DeleteFunc(slices.Clone(p.result.Dirs), func(name string) bool { return !p.covers(name) })
-	if err := p.removeDependencies(ctx, dirs, nil); err != nil || !p.isNew {
+	if err := p.removeDependencies(ctx, dirs, nil); err != nil {
 		return err
 	}
+	// All else that a sandbox has stays. A stale one has its own versions of the files that it was given, and an earlier install's output.
+	var replaced []string
+	switch p.occasion {
+	case Created:
+		replaced = p.result.Replaces
+	case Stale:
+		replaced = slices.DeleteFunc(slices.Clone(p.result.Loose), func(name string) bool { return slices.Contains(p.result.Replaces, name) })
+	}
 	var removals []change
-	for _, name := range p.result.Replaces {
+	for _, name := range replaced {
 		if p.covers(name) {
 			removals = append(removals, change{Entry: snapshot.Entry{Path: p.abs(name)}})
 		}
@@ -194,7 +201,7 @@ func (p placement) rewrites(ctx context.Context, files *os.Root) (changes []chan
 
 // configureGit is for a new repository alone. Any other has the settings, or has dropped them.
 func (p placement) configureGit(ctx context.Context) error {
-	if p.result.GitConfig == "" || !p.isNew || p.only != "" || p.gitDir() == "" {
+	if p.result.GitConfig == "" || p.occasion != Created || p.only != "" || p.gitDir() == "" {
 		return nil
 	}
 	old, err := p.readGitConfig(ctx)

@@ -47,6 +47,10 @@ func (j *Job) findUsers(ctx context.Context, kind toolchain.Kind) (*result, erro
 	if r != nil || ctx.Err() != nil {
 		return r, ctx.Err()
 	}
+	// A new sandbox's hooks come from the user's tree, so beside an earlier copy it could lack those that the install sets up.
+	if j.Occasion == Created && len(j.plan().Install) > 0 {
+		return nil, err
+	}
 	earlier := j.Store.acquire(func(m *manifest) bool {
 		return m.Family == family && j.checkBasis(ctx, m.Basis) == nil && j.checkRoom(ctx, m.Dirs) == nil
 	})
@@ -101,13 +105,16 @@ func (j *Job) copyUsers(ctx context.Context, kind toolchain.Kind, family string)
 	if err := (&budget{limit: m.Limits.MaxSize}).spend(now.size); err != nil {
 		return nil, err
 	}
+	if found.Partial != "" {
+		m.Note = fmt.Sprintf("%s is copied, but %s; `berth init` has new sandboxes run the install", m.What, found.Partial)
+	}
 	if len(now.hidden) > 0 {
 		m.Note = fmt.Sprintf("the copy of %s lacks %s, which you hide", m.What, fileset.Summary(now.hidden))
 		if hasInstall {
 			return nil, errors.New(m.Note)
 		}
 	}
-	m.Key = Digest(family, m.Basis, m.Moves, now.sum, now.hidden)
+	m.Key = Digest(family, m.Basis, m.Moves, now.sum, m.Note)
 	r, lead, err := j.Store.find(ctx, search{
 		key: m.Key, fits: func(other *manifest) bool { return other.Key == m.Key }, caller: j.Caller, mayLead: func() bool { return true },
 	})

@@ -3,6 +3,7 @@ package deps
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -16,6 +17,7 @@ import (
 	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkout/fileset"
+	"github.com/berth/berth/session/internal/deps/installed"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -238,4 +240,24 @@ func (s Sandbox) Drop(ctx context.Context, dirs []string) error {
 		dirs, opaque = append(dirs, path.Join(homeRoot, name)), append(opaque, path.Join(guest.Home, name))
 	}
 	return s.removeDependencies(ctx, append(dirs, cacheRoot), append(opaque, toolchain.CacheDir+"/*"))
+}
+
+var errFound = errors.New("found")
+
+// HasOwnPackages reports whether anything in the directories of dependencies has been added or edited since they were provided,
+// apart from tools' caches and build output. A check that fails says yes.
+func (s Sandbox) HasOwnPackages(ctx context.Context, provided store.Installed) bool {
+	spec := snapshot.Spec{Whole: true, DependencyNames: installed.CacheNames}
+	for _, name := range provided.Dirs {
+		if !fileset.Covers(outputGlobs, name) && path.Base(name) != ".gradle" {
+			spec.Roots = append(spec.Roots, snapshot.Root{Name: workspaceRoot, Path: s.abs(name), Since: max(provided.At, 1)})
+		}
+	}
+	_, err := s.Guest.ScanTrees(ctx, spec, func(entry snapshot.Entry) error {
+		if entry.Mode.HasContent() {
+			return errFound
+		}
+		return nil
+	})
+	return err != nil
 }

@@ -29,6 +29,8 @@ type Installed struct {
 	Provided bool     `json:"provided,omitempty"`
 	Dirs     []string `json:"dirs,omitempty"`
 	Results  []string `json:"results,omitempty"`
+	// At is the sandbox's own time, in nanoseconds, when they last held nothing but what its set-up had made.
+	At int64 `json:"at,omitempty"`
 	// Dropped is set before berth deletes them, and Unfinished before it runs a set-up that may leave them half installed.
 	Dropped    bool `json:"dropped,omitempty"`
 	Unfinished bool `json:"unfinished,omitempty"`

@@ -135,7 +135,7 @@ func (s *scanner) scanDir(d directory, own snapshot.Entry, listed bool) {
 	case d.mayBeDependency() && d.isReadOnlyMount(int(dir.Fd())):
 		_ = dir.Close()
 		return
-	case d.path != d.root.Path && d.mayBeDependency() && isTaggedCache(d.path, names):
+	case d.path != d.root.Path && d.mayBeDependency() && !s.spec.Whole && isTaggedCache(d.path, names):
 		own.Flags, names = own.Flags|snapshot.Dependency, nil
 	}
 	entries := make([]byte, 0, len(names)*(len(d.key)+usualEntry))
@@ -171,7 +171,7 @@ func (s *scanner) scanNames(d directory, fd int, names []string, entries []byte)
 	if !d.inGitDir && slices.Contains(names, ".git") {
 		d.index = readIndex(d.path)
 	}
-	skip, isEnvironment := s.skip[d.path], slices.Contains(names, "pyvenv.cfg")
+	skip, isEnvironment := s.skip[d.path], slices.Contains(names, "pyvenv.cfg") && !s.spec.Whole
 	for _, name := range names {
 		if matches(skip, name) || d.isGitsScratch(name) {
 			continue

@@ -119,6 +119,19 @@ func TestMendingLeavesNoPackageThatHidesTheRightOne(t *testing.T) {
 	e2e.WantIn(t, w.Sh("a", run), "1 ")
 }
 
+func TestMendingTakesAResultWithGeneratedFiles(t *testing.T) {
+	w := nodeProject(t, "npm install")
+	w.Script(`npm pkg set 'scripts.postinstall=dep > generated; echo $BERTH_SANDBOX >> generated'; echo generated >> .gitignore
+		npm install; git commit -qam Generate`)
+	e2e.WantIn(t, w.Run("create", "copied").Stderr, "package.json has a postinstall script", "berth init")
+	w.OK("init")
+	w.Create("old", "worktree")
+	w.Script("npm install ./dep-2.tgz; git commit -qam Upgrade")
+	s := w.Create("new", "worktree")
+	w.OK("update", "old")
+	e2e.Equal(t, "what it has", w.Sh("old", "cat generated"), strings.ReplaceAll(w.Sh("new", "cat generated"), s.Workspace, w.Inspect("old").Workspace))
+}
+
 func TestMendingUsesTheUsersOwnWayToInstall(t *testing.T) {
 	w := nodeProject(t, "npm install")
 	w.ConfigureProject("setup = ['npm ci --ignore-scripts']")

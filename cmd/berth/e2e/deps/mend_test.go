@@ -119,16 +119,20 @@ func TestRemovedAndLongStoppedSandboxesGiveTheirCopiesUp(t *testing.T) {
 		w.AddConfig("setup = ['echo generated > node_modules/client; echo example > .env']\n")
 		s := w.Create("a", "worktree")
 		once := token(w, "a")
-		w.Sh("a", "echo mine > .env; echo work > pkg/node_modules/forced; git add -f pkg/node_modules/forced")
+		w.Sh("a", "echo mine > .env; mkdir node_modules/.cache; touch node_modules/.cache/file")
 		wantWhole := func(when string) {
-			e2e.Equal(w, when, w.Sh("a", "cat node_modules/token node_modules/client .env pkg/node_modules/forced ~/go/pkg/mod/dep/file"),
-				once+"\ngenerated\nmine\nwork")
+			e2e.Equal(w, when, w.Sh("a", "cat node_modules/token node_modules/client .env ~/go/pkg/mod/dep/file"), once+"\ngenerated\nmine")
 		}
 		w.OK("rm", "a")
 		e2e.Equal(w, "its copies", w.Must(w.Program("find", w.State("sandboxes"), w.Worktrees(), "-name", "token")), "")
 		w.OK("restore", "a")
 		e2e.Equal(w, "the host sees them again", rig.Exists(s.HostPath+"/node_modules/token"), true)
 		wantWhole("after a restore")
+
+		w.Sh("a", "echo added > node_modules/own; echo work > pkg/node_modules/forced; git add -f pkg/node_modules/forced")
+		w.OK("rm", "a")
+		w.OK("restore", "a")
+		e2e.Equal(w, "a package that it has added", w.Sh("a", "cat node_modules/own"), "added")
 
 		w.OK("stop", "a")
 		w.WantPruned("", "", "")
@@ -137,6 +141,7 @@ func TestRemovedAndLongStoppedSandboxesGiveTheirCopiesUp(t *testing.T) {
 		w.WantPruned("", "the dependencies of a", "")
 		e2e.Equal(w, "it has them, and its state", fmt.Sprint(rig.Exists(s.HostPath+"/node_modules"), " ", w.Inspect("a").State), "false stopped")
 		wantWhole("after a prune")
+		e2e.Equal(w, "a file that git tracks", w.Sh("a", "cat pkg/node_modules/forced"), "work")
 	})
 }
 

@@ -131,7 +131,7 @@ func printInit(result protocol.InitResult, params protocol.InitParams) {
 		return
 	}
 	if len(result.Detected) > 0 {
-		printNote("setup is filled in for %s", strings.Join(result.Detected, " and "))
+		printNote("[deps] is filled in for %s", strings.Join(result.Detected, " and "))
 	}
 	if len(params.Allow) == 0 {
 		printNote(`to reach only package registries and forges, turn on the line network.allow = ["@packages"]`)

@@ -73,6 +73,8 @@ export const windows = {
     await app.berth("create", "same");
     await ui.openWorkspace(`${url}/?workspace=${workspace}`, "app");
     await ui.trustWorkspace();
+    // The rows move down as the first folder's sandbox appears.
+    await ui.row(/^samerunning/).waitFor();
     await ui.row("Create a sandbox").click();
     await ui.pick("where should its code live?", "Shared");
     await ui.pick("what should isolate it?", "native");

@@ -24,6 +24,12 @@ import (
 // ErrNone says that nothing is installed, or that this kind cannot be copied. No message is due.
 var ErrNone = errors.New("no installed dependencies to copy")
 
+// nodeCaches are those that tools keep in a node_modules.
+var nodeCaches = []string{".cache", ".vite", ".vite-temp", ".tmp"}
+
+// CacheNames are the names of the directories that tools write among the dependencies as they run.
+var CacheNames = append([]string{"__pycache__"}, nodeCaches...)
+
 // Found describes installed dependencies. Its paths and globs are relative to the tree.
 type Found struct {
 	// Dirs are to be copied. They are real directories, and no link leads to them.

@@ -52,7 +52,7 @@ func (p *project) startNode(manager, state string) error {
 		}
 	}
 	p.Omit = []string{
-		"**/node_modules/.cache", "**/node_modules/.vite", "**/node_modules/.vite-temp", "**/node_modules/.tmp", "node_modules/.pnpm-store",
+		"**/node_modules/{" + strings.Join(nodeCaches, ",") + "}", "node_modules/.pnpm-store",
 		// node-gyp leaves the user's npm settings and a link to their Python, and makes both anew for each build.
 		"**/build/config.gypi", "**/build/node_gyp_bins",
 	}
