@@ -82,7 +82,7 @@ func (u *unpacker) tree(parent *os.Root, dir string) error {
 	defer closeLast()
 	for {
 		header, err := u.archive.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {
