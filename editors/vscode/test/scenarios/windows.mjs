@@ -73,8 +73,8 @@ export const windows = {
     await app.berth("create", "same");
     await ui.openWorkspace(`${url}/?workspace=${workspace}`, "app");
     await ui.trustWorkspace();
-    // The rows move down as the first folder's sandbox appears.
-    await ui.row(/^samerunning/).waitFor();
+    // The rows move down until the first folder's sandbox has all of its own.
+    await ui.sees(ui.sidebar, /No changes yet[^]*Give an agent a task[^]*Create a sandbox/);
     await ui.row("Create a sandbox").click();
     await ui.pick("where should its code live?", "Shared");
     await ui.pick("what should isolate it?", "native");
