@@ -125,6 +125,7 @@ func (s *Sandbox) describe() protocol.Sandbox {
 		Image: r.Image, Runtime: r.Runtime, Network: r.Network, Profile: r.Profile, Limits: r.Spec.Limits, SpecHash: r.SpecHash,
 		Pinned: r.Pinned, Temporary: r.Temporary, CreatedAt: r.CreatedAt, LastUsedAt: s.leases.LastUse(), RemovedAt: r.RemovedAt,
 	}
+	info.Activity = protocol.ActivityIdle
 	info.Expired = r.Expired && r.IsRemoved()
 	if len(r.Ancestry) > 0 {
 		info.ForkedFrom = &r.Ancestry[0]

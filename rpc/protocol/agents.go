@@ -10,6 +10,8 @@ type PrepareAgentParams struct {
 	// Login asks for a new sandbox in which only the agent's own login is to run. It has no checkout, hooks or variables
 	// of the project's, so that nothing else can read or replace the result. Remove it afterwards.
 	Login bool `json:"login,omitempty"`
+	// Resume prepares for the conversation of the sandbox's latest run, or of the run that Sandbox names.
+	Resume bool `json:"resume,omitempty"`
 	Source
 	Options
 }

@@ -105,6 +105,8 @@ type Landing struct {
 	IfRevision string `json:"ifRevision,omitempty"`
 	// AcceptAlerts lands risky files. Without it they are an error.
 	AcceptAlerts bool `json:"acceptAlerts,omitempty"`
+	// NoCheck lands a revision that has not passed the checks.
+	NoCheck bool `json:"noCheck,omitempty"`
 }
 
 // Landed is what their results have in common.
@@ -117,6 +119,8 @@ type Landed struct {
 	Commits   []Commit     `json:"commits,omitempty"`
 	Conflicts []string     `json:"conflicts,omitempty"`
 	Alerts    []Alert      `json:"alerts,omitempty"`
+	// Checks are those that the revision has passed, now or earlier.
+	Checks []CheckResult `json:"checks,omitempty"`
 }
 
 // MergeParams merges the sandbox's HEAD into a branch on the host.

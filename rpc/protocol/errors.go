@@ -33,6 +33,7 @@ const (
 	KindConflict         Kind = "conflict"
 	KindUncommitted      Kind = "uncommitted"
 	KindRisky            Kind = "risky"
+	KindCheckFailed      Kind = "checkFailed"
 	KindStopped          Kind = "stopped"
 	KindBroken           Kind = "broken"
 	KindBusy             Kind = "busy"

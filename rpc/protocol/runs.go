@@ -5,11 +5,14 @@ import "time"
 // RunStatus is where a run stands.
 type RunStatus string
 
-// The statuses. A waiting run sits out a rate limit or an outage. An interrupted one lost its host.
+// The statuses. A queued run waits for others to end, and a waiting one for a rate limit, an outage or a key. The other five are final.
+// A run that needs input has ended in a question, and an interrupted one has lost its agent, as at a reboot.
 const (
+	RunQueued      RunStatus = "queued"
 	RunRunning     RunStatus = "running"
 	RunWaiting     RunStatus = "waiting"
 	RunSucceeded   RunStatus = "succeeded"
+	RunNeedsInput  RunStatus = "needsInput"
 	RunFailed      RunStatus = "failed"
 	RunCancelled   RunStatus = "cancelled"
 	RunInterrupted RunStatus = "interrupted"
@@ -26,6 +29,9 @@ type Run struct {
 	Model     string    `json:"model,omitempty"`
 	Label     string    `json:"label,omitempty"`
 	Status    RunStatus `json:"status"`
+	// Title names the task, and a run that goes on with a conversation keeps it. Prompt is the start of what this run was asked.
+	Title  string `json:"title"`
+	Prompt string `json:"prompt"`
 	// Iterations counts those that have begun.
 	Iterations    int `json:"iterations"`
 	MaxIterations int `json:"maxIterations"`
@@ -33,6 +39,16 @@ type Run struct {
 	CompletionSignal string `json:"completionSignal,omitempty"`
 	// Text is the agent's last message.
 	Text string `json:"text"`
+	// Question is the one that the agent ended with.
+	Question string `json:"question,omitempty"`
+	// Checks are those of the last revision that was checked. Fixes counts the failures that went back to the agent.
+	Checks []CheckResult `json:"checks"`
+	Fixes  int           `json:"fixes,omitempty"`
+	// Work is what would land, as the run ended. Landed says that the run's work has been merged or pushed since.
+	Work   *RunWork `json:"work,omitempty"`
+	Landed bool     `json:"landed,omitempty"`
+	// Queued counts the messages that the agent has not been given yet.
+	Queued int `json:"queued,omitempty"`
 	// Commits are those made during the run, oldest first.
 	Commits []Commit `json:"commits"`
 	Branch  string   `json:"branch"`
@@ -62,6 +78,19 @@ type Run struct {
 	LogPath   string    `json:"logPath"`
 	StartedAt time.Time `json:"startedAt"`
 	EndedAt   time.Time `json:"endedAt,omitzero"`
+}
+
+// RunWork sums up the work of a run's sandbox or branch.
+type RunWork struct {
+	// Files counts those that landing would change, and Added and Removed their lines. Paths are the first few.
+	Files   int      `json:"files"`
+	Added   int      `json:"added"`
+	Removed int      `json:"removed"`
+	Paths   []string `json:"paths,omitempty"`
+	// Uncommitted counts those of the files that are not committed.
+	Uncommitted int `json:"uncommitted,omitempty"`
+	// Ignored are the first few files that the run wrote and git ignores. They do not land.
+	Ignored []string `json:"ignored,omitempty"`
 }
 
 // RunRefusals are the destinations that a run's sandbox was kept from.
@@ -114,6 +143,14 @@ type StartRunParams struct {
 	TimeoutMs         int64    `json:"timeoutMs,omitempty"`
 	// MaxWaitMs bounds the wait for one rate limit or outage to pass. Zero fails at once.
 	MaxWaitMs *int64 `json:"maxWaitMs,omitempty"`
+	// Checks are shell commands that the work must pass, beside the config's.
+	Checks []string `json:"checks,omitempty"`
+	// MaxFixes is how often a failed check or a conflict goes back to the agent.
+	MaxFixes *int `json:"maxFixes,omitempty"`
+	// MaxTokens ends a run that has used more.
+	MaxTokens int64 `json:"maxTokens,omitempty"`
+	// Attach has the host paths of images and other files that go with the prompt.
+	Attach []string `json:"attach,omitempty"`
 	// Merge merges into the target branch if the run succeeds.
 	Merge *bool `json:"merge,omitempty"`
 	// Resume is the id of a run whose conversation and sandbox this one goes on with.
@@ -122,7 +159,27 @@ type StartRunParams struct {
 	Options
 }
 
-// RunIDParams names a run.
+// SendParams goes on with the conversation of a run, or of a sandbox's latest. It takes Text, Comments or both.
+type SendParams struct {
+	// Run is a run's id or a sandbox's name. Sandbox may be given in its place.
+	Run      string    `json:"run,omitempty"`
+	Sandbox  string    `json:"sandbox,omitempty"`
+	Text     string    `json:"text,omitempty"`
+	Comments []Comment `json:"comments,omitempty"`
+	// Attach is as for a new run.
+	Attach []string `json:"attach,omitempty"`
+	// Now interrupts an agent that is at work. Otherwise the message waits for the end of its turn.
+	Now bool `json:"now,omitempty"`
+}
+
+// Comment is about a line of a file as the sandbox has it. Path is as changes/list gives it. Without Line it is about the file.
+type Comment struct {
+	Path string `json:"path"`
+	Line int    `json:"line,omitempty"`
+	Text string `json:"text"`
+}
+
+// RunIDParams names a run, or a sandbox for its latest.
 type RunIDParams struct {
 	Run string `json:"run"`
 }
@@ -160,15 +217,19 @@ type EventType string
 
 // The types. A log is what the agent printed beside its own words, and a notice comes from berth.
 const (
-	EventIteration EventType = "iteration"
-	EventText      EventType = "text"
-	EventToolCall  EventType = "toolCall"
-	EventUsage     EventType = "usage"
-	EventRetry     EventType = "retry"
-	EventError     EventType = "error"
-	EventLog       EventType = "log"
-	EventNotice    EventType = "notice"
-	EventFinished  EventType = "finished"
+	EventIteration  EventType = "iteration"
+	EventPrompt     EventType = "prompt"
+	EventText       EventType = "text"
+	EventToolCall   EventType = "toolCall"
+	EventToolResult EventType = "toolResult"
+	EventChecking   EventType = "checking"
+	EventCheck      EventType = "check"
+	EventUsage      EventType = "usage"
+	EventRetry      EventType = "retry"
+	EventError      EventType = "error"
+	EventLog        EventType = "log"
+	EventNotice     EventType = "notice"
+	EventFinished   EventType = "finished"
 )
 
 // RunEvent is one step of a run. Seq counts from 1, without gaps.
@@ -179,9 +240,17 @@ type RunEvent struct {
 	Iteration int       `json:"iteration"`
 	Time      time.Time `json:"time"`
 	// Text is one or more lines, without a final newline. For a toolCall it sums up the input.
-	Text  string `json:"text,omitempty"`
-	Tool  string `json:"tool,omitempty"`
-	Usage *Usage `json:"usage,omitempty"`
+	Text string `json:"text,omitempty"`
+	Tool string `json:"tool,omitempty"`
+	// Call pairs a toolResult with its toolCall, if the agent numbers them.
+	Call string `json:"call,omitempty"`
+	// Failed marks a toolResult that is an error. ExitCode is its command's, where the agent tells that.
+	Failed   bool         `json:"failed,omitempty"`
+	ExitCode *int         `json:"exitCode,omitempty"`
+	Usage    *Usage       `json:"usage,omitempty"`
+	Check    *CheckResult `json:"check,omitempty"`
+	// Offset is where the event ends in the output of one start of the agent. berth's own events have none.
+	Offset int64 `json:"offset,omitempty"`
 	// Result comes with finished, which is the last event.
 	Result *Run `json:"result,omitempty"`
 }

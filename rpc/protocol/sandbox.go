@@ -43,6 +43,9 @@ type Sandbox struct {
 	Backend  string   `json:"backend"`
 	Checkout Checkout `json:"checkout"`
 	State    State    `json:"state"`
+	Activity Activity `json:"activity"`
+	// Title is that of its latest task.
+	Title string `json:"title,omitempty"`
 	// Problem says why the state is broken.
 	Problem string `json:"problem,omitempty"`
 	// Branch is the one that it was made on or, while it runs, the one checked out in it. Head is then that commit.
@@ -181,7 +184,7 @@ type RestoreParams struct {
 	Name    string `json:"name,omitempty"`
 }
 
-// SandboxChange carries a sandbox whose state, HEAD, ports or overlaps have changed.
+// SandboxChange carries a sandbox whose state, activity, HEAD, ports or overlaps have changed.
 type SandboxChange struct {
 	Sandbox Sandbox `json:"sandbox"`
 }

@@ -19,6 +19,8 @@ type RunRecord struct {
 	Owned bool `json:"owned,omitempty"`
 	// Dir is where the agent works, inside.
 	Dir string `json:"dir"`
+	// Task is the branch of the git worktree inside that the run has to itself, if it has one.
+	Task string `json:"task,omitempty"`
 	// Workspace is where the sandbox's code was then, which a fork or a move changes.
 	Workspace    string `json:"workspace,omitempty"`
 	Effort       string `json:"effort,omitempty"`
