@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/backends/guest/internal/boot"
 	"github.com/berth/berth/backends/guest/internal/environ"
 	"github.com/berth/berth/backends/guest/internal/githelper"
+	"github.com/berth/berth/backends/guest/internal/mirror"
 	"github.com/berth/berth/backends/guest/internal/ports"
 	"github.com/berth/berth/backends/guest/internal/process"
 	"github.com/berth/berth/backends/internal/jail"
@@ -81,6 +82,8 @@ func Main(args []string) error {
 		return githelper.Credential(args)
 	case guest.RoleGH:
 		return githelper.GH(args)
+	case guest.RoleMirror:
+		return mirror.Main()
 	case environ.RoleRestore:
 		return environ.Restore(args)
 	case process.RoleSubreaper:
