@@ -51,6 +51,9 @@ var changeRoutes = []route{
 		return leased(c, params.Sandbox, params, (*session.Lease).Apply)
 	}),
 	concurrent(protocol.ChangesMerge, func(c *call, params protocol.MergeParams) (protocol.MergeResult, error) {
+		if c.Runs.TaskOf(c.as(), params.Sandbox) != "" {
+			return leased(c, params.Sandbox, params, (*session.Lease).Merge)
+		}
 		return onSandbox(c, params.Sandbox, func(s *session.Sandbox) (protocol.MergeResult, error) { return s.Merge(c.ctx, c.as(), params) })
 	}),
 	concurrent(protocol.ChangesUpdate, func(c *call, params protocol.UpdateParams) (protocol.UpdateResult, error) {

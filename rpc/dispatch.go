@@ -232,11 +232,14 @@ func onSandbox[R any](c *call, ref string, act func(*session.Sandbox) (R, error)
 	return act(s)
 }
 
-// leased works in a sandbox, under a lease that lasts as long as the request.
+// leased works in a sandbox, under a lease that lasts as long as the request. If ref is a run that has a task, the lease is for that.
 func leased[P, R any](c *call, ref string, params P, work func(*session.Lease, context.Context, P) (R, error)) (R, error) {
 	return onSandbox(c, ref, func(s *session.Sandbox) (R, error) {
 		l := s.Acquire(c.ctx, c.as(), "a request for "+c.req.Method)
 		defer l.Release()
+		if l.Task = c.Runs.TaskOf(c.as(), ref); l.Task != "" {
+			l.RunID = ref
+		}
 		return work(l, c.ctx, params)
 	})
 }

@@ -55,7 +55,7 @@ var fileRoutes = []route{
 	}),
 	concurrent(protocol.FSRename, func(c *call, params protocol.RenameParams) (protocol.Empty, error) {
 		return editing(c, params.PathParams, func(f file) (protocol.Empty, error) {
-			return protocol.Empty{}, f.rename(c, f.lease.Sandbox.Path(params.To), params.Overwrite)
+			return protocol.Empty{}, f.rename(c, f.lease.Path(params.To), params.Overwrite)
 		})
 	}),
 	concurrent(protocol.FSRemove, func(c *call, params protocol.RemovePathParams) (protocol.Empty, error) {
@@ -81,7 +81,7 @@ func onFile[R any](c *call, params protocol.PathParams, act func(file) (R, error
 		if err != nil {
 			return none, err
 		}
-		return act(file{l, client, l.Sandbox.Path(name)})
+		return act(file{l, client, l.Path(name)})
 	})
 }
 
@@ -95,7 +95,7 @@ func editing[R any](c *call, params protocol.PathParams, act func(file) (R, erro
 
 // remove refuses what an empty or mistaken path would otherwise wipe.
 func (f file) remove(c *call, recursive bool) error {
-	if backends.Within(f.lease.Sandbox.Path(""), path.Clean(f.path)) {
+	if backends.Within(f.lease.Path(""), path.Clean(f.path)) {
 		return protocol.Errorf(protocol.KindRefused, "refusing to remove %s: it is, or holds, the whole workspace", f.path)
 	}
 	if err := f.lease.BeforeOverwrite(c.ctx, f.guest, "remove", f.path); err != nil {

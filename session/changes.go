@@ -5,6 +5,7 @@ import (
 	"io"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/async"
@@ -12,13 +13,13 @@ import (
 	"github.com/berth/berth/session/internal/lease"
 )
 
-// WithCheckout runs one operation on the checkout, with the sandbox running and its commits on both sides.
+// WithCheckout runs one operation on the checkout, or on the lease's task, with the sandbox running and its commits on both sides.
 func (l *Lease) WithCheckout(ctx context.Context, operate func(*checkout.Live) error) error {
 	client, err := l.Guest(ctx)
 	if err != nil {
 		return err
 	}
-	return l.Sandbox.monitor.WithCurrentCheckout(ctx, l.Caller, func(c *checkout.Host) error { return operate(c.With(client)) })
+	return l.Sandbox.monitor.WithCurrentCheckout(ctx, l.Caller, l.onTask(client, operate))
 }
 
 // WithCheckoutAsItIs is WithCheckout for a quick look, which does not wait for the commits or the base to be brought up to date.
@@ -27,7 +28,7 @@ func (l *Lease) WithCheckoutAsItIs(ctx context.Context, operate func(*checkout.L
 	if err != nil {
 		return err
 	}
-	return l.Sandbox.monitor.WithCheckout(ctx, l.Caller, func(c *checkout.Host) error { return operate(c.With(client)) })
+	return l.Sandbox.monitor.WithCheckout(ctx, l.Caller, l.onTask(client, operate))
 }
 
 func onCheckout[R any](ctx context.Context, l *Lease, operate func(*checkout.Live) (R, error)) (result R, err error) {
@@ -38,10 +39,12 @@ func onCheckout[R any](ctx context.Context, l *Lease, operate func(*checkout.Liv
 	return result, err
 }
 
-// changeCheckout is onCheckout for an operation that a stop or a removal must wait for.
+// changeCheckout is onCheckout for an operation that a stop or a removal must wait for. A lease that is protected keeps its terms.
 func changeCheckout[R any](ctx context.Context, l *Lease, holder string, operate func(*checkout.Live) (R, error)) (none R, err error) {
-	if err := l.Protect(ctx, lease.Terms{Holder: holder, Kind: lease.Task}); err != nil {
-		return none, err
+	if l.held == nil || l.held.Kind() == lease.Use {
+		if err := l.Protect(ctx, lease.Terms{Holder: holder, Kind: lease.Task}); err != nil {
+			return none, err
+		}
 	}
 	return onCheckout(ctx, l, operate)
 }
@@ -58,18 +61,28 @@ func onReview[R any](ctx context.Context, l *Lease, look func(*checkout.Review) 
 }
 
 // Changes lists the sandbox's revision.
-func (l *Lease) Changes(ctx context.Context, _ protocol.SandboxParams) (protocol.ChangesResult, error) {
+func (l *Lease) Changes(ctx context.Context, _ protocol.SandboxParams) (result protocol.ChangesResult, err error) {
 	client, err := l.Guest(ctx)
 	if err != nil {
-		return protocol.ChangesResult{}, err
+		return result, err
 	}
-	return l.Sandbox.monitor.Changes(ctx, l.Caller, client)
+	// The work can be looked at even if the config cannot be used.
+	checks, unusable := l.Checks(ctx)
+	if l.Task == "" {
+		result, err = l.Sandbox.monitor.Changes(ctx, l.Caller, client, checks)
+	} else {
+		result, err = l.taskChanges(ctx, checks)
+	}
+	if unusable != nil && len(result.Changes)+len(result.Commits) > 0 {
+		result.Problems = append(result.Problems, *protocol.AsError(unusable))
+	}
+	return result, err
 }
 
 // ReadBase reads part of a file as it was before the sandbox's work, and writes that to out.
 func (l *Lease) ReadBase(ctx context.Context, params protocol.ReadParams, out io.Writer) (protocol.ReadResult, error) {
 	return onReview(ctx, l, func(r *checkout.Review) (protocol.ReadResult, error) {
-		return r.ReadBase(ctx, out, path.Clean(l.Sandbox.Path(params.Path)), params.Offset, params.Length)
+		return r.ReadBase(ctx, out, path.Clean(l.Path(params.Path)), params.Offset, params.Length)
 	})
 }
 
@@ -83,7 +96,7 @@ func (l *Lease) Apply(ctx context.Context, params protocol.ApplyParams) (protoco
 	return changeCheckout(ctx, l, "an apply", func(c *checkout.Live) (protocol.ApplyResult, error) {
 		result, err := c.Apply(ctx, l.Caller.Location, params)
 		result.Alerts = l.Sandbox.monitor.WithGuardAlerts(result.Alerts)
-		if len(result.Paths) > 0 && !params.DryRun {
+		if len(result.Paths) > 0 && !params.DryRun && l.Task == "" {
 			l.Sandbox.monitor.Applied(ctx, c)
 		}
 		return result, err
@@ -109,14 +122,22 @@ func (l *Lease) Discard(ctx context.Context, params protocol.DiscardParams) (pro
 	})
 }
 
-// Push sends the sandbox's commits to a remote of the project's.
-func (l *Lease) Push(ctx context.Context, params protocol.PushParams) (protocol.PushResult, error) {
-	return changeCheckout(ctx, l, "a push", func(c *checkout.Live) (none protocol.PushResult, err error) {
-		if err := l.refuseHalfDone(ctx, c, params.Commit && !params.DryRun); err != nil {
-			return none, err
-		}
-		return c.Push(ctx, l.Caller.Location, params)
+// Push sends the sandbox's commits to a remote of the project's, once they have passed their checks.
+func (l *Lease) Push(ctx context.Context, params protocol.PushParams) (result protocol.PushResult, err error) {
+	landing := checkedLanding{checker: l.checker(CheckObserver{}), Landing: params.Landing}
+	failed, err := landing.run(ctx, func(gate *checkout.Gate) (err error) {
+		result, err = changeCheckout(ctx, l, "a push", func(c *checkout.Live) (none protocol.PushResult, err error) {
+			if err := l.refuseHalfDone(ctx, c, params.Commit && !params.DryRun); err != nil {
+				return none, err
+			}
+			return c.Push(ctx, l.Caller.Location, params, gate)
+		})
+		return err
 	})
+	if failed != nil {
+		result.Checks = failed
+	}
+	return result, err
 }
 
 // refuseHalfDone fails if uncommitted files are to be committed while an agent is at work on them.
@@ -127,31 +148,55 @@ func (l *Lease) refuseHalfDone(ctx context.Context, c *checkout.Live, commit boo
 	return l.refuseAgents(ctx, c.Guest, false)
 }
 
-// Merge merges the sandbox's commits into a branch on the host. It does not remove the sandbox.
+// Merge merges the sandbox's commits into a branch on the host, once they have passed their checks. It does not remove the sandbox.
 func (l *Lease) Merge(ctx context.Context, params protocol.MergeParams) (protocol.MergeResult, error) {
-	s := l.Sandbox
-	return changeCheckout(ctx, l, "a merge", func(c *checkout.Live) (protocol.MergeResult, error) {
-		if err := l.refuseHalfDone(ctx, c, params.Commit && !params.DryRun); err != nil {
-			return protocol.MergeResult{}, err
-		}
-		return s.merge(ctx, l.Caller, c, params)
-	})
+	return l.MergeObserved(ctx, params, CheckObserver{})
 }
 
-func (s *Sandbox) merge(ctx context.Context, caller Caller, c *checkout.Live, params protocol.MergeParams) (protocol.MergeResult, error) {
-	result, err := c.Merge(ctx, caller.Location, params)
+// MergeObserved is Merge with an observer of its checks. The result has those also if one fails.
+// The worktree of a task is put away once all its work has landed, unless another lease has an agent at work there.
+func (l *Lease) MergeObserved(ctx context.Context, params protocol.MergeParams, observer CheckObserver) (protocol.MergeResult, error) {
+	result, err := l.checker(observer).merge(ctx, params, func(gate *checkout.Gate) (protocol.MergeResult, error) {
+		return changeCheckout(ctx, l, "a merge", func(c *checkout.Live) (protocol.MergeResult, error) {
+			if err := l.refuseHalfDone(ctx, c, (params.Commit || params.Remove && l.Task != "") && !params.DryRun); err != nil {
+				return protocol.MergeResult{}, err
+			}
+			return l.Sandbox.merge(ctx, l.Caller, c, params, gate)
+		})
+	})
+	if err != nil || params.DryRun {
+		return result, err
+	}
+	if l.Task != "" {
+		l.closeTask(ctx, params.Remove)
+	}
+	if len(result.Checks) > 0 {
+		l.dropChecksTree(ctx)
+	}
+	return result, nil
+}
+
+func (s *Sandbox) merge(
+	ctx context.Context, caller Caller, c *checkout.Live, params protocol.MergeParams, gate *checkout.Gate,
+) (protocol.MergeResult, error) {
+	result, err := c.Merge(ctx, caller.Location, params, gate)
 	result.Alerts = s.monitor.WithGuardAlerts(result.Alerts)
 	return result, err
 }
 
+// LandedAt is the last time that a merge or a push landed the commits of a task or, for "", of the main work tree.
+func (s *Sandbox) LandedAt(task string) time.Time { return s.Record().WorkOf(task).LandedAt }
+
 // Merge is Lease.Merge, after which the sandbox is removed if that was asked for, or if it is temporary and has no more work.
 func (s *Sandbox) Merge(ctx context.Context, caller Caller, params protocol.MergeParams) (protocol.MergeResult, error) {
 	if params.Remove && !params.DryRun {
-		return s.mergeAndRemove(ctx, caller, params)
+		return checker{sandbox: s, caller: caller}.merge(ctx, params, func(gate *checkout.Gate) (protocol.MergeResult, error) {
+			return s.mergeAndRemove(ctx, caller, params, gate)
+		})
 	}
 	// An agent that has just finished may still be putting the sandbox away, and the two would yield to each other.
 	for _, held := range s.leases.Others(nil, lease.Task) {
-		if held.Kind == lease.Task {
+		if held.Kind == lease.Task && s.Record().Temporary {
 			async.Wait(ctx, taskTimeout, held.Done)
 		}
 	}
@@ -172,7 +217,9 @@ func (s *Sandbox) Merge(ctx context.Context, caller Caller, params protocol.Merg
 }
 
 // mergeAndRemove holds the lock throughout, so that no agent can begin between the two steps.
-func (s *Sandbox) mergeAndRemove(ctx context.Context, caller Caller, params protocol.MergeParams) (result protocol.MergeResult, err error) {
+func (s *Sandbox) mergeAndRemove(
+	ctx context.Context, caller Caller, params protocol.MergeParams, gate *checkout.Gate,
+) (result protocol.MergeResult, err error) {
 	s.upgradeGuest(ctx, caller)
 	l, err := s.lockAlone(ctx, caller, "")
 	if err != nil {
@@ -196,7 +243,7 @@ func (s *Sandbox) mergeAndRemove(ctx context.Context, caller Caller, params prot
 		return result, s.errBusy("the agent " + strings.Join(agents, " and "))
 	}
 	if err := s.monitor.WithCurrentCheckout(ctx, caller, func(c *checkout.Host) (err error) {
-		result, err = s.merge(ctx, caller, c.With(client), params)
+		result, err = s.merge(ctx, caller, c.With(client), params, gate)
 		return err
 	}); err != nil {
 		return result, err

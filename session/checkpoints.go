@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/berth/berth/backends"
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
@@ -26,16 +27,14 @@ const maxLabel = 200
 func (s *Sandbox) checkpoints(caller Caller, c *checkout.Live) checkpoint.Live {
 	record := s.Record()
 	return checkpoint.Live{
-		History: s.History, Checkout: c, Instance: record.Instance, MaxSize: s.registry.maxCheckpointSize(caller, record),
+		History: s.History, Checkout: c.Whole(), Instance: record.Instance, MaxSize: s.registry.maxCheckpointSize(caller, record),
 		OwnSystem: !settings.ShowsHostTools(s.Backend, record.Image),
 	}
 }
 
 // maxCheckpointSize is zero while the config cannot be used, since the default might thin a history that the user wants.
 func (r *Registry) maxCheckpointSize(caller Caller, record store.Record) int64 {
-	caller = caller.InTreeOf(record).Reporting(nil)
-	caller.ConfigFile = cmp.Or(record.ConfigFile, caller.ConfigFile)
-	file, _, err := r.Settings.Load(caller, "checkpoints")
+	file, _, err := r.Settings.Load(configReader(caller, record), "checkpoints")
 	if err != nil {
 		return 0
 	}
@@ -95,15 +94,22 @@ func (l *Lease) BeforeOverwrite(ctx context.Context, client *guest.Client, verb,
 	})
 }
 
-func (s *Sandbox) absolute(names []string) (paths []string) {
+func (l *Lease) absolute(names []string) (paths []string) {
 	for _, name := range names {
-		paths = append(paths, path.Clean(s.Path(name)))
+		paths = append(paths, path.Clean(l.Path(name)))
 	}
 	return paths
 }
 
 // Rewind puts the sandbox, or some paths in it, back as it was at a checkpoint. A removed sandbox is restored for that.
-func (s *Sandbox) Rewind(ctx context.Context, caller Caller, params protocol.RewindParams) (result protocol.RewindResult, err error) {
+func (s *Sandbox) Rewind(ctx context.Context, caller Caller, params protocol.RewindParams) (protocol.RewindResult, error) {
+	return s.RewindTask(ctx, caller, "", params)
+}
+
+// RewindTask is Rewind for the worktree and the branch of one task alone, which params names by a run's id. task may be "".
+func (s *Sandbox) RewindTask(
+	ctx context.Context, caller Caller, task string, params protocol.RewindParams,
+) (result protocol.RewindResult, err error) {
 	if slices.Contains(params.Paths, "") {
 		return result, protocol.Errorf(protocol.KindInvalidParams, "a path is empty").WithHint(`"." is the whole workspace`)
 	}
@@ -111,18 +117,26 @@ func (s *Sandbox) Rewind(ctx context.Context, caller Caller, params protocol.Rew
 	if err != nil {
 		return result, err
 	}
+	paths := (&Lease{Sandbox: s, Task: task}).absolute(params.Paths)
 	if params.DryRun && s.Record().IsRemoved() {
-		return s.previewRemoved(ctx, caller, to, s.absolute(params.Paths))
+		if task != "" && len(paths) == 0 {
+			paths = []string{s.Record().TaskOn(task).Dir}
+		}
+		return s.previewRemoved(ctx, caller, to, paths)
 	}
 	if err := s.Reopen(ctx, caller, false); err != nil {
 		return result, err
 	}
 	s.upgradeGuest(ctx, caller)
-	l, paths := s.Acquire(ctx, caller, "a rewind"), s.absolute(params.Paths)
+	l := s.Acquire(ctx, caller, "a rewind")
 	defer l.Release()
+	if task != "" {
+		l.Task, l.RunID = task, params.Sandbox
+	}
 	if params.DryRun {
 		return onCheckout(ctx, l, func(c *checkout.Live) (protocol.RewindResult, error) {
-			if err := l.refuseAgents(ctx, c.Guest, len(paths) == 0); err != nil {
+			paths, err := l.rewoundPaths(ctx, c, paths)
+			if err != nil {
 				return result, err
 			}
 			return s.checkpoints(caller, c).Preview(ctx, to, paths)
@@ -130,11 +144,31 @@ func (s *Sandbox) Rewind(ctx context.Context, caller Caller, params protocol.Rew
 	}
 	defer l.Edited()
 	return changeCheckout(ctx, l, "a rewind", func(c *checkout.Live) (protocol.RewindResult, error) {
-		if err := l.refuseAgents(ctx, c.Guest, len(paths) == 0); err != nil {
+		paths, err := l.rewoundPaths(ctx, c, paths)
+		if err != nil {
 			return result, err
 		}
 		return changingFiles(ctx, s, c, func() (protocol.RewindResult, error) { return s.checkpoints(caller, c).Rewind(ctx, to, paths) })
 	})
+}
+
+// rewoundPaths returns what a rewind of some paths, or of everything, may cover. It keeps one task's rewind from the others' files.
+func (l *Lease) rewoundPaths(ctx context.Context, c *checkout.Live, paths []string) ([]string, error) {
+	if err := l.refuseAgents(ctx, c.Guest, len(paths) == 0 && l.Task == ""); err != nil {
+		return nil, err
+	}
+	if l.Task != "" && len(paths) == 0 {
+		return c.TaskPaths(ctx)
+	}
+	if tasks := c.OpenTasks(); len(tasks) > 0 && len(paths) == 0 {
+		return nil, protocol.Errorf(protocol.KindRefused, "a rewind of all of %s would also take back its tasks, such as the one on %s",
+			c.Name, tasks[0].Branch).WithHint("`berth rewind %s [CHECKPOINT] -- .` rewinds the workspace alone, and a run's id its task", c.Name)
+	}
+	isBeyond := func(name string) bool { return !backends.Within(name, c.Workspace) }
+	if agents := l.Sandbox.leases.Others(l.held, lease.Agent); len(agents) > 0 && slices.ContainsFunc(paths, isBeyond) {
+		return nil, l.Sandbox.errBusy(holders(agents))
+	}
+	return paths, nil
 }
 
 // previewRemoved says what a rewind would change in a removed sandbox, which stays removed.
@@ -166,10 +200,10 @@ func (s *Sandbox) rewindPoint(params protocol.RewindParams) (checkpoint.Entry, e
 	return before, err
 }
 
-// refuseAgents fails during a run. With interfaces it also does while an agent's own is open, whose conversation is in its memory.
+// refuseAgents fails during a run in the same work tree. With interfaces it also does while an agent's own is open, whose conversation is in its memory.
 func (l *Lease) refuseAgents(ctx context.Context, client *guest.Client, interfaces bool) error {
 	s := l.Sandbox
-	if agents := s.leases.Others(l.held, lease.Agent); len(agents) > 0 {
+	if agents := l.otherAgents(); len(agents) > 0 {
 		return s.errBusy(holders(agents))
 	}
 	if !interfaces {

@@ -40,6 +40,9 @@ func (d *mendDelay) isOver() bool {
 // changingFiles calls change, by which berth may bring other lock files, and has the next use install if it does.
 // A lock file that a command changes is that command's business, as it is in the user's own tree.
 func changingFiles[R any](ctx context.Context, s *Sandbox, c *checkout.Live, change func() (R, error)) (none R, err error) {
+	if c.Whole() != c {
+		return changingTaskFiles(ctx, s, c, change)
+	}
 	record := s.Record()
 	job, before := s.depsJob(c.Guest, c.State, record.Instance), record.Installed.InputsBefore
 	if before == "" && !record.NeverSetUp {
@@ -231,6 +234,9 @@ func (l *locked) dropCopiedDeps(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout/2)
 	defer cancel()
 	record, client := l.Record(), l.guest()
+	if client != nil {
+		l.logFailure("delete the work tree of the checks", deleteChecksTree(ctx, client))
+	}
 	if client == nil || !canDropDeps(record) || l.depsJob(client, record.State, record.Instance).HasOwnPackages(ctx, record.Installed) {
 		return nil
 	}
@@ -243,5 +249,6 @@ func (l *locked) dropDeps(ctx context.Context) error {
 	if err := l.record.Update(func(r *store.Record) { r.Installed.Dropped = true }); err != nil {
 		return err
 	}
+	l.logFailure("delete the work tree of the checks", deleteChecksTree(ctx, l.conn.Load().client))
 	return l.depsJob(l.conn.Load().client, record.State, record.Instance).Drop(ctx, record.Installed.Dirs)
 }

@@ -21,6 +21,8 @@ func (l *Lease) Diff(ctx context.Context, params protocol.DiffParams, other *San
 		return result, protocol.Errorf(protocol.KindInvalidParams, "a diff is from a checkpoint, of a run or against another, not two of those")
 	case params.From+params.Run != "":
 		return l.diffSince(ctx, params)
+	case l.isClosedTask():
+		return l.emptyDiff(params)
 	case other != nil:
 		return l.diffAgainst(ctx, params, other)
 	}
@@ -40,6 +42,13 @@ func (l *Lease) Diff(ctx context.Context, params protocol.DiffParams, other *San
 	})
 }
 
+func (l *Lease) emptyDiff(params protocol.DiffParams) (none protocol.DiffResult, err error) {
+	if params.Output != "" && !params.Stat {
+		err = l.writeHostFile(params.Output, func(io.Writer) error { return nil })
+	}
+	return none, err
+}
+
 // diffSince is Diff between two moments of the sandbox's own.
 func (l *Lease) diffSince(ctx context.Context, params protocol.DiffParams) (result protocol.DiffResult, err error) {
 	var from, to checkpoint.Entry
@@ -51,9 +60,9 @@ func (l *Lease) diffSince(ctx context.Context, params protocol.DiffParams) (resu
 	if err != nil {
 		return result, err
 	}
-	err = l.WithHistory(ctx, func(history checkpoint.Live) error {
-		return history.Diff(ctx, from, to, l.Sandbox.absolute(params.Paths), func(view checkout.View) (err error) {
-			result, err = l.render(ctx, history.Checkout, view, params)
+	err = l.WithCheckoutAsItIs(ctx, func(c *checkout.Live) error {
+		return l.Sandbox.checkpoints(l.Caller, c).Diff(ctx, c, from, to, l.absolute(params.Paths), func(view checkout.View) (err error) {
+			result, err = l.render(ctx, c, view, params)
 			return err
 		})
 	})

@@ -32,7 +32,7 @@ func (l *Lease) Copy(ctx context.Context, params protocol.CopyParams) (none prot
 	if !in && params.Direction != protocol.CopyOut {
 		return none, config.ErrChoice("direction", params.Direction, []protocol.CopyDirection{protocol.CopyIn, protocol.CopyOut})
 	}
-	inside, outside := l.Sandbox.Path(params.Path), params.HostPath
+	inside, outside := l.Path(params.Path), params.HostPath
 	if !filepath.IsAbs(outside) {
 		outside = l.Caller.Dir + "/" + outside
 	}

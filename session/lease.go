@@ -17,6 +17,9 @@ type Lease struct {
 	Sandbox *Sandbox
 	// Caller is the one who holds it.
 	Caller Caller
+	// Task is the branch of the task that review and landing act on, or "" for the main work tree. RunID is the run by which
+	// messages and remedies name that task. Both are set before the lease is shared.
+	Task, RunID string
 	// held is nil for a passive request.
 	held *lease.Lease
 }
@@ -56,6 +59,7 @@ func (l *Lease) Protect(ctx context.Context, terms lease.Terms) error {
 	}
 	return l.Sandbox.withLock(ctx, l.Caller, func(*locked) error {
 		l.held.Change(terms)
+		l.held.WorkOn(l.Task)
 		return nil
 	})
 }

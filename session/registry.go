@@ -88,6 +88,8 @@ type Registry struct {
 
 	// namesMu is held from checking that a name, or the place of a worktree, is free to taking it.
 	namesMu sync.Mutex
+	// turns has a queue for each branch that checked merges wait for, and one for each sandbox's checks.
+	turns async.Queues
 
 	mu         sync.Mutex // guards the rest, and is never held over input or output
 	sandboxes  []*Sandbox // oldest first

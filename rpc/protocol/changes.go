@@ -17,6 +17,9 @@ type ChangesResult struct {
 	// Alerts are the files that the host would run and that are new or changed, and the guards that are lost.
 	Alerts   []Alert   `json:"alerts,omitempty"`
 	Overlaps []Overlap `json:"overlaps,omitempty"`
+	// Checks are how the checks have gone on this revision, without their output. Unchecked has the commands if they have not run on it.
+	Checks    []CheckResult `json:"checks,omitempty"`
+	Unchecked []string      `json:"unchecked,omitempty"`
 	// Notes say what else needs the user's attention.
 	Notes []string `json:"notes,omitempty"`
 }

@@ -34,7 +34,7 @@ func (c *Live) Apply(ctx context.Context, at project.Location, params protocol.A
 	a := &applier{scope: scope{side: whole, paths: params.Paths, conflicts: !params.DryRun}, lander: lander{
 		Landing: params.Landing, verb: "apply", userTree: c.treeAt(at),
 		again: func(title string, options protocol.Landing, _ choice) protocol.Action {
-			return protocol.ChangesApply.Action(title, protocol.ApplyParams{Sandbox: c.ID, Paths: params.Paths, Landing: options})
+			return protocol.ChangesApply.Action(title, protocol.ApplyParams{Sandbox: c.ref(), Paths: params.Paths, Landing: options})
 		},
 	}}
 	a.result.Paths = []string{}
@@ -159,7 +159,7 @@ func (a *applier) write(ctx context.Context, parts []*part, alerts []protocol.Al
 		if err != nil {
 			return err
 		}
-		if err := transactions[i].Commit(ctx, "", p.Path, record); err != nil {
+		if err := transactions[i].Commit(ctx, "", c.intentPath(p.Repo), record); err != nil {
 			return err
 		}
 		c.warnOfUnsmudged(ctx, p, a.treeFor(p), transactions[i].Edits)
@@ -196,5 +196,5 @@ func (a *applier) nextRecord(ctx context.Context, p *part, edits []git.Differenc
 		return "", err
 	}
 	// The last record counts until the files have been written, and stays reachable as a parent.
-	return record, setRef(ctx, p.host.Repo, a.live.pins().Applied(p.index), record)
+	return record, setRef(ctx, p.host.Repo, a.live.pins().Applied(p.index)+a.live.taskSuffix(), record)
 }

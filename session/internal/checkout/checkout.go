@@ -76,20 +76,11 @@ type State struct {
 	Target    string `json:"target,omitempty"`
 	// Remote is the name under which the host's repository knows the sandbox's branches.
 	Remote string `json:"remote"`
-	// Landed is the commit that Target was at after the last merge.
-	Landed string `json:"landed,omitempty"`
+	Work
+	// Tasks are those that have, or have had, a git worktree inside.
+	Tasks []TaskTree `json:"tasks,omitempty"`
 	// Landings are those that have begun and are not over.
 	Landings []landing.Intent `json:"landings,omitempty"`
-	// Pushed has the branches that berth has pushed, the latest last.
-	Pushed []landing.Pushed `json:"pushed,omitempty"`
-	// Signed has the last commits of its landings that were signed, the latest last.
-	Signed []signing.Copy `json:"signed,omitempty"`
-	// Task is what an agent was last asked to do, and Summary what it said at the end. They name berth's commits and pull requests.
-	Task    string `json:"task,omitempty"`
-	Summary string `json:"summary,omitempty"`
-	// Operation is what git had left unfinished at the last review. Updating is the commit that HEAD was at, if an update began that.
-	Operation *protocol.Operation `json:"operation,omitempty"`
-	Updating  string              `json:"updating,omitempty"`
 	// Discarded says that the next removal takes the branch too, since the user has rejected the whole attempt.
 	Discarded bool `json:"discarded,omitempty"`
 	// Kept is the branch that the last removal made for a clone's work.
@@ -107,12 +98,35 @@ type State struct {
 	Repos []Repo `json:"repos,omitempty"`
 }
 
+// Work is what is recorded of the work in one work tree: the sandbox's main one, or a task's.
+type Work struct {
+	// Landed is the commit that Target was at after the last merge.
+	Landed string `json:"landed,omitempty"`
+	// Pushed has the branches that berth has pushed, the latest last.
+	Pushed []landing.Pushed `json:"pushed,omitempty"`
+	// Signed has the last commits of its landings that were signed, the latest last.
+	Signed []signing.Copy `json:"signed,omitempty"`
+	// Task is what an agent was last asked to do, and Summary what it said at the end. They name berth's commits and pull requests.
+	Task    string `json:"task,omitempty"`
+	Summary string `json:"summary,omitempty"`
+	// Operation is what git had left unfinished at the last review. Updating is the commit that HEAD was at, if an update began that.
+	Operation *protocol.Operation `json:"operation,omitempty"`
+	Updating  string              `json:"updating,omitempty"`
+	// Required are the checks that runs have asked for, until their work has landed. Checked has the latest results last.
+	Required []string  `json:"required,omitempty"`
+	Checked  []Checked `json:"checked,omitempty"`
+	// LandedAt is the time of the last merge or push.
+	LandedAt time.Time `json:"landedAt,omitzero"`
+}
+
 // Repo is one repository in a sandbox.
 type Repo struct {
 	// Path is relative to the workspace.
 	Path string `json:"path"`
 	// GitDir is its git directory inside. In a shared checkout the host has it at the same path.
 	GitDir string `json:"gitDir"`
+	// SharedGitDir is set for a task's worktree. It is the git directory that has its objects and its branch.
+	SharedGitDir string `json:"sharedGitDir,omitempty"`
 	// CommonDir and Tree are where it came from on the host, unless it came from a URL.
 	CommonDir string `json:"commonDir,omitempty"`
 	Tree      string `json:"tree,omitempty"`
@@ -156,6 +170,8 @@ type Host struct {
 	Revisions Revisions
 	Others
 
+	// task is set if the checkout stands for one task, and not for the whole sandbox.
+	task  *taskView
 	hosts map[string]*git.Host
 	// seeds are those of all its pools, once they have been read.
 	seeds []string

@@ -32,7 +32,7 @@ func TestAWorktreeSyncsBothWays(t *testing.T) {
 func TestMergeLandsCommitsAndChangesNothingOnAConflict(t *testing.T) {
 	withBranch(t, func(l *lab) {
 		l.agent("commit a; echo b >b")
-		_, err := l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{})
+		_, err := l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{}, nil)
 		l.wantError(err, protocol.KindUncommitted, ": b")
 		l.merge(protocol.MergeParams{Commit: true})
 		l.want(l.user("git status --short; cat a b"), "a b")

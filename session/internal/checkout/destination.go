@@ -3,6 +3,7 @@ package checkout
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/berth/berth/session/internal/checkout/fileset"
@@ -16,19 +17,41 @@ func (c *Host) landingIn(h *git.Host) landing.Destination {
 		to.Tree = c.Tree
 	}
 	to.Save = func(intent landing.Intent, done bool) error {
-		c.Landings = slices.DeleteFunc(slices.Clone(c.Landings), func(other landing.Intent) bool { return other.Tree == intent.Tree })
-		if !done {
-			c.Landings = append(c.Landings, intent)
-		}
-		c.Repos = slices.Clone(c.Repos)
-		for i, r := range c.Repos {
-			if done && intent.Record != "" && r.Path == intent.Repo {
-				c.Repos[i].Applied = intent.Record
+		return c.editWhole(func(s *State) {
+			s.Landings = slices.DeleteFunc(slices.Clone(s.Landings), func(other landing.Intent) bool { return other.Tree == intent.Tree })
+			if !done {
+				s.Landings = append(s.Landings, intent)
+			} else if intent.Record != "" {
+				s.setApplied(intent.Repo, intent.Record)
 			}
-		}
-		return c.Save(c.State)
+		})
 	}
 	return to
+}
+
+// intentPath names a repository in a landing's intent. That of a task has its absolute path, since any view may finish the landing.
+func (c *Host) intentPath(r Repo) string {
+	if c.task == nil {
+		return r.Path
+	}
+	return c.TreeOf(r)
+}
+
+// setApplied gives the repository with an intentPath a new record of applies.
+func (s *State) setApplied(repo, record string) {
+	within := func(dir string, repos []Repo) []Repo {
+		repos = slices.Clone(repos)
+		for i, r := range repos {
+			if path.Join(dir, r.Path) == repo {
+				repos[i].Applied = record
+			}
+		}
+		return repos
+	}
+	s.Repos, s.Tasks = within("", s.Repos), slices.Clone(s.Tasks)
+	for i, t := range s.Tasks {
+		s.Tasks[i].Repos = within(t.Dir, t.Repos)
+	}
 }
 
 // RecoverLandings ends those that were cut short. One that has not finished by itself is undone.

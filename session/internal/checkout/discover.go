@@ -25,8 +25,11 @@ type found struct {
 }
 
 // repositories returns the recorded repositories that are still there and, in a
-// mountless sandbox, every other repository and worktree too.
+// mountless sandbox, every other repository and worktree too, apart from those of checks and tasks.
 func (c *Live) repositories(ctx context.Context) ([]found, error) {
+	if c.task != nil {
+		return c.taskRepositories(ctx)
+	}
 	var all []found
 	for i, r := range c.Repos {
 		if r.Path == "." {
@@ -45,18 +48,16 @@ func (c *Live) repositories(ctx context.Context) ([]found, error) {
 	}
 	// The home's dot-directories are where tools keep clones of their own.
 	out, err := review.RunTool(ctx, c.Guest, "find", c.Workspace, guest.Home,
-		"(", "-path", guest.Home+"/.*", "-o", "-name", "node_modules", ")", "-prune", "-o", "-name", ".git", "-prune", "-print0")
+		"(", "-path", guest.Home+"/.*", "-o", "-path", ChecksDir, "-o", "-path", TasksDir, "-o", "-name", "node_modules", ")", "-prune",
+		"-o", "-name", ".git", "-prune", "-print0")
 	queue := strings.Split(strings.TrimSuffix(out, "\x00"), "\x00")
 	slices.Sort(queue)
 	for _, f := range all {
 		queue = append(queue, c.worktreesOf(ctx, f)...)
 	}
 	for ; len(queue) > 0 && len(all) < maxRepos; queue = queue[1:] {
-		r := Repo{Path: path.Dir(queue[0])}
-		if backends.Within(r.Path, c.Workspace) {
-			r.Path = path.Join(".", r.Path[len(c.Workspace):])
-		}
-		if !path.IsAbs(queue[0]) || slices.ContainsFunc(all, func(f found) bool { return f.Path == r.Path }) {
+		r := Repo{Path: c.pathOf(path.Dir(queue[0]))}
+		if !path.IsAbs(queue[0]) || isSideTree(queue[0]) || slices.ContainsFunc(all, func(f found) bool { return f.Path == r.Path }) {
 			continue
 		}
 		if f, ok := c.probeRepo(ctx, r); ok {
@@ -71,6 +72,14 @@ func (c *Live) repositories(ctx context.Context) ([]found, error) {
 		return nil, ctx.Err()
 	}
 	return all, err
+}
+
+// pathOf is the Path of a repository whose work tree is dir.
+func (s State) pathOf(dir string) string {
+	if backends.Within(dir, s.Workspace) {
+		return path.Join(".", dir[len(s.Workspace):])
+	}
+	return dir
 }
 
 // probeRepo reports false for a directory that is no work tree.

@@ -39,6 +39,9 @@ func (c *Live) fetch(ctx context.Context, asked bool, wanted func(found) bool) (
 	if c.SharesUserTree() {
 		return result, nil
 	}
+	if c.task != nil {
+		return c.fetchTask(ctx)
+	}
 	if err := c.syncAndWarn(ctx, asked); err != nil {
 		return result, err
 	}
@@ -69,6 +72,14 @@ func (c *Host) destination(ctx context.Context, f found) (*git.Host, error) {
 
 var notInRefName = lazy.Regexp(`[^A-Za-z0-9_-]+`)
 
+// refPrefix begins the host's refs for the branches of the repository with that Path.
+func (c *Host) refPrefix(repo string) string {
+	if c.ComesFromProject() || repo == "." {
+		return c.remote().Prefix()
+	}
+	return c.remote().Prefix() + strings.Trim(notInRefName().ReplaceAllString(repo, "-"), "-") + "/"
+}
+
 func (c *Live) fetchRepo(ctx context.Context, f found) (*git.Host, []protocol.FetchedRef, error) {
 	h, err := c.destination(ctx, f)
 	if err != nil {
@@ -82,10 +93,7 @@ func (c *Live) fetchRepo(ctx context.Context, f found) (*git.Host, []protocol.Fe
 	if err != nil {
 		return nil, nil, err
 	}
-	prefix := c.remote().Prefix()
-	if !c.ComesFromProject() && f.Path != "." {
-		prefix += strings.Trim(notInRefName().ReplaceAllString(f.Path, "-"), "-") + "/"
-	}
+	prefix := c.refPrefix(f.Path)
 	var wants []string
 	var refs []protocol.FetchedRef
 	for _, tip := range tips {
@@ -163,7 +171,7 @@ func (c *Live) mainRepo(ctx context.Context, all []found) (int, error) {
 		return -1, protocol.Errorf(protocol.KindUnsupported, "%s must hold exactly one clone of %s for that, and holds %d %s",
 			c.Name, c.Tree, len(paths), fileset.Summary(paths)).
 			WithHint("`berth fetch %s` brings the commits of all its repositories", c.Name).
-			WithActions(protocol.ChangesFetch.Action("Fetch its commits", protocol.SandboxParams{Sandbox: c.ID}))
+			WithActions(protocol.ChangesFetch.Action("Fetch its commits", protocol.SandboxParams{Sandbox: c.ref()}))
 	}
 	return main, nil
 }
@@ -209,6 +217,9 @@ func (c *Live) syncAndWarn(ctx context.Context, asked bool) error {
 
 // lfsObject is where git-lfs keeps a file, below a git directory.
 func lfsObject(id string) string { return path.Join("lfs/objects", id[:2], id[2:4], id) }
+
+// lfsGitDir is the git directory inside that has a repository's large files.
+func (r Repo) lfsGitDir() string { return cmp.Or(r.SharedGitDir, r.GitDir) }
 
 // setUpLFS returns the settings that make git-lfs work inside, if it is there and needed.
 func (c *Live) setUpLFS(ctx context.Context) (git.Config, error) {
@@ -284,12 +295,12 @@ func (c *Live) sendLFS(ctx context.Context, h *git.Host, r Repo, commit string) 
 		return err
 	}
 	defer root.Close()
-	return c.Guest.CopySome(ctx, root, names, r.GitDir)
+	return c.Guest.CopySome(ctx, root, names, r.lfsGitDir())
 }
 
 // receiveLFS copies back the large files that the host does not have. Without them its merge would fail.
 func (c *Live) receiveLFS(ctx context.Context, h *git.Host, r Repo) error {
-	store := path.Join(r.GitDir, "lfs/objects")
+	store := path.Join(r.lfsGitDir(), "lfs/objects")
 	if _, err := c.Guest.Stat(ctx, store); protocol.IsKind(err, protocol.KindNotFound) {
 		return nil
 	}
@@ -307,7 +318,7 @@ func (c *Live) receiveLFS(ctx context.Context, h *git.Host, r Repo) error {
 		if len(id) != 2*sha256.Size || !git.IsID(id) || fileset.Exists(filepath.Join(h.Dir, lfsObject(id))) {
 			continue
 		}
-		content := &verified{ctx: ctx, client: c.Guest, path: path.Join(r.GitDir, lfsObject(id)), id: id, hash: sha256.New()}
+		content := &verified{ctx: ctx, client: c.Guest, path: path.Join(r.lfsGitDir(), lfsObject(id)), id: id, hash: sha256.New()}
 		if err := root.MkdirAll(path.Dir(lfsObject(id)), 0o777&^os.FileMode(h.Umask())); err != nil {
 			return err
 		}

@@ -19,7 +19,13 @@ func (c *Host) PlanFork(ctx context.Context, source State, bases []string, wante
 	c.HostEnv, c.Remote, c.Populated, c.Pooled = git.Essentials(c.Caller.Env), "berth-"+c.Name, time.Now(), true
 	c.BranchReleased, c.Kept, c.Relied, c.Parked = false, git.Ref{}, nil, nil
 	c.Umask, c.Landed, c.Landings, c.Pushed, c.Operation, c.Discarded = c.Caller.Umask, "", nil, nil, nil, false
-	c.Repos = slices.Clone(c.Repos)
+	c.LandedAt, c.Repos, c.Tasks = time.Time{}, slices.Clone(c.Repos), slices.Clone(c.Tasks)
+	for i, t := range c.Tasks {
+		c.Tasks[i].Work, c.Tasks[i].Repos = Work{Task: t.Task, Required: t.Required}, slices.Clone(t.Repos)
+		for j := range t.Repos {
+			c.Tasks[i].Repos[j].Applied = ""
+		}
+	}
 	if c.HasWorktree() {
 		c.HostPath, c.Workspace = worktree, worktree
 	}

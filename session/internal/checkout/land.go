@@ -23,6 +23,8 @@ type lander struct {
 	// choice is what the request has said about uncommitted files.
 	choice        choice
 	reviewOptions ReviewOptions
+	// gate is nil if no checks are to pass.
+	gate *Gate
 	// userTree is the work tree that the user is in.
 	userTree string
 	// signs says that the user signs commits, and signing is what that has done to the sandbox's.
@@ -41,6 +43,7 @@ func (l *lander) start(ctx context.Context, c *Live) (err error) {
 	if err := c.RecoverLandings(ctx); err != nil {
 		return err
 	}
+	l.enterGate(c)
 	l.reviewOptions.Alerts, l.reviewOptions.fresh = true, true
 	if l.Review, err = c.Review(ctx, l.reviewOptions); err != nil {
 		return err
@@ -50,6 +53,9 @@ func (l *lander) start(ctx context.Context, c *Live) (err error) {
 	}
 	if l.main == nil || l.main.host == nil {
 		return l.noTarget
+	}
+	if err := l.gate.checkUnchanged(ctx, l.Review); err != nil {
+		return err
 	}
 	return l.checkShown(l.IfRevision)
 }
@@ -65,15 +71,15 @@ func (l *lander) reviewAgain(ctx context.Context) error {
 
 // checkNothingNew fails if a review that was made again would land a file or a commit that an earlier one did not have, as when the
 // target has lost commits meanwhile. The last commit is not looked at, since berth may have made it.
-func (l *lander) checkNothingNew(before *Review, of side) error {
+func (r *Review) checkNothingNew(before *Review, of side) error {
 	shown, _ := git.Sides(of(before.main).Differences)
-	for _, d := range l.main.Committed.Differences {
-		if !shown.Has(d.Path) && !l.isSubmodule(l.main.shown(d.Path)) {
-			return l.errChanged("against the target, in " + l.main.shown(d.Path))
+	for _, d := range r.main.Committed.Differences {
+		if !shown.Has(d.Path) && !r.isSubmodule(r.main.shown(d.Path)) {
+			return r.errChanged("against the target, in " + r.main.shown(d.Path))
 		}
 	}
-	if len(l.main.Lacking()) > len(before.main.Lacking())+1 {
-		return l.errChanged("against the target")
+	if len(r.main.Lacking()) > len(before.main.Lacking())+1 {
+		return r.errChanged("against the target")
 	}
 	return nil
 }
@@ -89,7 +95,7 @@ func (r *Review) errChanged(since string) *protocol.Error {
 	c := r.live
 	return protocol.Errorf(protocol.KindConflict, "the work of %s has changed %s, and nothing was done", c.Name, since).
 		WithHint("look again with `berth status %s`", c.Name).
-		WithActions(protocol.ChangesList.Action("Show the changes", protocol.SandboxParams{Sandbox: c.ID}))
+		WithActions(protocol.ChangesList.Action("Show the changes", protocol.SandboxParams{Sandbox: c.ref()}))
 }
 
 // side returns the outcome that lands as commits. It refuses uncommitted files that the request says nothing about.
@@ -195,7 +201,7 @@ func (l *lander) checkAccepted(alerts []protocol.Alert) error {
 	for _, alert := range sortAlerts(alerts) {
 		paths, details = append(paths, alert.Path), append(details, alert.Path+" ("+alert.Reason+")")
 	}
-	c, accepted := l.live, protocol.Landing{AcceptAlerts: true, IfRevision: l.ID}
+	c, accepted := l.live, protocol.Landing{AcceptAlerts: true, IfRevision: l.ID, NoCheck: l.NoCheck}
 	risky := fileset.Errorf(protocol.KindRisky, details, "%s brings what you should look at first: %s", c.Name).
 		WithHint("once you have, --accept-alerts lets the %s go ahead", l.verb).
 		WithActions(l.again("Accept, and "+l.verb, accepted, l.choice))

@@ -27,18 +27,20 @@ type merger struct {
 	lander
 	params protocol.MergeParams
 	result protocol.MergeResult
+	// checks are those that the revision has passed.
+	checks []protocol.CheckResult
 	// signed is the sandbox's last commit as it has landed, if its history has.
 	signed string
 }
 
-// Merge lands the sandbox's commits on a branch on the host. at is where the user is.
-func (c *Live) Merge(ctx context.Context, at project.Location, params protocol.MergeParams) (protocol.MergeResult, error) {
+// Merge lands the sandbox's commits on a branch on the host. at is where the user is. gate may be nil.
+func (c *Live) Merge(ctx context.Context, at project.Location, params protocol.MergeParams, gate *Gate) (protocol.MergeResult, error) {
 	m := &merger{params: params, lander: lander{
-		Landing: params.Landing, verb: "merge", userTree: c.treeAt(at),
+		Landing: params.Landing, verb: "merge", userTree: c.treeAt(at), gate: gate,
 		choice: choice{params.Commit, params.LeaveUncommitted}, reviewOptions: ReviewOptions{Into: params.Into},
 		again: func(title string, options protocol.Landing, uncommitted choice) protocol.Action {
 			again := params
-			again.Sandbox, again.Landing, again.Commit, again.LeaveUncommitted = c.ID, options, uncommitted.commit, uncommitted.leave
+			again.Sandbox, again.Landing, again.Commit, again.LeaveUncommitted = c.ref(), options, uncommitted.commit, uncommitted.leave
 			again.Unattended = false
 			return protocol.ChangesMerge.Action(title, again)
 		},
@@ -51,7 +53,7 @@ func (m *merger) run(ctx context.Context, c *Live) error {
 	if err := m.start(ctx, c); err != nil {
 		return err
 	}
-	if m.noTarget != nil && (!m.onTarget || !m.params.Commit || m.target == "") {
+	if m.noTarget != nil && (!m.onTarget || !m.choice.commit || m.target == "") {
 		return m.noTarget
 	}
 	side, err := m.side(ctx)
@@ -59,8 +61,8 @@ func (m *merger) run(ctx context.Context, c *Live) error {
 		return err
 	}
 	shown := m.ID
-	defer func() { m.result.Revision = shown }()
-	if m.DryRun || m.params.Commit {
+	defer func() { m.result.Revision, m.result.Checks = shown, m.checks }()
+	if m.DryRun || m.choice.commit {
 		// Nothing is committed in the sandbox for a merge that would then be refused.
 		if _, err := m.attempt(ctx, side, false); err != nil || m.DryRun {
 			return err
@@ -135,7 +137,12 @@ func (m *merger) attempt(ctx context.Context, side side, write bool) (overtaken 
 		alerts = nil // the files are in the user's tree already
 	}
 	if m.result.Outcome == protocol.UpToDate || m.result.Outcome == protocol.Conflicted {
-		return false, m.checkAccepted(alerts)
+		if err := m.checkAccepted(alerts); err != nil || write || !m.onTarget || !m.HasUncommitted() {
+			return false, err
+		}
+		// What is about to be committed lands by that alone.
+		m.checks, err = m.passGate(ctx, false)
+		return false, err
 	}
 	unlock, err := hostrepo.LockLandings(ctx, m.main.host.Dir)
 	if err != nil {
@@ -184,6 +191,9 @@ func (m *merger) move(ctx context.Context, side side, alerts []protocol.Alert, w
 		}
 	}
 	if err := m.checkAccepted(alerts); err != nil {
+		return err
+	}
+	if m.checks, err = m.passGate(ctx, write); err != nil {
 		return err
 	}
 	if write || m.DryRun {
@@ -334,8 +344,9 @@ func (m *merger) finish(ctx context.Context) error {
 	if _, err := c.targetTip(ctx, m.main.host); c.Target == "" || protocol.IsKind(err, protocol.KindNotFound) {
 		c.Target = m.target
 	}
+	c.LandedAt = time.Now().UTC()
 	if m.target != c.Target {
-		return nil
+		return c.Save(c.State)
 	}
 	c.Landed, c.Repos = m.result.SHA, slices.Clone(c.Repos)
 	for _, p := range m.landingParts() {
@@ -347,7 +358,10 @@ func (m *merger) finish(ctx context.Context) error {
 		}
 	}
 	if !m.HasUncommitted() {
-		c.Task, c.Summary = "", ""
+		c.Task, c.Summary, c.Required = "", "", nil
+	}
+	if c.task != nil {
+		c.task.HasWork = m.HasUncommitted()
 	}
 	return c.Save(c.State)
 }

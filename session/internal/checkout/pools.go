@@ -142,6 +142,9 @@ func (c *Live) ResendSeeds(ctx context.Context, i int) error {
 
 // allSeeds lists the tips that came from the host. What cannot be read is left out, and then counts as the sandbox's work.
 func (c *Host) allSeeds(ctx context.Context) []string {
+	if c.task != nil {
+		return c.task.whole.allSeeds(ctx)
+	}
 	if c.seeds != nil {
 		return c.seeds
 	}
@@ -160,6 +163,9 @@ func (c *Host) isSeeded(ctx context.Context, id string) bool {
 }
 
 func (c *Host) addSeed(ctx context.Context, i int, tip string) error {
+	if c.task != nil {
+		return c.task.whole.addSeed(ctx, i, tip)
+	}
 	c.seeds = append(c.allSeeds(ctx), tip)
 	return c.pool(i).AddSeeds(tip)
 }

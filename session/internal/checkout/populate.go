@@ -144,13 +144,17 @@ func (c *Live) configureGit(ctx context.Context) error {
 
 // IgnorePaths keeps paths in the workspace out of every diff and every `git add`.
 func (c *Live) IgnorePaths(ctx context.Context, paths []string) error {
-	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?")
 	var rules []string
 	for _, name := range paths {
-		rules = append(rules, "/"+escape.Replace(name))
+		rules = append(rules, ignoreRule(name))
 	}
 	return c.ignore(ctx, rules)
 }
+
+var ignoreEscapes = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?")
+
+// ignoreRule matches just one path, from the top of a work tree.
+func ignoreRule(name string) string { return "/" + ignoreEscapes.Replace(name) }
 
 // IgnoreGlobs is IgnorePaths for whatever globs will match.
 func (c *Live) IgnoreGlobs(ctx context.Context, globs []string) error {
@@ -290,6 +294,12 @@ func (c *Host) filesToCopy(ctx context.Context, globs []string) ([]string, error
 	}
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return strings.HasSuffix(name, "/") }), nil
+}
+
+// UsersFiles lists the untracked files in a shared tree that a sandbox with another checkout would have been given.
+func (c *Host) UsersFiles(ctx context.Context, o protocol.Options) ([]string, error) {
+	names, err := c.filesToCopy(ctx, o.Copy)
+	return withoutHidden(names, o), err
 }
 
 // withoutHidden returns names without what is hidden or private.

@@ -42,7 +42,7 @@ func (r *Review) problems(ctx context.Context, s scope) (problems []*protocol.Er
 		if p.Unrelated {
 			problems = append(problems, protocol.Errorf(protocol.KindConflict, "%s%s has no history in common with its target", c.Name, p.where()).
 				WithHint("`berth fetch %s` brings its commits", c.Name).
-				WithActions(protocol.ChangesFetch.Action("Fetch its commits", protocol.SandboxParams{Sandbox: c.ID})))
+				WithActions(protocol.ChangesFetch.Action("Fetch its commits", protocol.SandboxParams{Sandbox: c.ref()})))
 		}
 		unfinished, err := r.unfinished(ctx, p)
 		if err != nil {
@@ -77,7 +77,7 @@ func (r *Review) errOperation(p *part, unsolved []string) *protocol.Error {
 	if kind == review.Stash {
 		what = fmt.Sprintf("%s%s is in the middle of putting back stashed work", c.Name, p.where())
 	}
-	abort := protocol.ChangesUpdate.Action("Abort the "+kind, protocol.UpdateParams{Sandbox: c.ID, Abort: true})
+	abort := protocol.ChangesUpdate.Action("Abort the "+kind, protocol.UpdateParams{Sandbox: c.ref(), Abort: true})
 	switch {
 	case len(unsolved) > 0:
 		return fileset.Errorf(protocol.KindConflict, p.allShown(unsolved), "%s, with conflicts that are not solved: %s", what).
@@ -88,7 +88,7 @@ func (r *Review) errOperation(p *part, unsolved []string) *protocol.Error {
 	}
 	return protocol.Errorf(protocol.KindConflict, "%s", what).
 		WithHint("`berth update %s` finishes it, and `berth update %[1]s --abort` goes back", c.Name).
-		WithActions(protocol.ChangesUpdate.Action("Finish the "+kind, protocol.UpdateParams{Sandbox: c.ID}), abort)
+		WithActions(protocol.ChangesUpdate.Action("Finish the "+kind, protocol.UpdateParams{Sandbox: c.ref()}), abort)
 }
 
 func (r *Review) flawsOf(ctx context.Context, p *part, s scope) (problems []*protocol.Error, err error) {
@@ -137,7 +137,7 @@ func (r *Review) errConflict(names []string) *protocol.Error {
 		return problem.WithHint("merge %s in the sandbox, or merge into another branch", r.target)
 	}
 	return problem.WithHint("`berth update %s` puts the conflicts in the sandbox, to be solved there", c.Name).
-		WithActions(protocol.ChangesUpdate.Action("Update the sandbox", protocol.UpdateParams{Sandbox: c.ID}))
+		WithActions(protocol.ChangesUpdate.Action("Update the sandbox", protocol.UpdateParams{Sandbox: c.ref()}))
 }
 
 func (r *Review) errPointers(p *part, s scope, pointers, names []string) *protocol.Error {
@@ -146,7 +146,7 @@ func (r *Review) errPointers(p *part, s scope, pointers, names []string) *protoc
 		c.Name)
 	if s.side(p) != p.Whole && slices.Contains(p.Dirty.Nested, pointers[0]) {
 		return problem.WithHint("`berth merge %s --commit` commits its files", c.Name).
-			WithActions(protocol.ChangesMerge.Action("Commit its files, and merge", protocol.MergeParams{Sandbox: c.ID, Commit: true}))
+			WithActions(protocol.ChangesMerge.Action("Commit its files, and merge", protocol.MergeParams{Sandbox: c.ref(), Commit: true}))
 	}
 	command, action := c.gitInside(p, "Take its files instead", append([]string{"update-index", "--force-remove", "--"}, pointers...)...)
 	return problem.WithHint("push its commits if it is a submodule, or drop the pointer with `%s`", command).WithActions(action)
@@ -163,14 +163,14 @@ func (r *Review) errClear(ctx context.Context, p *part, inClear, names []string)
 	if len(p.chosen(p.changedNames(), names)) > 0 && !c.SharesUserTree() {
 		problem = problem.WithHint("`berth apply %s %s` puts them in your tree, for your own git to encrypt; then %s",
 			c.Name, pathWords(names), problem.Hint).
-			WithActions(protocol.ChangesApply.Action("Apply them, uncommitted", protocol.ApplyParams{Sandbox: c.ID, Paths: names}))
+			WithActions(protocol.ChangesApply.Action("Apply them, uncommitted", protocol.ApplyParams{Sandbox: c.ref(), Paths: names}))
 	}
 	return problem.WithActions(r.discardAction("Discard them", reject))
 }
 
 // discardAction is a remedy that rejects only the work which this review has seen.
 func (r *Review) discardAction(title string, params protocol.DiscardParams) protocol.Action {
-	params.Sandbox = r.live.ID
+	params.Sandbox = r.live.ref()
 	if r.target == r.live.Target {
 		params.IfRevision = r.ID
 	}
@@ -181,7 +181,7 @@ func (r *Review) discardAction(title string, params protocol.DiscardParams) prot
 func (c *Host) gitInside(p *part, title string, args ...string) (string, protocol.Action) {
 	args = append([]string{"git", "--literal-pathspecs", "-C", c.TreeOf(p.Repo)}, args...)
 	return "berth exec " + c.Name + " -- " + shellWords(args...),
-		protocol.ExecRun.Action(title, protocol.RunParams{Command: protocol.Command{Sandbox: c.ID, Command: args}})
+		protocol.ExecRun.Action(title, protocol.RunParams{Command: protocol.Command{Sandbox: c.ref(), Command: args}})
 }
 
 var plainWord = lazy.Regexp(`^[A-Za-z0-9_./:=@+,-]+$`)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
@@ -28,13 +29,17 @@ type pusher struct {
 	pushed landing.Pushed
 }
 
-// Push sends the sandbox's commits to a remote of the project's, as the user would from the tree that they are in.
-func (c *Live) Push(ctx context.Context, at project.Location, params protocol.PushParams) (protocol.PushResult, error) {
+// Push sends the sandbox's commits to a remote of the project's, as the user would from the tree that they are in. gate may be nil.
+func (c *Live) Push(ctx context.Context, at project.Location, params protocol.PushParams, gate *Gate) (protocol.PushResult, error) {
+	if gate != nil {
+		gate.allowsConflicts = true
+	}
 	p := &pusher{params: params, lander: lander{
 		Landing: params.Landing, verb: "push", userTree: c.treeAt(at), choice: choice{params.Commit, params.LeaveUncommitted},
+		gate: gate,
 		again: func(title string, options protocol.Landing, uncommitted choice) protocol.Action {
 			again := params
-			again.Sandbox, again.Landing, again.Commit, again.LeaveUncommitted = c.ID, options, uncommitted.commit, uncommitted.leave
+			again.Sandbox, again.Landing, again.Commit, again.LeaveUncommitted = c.ref(), options, uncommitted.commit, uncommitted.leave
 			return protocol.ChangesPush.Action(title, again)
 		},
 	}}
@@ -76,10 +81,16 @@ func (p *pusher) run(ctx context.Context, c *Live) (err error) {
 	if err := p.check(ctx, s); err != nil || p.DryRun {
 		return err
 	}
-	if p.params.Commit {
+	if p.choice.commit {
+		if _, err := p.passGate(ctx, false); err != nil {
+			return err
+		}
 		if err := p.commitAll(ctx, p.params.Message); err != nil {
 			return err
 		}
+	}
+	if p.result.Checks, err = p.passGate(ctx, true); err != nil {
+		return err
 	}
 	if err := p.push(ctx); err != nil || !p.params.PullRequest && !p.params.Draft {
 		return err
@@ -104,7 +115,7 @@ func (p *pusher) checkSubmodules(ctx context.Context, side side) error {
 			holders, _ := sub.host.Refs(ctx, "--contains="+pointer.ID, "refs/remotes/") // git fails for a commit that it lacks
 			published = slices.ContainsFunc(holders, func(ref git.Ref) bool { return !strings.HasPrefix(ref.Name, "refs/remotes/berth-") })
 		}
-		if !published || p.params.Commit && len(sub.Uncommitted()) > 0 {
+		if !published || p.choice.commit && len(sub.Uncommitted()) > 0 {
 			names = append(names, sub.Path)
 		}
 	}
@@ -114,7 +125,7 @@ func (p *pusher) checkSubmodules(ctx context.Context, side side) error {
 	c := p.live
 	return fileset.Errorf(protocol.KindRefused, names, "%s has work in submodules that no remote has, so nothing was pushed: %s", c.Name).
 		WithHint("`berth fetch %s` brings their commits to your copies, to be pushed from there", c.Name).
-		WithActions(protocol.ChangesFetch.Action("Fetch its commits", protocol.SandboxParams{Sandbox: c.ID}))
+		WithActions(protocol.ChangesFetch.Action("Fetch its commits", protocol.SandboxParams{Sandbox: c.ref()}))
 }
 
 // open chooses the remote and the branch. The sandbox has no say in either.
@@ -207,7 +218,7 @@ func (p *pusher) errForeign() error {
 		other = fmt.Sprint(p.pushed.Branch, "-", n)
 	}
 	elsewhere := p.params
-	elsewhere.Sandbox, elsewhere.Remote, elsewhere.Branch = p.live.ID, p.pushed.Remote, other
+	elsewhere.Sandbox, elsewhere.Remote, elsewhere.Branch = p.live.ref(), p.pushed.Remote, other
 	merge := "merge them into the sandbox's branch"
 	if p.live.HasWorktree() {
 		merge = fmt.Sprintf("merge them with `git fetch %s && git -C %s merge --no-edit %s`",
@@ -274,7 +285,8 @@ func (p *pusher) push(ctx context.Context) error {
 	}
 	p.reportSigning()
 	p.adoptLanded(ctx, head)
-	return nil
+	c.LandedAt = time.Now().UTC()
+	return c.Save(c.State)
 }
 
 // publish opens or updates the pull request.

@@ -25,6 +25,10 @@ type Revisions map[string]*revision.Cache
 
 func (c *Host) revisionsDir() string { return filepath.Join(c.Dir, "revisions") }
 
+func (c *Host) revisionDir(f found) string {
+	return filepath.Join(c.revisionsDir(), fmt.Sprintf("%.8x%s", sha256.Sum256([]byte(f.Path)), c.taskSuffix()))
+}
+
 // TempDir makes a directory on the host for objects that one request needs.
 func (c *Host) TempDir() (string, error) {
 	if err := os.MkdirAll(c.revisionsDir(), 0o700); err != nil {
@@ -109,6 +113,9 @@ func (c *Live) Review(ctx context.Context, options ReviewOptions) (r *Review, er
 		fmt.Fprintf(hash, "%q %s", f.Path, p.Digest())
 	}
 	r.ID = hex.EncodeToString(hash.Sum(nil)[:16])
+	if err := r.noteWork(); err != nil {
+		return nil, err
+	}
 	return r, r.saveOperation(ctx)
 }
 
@@ -126,7 +133,7 @@ func (r *Review) revise(ctx context.Context, f found, isMain bool) (p *part, err
 	p = &part{found: f}
 	source := revision.Source{
 		Tree: c.tree(f.Repo), Target: f.Base, Applied: f.Applied, Known: append(slices.Clone(c.allSeeds(ctx)), f.Base),
-		Dir: filepath.Join(c.revisionsDir(), fmt.Sprintf("%.8x", sha256.Sum256([]byte(f.Path)))),
+		Dir: c.revisionDir(f),
 	}
 	source.Complete, source.Fresh = r.options.complete, r.options.fresh
 	var state review.State
@@ -161,10 +168,11 @@ func (r *Review) revise(ctx context.Context, f found, isMain bool) (p *part, err
 	if c.Revisions == nil {
 		c.Revisions = Revisions{}
 	}
-	if c.Revisions[f.Path] == nil {
-		c.Revisions[f.Path] = &revision.Cache{}
+	key := f.Path + c.taskSuffix()
+	if c.Revisions[key] == nil {
+		c.Revisions[key] = &revision.Cache{}
 	}
-	p.Revision, err = c.Revisions[f.Path].Compute(ctx, source, state)
+	p.Revision, err = c.Revisions[key].Compute(ctx, source, state)
 	return p, err
 }
 

@@ -62,10 +62,15 @@ func (c *Live) SurveyGit(ctx context.Context) GitSurvey {
 	_, err := c.fetch(ctx, false, func(f found) bool { return c.related(ctx, f) })
 	all, findErr := c.repositories(ctx)
 	errs := []error{cmp.Or(findErr, err)}
+	all = append(all, c.treesOfTasks(ctx)...)
 	for _, f := range all {
 		err := errors.Join(c.surveyFiles(ctx, &s, f, all), c.surveyRefs(ctx, &s, f))
-		if err == nil && f.index >= 0 {
+		isTask := isSideTree(c.TreeOf(f.Repo))
+		if err == nil && (f.index >= 0 || isTask) {
 			s.gitDirs = append(s.gitDirs, f.GitDir)
+		}
+		if isTask && f.linked {
+			s.files[c.TreeOf(f.Repo)+"/.git"], s.files[f.GitDir+"/gitdir"], s.files[f.GitDir+"/commondir"] = true, true, true
 		}
 		errs = append(errs, err)
 	}

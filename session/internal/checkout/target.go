@@ -63,7 +63,7 @@ func (c *Host) targetTip(ctx context.Context, h *git.Host) (string, error) {
 	gone := protocol.Errorf(protocol.KindNotFound, "the host has no branch %q, which is the target of %s", c.Target, c.Name)
 	if current, _ := h.At(project.At(c.Tree).GitDir, "").Branch(ctx); current != "" && current != c.Target {
 		return "", gone.WithHint("`berth merge %s --into %s` makes that the target", c.Name, shellWords(current)).
-			WithActions(protocol.ChangesMerge.Action("Merge into "+current, protocol.MergeParams{Sandbox: c.ID, Into: current}))
+			WithActions(protocol.ChangesMerge.Action("Merge into "+current, protocol.MergeParams{Sandbox: c.ref(), Into: current}))
 	}
 	return "", gone.WithHint("make it again, or give merge another with --into")
 }

@@ -66,6 +66,7 @@ func scopeOf(state checkout.State, instance store.Instance) scope {
 	}}}
 	s.Dependencies = append(below(guest.Home, slices.Concat(homeDependencies, agent.CachePaths())), below("/tmp", temporaryDependencies)...)
 	s.Exclude = append(below(guest.Home, slices.Concat(agent.LoginPaths(), agent.UnpackedFiles())), guest.OwnDir, "/tmp/.berth-*")
+	s.Exclude = append(s.Exclude, checkout.ChecksDir)
 	for i, r := range state.Repos {
 		s.Roots = append(s.Roots, snapshot.Root{Name: gitRoot + strconv.Itoa(i), Path: r.GitDir, Git: true})
 		s.Exclude = append(s.Exclude, below(r.GitDir, derivedGitFiles)...)
@@ -148,8 +149,11 @@ func isGitObject(key string) bool {
 }
 
 // workFile returns the path in the workspace of a key, unless that is elsewhere or in a git directory.
-func workFile(key string) (string, bool) {
-	name, ok := strings.CutPrefix(key, workspaceRoot+"/")
+func workFile(key string) (string, bool) { return fileBelow(workspaceRoot, key) }
+
+// fileBelow is workFile for the work tree whose key is top.
+func fileBelow(top, key string) (string, bool) {
+	name, ok := strings.CutPrefix(key, top+"/")
 	return name, ok && !strings.Contains("/"+name+"/", "/.git/")
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/backends"
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/backends/guest/snapshot"
 	"github.com/berth/berth/session/internal/store"
 )
@@ -85,6 +86,33 @@ func (k *look) learnSetUp(settled bool) error {
 		return nil
 	}
 	return k.history.writeSetUp(k.setUp)
+}
+
+// SetUpFiles lists the absolute paths of the files that berth and the hooks have put in the workspace, whether or not they have changed.
+func (l Live) SetUpFiles() (files []string) {
+	for key := range l.readSetUp().Files {
+		if name, inWorkspace := workFile(key); inWorkspace {
+			files = append(files, l.Checkout.Workspace+"/"+name)
+		}
+	}
+	slices.Sort(files)
+	return files
+}
+
+// NoteCopies notes files in the home that berth has just copied from those of set-up, by their absolute paths.
+// Unlike NoteSetUp it looks at no others, since agents may be at work elsewhere in the sandbox.
+func (l Live) NoteCopies(ctx context.Context, files []string) error {
+	entries, err := l.Checkout.Guest.StatFiles(ctx, files)
+	if err != nil {
+		return err
+	}
+	list := l.readSetUp()
+	for i, entry := range entries {
+		if name, inHome := strings.CutPrefix(files[i], guest.Home+"/"); inHome && entry.Mode.HasContent() {
+			list.Files[homeRoot+"/"+name] = setUpFile{Stamp: entry.Stamp, Mode: entry.Mode, LeftOut: entry.Size > smallSize}
+		}
+	}
+	return l.writeSetUp(list)
 }
 
 // isOwn reports whether a key is the sandbox's alone, and not part of the user's tree.

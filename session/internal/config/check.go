@@ -100,12 +100,14 @@ func (l Layer) Check(below Layer, choices Choices) error {
 
 func checkHooks(f File) error {
 	onHost, ofDeps := slices.Concat(f.Hooks.HostReady, f.Hooks.HostRunEnd), slices.Concat(f.Deps.Install, f.Deps.Build)
-	for _, hook := range slices.Concat(f.Setup, f.Hooks.Start, onHost, ofDeps) {
+	for _, hook := range slices.Concat(f.Setup, f.Hooks.Start, onHost, ofDeps, f.Check) {
 		switch {
 		case strings.TrimSpace(hook.Run) == "" || strings.ContainsRune(hook.Run, 0):
 			return invalid("a hook needs a command").WithHint(`write "make", or { run = "make", timeout = "5m" }`)
 		case hook.Root && len(onHost) > 0:
 			return invalid("a hook on the host runs as you, not as root")
+		case hook.Root && len(f.Check) > 0:
+			return invalid("a check runs as the sandbox's user, not as root")
 		case hook.Root && len(ofDeps) > 0:
 			return invalid("what root installs cannot be copied to another sandbox").WithHint("put the command in the Dockerfile, or in setup")
 		}

@@ -39,6 +39,8 @@ type File struct {
 	Services map[string]Service `toml:"services" doc:"APIs whose keys stay on the host."`
 	Editor   string             `toml:"editor" doc:"The program for berth open."`
 
+	Check []Hook `toml:"check" doc:"Commands that must succeed inside, on the revision that would land, before a run succeeds or work lands."`
+
 	Worktrees string `toml:"worktrees" doc:"The directory for new worktrees, with PROJECT/NAME below it."`
 
 	Branch       string   `toml:"branch" doc:"The branch of a new sandbox, with {name} for its name."`

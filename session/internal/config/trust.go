@@ -12,7 +12,7 @@ import (
 )
 
 // harmless are the keys that need no trust, because they shape only what happens inside. For an option, its spec says so.
-var harmless = strings.Fields(`hooks.timeout base devcontainer deps.install deps.build deps.inputs
+var harmless = strings.Fields(`hooks.timeout base devcontainer deps.install deps.build deps.inputs check
 	agent model effort prompt args label workdir completion_signals idle_timeout max_wait`)
 
 // grants says, by key or by table, what a setting that needs trust lets a project do. For an option, its spec says so.
@@ -133,12 +133,15 @@ type Guard struct {
 }
 
 // listGuards are the keys of which each item is a guard.
-var listGuards = []string{"hide", "private", "network.deny"}
+var listGuards = []string{"hide", "private", "network.deny", "check"}
 
 // Guards lists the settings of a layer that are guards.
 func (l Layer) Guards() (guards []Guard) {
 	for _, s := range l {
 		g := Guard{s.Key(), s.Text()}
+		if hook, isHook := s.Value().(Hook); isHook {
+			g.Value = hook.Run
+		}
 		switch {
 		case g.Key == "network.allow":
 			g.Value = "a list"
@@ -163,7 +166,10 @@ var everyGuardOff = func() (f File) {
 
 // Dropped returns the guards that do not hold in a config.
 func Dropped(guards []Guard, f File) []Guard {
-	lists := map[string]map[string]bool{"hide": Set(f.Hide), "private": Set(f.Private), "network.deny": Set(f.Network.Deny)}
+	lists := map[string]map[string]bool{"hide": Set(f.Hide), "private": Set(f.Private), "network.deny": Set(f.Network.Deny), "check": {}}
+	for _, hook := range f.Check {
+		lists["check"][hook.Run] = true
+	}
 	return slices.DeleteFunc(slices.Clone(guards), func(g Guard) bool {
 		if list, ok := lists[g.Key]; ok {
 			return list[g.Value]

@@ -30,7 +30,7 @@ func TestWhatNeedsTrust(t *testing.T) {
 			network.mode = "proxy"; checkout = "clone"
 			checkout = "worktree"; git_guard = true; profile = "none"; ssh_agent = false; merge = false; cache = true
 			deps.install = ["npm ci"]; deps.build = ["make"]; deps.inputs = ["*.lock"]; deps.reuse = true; deps.reuse = false
-			agent = "claude"; max_iterations = 9; mounts = []`},
+			check = ["npm test"]; agent = "claude"; max_iterations = 9; mounts = []`},
 		{"", true, `env = ["NPM_TOKEN"]; env = ["ANTHROPIC_BASE_URL=https://a.example"]; env = ["https_proxy=x"]
 			env = ["LD_PRELOAD=x"]; mounts = ["../x:ro"]
 			setup = [{ run = "x", root = true }]; hooks.start = [{ run = "x", root = true }]; hooks.host_ready = ["x"]
@@ -62,6 +62,7 @@ func TestWhatNeedsTrust(t *testing.T) {
 func TestAGuardHoldsOnlyWhileItIsAsStrong(t *testing.T) {
 	for _, c := range []struct{ guard, still, lost string }{
 		{`hide = [".env"]`, `hide = ["key", ".env"]`, `hide = ["key"]`},
+		{`check = ["npm test"]`, `check = ["make", { run = "npm test", timeout = "1h" }]`, `check = ["npm test || true"]`},
 		{`private = ["target"]`, `private = ["target"]`, ``},
 		{`network.deny = ["a.example"]`, `network.deny = ["a.example"]`, `network.deny = []`},
 		{`network.allow = ["a.example"]`, `network.allow = []`, ``},

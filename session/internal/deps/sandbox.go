@@ -94,6 +94,7 @@ type listing map[string]snapshot.Entry
 // scan lists some roots, or all. It does not enter a directory of dependencies, nor one that matches a pattern in opaque.
 func (s Sandbox) scan(ctx context.Context, opaque []string, only ...string) (listing, error) {
 	spec := snapshot.Spec{DependencyNames: dependencyNames, Dependencies: opaque, Exclude: []string{guest.OwnDir}}
+	spec.Except = []string{checkout.ChecksDir, checkout.TasksDir}
 	roots := s.roots()
 	for name, dir := range roots {
 		if len(only) == 0 || slices.Contains(only, name) {

@@ -99,6 +99,11 @@ func (h *Host) Send(ctx context.Context, to Repo, wants, known []string) error {
 	return pipe(ctx, h.Repo, to, wants, has, false, flags...)
 }
 
+// SendWithin copies a commit to another repository in the same sandbox, which has its parents.
+func (r Repo) SendWithin(ctx context.Context, to Repo, commit string, parents []string) error {
+	return pipe(ctx, r, to, []string{commit}, parents, false)
+}
+
 // IsPartial reports whether the repository leaves some objects with a remote, by the marks that git puts beside its packs.
 func (h *Host) IsPartial() bool {
 	packs, _ := os.ReadDir(filepath.Join(h.Dir, "objects", "pack")) // there may be none

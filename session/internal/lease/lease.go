@@ -31,14 +31,18 @@ type Terms struct {
 
 // Lease is one holder's use of a sandbox.
 type Lease struct {
-	set   *Set
-	terms Terms // guarded by set.mu
+	set *Set
+	// terms and task are guarded by set.mu.
+	terms Terms
+	task  string
 	done  chan struct{}
 }
 
 // Held is a lease as it was at one moment. Done is closed at its release.
 type Held struct {
 	Terms
+	// Task is the branch of the task that it works on, or "" for the main work tree.
+	Task string
 	Done <-chan struct{}
 }
 
@@ -68,6 +72,20 @@ func (l *Lease) Change(terms Terms) {
 	l.terms = terms
 }
 
+// Kind is that of its present terms.
+func (l *Lease) Kind() Kind {
+	l.set.mu.Lock()
+	defer l.set.mu.Unlock()
+	return l.terms.Kind
+}
+
+// WorkOn says which task's worktree the holder uses. That outlasts a change of terms.
+func (l *Lease) WorkOn(task string) {
+	l.set.mu.Lock()
+	defer l.set.mu.Unlock()
+	l.task = task
+}
+
 // Release ends the lease. It can be repeated.
 func (l *Lease) Release() {
 	s := l.set
@@ -85,7 +103,7 @@ func (s *Set) Others(own *Lease, least Kind) (held []Held) {
 	defer s.mu.Unlock()
 	for _, l := range s.leases {
 		if l != own && l.terms.Kind >= least {
-			held = append(held, Held{l.terms, l.done})
+			held = append(held, Held{l.terms, l.task, l.done})
 		}
 	}
 	return held

@@ -166,7 +166,9 @@ func (m *Monitor) watchUserTree(notifier watch.Notifier) {
 }
 
 // Changes lists the sandbox's revision, with its overlaps and alerts. The index is updated on the way.
-func (m *Monitor) Changes(ctx context.Context, caller hostguard.Caller, client *guest.Client) (result protocol.ChangesResult, err error) {
+func (m *Monitor) Changes(
+	ctx context.Context, caller hostguard.Caller, client *guest.Client, checks []string,
+) (result protocol.ChangesResult, err error) {
 	awaitOthers := m.refreshOthers()
 	err = m.WithCurrentCheckout(ctx, caller, func(c *checkout.Host) error {
 		m.markIndexed()
@@ -180,6 +182,9 @@ func (m *Monitor) Changes(ctx context.Context, caller hostguard.Caller, client *
 			return err
 		}
 		if result, err = review.Status(ctx); err != nil {
+			return err
+		}
+		if err := review.DescribeChecks(ctx, checks, &result); err != nil {
 			return err
 		}
 		if err := m.setIndex(ctx, c, live.Contest, touched); err != nil {

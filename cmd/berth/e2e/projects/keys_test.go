@@ -208,6 +208,14 @@ max_size = "%s"`, check: func(w *e2e.World, use func(...any)) {
 		w.Commit("README.md", "")
 		e2e.WantIn(w, w.Run("create", "three").Stderr, "deps.max_size")
 	}},
+	"checks": {config: "check = ['test -e wanted']", check: func(w *e2e.World, use func(...any)) {
+		use()
+		w.Create("fix", "clone")
+		w.Sh("fix", e2e.Commits("other"))
+		w.Fails(1, e2e.Argv("merge fix"), "test -e wanted")
+		w.Sh("fix", e2e.Commits("wanted"))
+		w.OK("merge", "fix")
+	}},
 	"checkpoints": {config: "checkpoints.max_size = '1m'", check: func(w *e2e.World, use func(...any)) {
 		use()
 		w.Create("fix", "mountless")

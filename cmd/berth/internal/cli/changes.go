@@ -51,6 +51,12 @@ func printStatus(result protocol.ChangesResult) {
 	if result.Operation != nil {
 		fmt.Println("unfinished", printable(result.Operation.Kind))
 	}
+	for _, check := range result.Checks {
+		fmt.Println(describeCheck(check))
+	}
+	for _, command := range result.Unchecked {
+		fmt.Println("check not run:", printable(command))
+	}
 	for _, problem := range result.Problems {
 		printWarning(problem.Message + "; " + problem.Hint)
 	}
@@ -58,6 +64,13 @@ func printStatus(result protocol.ChangesResult) {
 	for _, note := range result.Notes {
 		printWarning(note)
 	}
+}
+
+func describeCheck(check protocol.CheckResult) string {
+	if check.ExitCode != 0 {
+		return "check failed: " + printable(check.Command)
+	}
+	return "check passed: " + printable(check.Command)
 }
 
 func printWork(commits []protocol.Commit, changes []protocol.FileChange) {

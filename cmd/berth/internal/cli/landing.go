@@ -20,6 +20,7 @@ func landingFlags(cmd *cobra.Command, params *protocol.Landing) {
 	cmd.Flags().BoolVar(&params.DryRun, "dry-run", false, "only show the result; the exit status is 1 if there would be conflicts")
 	revisionFlag(cmd, &params.IfRevision)
 	cmd.Flags().BoolVar(&params.AcceptAlerts, "accept-alerts", false, "go ahead without asking, though risky files would land")
+	cmd.Flags().BoolVar(&params.NoCheck, "no-check", false, "go ahead without the checks, which apply never runs")
 }
 
 func revisionFlag(cmd *cobra.Command, revision *string) {
@@ -62,6 +63,9 @@ func land[P, R any](ctx context.Context, host *client.Client, method protocol.Re
 func reportLanding[R any](c *cli, result R, landed protocol.Landed, err error, outcome func()) error {
 	if err := report(c, result, err, func(R) {
 		printWork(landed.Commits, landed.Changes)
+		for _, check := range landed.Checks {
+			printNote("%s", describeCheck(check))
+		}
 		for _, path := range landed.Conflicts {
 			fmt.Println("conflict", printable(path))
 		}

@@ -1,0 +1,11 @@
+//go:build linux
+
+package checks_test
+
+import (
+	"testing"
+
+	"github.com/berth/berth/backends/backendtest/rig"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
