@@ -28,6 +28,12 @@ func (m *Manager) Start(ctx context.Context, caller session.Caller, params proto
 	create := protocol.CreateParams{Name: params.Sandbox, Source: params.Source, Options: params.Options}
 	var l *session.Lease
 	var made bool
+	branch := ""
+	if existing, _ := m.sandboxes.Find(caller, create.Name); create.Name != "" && existing != nil && create.Branch != "" {
+		if record := existing.Record(); !record.FilesOnHost() && record.Branch != create.Branch {
+			branch, create.Branch, create.Base = create.Branch, "", ""
+		}
+	}
 	if params.Resume != "" {
 		params.Cwd, params.Label = cmp.Or(params.Cwd, m.relativeDir(t.earlier)), cmp.Or(params.Label, t.earlier.Label)
 		l, err = m.joinEarlier(ctx, caller, t, create)
@@ -38,6 +44,7 @@ func (m *Manager) Start(ctx context.Context, caller session.Caller, params proto
 	if err != nil {
 		return nil, err
 	}
+	l.Task = branch
 	run, err := m.begin(ctx, l, t, params)
 	if err != nil {
 		if made {
@@ -98,6 +105,12 @@ func (m *Manager) begin(ctx context.Context, l *session.Lease, t task, params pr
 		return nil, err
 	}
 	sandbox, dir := l.Sandbox.Record(), l.AgentDir(ctx, client, params.Cwd)
+	if l.Task != "" {
+		l.RunID = t.id
+		if dir, err = l.OpenTask(ctx, l.Task, params.Base); err != nil {
+			return nil, err
+		}
+	}
 	if t.Merge && sandbox.Target == "" {
 		return nil, protocol.Errorf(protocol.KindInvalidParams, "%s was made on no branch, so it has none to merge into", sandbox.Name).
 			WithHint("leave out --merge, and use `berth merge RUN --into BRANCH` afterwards")
@@ -114,10 +127,11 @@ func (m *Manager) begin(ctx context.Context, l *session.Lease, t task, params pr
 	record := store.RunRecord{Run: protocol.Run{
 		ID: t.id, Sandbox: sandbox.Name, SandboxID: sandbox.ID, Project: sandbox.Project, Agent: t.agent.Name, Model: t.agent.Model,
 		Label: params.Label, Status: protocol.RunRunning, MaxIterations: t.Iterations, Commits: []protocol.Commit{},
-		Checks: []protocol.CheckResult{},
+		Checks:  []protocol.CheckResult{},
 		LogPath: m.store.Events(t.id), StartedAt: now(),
 	}}
 	record.Dir, record.Workspace, record.Effort, record.Conversation = dir, sandbox.Workspace, t.agent.Effort, t.earlier.Conversation
+	record.Task = l.Task
 	record.AgentArgs = redact.Arguments(t.agent.Args, redact.InEnv(l.Caller.Env))
 	l.CatchUp(ctx)
 	if err := l.WithCheckoutAsItIs(ctx, func(c *checkout.Live) (err error) {
