@@ -21,7 +21,7 @@ var checkpointRoutes = []route{
 		if err != nil {
 			return none, err
 		}
-		return s.RewindTask(c.ctx, c.as(), c.Runs.TaskOf(c.as(), params.Sandbox), params)
+		return s.Rewind(c.ctx, c.as(), c.Runs.TaskOf(c.as(), params.Sandbox), params)
 	}),
 	concurrent(protocol.SandboxFork, func(c *call, params protocol.ForkParams) (none protocol.Sandbox, err error) {
 		s, err := c.sandboxOrRemoved(params.Sandbox)

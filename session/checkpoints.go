@@ -102,12 +102,8 @@ func (l *Lease) absolute(names []string) (paths []string) {
 }
 
 // Rewind puts the sandbox, or some paths in it, back as it was at a checkpoint. A removed sandbox is restored for that.
-func (s *Sandbox) Rewind(ctx context.Context, caller Caller, params protocol.RewindParams) (protocol.RewindResult, error) {
-	return s.RewindTask(ctx, caller, "", params)
-}
-
-// RewindTask is Rewind for the worktree and the branch of one task alone, which params names by a run's id. task may be "".
-func (s *Sandbox) RewindTask(
+// Given a task, which params names by a run's id, it takes back only the worktree and the branch of that.
+func (s *Sandbox) Rewind(
 	ctx context.Context, caller Caller, task string, params protocol.RewindParams,
 ) (result protocol.RewindResult, err error) {
 	if slices.Contains(params.Paths, "") {

@@ -38,7 +38,12 @@ func (l *Lease) OpenTask(ctx context.Context, branch, base string) (dir string, 
 	if err != nil {
 		return "", err
 	}
-	added, isStale, err := tree.prepareTask(ctx, s.Record().TaskOn(branch))
+	task := s.Record().TaskOn(branch)
+	// An install must not change the files under another agent.
+	if own := (&Lease{Sandbox: s, Task: branch, held: l.held}); len(own.otherAgents()) > 0 && !task.Populated.IsZero() {
+		return tree.Dir, nil
+	}
+	added, isStale, err := tree.prepareTask(ctx, task)
 	if err != nil {
 		return "", err
 	}
@@ -122,7 +127,12 @@ func (l *Lease) onTask(client *guest.Client, operate func(*checkout.Live) error)
 		if err != nil {
 			return err
 		}
-		return operate(live)
+		hadWork := l.Sandbox.TaskHasWork(l.Task)
+		err = operate(live)
+		if l.Sandbox.TaskHasWork(l.Task) != hadWork {
+			l.Sandbox.announce()
+		}
+		return err
 	}
 }
 

@@ -323,6 +323,7 @@ func (c *Live) planTask(ctx context.Context, t *TaskTree, main found, branch, ba
 	if start, err = h.Commit(ctx, git.Heads+branch); err != nil {
 		return "", err
 	}
+	isTarget := false
 	switch {
 	case isNew && base != "" && existing+start != "":
 		return "", protocol.Errorf(protocol.KindAlreadyExists, "the branch %s exists, so it cannot start from %s", branch, base).
@@ -346,7 +347,7 @@ func (c *Live) planTask(ctx context.Context, t *TaskTree, main found, branch, ba
 		start = cmp.Or(c.ProjectHead, main.Base)
 	case t.Target == c.Target:
 		start, err = c.targetTip(ctx, h)
-		t.Target = c.Target
+		t.Target, isTarget = c.Target, true
 	default:
 		start, err = branchTip(ctx, h, t.Target)
 	}
@@ -354,13 +355,16 @@ func (c *Live) planTask(ctx context.Context, t *TaskTree, main found, branch, ba
 		return "", err
 	}
 	t.OwnBranch = true
-	return start, c.sendStart(ctx, h, main, start)
+	return start, c.sendStart(ctx, h, main, start, isTarget)
 }
 
 // sendStart gives the sandbox a commit of the user's for a task to start at.
-func (c *Live) sendStart(ctx context.Context, h *git.Host, f found, commit string) error {
+func (c *Live) sendStart(ctx context.Context, h *git.Host, f found, commit string, isTarget bool) error {
 	if err := c.checkUntracked(ctx, c.Hide, commit); err != nil {
 		return err
+	}
+	if isTarget {
+		return c.sendTarget(ctx, h, f, commit)
 	}
 	if err := c.send(ctx, h, f.Repo, commit); err != nil {
 		return err

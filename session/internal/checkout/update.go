@@ -244,7 +244,7 @@ func (u *updater) checkUntracked(ctx context.Context) (same []string, err error)
 		WithHint("move them away, or stage them with `%s`, and update again", command).WithActions(action)
 }
 
-// sendTarget gives the sandbox a commit of the target, and moves its own copy of that branch unless it works on it.
+// sendTarget gives the sandbox a commit of the target, and moves its own copy of that branch unless a work tree there is on it.
 func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string) error {
 	if c.SharesUserTree() {
 		return nil
@@ -262,6 +262,11 @@ func (c *Live) sendTarget(ctx context.Context, h *git.Host, f found, tip string)
 	repo := c.inside(f.Repo)
 	if current, err := repo.Branch(ctx); err != nil || current == c.Target {
 		return err
+	}
+	if c.task != nil {
+		if main, err := git.Inside(c.Guest, c.task.Main).Branch(ctx); err != nil || main == c.Target {
+			return err
+		}
 	}
 	old, err := repo.Commit(ctx, git.Heads+c.Target)
 	behind := old == ""

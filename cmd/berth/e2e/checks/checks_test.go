@@ -231,3 +231,35 @@ func TestACheckTimesOutAndOnlyTheEndOfItsOutputIsKept(t *testing.T) {
 	e2e.WantIn(w, said, "| 100000\n", "timed out after 1s")
 	e2e.Equal(w, "the output is cut", len(said) < 16<<10, true)
 }
+
+func TestChecksGetLargeFilesFromBothSides(t *testing.T) {
+	for _, checkout := range []string{"worktree", "clone"} {
+		t.Run(checkout, func(t *testing.T) {
+			w := e2e.ParallelWorld(t, "native")
+			rig.Tool(t, "git-lfs")
+			w.Git("lfs", "install")
+			w.Commit(".gitattributes", "*.bin filter=lfs diff=lfs merge=lfs -text\n")
+			w.Commit("first.bin", "first\n")
+			requireChecks(w, "", "echo $(cat *.bin); false")
+			w.Create("fix", checkout)
+			w.Sh("fix", e2e.Commits("ours.bin")+"echo loose > loose.bin")
+			w.Commit("theirs.bin", "theirs\n")
+			e2e.WantIn(w, failure(w, "merge", "fix", "--commit"), "| first loose ours.bin theirs")
+		})
+	}
+}
+
+func TestAnActiveVirtualEnvironmentImportsTheCheckedCode(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Commit(".gitignore", ".venv\n__pycache__\n")
+	w.Commit("src/word.py", "print('old')\n")
+	w.Must(w.Program("python3", "-m", "venv", "--without-pip", ".venv"))
+	w.Script(`echo "$PWD/src" > "$(echo .venv/lib/*/site-packages)/own.pth"`)
+	w.AddEnv("VIRTUAL_ENV="+w.File(".venv"), "PATH="+w.File(".venv/bin")+":"+w.Env.Get("PATH"))
+	requireChecks(w, "", "python -c 'import word'; false")
+	w.Create("fix", "worktree")
+	w.Sh("fix", e2e.Commits("ours.txt"))
+	w.Commit("src/word.py", "print('merged')\n")
+	e2e.WantIn(w, failure(w, "merge", "fix"), "| merged")
+	e2e.Equal(w, "in the workspace", w.Sh("fix", "python -c 'import word'"), "old")
+}

@@ -43,6 +43,7 @@ func TestTasksInOneSandboxAreReviewedAndLandedApart(t *testing.T) {
 			e2e.Equal(w, "the landed task", w.OK("status", one)+w.OK("diff", one), "no changes")
 
 			w.Logs(two).Want(protocol.RunSucceeded)
+			w.OK("update", two)
 			w.OK("merge", two, "--squash")
 			followUp := task(w, "feature/one", `test "$PWD" = "$(cat ~/place)"; ls two.txt generated; `+e2e.Commits("again.txt"), "--merge")
 			e2e.Equal(w, "the follow-up", w.Status(followUp), "")
