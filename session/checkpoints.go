@@ -196,7 +196,8 @@ func (s *Sandbox) rewindPoint(params protocol.RewindParams) (checkpoint.Entry, e
 	return before, err
 }
 
-// refuseAgents fails during a run in the same work tree. With interfaces it also does while an agent's own is open, whose conversation is in its memory.
+// refuseAgents fails during a run in the same work tree.
+// With interfaces it also does while an agent's own is open, whose conversation is in its memory.
 func (l *Lease) refuseAgents(ctx context.Context, client *guest.Client, interfaces bool) error {
 	s := l.Sandbox
 	if agents := l.otherAgents(); len(agents) > 0 {

@@ -45,7 +45,8 @@ func (l *Lease) RequireChecks(ctx context.Context, commands []string) error {
 	if len(commands) == 0 {
 		return nil
 	}
-	if slices.ContainsFunc(commands, func(command string) bool { return strings.TrimSpace(command) == "" || strings.ContainsRune(command, 0) }) {
+	isInvalid := func(command string) bool { return strings.TrimSpace(command) == "" || strings.ContainsRune(command, 0) }
+	if slices.ContainsFunc(commands, isInvalid) {
 		return protocol.Errorf(protocol.KindInvalidParams, "a check needs a command")
 	}
 	return l.WithCheckoutAsItIs(ctx, func(c *checkout.Live) error {
@@ -172,7 +173,9 @@ func (l *Lease) planChecks(ctx context.Context, gate *checkout.Gate) (plan check
 }
 
 // runAll stops at the first check that fails. An install that fails counts as one, since the work may have broken it.
-func (k checker) runAll(ctx context.Context, tree *sideTree, checks []store.Hook, prepare bool) (results []protocol.CheckResult, err error) {
+func (k checker) runAll(
+	ctx context.Context, tree *sideTree, checks []store.Hook, prepare bool,
+) (results []protocol.CheckResult, err error) {
 	if k.observer.Starting != nil {
 		k.observer.Starting(commandsOf(checks))
 	}
@@ -252,11 +255,11 @@ func (k checker) errFailed(result protocol.CheckResult, gate *checkout.Gate) err
 		failure.Details = strings.Split(result.Output, "\n")
 	}
 	failure.Hint = fmt.Sprintf("`berth send %s 'Make the checks pass'` hands that to its agent", k.name())
-	if len(gate.Skip) > 0 {
+	if len(gate.Remedies) > 0 {
 		failure.Message += ", and nothing has landed"
 		failure.Hint += ", and --no-check goes on without them"
 	}
-	return failure.WithActions(gate.Skip...)
+	return failure.WithActions(gate.Remedies...)
 }
 
 // checkedLanding is a merge or a push, with the checks that it has to pass.
@@ -310,7 +313,7 @@ func (k checkedLanding) run(ctx context.Context, attempt func(*checkout.Gate) er
 		}
 	}
 	return nil, protocol.Errorf(protocol.KindBusy, "the target of %s keeps moving during its checks, and nothing has landed", k.name()).
-		WithHint("try again, or go on without them with --no-check").WithActions(gate.Skip...)
+		WithHint("try again, or go on without them with --no-check").WithActions(gate.Remedies...)
 }
 
 func (k checker) merge(

@@ -72,7 +72,8 @@ func (t *sideTree) prepareTask(ctx context.Context, task checkout.TaskTree) (add
 	}
 	isNew := task.Populated.IsZero()
 	// A worktree that has come back from a checkpoint has no packages. In one that is new, a copy may have been cut short.
-	packages := slices.DeleteFunc(own.Untracked(source.Packages), func(dir string) bool { return !isNew && slices.Contains(own.Packages, dir) })
+	isThere := func(dir string) bool { return !isNew && slices.Contains(own.Packages, dir) }
+	packages := slices.DeleteFunc(own.Untracked(source.Packages), isThere)
 	if added, err = t.mirror(ctx, source, packages); err != nil {
 		return nil, false, err
 	}

@@ -41,7 +41,7 @@ func TestMergeLandsCommitsAndChangesNothingOnAConflict(t *testing.T) {
 		l.agent("commit a theirs")
 		l.user("commit a ours")
 		before := l.log("main")
-		_, err = l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{})
+		_, err = l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{}, nil)
 		l.wantError(err, protocol.KindConflict, ": a", "berth update box")
 		l.want(l.log("main"), before)
 

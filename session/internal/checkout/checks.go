@@ -35,8 +35,8 @@ type Gate struct {
 	// Queue names the branch that a stopped merge would move. HasTurn says that the merges ahead of it there have ended.
 	Queue   string
 	HasTurn bool
-	// Skip is the stopped request without its checks.
-	Skip []protocol.Action
+	// Remedies has the stopped request without its checks.
+	Remedies []protocol.Action
 
 	options ReviewOptions
 	// commitsOnly leaves uncommitted files out of the revision, and allowsConflicts has work that conflicts checked as it is.
@@ -154,7 +154,7 @@ func (l *lander) passGate(ctx context.Context, commitsOnly bool) (_ []protocol.C
 		return nil, err
 	}
 	unchecked := protocol.Landing{NoCheck: true, AcceptAlerts: l.AcceptAlerts, IfRevision: l.ID}
-	g.Skip = []protocol.Action{l.again("Skip the checks, and "+l.verb, unchecked, l.choice)}
+	g.Remedies = []protocol.Action{l.again("Skip the checks, and "+l.verb, unchecked, l.choice)}
 	return nil, ErrUnchecked
 }
 

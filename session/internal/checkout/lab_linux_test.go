@@ -169,7 +169,7 @@ func (l *lab) sync() string {
 
 func (l *lab) merge(params protocol.MergeParams) {
 	l.Helper()
-	_, err := l.live().Merge(l.Context(), project.At(l.tree), params)
+	_, err := l.live().Merge(l.Context(), project.At(l.tree), params, nil)
 	rig.Must(l, err)
 }
 

@@ -29,7 +29,7 @@ func (l *lab) wantAt(log string) {
 
 func (l *lab) wantNothingLands(parts ...string) {
 	l.Helper()
-	_, err := l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{Commit: true})
+	_, err := l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{Commit: true}, nil)
 	l.wantError(err, protocol.KindConflict, parts...)
 	_, err = l.apply()
 	l.wantError(err, protocol.KindConflict, parts...)

@@ -14,7 +14,10 @@ import (
 
 // ChecksDir holds the work tree in which checks run, and TasksDir those of tasks. They are in the home, which every kind of
 // checkout has and which outlasts an instance. Neither is a dot directory, below which some tools skip all files.
-const ChecksDir, TasksDir = guest.Home + "/berth-checks", guest.Home + "/berth-tasks"
+const (
+	ChecksDir = guest.Home + "/berth-checks"
+	TasksDir  = guest.Home + "/berth-tasks"
+)
 
 // SideTree is a further work tree of the sandbox's main repository, for checks or for a task. Its methods need no lock on the checkout.
 type SideTree struct {
@@ -48,7 +51,8 @@ const borrowScript = `from=$(cd "$(git rev-parse --git-common-dir)" && pwd); own
 	cat >>"$to/config"
 	echo "$2" >"$to/HEAD"`
 
-// borrow adds a repository at dir that is to have a commit checked out. Nothing is written to source, whose git directory may be the user's.
+// borrow adds a repository at dir that is to have a commit checked out.
+// Nothing is written to source, whose git directory may be the user's.
 func (t *SideTree) borrow(ctx context.Context, source review.Tree, dir, commit string) (review.Tree, error) {
 	settings := git.Config{{"core.repositoryformatversion", "1"}, {"core.bare", "false"}, {"core.splitindex", "false"}}
 	if len(commit) == 2*sha256.Size {

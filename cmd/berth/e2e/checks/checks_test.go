@@ -35,7 +35,8 @@ func failure(w *e2e.World, args ...string) string {
 
 func TestChecksGetTheWorkMergedWithTheTarget(t *testing.T) {
 	e2e.OnEachBackend(t, func(w *e2e.World) {
-		requireChecks(w, "", counted, `touch litter; git status --short; echo it said this >&2; test -e theirs.txt -a -e good.txt`, "touch ~/last")
+		requireChecks(w, "", counted,
+			`touch litter; git status --short; echo it said this >&2; test -e theirs.txt -a -e good.txt`, "touch ~/last")
 		w.Create("fix", "worktree")
 		w.Sh("fix", e2e.Commits("ours.txt"))
 		w.Commit("theirs.txt", "")

@@ -109,3 +109,25 @@ func TestATaskNeedsABranchOfItsOwnAndOneRepository(t *testing.T) {
 	w.OK("merge", task(w, "backport", "test ! -e newer; "+e2e.Commits("fix.txt"), "--base", "release"))
 	e2e.Equal(w, "the branch that it started from", w.Git("log", "-1", "--format=%s", "release"), "fix.txt")
 }
+
+func TestATaskFollowsItsLockFileAndIsPushedAlone(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	w.Commit(".gitignore", "node_modules\n")
+	w.Commit("lock", "one")
+	requireChecks(w, `deps = { inputs = ["lock"], install = ["mkdir -p node_modules; cp lock node_modules"] }`, "cmp lock node_modules/lock")
+	w.Git("init", "-q", "--bare", w.Home+"/remote")
+	w.Git("remote", "add", "origin", w.Home+"/remote")
+	w.Create("fix", "clone")
+	w.Sh("fix", e2e.Commits("main.txt"))
+	w.Commit("lock", "two")
+	one := task(w, "one", "grep two node_modules/lock; "+e2e.Commits("one.txt"))
+	w.Commit("lock", "three")
+	w.OK("update", one)
+	w.OK("push", one)
+	e2e.Equal(w, "what is pushed", w.Git("-C", w.Home+"/remote", "ls-tree", "--name-only", "one", "one.txt", "main.txt"), "one.txt")
+	task(w, "one", "grep three node_modules/lock")
+	e2e.Equal(w, "the workspace's own", w.Sh("fix", "cat node_modules/lock"), "one")
+
+	w.OK("fork", "fix", "copy")
+	w.AgentRun("copy", "--branch", "one", "-p", "ls one.txt; cmp lock node_modules/lock").Want(protocol.RunSucceeded)
+}
