@@ -255,8 +255,10 @@ func (k checker) errFailed(result protocol.CheckResult, gate *checkout.Gate) err
 		failure.Details = strings.Split(result.Output, "\n")
 	}
 	failure.Hint = fmt.Sprintf("`berth send %s 'Make the checks pass'` hands that to its agent", k.name())
-	if len(gate.Remedies) > 0 {
+	if len(gate.Remedies) > 0 && !gate.OnTarget {
 		failure.Message += ", and nothing has landed"
+	}
+	if len(gate.Remedies) > 0 {
 		failure.Hint += ", and --no-check goes on without them"
 	}
 	return failure.WithActions(gate.Remedies...)

@@ -37,6 +37,8 @@ type Gate struct {
 	HasTurn bool
 	// Remedies has the stopped request without its checks.
 	Remedies []protocol.Action
+	// OnTarget says that the target has commits of the work already, since the sandbox shares the user's tree.
+	OnTarget bool
 
 	options ReviewOptions
 	// commitsOnly leaves uncommitted files out of the revision, and allowsConflicts has work that conflicts checked as it is.
@@ -149,6 +151,7 @@ func (l *lander) passGate(ctx context.Context, commitsOnly bool) (_ []protocol.C
 	}
 	g.hasCommitted = g.hasCommitted || commitsOnly && l.choice.commit
 	g.watchesFiles = !commitsOnly || l.choice == choice{} && !c.SharesUserTree()
+	g.OnTarget = l.onTarget && len(l.main.Commits) > 0
 	g.stopped, g.Queue = l.Review, l.main.host.Dir+"\x00"+l.target
 	if g.work, err = l.identify(ctx, g.watchesFiles); err != nil {
 		return nil, err

@@ -137,11 +137,11 @@ func (m *merger) attempt(ctx context.Context, side side, write bool) (overtaken 
 		alerts = nil // the files are in the user's tree already
 	}
 	if m.result.Outcome == protocol.UpToDate || m.result.Outcome == protocol.Conflicted {
-		if err := m.checkAccepted(alerts); err != nil || write || !m.onTarget || !m.HasUncommitted() {
+		if err := m.checkAccepted(alerts); err != nil || !m.onTarget || len(m.main.Commits)+len(side(m.main).Differences) == 0 {
 			return false, err
 		}
-		// What is about to be committed lands by that alone.
-		m.checks, err = m.passGate(ctx, false)
+		// Commits to the target have landed already, but the merge is what accepts them.
+		m.checks, err = m.passGate(ctx, write)
 		return false, err
 	}
 	unlock, err := hostrepo.LockLandings(ctx, m.main.host.Dir)
@@ -344,7 +344,7 @@ func (m *merger) finish(ctx context.Context) error {
 	if _, err := c.targetTip(ctx, m.main.host); c.Target == "" || protocol.IsKind(err, protocol.KindNotFound) {
 		c.Target = m.target
 	}
-	c.LandedAt = time.Now().UTC()
+	m.noteLanding(m.target == c.Target)
 	if m.target != c.Target {
 		return c.Save(c.State)
 	}
@@ -359,9 +359,6 @@ func (m *merger) finish(ctx context.Context) error {
 	}
 	if !m.HasUncommitted() {
 		c.Task, c.Summary, c.Required = "", "", nil
-	}
-	if c.task != nil {
-		c.task.HasWork = m.HasUncommitted()
 	}
 	return c.Save(c.State)
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/fileset"
@@ -285,7 +284,7 @@ func (p *pusher) push(ctx context.Context) error {
 	}
 	p.reportSigning()
 	p.adoptLanded(ctx, head)
-	c.LandedAt = time.Now().UTC()
+	p.noteLanding(true)
 	return c.Save(c.State)
 }
 

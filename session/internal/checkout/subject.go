@@ -13,8 +13,8 @@ import (
 const maxSubject = 72
 
 // subject returns the first line of the task that has words, as a commit's subject, or "".
-func (s State) subject() string {
-	for line := range strings.Lines(s.Task) {
+func (w Work) subject() string {
+	for line := range strings.Lines(w.Task) {
 		words := strings.FieldsFunc(strings.TrimLeft(line, "# \t"), func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) })
 		subject := []rune(strings.Join(words, " "))
 		if len(subject) > maxSubject {

@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout/hostrepo"
+	"github.com/berth/berth/session/internal/checkout/landing"
 	"github.com/berth/berth/session/internal/checkout/review"
 	"github.com/berth/berth/session/internal/git"
 )
@@ -228,13 +229,28 @@ func (c *Live) fetchTask(ctx context.Context) (protocol.FetchResult, error) {
 	return result, nil
 }
 
-// noteWork keeps whether a task has work, for those who must not start the sandbox.
+// noteLanding is called once the commits have been merged or pushed. isDone is false if the target still waits for them.
+// The caller saves the state.
+func (r *Review) noteLanding(isDone bool) {
+	c := r.live
+	c.LandedAt = time.Now().UTC()
+	if c.task != nil && isDone {
+		c.task.HasWork = r.HasUncommitted()
+	}
+}
+
+// noteWork keeps whether a task has work, for those who must not start the sandbox. Commits that have been pushed count as landed.
 func (r *Review) noteWork() error {
 	c := r.live
+	if c.task == nil || r.options.Into != "" {
+		return nil
+	}
+	isPushed := slices.ContainsFunc(c.Pushed, func(pushed landing.Pushed) bool { return slices.Contains(pushed.Tips, r.parts[0].Head) })
 	hasWork := slices.ContainsFunc(r.parts, func(p *part) bool {
-		return len(p.Commits)+len(p.Whole.Differences)+len(p.Whole.Conflicts)+len(p.Uncommitted()) > 0 || p.State.Operation != ""
+		hasCommits := len(p.Commits)+len(p.Whole.Differences)+len(p.Whole.Conflicts) > 0
+		return hasCommits && !isPushed || len(p.Uncommitted()) > 0 || p.State.Operation != ""
 	})
-	if c.task == nil || c.task.HasWork == hasWork || r.options.Into != "" {
+	if c.task.HasWork == hasWork {
 		return nil
 	}
 	c.task.HasWork = hasWork

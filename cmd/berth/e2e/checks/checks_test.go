@@ -76,6 +76,18 @@ func TestEveryCheckoutIsCheckedWithoutATrace(t *testing.T) {
 	}
 }
 
+func TestASharedSandboxsCommitsAreCheckedBeforeTheyAreAccepted(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Commit(".gitignore", ".env\n")
+	rig.WriteFile(w, w.File(".env"), "copied")
+	requireChecks(w, `copy = [".env"]`, "cat .env; test -e good.txt")
+	w.Create("fix", "shared")
+	w.OK("merge", "fix")
+	w.Sh("fix", e2e.Commits("ours.txt"))
+	e2e.WantIn(w, failure(w, "merge", "fix"), "exited with 1;", "| copied")
+	e2e.Equal(w, "the work", w.Status("fix"), "created ours.txt")
+}
+
 func TestOnlyWhatLandsIsChecked(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	requireChecks(w, "", counted+"; test -e good.txt")
