@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"crypto/rand"
 	"io"
 	"os"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/berth/berth/backends/guest/internal/environ"
 	"github.com/berth/berth/backends/guest/internal/files"
 	"github.com/berth/berth/backends/guest/internal/guard"
+	"github.com/berth/berth/backends/guest/internal/jobs"
 	"github.com/berth/berth/backends/guest/internal/ports"
 	"github.com/berth/berth/backends/guest/internal/process"
 	"github.com/berth/berth/backends/guest/internal/snapshotter"
@@ -34,6 +36,8 @@ type server struct {
 	processes process.Pool
 	listeners ports.Listeners
 	terminals terminal.Table
+	jobs      jobs.Table
+	boot      string
 	commands  activity
 	guards    guard.Checker
 	// launched is signalled whenever a command starts.
@@ -44,7 +48,8 @@ type server struct {
 func newServer(args []string) (s *server, err error) {
 	unix.Umask(0o022)
 	env := environ.WithDefaults(boot.UserEnv())
-	s = &server{env: env, launched: make(chan struct{}, 1)}
+	s = &server{env: env, launched: make(chan struct{}, 1), boot: rand.Text()}
+	s.listeners.HostExpected = s.jobs.Any
 	if !slices.Contains(args, guest.OwnKernel) {
 		if err := s.guards.ConfineSockets(); err != nil {
 			return nil, err
@@ -103,6 +108,8 @@ func (c *connection) handle(st *wire.Stream) {
 		c.guards.Follow(untilClosed(st), conn)
 	case wire.OpExec:
 		c.exec(conn, req.Command)
+	case wire.OpFollowJob:
+		c.followJob(conn, req)
 	case wire.OpDial:
 		ports.Dial(conn, st, req)
 	case wire.OpSFTP:
@@ -131,11 +138,17 @@ func (c *connection) answer(conn *stream.Conn, req wire.Request) (any, error) {
 		go c.processes.Warm()
 		return wire.Info{
 			Version: wire.Version, Home: c.env.Get("HOME"), Shell: c.env.Get("SHELL"), ConfinesSockets: c.guards.SocketsConfined(),
+			Boot: c.boot,
 		}, nil
 	case wire.OpGuard:
 		return c.guards.Set(*cmp.Or(req.Guards, &wire.Guards{}))
 	case wire.OpListen:
 		return nil, c.listeners.Claim(req.Address, c.mux)
+	case wire.OpStartJob:
+		return nil, c.startJob(conn, req)
+	case wire.OpEndJob:
+		c.jobs.End(req.Job.Owner)
+		return nil, nil
 	case wire.OpProbe:
 		return c.probe(req.Command, req.Paths)
 	case wire.OpClearStale:

@@ -68,6 +68,7 @@ type Broker struct {
 	transport http.RoundTripper
 	// credential answers git's question about a host and a path.
 	credential func(ctx context.Context, host, path string) (guest.Credential, error)
+	awaited    *AwaitedGrants
 
 	mu     sync.Mutex
 	grants []*Grant
@@ -75,9 +76,9 @@ type Broker struct {
 
 // StartBroker starts a broker that ends with ctx, and its connections with it.
 func StartBroker(
-	ctx context.Context, gate *Gate, credential func(ctx context.Context, host, path string) (guest.Credential, error),
+	ctx context.Context, gate *Gate, awaited *AwaitedGrants, credential func(ctx context.Context, host, path string) (guest.Credential, error),
 ) *Broker {
-	b := &Broker{gate: gate, transport: newTransport(ctx, gate, true), credential: credential}
+	b := &Broker{gate: gate, transport: newTransport(ctx, gate, true), credential: credential, awaited: awaited}
 	if gate.TestServer.IsValid() {
 		b.transport = testTransport{b.transport, gate.TestServer}
 	}
@@ -137,14 +138,16 @@ func (b *Broker) fail(w http.ResponseWriter, status int, err error) {
 }
 
 func (b *Broker) serveHTTP(w http.ResponseWriter, r *http.Request) {
-	switch grants := b.routed(r.URL.EscapedPath()); {
-	case r.URL.Path == guest.CredentialPath:
+	if r.URL.Path == guest.CredentialPath {
 		credential, err := b.credential(r.Context(), r.URL.Query().Get("host"), r.URL.Query().Get("path"))
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusForbidden)
 			return
 		}
 		_ = json.NewEncoder(w).Encode(credential)
+		return
+	}
+	switch grants := b.grantsFor(r); {
 	case len(grants) == 0:
 		b.fail(w, http.StatusUnauthorized,
 			fmt.Errorf("the sandbox has no service at %.80q; if berth's host has restarted, `berth agent` lends the key again", r.URL.Path))

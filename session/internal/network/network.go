@@ -53,6 +53,8 @@ type Host struct {
 type Network struct {
 	Host   *Host
 	Record *store.Handle
+	// AwaitedKeys lasts from one connection to the next, unlike the keys that have been lent.
+	AwaitedKeys egress.AwaitedGrants
 
 	// rulesMu is held from a change of the rules until they are enforced.
 	rulesMu sync.Mutex
@@ -79,7 +81,7 @@ func (n *Network) Connect(ctx, life context.Context, client *guest.Client, insta
 			return fmt.Sprintf("the user can allow it with `berth net allow %s %s`", n.Record.Get().Name, rule)
 		},
 	}
-	session := &egressSession{instance, gate, egress.StartBroker(life, gate, n.credentialHelper(instance, secrets))}
+	session := &egressSession{instance, gate, egress.StartBroker(life, gate, &n.AwaitedKeys, n.credentialHelper(instance, secrets))}
 	n.rulesMu.Lock()
 	err := session.enforce(n.Record.Get())
 	n.session.Store(session)

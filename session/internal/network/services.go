@@ -117,7 +117,9 @@ type KeyGrants struct {
 	Salt    string
 	// UseStored lets the keys in the vault count.
 	UseStored bool
-	revokes   []func()
+	// Lent are the keys that were given to Grant.
+	Lent    []string
+	revokes []func()
 }
 
 // Stores reports whether the vault has a key for the service that the agent may use.
@@ -135,7 +137,7 @@ func (k *KeyGrants) Grant(service agent.Service, key string) (protocol.Env, erro
 	if err != nil {
 		return nil, err
 	}
-	k.revokes = append(k.revokes, revoke)
+	k.revokes, k.Lent = append(k.revokes, revoke), append(k.Lent, key)
 	return grantEnv(service, grant), nil
 }
 

@@ -43,8 +43,33 @@ func listenUnix(path string) (net.Listener, error) {
 // Listeners keeps ports open between connections, so that nothing in the
 // sandbox can take one while the host is away.
 type Listeners struct {
+	// HostExpected says that a connection is to wait for the next host, and not to fail while there is none.
+	HostExpected func() bool
+
 	mu     sync.Mutex
 	owners map[string]*wire.Mux // by address: who claimed it last
+	// waiting counts the connections that wait for a host.
+	waiting int
+}
+
+const (
+	// maxWaiting keeps waiting connections from using up the guest's descriptors.
+	maxWaiting = 256
+	hostPoll   = 100 * time.Millisecond
+)
+
+// awaitOwner returns the host that has claimed an address, which has gone if no other is expected.
+func (t *Listeners) awaitOwner(address string) *wire.Mux {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for t.owners[address].IsClosed() && t.waiting < maxWaiting && t.HostExpected() {
+		t.waiting++
+		t.mu.Unlock()
+		time.Sleep(hostPoll)
+		t.mu.Lock()
+		t.waiting--
+	}
+	return t.owners[address]
 }
 
 // Claim listens on an address, unless the guest does already, and sends its connections to owner from now on.
@@ -61,12 +86,11 @@ func (t *Listeners) Claim(address string, owner *wire.Mux) error {
 		if err != nil {
 			return err
 		}
-		go AcceptAll(listener, func(conn net.Conn) {
-			t.mu.Lock()
-			owner := t.owners[address]
-			t.mu.Unlock()
-			handOver(owner, address, conn)
-		})
+		go AcceptAll(listener, func(conn net.Conn) { handOver(t.awaitOwner(address), address, conn) })
+	}
+	// A link to a remote engine can drop without this end hearing of it, and what was handed over on it would hang.
+	if last := t.owners[address]; last != nil && last != owner {
+		go last.Close() //nolint:errcheck // it may have ended already
 	}
 	if t.owners == nil {
 		t.owners = map[string]*wire.Mux{}

@@ -107,6 +107,9 @@ func (p *Process) Serve(conn *stream.Conn) {
 // Input writes to the command's terminal or standard input.
 func (p *Process) Input() io.Writer { return p.stdio.input }
 
+// CloseInput ends that input.
+func (p *Process) CloseInput() error { return p.stdio.Close() }
+
 // CopyOutput passes on the command's output in the background. A terminal has only the first of the two streams.
 // flush is for after Wait: it returns when the rest has been passed on, and closes the input.
 func (p *Process) CopyOutput(stdout, stderr io.Writer) (flush func()) {

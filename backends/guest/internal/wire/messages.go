@@ -60,6 +60,9 @@ const (
 	OpGuard      Op = "guard"      // reply GuardReport
 	OpGuardLoss  Op = "guardLoss"  // reply, then a message whenever the guest pauses the sandbox by itself
 	OpClearStale Op = "clearStale" // reply
+	OpStartJob   Op = "startJob"   // a body to the guest, reply
+	OpFollowJob  Op = "followJob"  // reply the offset, then a process
+	OpEndJob     Op = "endJob"     // reply
 	OpInbound    Op = "inbound"    // from the guest: a connection to a listener, as raw bytes
 )
 
@@ -71,6 +74,7 @@ type Request struct {
 	Env     protocol.Env `json:"env,omitempty"`
 	Command *Command     `json:"command,omitempty"`
 	Guards  *Guards      `json:"guards,omitempty"`
+	Job     JobID        `json:"job,omitzero"`
 
 	Network string `json:"network,omitempty"`
 	Address string `json:"address,omitempty"`
@@ -103,6 +107,8 @@ type Info struct {
 	Version int    `json:"version"`
 	Home    string `json:"home"`
 	Shell   string `json:"shell"`
+	// Boot is random, and new at each start.
+	Boot string `json:"boot,omitempty"`
 	// ConfinesSockets says that its commands cannot connect to the host's sockets in mounted directories.
 	ConfinesSockets bool `json:"confinesSockets,omitempty"`
 }
@@ -136,6 +142,12 @@ type Command struct {
 	// Hold names a terminal that outlives the exchange. If one has that name already,
 	// the exchange takes it over, beginning with its screen, and no program is started.
 	Hold string `json:"hold,omitempty"`
+}
+
+// JobID names one of the jobs that an owner runs in turn.
+type JobID struct {
+	Owner  string `json:"owner"`
+	Number int    `json:"number"`
 }
 
 // Log is part of a detached command's output.

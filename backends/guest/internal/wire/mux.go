@@ -68,6 +68,9 @@ func (m *Mux) Accept() (*Stream, error) {
 // Done is closed when the connection has ended.
 func (m *Mux) Done() <-chan struct{} { return m.session.CloseChan() }
 
+// IsClosed reports whether the connection has ended.
+func (m *Mux) IsClosed() bool { return m.session.IsClosed() }
+
 // Close ends the connection and all its streams.
 func (m *Mux) Close() error { return m.session.Close() }
 
