@@ -16,6 +16,16 @@ var runRoutes = []route{
 		}
 		return run.Describe(c.ctx), nil
 	}),
+	concurrent(protocol.RunSend, func(c *call, params protocol.SendParams) (protocol.Run, error) {
+		run, err := c.Runs.Send(c.ctx, c.as(), params)
+		if err != nil {
+			return protocol.Run{}, err
+		}
+		return run.Describe(c.ctx), nil
+	}),
+	concurrent(protocol.InboxList, func(c *call, params protocol.InboxParams) (protocol.Inbox, error) {
+		return c.Runs.Inbox(c.ctx, c.caller, params), nil
+	}),
 	concurrent(protocol.RunGet, onRun(func(run *runs.Run, ctx context.Context) (protocol.Run, error) { return run.Describe(ctx), nil })),
 	concurrent(protocol.RunWait, onRun((*runs.Run).Wait)),
 	concurrent(protocol.RunCancel, onRun((*runs.Run).Cancel)),
@@ -24,9 +34,9 @@ var runRoutes = []route{
 	}),
 	inOrder(protocol.RunSubscribe, subscribeRun),
 	inOrder(protocol.RunUnsubscribe, func(c *call, params protocol.RunIDParams) (protocol.Empty, error) {
-		_, err := c.Runs.Find(params.Run)
+		run, err := c.Runs.Find(c.caller, params.Run)
 		if err == nil {
-			c.setWatch(params.Run, nil)
+			c.setWatch(run.ID(), nil)
 		}
 		return protocol.Empty{}, err
 	}),
@@ -34,7 +44,7 @@ var runRoutes = []route{
 
 func onRun(act func(*runs.Run, context.Context) (protocol.Run, error)) func(*call, protocol.RunIDParams) (protocol.Run, error) {
 	return func(c *call, params protocol.RunIDParams) (protocol.Run, error) {
-		run, err := c.Runs.Find(params.Run)
+		run, err := c.Runs.Find(c.caller, params.Run)
 		if err != nil {
 			return protocol.Run{}, err
 		}
@@ -43,7 +53,7 @@ func onRun(act func(*runs.Run, context.Context) (protocol.Run, error)) func(*cal
 }
 
 func subscribeRun(c *call, params protocol.SubscribeRunParams) (none protocol.SubscribeRunResult, err error) {
-	run, err := c.Runs.Find(params.Run)
+	run, err := c.Runs.Find(c.caller, params.Run)
 	if err != nil {
 		return none, err
 	}
@@ -51,7 +61,7 @@ func subscribeRun(c *call, params protocol.SubscribeRunParams) (none protocol.Su
 		return none, protocol.Errorf(protocol.KindInvalidParams, "since cannot be negative")
 	}
 	life, end := context.WithCancel(c.connection.ctx)
-	c.setWatch(params.Run, end)
+	c.setWatch(run.ID(), end)
 	return none, c.background(func() (any, error) {
 		c.afterReply = func() {
 			c.streams.Go(func() {

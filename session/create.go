@@ -24,6 +24,8 @@ type Purpose struct {
 	Holder string
 	// Agent is installed in the built-in image, if the sandbox gets that.
 	Agent string
+	// Title is that of its task, after which a sandbox without a name is named.
+	Title string
 	// Temporary makes it stop when it is idle, and go once its work has landed.
 	Temporary bool
 	// ForLogin keeps out the project's variables, with which it could choose what the agent loads.
@@ -73,16 +75,16 @@ func (r *Registry) Create(ctx context.Context, caller Caller, params protocol.Cr
 	if chosen.Adapter != nil {
 		record.FlagAgent, record.AgentHosts = chosen.Adapter.Name, chosen.UsualHosts()
 	}
-	return r.createFrom(ctx, record, p, purpose.Holder, func(l *locked) error {
+	return r.createFrom(ctx, record, p, purpose, func(l *locked) error {
 		source := o.Config.UnderSource(params.Source, o.Checkout)
 		source.Branch = strings.ReplaceAll(source.Branch, "{name}", l.Record().Name)
 		return l.create(ctx, p, source)
 	})
 }
 
-// createFrom completes a new record from p's settings, and has build make the sandbox. holder is that of its first lease.
+// createFrom completes a new record from p's settings, and has build make the sandbox.
 func (r *Registry) createFrom(
-	ctx context.Context, record store.Record, p *provisioning, holder string, build func(*locked) error,
+	ctx context.Context, record store.Record, p *provisioning, purpose Purpose, build func(*locked) error,
 ) (*Lease, error) {
 	o, caller := p.settings, p.caller
 	record.ID, record.Project, record.Phase, record.CreatedAt = NewID(), caller.Project(), store.Creating, now()
@@ -99,12 +101,12 @@ func (r *Registry) createFrom(
 			record.CheckpointStore = other.CheckpointStore
 		}
 	}
-	l, err := r.addNamed(o.Provider, record, caller)
+	l, err := r.addNamed(o.Provider, record, purpose.Title, caller)
 	if err != nil {
 		return nil, err
 	}
 	defer l.unlock(ctx)
-	first := l.Acquire(Passively(ctx, false), caller, holder)
+	first := l.Acquire(Passively(ctx, false), caller, purpose.Holder)
 	if err := build(l); err != nil {
 		first.Release()
 		return nil, l.undoCreate(ctx, err)

@@ -139,13 +139,16 @@ func (l *Lease) Start(ctx context.Context, client *guest.Client, cmd guest.Comma
 	if err != nil {
 		return nil, err
 	}
-	p.afterExit = append(p.afterExit, func() {
-		l.Edited()
-		for _, note := range l.Sandbox.monitor.Sync(l.Sandbox.registry.Workers.Ctx) {
-			l.Caller.Warn(note)
-		}
-	})
+	p.afterExit = append(p.afterExit, l.CommandEnded)
 	return p, nil
+}
+
+// CommandEnded brings a command's commits to the host.
+func (l *Lease) CommandEnded() {
+	l.Edited()
+	for _, note := range l.Sandbox.monitor.Sync(l.Sandbox.registry.Workers.Ctx) {
+		l.Caller.Warn(note)
+	}
 }
 
 func startProcess(ctx context.Context, client *guest.Client, cmd guest.Command) (*Process, error) {

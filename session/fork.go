@@ -54,7 +54,7 @@ func (s *Sandbox) Fork(ctx context.Context, caller Caller, params protocol.ForkP
 		History: s.History, Checkout: s.checkout(caller), Entry: entry, Extent: checkpoint.Everything,
 	}}
 	p.neverSetUp = source.NeverSetUp
-	l, err := r.createFrom(ctx, record, p, "its creation", func(l *locked) error {
+	l, err := r.createFrom(ctx, record, p, Purpose{Holder: "its creation"}, func(l *locked) error {
 		if source.SharesUserTree() {
 			return l.forkShared(ctx, p, source)
 		}

@@ -63,6 +63,7 @@ func newLab(t *testing.T, backend string, ports map[uint16]string, more ...strin
 		StateDir: state, Guests: guests, Log: slog.New(slog.DiscardHandler),
 		Backends: []backends.Backend{native.New(state+"/native", guests), docker.New(filepath.Base(state))},
 	})
+	l.registry.Start(noAgents{})
 	public := netip.MustParseAddr("93.184.215.14")
 	l.registry.Network.Internet = egress.Network{
 		Resolve: func(_ context.Context, host string) ([]netip.Addr, error) {
@@ -224,3 +225,8 @@ func newRepos(t *testing.T) string {
 func gitServer(t *testing.T, dir string) http.Handler {
 	return &cgi.Handler{Path: rig.Tool(t, "git"), Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1"}}
 }
+
+type noAgents struct{}
+
+func (noAgents) Activity(*Sandbox) (protocol.Activity, string) { return protocol.ActivityIdle, "" }
+func (noAgents) Announced(*Sandbox)                            {}

@@ -41,6 +41,11 @@ func (s *Sandbox) Acquire(ctx context.Context, caller Caller, holder string) *Le
 	return l
 }
 
+// Reclaim is Acquire and Protect for work that the last host left. It comes before Registry.Start, while no operation can be under way.
+func (s *Sandbox) Reclaim(caller Caller, terms lease.Terms) *Lease {
+	return &Lease{Sandbox: s, Caller: caller, held: s.leases.Acquire(terms)}
+}
+
 // Release ends the lease. It can be repeated.
 func (l *Lease) Release() {
 	if l.held != nil {

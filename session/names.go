@@ -10,6 +10,11 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
+
+	"golang.org/x/text/runes"
+	"golang.org/x/text/transform"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/protocol"
@@ -115,12 +120,12 @@ func (r *Registry) checkFree(project, name string) error {
 	return nil
 }
 
-// addNamed is add for a new sandbox, which takes the record's name or a made-up one.
-func (r *Registry) addNamed(backend backends.Backend, record store.Record, caller Caller) (*locked, error) {
+// addNamed is add for a new sandbox. It takes the record's name, or else one after the title of its task, or else a made-up one.
+func (r *Registry) addNamed(backend backends.Backend, record store.Record, title string, caller Caller) (*locked, error) {
 	r.namesMu.Lock()
 	defer r.namesMu.Unlock()
 	if record.Name == "" {
-		record.Name = r.freeName(record.Project)
+		record.Name = r.nameAfter(title, record.Project)
 	}
 	if err := r.checkFree(record.Project, record.Name); err != nil {
 		return nil, err
@@ -155,6 +160,33 @@ func (r *Registry) markNameReused(taker store.Record) error {
 		}
 	}
 	return nil
+}
+
+// maxTitleName bounds a name that is made from a title, before its number.
+const maxTitleName = 32
+
+// nameAfter takes the first words of a title. It avoids the names of removed sandboxes too, which `berth restore` goes by.
+func (r *Registry) nameAfter(title, dir string) string {
+	unaccented := transform.Chain(norm.NFD, runes.Remove(runes.Predicate(func(r rune) bool { return unicode.Is(unicode.Mn, r) || r == '\'' })))
+	plain, _, _ := transform.String(unaccented, title) // what it cannot change is left out below
+	stem := project.Label(plain, maxTitleName+1)
+	if len(stem) > maxTitleName {
+		stem = stem[:max(0, strings.LastIndexByte(stem, '-'))]
+	}
+	if stem == "" {
+		return r.freeName(dir)
+	}
+	taken := map[string]bool{}
+	for _, record := range r.records() {
+		if record.Project == dir {
+			taken[strings.ToLower(record.Name)] = true
+		}
+	}
+	name := stem
+	for number := 2; taken[name]; number++ {
+		name = fmt.Sprintf("%s-%d", stem, number)
+	}
+	return name
 }
 
 // freeName makes up a name.

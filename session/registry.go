@@ -83,6 +83,9 @@ type Registry struct {
 	checkpoints  *checkpoint.Host
 	deps         *deps.Store
 	configDoubts *store.ConfigDoubts
+	// loaded are the sandboxes from Open until Start, which sets agents.
+	loaded []*locked
+	agents Agents
 	// lostRecords says that some sandbox's record could not be read, so what belongs to that sandbox is unknown.
 	lostRecords bool
 
@@ -94,8 +97,7 @@ type Registry struct {
 	unreadable []error
 }
 
-// Open loads the records. In the background it adopts the sandboxes that are
-// still running, and finishes or undoes whatever the last host left half done.
+// Open loads the records. The caller must then call Start.
 func Open(config Config) *Registry {
 	in := func(name string) string { return filepath.Join(config.StateDir, name) }
 	r := &Registry{Config: config, store: store.Store(in("sandboxes")), Events: &events.Bus{}, Workers: async.NewGroup()}
@@ -121,22 +123,28 @@ func Open(config Config) *Registry {
 	}
 	records, unreadable := r.store.Load()
 	slices.SortFunc(records, func(a, b store.Record) int { return a.CreatedAt.Compare(b.CreatedAt) })
-	var loaded []*locked
 	for _, record := range records {
 		if backend, err := r.Settings.Backend(record.Backend); err != nil {
 			unreadable = append(unreadable, err)
 		} else {
-			loaded = append(loaded, r.add(backend, record, hostguard.Unattended(record)))
+			r.loaded = append(r.loaded, r.add(backend, record, hostguard.Unattended(record)))
 		}
 	}
 	r.lostRecords = len(unreadable) > 0
 	r.ReportUnreadable(unreadable)
-	for _, l := range loaded {
+	return r
+}
+
+// Start adopts, in the background, the sandboxes that are still running, and finishes or undoes whatever the last host left
+// half done. Leases that were taken before it are respected from the first moment.
+func (r *Registry) Start(agents Agents) {
+	r.agents = agents
+	for _, l := range r.loaded {
 		r.Workers.Go(l.adopt)
 	}
+	r.loaded = nil
 	r.Workers.Go(r.Pruner.maintain)
 	r.Workers.Go(r.store.KeepReserve)
-	return r
 }
 
 // Close lets go of the sandboxes and leaves them running. No call may be under way.

@@ -125,7 +125,7 @@ func (s *Sandbox) describe() protocol.Sandbox {
 		Image: r.Image, Runtime: r.Runtime, Network: r.Network, Profile: r.Profile, Limits: r.Spec.Limits, SpecHash: r.SpecHash,
 		Pinned: r.Pinned, Temporary: r.Temporary, CreatedAt: r.CreatedAt, LastUsedAt: s.leases.LastUse(), RemovedAt: r.RemovedAt,
 	}
-	info.Activity = protocol.ActivityIdle
+	info.Activity, info.Title = s.registry.agents.Activity(s)
 	info.Expired = r.Expired && r.IsRemoved()
 	if len(r.Ancestry) > 0 {
 		info.ForkedFrom = &r.Ancestry[0]
@@ -173,6 +173,7 @@ func (s *Sandbox) publishDescription(always bool) {
 	if info := s.describe(); always || info.State != s.announced {
 		s.announced = info.State
 		s.registry.Events.Publish(info.Project, Event{Sandbox: &info})
+		s.registry.agents.Announced(s)
 	}
 }
 

@@ -18,6 +18,8 @@ type Tidying struct {
 	Merged bool
 	// Restorable says that it may be wanted again even if nothing was written in it.
 	Restorable bool
+	// Asking says that its agent waits for an answer, so it stays in sight.
+	Asking bool
 }
 
 // Tidy puts a temporary sandbox away, unless someone else is using it. It leaves other sandboxes alone.
@@ -57,8 +59,10 @@ func (s *Sandbox) tidy(ctx context.Context, caller Caller, own *lease.Lease, kno
 func (l *locked) putAway(ctx context.Context, known Tidying) (result protocol.RemoveResult, err error) {
 	// A check that fails leaves these as they are, and the sandbox stays.
 	stays, untouched, record := true, false, l.Record()
+	activity, _ := l.registry.agents.Activity(l.Sandbox)
+	asking := known.Asking || activity == protocol.ActivityNeedsInput
 	l.logFailure("check the sandbox's work", l.checkWork(ctx, func(ctx context.Context, c *checkout.Live) error {
-		if result.Lacks = c.SurveyGit(ctx).Pending; len(result.Lacks) > 0 || record.Pinned {
+		if result.Lacks = c.SurveyGit(ctx).Pending; len(result.Lacks) > 0 || record.Pinned || asking {
 			return nil
 		}
 		history := l.checkpoints(l.caller, c)

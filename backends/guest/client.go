@@ -76,7 +76,10 @@ func (c *Client) Shell() string { return c.info.Shell }
 // Done is closed when the connection has ended.
 func (c *Client) Done() <-chan struct{} { return c.mux.Done() }
 
-// Close ends the connection. The guest kills attached commands and spares detached ones.
+// IsClosed reports whether it has.
+func (c *Client) IsClosed() bool { return c.mux.IsClosed() }
+
+// Close ends the connection. The guest kills attached commands, and spares detached ones and jobs.
 func (c *Client) Close() error { return c.mux.Close() }
 
 // CloseBecause is Close. The requests that it cuts short, and all later ones, fail with reason.

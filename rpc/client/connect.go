@@ -111,7 +111,7 @@ func (o Options) connect(ctx context.Context, hello wire.Hello) (*net.UnixConn, 
 			if hello.Kind == wire.KindExec || time.Since(began) > handoverTimeout {
 				if o.Warn != nil {
 					o.Warn("an older berth (" + welcome.Build.Version + ") is the host and is in use; " +
-						"`berth host stop` makes way for this one and leaves sandboxes running")
+						"`berth host restart` puts this one in its place, and sandboxes and runs go on")
 				}
 				return socket, nil
 			}

@@ -32,12 +32,13 @@ func (h *Host) handle(ctx context.Context, socket *net.UnixConn) {
 		return
 	}
 	_ = socket.SetReadDeadline(time.Time{})
-	if !h.admit(hello.Build) {
+	if !h.admit(hello.Build, protocol.Env(hello.Env)) {
 		_ = conn.Reply(wire.Welcome{Build: h.build, Retiring: true}, nil)
 		h.stop()
 		return
 	}
 	defer h.leave()
+	h.server.Runs.Offer(protocol.Env(hello.Env))
 	_ = conn.Reply(wire.Welcome{Build: h.build}, nil)
 
 	origin := rpc.Origin{Dir: hello.Dir, Env: protocol.Env(hello.Env), ConfigFile: hello.ConfigFile, Umask: hello.Umask}
@@ -55,7 +56,7 @@ func (h *Host) handle(ctx context.Context, socket *net.UnixConn) {
 		}
 	default:
 		_ = conn.Reply(nil, protocol.Errorf(protocol.KindUnsupported, "the running host does not know %q connections", hello.Kind).
-			WithHint("`berth host stop` makes way for a newer one"))
+			WithHint("`berth host restart` makes way for a newer one"))
 	}
 }
 

@@ -193,12 +193,12 @@ func (h *Host) stopWhenIdle(ctx context.Context) {
 	}
 }
 
-// admit counts a client in, unless the host is on its way out. It gives way to
-// a newer build if no other client and no run is there; sandboxes do not mind a new host.
-func (h *Host) admit(client *wire.Build) bool {
+// admit counts a client in, unless the host is on its way out. It gives way to a newer build if no other client is there
+// and that one has the keys of every run. Sandboxes and runs do not mind a new host.
+func (h *Host) admit(client *wire.Build, env protocol.Env) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if client != nil && client.Newer(h.build) && h.clients == 0 && !h.config.Standalone && h.server.Runs.Active() == 0 {
+	if client != nil && client.Newer(h.build) && h.clients == 0 && !h.config.Standalone && h.server.Runs.CouldGoOn(env) {
 		h.retiring = true
 	}
 	if !h.retiring {

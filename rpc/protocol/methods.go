@@ -76,12 +76,15 @@ var (
 	ChangesUpdate  = request[UpdateParams, UpdateResult]("changes/update")
 
 	RunStart       = request[StartRunParams, Run]("run/start")
+	RunSend        = request[SendParams, Run]("run/send")
 	RunGet         = request[RunIDParams, Run]("run/get")
 	RunWait        = request[RunIDParams, Run]("run/wait")
 	RunCancel      = request[RunIDParams, Run]("run/cancel")
 	RunList        = request[ListRunsParams, Runs]("run/list")
 	RunSubscribe   = request[SubscribeRunParams, SubscribeRunResult]("run/subscribe")
 	RunUnsubscribe = request[RunIDParams, Empty]("run/unsubscribe")
+
+	InboxList = request[InboxParams, Inbox]("inbox/list")
 
 	AgentList    = request[Empty, Agents]("agent/list")
 	AgentPrepare = request[PrepareAgentParams, PrepareAgentResult]("agent/prepare")

@@ -32,6 +32,8 @@ type Run struct {
 	// Title names the task, and a run that goes on with a conversation keeps it. Prompt is the start of what this run was asked.
 	Title  string `json:"title"`
 	Prompt string `json:"prompt"`
+	// Follows is the run that this one goes on from.
+	Follows string `json:"follows,omitempty"`
 	// Iterations counts those that have begun.
 	Iterations    int `json:"iterations"`
 	MaxIterations int `json:"maxIterations"`
@@ -56,7 +58,8 @@ type Run struct {
 	// Error says why the run did not succeed, in the agent's own words if it gave any, and Hint what to do.
 	Error string `json:"error,omitempty"`
 	Hint  string `json:"hint,omitempty"`
-	// WaitingUntil is when a waiting run tries again.
+	// WaitingFor says why a run is queued or waiting, and WaitingUntil when it tries again, if that is known.
+	WaitingFor   string    `json:"waitingFor,omitempty"`
 	WaitingUntil time.Time `json:"waitingUntil,omitzero"`
 	// PreservedPath is set if the run made its own sandbox and kept it: the
 	// workspace on the host if it is there, and else inside.
@@ -113,6 +116,19 @@ type Usage struct {
 	CostUSD float64 `json:"costUsd,omitempty"`
 }
 
+// Tokens counts all of them, those of the cache too.
+func (u Usage) Tokens() int64 {
+	return u.InputTokens + u.OutputTokens + u.CacheReadTokens + u.CacheWriteTokens
+}
+
+// Plus adds two counts.
+func (u Usage) Plus(more Usage) Usage {
+	return Usage{
+		InputTokens: u.InputTokens + more.InputTokens, OutputTokens: u.OutputTokens + more.OutputTokens, CostUSD: u.CostUSD + more.CostUSD,
+		CacheReadTokens: u.CacheReadTokens + more.CacheReadTokens, CacheWriteTokens: u.CacheWriteTokens + more.CacheWriteTokens,
+	}
+}
+
 // AgentChoice says which agent works, and how hard. What is left out comes from the config.
 type AgentChoice struct {
 	Agent  string `json:"agent,omitempty"`
@@ -120,13 +136,15 @@ type AgentChoice struct {
 	Effort string `json:"effort,omitempty"`
 }
 
-// StartRunParams starts a run. It takes one of Prompt, Template and PromptFile, or else the config's.
+// StartRunParams starts a run. It takes a Task or one of Prompt, Template and PromptFile, or else the config's.
 type StartRunParams struct {
 	// Sandbox is used, or created with that name. Without it the run makes its own.
 	Sandbox string `json:"sandbox,omitempty"`
 	AgentChoice
 	// AgentArgs are added to the agent's command line. A resumed run has the earlier one's, unless it is given its own.
 	AgentArgs []string `json:"agentArgs,omitempty"`
+	// Task is the value of TASK in the template or the prompt file, the config's too, if that has such a key. Otherwise it is the prompt.
+	Task string `json:"task,omitempty"`
 	// Prompt is sent as it is.
 	Prompt string `json:"prompt,omitempty"`
 	// Template is the text of a prompt file, and PromptFile the host path of one.

@@ -4,20 +4,76 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
 	"github.com/berth/berth/session/internal/checkout"
-	"github.com/berth/berth/session/internal/hostguard"
 	"github.com/berth/berth/session/internal/journal"
 	"github.com/berth/berth/session/internal/store"
 )
 
-// countTimeout bounds the last look at a run's commits, for a sandbox that hangs.
+// countTimeout bounds each last look at a run's work, for a sandbox that hangs.
 const countTimeout = 30 * time.Second
+
+// conclude is the last step. It sums up the work, has the sandbox put away, and finishes the run.
+func (w *worker) conclude() {
+	wasEnded := w.progress().Step != store.StepEnd
+	if !wasEnded {
+		if w.lease != nil {
+			w.lease.Caller.Env = w.in.forHost()
+			w.lease.Finishing("the end of " + w.id)
+			w.sumUp(w.host)
+			w.tidy(w.host)
+		}
+		// The next host concludes what this one, as it ends, cannot.
+		if w.host.Err() != nil {
+			return
+		}
+		w.saveEnd()
+		w.manager.releaseSlot()
+		w.isAdopted()
+		if w.lease != nil {
+			w.lease.Release() // a hook may well merge or remove the sandbox
+			w.lease.Sandbox.Announce()
+			w.runEndHooks(w.host)
+		}
+	}
+	w.endMu.Lock()
+	w.logFailure("delete a run's inputs", w.manager.store.DeleteInputs(w.id))
+	w.endMu.Unlock()
+	w.finish(wasEnded)
+}
+
+func (w *worker) sumUp(ctx context.Context) {
+	if w.progress().Turn.Number > 0 {
+		w.endJob(ctx)
+	}
+	if asked, err := w.in.request(); err == nil {
+		w.addSecretsOf(asked)
+	}
+	w.endTurn(ctx)
+	w.countCommits(ctx)
+	w.noteDropped(ctx)
+	w.noteRefusals()
+	if w.snapshot().Merge == nil {
+		w.noteTask(ctx)
+	}
+	w.measureWork(ctx)
+	w.noteIgnored(ctx)
+}
+
+// endJob also kills an agent that nobody was following when its run was ended.
+func (w *worker) endJob(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, countTimeout)
+	defer cancel()
+	client, err := w.lease.Guest(ctx)
+	if err == nil {
+		err = client.EndJob(ctx, w.id)
+	}
+	w.logFailure("end the agent's job", err)
+}
 
 // countCommits also reads the branch, which the agent may have switched. If the sandbox cannot be asked, the last answers stand.
 func (w *worker) countCommits(ctx context.Context) {
@@ -34,13 +90,9 @@ func (w *worker) countCommits(ctx context.Context) {
 	})
 	if err != nil {
 		if !errors.Is(err, context.Canceled) {
-			w.note(protocol.EventNotice, "could not list the run's commits: %v", err)
+			w.note("could not list the run's commits: %v", err)
 		}
 		return
-	}
-	// A run that an earlier host left knows no secrets yet.
-	if secrets, err := w.lease.Sandbox.Secrets(); err == nil && w.template == nil {
-		w.addSecrets(secrets.Env)
 	}
 	for i := range commits {
 		commits[i].Subject = w.redact(commits[i].Subject)
@@ -48,96 +100,64 @@ func (w *worker) countCommits(ctx context.Context) {
 	w.update(func(r *store.RunRecord) { r.Commits, r.Branch = commits, record.Branch })
 }
 
-// conclude lists the commits, merges them if that was asked for, has the sandbox put away, and finishes the run.
-func (w *worker) conclude(failure error) {
-	defer w.close()
-	w.mu.Lock()
-	w.concluding = true
-	w.mu.Unlock()
-	ctx := w.manager.sandboxes.Workers.Ctx
-	if w.lease != nil {
-		defer w.lease.Release()
-		w.lease.Finishing("the end of " + w.ID())
-	}
-	if w.lease != nil && ctx.Err() == nil {
-		w.endTurn(ctx)
-		w.countCommits(ctx)
-		w.noteDropped(ctx)
-		w.noteTask(ctx)
-		w.noteRefusals()
-		if failure == nil && w.Merge {
-			failure = w.merge(ctx)
-		}
-		w.tidy(ctx)
-	}
-	// The next host concludes what this one, as it ends, cannot.
-	if ctx.Err() != nil {
+// maxNamedFiles bounds the files that a summary names.
+const maxNamedFiles = 10
+
+// measureWork records what would land now. A sandbox without a repository has no such measure.
+func (w *worker) measureWork(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, countTimeout)
+	defer cancel()
+	changes, err := w.lease.Changes(ctx, protocol.SandboxParams{})
+	if err != nil {
 		return
 	}
-	end := verdict{status: protocol.RunSucceeded}
-	if failure != nil && !errors.As(failure, &end) {
-		end = verdict{protocol.RunFailed, failure.Error(), protocol.AsError(failure).Hint}
+	work := &protocol.RunWork{Files: len(changes.Changes)}
+	for i, change := range changes.Changes {
+		work.Added, work.Removed = work.Added+change.Added, work.Removed+change.Removed
+		if change.Uncommitted {
+			work.Uncommitted++
+		}
+		if i < maxNamedFiles {
+			work.Paths = append(work.Paths, w.redact(change.Path))
+		}
 	}
-	end.reason = w.redact(end.reason)
-	if end.status == protocol.RunFailed {
-		w.note(protocol.EventError, "%s", end.reason)
-	}
-	w.update(func(r *store.RunRecord) {
-		r.Status, r.Error, r.Hint, r.EndedAt, r.WaitingUntil = end.status, end.reason, end.hint, now(), time.Time{}
-	})
-	if w.lease != nil {
-		w.lease.Release() // a hook may well merge or remove the sandbox
-		w.runEndHooks(ctx)
-	}
-	w.finish()
+	w.update(func(r *store.RunRecord) { r.Work = work })
 }
 
-// A sandbox keeps this much of a task and of the agent's last message, in bytes.
-const maxTask, maxSummary = 8 << 10, 12 << 10
+// maxSummary is how much a sandbox keeps of the agent's last message, in bytes.
+const maxSummary = 12 << 10
 
 // noteTask tells the sandbox what its work is about. A run that goes on with a conversation leaves the task as it was.
 func (w *worker) noteTask(ctx context.Context) {
-	if w.template == nil {
-		return // an earlier host had the prompt
-	}
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)
 	defer cancel()
-	cut := func(text string, size int) string { return strings.ToValidUTF8(text[:min(len(text), size)], "") }
-	task, summary := cut(w.redact(w.template.Task()), maxTask), w.snapshot().Text
-	for _, signal := range w.Signals {
+	record := w.snapshot()
+	summary := record.Text
+	for _, signal := range record.Plan.Signals {
 		summary = strings.ReplaceAll(summary, signal, "")
 	}
+	summary = cut(strings.TrimSpace(summary), maxSummary)
 	w.logFailure("record the task", w.lease.WithCheckoutAsItIs(ctx, func(c *checkout.Live) error {
-		if task != "" && (w.earlier.ID == "" || c.Task == "") {
-			c.Task = task
+		task := c.Task
+		if record.Prompt != "" && (record.Follows == "" || task == "") {
+			task = record.Prompt
 		}
-		c.Summary = cut(strings.TrimSpace(summary), maxSummary)
+		if task == c.Task && summary == c.Summary {
+			return nil
+		}
+		c.Task, c.Summary = task, summary
 		return c.Save(c.State)
 	}))
-}
-
-func (w *worker) merge(ctx context.Context) error {
-	result, err := w.lease.Merge(ctx, protocol.MergeParams{Unattended: true})
-	if err != nil {
-		flat := protocol.AsError(err)
-		if flat.Kind == protocol.KindUncommitted {
-			flat.Hint = fmt.Sprintf("`berth merge %s --commit` takes them, and `berth merge %[1]s --leave-uncommitted` goes without them", w.ID())
-		}
-		if flat.Kind == protocol.KindRisky {
-			flat.Hint = fmt.Sprintf("look with `berth status %s`, then `berth merge %[1]s --accept-alerts`", w.ID())
-		}
-		return verdict{protocol.RunFailed, "the agent succeeded, but its work is not merged: " + flat.Message, flat.Hint}
-	}
-	w.update(func(r *store.RunRecord) { r.Merge = &result })
-	return nil
 }
 
 // tidy has a temporary sandbox put away, and records what became of it.
 func (w *worker) tidy(ctx context.Context) {
 	record := w.snapshot()
-	result, err := w.lease.Tidy(ctx, session.Tidying{Merged: record.Merge != nil, Restorable: record.Conversation != ""})
-	if err != nil {
-		w.note(protocol.EventNotice, "%v", err)
+	result, err := w.lease.Tidy(ctx, session.Tidying{
+		Merged: record.Merge != nil, Restorable: record.Conversation != "", Asking: record.Progress.Verdict.Status == protocol.RunNeedsInput,
+	})
+	if err != nil && ctx.Err() == nil {
+		w.note("%v", err)
 	}
 	sandbox := w.lease.Sandbox.Record()
 	if !sandbox.Temporary {
@@ -156,16 +176,42 @@ func (w *worker) tidy(ctx context.Context) {
 	})
 }
 
+// saveEnd gives the run its final status. Messages that never reached the agent stay in the log.
+func (w *worker) saveEnd() {
+	progress := w.progress()
+	var events []protocol.RunEvent
+	for _, number := range progress.Messages {
+		m, _ := w.in.message(number) // what cannot be read is still counted
+		events = append(events, eventf(protocol.EventNotice, "the agent did not get this message: %s", cut(m.Text, maxPrompt)))
+	}
+	end := *progress.Verdict
+	if end.Status == protocol.RunFailed {
+		events = append(events, eventf(protocol.EventError, "%s", end.Reason))
+	}
+	w.update(func(r *store.RunRecord) {
+		r.Status, r.Error, r.Hint, r.EndedAt = end.Status, end.Reason, end.Hint, now()
+		r.WaitingFor, r.WaitingUntil, r.Progress = "", time.Time{}, store.RunProgress{}
+		if end.Status != protocol.RunNeedsInput {
+			r.Question = ""
+		}
+	}, events...)
+}
+
 // runEndHooks puts their output and their failure in the run's log, and leaves its status as it is.
 func (w *worker) runEndHooks(ctx context.Context) {
+	asked, err := w.in.request()
+	if err != nil {
+		return // the run has failed for that
+	}
 	record, sandbox := w.snapshot(), w.lease.Sandbox.Record()
 	sandbox.Branch = cmp.Or(record.Branch, sandbox.Branch)
 	if record.Removed {
 		sandbox.HostPath = ""
 	}
 	env := []string{"BERTH_RUN=" + record.ID, "BERTH_RUN_STATUS=" + string(record.Status), "BERTH_RUN_LOG=" + record.LogPath}
-	if err := w.manager.sandboxes.Guard.RunHooks(ctx, w.endHooks, hookReporter{runReporter{w.Run}}, sandbox, env...); err != nil {
-		w.note(protocol.EventNotice, "%v", err)
+	hooks := asked.EndHooks.For(w.lease.Caller)
+	if err := w.manager.sandboxes.Guard.RunHooks(ctx, hooks, hookReporter{runReporter{w.Run}}, sandbox, env...); err != nil {
+		w.note("%v", err)
 	}
 }
 
@@ -176,54 +222,18 @@ func (r hookReporter) Progress(line string, _ int) {
 	r.relay(protocol.RunEvent{Type: protocol.EventLog, Text: line})
 }
 
-// finish adds the last event.
-func (run *Run) finish() {
-	result := run.snapshot().Run
-	result.Refused = run.describe().Refused
-	if run.emit(protocol.RunEvent{Type: protocol.EventFinished, Result: &result}) == nil && run.journal.End() == nil {
-		run.update(func(r *store.RunRecord) { r.LastSeq = run.Seq() })
+// finish adds the last event, unless the last host has. Only a host that has found the run ended needs to look.
+func (w *worker) finish(wasEnded bool) {
+	finished := false
+	if wasEnded {
+		w.logFailure("read a run's log", w.journal.Read(w.Seq()-1, func(last journal.Line) { finished = last.Type() == protocol.EventFinished }))
 	}
-}
-
-func (run *Run) close() {
-	run.logFailure("close a run's log", run.journal.End())
-	run.stop(nil)
-	close(run.done)
-}
-
-// recover concludes a run that the last host left. The guest killed its agent when that host went.
-func (run *Run) recover() {
-	sandboxes, record := run.manager.sandboxes, run.snapshot()
-	if !record.EndedAt.IsZero() {
-		defer run.close()
-		finished := false
-		ctx, stop := context.WithTimeout(sandboxes.Workers.Ctx, time.Second)
-		defer stop()
-		// Only the last event is wanted, and following an open journal would never end by itself.
-		_ = run.journal.Follow(ctx, run.Seq()-1, func(last journal.Line) {
-			finished = last.Type() == protocol.EventFinished
-			stop()
-		})
-		if finished {
-			run.update(func(r *store.RunRecord) { r.LastSeq = run.Seq() })
-		} else {
-			run.finish()
-		}
+	result := w.describe()
+	if !finished && w.emit(protocol.RunEvent{Type: protocol.EventFinished, Result: &result}) != nil {
 		return
 	}
-	w := &worker{Run: run, firstBranch: record.Branch}
-	if s := sandboxes.ByID(record.SandboxID); s != nil {
-		s.Describe(sandboxes.Workers.Ctx) // this waits for its adoption
-		if sandbox := s.Record(); sandbox.Phase == store.Live {
-			w.lease = s.Acquire(sandboxes.Workers.Ctx, hostguard.Unattended(sandbox).Reporting(runReporter{run}), record.ID)
-			w.turn = unfinishedTurn(s, record.ID)
-		} else {
-			run.update(func(r *store.RunRecord) { r.Removed = sandbox.Temporary })
-		}
+	if w.journal.End() == nil {
+		seq := w.Seq()
+		w.update(func(r *store.RunRecord) { r.LastSeq = seq })
 	}
-	hint := ""
-	if record.Resumable {
-		hint = "`berth run --resume " + record.ID + "` goes on with its conversation"
-	}
-	w.conclude(verdict{protocol.RunInterrupted, "the berth host ended during the run", hint})
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
 	"github.com/berth/berth/session/internal/checkout"
-	"github.com/berth/berth/session/internal/journal"
 	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
 )
@@ -26,54 +25,52 @@ const maxKeptRuns, maxKeptLogs = 1000, 1 << 30
 type Manager struct {
 	sandboxes *session.Registry
 	store     store.Runs
-	// admitMu is held from checking that a directory is free for a run to recording the run.
+	started   time.Time
+	// admitMu is held from checking that a directory and a slot are free for a run to recording the run.
 	admitMu    sync.Mutex
 	interfaces interfaces
+	attention  attention
 
-	mu   sync.Mutex
-	runs []*Run // oldest first
+	mu sync.Mutex
+	// runs are oldest first, also those of each sandbox, by its id.
+	runs      []*Run
+	bySandbox map[string][]*Run
 }
 
-// Open loads the runs, and in the background concludes those that the last host left. They end when sandboxes is closed.
+// Open loads the runs, calls sandboxes.Start, and goes on with the runs that the last host left, until sandboxes is closed.
 func Open(sandboxes *session.Registry) *Manager {
-	m := &Manager{sandboxes: sandboxes, store: store.Runs(filepath.Join(sandboxes.StateDir, "runs"))}
+	m := &Manager{sandboxes: sandboxes, store: store.Runs(filepath.Join(sandboxes.StateDir, "runs")), started: now()}
+	m.bySandbox, m.attention.since = map[string][]*Run{}, m.started
 	records, unreadable := m.store.Load()
 	slices.SortFunc(records, func(a, b store.RunRecord) int { return a.StartedAt.Compare(b.StartedAt) })
+	var unfinished []func()
 	for _, record := range records {
-		if err := m.load(record); err != nil {
+		if work, err := m.load(record); err != nil {
 			unreadable = append(unreadable, err)
+		} else if work != nil {
+			unfinished = append(unfinished, work)
 		}
 	}
 	sandboxes.ReportUnreadable(unreadable)
 	sandboxes.Pruner.AddStep(m.expire)
+	for _, s := range sandboxes.All() {
+		m.attention.compare(s.ID(), m.linesOf(s))
+	}
+	m.releaseSlot()
+	sandboxes.Start(m)
+	for _, work := range unfinished {
+		sandboxes.Workers.Go(work)
+	}
 	for _, s := range sandboxes.All() {
 		sandboxes.Workers.Go(func() { m.adoptInterfaces(s) })
 	}
 	return m
 }
 
-func (m *Manager) load(record store.RunRecord) (err error) {
-	record.LogPath = m.store.Events(record.ID)
-	run := &Run{manager: m, record: record, concluding: true, adopted: record.LastSeq == 0, done: make(chan struct{}), stop: func(error) {}}
-	if !run.adopted {
-		run.journal = journal.Ended(record.LogPath, record.LastSeq)
-		close(run.done)
-	} else if run.journal, err = journal.Open(record.LogPath); err != nil {
-		return err
-	} else {
-		if record.EndedAt.IsZero() {
-			run.record.Status = protocol.RunInterrupted
-		}
-		m.sandboxes.Workers.Go(run.recover)
-	}
-	m.add(run)
-	return nil
-}
-
 func (m *Manager) add(run *Run) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.runs = append(m.runs, run)
+	m.runs, m.bySandbox[run.sandboxID] = append(m.runs, run), append(m.bySandbox[run.sandboxID], run)
 }
 
 func (m *Manager) all() []*Run {
@@ -82,14 +79,40 @@ func (m *Manager) all() []*Run {
 	return slices.Clone(m.runs)
 }
 
-// Find returns the run with that id, in any project.
-func (m *Manager) Find(id string) (*Run, error) {
-	for _, run := range m.all() {
-		if run.ID() == id {
+func (m *Manager) unfinished() []*Run { return slices.DeleteFunc(m.all(), (*Run).isDone) }
+
+func (m *Manager) runsIn(sandboxID string) []*Run {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Clone(m.bySandbox[sandboxID])
+}
+
+func (m *Manager) byID(id string) *Run {
+	all := m.all()
+	if i := slices.IndexFunc(all, func(run *Run) bool { return run.id == id }); i >= 0 {
+		return all[i]
+	}
+	return nil
+}
+
+// Find returns the run with that id, in any project, or else the latest of the sandbox with that name or id.
+func (m *Manager) Find(caller session.Caller, ref string) (*Run, error) {
+	if run := m.byID(ref); run != nil {
+		return run, nil
+	}
+	if s, err := m.sandboxes.Get(caller, ref); err == nil {
+		if runs := m.runsIn(s.ID()); len(runs) > 0 {
+			return runs[len(runs)-1], nil
+		}
+		return nil, protocol.Errorf(protocol.KindNotFound, "%s has had no run", ref).WithHint(`berth run %s "THE TASK" starts one`, ref)
+	}
+	// A run's own sandbox is deleted if nothing was written in it.
+	for _, run := range slices.Backward(m.all()) {
+		if record := run.snapshot(); record.Sandbox == ref && record.Project == caller.Project() {
 			return run, nil
 		}
 	}
-	return nil, protocol.Errorf(protocol.KindNotFound, "there is no run %q", id).WithHint("`berth runs` lists them")
+	return nil, protocol.Errorf(protocol.KindNotFound, "there is no run %q", ref).WithHint("`berth runs` lists them")
 }
 
 // List describes runs, newest first.
@@ -105,8 +128,8 @@ func (m *Manager) List(ctx context.Context, caller session.Caller, params protoc
 	return protocol.Runs{Runs: listed}
 }
 
-// Active counts the runs that would be interrupted if the host ended.
-func (m *Manager) Active() int { return len(slices.DeleteFunc(m.all(), (*Run).isDone)) }
+// Active counts the runs that have not finished.
+func (m *Manager) Active() int { return len(m.unfinished()) }
 
 // SandboxRef returns the id of a run's sandbox if ref is the id of a run and not the name of a sandbox, and else ref itself.
 func (m *Manager) SandboxRef(caller session.Caller, ref string) (string, error) {
@@ -128,8 +151,7 @@ func (m *Manager) meantBy(caller session.Caller, ref string) *Run {
 	if _, err := m.sandboxes.Get(caller, ref); err == nil {
 		return nil
 	}
-	run, _ := m.Find(ref)
-	return run
+	return m.byID(ref)
 }
 
 // Sandbox returns the sandbox that a name, an id or a run's id stands for.
@@ -196,7 +218,11 @@ func (m *Manager) delete(run *Run) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.runs = slices.DeleteFunc(m.runs, func(other *Run) bool { return other == run })
+	isRun := func(other *Run) bool { return other == run }
+	m.runs, m.bySandbox[run.sandboxID] = slices.DeleteFunc(m.runs, isRun), slices.DeleteFunc(m.bySandbox[run.sandboxID], isRun)
+	if len(m.bySandbox[run.sandboxID]) == 0 {
+		delete(m.bySandbox, run.sandboxID)
+	}
 	return nil
 }
 

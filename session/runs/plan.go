@@ -2,170 +2,151 @@ package runs
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"io"
+	"context"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
-	"github.com/berth/berth/session/internal/hostguard"
-	"github.com/berth/berth/session/internal/prompt"
+	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/redact"
 	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
 )
 
-// task is what a run is to do. It lives only in memory.
+// task is a request for a run, checked as far as that can be done without a sandbox.
 type task struct {
-	settings.Loop
-	id       string
-	agent    settings.Agent
-	template *prompt.Template
-	// env is the run's own, for the agent and the prompt's commands.
-	env      protocol.Env
-	endHooks hostguard.Hooks
-	// earlier is the run that this one resumes, or zero.
+	id      string
+	plan    store.RunPlan
+	request request
+	agent   settings.Agent
+	files   []attachment
+	// prompt is what it asks for in the user's own words, and title names that.
+	prompt, title string
+	// branch is that of the git worktree that it is to have to itself, if any.
+	branch string
+	// notice is for the start of its log.
+	notice string
+	// earlier is the run that this one goes on from, or zero.
 	earlier store.RunRecord
 	// requestedAt comes before the set-up of a sandbox that is made for the run.
 	requestedAt time.Time
 }
 
 // holder names the run in its sandbox's lease.
-func (t task) holder() string { return "the agent " + t.agent.Name + " of " + t.id }
+func (t task) holder() string { return holderOf(t.agent.Name, t.id) }
+
+// maxPrompt is how much of its prompt a run's record keeps, in bytes.
+const maxPrompt = 8 << 10
+
+// record is that of the run before it has been placed in its sandbox.
+func (t task) record(sandbox store.Record, label, logPath string) store.RunRecord {
+	return store.RunRecord{
+		Run: protocol.Run{
+			ID: t.id, Sandbox: sandbox.Name, SandboxID: sandbox.ID, Project: sandbox.Project, Agent: t.agent.Name, Model: t.agent.Model,
+			Label: label, Title: t.title, Follows: t.earlier.ID, Status: protocol.RunRunning, MaxIterations: t.plan.Iterations,
+			Commits: []protocol.Commit{}, LogPath: logPath, StartedAt: now(),
+		},
+		Plan: t.plan, Progress: store.RunProgress{Step: store.StepQueue, RequestedAt: t.requestedAt},
+		Task: t.branch, Workspace: sandbox.Workspace, Effort: t.agent.Effort, Conversation: t.earlier.Conversation, Tally: t.earlier.Tally,
+	}
+}
 
 // runKeys are the config keys of a run that may need trust. Those of a sandbox are checked when one is made.
-var runKeys = []string{"agents", "prompt_file", "merge", "max_iterations", "timeout", "hooks.host_run_end"}
+var runKeys = []string{
+	"agents", "prompt_file", "merge", "max_iterations", "timeout", "max_fixes", "max_tokens", "max_runs",
+	"hooks.host_run_end", "hooks.host_attention",
+}
 
 // planTask checks all that can be checked without a sandbox, and gives params the config's values.
-func (m *Manager) planTask(caller session.Caller, params *protocol.StartRunParams) (t task, err error) {
-	t.requestedAt = now()
+func (m *Manager) planTask(caller session.Caller, params *protocol.StartRunParams, earlier store.RunRecord) (t task, err error) {
+	t = task{id: idPrefix + session.NewID()[:8], requestedAt: now(), earlier: earlier}
 	file, home, err := m.sandboxes.Settings.Load(caller, runKeys...)
 	if err != nil {
 		return t, err
 	}
-	if params.Resume == "" {
+	if earlier.ID == "" {
 		params.Label, params.Cwd = cmp.Or(params.Label, file.Label), cmp.Or(params.Cwd, file.Workdir)
 	}
-	if params.Prompt+params.Template+params.PromptFile == "" {
-		params.Prompt = file.Prompt
-		if file.PromptFile != "" {
-			params.PromptFile = home.Absolute(file.PromptFile)
-		}
-	}
-	if t.Loop, err = settings.ResolveLoop(file, *params); err != nil {
+	if t.plan, err = settings.ResolvePlan(file, *params); err != nil {
 		return t, err
 	}
 	if !params.SkipHooks {
-		t.endHooks = settings.RunEndHooks(file, home)
+		t.request.EndHooks = settings.RunEndHooks(file, home)
 	}
+	if err := t.setPrompt(m, caller, *params, file, home); err != nil {
+		return t, err
+	}
+	if err := t.setAgent(m, caller, *params, file); err != nil {
+		return t, err
+	}
+	if slices.ContainsFunc(params.Checks, func(check string) bool { return strings.TrimSpace(check) == "" || strings.ContainsRune(check, 0) }) {
+		return t, protocol.Errorf(protocol.KindInvalidParams, "a check needs a command")
+	}
+	// The title names a sandbox and a branch, so it must not have a key that the user has pasted.
+	t.prompt = redact.Text(t.prompt, redact.InEnv(slices.Concat(caller.Env, t.agent.OwnEnv)), m.sandboxes.Logins.Secrets())
+	t.title = cmp.Or(earlier.Title, checkout.TitleOf(t.prompt))
+	t.files, err = m.readAttachments(caller, params.Attach)
+	return t, err
+}
+
+// setAgent chooses the agent. That of an earlier run goes on as it was, and else the last one of a named sandbox comes before others.
+func (t *task) setAgent(m *Manager, caller session.Caller, params protocol.StartRunParams, file config.File) (err error) {
 	choice := params.AgentChoice
-	if params.Resume != "" {
-		if t.earlier, err = m.resumable(params.Resume, choice.Agent); err != nil {
-			return t, err
-		}
+	if t.earlier.ID != "" {
 		choice.Agent = t.earlier.Agent
 		choice.Model, choice.Effort = cmp.Or(choice.Model, t.earlier.Model), cmp.Or(choice.Effort, t.earlier.Effort)
 		if len(params.AgentArgs) == 0 {
 			params.AgentArgs = t.earlier.AgentArgs
 			if strings.Contains(strings.Join(params.AgentArgs, " "), redact.Mark) {
-				return t, protocol.Errorf(protocol.KindInvalidParams, "the agent's arguments in %s had a secret, which was not kept", t.earlier.ID).
-					WithHint("give them again: %s", strings.Join(params.AgentArgs, " "))
+				return protocol.Errorf(protocol.KindInvalidParams, "the agent's arguments in %s had a secret, which was not kept", t.earlier.ID).
+					WithHint("give them again, after `berth run --resume %s --`: %s", t.earlier.ID, strings.Join(params.AgentArgs, " "))
 			}
 		}
 	}
-	if t.template, err = m.readPrompt(caller, *params, file.Args); err != nil {
-		return t, err
-	}
+	choice.Agent = cmp.Or(choice.Agent, m.lastAgentIn(caller, params.Sandbox, file))
 	if t.agent, err = m.sandboxes.Settings.ChooseAgent(caller, file, choice); err != nil {
-		return t, err
+		return err
 	}
 	t.agent.Args = params.AgentArgs
 	if strings.ContainsRune(strings.Join(t.agent.Args, ""), 0) {
-		return t, protocol.Errorf(protocol.KindInvalidParams, "an argument cannot hold a NUL byte")
+		return protocol.Errorf(protocol.KindInvalidParams, "an argument cannot hold a NUL byte")
 	}
 	// This does not warn of variables that are not set, because creating the sandbox does.
-	t.env, err = caller.Reporting(nil).ResolveEnv(params.Env, nil)
-	t.id, t.agent.OwnEnv = idPrefix+session.NewID()[:8], t.agent.OwnEnv.With(t.env...)
-	return t, err
+	t.request.Env, err = caller.Reporting(nil).ResolveEnv(params.Env, nil)
+	t.agent.OwnEnv = t.agent.OwnEnv.With(t.request.Env...)
+	t.request.Agent = storeAgent(t.agent)
+	return err
 }
 
-func (m *Manager) resumable(id, agent string) (store.RunRecord, error) {
-	run, err := m.Find(id)
+// lastAgentIn is the agent that was last started in a sandbox, unless the config names one. It is "" if there is none.
+func (m *Manager) lastAgentIn(caller session.Caller, ref string, file config.File) string {
+	s, err := m.Sandbox(session.Passively(context.Background(), true), caller, ref)
+	if err != nil || file.Agent != "" || !slices.Contains(settings.AgentNames(file), s.Record().LastAgent) {
+		return ""
+	}
+	return s.Record().LastAgent
+}
+
+// resumable returns a finished run that has a conversation.
+func (m *Manager) resumable(ctx context.Context, caller session.Caller, ref, agent string) (store.RunRecord, error) {
+	run, err := m.Find(caller, ref)
 	if err != nil {
 		return store.RunRecord{}, err
 	}
+	run.awaitAdoption(ctx)
 	switch record := run.snapshot(); {
-	case !run.isDone() && !run.adopted:
-		return record, protocol.Errorf(protocol.KindBusy, "%s has not finished", id).WithHint("`berth wait %s` waits for it", id)
+	case record.EndedAt.IsZero():
+		return record, protocol.Errorf(protocol.KindBusy, "%s has not finished", run.id).
+			WithHint("`berth send %s TEXT` queues a message for it, and `berth wait %[1]s` waits for it", run.id)
 	case agent != "" && agent != record.Agent:
-		return record, protocol.Errorf(protocol.KindInvalidParams, "%s is a conversation with %s, not with %s", id, record.Agent, agent)
+		return record, protocol.Errorf(protocol.KindInvalidParams, "%s is a conversation with %s, not with %s", run.id, record.Agent, agent)
 	case record.Conversation == "":
-		return record, protocol.Errorf(protocol.KindUnsupported, "%s named no conversation in %s, so there is none to resume", record.Agent, id).
-			WithHint("start a new run; `berth run %s` does so in the same sandbox, if that is still there", id)
+		return record, protocol.Errorf(protocol.KindUnsupported, "%s named no conversation in %s, so there is none to resume", record.Agent, run.id).
+			WithHint("`berth send %s TEXT` starts it again in the same sandbox, if that is still there", run.id)
 	default:
 		return record, nil
 	}
-}
-
-var errPromptTooLarge error = protocol.Errorf(protocol.KindInvalidParams, "the prompt is larger than %d MiB", prompt.MaxSize>>20)
-
-func (m *Manager) readPrompt(caller session.Caller, params protocol.StartRunParams, args protocol.Env) (t *prompt.Template, err error) {
-	given := slices.DeleteFunc([]string{params.Prompt, params.Template, params.PromptFile}, func(text string) bool { return text == "" })
-	text := params.Prompt + params.Template
-	if len(given) == 1 && params.PromptFile != "" {
-		text, err = m.readPromptFile(caller.Absolute(params.PromptFile))
-	} else if params.Template != "" {
-		text, err = prompt.Decode("the template", []byte(text))
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case len(given) > 1:
-		return nil, protocol.Errorf(protocol.KindInvalidParams, "a run takes a prompt or a prompt file, not both")
-	case strings.TrimSpace(text) == "":
-		return nil, protocol.Errorf(protocol.KindInvalidParams, "the prompt is empty").
-			WithHint("give --prompt TEXT or --prompt-file FILE, or set prompt_file in the config")
-	case len(text) > prompt.MaxSize:
-		return nil, errPromptTooLarge
-	case params.Prompt != "":
-		if len(params.Args) > 0 {
-			caller.Warn("an inline prompt is sent as it is, so its arguments are unused")
-		}
-		return prompt.Literal(text), nil
-	}
-	if t, err = prompt.Parse(text, args.With(params.Args...)); err != nil {
-		return nil, err
-	}
-	// The config's arguments are for all prompts, so only the request's are reported.
-	unused := slices.DeleteFunc(t.Unused, func(key string) bool {
-		_, given := params.Args.Lookup(key)
-		return !given
-	})
-	if len(unused) > 0 {
-		caller.Warn("unused arguments, for which the prompt has no key: " + strings.Join(unused, ", "))
-	}
-	return t, nil
-}
-
-func (m *Manager) readPromptFile(name string) (string, error) {
-	file, err := m.sandboxes.Guard.OpenFile(name)
-	if err != nil {
-		return "", fmt.Errorf("read the prompt file %s: %w", name, cmp.Or(errors.Unwrap(err), err))
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return "", protocol.Errorf(protocol.KindInvalidParams, "the prompt file %s is not a regular file", name)
-	}
-	const limit = 2*prompt.MaxSize + 4 // for UTF-16
-	data, err := io.ReadAll(io.LimitReader(file, limit))
-	if err != nil {
-		return "", err
-	}
-	if len(data) == limit {
-		return "", errPromptTooLarge
-	}
-	return prompt.Decode(name, data)
 }

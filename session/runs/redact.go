@@ -1,6 +1,7 @@
 package runs
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -9,17 +10,35 @@ import (
 	"github.com/berth/berth/session/internal/redact"
 )
 
-// addSecrets keeps the secrets among some variables out of the run's log and records.
+// addSecrets keeps the secrets among some variables out of the run's log and records. Only the run's worker calls it.
 func (run *Run) addSecrets(env protocol.Env) {
-	run.secrets = config.Union(run.secrets, redact.InEnv(env))
+	run.secrets.Store(new(config.Union(run.knownSecrets(), redact.InEnv(env))))
+}
+
+// addSecretsOf adds those of the request and of the sandbox, for what is logged while no agent runs.
+func (w *worker) addSecretsOf(asked request) {
+	secrets, err := w.lease.Sandbox.Secrets()
+	w.logFailure("read the sandbox's variables", err)
+	w.addSecrets(slices.Concat(secrets.Env, asked.Env, asked.Agent.Env, w.in.neededEntries()))
+}
+
+func (run *Run) knownSecrets() []string {
+	if known := run.secrets.Load(); known != nil {
+		return *known
+	}
+	return nil
 }
 
 func (run *Run) redact(text string) string {
-	return redact.Text(text, run.secrets, run.manager.sandboxes.Logins.Secrets(), run.manager.sandboxes.Network.GitTokens())
+	if text == "" {
+		return ""
+	}
+	return redact.Text(text, run.knownSecrets(), run.manager.sandboxes.Logins.Secrets(), run.manager.sandboxes.Network.GitTokens())
 }
 
 const (
-	// Events are held for holdTime, or until they take maxHeld bytes. That bounds how often the logins are read.
+	// Events are held for holdTime, or until they or the output that they come from take maxHeld bytes.
+	// That bounds how often the logins are read, and how far back the next host may have to read.
 	holdTime = 50 * time.Millisecond
 	maxHeld  = 1 << 20
 	// eventSize is about what an event takes besides its text.
@@ -50,6 +69,15 @@ func (b *redactionBuffer) pass(event protocol.RunEvent) {
 	}
 	b.held, b.size = append(b.held, event), b.size+eventSize+len(event.Text)
 	if b.size >= maxHeld {
+		b.release()
+	}
+}
+
+// advanceTo is told how far the agent's output has been read.
+func (b *redactionBuffer) advanceTo(offset int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.held) > 0 && offset-b.held[0].Offset >= maxHeld {
 		b.release()
 	}
 }

@@ -1,6 +1,7 @@
 package runs
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/berth/berth/rpc/protocol"
@@ -15,10 +16,7 @@ const maxRefused = 20
 // noteRefusals records what the sandbox was kept from. It reads the sandbox's own log, since the
 // announcements that go into the run's are thinned out, and miss those of the set-up.
 func (w *worker) noteRefusals() {
-	sandbox, since := w.lease.Sandbox.Record(), w.requestedAt
-	if since.IsZero() {
-		since = w.snapshot().StartedAt
-	}
+	sandbox, since := w.lease.Sandbox.Record(), cmp.Or(w.progress().RequestedAt, w.snapshot().StartedAt)
 	entries := w.lease.Sandbox.Network.RefusedSince(since)
 	if len(entries) == 0 {
 		return

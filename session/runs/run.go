@@ -3,7 +3,7 @@ package runs
 import (
 	"context"
 	"encoding/json"
-	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,41 +15,51 @@ import (
 	"github.com/berth/berth/session/internal/store"
 )
 
-// maxJournal bounds what one run's agent adds to its log.
-const maxJournal = 128 << 20
-
 // Run is one run. It is safe for concurrent use.
 type Run struct {
 	manager *Manager
-	journal *journal.Journal
-	// stop asks the run to end, with a verdict as the cause.
-	stop context.CancelCauseFunc
-	// done is closed once the run has finished, or the host is ending.
-	done chan struct{}
-	// adopted says that an earlier host left it unfinished.
-	adopted bool
+	// These three are as in the record, and never change.
+	id, sandboxID, task string
+	journal             *journal.Journal
+	// inputs is nil once the run has finished.
+	inputs atomic.Pointer[inputs]
+	// stop asks the run to end, with a verdict as the cause. messaged is notified when the user has sent it a message.
+	stop     context.CancelCauseFunc
+	messaged async.Signal
+	// slot is closed once the run may leave the queue, and done once it has finished or the host is ending.
+	slot, done chan struct{}
+	// adopted is closed once a new host knows what has become of the run's agent.
+	adopted chan struct{}
 
-	// secrets are kept out of the log. They change only between two starts of the agent.
-	secrets []string
+	// secrets are kept out of the log. The list is replaced, and never changed in place.
+	secrets atomic.Pointer[[]string]
 	// logFull says that the agent's output is no longer logged, and eventsLost that a write to the log has failed.
 	logFull, eventsLost atomic.Bool
 
+	// endMu keeps a message from being stored while the inputs are deleted.
+	endMu sync.Mutex
+	// saveMu is held from a change of the record until that is saved and its events are logged.
+	saveMu sync.Mutex
 	mu     sync.Mutex // never held over input or output
 	record store.RunRecord
-	// concluding says that the agent has ended for good.
-	concluding bool
 }
 
-// verdict is an end of a run other than success.
-type verdict struct {
-	status       protocol.RunStatus
-	reason, hint string
+func (m *Manager) newRun(record store.RunRecord) *Run {
+	return &Run{
+		manager: m, id: record.ID, sandboxID: record.SandboxID, task: record.Task, record: record, stop: func(error) {},
+		messaged: async.NewSignal(), slot: make(chan struct{}), done: make(chan struct{}), adopted: make(chan struct{}),
+	}
 }
 
-func (v verdict) Error() string { return v.reason }
+// verdict is the end of a run. As an error, it ends the run even if messages wait for the agent.
+type verdict = store.RunVerdict
+
+func failed(reason, hint string) verdict {
+	return verdict{Status: protocol.RunFailed, Reason: reason, Hint: hint}
+}
 
 // ID is the run's id.
-func (run *Run) ID() string { return run.snapshot().ID }
+func (run *Run) ID() string { return run.id }
 
 func (run *Run) snapshot() store.RunRecord {
 	run.mu.Lock()
@@ -57,31 +67,38 @@ func (run *Run) snapshot() store.RunRecord {
 	return run.record
 }
 
-func (run *Run) isWorking() bool {
-	run.mu.Lock()
-	defer run.mu.Unlock()
-	return !run.concluding
-}
+func (run *Run) progress() store.RunProgress { return run.snapshot().Progress }
+
+// isWorking is false once the run's agent has ended for good.
+func (run *Run) isWorking() bool { return takesMessages(run.progress()) }
+
+func takesMessages(p store.RunProgress) bool { return p.Step != "" && p.Step != store.StepEnd }
 
 func (run *Run) isDone() bool { return async.IsClosed(run.done) }
 
 func now() time.Time { return time.Now().UTC() }
 
-// Describe waits only for a new host to learn how the run ended, and not for long.
-func (run *Run) Describe(ctx context.Context) protocol.Run {
-	if run.adopted {
-		ctx, cancel := context.WithTimeout(ctx, session.AdoptionTimeout)
-		defer cancel()
-		_, _ = run.Wait(ctx)
+// awaitAdoption waits for a new host to learn how the run stands, and not for long.
+func (run *Run) awaitAdoption(ctx context.Context) {
+	if !async.IsClosed(run.adopted) {
+		async.Wait(ctx, session.AdoptionTimeout, run.adopted)
 	}
+}
+
+// Describe does not wait for the run, except for a moment in a new host.
+func (run *Run) Describe(ctx context.Context) protocol.Run {
+	run.awaitAdoption(ctx)
 	return run.describe()
 }
 
-// describe tells where the sandbox that the run left is now.
+// describe tells what has become of the run's sandbox and its work since.
 func (run *Run) describe() protocol.Run {
 	record := run.snapshot()
 	info, s := record.Run, run.manager.sandboxes.ByID(record.SandboxID)
-	info.Refused = describeRefusals(record, s)
+	info.Refused, info.Queued, info.Landed = describeRefusals(record, s), len(record.Progress.Messages), hasLanded(record, s)
+	if info.Checks == nil {
+		info.Checks = []protocol.CheckResult{}
+	}
 	if s != nil {
 		info.Project = s.Record().Project // it may have moved
 	}
@@ -89,6 +106,17 @@ func (run *Run) describe() protocol.Run {
 		info.Removed, info.PreservedPath, info.Lacks = true, "", nil
 	}
 	return info
+}
+
+// hasLanded reports whether a finished run's work has been merged or pushed. s is its sandbox, or nil if that has been deleted.
+func hasLanded(record store.RunRecord, s *session.Sandbox) bool {
+	if record.Landed || record.Merge != nil {
+		return true
+	}
+	if s == nil || record.EndedAt.IsZero() || record.Work != nil && record.Work.Files == 0 {
+		return false
+	}
+	return s.LandedAt(record.Task).After(record.EndedAt) || record.Task == "" && s.Record().Pending.MergedAt.After(record.EndedAt)
 }
 
 // Wait returns the run once it has finished.
@@ -101,10 +129,21 @@ func (run *Run) Wait(ctx context.Context) (protocol.Run, error) {
 	}
 }
 
-// Cancel ends the agent with all its descendants, keeps its work, and waits. A run that has finished stays as it is.
+// Cancel ends the agent with all its descendants, keeps its work, and waits.
+// A run that has finished keeps its status, and its failure or its question leaves the inbox.
 func (run *Run) Cancel(ctx context.Context) (protocol.Run, error) {
-	run.stop(verdict{status: protocol.RunCancelled})
+	if run.isDone() {
+		run.dismiss()
+		run.manager.announce(run)
+	}
+	run.stop(verdict{Status: protocol.RunCancelled})
 	return run.Wait(ctx)
+}
+
+func (run *Run) dismiss() {
+	if needsUser(run.snapshot()) {
+		run.update(func(r *store.RunRecord) { r.Dismissed = true })
+	}
 }
 
 // Seq is the number of the latest event.
@@ -141,64 +180,43 @@ func (run *Run) Follow(ctx context.Context, since int64, take func(event []byte)
 	return nil
 }
 
-// The methods below are for the goroutine that does the run's work, and for its redactionBuffer.
-
-// update changes the record. The run goes on if it cannot be saved, since its work lies elsewhere.
-func (run *Run) update(change func(*store.RunRecord)) {
-	run.mu.Lock()
-	before := run.record
-	change(&run.record)
-	record := run.record
-	run.mu.Unlock()
-	run.logFailure("save a run", run.manager.store.Save(record))
-	if record.Status != before.Status || record.Iterations != before.Iterations {
-		record.Refused = describeRefusals(record, run.manager.sandboxes.ByID(record.SandboxID))
-		run.manager.sandboxes.Events.Publish(record.Project, session.Event{Run: &record.Run})
+// update changes the record and logs the events, as one step that a crash cannot split.
+// The run goes on if the record cannot be saved, since its work lies elsewhere.
+func (run *Run) update(change func(*store.RunRecord), events ...protocol.RunEvent) {
+	before, after := run.save(change, events)
+	if after.Status != before.Status || after.Iterations != before.Iterations || after.WaitingFor != before.WaitingFor ||
+		len(after.Progress.Messages) != len(before.Progress.Messages) || after.Landed != before.Landed {
+		info := run.describe()
+		run.manager.sandboxes.Events.Publish(info.Project, session.Event{Run: &info})
 	}
+}
+
+func (run *Run) save(change func(*store.RunRecord), events []protocol.RunEvent) (before, after store.RunRecord) {
+	run.saveMu.Lock()
+	defer run.saveMu.Unlock()
+	run.mu.Lock()
+	before = run.record
+	change(&run.record)
+	after = run.record
+	run.mu.Unlock()
+	after.Outbox = slices.Clone(events)
+	for i, event := range events {
+		after.Outbox[i], after.OutboxAfter = run.complete(event), run.Seq()
+	}
+	run.logFailure("save a run", run.manager.store.Save(after))
+	for _, event := range after.Outbox {
+		_ = run.add(event) // it has warned
+	}
+	return before, after
+}
+
+// advance is update for the run's progress alone.
+func (run *Run) advance(change func(*store.RunProgress), events ...protocol.RunEvent) {
+	run.update(func(r *store.RunRecord) { change(&r.Progress) }, events...)
 }
 
 func (run *Run) logFailure(what string, err error) {
 	if err != nil {
-		run.manager.sandboxes.Log.Error("could not "+what, "run", run.ID(), "error", err)
+		run.manager.sandboxes.Log.Error("could not "+what, "run", run.id, "error", err)
 	}
 }
-
-// emit adds one of berth's own events, for which there is always room.
-func (run *Run) emit(event protocol.RunEvent) error {
-	record := run.snapshot()
-	event.Run, event.Iteration, event.Time = record.ID, record.Iterations, now()
-	event.Text, event.Tool = run.redact(event.Text), run.redact(event.Tool)
-	err := run.journal.Add(event)
-	if err != nil && !run.eventsLost.Swap(true) {
-		run.manager.sandboxes.Events.Warn(record.Project, "the log of %s is missing events: %v", record.ID, err)
-	}
-	return err
-}
-
-func (run *Run) note(kind protocol.EventType, format string, args ...any) {
-	_ = run.emit(protocol.RunEvent{Type: kind, Text: fmt.Sprintf(format, args...)}) // emit has warned
-}
-
-// relay adds an event of the agent's.
-func (run *Run) relay(event protocol.RunEvent) {
-	if more := event.Usage; more != nil {
-		run.mu.Lock()
-		total := &run.record.Usage
-		total.InputTokens, total.OutputTokens = total.InputTokens+more.InputTokens, total.OutputTokens+more.OutputTokens
-		total.CacheReadTokens += more.CacheReadTokens
-		total.CacheWriteTokens += more.CacheWriteTokens
-		total.CostUSD += more.CostUSD
-		run.mu.Unlock()
-	}
-	if _, size := run.journal.Extent(); size < maxJournal {
-		_ = run.emit(event) // it has warned
-	} else if !run.logFull.Swap(true) {
-		run.note(protocol.EventNotice, "the log has reached %d MiB, and the rest of the agent's output is left out", maxJournal>>20)
-	}
-}
-
-// runReporter puts what is said about a run's work in its log.
-type runReporter struct{ *Run }
-
-func (runReporter) Progress(string, int)  {}
-func (r runReporter) Warn(message string) { r.note(protocol.EventNotice, "%s", message) }

@@ -17,6 +17,8 @@ import (
 const (
 	// termGrace is how long an agent has to clean up before it is killed.
 	termGrace = 3 * time.Second
+	// killTimeout is how long the guest then has to confirm its end.
+	killTimeout = 10 * time.Second
 	// An agent that has reported its result is ended after exitGrace of silence, or at the latest after lingerLimit.
 	exitGrace, lingerLimit = 10 * time.Second, time.Minute
 )
@@ -27,54 +29,67 @@ var (
 	errRefused = errors.New("the agent's login is refused")
 )
 
-// supervise runs the agent to its end. The status is nil if berth ended it, and then the error says why, unless the output does.
-func (w *worker) supervise(
-	ctx context.Context, client *guest.Client, cmd guest.Command, input string, output *agent.Stream,
-) (*protocol.ExitStatus, error) {
-	if ctx.Err() != nil {
-		return nil, ctx.Err()
-	}
-	ctx, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	killed, kill := context.WithCancel(w.manager.sandboxes.Workers.Ctx)
-	defer kill()
-	endedByItself := context.AfterFunc(ctx, func() { time.AfterFunc(termGrace, kill) })
-	p, err := w.lease.Start(killed, client, cmd)
+// supervise follows the agent to its end. The status is nil if berth ended it, and then the error says why, unless the output does.
+func (t *turn) supervise(ctx context.Context) (*protocol.ExitStatus, error) {
+	p, from, err := t.client.FollowJob(t.host, t.job, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, func() { _ = p.Cancel("SIGTERM") })() // fails if it has just ended
-	// This ends with Wait, and an agent need not read its prompt.
+	defer context.AfterFunc(t.host, func() { _ = p.Close() })()
+	ctx, t.end = context.WithCancelCause(ctx)
+	defer t.end(nil)
+	t.offset = from
+	exited := make(chan struct{})
+	defer close(exited)
+	endedByItself := context.AfterFunc(ctx, func() { t.terminate(p, exited) })
+	watchdog, idleLimit := exitWatchdog{ctx: ctx, end: t.end, active: async.NewSignal()}, t.snapshot().Plan.Idle
 	go func() {
-		_, _ = io.WriteString(p.Stdin(), input)
-		_ = p.Stdin().Close()
-	}()
-	watchdog := exitWatchdog{ctx: ctx, end: end, active: async.NewSignal()}
-	go func() {
-		if awaitIdle(ctx, watchdog.active, w.Idle) {
-			end(errIdle)
+		if awaitIdle(ctx, watchdog.active, idleLimit) {
+			watchdog.end(errIdle)
 		}
 	}()
-	stopLogging := w.logRefusals()
+	stopLogging := t.logRefusals()
 	defer stopLogging()
-	after := func() {
-		w.noteConversation(output)
-		watchdog.heard(output)
+	reader := func(into io.Writer) io.Writer {
+		return writerFunc(func(piece []byte) {
+			t.offset += int64(len(piece))
+			_, _ = into.Write(piece) // a stream takes all
+			t.buffer.advanceTo(t.offset)
+			t.saveFindings()
+			t.checkTokens(ctx)
+			watchdog.heard(t.output)
+		})
 	}
-	status, err := p.Wait(followedBy{output.Stdout(), after}, followedBy{output.Stderr(), after})
-	if endedByItself() {
+	status, err := p.Wait(reader(t.output.Stdout()), reader(t.output.Stderr()))
+	if endedByItself() || t.client.IsClosed() && err != nil {
 		return &status, err
 	}
 	switch cause := context.Cause(ctx); {
 	case errors.Is(cause, errRefused):
 		return nil, nil
-	case errors.Is(cause, errLingers) || errors.Is(cause, errIdle) && output.Over():
-		w.note(protocol.EventNotice, "%v", errLingers)
+	case errors.Is(cause, errLingers) || errors.Is(cause, errIdle) && t.output.Over():
+		t.note("%v", errLingers)
 		return nil, nil
 	case errors.Is(cause, errIdle):
-		return nil, verdict{protocol.RunFailed, fmt.Sprintf("%s was idle for %v", w.agent.Name, w.Idle), "--idle-timeout allows more"}
+		return nil, failed(fmt.Sprintf("%s was idle for %v", t.start.agent.Name, idleLimit), "--idle-timeout allows more")
 	default:
 		return nil, cause
+	}
+}
+
+// terminate asks the agent to end, then kills it, and at last gives up on a guest that hangs. A host that is ending leaves it alone.
+// Each of its messages fails if the agent has just ended.
+func (t *turn) terminate(p *guest.Process, exited <-chan struct{}) {
+	if t.host.Err() != nil {
+		return
+	}
+	_ = p.Cancel(t.start.agent.InterruptSignal())
+	if async.Wait(t.host, termGrace, exited) || t.host.Err() != nil {
+		return
+	}
+	_ = p.Cancel("SIGKILL")
+	if !async.Wait(t.host, killTimeout, exited) {
+		_ = p.Close()
 	}
 }
 
@@ -91,7 +106,7 @@ func (w *worker) logRefusals() (stop func()) {
 		if refusal.Rule != "" {
 			refusal.Reason += fmt.Sprintf("; `berth net allow %s %s` allows it", refusal.Sandbox, refusal.Rule)
 		}
-		w.note(protocol.EventNotice, "%s", refusal.Reason)
+		w.note("%s", refusal.Reason)
 	}
 	go func() {
 		defer close(stopped)
@@ -114,15 +129,12 @@ func (w *worker) logRefusals() (stop func()) {
 	}
 }
 
-// followedBy is a writer that calls after once each write is done.
-type followedBy struct {
-	io.Writer
-	after func()
-}
+// writerFunc is a writer that cannot fail.
+type writerFunc func([]byte)
 
-func (f followedBy) Write(p []byte) (int, error) {
-	defer f.after()
-	return f.Writer.Write(p)
+func (f writerFunc) Write(p []byte) (int, error) {
+	f(p)
+	return len(p), nil
 }
 
 // exitWatchdog ends an agent that has finished, or cannot go on, and does not exit.

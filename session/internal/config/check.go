@@ -99,7 +99,8 @@ func (l Layer) Check(below Layer, choices Choices) error {
 }
 
 func checkHooks(f File) error {
-	onHost, ofDeps := slices.Concat(f.Hooks.HostReady, f.Hooks.HostRunEnd), slices.Concat(f.Deps.Install, f.Deps.Build)
+	onHost := slices.Concat(f.Hooks.HostReady, f.Hooks.HostRunEnd, f.Hooks.HostAttention)
+	ofDeps := slices.Concat(f.Deps.Install, f.Deps.Build)
 	for _, hook := range slices.Concat(f.Setup, f.Hooks.Start, onHost, ofDeps) {
 		switch {
 		case strings.TrimSpace(hook.Run) == "" || strings.ContainsRune(hook.Run, 0):

@@ -60,6 +60,9 @@ type File struct {
 	IdleTimeout       Duration         `toml:"idle_timeout" doc:"How long the agent may print nothing."`
 	Timeout           Duration         `toml:"timeout" doc:"How long a whole run may take."`
 	MaxWait           *Duration        `toml:"max_wait" doc:"How long to wait for one rate limit or outage to pass."`
+	MaxFixes          *int             `toml:"max_fixes" doc:"How often a failed check or a conflict goes back to the agent."`
+	MaxTokens         int64            `toml:"max_tokens" doc:"How many tokens a run may use."`
+	MaxRuns           int              `toml:"max_runs" doc:"How many runs may be at work at once. More are queued."`
 	Agents            map[string]Agent `toml:"agents" doc:"Agents of your own, and changes to built-in ones."`
 
 	Prune       Prune       `toml:"prune" doc:"When old sandboxes go."`
@@ -85,10 +88,11 @@ type Deps struct {
 
 // Hooks are the commands beside setup.
 type Hooks struct {
-	Start      []Hook   `toml:"start" doc:"Run inside at every start."`
-	HostReady  []Hook   `toml:"host_ready" doc:"Run on the host once a new checkout is ready."`
-	HostRunEnd []Hook   `toml:"host_run_end" doc:"Run on the host when a run ends."`
-	Timeout    Duration `toml:"timeout" doc:"How long each command may take, unless it says."`
+	Start         []Hook   `toml:"start" doc:"Run inside at every start."`
+	HostReady     []Hook   `toml:"host_ready" doc:"Run on the host once a new checkout is ready."`
+	HostRunEnd    []Hook   `toml:"host_run_end" doc:"Run on the host when a run ends."`
+	HostAttention []Hook   `toml:"host_attention" doc:"Run on the host when a sandbox comes to need you."`
+	Timeout       Duration `toml:"timeout" doc:"How long each command may take, unless it says."`
 }
 
 // Prune has the rules of pruning.

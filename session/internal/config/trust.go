@@ -17,23 +17,24 @@ var harmless = strings.Fields(`hooks.timeout base devcontainer deps.install deps
 
 // grants says, by key or by table, what a setting that needs trust lets a project do. For an option, its spec says so.
 var grants = map[string]string{
-	"build":              "changes what the engine builds",
-	"network.ca_certs":   "trusts this authority for TLS",
-	"services":           "sends a key of yours to an address that the project chooses",
-	"editor":             "chooses the program that `berth open` runs on your machine",
-	"worktrees":          "chooses where on your machine a sandbox's files are written",
-	"branch":             "lets the sandbox's commits move this branch",
-	"include_dirty":      "copies in your uncommitted files",
-	"repos":              "clones this repository, which may be one on your machine",
-	"prompt_file":        "reads this file of your machine as a prompt",
-	"merge":              "merges an agent's work without review",
-	"agents":             "chooses an agent's program or variables",
-	"prune":              "changes when this project's sandboxes and logs are removed",
-	"checkpoints":        "changes how much of your disk this project's checkpoints take, and how many are kept",
-	"deps.reuse":         "copies in the dependencies that you have installed",
-	"deps.max_size":      "changes how much of your disk this project's prepared dependencies take",
-	"hooks.host_ready":   "runs this on your machine, as you",
-	"hooks.host_run_end": "runs this on your machine, as you",
+	"build":                "changes what the engine builds",
+	"network.ca_certs":     "trusts this authority for TLS",
+	"services":             "sends a key of yours to an address that the project chooses",
+	"editor":               "chooses the program that `berth open` runs on your machine",
+	"worktrees":            "chooses where on your machine a sandbox's files are written",
+	"branch":               "lets the sandbox's commits move this branch",
+	"include_dirty":        "copies in your uncommitted files",
+	"repos":                "clones this repository, which may be one on your machine",
+	"prompt_file":          "reads this file of your machine as a prompt",
+	"merge":                "merges an agent's work without review",
+	"agents":               "chooses an agent's program or variables",
+	"prune":                "changes when this project's sandboxes and logs are removed",
+	"checkpoints":          "changes how much of your disk this project's checkpoints take, and how many are kept",
+	"deps.reuse":           "copies in the dependencies that you have installed",
+	"deps.max_size":        "changes how much of your disk this project's prepared dependencies take",
+	"hooks.host_ready":     "runs this on your machine, as you",
+	"hooks.host_run_end":   "runs this on your machine, as you",
+	"hooks.host_attention": "runs this on your machine, as you",
 }
 
 // steering matches the variables that decide where traffic goes, or what a root command runs.
@@ -74,6 +75,14 @@ func (s Setting) Asks(user File) string {
 		return raises(float64(one.Pids), float64(user.Pids))
 	case key == "max_iterations":
 		return raises(float64(max(1, one.MaxIterations)), float64(user.MaxIterations))
+	case key == "max_fixes" && user.MaxFixes != nil && *one.MaxFixes > *user.MaxFixes:
+		return "raises the limit that you have set"
+	case key == "max_fixes":
+		return ""
+	case key == "max_tokens":
+		return raises(float64(one.MaxTokens), float64(user.MaxTokens))
+	case key == "max_runs":
+		return raises(float64(one.MaxRuns), float64(user.MaxRuns))
 	case key == "timeout":
 		return raises(one.Timeout.Seconds(), user.Timeout.Seconds())
 	case key == "backend" && one.Backend == user.Backend:

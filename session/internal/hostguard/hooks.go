@@ -16,20 +16,29 @@ import (
 const projectVariable = "BERTH_PROJECT"
 
 // Hooks are commands for the host. They remember the scripts that they name as those were when the config was read and trusted.
+// They can be stored as JSON, without their caller.
 type Hooks struct {
-	kind  string
-	hooks []store.Hook
-	// caller stands in the user's own tree.
+	Kind     string       `json:"kind,omitempty"`
+	Commands []store.Hook `json:"commands,omitempty"`
+	// Tree is the user's own, in which caller stands.
+	Tree    string              `json:"tree,omitempty"`
+	Scripts []protocol.FileText `json:"scripts,omitempty"`
 	caller  Caller
-	scripts []protocol.FileText
 }
 
 // PlanHooks reads the hooks' scripts now, for a later RunHooks. caller stands in the user's own tree.
 func PlanHooks(kind string, hooks []store.Hook, caller Caller) Hooks {
-	h := Hooks{kind: kind, hooks: hooks, caller: caller}
+	h := Hooks{Kind: kind, Commands: hooks, Tree: caller.Dir, caller: caller}
 	for _, hook := range hooks {
-		h.scripts = append(h.scripts, caller.ScriptsOf(hook.Run)...)
+		h.Scripts = append(h.Scripts, caller.ScriptsOf(hook.Run)...)
 	}
+	return h
+}
+
+// For gives stored hooks their caller.
+func (h Hooks) For(caller Caller) Hooks {
+	caller.Dir = h.Tree
+	h.caller = caller
 	return h
 }
 
@@ -46,7 +55,7 @@ func (c Caller) hostHookEnv() protocol.Env {
 
 // RunHooks runs each hook in the user's own tree, unless a sandbox can write there, and stops at the first that fails.
 func (g Guard) RunHooks(ctx context.Context, h Hooks, reporter backends.Reporter, record store.Record, more ...string) error {
-	if len(h.hooks) == 0 {
+	if len(h.Commands) == 0 {
 		return nil
 	}
 	host, tree := g.Host(h.caller.Reporting(reporter)), h.caller.Dir
@@ -57,18 +66,18 @@ func (g Guard) RunHooks(ctx context.Context, h Hooks, reporter backends.Reporter
 	if !host.Trusts(tree) {
 		dir = "/"
 	}
-	env := h.caller.hostHookEnv().With(HookEnv(h.kind, record)...).With(more...).
+	env := h.caller.hostHookEnv().With(HookEnv(h.Kind, record)...).With(more...).
 		With("BERTH_HOST_PATH="+record.HostPath, "PATH="+host.SafePath(), "PWD="+dir)
-	for _, hook := range h.hooks {
+	for _, hook := range h.Commands {
 		scripts, err := scriptsOf(hook.Run, tree, env)
 		if err != nil {
-			return protocol.Errorf(protocol.KindRefused, "the %s hook is not run, since berth cannot tell which scripts it runs: %v", h.kind, err).
+			return protocol.Errorf(protocol.KindRefused, "the %s hook is not run, since berth cannot tell which scripts it runs: %v", h.Kind, err).
 				WithHint("correct the command %q, or move it into a script", hook.Run)
 		}
 		if err := h.checkScripts(host, scripts); err != nil {
 			return err
 		}
-		if err := SuperviseHook(ctx, host, h.kind, hook, func(ctx context.Context, output *backends.Transcript) (int, error) {
+		if err := SuperviseHook(ctx, host, h.Kind, hook, func(ctx context.Context, output *backends.Transcript) (int, error) {
 			cmd := hostCommand(ctx, dir, env, "/bin/sh", "-c", hook.Run)
 			cmd.Stdout, cmd.Stderr = output, output
 			if err := cmd.Run(); cmd.ProcessState == nil {
@@ -91,11 +100,11 @@ func (h Hooks) checkScripts(host backends.Caller, scripts []protocol.FileText) e
 			place = filepath.Dir(place)
 		}
 		if !host.Trusts(place) {
-			return protocol.Errorf(protocol.KindRefused, "the %s hook is not run, since a sandbox can write %s", h.kind, script.Path).
+			return protocol.Errorf(protocol.KindRefused, "the %s hook is not run, since a sandbox can write %s", h.Kind, script.Path).
 				WithHint("keep it elsewhere")
 		}
-		if backends.Within(script.Path, h.caller.Dir) && !slices.Contains(h.scripts, script) {
-			return protocol.Errorf(protocol.KindRefused, "the %s hook is not run, since %s has changed meanwhile", h.kind, script.Path)
+		if backends.Within(script.Path, h.caller.Dir) && !slices.Contains(h.Scripts, script) {
+			return protocol.Errorf(protocol.KindRefused, "the %s hook is not run, since %s has changed meanwhile", h.Kind, script.Path)
 		}
 	}
 	return nil

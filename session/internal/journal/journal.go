@@ -124,8 +124,20 @@ type Line []byte
 // Type is that of the event.
 func (l Line) Type() protocol.EventType { return protocol.EventType(gjson.GetBytes(l, "type").Str) }
 
+// Number is the value of one of the event's members, or zero.
+func (l Line) Number(member string) int64 { return gjson.GetBytes(l, member).Int() }
+
 // Follow passes on the events after since, in order, until the journal ends or ctx does. take must not keep the line.
 func (j *Journal) Follow(ctx context.Context, since int64, take func(Line)) error {
+	return j.read(ctx, since, true, take)
+}
+
+// Read is Follow for the events so far.
+func (j *Journal) Read(since int64, take func(Line)) error {
+	return j.read(context.Background(), since, false, take)
+}
+
+func (j *Journal) read(ctx context.Context, since int64, follow bool, take func(Line)) error {
 	file, err := os.Open(j.path)
 	if err != nil {
 		return err
@@ -155,7 +167,7 @@ func (j *Journal) Follow(ctx context.Context, since int64, take func(Line)) erro
 			}
 			take(line)
 		}
-		if grown == nil {
+		if grown == nil || !follow {
 			return ctx.Err()
 		}
 		select {

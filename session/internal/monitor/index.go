@@ -111,6 +111,7 @@ func (m *Monitor) rebuildIndex(ctx context.Context, c *checkout.Live) error {
 	}
 	// A file that was in the index already may have changed again.
 	defer m.notifyTreeUsers()
+	defer m.notePending(review)
 	return m.setIndex(ctx, c.Host, c.Contest, files)
 }
 
@@ -134,6 +135,9 @@ func (m *Monitor) setIndex(ctx context.Context, c *checkout.Host, compare compar
 	m.index.mu.Lock()
 	m.index.files = files
 	m.index.mu.Unlock()
+	if isApplied(files) != isApplied(old) {
+		m.changed()
+	}
 	m.notifyTreeUsers()
 	m.host.UpdateOverlaps(m.record.Get().Project)
 	return errors.Join(err, c.SaveTouched(files))
@@ -179,6 +183,7 @@ func (m *Monitor) Changes(ctx context.Context, caller hostguard.Caller, client *
 		if err != nil {
 			return err
 		}
+		defer m.notePending(review)
 		if result, err = review.Status(ctx); err != nil {
 			return err
 		}

@@ -23,6 +23,16 @@ const (
 	TargetBranch = "TARGET_BRANCH"
 )
 
+// Task is the key for the user's own words.
+const Task = "TASK"
+
+// HasKey reports whether a template would use an argument with that key.
+func HasKey(text, key string) bool {
+	t := &Template{args: map[string]string{key: ""}}
+	_ = t.split(text) // Parse reports what is wrong with it
+	return slices.Contains(t.keys(), key)
+}
+
 // Template is a prompt that has been checked against its arguments.
 type Template struct {
 	parts []part
@@ -140,7 +150,7 @@ type Shell func(script string, env protocol.Env, shown string) (string, error)
 
 // Task is what the prompt asks for, in the user's own words: the argument TASK, or else its text without what commands would add.
 func (t *Template) Task() string {
-	if task := t.args["TASK"]; task != "" && slices.Contains(t.keys(), "TASK") {
+	if task := t.args[Task]; task != "" && slices.Contains(t.keys(), Task) {
 		return task
 	}
 	var out strings.Builder

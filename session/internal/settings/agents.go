@@ -3,9 +3,12 @@ package settings
 import (
 	"cmp"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
-	"time"
+
+	"github.com/moby/sys/atomicwriter"
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/agent"
@@ -27,12 +30,36 @@ func AgentNames(file config.File) (names []string) {
 	return config.Union(names, slices.Sorted(maps.Keys(file.Agents)))
 }
 
-// defaultAgent is the config's, or else the one that the caller has installed, if that is only one.
+// defaultAgent is the config's, or else the one that was used last, or else the one that the caller has installed, if that is only one.
 func (l *Loader) defaultAgent(caller hostguard.Caller, file config.File) string {
-	if installed := l.InstalledAgents(caller); file.Agent == "" && len(installed) == 1 {
+	if file.Agent != "" {
+		return file.Agent
+	}
+	installed, last := l.InstalledAgents(caller), l.lastAgent()
+	_, isOwn := file.Agents[last]
+	// With none on the PATH, the user's agents are in an image.
+	if isOwn || slices.Contains(installed, last) || len(installed) == 0 && agent.Find(last) != nil {
+		return last
+	}
+	if len(installed) == 1 {
 		return installed[0]
 	}
-	return file.Agent
+	return ""
+}
+
+func (l *Loader) lastAgentFile() string { return filepath.Join(l.Guard.StateDir, "last-agent") }
+
+func (l *Loader) lastAgent() string {
+	name, _ := os.ReadFile(l.lastAgentFile()) // none may have been used yet
+	return string(name)
+}
+
+// RememberAgent makes an agent the default for a config that names none.
+func (l *Loader) RememberAgent(name string) error {
+	if l.lastAgent() == name {
+		return nil
+	}
+	return atomicwriter.WriteFile(l.lastAgentFile(), []byte(name), 0o600)
 }
 
 // InstalledAgents lists the built-in agents that are on the caller's PATH.
@@ -85,67 +112,4 @@ func (l *Loader) ChooseAgent(caller hostguard.Caller, file config.File, choice p
 	}
 	env, err := caller.ResolveEnv(own.Env, nil)
 	return Agent{Agent: a, OwnEnv: env}, cmp.Or(err, a.Check())
-}
-
-const (
-	defaultSignal = "<promise>COMPLETE</promise>"
-	defaultIdle   = 10 * time.Minute
-	// A subscription's limit may take five hours to reset, and a loop can wait for that.
-	loopMaxWait = 6 * time.Hour
-	// SingleMaxWait is shorter, since whoever starts a single iteration is likely to be watching.
-	SingleMaxWait = 2 * time.Minute
-	// MaxTimeoutMs bounds every length of time in a request, so that none overflows.
-	MaxTimeoutMs = int64(10 * 365 * 24 * time.Hour / time.Millisecond)
-	maxLabel     = 200
-)
-
-// Loop says how often and for how long a run's agent works, and what follows.
-type Loop struct {
-	Signals                []string
-	Iterations             int
-	Idle, Timeout, MaxWait time.Duration
-	Merge                  bool
-}
-
-// ResolveLoop lays a request over the config and the defaults.
-func ResolveLoop(file config.File, params protocol.StartRunParams) (Loop, error) {
-	loop := Loop{
-		Iterations: cmp.Or(params.MaxIterations, file.MaxIterations, 1), Signals: []string{defaultSignal},
-		Idle:    cmp.Or(time.Duration(params.IdleTimeoutMs)*time.Millisecond, file.IdleTimeout.Duration, defaultIdle),
-		Timeout: cmp.Or(time.Duration(params.TimeoutMs)*time.Millisecond, file.Timeout.Duration),
-		MaxWait: SingleMaxWait, Merge: protocol.On(cmp.Or(params.Merge, file.Merge)),
-	}
-	for _, signals := range [][]string{file.CompletionSignals, params.CompletionSignals} {
-		if len(signals) > 0 {
-			loop.Signals = signals
-		}
-	}
-	times := []int64{params.IdleTimeoutMs, params.TimeoutMs}
-	switch {
-	case params.MaxWaitMs != nil:
-		loop.MaxWait, times = time.Duration(*params.MaxWaitMs)*time.Millisecond, append(times, *params.MaxWaitMs)
-	case file.MaxWait != nil:
-		loop.MaxWait = file.MaxWait.Duration
-	case loop.Iterations > 1:
-		loop.MaxWait = loopMaxWait
-	}
-	notOneLine := func(signal string) bool {
-		return strings.TrimSpace(signal) == "" || strings.ContainsAny(signal, "\r\n")
-	}
-	switch {
-	case loop.Iterations < 1:
-		return loop, protocol.Errorf(protocol.KindInvalidParams, "a run needs at least one iteration")
-	case slices.Min(times) < 0 || slices.Max(times) > MaxTimeoutMs:
-		return loop, protocol.Errorf(protocol.KindInvalidParams, "a timeout or a wait must be between zero and ten years")
-	case slices.ContainsFunc(loop.Signals, notOneLine):
-		return loop, protocol.Errorf(protocol.KindInvalidParams, "a completion signal must be one line of text")
-	case len(params.Label) > maxLabel:
-		return loop, protocol.Errorf(protocol.KindInvalidParams, "a label has at most %d bytes", maxLabel)
-	}
-	return loop, nil
-}
-
-// RunEndHooks are the host's hooks for the end of a run. caller stands in the user's own tree.
-func RunEndHooks(file config.File, caller hostguard.Caller) hostguard.Hooks {
-	return hostguard.PlanHooks("host_run_end", timedHooks(file, file.Hooks.HostRunEnd), caller)
 }

@@ -188,7 +188,7 @@ func checkValues(one config.File, caller hostguard.Caller) error {
 	options := one.Under(protocol.Options{})
 	caller.Dir = "/"
 	_, mountErr := caller.AbsoluteMounts(one.Mounts)
-	_, loopErr := ResolveLoop(one, protocol.StartRunParams{Label: one.Label})
+	_, loopErr := ResolvePlan(one, protocol.StartRunParams{Label: one.Label})
 	_, depsErr := resolveDeps(one)
 	err := cmp.Or(mountErr, loopErr, depsErr, cleanOptions(&options, caller), agent.Agent{Model: one.Model, Effort: one.Effort}.Check())
 	variables := slices.Concat(one.Env, one.Derived, one.Build.Args)

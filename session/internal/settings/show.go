@@ -26,6 +26,7 @@ func (l *Loader) defaults(caller hostguard.Caller) (f config.File) {
 	f.Network.Mode, f.Profile = protocol.NetworkProxy, protocol.DefaultProfile
 	f.GitGuard, f.Branch, f.Base, f.Agent = new(true), "berth/{name}", "HEAD", l.defaultAgent(caller, config.File{})
 	f.MaxIterations, f.CompletionSignals = 1, []string{defaultSignal}
+	f.MaxFixes = new(defaultFixes)
 	f.IdleTimeout.Duration, f.Hooks.Timeout.Duration = defaultIdle, store.DefaultHookTimeout
 	f.Prune.KeepRemoved.Duration, f.Prune.KeepRuns.Duration = DefaultKeepRemoved, DefaultKeepRuns
 	f.Prune.KeepDeps.Duration, f.Deps.Reuse, f.Deps.MaxSize = DefaultKeepDeps, new(true), defaultDepsSize

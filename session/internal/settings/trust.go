@@ -68,7 +68,7 @@ func (c *Files) trace(a *ask, file projectFile) {
 	tree, name := c.caller.Dir, a.setting.Text()
 	inTree := func(path string) string { return strings.TrimPrefix(path, tree+"/") }
 	switch a.Key {
-	case "hooks.host_ready", "hooks.host_run_end":
+	case "hooks.host_ready", "hooks.host_run_end", "hooks.host_attention":
 		for _, script := range c.caller.ScriptsOf(a.Value.(config.Hook).Run) {
 			if backends.Within(script.Path, tree) {
 				a.Files = append(a.Files, protocol.FileText{Path: inTree(script.Path), Text: script.Text})

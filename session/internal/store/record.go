@@ -47,7 +47,10 @@ type Record struct {
 	// Agents are the built-in agents that were chosen for it, whose logins it gets. FlagAgent is the one that its creation named.
 	Agents    []string `json:"agents,omitempty"`
 	FlagAgent string   `json:"flagAgent,omitempty"`
+	// LastAgent is the one that was started in it last.
+	LastAgent string `json:"lastAgent,omitempty"`
 	checkout.State
+	Pending checkout.Pending `json:"pending,omitzero"`
 	// ConfigFile is the user's, as of its last instance. ImageAgents are those that its built-in image must have.
 	ConfigFile  string   `json:"configFile,omitempty"`
 	ImageAgents []string `json:"imageAgents,omitempty"`
