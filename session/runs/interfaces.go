@@ -31,6 +31,20 @@ type interfaces struct {
 	reopened map[string]bool
 }
 
+// interfaceState is what an agent is doing on its own interface.
+type interfaceState struct {
+	Agent    string
+	Activity protocol.Activity
+	// Message is the question or the failure, and Title the first line of the first prompt, if the agent tells them.
+	Message, Title string
+	Since          time.Time
+	// Run is the one whose conversation it has resumed, if any.
+	Run string
+}
+
+// states returns those of a sandbox's open interfaces. It does not wait for the sandbox.
+func (i *interfaces) states(sandboxID string) []interfaceState { return nil }
+
 // open reports whether the sandbox needs a follower.
 func (i *interfaces) open(id string) bool {
 	i.mu.Lock()

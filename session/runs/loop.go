@@ -162,8 +162,9 @@ func (w *worker) attempt(ctx context.Context, conversation string) (outcome agen
 	if conversation != "" {
 		output.TotalUsage = w.earlier.Tally
 	}
-	command := guest.Command{Args: placed.Unattended(conversation), Dir: record.Dir, Env: start.env, Sweep: true}
-	status, err := w.supervise(ctx, client, command, text, output)
+	args, input := placed.Turn(conversation, text, nil)
+	command := guest.Command{Args: args, Dir: record.Dir, Env: start.env, Sweep: true}
+	status, err := w.supervise(ctx, client, command, input, output)
 	// A token that the agent renewed must be known before it is quoted.
 	unread := buffer.readLogins()
 	outcome = output.End(status)

@@ -114,7 +114,7 @@ func (m *Manager) begin(ctx context.Context, l *session.Lease, t task, params pr
 	record := store.RunRecord{Run: protocol.Run{
 		ID: t.id, Sandbox: sandbox.Name, SandboxID: sandbox.ID, Project: sandbox.Project, Agent: t.agent.Name, Model: t.agent.Model,
 		Label: params.Label, Status: protocol.RunRunning, MaxIterations: t.Iterations, Commits: []protocol.Commit{},
-		Checks: []protocol.CheckResult{},
+		Checks:  []protocol.CheckResult{},
 		LogPath: m.store.Events(t.id), StartedAt: now(),
 	}}
 	record.Dir, record.Workspace, record.Effort, record.Conversation = dir, sandbox.Workspace, t.agent.Effort, t.earlier.Conversation

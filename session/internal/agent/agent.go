@@ -202,18 +202,6 @@ func (a Agent) Check() error {
 	return nil
 }
 
-// Unattended is the command line that takes a prompt on stdin, in a new conversation if that is "".
-func (a Agent) Unattended(conversation string) []string {
-	if a.Adapter == nil {
-		return slices.Concat(a.Command, a.Args)
-	}
-	args := slices.Concat(a.Command, a.Adapter.unattended, a.choices(), a.Args, a.Adapter.afterArgs)
-	if conversation != "" {
-		args = append(args, a.Adapter.resumeFlag, conversation)
-	}
-	return append(args, a.Adapter.last...)
-}
-
 // Terminal is the command line of its own interface.
 func (a Agent) Terminal() []string {
 	switch {

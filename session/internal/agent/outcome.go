@@ -16,6 +16,10 @@ import (
 type Outcome struct {
 	// Text is its last message, and Signal the completion signal that it gave.
 	Text, Signal string
+	// Question is the one that it has left for the user, unless it has failed or given the signal. Offer says that this only
+	// offers more work, and is no choice that it needs.
+	Question string
+	Offer    bool
 	// Failure is "" if it succeeded.
 	Failure string
 	// Refused says that its login was rejected. Transient says that the failure may go away, at ResetsAt if that is known.

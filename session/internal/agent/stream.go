@@ -85,6 +85,9 @@ func (o output) Write(p []byte) (int, error) {
 // Conversation is the id by which the agent can resume, or "".
 func (s *Stream) Conversation() string { return s.conversation }
 
+// Signal is the completion signal that the agent has given so far, or "".
+func (s *Stream) Signal() string { return s.signalDetector.found }
+
 // Over reports whether the agent has reported its result, and only has to exit. A plain program's result is its exit.
 func (s *Stream) Over() bool { return s.ended }
 
