@@ -42,6 +42,10 @@ type Adapter struct {
 	// afterArgs is an option that follows the user's arguments, lest one of those take the next words for its values.
 	// last holds the arguments that end an unattended command line.
 	afterArgs, last []string
+	// printLog has the options that make it print its log, if only that tells of its retries.
+	printLog []string
+	// attach gives the arguments, and the end of the prompt, that let it read attachments and show the model the images among them.
+	attach func(images []string) (args []string, mentions string)
 	// providers are those whose variables it gets. If there are several, a model's prefix chooses.
 	providers func() []provider
 	// choose finds out which provider the user has chosen, and how the agent reaches it.
@@ -71,6 +75,10 @@ type Adapter struct {
 	exits map[int]string
 	// read handles one JSON object of its unattended output.
 	read func(*Stream, gjson.Result)
+	// readLog sees each other line first, and reports whether it has dealt with it.
+	readLog func(s *Stream, line []byte) bool
+	// transcriptUsage is ConversationUsage, for an agent whose output tells its usage only at the end.
+	transcriptUsage func(ctx context.Context, f *finder, env protocol.Env, conversation string) (protocol.Usage, bool)
 }
 
 // BuiltIn lists the adapters, in the order in which one is chosen for a user who names none.

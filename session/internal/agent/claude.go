@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/login"
 )
 
@@ -35,6 +36,7 @@ var claude = Adapter{
 	interactive: []string{"--dangerously-skip-permissions"},
 	login:       []string{"auth", "login"},
 	modelFlag:   "--model", resumeFlag: "--resume", effort: flag("--effort"),
+	attach:    func(images []string) ([]string, string) { return nil, mention(images) },
 	choose:    chooseClaude,
 	typed:     typedClaude,
 	providers: only(anthropic.withKeys("CLAUDE_CODE_OAUTH_TOKEN")),
@@ -98,17 +100,34 @@ func readClaude(s *Stream, event gjson.Result) {
 	case "system":
 		s.setConversation(event.Get("session_id").Str)
 		if event.Get("subtype").Str == "api_retry" {
-			s.retry(strings.TrimSpace(event.Get("error_status").String() + " " + event.Get("error").String()))
+			reason := strings.TrimSpace(event.Get("error_status").String() + " " + event.Get("error").String())
+			// That is its word for a request that got no answer.
+			if reason == "unknown" {
+				reason = "connection error"
+			}
+			s.retry(reason)
 		}
 	case "assistant":
 		// An error is dressed up as a message, and a subagent speaks to the agent, not for it.
 		own := event.Get("error").Str == "" && event.Get("parent_tool_use_id").Str == ""
+		s.unreported.report(event.Get("message.id").Str, readClaudeUsage(event.Get("message.usage")))
 		// A list of the blocks could take forty times the size of the line.
 		event.Get("message.content").ForEach(func(_, block gjson.Result) bool {
 			if kind := block.Get("type").Str; kind == "tool_use" {
-				s.call(block.Get("name").Str, block.Get("input"))
+				s.call(block.Get("id").Str, block.Get("name").Str, block.Get("input"))
 			} else if kind == "text" && own {
 				s.sayAll(block.Get("text").Str)
+			}
+			return true
+		})
+	case "user":
+		details := event.Get("tool_use_result")
+		// A command that goes on in the background has no exit code yet, and claude takes some codes, such as grep's 1, for success.
+		hasExited := !details.Get("backgroundTaskId").Exists() && !details.Get("returnCodeInterpretation").Exists() &&
+			!details.Get("interrupted").Bool()
+		event.Get("message.content").ForEach(func(_, block gjson.Result) bool {
+			if block.Get("type").Str == "tool_result" {
+				readClaudeResult(s, block, hasExited)
 			}
 			return true
 		})
@@ -118,7 +137,8 @@ func readClaude(s *Stream, event gjson.Result) {
 		}
 	case "result":
 		s.setConversation(event.Get("session_id").Str)
-		usage := readUsage(event.Get("usage"), "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+		s.unreported = messageUsage{}
+		usage := readClaudeUsage(event.Get("usage"))
 		usage.CostUSD = s.sinceResume(protocol.Usage{CostUSD: event.Get("total_cost_usd").Float()}).CostUSD
 		text, subtype := event.Get("result").Str, cmp.Or(event.Get("subtype").Str, "success")
 		if event.Get("is_error").Bool() || subtype != "success" {
@@ -132,4 +152,23 @@ func readClaude(s *Stream, event gjson.Result) {
 		s.use(usage)
 		s.finish()
 	}
+}
+
+func readClaudeUsage(counts gjson.Result) protocol.Usage {
+	return readUsage(counts, "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+}
+
+var claudeExitCode = lazy.Regexp(`^Exit code (\d{1,3})(?:\n|$)`)
+
+func readClaudeResult(s *Stream, block gjson.Result, hasExited bool) {
+	id := block.Get("tool_use_id").Str
+	result := toolResult{text: contentText(block.Get("content")), failed: block.Get("is_error").Bool()}
+	switch found := claudeExitCode().FindStringSubmatch(result.text); {
+	case s.toolOf(id) != "Bash":
+	case result.failed && found != nil:
+		result.text, result.exitCode = result.text[len(found[0]):], gjson.Parse(found[1])
+	case !result.failed && hasExited:
+		result.exitCode = gjson.Parse("0")
+	}
+	s.result(id, result)
 }

@@ -33,6 +33,7 @@ var codex = Adapter{
 	login:     []string{"login", "--device-auth"},
 	modelFlag: "--model", resumeFlag: "resume", last: []string{"-"},
 	effort:         func(level string) []string { return []string{"-c", `model_reasoning_effort="` + level + `"`} },
+	attach:         func(images []string) ([]string, string) { return prefixed("--image=", images), "" },
 	choose:         chooseCodex,
 	typed:          typedCodex,
 	providers:      only(openAI.withKeys("CODEX_API_KEY")),
@@ -46,7 +47,7 @@ var codex = Adapter{
 		return nil
 	},
 	options: codexOptions,
-	read:    readCodex,
+	read:    readCodex, transcriptUsage: codexUsage,
 
 	state:  []string{".codex"},
 	caches: below(".codex", "tmp", "skills/.system"),
@@ -147,14 +148,11 @@ func readCodex(s *Stream, event gjson.Result) {
 		s.setConversation(event.Get("thread_id").Str)
 	case "item.completed agent_message":
 		s.sayAll(item.Get("text").Str)
-	case "item.started command_execution":
-		s.call("shell", item)
-	case "item.started mcp_tool_call":
-		s.call(item.Get("tool").Str, item.Get("arguments"))
-	case "item.completed file_change":
-		s.call("edit", item.Get("changes.0"))
-	case "item.completed web_search":
-		s.call("search", item)
+	case "item.started command_execution", "item.started mcp_tool_call", "item.started collab_tool_call":
+		readCodexCall(s, item)
+	case "item.completed command_execution", "item.completed mcp_tool_call", "item.completed collab_tool_call",
+		"item.completed file_change", "item.completed web_search":
+		readCodexResult(s, item)
 	case "item.completed error":
 		// This may be only a warning.
 		s.log(item.Get("message").Str)
@@ -167,9 +165,43 @@ func readCodex(s *Stream, event gjson.Result) {
 	case "turn.failed ":
 		s.fail(event.Get("error.message").Str)
 	case "turn.completed ":
-		usage := readUsage(event.Get("usage"), "input_tokens", "output_tokens", "cached_input_tokens", "")
-		usage.InputTokens = max(0, usage.InputTokens-usage.CacheReadTokens)
-		s.use(s.sinceResume(usage))
+		s.use(s.sinceResume(readCodexUsage(event.Get("usage"))))
 		s.finish()
 	}
+}
+
+func readCodexUsage(counts gjson.Result) protocol.Usage {
+	return withoutCached(readUsage(counts, "input_tokens", "output_tokens", "cached_input_tokens", ""))
+}
+
+func readCodexCall(s *Stream, item gjson.Result) {
+	switch id := item.Get("id").Str; item.Get("type").Str {
+	case "command_execution":
+		s.call(id, "shell", item)
+	case "file_change":
+		s.call(id, "edit", item.Get("changes.0"))
+	case "web_search":
+		s.call(id, "search", item)
+	case "collab_tool_call":
+		s.call(id, item.Get("tool").Str, item.Get("prompt"))
+	default:
+		s.call(id, item.Get("tool").Str, item.Get("arguments"))
+	}
+}
+
+func readCodexResult(s *Stream, item gjson.Result) {
+	id, status := item.Get("id").Str, item.Get("status").Str
+	// The input of an edit or a search is known only now.
+	if s.toolOf(id) == "" {
+		readCodexCall(s, item)
+	}
+	var changes strings.Builder
+	item.Get("changes").ForEach(func(_, change gjson.Result) bool {
+		if name := change.Get("path").Str; name != "" {
+			changes.WriteString(change.Get("kind").Str + " " + name + "\n")
+		}
+		return true
+	})
+	text := cmp.Or(item.Get("aggregated_output").Str, item.Get("error.message").Str, contentText(item.Get("result.content")), changes.String())
+	s.result(id, toolResult{text: text, failed: status == "failed" || status == "declined", exitCode: item.Get("exit_code")})
 }

@@ -62,7 +62,7 @@ func MoveConversations(ctx context.Context, client *guest.Client, from, to strin
 	var failures []error
 	for _, a := range BuiltIn {
 		ctx, cancel := context.WithTimeout(ctx, moveTimeout)
-		if err := a.move(ctx, &mover{client: client, from: from, to: to}); err != nil {
+		if err := a.move(ctx, &mover{finder: finder{client: client}, from: from, to: to}); err != nil {
 			failures = append(failures, fmt.Errorf("move the conversations of %s: %w", a.Name, err))
 		}
 		cancel()
@@ -72,9 +72,14 @@ func MoveConversations(ctx context.Context, client *guest.Client, from, to strin
 
 // mover changes one agent's files for a workspace that has a new path.
 type mover struct {
-	client   *guest.Client
+	finder
 	from, to string
-	listed   int
+}
+
+// finder looks for an agent's files, among no more than maxListed.
+type finder struct {
+	client *guest.Client
+	listed int
 }
 
 // moved returns the new path of something in the old workspace, and false for any other path.
@@ -101,18 +106,19 @@ func (m *mover) movedJSON(text []byte) []byte {
 type entry struct {
 	path    string
 	modTime time.Time
+	size    int64
 }
 
 // find returns what matches a pattern that starts at dir, oldest first. Each part of the pattern is as for path.Match.
-func (m *mover) find(ctx context.Context, dir, pattern string, kind protocol.FileType) (found []entry, err error) {
-	listing, err := m.client.List(ctx, dir)
+func (f *finder) find(ctx context.Context, dir, pattern string, kind protocol.FileType) (found []entry, err error) {
+	listing, err := f.client.List(ctx, dir)
 	if protocol.IsKind(err, protocol.KindNotFound) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	m.listed += len(listing.Entries)
-	if listing.Truncated || m.listed > maxListed {
+	f.listed += len(listing.Entries)
+	if listing.Truncated || f.listed > maxListed {
 		return nil, fmt.Errorf("it has more than %d files", maxListed)
 	}
 	first, rest, deeper := strings.Cut(pattern, "/")
@@ -123,9 +129,9 @@ func (m *mover) find(ctx context.Context, dir, pattern string, kind protocol.Fil
 		}
 		name := path.Join(dir, file.Name)
 		if !deeper && file.Type == kind {
-			found = append(found, entry{name, file.ModTime})
+			found = append(found, entry{name, file.ModTime, file.Size})
 		} else if deeper && file.Type == protocol.FileDirectory {
-			more, err := m.find(ctx, name, rest, kind)
+			more, err := f.find(ctx, name, rest, kind)
 			if err != nil {
 				return nil, err
 			}

@@ -58,6 +58,10 @@ func FuzzStream(f *testing.F) {
 {"type":"message","role":"assistant","content":"DO"}
 {"type":"error","message":"@@"}
 {"type":"result","status":"success","stats":{"input_tokens":1,"cached":7}}`,
+		`{"type":"tool_use","tool_id":"@@","tool_name":"ask_user","parameters":{"questions":[{"question":"@@"}]}}
+{"type":"tool_result","tool_id":"1","output":"@@"}
+Attempt 1 failed. Retrying with backoff`,
+		"@@@@@@ DONE", "Which?\n1. a\n  b\n```\n?",
 		`{"type":"message_update","assistantMessageEvent":{"type":"text_delta","delta":"DONE"}}
 {"type":"message_end","message":{"stopReason":"stop","usage":{"cost":{"total":"NaN"}}}}
 {"type":"agent_end"}`,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/login"
 )
 
@@ -32,6 +33,10 @@ var gemini = Adapter{
 	interactive: []string{"--approval-mode", "yolo", "--skip-trust"},
 	login:       []string{"--skip-trust"},
 	modelFlag:   "--model", resumeFlag: "--resume",
+	// Its tools read nothing outside the directories that it was given.
+	attach: func(images []string) ([]string, string) {
+		return []string{"--include-directories", AttachmentsDir}, mention(images)
+	},
 	choose:        chooseGemini,
 	typed:         typedGemini,
 	providers:     only(google),
@@ -39,8 +44,10 @@ var gemini = Adapter{
 	env:           geminiEnv,
 	point:         pointGemini,
 	// It exits with the low byte of an HTTP status.
-	exits: map[int]string{401 % 256: "401", 429 % 256: "429", 500 % 256: "500", 502 % 256: "502", 503 % 256: "503", 504 % 256: "504"},
-	read:  readGemini,
+	exits: map[int]string{
+		401 % 256: "401", 429 % 256: "429", 500 % 256: "500", 502 % 256: "502", 503 % 256: "503", 504 % 256: "504", 529 % 256: "529",
+	},
+	read: readGemini, readLog: readGeminiLog, transcriptUsage: geminiUsage,
 
 	state: []string{".gemini"},
 	move:  moveGemini,
@@ -111,17 +118,34 @@ func readGemini(s *Stream, event gjson.Result) {
 			s.say(event.Get("content").Str)
 		}
 	case "tool_use":
-		s.call(event.Get("tool_name").Str, event.Get("parameters"))
+		s.call(event.Get("tool_id").Str, event.Get("tool_name").Str, event.Get("parameters"))
+	case "tool_result":
+		// It does not tell a command's exit code, and calls any a success.
+		text := cmp.Or(event.Get("output").Str, event.Get("error.message").Str)
+		s.result(event.Get("tool_id").Str, toolResult{text: text, failed: event.Get("status").Str != "success"})
 	case "error":
 		s.log(event.Get("message").Str)
 	case "result":
-		usage := readUsage(event.Get("stats"), "input_tokens", "output_tokens", "cached", "")
-		usage.InputTokens = max(0, usage.InputTokens-usage.CacheReadTokens)
-		s.use(usage)
+		s.use(withoutCached(readUsage(event.Get("stats"), "input_tokens", "output_tokens", "cached", "")))
 		if event.Get("status").Str == "success" {
 			s.finish()
 		} else {
 			s.fail(event.Get("error.message").Str)
 		}
 	}
+}
+
+var (
+	geminiRetry = lazy.Regexp(`^Attempt \d+ failed.*\. Retrying (with backoff|after \d+ms)`)
+	// stackLine matches what follows the first line of an error that Node prints.
+	stackLine = lazy.Regexp(`^( {2,}\S|}$)`)
+)
+
+// readGeminiLog finds its retries, which it reports only on stderr, each with a stack trace.
+func readGeminiLog(s *Stream, line []byte) bool {
+	if geminiRetry().Match(line) {
+		s.retry(string(line))
+		return true
+	}
+	return s.lastError != "" && stackLine().Match(line)
 }

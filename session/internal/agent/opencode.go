@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/login"
 )
 
@@ -28,6 +29,8 @@ var opencode = Adapter{
 	interactive: []string{"--auto"},
 	login:       []string{"auth", "login"},
 	modelFlag:   "--model", resumeFlag: "--session", effort: flag("--variant"), effortUnattended: true,
+	printLog:  []string{"--print-logs", "--log-level", "ERROR"},
+	attach:    func(images []string) ([]string, string) { return prefixed("--file=", images), "" },
 	choose:    chooseOpencode,
 	typed:     typedOpencode,
 	providers: opencodeProviders, needsAccount: true,
@@ -39,7 +42,7 @@ var opencode = Adapter{
 		return nil
 	},
 	point: pointOpencode,
-	read:  readOpencode,
+	read:  readOpencode, readLog: readOpencodeLog,
 
 	state: []string{".local/share/opencode", ".local/share/opentui", ".local/state/opencode", ".config/opencode", "/tmp/opencode"},
 	// Its runtime unpacks some 26 MB of libraries into these files.
@@ -104,7 +107,12 @@ func readOpencode(s *Stream, event gjson.Result) {
 	case "text":
 		s.sayAll(part.Get("text").Str)
 	case "tool_use":
-		s.call(part.Get("tool").Str, part.Get("state.input"))
+		id, state := part.Get("callID").Str, part.Get("state")
+		s.call(id, part.Get("tool").Str, state.Get("input"))
+		s.result(id, toolResult{
+			text:   cmp.Or(state.Get("output").Str, state.Get("error").Str),
+			failed: state.Get("status").Str == "error", exitCode: state.Get("metadata.exit"),
+		})
 	case "step_start":
 		s.reopen()
 	case "step_finish":
@@ -121,4 +129,27 @@ func readOpencode(s *Stream, event gjson.Result) {
 		s.fail(strings.TrimSpace(failure.Get("data.statusCode").String() + " " +
 			cmp.Or(failure.Get("data.message").Str, failure.Get("name").Str, failure.String())))
 	}
+}
+
+var (
+	opencodeLogLine = lazy.Regexp(`^timestamp=\S+ level=`)
+	// A request with small=true is only for the conversation's title.
+	opencodeStreamError = lazy.Regexp(` message="stream error" .* session\.id=(\S+) small=false .*? error\.error=("(?:[^"\\]|\\.)*"|\S+)`)
+)
+
+// readOpencodeLog finds the requests that failed. Only its log tells of them while it tries again, which it does without end.
+// The rest of the log is left out, unless the user has asked for it.
+func readOpencodeLog(s *Stream, line []byte) bool {
+	if !opencodeLogLine().Match(line) {
+		return false
+	}
+	if found := opencodeStreamError().FindSubmatch(line); found != nil {
+		// Its output names the conversation only once the model has answered.
+		s.setConversation(string(found[1]))
+		if !s.ended {
+			s.retry(cmp.Or(gjson.ParseBytes(found[2]).Str, string(found[2])))
+		}
+		return true
+	}
+	return s.agent.logOptions() != nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -39,7 +40,9 @@ var (
 	transient = lazy.Regexp(`(?i)(^|status|error|code|http)\W{0,4}(429|50[0234]|529)\b|rate[ _-]?limit|too many requests|overloaded|` +
 		`usage limit|hit your .{0,20}limit|resource[ _]exhausted|service unavailable|bad gateway|internal server error|high demand|` +
 		`connection (error|reset|refused)|(unable to|cannot) connect|request timed out|stream disconnected|` +
-		`fetch failed|ECONNRESET|ECONNREFUSED|ETIMEDOUT`)
+		`fetch failed|ECONNRESET|ECONNREFUSED|ETIMEDOUT|EPIPE\b|UND_ERR_|(^|error: )terminated\b|other side closed|socket hang up|` +
+		`(socket|connection) (connection )?(was )?(closed|lost|dropped|failed)|error sending request|premature close|network error|` +
+		`(operation|stream|response|connection) timed out|(headers|body|idle) timeout|stream (ended|closed) (before|without)`)
 )
 
 // End takes the rest of the output. status is nil if berth ended the agent. An agent
@@ -70,6 +73,9 @@ func (s *Stream) End(status *protocol.ExitStatus) Outcome {
 		how = "exited without reporting a result"
 	}
 	if how == "" && o.Failure == "" {
+		if o.Signal == "" {
+			o.Question, o.Offer = s.question()
+		}
 		return o
 	}
 	// A number that begins a reported failure is an HTTP status. Other output may begin with anything.
@@ -85,6 +91,17 @@ func (s *Stream) End(status *protocol.ExitStatus) Outcome {
 	o.Transient = !o.Refused && !permanent().MatchString(reason) && (transient().MatchString(reason) || !s.resetsAt.IsZero()) ||
 		s.agent.Adapter == nil && status != nil && status.ExitCode == exitTempFail
 	return o
+}
+
+// question prefers the one in its last message, unless that is a mere offer.
+func (s *Stream) question() (question string, offer bool) {
+	if !s.called {
+		question, offer = findQuestion(s.message.String())
+	}
+	if s.asked != "" && (question == "" || offer) {
+		return s.asked, false
+	}
+	return question, offer
 }
 
 func lastLines(text string) string {
@@ -137,6 +154,11 @@ func (l *signalDetector) scan(line []byte) {
 	if len(l.echoes) > 0 && bytes.ContainsFunc(line, isAlphanumeric) {
 		l.previous = append(l.previous[:0], line...)
 	}
+}
+
+// endsEcho reports whether a line of the prompt that has a signal ends in that text.
+func (l *signalDetector) endsEcho(text []byte) bool {
+	return slices.ContainsFunc(l.echoes, func(e echo) bool { return bytes.HasSuffix(e.line, bytes.TrimSpace(text)) })
 }
 
 func (l *signalDetector) withoutEchoes(line []byte) []byte {

@@ -27,6 +27,7 @@ var pi = Adapter{
 
 	unattended: []string{"-p", "--mode", "json"},
 	modelFlag:  "--model", resumeFlag: "--session", effort: flag("--thinking"),
+	attach:      func(images []string) ([]string, string) { return prefixed("@", images), "" },
 	choose:      choosePi,
 	typed:       typedPi,
 	providers:   piProviders,
@@ -105,19 +106,25 @@ func pointPi(_ Agent, at Place, brokered []provider) BrokerSetup {
 	}}
 }
 
-// It exits with 0 whatever happens, and may try again after a failure.
+// It exits with 0 whatever happens. Until it has settled, it may try again after a failure, or compact its context in silence.
 func readPi(s *Stream, event gjson.Result) {
 	switch message := event.Get("message"); event.Get("type").Str {
 	case "session":
 		s.setConversation(event.Get("id").Str)
 	case "agent_start":
+		s.unsettled = true
 		s.reopen()
 	case "message_update":
 		if update := event.Get("assistantMessageEvent"); update.Get("type").Str == "text_delta" {
 			s.say(update.Get("delta").Str)
 		}
 	case "tool_execution_start":
-		s.call(event.Get("toolName").Str, event.Get("args"))
+		s.call(event.Get("toolCallId").Str, event.Get("toolName").Str, event.Get("args"))
+	case "tool_execution_end":
+		result := event.Get("result")
+		s.result(event.Get("toolCallId").Str, toolResult{
+			text: contentText(result.Get("content")), failed: event.Get("isError").Bool(), exitCode: result.Get("structuredContent.exit_code"),
+		})
 	case "message_end":
 		if message.Get("role").Str == "user" {
 			return
@@ -135,7 +142,12 @@ func readPi(s *Stream, event gjson.Result) {
 	case "auto_retry_start":
 		s.reopen()
 		s.retry(event.Get("errorMessage").Str)
-	case "agent_end":
+	case "summarization_retry_scheduled":
+		s.retry(event.Get("errorMessage").Str)
+	case "compaction_start":
+		s.log("pi is compacting its context")
+	case "agent_end", "agent_settled":
+		s.unsettled = event.Get("type").Str == "agent_end"
 		if s.failure == "" {
 			s.finish()
 		}

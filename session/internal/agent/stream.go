@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,9 +20,8 @@ const (
 	// maxObject bounds a line of JSON, and maxText any other line and an event's text.
 	maxObject = 4 << 20
 	maxText   = 64 << 10
-	// maxSummary bounds the account of a tool's input, and maxReason that of a failure.
-	maxSummary = 2 << 10
-	maxReason  = 2 << 10
+	// maxReason bounds the account of a failure.
+	maxReason = 2 << 10
 	// maxRefusals leaves an agent room to renew its token. Some would go on trying for minutes.
 	maxRefusals = 3
 )
@@ -40,6 +40,11 @@ type Stream struct {
 	// message is what it has said since its last tool call, and noise is its other output.
 	message, noise tail
 	called         bool
+	// openCalls has the tool of each call that awaits its result, by id.
+	openCalls map[string]string
+	// asked is the last question that it has put through a tool, if nobody answered.
+	asked      string
+	unreported messageUsage
 
 	conversation string
 	// TotalUsage is the usage of the whole conversation, for an agent that reports that. The caller sets it for one that it resumes.
@@ -47,8 +52,10 @@ type Stream struct {
 	// ended says that it has reported its end, with failure if that is set. lastError explains an end that it does not report.
 	ended              bool
 	failure, lastError string
-	refusals           int
-	resetsAt           time.Time
+	// unsettled says that it may go on working although it has reported its end.
+	unsettled bool
+	refusals  int
+	resetsAt  time.Time
 }
 
 // NewStream prepares for the output that follows prompt.
@@ -57,7 +64,8 @@ func (a Agent) NewStream(prompt string, signals []string, emit func(protocol.Run
 		agent: a, emit: emit, signalDetector: newSignalDetector(signals, prompt, a.Adapter == nil),
 		message: tail{limit: maxText}, noise: tail{limit: maxReason},
 	}
-	s.words, s.stderr = lines{limit: maxText, take: s.takeWords}, lines{limit: maxText, take: s.takeNoise}
+	s.words = lines{limit: maxText, take: s.takeWords, takeEnd: s.takeEndOfWords}
+	s.stderr = lines{limit: maxText, take: s.takeNoise}
 	s.stdout = s.words
 	if a.Adapter != nil {
 		s.stdout = lines{limit: maxObject, take: s.takeObject}
@@ -89,7 +97,7 @@ func (s *Stream) Conversation() string { return s.conversation }
 func (s *Stream) Signal() string { return s.signalDetector.found }
 
 // Over reports whether the agent has reported its result, and only has to exit. A plain program's result is its exit.
-func (s *Stream) Over() bool { return s.ended }
+func (s *Stream) Over() bool { return s.ended && !s.unsettled }
 
 // Refused reports whether the agent keeps trying a login that is refused.
 func (s *Stream) Refused() bool { return s.refusals >= maxRefusals }
@@ -121,15 +129,32 @@ func (s *Stream) takeWords(line []byte, dropped int64) {
 	if s.called {
 		s.message.text, s.called = s.message.text[:0], false
 	}
-	s.signalDetector.scan(line)
-	s.message.addLine(line)
+	if dropped == 0 {
+		s.signalDetector.scan(line)
+		s.message.addLine(line)
+	}
 	s.gather(protocol.EventText, line, dropped)
+}
+
+// takeEndOfWords follows takeWords for a line that was cut. skipped counts the bytes between its start and its end.
+func (s *Stream) takeEndOfWords(start, end []byte, skipped int64) {
+	line := slices.Concat(start, end)
+	if skipped > 0 {
+		line = slices.Concat(start, []byte("…"), end)
+	}
+	if skipped == 0 || !s.signalDetector.endsEcho(end) {
+		s.signalDetector.scan(line)
+	}
+	s.message.addLine(line)
 }
 
 // proxyWarning is what Node 22 prints at every start for berth's own NODE_USE_ENV_PROXY, in a sandbox that lacks guest.NodePreload.
 var proxyWarning = lazy.Regexp("^\\((node:\\d+\\) \\[UNDICI-EHPA\\] |Use `node --trace-warnings )")
 
 func (s *Stream) takeNoise(line []byte, dropped int64) {
+	if a := s.agent.Adapter; a != nil && a.readLog != nil && a.readLog(s, line) {
+		return
+	}
 	if len(bytes.TrimSpace(line)) > 0 && !proxyWarning().Match(line) {
 		s.noise.addLine(line)
 		s.gather(protocol.EventLog, line, dropped)
@@ -193,18 +218,6 @@ func (s *Stream) sayAll(text string) {
 func (s *Stream) hasJustSaid(text string) bool {
 	said, text := s.message.String(), strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n"))
 	return strings.HasSuffix(said, text) || len(text) > maxText && len(s.message.text) >= maxText
-}
-
-func (s *Stream) call(tool string, input gjson.Result) {
-	summary := input.Raw
-	for _, field := range []string{"command", "cmd", "file_path", "filePath", "path", "pattern", "query", "url", "description"} {
-		if text := input.Get(field).Str; text != "" {
-			summary = text
-			break
-		}
-	}
-	s.send(protocol.RunEvent{Type: protocol.EventToolCall, Tool: clip(tool, 200), Text: clip(summary, maxSummary)})
-	s.ended, s.refusals, s.lastError, s.called = false, 0, "", true
 }
 
 func readUsage(counts gjson.Result, input, output, cacheRead, cacheWrite string) protocol.Usage {
@@ -271,9 +284,16 @@ type lines struct {
 	limit int
 	// take must not keep the line. dropped counts the bytes that were cut off it.
 	take func(line []byte, dropped int64)
+	// takeEnd, if set, then gets a line that was cut again, with at most limit bytes of its end.
+	takeEnd func(start, end []byte, skipped int64)
 
-	partial []byte
-	dropped int64
+	partial, rest []byte
+	dropped       int64
+}
+
+func (l *lines) Write(p []byte) (int, error) {
+	l.write(p)
+	return len(p), nil
 }
 
 func (l *lines) write(p []byte) {
@@ -286,9 +306,19 @@ func (l *lines) write(p []byte) {
 		}
 		keep := min(len(piece), l.limit-len(l.partial))
 		l.partial, l.dropped, p = append(l.partial, piece[:keep]...), l.dropped+int64(len(piece)-keep), rest
+		if l.takeEnd != nil {
+			l.keepEnd(piece[keep:])
+		}
 		if whole {
 			l.end()
 		}
+	}
+}
+
+func (l *lines) keepEnd(dropped []byte) {
+	l.rest = append(l.rest, dropped[max(0, len(dropped)-l.limit):]...)
+	if len(l.rest) > 2*l.limit {
+		l.rest = append(l.rest[:0], l.rest[len(l.rest)-l.limit:]...)
 	}
 }
 
@@ -301,7 +331,10 @@ func (l *lines) flush() {
 
 func (l *lines) end() {
 	l.take(bytes.TrimSuffix(l.partial, []byte("\r")), l.dropped)
-	l.partial, l.dropped = l.partial[:0], 0
+	if end := l.rest[max(0, len(l.rest)-l.limit):]; len(end) > 0 {
+		l.takeEnd(l.partial, bytes.TrimSuffix(end, []byte("\r")), l.dropped-int64(len(end)))
+	}
+	l.partial, l.rest, l.dropped = l.partial[:0], nil, 0
 	if cap(l.partial) > maxText {
 		l.partial = nil
 	}
