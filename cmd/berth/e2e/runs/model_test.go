@@ -87,6 +87,25 @@ func answer(w http.ResponseWriter, r *http.Request, body string) {
 
 // reply calls a tool, or else says text, in the API that was asked. edit changes each line of that.
 func reply(w http.ResponseWriter, r *http.Request, edit *strings.Replacer, tool, text string) {
+	input := e2e.Obj{"command": e2e.ModelsWork, "description": "Commit"}
+	if tool == "exec_command" {
+		input = e2e.Obj{"cmd": e2e.ModelsWork}
+	}
+	move{id: "1", tool: tool, input: input, text: text}.send(w, r, edit)
+}
+
+// move is one reply of the model: a call of a tool, or else a text of at least 20 bytes. id tells it from others in a conversation.
+type move struct {
+	id, tool, text string
+	input          e2e.Obj
+}
+
+func (m move) arguments() string {
+	input, _ := json.Marshal(m.input)
+	return string(input)
+}
+
+func (m move) send(w http.ResponseWriter, r *http.Request, edit *strings.Replacer) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	send := func(kind string, data e2e.Obj) {
 		if kind != "" {
@@ -101,46 +120,41 @@ func reply(w http.ResponseWriter, r *http.Request, edit *strings.Replacer, tool,
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(e2e.Obj{
 			"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-sonnet-4-6", "stop_reason": "end_turn",
-			"content": []e2e.Obj{{"type": "text", "text": text}}, "usage": e2e.Obj{"input_tokens": 100, "output_tokens": 10},
+			"content": []e2e.Obj{{"type": "text", "text": m.text}}, "usage": e2e.Obj{"input_tokens": 100, "output_tokens": 10},
 		})
 	case strings.HasSuffix(r.URL.Path, "/messages") || strings.HasSuffix(r.URL.Path, ":streamRawPredict"):
-		sendMessage(send, tool, text)
+		m.sendMessage(send)
 	case strings.HasSuffix(r.URL.Path, "/responses"):
-		sendResponse(send, tool, text)
+		m.sendResponse(send)
 	case strings.HasSuffix(r.URL.Path, "/chat/completions"):
-		sendCompletion(send, tool, text)
+		m.sendCompletion(send)
 	case strings.HasSuffix(r.URL.Path, "/v1internal:streamGenerateContent"):
-		sendContent(func(kind string, data e2e.Obj) { send(kind, e2e.Obj{"response": data}) }, tool, text)
+		m.sendContent(func(kind string, data e2e.Obj) { send(kind, e2e.Obj{"response": data}) })
 	case strings.HasSuffix(r.URL.Path, ":streamGenerateContent"):
-		sendContent(send, tool, text)
+		m.sendContent(send)
 	default:
 		http.NotFound(w, r)
 	}
 }
 
-func shellInput(field string) string {
-	input, _ := json.Marshal(e2e.Obj{field: e2e.ModelsWork, "description": "Commit"})
-	return string(input)
-}
-
-func sendMessage(send func(string, e2e.Obj), tool, text string) {
+func (m move) sendMessage(send func(string, e2e.Obj)) {
 	send("message_start", e2e.Obj{"message": e2e.Obj{
-		"id": "msg_" + tool, "type": "message", "role": "assistant", "model": "claude-sonnet-4-6", "content": []any{},
+		"id": "msg_" + m.tool + m.id, "type": "message", "role": "assistant", "model": "claude-sonnet-4-6", "content": []any{},
 		"usage": e2e.Obj{"input_tokens": 100, "output_tokens": 1},
 	}})
 	stop := "end_turn"
-	if tool != "" {
+	if m.tool != "" {
 		stop = "tool_use"
 		send("content_block_start", e2e.Obj{
-			"index": 0, "content_block": e2e.Obj{"type": "tool_use", "id": "toolu_1", "name": tool, "input": e2e.Obj{}},
+			"index": 0, "content_block": e2e.Obj{"type": "tool_use", "id": "toolu_" + m.id, "name": m.tool, "input": e2e.Obj{}},
 		})
 		send("content_block_delta", e2e.Obj{
-			"index": 0, "delta": e2e.Obj{"type": "input_json_delta", "partial_json": shellInput("command")},
+			"index": 0, "delta": e2e.Obj{"type": "input_json_delta", "partial_json": m.arguments()},
 		})
 	} else {
 		send("content_block_start", e2e.Obj{"index": 0, "content_block": e2e.Obj{"type": "text", "text": ""}})
 		// The signal is split between the pieces.
-		for _, piece := range []string{text[:20], text[20:]} {
+		for _, piece := range []string{m.text[:20], m.text[20:]} {
 			send("content_block_delta", e2e.Obj{"index": 0, "delta": e2e.Obj{"type": "text_delta", "text": piece}})
 		}
 	}
@@ -149,20 +163,16 @@ func sendMessage(send func(string, e2e.Obj), tool, text string) {
 	send("message_stop", e2e.Obj{})
 }
 
-func sendResponse(send func(string, e2e.Obj), tool, text string) {
-	item := e2e.Obj{"type": "message", "id": "msg_1", "role": "assistant", "status": "in_progress",
-		"content": []e2e.Obj{{"type": "output_text", "text": text}}}
-	if tool != "" {
-		arguments, _ := json.Marshal(e2e.Obj{"cmd": e2e.ModelsWork})
-		if tool != "exec_command" {
-			arguments = []byte(shellInput("command"))
-		}
-		item = e2e.Obj{"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": tool, "arguments": string(arguments)}
+func (m move) sendResponse(send func(string, e2e.Obj)) {
+	item := e2e.Obj{"type": "message", "id": "msg_" + m.id, "role": "assistant", "status": "in_progress",
+		"content": []e2e.Obj{{"type": "output_text", "text": m.text}}}
+	if m.tool != "" {
+		item = e2e.Obj{"type": "function_call", "id": "fc_" + m.id, "call_id": "call_" + m.id, "name": m.tool, "arguments": m.arguments()}
 	}
 	send("response.created", e2e.Obj{"response": e2e.Obj{"id": "resp_1", "object": "response", "output": []any{}}})
 	send("response.output_item.added", e2e.Obj{"output_index": 0, "item": item})
-	if item["status"] = "completed"; tool == "" {
-		send("response.output_text.delta", e2e.Obj{"output_index": 0, "item_id": item["id"], "content_index": 0, "delta": text})
+	if item["status"] = "completed"; m.tool == "" {
+		send("response.output_text.delta", e2e.Obj{"output_index": 0, "item_id": item["id"], "content_index": 0, "delta": m.text})
 	}
 	send("response.output_item.done", e2e.Obj{"output_index": 0, "item": item})
 	send("response.completed", e2e.Obj{"response": e2e.Obj{
@@ -171,10 +181,10 @@ func sendResponse(send func(string, e2e.Obj), tool, text string) {
 	}})
 }
 
-func sendCompletion(send func(string, e2e.Obj), tool, text string) {
-	delta, reason := e2e.Obj{"role": "assistant", "content": text}, "stop"
-	if tool != "" {
-		call := e2e.Obj{"index": 0, "id": "call00001", "type": "function", "function": e2e.Obj{"name": tool, "arguments": shellInput("command")}}
+func (m move) sendCompletion(send func(string, e2e.Obj)) {
+	delta, reason := e2e.Obj{"role": "assistant", "content": m.text}, "stop"
+	if m.tool != "" {
+		call := e2e.Obj{"index": 0, "id": "call00001", "type": "function", "function": e2e.Obj{"name": m.tool, "arguments": m.arguments()}}
 		delta, reason = e2e.Obj{"role": "assistant", "tool_calls": []e2e.Obj{call}}, "tool_calls"
 	}
 	send("", e2e.Obj{
@@ -183,11 +193,11 @@ func sendCompletion(send func(string, e2e.Obj), tool, text string) {
 	})
 }
 
-func sendContent(send func(string, e2e.Obj), tool, text string) {
-	part := e2e.Obj{"functionCall": e2e.Obj{"name": tool, "args": json.RawMessage(shellInput("command"))}}
-	if tool == "" {
-		send("", e2e.Obj{"candidates": []e2e.Obj{{"content": e2e.Obj{"role": "model", "parts": []e2e.Obj{{"text": text[:20]}}}}}})
-		part = e2e.Obj{"text": text[20:]}
+func (m move) sendContent(send func(string, e2e.Obj)) {
+	part := e2e.Obj{"functionCall": e2e.Obj{"name": m.tool, "args": json.RawMessage(m.arguments())}}
+	if m.tool == "" {
+		send("", e2e.Obj{"candidates": []e2e.Obj{{"content": e2e.Obj{"role": "model", "parts": []e2e.Obj{{"text": m.text[:20]}}}}}})
+		part = e2e.Obj{"text": m.text[20:]}
 	}
 	send("", e2e.Obj{
 		"candidates":    []e2e.Obj{{"content": e2e.Obj{"role": "model", "parts": []e2e.Obj{part}}, "finishReason": "STOP"}},
