@@ -17,6 +17,7 @@ type Lease struct {
 	Sandbox *Sandbox
 	// Caller is the one who holds it.
 	Caller Caller
+	Task   string
 	// held is nil for a passive request.
 	held *lease.Lease
 }

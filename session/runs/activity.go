@@ -114,7 +114,7 @@ func unlandedSince(s *session.Sandbox, last store.RunRecord) time.Time {
 func (run *Run) workingLine(record store.RunRecord) line {
 	item := protocol.InboxItem{Run: record.ID, Activity: protocol.ActivityWorking, Title: record.Title, Since: record.StartedAt}
 	if in := run.inputs.Load(); in != nil && record.Status == protocol.RunWaiting {
-		if missing, asked := in.missing(); asked && len(missing) > 0 && record.WaitingFor == keysReason(missing) {
+		if missing, offered := in.missing(); offered && len(missing) > 0 && record.WaitingFor == keysReason(missing) {
 			item.Activity, item.Since, item.Next = protocol.ActivityNeedsInput, run.manager.started, []string{"wait", record.ID}
 			item.Message = record.WaitingFor + ": run any berth command in a shell that has the same value"
 		}

@@ -136,7 +136,11 @@ func (m *Manager) chooseProvider(
 func (m *Manager) PrepareAgent(
 	ctx context.Context, caller session.Caller, params protocol.PrepareAgentParams,
 ) (result protocol.PrepareAgentResult, err error) {
-	a, err := m.sandboxes.Settings.NamedAgent(caller, params.Agent)
+	file, _, err := m.sandboxes.Settings.Load(caller)
+	if err != nil {
+		return result, err
+	}
+	a, err := m.sandboxes.Settings.NamedAgent(caller, cmp.Or(params.Agent, m.lastAgentIn(caller, params.Sandbox, file)))
 	if err != nil {
 		return result, err
 	}
@@ -209,6 +213,7 @@ func (m *Manager) Exec(ctx context.Context, caller session.Caller, params protoc
 	}
 	p, err := s.Exec(ctx, caller, params.Command, options)
 	if err == nil && params.Agent != "" && !params.Login {
+		m.agentStarted(s, caller, params.Agent)
 		m.followInterfaces(s)
 	}
 	return p, err

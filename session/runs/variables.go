@@ -128,8 +128,8 @@ func (v *variables) couldRestore(env protocol.Env) bool {
 	return len(missing) == 0
 }
 
-// missing names the variables that the run waits for. asked says that some client has had the chance to offer them.
-func (v *variables) missing() (names []string, asked bool) {
+// missing names the variables that the run waits for. offered says that some client has had the chance to offer them.
+func (v *variables) missing() (names []string, offered bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(v.stored.Needed), func(name string) bool { return v.known.Get(name) != "" }), v.client != nil

@@ -203,9 +203,9 @@ func (w *worker) connect(ctx context.Context) (*guest.Client, error) {
 
 // awaitRequest returns what the run was asked, once this host has the secrets that the run needs. Only a new host waits.
 func (w *worker) awaitRequest(ctx context.Context) (request, error) {
-	missing, asked := w.in.missing()
-	for ; len(missing) > 0; missing, asked = w.in.missing() {
-		if asked {
+	missing, offered := w.in.missing()
+	for ; len(missing) > 0; missing, offered = w.in.missing() {
+		if offered {
 			w.setWaiting(keysReason(missing))
 			w.isAdopted()
 		}

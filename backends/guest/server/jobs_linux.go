@@ -21,7 +21,6 @@ func (c *connection) startJob(conn *stream.Conn, req wire.Request) error {
 }
 
 func (c *connection) followJob(conn *stream.Conn, req wire.Request) {
-	defer c.commands.begin()()
 	if err := c.jobs.Follow(conn, req.Job, req.Offset); err != nil {
 		_ = conn.Reply(nil, err)
 	}

@@ -148,6 +148,7 @@ func runInit(listener net.Listener, admit func(net.Conn) bool, args []string) er
 	})
 
 	<-stop
+	s.jobs.Stopping.Store(true)
 	s.processes.Close()
 	// Paused processes get no time to end in good order, in which they could use what a guard has left open.
 	if s.guards.Paused() {

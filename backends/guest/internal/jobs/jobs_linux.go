@@ -5,6 +5,7 @@ package jobs
 import (
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"github.com/berth/berth/backends/guest/internal/process"
 	"github.com/berth/berth/backends/guest/internal/wire"
@@ -17,6 +18,9 @@ const maxJobs = 64
 
 // Table holds the jobs by their owner, who has one at a time. The zero value is ready.
 type Table struct {
+	// Stopping says that the sandbox is being stopped. A job that ends from then on was cut short, and its status would mislead.
+	Stopping atomic.Bool
+
 	mu      sync.Mutex // guards byOwner, and is held while a command starts
 	byOwner map[string]*job
 }
@@ -108,7 +112,9 @@ func (t *Table) Follow(conn *stream.Conn, id wire.JobID, offset int64) error {
 		_ = conn.Serve(noInput{}, signalsOnly{j.Process}) // whatever the cause, the host is no longer there
 	}()
 	if status, ended := j.output.send(conn, offset, gone); ended {
-		_ = conn.Reply(status, nil)
+		if !t.Stopping.Load() {
+			_ = conn.Reply(status, nil)
+		}
 		<-gone
 	}
 	return nil

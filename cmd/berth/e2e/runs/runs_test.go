@@ -282,27 +282,6 @@ func TestARunOutlivesItsEditorAndReplaysWithoutGapOrRepeat(t *testing.T) {
 	}
 }
 
-func TestARunWhoseHostDiesIsInterrupted(t *testing.T) {
-	e2e.OnEachBackend(t, func(w *e2e.World) {
-		w.AddConfig(e2e.ScriptedAgents)
-		for _, end := range []func(){w.KillHost, func() { w.OK("host", "stop") }} {
-			id := w.Detach("--agent", "as-claude", "-p",
-				`echo '{"type":"system","session_id":"one"}'; `+e2e.Commits("a")+"echo ready; sleep 973")
-			end()
-			log, err := os.OpenFile(w.State("runs/"+id+"/events.jsonl"), os.O_WRONLY|os.O_APPEND, 0)
-			rig.Must(w, err)
-			fmt.Fprint(log, `{"torn`)
-			rig.Must(w, log.Close())
-			run := w.Logs(id)
-			e2e.Equal(w, "the run", fmt.Sprint(run.Status, " ", run.Subjects(), " ", run.All(protocol.EventLog), " ",
-				w.Sleepers(run.Sandbox, "973")), "interrupted a ready 0")
-			e2e.Equal(w, "the branch", w.Git("show", run.Branch+":a"), "a")
-			resumed := w.AgentRun("--resume", id, "-p", claudeResult)
-			e2e.Equal(w, "when it is resumed", resumed.Sandbox+" "+string(w.Inspect(resumed.ID).State), run.Sandbox+" stopped")
-		}
-	})
-}
-
 func TestAKeyGoesToItsAgentAloneAndIntoNoLog(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	w.AddEnv("ANTHROPIC_API_KEY="+e2e.DummyKey, "OPENAI_API_KEY=dummy-of-another")

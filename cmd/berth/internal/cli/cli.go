@@ -88,7 +88,7 @@ func newRoot(program Program) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "berth",
 		Short: "Give each coding agent a sandbox, without losing sight of it",
-		Example: "  berth run --agent claude --prompt 'fix the failing test'\n  berth create fix\n  berth exec fix -- make test\n" +
+		Example: "  berth run 'fix the failing test'\n  berth inbox\n  berth create fix\n  berth exec fix -- make test\n" +
 			"  berth diff fix\n  berth merge fix --rm",
 		Version:       c.Version,
 		SilenceUsage:  true,
@@ -96,7 +96,8 @@ func newRoot(program Program) *cobra.Command {
 	}
 	root.PersistentFlags().StringVarP(&c.dir, "directory", "C", "", "act as if started in `DIR`")
 	root.AddCommand(
-		c.runCommand(), c.agentCommand(), c.runsCommand(), c.logsCommand(), c.waitCommand(), c.cancelCommand(), c.loginCommand(),
+		c.runCommand(), c.inboxCommand(), c.sendCommand(), c.agentCommand(),
+		c.runsCommand(), c.logsCommand(), c.waitCommand(), c.cancelCommand(), c.loginCommand(),
 		c.createCommand(), c.lsCommand(), c.inspectCommand(), c.pathCommand(),
 		c.startCommand(), c.stopCommand(), c.recreateCommand(), c.rmCommand(), c.restoreCommand(),
 		c.pruneCommand(), c.pinCommand("pin", "Keep a sandbox from prune and from expiry", true),

@@ -115,7 +115,7 @@ func (c *cli) hostProcessCommand() *cobra.Command {
 func (c *cli) hostCommand() *cobra.Command {
 	return group(&cobra.Command{
 		Use:     "host",
-		Short:   "Look at or stop the per-user host",
+		Short:   "Look at, restart or stop the per-user host",
 		Example: "  berth host status",
 	}, c.withJSON(&cobra.Command{
 		Use:     "status",
@@ -126,11 +126,23 @@ func (c *cli) hostCommand() *cobra.Command {
 			info, err := c.hostStatus(cmd.Context())
 			return report(c, info, err, printHost)
 		},
+	}), c.withJSON(&cobra.Command{
+		Use:     "restart",
+		Short:   "Have a new host take over, while sandboxes and runs go on",
+		Long:    "End the host and start this berth in its place. Runs take their API keys from this shell's environment again.",
+		Example: "  berth host restart",
+		Args:    noArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := client.StopHost(cmd.Context(), c.options()); err != nil {
+				return err
+			}
+			return request(c, protocol.HostStatus, noParams, printHost)(cmd, args)
+		},
 	}), &cobra.Command{
 		Use:   "stop",
 		Short: "End the host, and leave sandboxes running",
 		Long: "End the host. Sandboxes and detached commands go on, without network, until the next command starts a new one.\n" +
-			"Runs under way are interrupted.",
+			"Runs wait for that one, and then go on.",
 		Example: "  berth host stop",
 		Args:    noArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return client.StopHost(cmd.Context(), c.options()) },

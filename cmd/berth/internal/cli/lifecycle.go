@@ -91,10 +91,19 @@ func (c *cli) startCommand() *cobra.Command {
 }
 
 func (c *cli) stopCommand() *cobra.Command {
-	return c.withJSON(c.onSandbox(&cobra.Command{
-		Use: "stop NAME", Short: "End a sandbox's processes and keep its files", Example: "  berth stop fix",
-		RunE: request(c, protocol.SandboxStop, sandboxArg, printName),
-	}))
+	cmd := &cobra.Command{
+		Use:     "stop (NAME... | --all)",
+		Short:   "End the processes of sandboxes and keep their files",
+		Example: "  berth stop fix\n  berth stop --all",
+	}
+	// One that waits in the queue is stopped already, but its run is still to be cancelled.
+	isActive := func(s protocol.Sandbox) bool {
+		return s.State != protocol.StateStopped || s.Activity == protocol.ActivityWorking
+	}
+	return c.onSeveral(cmd, "stop all of this project's", isActive, func(ctx context.Context, host *client.Client, name string) error {
+		stopped, err := client.Call(ctx, host, protocol.SandboxStop, protocol.SandboxParams{Sandbox: name})
+		return report(c, stopped, err, printName)
+	})
 }
 
 func (c *cli) recreateCommand() *cobra.Command {
@@ -122,32 +131,23 @@ func (c *cli) recreateCommand() *cobra.Command {
 func (c *cli) rmCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
-		Use:     "rm NAME...",
+		Use:     "rm (NAME... | --all)",
 		Aliases: []string{"remove"},
 		Short:   "Remove sandboxes, keeping their files for restore",
-		Example: "  berth rm fix\n  berth rm --force fix review",
-		Args:    wantArgs(1, -1, "the name of a sandbox"),
-		RunE: c.connected(func(ctx context.Context, host *client.Client, names []string) error {
-			var failure error
-			for _, name := range names {
-				if failure != nil && ctx.Err() != nil {
-					break
-				}
-				result, err := client.Call(ctx, host, protocol.SandboxRemove, protocol.RemoveParams{Sandbox: name, Force: force})
-				// One failure does not hold up the others. The last is printed on the way out.
-				if err := report(c, result, err, func(r protocol.RemoveResult) { printRemoval(name, r) }); err != nil {
-					if failure != nil {
-						printError(failure)
-					}
-					failure = err
-				}
-			}
-			return failure
-		}),
-		ValidArgsFunction: c.names(protocol.ListParams{}, true),
+		Example: "  berth rm fix\n  berth rm --force fix review\n  berth rm --all",
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "delete the files and checkpoints for good, also of a sandbox that was removed before")
-	return c.withJSON(c.withOptionalName(cmd, 0, protocol.ListParams{}))
+	isUnpinned := func(s protocol.Sandbox) bool {
+		if s.Pinned {
+			printNote("%s is kept: it is pinned", s.Name)
+		}
+		return !s.Pinned
+	}
+	remove := func(ctx context.Context, host *client.Client, name string) error {
+		result, err := client.Call(ctx, host, protocol.SandboxRemove, protocol.RemoveParams{Sandbox: name, Force: force})
+		return report(c, result, err, func(r protocol.RemoveResult) { printRemoval(name, r) })
+	}
+	return c.onSeveral(cmd, "remove all of this project's that are not pinned", isUnpinned, remove)
 }
 
 func printRemoval(name string, result protocol.RemoveResult) {

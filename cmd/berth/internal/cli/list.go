@@ -36,9 +36,12 @@ func (c *cli) lsCommand() *cobra.Command {
 }
 
 func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
-	rows := [][]string{{"NAME", "ID", "STATE", "BACKEND", "CHECKOUT", "BRANCH", "LAST USED", "SIZE", "NOTE", "PORTS", "OVERLAP", "PROJECT"}}
+	rows := [][]string{{
+		"NAME", "STATE", "ACTIVITY", "TARGET", "BACKEND", "CHECKOUT", "LAST USED",
+		"ID", "BRANCH", "SIZE", "NOTE", "PORTS", "OVERLAP", "PROJECT", "TITLE",
+	}}
 	for _, s := range sandboxes {
-		var project, size string
+		var id, project, size string
 		var notes []string
 		if params.Size {
 			size = units.BytesSize(float64(s.Size))
@@ -55,9 +58,13 @@ func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
 		if params.All {
 			project = s.Project
 		}
+		// Among these, a name may stand for several.
+		if params.All || params.Removed {
+			id = s.ID
+		}
 		rows = append(rows, []string{
-			s.Name, s.ID, string(s.State), s.Backend, string(s.Checkout), cmp.Or(s.Branch, "-"), ago(s.LastUsedAt),
-			size, strings.Join(notes, ", "), describePorts(s.Ports), overlapping(s), project,
+			s.Name, string(s.State), inWords(s.Activity), cmp.Or(s.Target, "-"), s.Backend, string(s.Checkout), ago(s.LastUsedAt),
+			id, unusualBranch(s), size, strings.Join(notes, ", "), describePorts(s.Ports), overlapping(s), project, shortened(s.Title, maxTitle),
 		})
 	}
 	// A column after LAST USED is left out if it is empty in every row.
@@ -71,6 +78,14 @@ func printList(sandboxes []protocol.Sandbox, params protocol.ListParams) {
 		}
 	}
 	printTable(rows)
+}
+
+// unusualBranch is "" for the one that the sandbox's name implies.
+func unusualBranch(s protocol.Sandbox) string {
+	if s.Branch == "berth/"+s.Name {
+		return ""
+	}
+	return s.Branch
 }
 
 func printPrepared(prepared []protocol.Prepared, params protocol.ListParams) {
@@ -150,7 +165,8 @@ func printDetails(s protocol.Sandbox) {
 		limits = append(limits, fmt.Sprint(s.Limits.Pids, " pids"))
 	}
 	printFields(append([][]string{
-		{"name", s.Name}, {"id", s.ID}, {"state", string(s.State)}, {"problem", s.Problem}, {"project", s.Project},
+		{"name", s.Name}, {"id", s.ID}, {"state", string(s.State)}, {"problem", s.Problem},
+		{"activity", inWords(s.Activity)}, {"title", s.Title}, {"project", s.Project},
 		{"backend", s.Backend}, {"image", s.Image}, {"runtime", s.Runtime}, {"checkout", string(s.Checkout)}, {"branch", s.Branch},
 		{"target", s.Target}, {"remote", s.Remote}, {"forked from", forkedFrom},
 		{"workspace", s.Workspace}, {"host path", s.HostPath}, {"network", string(s.Network)},

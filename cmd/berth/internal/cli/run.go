@@ -1,25 +1,20 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
+	"strconv"
 	"strings"
-	"sync"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
-	"github.com/charmbracelet/x/ansi"
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/berth/berth/backends"
 	"github.com/berth/berth/rpc/client"
 	"github.com/berth/berth/rpc/protocol"
 )
@@ -28,18 +23,26 @@ func (c *cli) runCommand() *cobra.Command {
 	var params protocol.StartRunParams
 	var detach bool
 	cmd := &cobra.Command{
-		Use:   "run [NAME] [flags] [-- AGENT_ARG...]",
+		Use:   `run [NAME] ["THE TASK"] [flags] [-- AGENT_ARG...]`,
 		Short: "Give an agent a task, and watch it work",
-		Long: "Run an agent unattended. Without NAME it gets a sandbox of its own, which stays until its work has landed.\n" +
+		Long: "Run an agent unattended. Without NAME it gets a sandbox that is named after the task, and stays until its work has landed.\n" +
 			"With NAME it creates or reuses that sandbox. Ctrl-C cancels the run; closing the terminal does not.",
-		Example: "  berth run --agent claude --prompt 'fix the failing test'\n" +
+		Example: "  berth run 'fix the failing test'\n" +
+			"  berth run -d 'match this design' --attach mockup.png --check 'npm test' --merge\n" +
 			"  berth run fix --agent codex --prompt-file task.md --arg ISSUE=42 --max-iterations 5\n" +
-			"  berth run --agent claude --prompt 'tidy the docs' -- --max-budget-usd 2\n" +
-			"  berth run --resume run-3fa9c2d1 --prompt 'add a test for it' --merge",
-		Args: func(cmd *cobra.Command, args []string) error { return wantArgs(0, 1, "")(cmd, beforeDash(cmd, args)) },
+			"  berth run --agent claude 'tidy the docs' -- --max-budget-usd 2",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if words := beforeDash(cmd, args); len(words) > 2 {
+				return usageError("run takes a name and a task at most; put the task in quotes: %q", strings.Join(words, " "))
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			names := beforeDash(cmd, args)
-			params.Sandbox, params.AgentArgs = strings.Join(names, ""), args[len(names):]
+			words := beforeDash(cmd, args)
+			params.AgentArgs = args[len(words):]
+			if err := nameAndTask(cmd.Flags(), words, &params); err != nil {
+				return err
+			}
 			if cmd.Flags().Changed("max-iterations") && params.MaxIterations < 1 {
 				return usageError("--max-iterations must be at least 1")
 			}
@@ -49,7 +52,12 @@ func (c *cli) runCommand() *cobra.Command {
 			return c.connected(func(ctx context.Context, host *client.Client, _ []string) error {
 				run, err := client.Call(ctx, host, protocol.RunStart, params)
 				if err != nil || detach {
-					return report(c, run, err, func(run protocol.Run) { fmt.Println(run.ID) })
+					return report(c, run, err, func(run protocol.Run) {
+						fmt.Println(run.ID)
+						if isTerminal(os.Stderr) {
+							printStart(run)
+						}
+					})
 				}
 				return c.followRun(ctx, host, run)
 			})(cmd, args)
@@ -76,6 +84,19 @@ func (c *cli) runCommand() *cobra.Command {
 	millisecondFlag(flags, "max-wait",
 		"wait up to this `DURATION` for a rate limit or an outage to pass (default 6h in a loop, else 2m)", true,
 		func(ms int64) { params.MaxWaitMs = &ms })
+	flags.StringArrayVar(&params.Checks, "check", nil, "a shell `COMMAND` that the work must pass, beside those of the config")
+	flags.Func("max-fixes", "give a failed check or a conflict back to the agent up to `N` times (default 2)", func(text string) error {
+		fixes, err := strconv.Atoi(text)
+		params.MaxFixes = &fixes
+		return err
+	})
+	flags.Func("max-tokens", "end the run once it has used more than `N` tokens, such as 500k or 2M", func(text string) (err error) {
+		if params.MaxTokens, err = units.FromHumanSize(text); err != nil || params.MaxTokens < 1 {
+			return errors.New("it is not a number such as 20000, 500k or 2M")
+		}
+		return nil
+	})
+	attachFlag(flags, &params.Attach)
 	switchFlag(flags, &params.Merge, "merge", "merge into the target branch if the run succeeds")
 	flags.StringVar(&params.Resume, "resume", "", "go on with the conversation of this `RUN`, in its sandbox")
 	flags.BoolVarP(&detach, "detach", "d", false, "print the run's id, and leave it running")
@@ -84,6 +105,32 @@ func (c *cli) runCommand() *cobra.Command {
 	_ = cmd.RegisterFlagCompletionFunc("agent", c.agentNames) // these fail only for a flag that is not there
 	_ = cmd.RegisterFlagCompletionFunc("resume", c.runIDs)
 	return c.withJSON(cmd)
+}
+
+// nameAndTask tells the two apart. One word alone is a name, and what could be no name is a task.
+func nameAndTask(flags *pflag.FlagSet, words []string, params *protocol.StartRunParams) error {
+	isName := func(word string) bool {
+		return flags.Changed("prompt") || !strings.ContainsFunc(word, func(r rune) bool { return r <= ' ' || r > '~' })
+	}
+	switch {
+	case len(words) == 2:
+		params.Sandbox, params.Task = words[0], words[1]
+	case len(words) == 1 && isName(words[0]):
+		params.Sandbox = words[0]
+		return nil
+	case len(words) == 1:
+		params.Task = words[0]
+	default:
+		return nil
+	}
+	if params.Task == "" {
+		return usageError("the task is empty")
+	}
+	return nil
+}
+
+func attachFlag(flags *pflag.FlagSet, files *[]string) {
+	flags.StringArrayVar(files, "attach", nil, "give the agent this image or other `FILE`")
 }
 
 func millisecondFlag(flags *pflag.FlagSet, name, usage string, mayBeZero bool, set func(int64)) {
@@ -118,259 +165,33 @@ func readPrompt(flags *pflag.FlagSet, params *protocol.StartRunParams) error {
 		in, into = file, &params.Template
 	case params.PromptFile != "" || given && params.Prompt != "-":
 		in = nil
-	case !given && isTerminal(os.Stdin):
+	case !given && (params.Task != "" || isTerminal(os.Stdin)):
 		in = nil // the config may have one
 	}
 	if in != nil {
-		text, err := io.ReadAll(io.LimitReader(in, maxPipedPrompt))
+		text, err := readPiped(in)
 		if err != nil {
-			return fmt.Errorf("read the prompt: %w", err)
+			return err
 		}
-		if len(text) == maxPipedPrompt {
-			return usageError("the prompt is larger than 8 MiB")
-		}
-		*into, params.PromptFile = string(protocol.DecodeText(text)), ""
+		*into, params.PromptFile = text, ""
 	}
 	if (flags.Changed("prompt") || flags.Changed("prompt-file")) && params.Prompt+params.Template+params.PromptFile == "" {
 		return usageError("the prompt is empty")
 	}
 	// JSON encoding would silently replace invalid bytes.
-	if !utf8.ValidString(params.Prompt + params.Template + strings.Join(params.Args, "") + strings.Join(params.AgentArgs, "")) {
+	if !utf8.ValidString(params.Task + params.Prompt + params.Template + strings.Join(params.Args, "") + strings.Join(params.AgentArgs, "")) {
 		return usageError("the prompt and its arguments must be UTF-8 text")
 	}
 	return nil
 }
 
-// followRun shows a run to its end, and cancels it when ctx ends.
-func (c *cli) followRun(ctx context.Context, host *client.Client, run protocol.Run) error {
-	if !c.json {
-		printNote("%s: %s is at work in %s", run.ID, run.Agent, run.Sandbox)
-	}
-	uncancelled := context.WithoutCancel(ctx)
-	defer context.AfterFunc(ctx, func() {
-		printNote("cancelling; a second Ctrl-C stops waiting for that")
-		_, _ = client.Call(uncancelled, host, protocol.RunCancel, protocol.RunIDParams{Run: run.ID}) // the events show how it ended
-	})()
-	run, err := c.showEvents(uncancelled, host, run.ID, true)
+func readPiped(in io.Reader) (string, error) {
+	text, err := io.ReadAll(io.LimitReader(in, maxPipedPrompt))
 	if err != nil {
-		return err
+		return "", fmt.Errorf("read the prompt: %w", err)
 	}
-	return failureOf(run)
-}
-
-// failureOf is nil for a run that succeeded.
-func failureOf(run protocol.Run) error {
-	if run.Status == protocol.RunSucceeded {
-		return nil
+	if len(text) == maxPipedPrompt {
+		return "", usageError("the prompt is larger than 8 MiB")
 	}
-	how := string(run.Status)
-	if run.Status != protocol.RunFailed {
-		how = "was " + how
-	}
-	return &protocol.Error{Kind: protocol.KindFailed, Message: strings.TrimSuffix(run.ID+" "+how+": "+run.Error, ": "), Hint: run.Hint}
-}
-
-// showEvents prints a run's events: with follow to its end, which it returns, and else those so far.
-func (c *cli) showEvents(ctx context.Context, host *client.Client, id string, follow bool) (protocol.Run, error) {
-	var run protocol.SubscribeRunResult
-	var failure error
-	// The handler waits for the reply, which has come before the first event.
-	subscribed, done := make(chan struct{}), make(chan struct{})
-	end, over := sync.OnceFunc(func() { close(done) }), false
-	client.On(host, protocol.RunDidEmit, func(event protocol.RunEvent) {
-		if <-subscribed; over {
-			return
-		}
-		failure = report(c, event, nil, func(event protocol.RunEvent) { printEvent(event, run.MaxIterations) })
-		if event.Result != nil {
-			run.Run = *event.Result
-		}
-		over = failure != nil || event.Result != nil || !follow && event.Seq >= run.Seq && run.EndedAt.IsZero()
-		if over {
-			end()
-		}
-	})
-	client.On(host, protocol.ShowMessage, func(m protocol.MessageParams) {
-		if m.Type != protocol.MessageError {
-			printWarning(m.Message)
-		} else if !over {
-			failure, over = errors.New(m.Message), true
-			end()
-		}
-	})
-	result, err := client.Call(ctx, host, protocol.RunSubscribe, protocol.SubscribeRunParams{Run: id})
-	run = result
-	close(subscribed)
-	if err != nil || !follow && result.Seq == 0 {
-		return result.Run, err
-	}
-	select {
-	case <-done:
-		return run.Run, failure
-	case <-host.Done():
-		return result.Run, client.ErrHostGone
-	case <-ctx.Done():
-		return result.Run, ctx.Err()
-	}
-}
-
-// printableLines is printable for text that keeps its lines and tabs. Colours are dropped, not spelled out.
-func printableLines(text string) string {
-	if isPrintableLines(text) {
-		return text
-	}
-	return printableKeeping(ansi.Strip(text), "\n\t")
-}
-
-// isPrintableLines spares most of an agent's output two slow passes.
-func isPrintableLines(text string) bool {
-	for _, r := range text {
-		if isPlain := r >= ' ' && r <= '~' || r == '\n' || r == '\t'; !isPlain && (r == utf8.RuneError || !unicode.IsGraphic(r)) {
-			return false
-		}
-	}
-	return true
-}
-
-func dim(file *os.File, text string) string {
-	if !isTerminal(file) || os.Getenv("NO_COLOR") != "" {
-		return text
-	}
-	return "\x1b[2m" + text + "\x1b[m"
-}
-
-func printEvent(event protocol.RunEvent, iterations int) {
-	switch event.Type {
-	case protocol.EventIteration:
-		if iterations > 1 {
-			fmt.Printf("== iteration %d of %d\n", event.Iteration, iterations)
-		}
-	case protocol.EventText:
-		fmt.Println(printableLines(event.Text))
-	case protocol.EventToolCall:
-		summary := []rune(oneLine(event.Text))
-		if len(summary) > 160 {
-			summary = append(summary[:160], '…')
-		}
-		fmt.Println(dim(os.Stdout, printable("> "+event.Tool+" "+string(summary))))
-	case protocol.EventLog:
-		fmt.Fprintln(os.Stderr, dim(os.Stderr, printableLines(event.Text)))
-	case protocol.EventRetry:
-		printNote("retry: %s", oneLine(event.Text))
-	case protocol.EventNotice:
-		printWarning(event.Text)
-	case protocol.EventFinished:
-		fmt.Println()
-		printSummary(*event.Result)
-	}
-}
-
-func timeTaken(run protocol.Run) string {
-	return cmp.Or(run.EndedAt, time.Now()).Sub(run.StartedAt).Round(time.Second).String()
-}
-
-func tokens(usage protocol.Usage) string {
-	in := usage.InputTokens + usage.CacheReadTokens + usage.CacheWriteTokens
-	if in+usage.OutputTokens == 0 {
-		return ""
-	}
-	short := func(n int64) string {
-		return units.CustomSize("%.4g%s", float64(n), 1000, []string{"", "k", "M", "G", "T"})
-	}
-	return short(in) + " in, " + short(usage.OutputTokens) + " out"
-}
-
-func printSummary(run protocol.Run) {
-	facts := []string{string(run.Status) + " after " + timeTaken(run)}
-	if run.MaxIterations > 1 {
-		facts = append(facts, fmt.Sprintf("%d of %d iterations", run.Iterations, run.MaxIterations))
-		if run.Status == protocol.RunSucceeded && run.CompletionSignal == "" {
-			facts = append(facts, "with no completion signal")
-		}
-	}
-	usage := tokens(run.Usage)
-	if run.Usage.CostUSD > 0 {
-		usage += fmt.Sprintf(", about $%.2f", run.Usage.CostUSD)
-	}
-	fields := [][]string{{run.ID, strings.Join(facts, ", ")}, {"reason", oneLine(run.Error)}, {"tokens", usage}}
-	const most = 20
-	for _, commit := range run.Commits[:min(len(run.Commits), most)] {
-		fields = append(fields, []string{"commit", fmt.Sprintf("%.12s %s", commit.SHA, commit.Subject)})
-	}
-	if more := len(run.Commits) - most; more > 0 {
-		fields = append(fields, []string{"commits", fmt.Sprint("and ", more, " more")})
-	} else if len(run.Commits) == 0 {
-		fields = append(fields, []string{"commits", "none"})
-	}
-	printFields(slices.Concat(fields, locationFields(run), refusalFields(run.Refused), nextSteps(run)))
-}
-
-func refusalFields(refused *protocol.RunRefusals) (fields [][]string) {
-	if refused == nil {
-		return nil
-	}
-	for _, entry := range refused.Entries {
-		fields = append(fields, []string{"refused", entry.Reason})
-	}
-	if refused.More > 0 {
-		fields = append(fields, []string{"refused", fmt.Sprint("and ", refused.More, " more")})
-	}
-	for _, args := range refused.Commands {
-		line := "berth"
-		for _, arg := range args {
-			// Of all that a rule may hold, only these mean something to a shell.
-			if strings.ContainsAny(arg, "*[") {
-				arg = backends.ShellQuote(arg)
-			}
-			line += " " + arg
-		}
-		if args[0] == "run" {
-			line += " --prompt ..."
-		}
-		fields = append(fields, []string{"allow it", line})
-	}
-	return fields
-}
-
-func locationFields(run protocol.Run) (fields [][]string) {
-	if run.Merge != nil {
-		fields = append(fields, []string{
-			"merged", fmt.Sprintf("%s %s %.12s", run.Merge.Into, mergeWords[run.Merge.Outcome].done, run.Merge.SHA),
-		})
-	} else if len(run.Commits) > 0 {
-		fields = append(fields, []string{"branch", run.Branch})
-	}
-	switch {
-	case run.PreservedPath != "":
-		fields = append(fields, []string{"sandbox", run.Sandbox + " is kept, with its files at " + run.PreservedPath})
-	case !run.Removed:
-		fields = append(fields, []string{"sandbox", run.Sandbox})
-	}
-	for _, work := range run.Dropped {
-		fields = append(fields, []string{"dropped", work})
-	}
-	for _, work := range run.Lacks {
-		fields = append(fields, []string{"left there", work})
-	}
-	return fields
-}
-
-func nextSteps(run protocol.Run) (fields [][]string) {
-	if run.Merge == nil && !run.Removed && (len(run.Commits)+len(run.Lacks) > 0 || run.Status != protocol.RunFailed) {
-		merge := "berth merge " + run.ID
-		if slices.ContainsFunc(run.Lacks, func(work string) bool { return strings.HasPrefix(work, "uncommitted") }) {
-			merge += " --commit"
-		}
-		fields = [][]string{{"review", "berth diff " + run.ID}, {"take it", merge}, {"or try it", "berth apply " + run.ID}}
-	}
-	if run.Undo != "" {
-		fields = append(fields, []string{"undo it", "berth rewind " + run.ID + " " + run.Undo})
-	}
-	if run.PreservedPath != "" {
-		fields = append(fields, []string{"remove it", "berth rm " + run.ID})
-	}
-	if run.Resumable {
-		fields = append(fields, []string{"go on", "berth run --resume " + run.ID + " --prompt ..."})
-	}
-	return fields
+	return string(protocol.DecodeText(text)), nil
 }

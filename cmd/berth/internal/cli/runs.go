@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,11 +24,11 @@ func (c *cli) runsCommand() *cobra.Command {
 		Example: "  berth runs\n  berth runs --all --json",
 		Args:    noArgs,
 		RunE: request(c, protocol.RunList, flagsOnly(&params), func(list protocol.Runs) {
-			rows := [][]string{{"RUN", "STATUS", "AGENT", "SANDBOX", "STARTED", "TIME", "COMMITS", "TOKENS", "LABEL"}}
+			rows := [][]string{{"RUN", "STATUS", "LANDED", "TASK", "AGENT", "SANDBOX", "STARTED", "TIME", "TOKENS", "LABEL"}}
 			for _, run := range list.Runs {
 				rows = append(rows, []string{
-					run.ID, string(run.Status), run.Agent, run.Sandbox, ago(run.StartedAt), timeTaken(run),
-					strconv.Itoa(len(run.Commits)), cmp.Or(tokens(run.Usage), "-"), run.Label,
+					run.ID, inWords(run.Status), landedWord(run), cmp.Or(shortened(run.Title, maxTitle), "-"), run.Agent, run.Sandbox,
+					ago(run.StartedAt), timeTaken(run), cmp.Or(tokens(run.Usage), "-"), run.Label,
 				})
 			}
 			printTable(rows)
@@ -38,13 +38,27 @@ func (c *cli) runsCommand() *cobra.Command {
 	return c.withJSON(cmd)
 }
 
+// maxTitle is how much of a task's title a table shows, in characters.
+const maxTitle = 40
+
+// landedWord is a dash for a run that has left nothing to land.
+func landedWord(run protocol.Run) string {
+	switch {
+	case run.Landed:
+		return "yes"
+	case run.Work != nil && run.Work.Files > 0 || run.Work == nil && len(run.Commits) > 0:
+		return "no"
+	}
+	return "-"
+}
+
 func (c *cli) logsCommand() *cobra.Command {
 	var follow bool
 	cmd := &cobra.Command{
 		Use:   "logs RUN",
 		Short: "Print a run's events, or a detached command's output",
-		Long: "Print a run's events from the start. For the id of a detached command print its output, " +
-			"and for a sandbox that of all of them.",
+		Long: "Print a run's prompts, tool calls, results and checks, with their times. For the id of a detached command print its output.\n" +
+			"For a sandbox print that of its detached commands or, if it has none, its latest run.",
 		Example: "  berth logs run-3fa9c2d1 -f\n  berth logs fix -f",
 		Args:    wantArgs(1, 1, "the id of a run or a detached command"),
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
@@ -52,7 +66,8 @@ func (c *cli) logsCommand() *cobra.Command {
 			if err == nil && len(commands) > 0 {
 				err = c.showOutput(ctx, host, commands, follow)
 			} else if err == nil {
-				_, err = c.showEvents(ctx, host, args[0], follow)
+				view := eventView{cli: c, run: protocol.Run{ID: args[0]}, follow: follow, log: true}
+				err = c.acrossHosts(ctx, host, func(host *client.Client) error { return view.show(ctx, host) })
 			}
 			if ctx.Err() == nil {
 				return err
@@ -66,40 +81,88 @@ func (c *cli) logsCommand() *cobra.Command {
 }
 
 func (c *cli) waitCommand() *cobra.Command {
-	return c.withJSON(&cobra.Command{
-		Use:     "wait RUN...",
-		Short:   "Wait for runs to end, and fail unless all succeed",
-		Example: `  berth wait "$first" "$second"`,
-		Args:    wantArgs(1, -1, "the id of a run"),
-		RunE: c.connected(func(ctx context.Context, host *client.Client, ids []string) error {
-			// A mistyped id should not show only after hours.
-			for _, id := range ids {
-				if _, err := client.Call(ctx, host, protocol.RunGet, protocol.RunIDParams{Run: id}); err != nil {
-					return err
-				}
+	var all bool
+	cmd := &cobra.Command{
+		Use:     "wait (RUN... | --all)",
+		Short:   "Wait for runs to end, and fail if one does",
+		Long:    "Wait for runs to end, and print their summaries. The name of a sandbox stands for its latest run.",
+		Example: "  berth wait fix docs\n  berth wait --all",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if all && len(args) > 0 {
+				return usageError("wait takes runs or --all, not both")
+			}
+			return wantArgs(map[bool]int{false: 1}[all], -1, "a run, a sandbox or --all")(cmd, args)
+		},
+		RunE: c.connected(func(ctx context.Context, host *client.Client, refs []string) error {
+			ids, err := runsToAwait(ctx, host, refs)
+			if err != nil {
+				return err
 			}
 			var outcome error
-			for _, id := range ids {
-				run, err := client.Call(ctx, host, protocol.RunWait, protocol.RunIDParams{Run: id})
-				if err := report(c, run, err, printSummary); err != nil {
-					return err
+			err = c.acrossHosts(ctx, host, func(host *client.Client) error {
+				for ; len(ids) > 0; ids = ids[1:] {
+					run, err := c.awaitRun(ctx, host, ids[0])
+					if err != nil {
+						return err
+					}
+					if failure := failureOf(run); failure != nil {
+						printError(failure)
+						outcome = exitError{code: exitFailure}
+					}
+					if len(ids) > 1 && !c.json {
+						fmt.Println()
+					}
 				}
-				if failure := failureOf(run); failure != nil {
-					printError(failure)
-					outcome = exitError{code: exitFailure}
-				}
-			}
-			return outcome
+				return nil
+			})
+			return cmp.Or(err, outcome)
 		}),
 		ValidArgsFunction: c.runIDs,
-	})
+	}
+	cmd.Flags().BoolVarP(&all, "all", "a", false, "wait for all of this project's runs that are under way")
+	return c.withJSON(cmd)
+}
+
+// runsToAwait finds the runs at once, since a mistyped name should not show only after hours. Without refs it takes the unfinished ones.
+func runsToAwait(ctx context.Context, host *client.Client, refs []string) (ids []string, err error) {
+	for _, ref := range refs {
+		run, err := client.Call(ctx, host, protocol.RunGet, protocol.RunIDParams{Run: ref})
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, run.ID)
+	}
+	if len(refs) > 0 {
+		return ids, nil
+	}
+	list, err := client.Call(ctx, host, protocol.RunList, protocol.ListRunsParams{})
+	for _, run := range slices.Backward(list.Runs) {
+		if run.EndedAt.IsZero() {
+			ids = append(ids, run.ID)
+		}
+	}
+	return ids, err
+}
+
+// awaitRun prints a run once it has ended. It first says so if that is waiting, since it may be for a key that this shell lacks.
+func (c *cli) awaitRun(ctx context.Context, host *client.Client, id string) (protocol.Run, error) {
+	run, err := client.Call(ctx, host, protocol.RunGet, protocol.RunIDParams{Run: id})
+	if err != nil {
+		return run, err
+	}
+	if run.Status == protocol.RunWaiting {
+		printNote("%s is waiting: %s", id, oneLine(run.WaitingFor))
+	}
+	run, err = client.Call(ctx, host, protocol.RunWait, protocol.RunIDParams{Run: id})
+	return run, report(c, run, err, printSummary)
 }
 
 func (c *cli) cancelCommand() *cobra.Command {
 	return c.withJSON(&cobra.Command{
 		Use:     "cancel RUN",
 		Short:   "End a run's agent, or a detached command, with all that it started",
-		Example: "  berth cancel run-3fa9c2d1",
+		Long:    "End a run's agent and keep its work. For a run that has ended, take its failure or its question out of the inbox.",
+		Example: "  berth cancel fix\n  berth cancel run-3fa9c2d1",
 		Args:    wantArgs(1, 1, "the id of a run"),
 		RunE: c.connected(func(ctx context.Context, host *client.Client, args []string) error {
 			if strings.HasPrefix(args[0], detachedPrefix) {
@@ -115,7 +178,7 @@ func (c *cli) cancelCommand() *cobra.Command {
 func (c *cli) runIDs(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 	return complete(cmd.Context(), c, protocol.RunList, protocol.ListRunsParams{}, func(list protocol.Runs) (ids []string) {
 		for _, run := range list.Runs {
-			ids = append(ids, cobra.CompletionWithDesc(run.ID, printable(fmt.Sprint(run.Status, " ", run.Label))))
+			ids = append(ids, cobra.CompletionWithDesc(run.ID, printable(fmt.Sprint(run.Status, " ", cmp.Or(run.Label, run.Title)))))
 		}
 		return ids
 	})
@@ -128,17 +191,16 @@ const (
 
 // detachedCommands returns the command with that id, or all of the sandbox with that name. For a run it returns none.
 func detachedCommands(ctx context.Context, host *client.Client, ref string) (commands []protocol.DetachedParams, err error) {
-	_, runErr := client.Call(ctx, host, protocol.RunGet, protocol.RunIDParams{Run: ref})
-	if !protocol.IsKind(runErr, protocol.KindNotFound) {
+	run, runErr := client.Call(ctx, host, protocol.RunGet, protocol.RunIDParams{Run: ref})
+	if run.ID == ref || runErr != nil && !protocol.IsKind(runErr, protocol.KindNotFound) {
 		return nil, runErr
 	}
 	if sandbox, err := client.Call(ctx, host, protocol.SandboxGet, protocol.SandboxParams{Sandbox: ref}); err == nil {
 		for _, command := range sandbox.Detached {
 			commands = append(commands, protocol.DetachedParams{Sandbox: sandbox.ID, Exec: command.Exec})
 		}
-		if commands == nil {
-			err = protocol.Errorf(protocol.KindNotFound, "%s has no detached command", ref).
-				WithHint("for an agent's log, give an id that `berth runs` lists")
+		if commands == nil && runErr != nil {
+			err = protocol.Errorf(protocol.KindNotFound, "%s has no detached command, and has had no run", ref)
 		}
 		return commands, err
 	}
