@@ -42,7 +42,7 @@ func (m *Manager) start(ctx context.Context, caller session.Caller, t task, para
 		params.Cwd = cmp.Or(params.Cwd, m.relativeDir(t.earlier))
 		l, err = m.joinEarlier(ctx, caller, t.earlier, create, t.holder())
 	} else {
-		if m.wantsWorktree(caller, params) {
+		if m.wantsWorktree(ctx, caller, params) {
 			t.branch, create.Branch, create.Base = params.Branch, "", ""
 		}
 		purpose := session.Purpose{Holder: t.holder(), Agent: t.agent.Name, Title: t.title, Temporary: create.Name == ""}
@@ -59,15 +59,6 @@ func (m *Manager) start(ctx context.Context, caller session.Caller, t task, para
 		l.Release()
 	}
 	return run, err
-}
-
-// wantsWorktree reports whether a run names a branch other than that of its sandbox, which exists and has its code inside.
-func (m *Manager) wantsWorktree(caller session.Caller, params protocol.StartRunParams) bool {
-	if params.Branch == "" || params.Sandbox == "" {
-		return false
-	}
-	s, err := m.Sandbox(session.Passively(context.Background(), true), caller, params.Sandbox)
-	return err == nil && !s.Record().FilesOnHost() && s.Record().Branch != params.Branch
 }
 
 // relativeDir is where a run's agent worked, from the workspace if it is in that, which may since have got another path.
@@ -159,7 +150,7 @@ func (w *worker) place(ctx context.Context, t *task, params protocol.StartRunPar
 	if err := w.manager.refuseOpenConversation(l.Sandbox, t.earlier); err != nil {
 		return start, err
 	}
-	if record.Dir, err = workDir(ctx, l, client, t.branch, params); err != nil {
+	if record.Dir, err = w.workDir(ctx, client, params); err != nil {
 		return start, err
 	}
 	start, err = w.manager.prepareLaunch(ctx, l, client, launchRequest{Agent: t.agent, dir: record.Dir, hostEnv: l.Caller.Env})

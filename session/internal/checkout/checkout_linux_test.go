@@ -32,7 +32,7 @@ func TestAWorktreeSyncsBothWays(t *testing.T) {
 func TestMergeLandsCommitsAndChangesNothingOnAConflict(t *testing.T) {
 	withBranch(t, func(l *lab) {
 		l.agent("commit a; echo b >b")
-		_, err := l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{})
+		_, err := l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{}, nil)
 		l.wantError(err, protocol.KindUncommitted, ": b")
 		l.merge(protocol.MergeParams{Commit: true})
 		l.want(l.user("git status --short; cat a b"), "a b")
@@ -41,7 +41,7 @@ func TestMergeLandsCommitsAndChangesNothingOnAConflict(t *testing.T) {
 		l.agent("commit a theirs")
 		l.user("commit a ours")
 		before := l.log("main")
-		_, err = l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{})
+		_, err = l.live().Merge(l.Context(), project.At(l.tree), protocol.MergeParams{}, nil)
 		l.wantError(err, protocol.KindConflict, ": a", "berth update box")
 		l.want(l.log("main"), before)
 

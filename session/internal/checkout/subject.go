@@ -12,9 +12,11 @@ import (
 // maxSubject is the length, in characters, at which a subject is cut.
 const maxSubject = 72
 
-// subject returns the first line of the task that has words, as a commit's subject, or "".
-func (s State) subject() string {
-	for line := range strings.Lines(s.Task) {
+func (s State) subject() string { return TitleOf(s.Task) }
+
+// TitleOf returns the first line of a task that has words, as a commit's subject, or "".
+func TitleOf(task string) string {
+	for line := range strings.Lines(task) {
 		words := strings.FieldsFunc(strings.TrimLeft(line, "# \t"), func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) })
 		subject := []rune(strings.Join(words, " "))
 		if len(subject) > maxSubject {

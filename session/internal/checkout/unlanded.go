@@ -55,6 +55,3 @@ func (c *Live) IgnoredAmong(ctx context.Context, names []string) []string {
 	ignored, _ := repo.Fields(ctx, "check-ignore", "-z", "--stdin") // it fails if there are none
 	return ignored
 }
-
-// TitleOf returns the first line of a task that has words, cut to the length of a commit's subject.
-func TitleOf(task string) string { return State{Task: task}.subject() }

@@ -101,7 +101,7 @@ func (l Layer) Check(below Layer, choices Choices) error {
 func checkHooks(f File) error {
 	onHost := slices.Concat(f.Hooks.HostReady, f.Hooks.HostRunEnd, f.Hooks.HostAttention)
 	ofDeps := slices.Concat(f.Deps.Install, f.Deps.Build)
-	for _, hook := range slices.Concat(f.Setup, f.Hooks.Start, onHost, ofDeps) {
+	for _, hook := range slices.Concat(f.Setup, f.Hooks.Start, onHost, ofDeps, f.Check) {
 		switch {
 		case strings.TrimSpace(hook.Run) == "" || strings.ContainsRune(hook.Run, 0):
 			return invalid("a hook needs a command").WithHint(`write "make", or { run = "make", timeout = "5m" }`)

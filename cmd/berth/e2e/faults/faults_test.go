@@ -76,7 +76,7 @@ func TestFaultTheHostIsKilledAtAnyPoint(t *testing.T) {
 func TestFaultTheGuestIsKilledAtAnyPoint(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
 	injectFaults(w, rounds(4, 40), []string{"run", "merge", "recreate", "rm"}, func() fault {
-		guest := handleOn(t, jails(w)[0])
+		guest := handleOn(t, w.Jails()[0])
 		return func(awaitVerb func()) {
 			_ = guest.Kill() // the verb may have ended it
 			awaitVerb()
