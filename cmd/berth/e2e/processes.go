@@ -41,3 +41,15 @@ func CommandLine(pid int) string {
 	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 	return string(text)
 }
+
+// Jails are the guests whose log is in this world, whatever berth has recorded.
+func (w *World) Jails() (pids []int) {
+	for _, pid := range AllPids() {
+		if CommandLine(pid) == "/.berth/berth\x00__guest\x00init\x00" {
+			if log, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/2", pid)); strings.HasPrefix(log, w.BerthHome) {
+				pids = append(pids, pid)
+			}
+		}
+	}
+	return pids
+}

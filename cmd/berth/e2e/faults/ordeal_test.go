@@ -121,7 +121,7 @@ func (o *ordeal) judgeWork(removed bool) {
 // instances counts the world's sandboxes that really run.
 func instances(w *e2e.World) int {
 	if !w.UsesDocker() {
-		return len(jails(w))
+		return len(w.Jails())
 	}
 	found, err := w.Engine().ContainerList(w.Context(),
 		container.ListOptions{Filters: filters.NewArgs(filters.Arg("label", "dev.berth.project="+w.Project))})
@@ -139,23 +139,11 @@ func strays(w *e2e.World) (commands []string) {
 	return commands
 }
 
-// jails are the guests whose log is in this world, whatever berth has recorded.
-func jails(w *e2e.World) (pids []int) {
-	for _, pid := range e2e.AllPids() {
-		if e2e.CommandLine(pid) == "/.berth/berth\x00__guest\x00init\x00" {
-			if log, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/2", pid)); strings.HasPrefix(log, w.BerthHome) {
-				pids = append(pids, pid)
-			}
-		}
-	}
-	return pids
-}
-
 // wantNoTrace is for a world whose sandboxes have all been merged and purged.
 func wantNoTrace(w *e2e.World) {
 	w.Helper()
 	w.WantNothingLeft()
-	rig.Eventually(w, "no process is left", func() bool { return len(jails(w))+len(strays(w)) == 0 })
+	rig.Eventually(w, "no process is left", func() bool { return len(w.Jails())+len(strays(w)) == 0 })
 	e2e.Equal(w, "the refs", w.Git("for-each-ref", "--format=%(refname)"), "refs/heads/main")
 	e2e.Equal(w, "the worktrees", strings.Count(w.Git("worktree", "list", "--porcelain"), "worktree "), 1)
 	e2e.Equal(w, "the remotes", w.Git("remote"), "")
