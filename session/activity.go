@@ -24,8 +24,11 @@ func (s *Sandbox) Announce() { s.announce() }
 // UnlandedSince is when the sandbox was first seen to have the work that has not landed, or zero if it had none at the last look.
 func (s *Sandbox) UnlandedSince() time.Time { return s.monitor.UnlandedSince() }
 
-// RefreshWork looks again if the sandbox runs and may have changed, as far as that is quick.
-func (s *Sandbox) RefreshWork(ctx context.Context) { s.monitor.RefreshIfDirty(ctx) }
+// RefreshWork looks again if the sandbox or its target may have changed, as far as that is quick. It does not start the sandbox.
+func (s *Sandbox) RefreshWork(ctx context.Context) {
+	s.monitor.RefreshIfDirty(ctx)
+	s.monitor.NoticeMerge(ctx)
+}
 
 // LookForWork looks again if the sandbox runs, whether or not an edit has been heard of.
 func (s *Sandbox) LookForWork(ctx context.Context) { s.monitor.Reindex(ctx, monitor.ListTimeout) }

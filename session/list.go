@@ -71,6 +71,7 @@ func (r *Registry) inspect(ctx context.Context, caller Caller, sandboxes []*Sand
 		checks.Go(func() {
 			measure(ctx)
 			s.lookForLoss(ctx)
+			s.monitor.NoticeMerge(ctx)
 		})
 	}
 	checks.Wait()

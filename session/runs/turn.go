@@ -97,6 +97,13 @@ func (t *turn) launch(ctx context.Context) error {
 		return err
 	}
 	t.keysLent()
+	if t.task != "" {
+		moved, err := t.lease.TaskEnv(ctx)
+		if err != nil {
+			return err
+		}
+		t.start.env = moved.With(t.start.env...)
+	}
 	placed, err := t.start.agent.At(t.start.place)
 	if err != nil {
 		return err

@@ -55,3 +55,9 @@ func (c *Live) IgnoredAmong(ctx context.Context, names []string) []string {
 	ignored, _ := repo.Fields(ctx, "check-ignore", "-z", "--stdin") // it fails if there are none
 	return ignored
 }
+
+// TargetHas reports whether the target holds the work up to a commit that the host has.
+func (c *Host) TargetHas(ctx context.Context, commit string) bool {
+	h, err := c.open(ctx, c.CommonDir)
+	return err == nil && c.inTarget(ctx, h, commit)
+}

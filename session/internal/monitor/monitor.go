@@ -63,6 +63,8 @@ type Monitor struct {
 	revisions checkout.Revisions
 	// configStamp is the checkout's when its hooks were last looked up.
 	configStamp atomic.Pointer[string]
+	// unmergedStamp is that of the work and its target when NoticeMerge last looked.
+	unmergedStamp atomic.Pointer[string]
 	// These wake the loop.
 	refsMoved, edited, requested async.Signal
 	// polling is set if the refs cannot be watched.

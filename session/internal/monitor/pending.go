@@ -1,9 +1,11 @@
 package monitor
 
 import (
+	"context"
 	"time"
 
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/hostguard"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -39,4 +41,26 @@ func isApplied(files checkout.Touched) bool {
 		}
 	}
 	return len(files) > 0
+}
+
+// NoticeMerge finds out whether the target has gained the sandbox's commits by other means than berth's. It needs no guest,
+// and runs git only if the target has moved since the last call.
+func (m *Monitor) NoticeMerge(ctx context.Context) {
+	record := m.record.Get()
+	if record.Pending.Head == "" || record.SharesUserTree() || m.gitLock.Held() {
+		return
+	}
+	stamp := record.Pending.Head + m.record.Checkout().TargetStamp()
+	if last := m.unmergedStamp.Swap(&stamp); last != nil && *last == stamp {
+		return
+	}
+	// If git cannot say, the work still counts as not landed.
+	_ = m.WithCheckout(ctx, hostguard.Unattended(record), func(c *checkout.Host) error {
+		if head := m.record.Get().Pending.Head; head != "" && c.TargetHas(ctx, head) {
+			m.record.Remember(func(r *store.Record) { r.Pending = checkout.Pending{MergedAt: time.Now().UTC()} })
+			m.MarkDirty()
+			m.changed()
+		}
+		return nil
+	})
 }

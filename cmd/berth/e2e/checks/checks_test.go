@@ -47,7 +47,7 @@ func TestChecksGetTheWorkMergedWithTheTarget(t *testing.T) {
 		e2e.WantIn(w, failure(w, "merge", "fix"), "exited with 1", "--no-check", "berth send fix", "| ?? litter\n  | it said this")
 		e2e.Equal(w, "the target", w.Git("rev-parse", "HEAD"), before)
 		e2e.Equal(w, "the work", w.Status("fix"), "created ours.txt")
-		e2e.WantIn(w, w.OK("status", "fix"), "check passed: echo", "check failed: touch litter")
+		e2e.WantIn(w, w.OK("status", "fix"), "check passed: echo", "check failed with", "touch litter")
 		e2e.Equal(w, "the later check has run", w.Sh("fix", "test -e ~/last || echo no"), "no")
 
 		w.Sh("fix", e2e.Commits("good.txt"))

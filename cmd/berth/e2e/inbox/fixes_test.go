@@ -35,7 +35,7 @@ func TestAFailedCheckGoesBackToTheAgent(t *testing.T) {
 	e2e.WantIn(t, never.Stderr, "exited with 7")
 	e2e.Equal(t, "the exit code, turns and main", fmt.Sprint(never.Code, " ", w.Sh("never-mend-it", "wc -l < ~/turns"), w.Git("ls-files", "c")), "1 2")
 	e2e.Equal(t, "the inbox", activities(w), "box review, never-mend-it failed")
-	w.Fails(1, e2e.Argv("merge never-mend-it"), "--no-check")
+	e2e.WantIn(t, w.Run("merge", "never-mend-it").Stderr, "nothing has landed", "--no-check")
 	w.OK(printed(w, never.Stdout, "take it anyway")...)
 	e2e.Equal(t, "once it has landed", activities(w), "box review")
 }

@@ -28,7 +28,7 @@ done_with() { printf '{"type":"result","subtype":"success","result":"%s","usage"
 fail() { printf '{"type":"result","is_error":true,"result":"%s"}\n' "$1"; exit 1; }
 pause() { say ready; until [ -e ~/go ]; do sleep 0.02; done; rm ~/go; }
 echo '{"type":"system","session_id":"one"}'
-eval "$(printenv TURN$n)"; done_with Done.''', "talker"]
+eval "turn=\$TURN$n"; eval "$turn"; done_with Done.''', "talker"]
 [agents.sh]
 command = ["sh", "-e"]
 `

@@ -52,7 +52,7 @@ func printStatus(result protocol.ChangesResult) {
 		fmt.Println("unfinished", printable(result.Operation.Kind))
 	}
 	for _, check := range result.Checks {
-		fmt.Println(describeCheck(check))
+		fmt.Println("check", describeCheck(check))
 	}
 	for _, command := range result.Unchecked {
 		fmt.Println("check not run:", printable(command))
@@ -68,9 +68,9 @@ func printStatus(result protocol.ChangesResult) {
 
 func describeCheck(check protocol.CheckResult) string {
 	if check.ExitCode != 0 {
-		return "check failed: " + printable(check.Command)
+		return fmt.Sprintf("failed with %d: %s", check.ExitCode, printable(check.Command))
 	}
-	return "check passed: " + printable(check.Command)
+	return "passed: " + printable(check.Command)
 }
 
 func printWork(commits []protocol.Commit, changes []protocol.FileChange) {

@@ -64,7 +64,7 @@ func reportLanding[R any](c *cli, result R, landed protocol.Landed, err error, o
 	if err := report(c, result, err, func(R) {
 		printWork(landed.Commits, landed.Changes)
 		for _, check := range landed.Checks {
-			printNote("%s", describeCheck(check))
+			printNote("check %s", describeCheck(check))
 		}
 		for _, path := range landed.Conflicts {
 			fmt.Println("conflict", printable(path))
