@@ -22,6 +22,8 @@ type PrepareAgentResult struct {
 	Agent   string  `json:"agent"`
 	// Open says that the agent's interface is running there already.
 	Open bool `json:"open,omitempty"`
+	// Run is the one whose conversation is to be resumed, for the resume of exec/start.
+	Run string `json:"run,omitempty"`
 	// LoginHint says how to log in, where the agent's own login does not.
 	LoginHint string `json:"loginHint,omitempty"`
 }

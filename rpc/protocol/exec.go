@@ -86,6 +86,8 @@ type StartParams struct {
 	Agent string `json:"agent,omitempty"`
 	// Login runs the agent's login instead, as an ordinary command.
 	Login bool `json:"login,omitempty"`
+	// Resume is the id of a run, or a sandbox for its latest. The agent opens that conversation, with its model and directory.
+	Resume string `json:"resume,omitempty"`
 }
 
 // StartResult names a started command. The name holds on this connection only.

@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/session/internal/login"
 	"github.com/berth/berth/session/internal/network"
 	"github.com/berth/berth/session/internal/settings"
+	"github.com/berth/berth/session/internal/store"
 )
 
 // launchRequest says which agent is to start, and where.
@@ -136,6 +137,9 @@ func (m *Manager) chooseProvider(
 func (m *Manager) PrepareAgent(
 	ctx context.Context, caller session.Caller, params protocol.PrepareAgentParams,
 ) (result protocol.PrepareAgentResult, err error) {
+	if params.Resume {
+		return m.prepareResume(ctx, caller, params)
+	}
 	a, err := m.sandboxes.Settings.NamedAgent(caller, params.Agent)
 	if err != nil {
 		return result, err
@@ -152,19 +156,28 @@ func (m *Manager) PrepareAgent(
 		return result, err
 	}
 	defer l.Release()
-	client, err := l.Guest(ctx)
-	if err == nil {
-		var start launch
-		start, err = m.prepareLaunch(ctx, l, client, launchRequest{Agent: a, dir: l.Sandbox.Path(""), hostEnv: caller.Env, onInterface: true})
-		start.keys.Revoke()
-		start.warn(caller)
-	}
-	if err == nil {
-		_, result.Open, err = client.Probe(ctx, guest.Command{Args: a.Command, Hold: a.Name})
-	}
+	result, err = m.checkInterface(ctx, l, a, l.Sandbox.Path(""))
 	if err != nil && made {
 		l.Abandon(ctx)
 	}
+	return result, err
+}
+
+// checkInterface finds out whether the agent can open its interface in dir, and whether it has already.
+func (m *Manager) checkInterface(
+	ctx context.Context, l *session.Lease, a settings.Agent, dir string,
+) (result protocol.PrepareAgentResult, err error) {
+	client, err := l.Guest(ctx)
+	if err != nil {
+		return result, err
+	}
+	start, err := m.prepareLaunch(ctx, l, client, launchRequest{Agent: a, dir: dir, hostEnv: l.Caller.Env, onInterface: true})
+	start.keys.Revoke()
+	start.warn(l.Caller)
+	if err != nil {
+		return result, err
+	}
+	_, result.Open, err = client.Probe(ctx, guest.Command{Args: a.Command, Hold: a.Name})
 	result.Sandbox, result.Agent = l.Sandbox.Describe(ctx), a.Name
 	if a.Adapter != nil {
 		result.LoginHint = a.Adapter.LoginHint
@@ -189,7 +202,7 @@ func (m *Manager) findOrCreate(
 
 // Exec starts a command in the sandbox that it names. If params name an agent, the command opens that agent's interface or its login.
 func (m *Manager) Exec(ctx context.Context, caller session.Caller, params protocol.StartParams) (*session.Process, error) {
-	s, err := m.Sandbox(ctx, caller, params.Sandbox)
+	s, earlier, err := m.execTarget(ctx, caller, &params)
 	if err != nil {
 		return nil, err
 	}
@@ -197,7 +210,7 @@ func (m *Manager) Exec(ctx context.Context, caller session.Caller, params protoc
 	if params.Agent != "" {
 		finish := func() error { return nil }
 		options.Prepare = func(ctx context.Context, l *session.Lease, cmd *guest.Command) error {
-			return m.agentCommand(ctx, l, cmd, params, &finish)
+			return m.agentCommand(ctx, l, cmd, params, earlier, &finish)
 		}
 		options.Ended = func() {
 			if err := finish(); err != nil {
@@ -215,14 +228,15 @@ func (m *Manager) Exec(ctx context.Context, caller session.Caller, params protoc
 }
 
 // agentCommand turns cmd, whose arguments are the user's own, into the agent's. For a login it sets finish, which keeps the result.
+// earlier is the run whose conversation it opens, or zero.
 func (m *Manager) agentCommand(
-	ctx context.Context, l *session.Lease, cmd *guest.Command, params protocol.StartParams, finish *func() error,
+	ctx context.Context, l *session.Lease, cmd *guest.Command, params protocol.StartParams, earlier store.RunRecord, finish *func() error,
 ) error {
-	a, err := m.sandboxes.Settings.NamedAgent(l.Caller, params.Agent)
+	a, err := m.interfaceAgent(l.Caller, params.Agent, earlier, cmd.Args)
 	if err != nil {
 		return err
 	}
-	a.OwnEnv, a.Args = a.OwnEnv.With(cmd.Env...), cmd.Args
+	a.OwnEnv = a.OwnEnv.With(cmd.Env...)
 	request := launchRequest{Agent: a, dir: cmd.Dir, hostEnv: l.Caller.Env, onInterface: true}
 	if params.Login {
 		if a.Adapter == nil {
@@ -233,6 +247,9 @@ func (m *Manager) agentCommand(
 	}
 	client, err := l.Guest(ctx)
 	if err != nil {
+		return err
+	}
+	if err := checkOpenOn(ctx, l, earlier); err != nil {
 		return err
 	}
 	if params.Login {
@@ -256,15 +273,24 @@ func (m *Manager) agentCommand(
 	beforeInterface(ctx, l, client, a.Name)
 	start.place.Interface = true
 	placed, err := start.agent.At(start.place)
-	cmd.Args, cmd.Hold = placed.Terminal(), a.Name
 	if err != nil {
 		return err
 	}
+	cmd.Args, cmd.Env = placed.Terminal(earlier.Conversation), cmd.Env.With(placed.Additions(start.place).Env...)
+	cmd.Hold, cmd.Label, cmd.Reports = a.Name, earlier.ID, a.Adapter != nil
 	return start.seed(ctx, client)
 }
 
-// seed answers the questions that the agent would ask first.
+// seed writes the files that berth adds to the agent, and answers the questions that it would ask first.
 func (start launch) seed(ctx context.Context, client *guest.Client) error {
+	for name, text := range start.agent.Additions(start.place).Files {
+		if string(start.place.Read(name)) == text {
+			continue
+		}
+		if _, err := client.Write(ctx, name, strings.NewReader(text)); err != nil {
+			return err
+		}
+	}
 	if start.agent.Adapter == nil || !start.authenticated {
 		return nil
 	}

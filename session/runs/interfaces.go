@@ -3,33 +3,27 @@ package runs
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
+	"unicode"
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
+	"github.com/berth/berth/session/internal/agent"
 	"github.com/berth/berth/session/internal/async"
-	"github.com/berth/berth/session/internal/checkpoint"
 	"github.com/berth/berth/session/internal/hostguard"
+	"github.com/berth/berth/session/internal/lending"
+	"github.com/berth/berth/session/internal/redact"
 )
-
-// An agent on its own interface does not tell berth of its turns. So a checkpoint is taken before it starts, whenever its
-// edits pause, and when it ends.
 
 const (
-	// editPause is how long the edits must rest, and maxEditing how long they may go on, before a checkpoint.
-	editPause, maxEditing = 2 * time.Second, 2 * time.Minute
-	// interfacePoll is how often the guest is asked whether an interface is still open, since that outlives its client.
-	interfacePoll = 2 * time.Second
+	// maxInterfaceTitle is in characters.
+	maxInterfaceTitle = 80
+	// statusPause follows each status that a guest sends, and so bounds the work that a sandbox can cause.
+	statusPause = 10 * time.Millisecond
 )
-
-// interfaces knows which sandboxes are being followed.
-type interfaces struct {
-	mu sync.Mutex
-	// reopened has a key for each such sandbox. It is true if an interface has been opened since the last poll began.
-	reopened map[string]bool
-}
 
 // interfaceState is what an agent is doing on its own interface.
 type interfaceState struct {
@@ -40,10 +34,49 @@ type interfaceState struct {
 	Since          time.Time
 	// Run is the one whose conversation it has resumed, if any.
 	Run string
+
+	// turns counts its prompts, and prompt is the start of the last.
+	turns  int
+	prompt string
+}
+
+// interfaces knows which sandboxes are being followed, and what their agents do.
+type interfaces struct {
+	mu sync.Mutex
+	// reopened has a key for each such sandbox. It is true if an interface has been opened since its follower last began.
+	reopened  map[string]bool
+	bySandbox map[string][]interfaceState
 }
 
 // states returns those of a sandbox's open interfaces. It does not wait for the sandbox.
-func (i *interfaces) states(sandboxID string) []interfaceState { return nil }
+func (i *interfaces) states(sandboxID string) []interfaceState {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return slices.Clone(i.bySandbox[sandboxID])
+}
+
+// set reports whether the states are new.
+func (i *interfaces) set(sandboxID string, states []interfaceState) bool {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	old := i.bySandbox[sandboxID]
+	for n, state := range states {
+		// The guest tells more states apart than the user does.
+		for _, before := range old {
+			if before.Agent == state.Agent && before.Activity == state.Activity && before.Message == state.Message && before.turns == state.turns {
+				states[n].Since = before.Since
+			}
+		}
+	}
+	if i.bySandbox == nil {
+		i.bySandbox = map[string][]interfaceState{}
+	}
+	i.bySandbox[sandboxID] = states
+	if len(states) == 0 {
+		delete(i.bySandbox, sandboxID)
+	}
+	return !slices.Equal(old, states)
+}
 
 // open reports whether the sandbox needs a follower.
 func (i *interfaces) open(id string) bool {
@@ -69,16 +102,6 @@ func (i *interfaces) leave(id string) bool {
 	return true
 }
 
-// beforeInterface takes the checkpoint before an agent starts, and none if the user only comes back to it.
-func beforeInterface(ctx context.Context, l *session.Lease, client *guest.Client, name string) {
-	if open, _ := client.Terminals(ctx); slices.Contains(open, name) {
-		return
-	}
-	if _, err := l.TakeCheckpoint(ctx, checkpoint.About{Reason: protocol.CheckpointBeforeTurn, Label: name}); err != nil {
-		l.Caller.Warn("what " + name + " does cannot be undone: " + err.Error())
-	}
-}
-
 // adoptInterfaces follows those that were opened under an earlier host.
 func (m *Manager) adoptInterfaces(s *session.Sandbox) {
 	ctx := session.Passively(m.sandboxes.Workers.Ctx, true)
@@ -96,7 +119,8 @@ func hasInterface(ctx context.Context, l *session.Lease) bool {
 	return len(open) > 0
 }
 
-// followInterfaces takes the sandbox's checkpoints for as long as it has an open interface. It does not keep the sandbox in use.
+// followInterfaces keeps the sandbox's states and takes its checkpoints for as long as it has an open interface.
+// It does not keep the sandbox in use.
 func (m *Manager) followInterfaces(s *session.Sandbox) {
 	if !m.interfaces.open(s.ID()) {
 		return
@@ -110,53 +134,93 @@ func (m *Manager) followInterfaces(s *session.Sandbox) {
 }
 
 func (m *Manager) follow(s *session.Sandbox) {
-	ctx, stop := context.WithCancel(session.Passively(m.sandboxes.Workers.Ctx, true))
-	defer stop()
+	ctx := session.Passively(m.sandboxes.Workers.Ctx, true)
 	l := s.Acquire(ctx, hostguard.Unattended(s.Record()).Reporting(projectReporter{m, s}), "")
-	edited := async.NewSignal()
-	if _, edits, err := s.Watch(ctx, l.Caller, 0); err == nil {
-		m.sandboxes.Workers.Go(func() {
-			for range edits {
-				edited.Notify()
-			}
-		})
-	} else if hasInterface(ctx, l) {
-		l.Caller.Warn("no checkpoint is taken of " + s.Record().Name + " until its agent ends: " + err.Error())
-	}
-	failure := ""
-	take := func(reason protocol.CheckpointReason) {
-		_, err := l.TakeCheckpoint(ctx, checkpoint.About{Reason: reason, OnlyIfChanged: true})
-		if err != nil && err.Error() != failure && hasInterface(ctx, l) {
-			failure = err.Error()
-			l.Caller.Warn(failure)
+	// A checkpoint may take long, and must not hold up a state.
+	changed, closed := async.NewSignal(), make(chan struct{})
+	defer close(closed)
+	m.sandboxes.Workers.Go(func() { m.checkpointInterfaces(ctx, l, changed, closed) })
+	publish := func(states []interfaceState) {
+		if m.interfaces.set(s.ID(), states) {
+			m.activityChanged(s)
+			changed.Notify()
 		}
 	}
-	poll := time.NewTicker(interfacePoll)
-	defer poll.Stop()
-	// The agent may have begun to edit before the watch did.
-	pause, overdue := time.After(editPause), time.After(maxEditing)
-	for {
-		select {
-		case <-edited:
-			pause = time.After(editPause)
-			if overdue == nil {
-				overdue = time.After(maxEditing)
-			}
-			continue
-		case <-poll.C:
-			if !hasInterface(ctx, l) {
-				take(protocol.CheckpointAfterTurn)
-				return
-			}
-			continue
-		case <-ctx.Done():
-			return
-		case <-pause:
-		case <-overdue:
-		}
-		pause, overdue = nil, nil
-		take(protocol.CheckpointPause)
+	err := m.watchInterfaces(ctx, l, publish)
+	// A host that is ending must not announce the end of interfaces that go on.
+	if ctx.Err() != nil {
+		return
 	}
+	publish(nil)
+	if err != nil && hasInterface(ctx, l) {
+		l.Caller.Warn("berth cannot tell what the agent in " + s.Record().Name + " is doing: " + err.Error())
+	}
+}
+
+// watchInterfaces publishes the states until no interface is open, or the connection to the guest ends.
+func (m *Manager) watchInterfaces(ctx context.Context, l *session.Lease, publish func([]interfaceState)) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	client, err := l.Guest(ctx)
+	if err != nil {
+		return err
+	}
+	terminals, next, err := client.WatchTerminals(ctx)
+	for err == nil && len(terminals) > 0 {
+		var states []interfaceState
+		for _, terminal := range terminals {
+			states = append(states, m.stateOf(ctx, l.Sandbox, terminal))
+		}
+		publish(states)
+		async.Sleep(ctx, statusPause)
+		terminals, err = next()
+	}
+	return err
+}
+
+func (m *Manager) stateOf(ctx context.Context, s *session.Sandbox, terminal guest.TerminalStatus) interfaceState {
+	secrets, unread := s.Secrets()
+	known := redact.InEnv(lending.Given(s.Record(), secrets).With(terminal.Env...))
+	hide := func(text string) string {
+		text = redact.Text(text, known, m.sandboxes.Logins.Secrets(), s.Network.GitTokens())
+		if unread != nil {
+			return redact.PossibleTokens(text)
+		}
+		return text
+	}
+	state := interfaceState{Agent: printable(terminal.Name), Since: terminal.Since.UTC(), turns: terminal.Turns}
+	state.Activity, state.Message = agent.Activity(terminal.State, hide(terminal.Text))
+	// The agent may have renewed a token a moment ago.
+	if unread == nil && redact.MayHaveToken(state.Message) {
+		unread = s.Logins.Sync(ctx, false)
+		state.Activity, state.Message = agent.Activity(terminal.State, hide(terminal.Text))
+	}
+	state.Message = printable(state.Message)
+	title, _, _ := strings.Cut(strings.TrimSpace(hide(terminal.FirstPrompt)), "\n")
+	state.Title = firstRunes(strings.TrimSpace(printable(title)), maxInterfaceTitle)
+	state.prompt = firstRunes(strings.TrimSpace(hide(terminal.LastPrompt)), maxPromptShown)
+	if state.Since.After(now()) || state.Since.Before(s.Record().CreatedAt) {
+		state.Since = now()
+	}
+	if run, err := m.Find(terminal.Label); terminal.Label != "" && err == nil {
+		state.Run = run.ID()
+	}
+	return state
+}
+
+// printable keeps newlines, and has a space for any other control character.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r != '\n' && unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+func firstRunes(text string, count int) string {
+	runes := []rune(text)
+	return string(runes[:min(len(runes), count)])
 }
 
 // projectReporter passes warnings to the clients of a sandbox's project.

@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/backends/guest/internal/githelper"
 	"github.com/berth/berth/backends/guest/internal/ports"
 	"github.com/berth/berth/backends/guest/internal/process"
+	"github.com/berth/berth/backends/guest/internal/terminal"
 	"github.com/berth/berth/backends/internal/jail"
 	"github.com/berth/berth/backends/internal/oom"
 	"github.com/berth/berth/backends/internal/privilege"
@@ -81,6 +82,8 @@ func Main(args []string) error {
 		return githelper.Credential(args)
 	case guest.RoleGH:
 		return githelper.GH(args)
+	case guest.RoleReport:
+		return terminal.Report(args)
 	case environ.RoleRestore:
 		return environ.Restore(args)
 	case process.RoleSubreaper:

@@ -49,6 +49,7 @@ func newServer(args []string) (s *server, err error) {
 	unix.Umask(0o022)
 	env := environ.WithDefaults(boot.UserEnv())
 	s = &server{env: env, launched: make(chan struct{}, 1), boot: rand.Text()}
+	s.terminals.UnlessPaused = s.guards.UnlessPaused
 	s.listeners.HostExpected = s.jobs.Any
 	if !slices.Contains(args, guest.OwnKernel) {
 		if err := s.guards.ConfineSockets(); err != nil {
@@ -120,6 +121,8 @@ func (c *connection) handle(st *wire.Stream) {
 		ports.Watch(untilClosed(st), conn, c.launched)
 	case wire.OpNotify:
 		notify(untilClosed(st), conn, req.Paths)
+	case wire.OpWatchTerminals:
+		c.terminals.Watch(untilClosed(st), conn)
 	case wire.OpWatch:
 		watchTree(untilClosed(st), conn, req.Watch)
 	case wire.OpWatchRisks:

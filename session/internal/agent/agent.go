@@ -44,8 +44,8 @@ type Adapter struct {
 	afterArgs, last []string
 	// printLog has the options that make it print its log, if only that tells of its retries.
 	printLog []string
-	// attach gives the arguments, and the end of the prompt, that let it read attachments and show the model the images among them.
-	attach func(images []string) (args []string, mentions string)
+	// attach gives the arguments and the input that let it read attachments, and show the model the images among them.
+	attach func(prompt string, images []string) (args []string, input string)
 	// providers are those whose variables it gets. If there are several, a model's prefix chooses.
 	providers func() []provider
 	// choose finds out which provider the user has chosen, and how the agent reaches it.
@@ -67,6 +67,8 @@ type Adapter struct {
 	point func(a Agent, at Place, brokered []provider) BrokerSetup
 	// options gives the arguments that depend on where it starts.
 	options func(Agent, Place) ([]string, error)
+	// additions is Agent.Additions.
+	additions func(Place) Additions
 	// state and caches are its part of StatePaths, and caches alone its part of CachePaths. unpacked is its part of UnpackedFiles.
 	state, caches, unpacked []string
 	// move makes its conversations follow a workspace to a new path.
@@ -208,20 +210,6 @@ func (a Agent) Check() error {
 			WithHint("leave it out, or choose another model")
 	}
 	return nil
-}
-
-// Terminal is the command line of its own interface.
-func (a Agent) Terminal() []string {
-	switch {
-	case a.Adapter != nil:
-		if a.Adapter.effortUnattended {
-			a.Effort = ""
-		}
-		return slices.Concat(a.Command, a.Adapter.interactive, a.choices(), a.Args)
-	case len(a.Interactive) > 0:
-		return slices.Concat(a.Interactive, a.Args)
-	}
-	return slices.Concat(a.Command, a.Args)
 }
 
 // Login is the command line of its own login. It has an adapter.

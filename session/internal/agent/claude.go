@@ -33,10 +33,10 @@ var claude = Adapter{
 	Seed:        map[string]func(Place, []byte) map[string]any{".claude.json": seedClaude},
 
 	unattended:  []string{"-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"},
-	interactive: []string{"--dangerously-skip-permissions"},
+	interactive: []string{"--dangerously-skip-permissions", "--plugin-dir=" + claudePlugin},
 	login:       []string{"auth", "login"},
 	modelFlag:   "--model", resumeFlag: "--resume", effort: flag("--effort"),
-	attach:    func(images []string) ([]string, string) { return nil, mention(images) },
+	attach: attachToClaude, additions: claudeAdditions,
 	choose:    chooseClaude,
 	typed:     typedClaude,
 	providers: only(anthropic.withKeys("CLAUDE_CODE_OAUTH_TOKEN")),
@@ -70,6 +70,10 @@ func claudeKey(_ string, stored gjson.Result) login.Credential {
 			return withFields(stored, "oauthAccount", map[string]any{"primaryApiKey": placeholder})
 		},
 	}
+}
+
+func attachToClaude(prompt string, images []string) (args []string, input string) {
+	return nil, prompt + strings.Join(prefixed("@", images), " ")
 }
 
 // keySuffix is how much of an API key it remembers the user's answer by.

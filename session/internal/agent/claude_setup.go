@@ -151,10 +151,18 @@ func chooseClaude(c *chooser) error {
 }
 
 func claudeOptions(a Agent, at Place) (args []string, err error) {
+	settings := map[string]any{}
 	// Only settings on the command line go before those in a file, which keep the user's address for an agent that is started by hand.
 	if address := (provider{address: a.redirected}).brokerURL(at.Env); address != "" {
-		settings, _ := json.Marshal(map[string]any{"env": map[string]string{a.redirected: address, foundryResource: ""}}) // strings cannot fail
-		args = append(args, "--settings="+string(settings))
+		settings["env"] = map[string]string{a.redirected: address, foundryResource: ""}
+	}
+	// It takes the same answer from ~/.claude.json only at its first start in a home, which may have been a run.
+	if at.Interface {
+		settings["skipDangerousModePermissionPrompt"] = true
+	}
+	if len(settings) > 0 {
+		text, _ := json.Marshal(settings) // plain values cannot fail
+		args = append(args, "--settings="+string(text))
 	}
 	if json.Valid(at.Read("~/" + claudeServers)) {
 		args = append(args, "--mcp-config="+guest.Home+"/"+claudeServers)

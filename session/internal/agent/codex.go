@@ -33,7 +33,7 @@ var codex = Adapter{
 	login:     []string{"login", "--device-auth"},
 	modelFlag: "--model", resumeFlag: "resume", last: []string{"-"},
 	effort:         func(level string) []string { return []string{"-c", `model_reasoning_effort="` + level + `"`} },
-	attach:         func(images []string) ([]string, string) { return prefixed("--image=", images), "" },
+	attach:         imageOption("--image="),
 	choose:         chooseCodex,
 	typed:          typedCodex,
 	providers:      only(openAI.withKeys("CODEX_API_KEY")),
@@ -108,6 +108,9 @@ func codexOptions(a Agent, at Place) (args []string, err error) {
 	}
 	if !at.Interface {
 		return args, nil
+	}
+	for _, setting := range codexHookSettings() {
+		set(setting)
 	}
 	set("projects={" + tomlString(at.Dir) + `={trust_level="trusted"}}`)
 	// It would offer to resume a conversation in the directory that it had, even if the workspace has moved.

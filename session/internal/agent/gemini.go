@@ -33,10 +33,7 @@ var gemini = Adapter{
 	interactive: []string{"--approval-mode", "yolo", "--skip-trust"},
 	login:       []string{"--skip-trust"},
 	modelFlag:   "--model", resumeFlag: "--resume",
-	// Its tools read nothing outside the directories that it was given.
-	attach: func(images []string) ([]string, string) {
-		return []string{"--include-directories", AttachmentsDir}, mention(images)
-	},
+	attach: attachToGemini, additions: geminiAdditions,
 	choose:        chooseGemini,
 	typed:         typedGemini,
 	providers:     only(google),
@@ -107,6 +104,15 @@ func pointGemini(_ Agent, at Place, _ []provider) BrokerSetup {
 	}
 	setup.Files = map[string]string{name: settings.String() + "\n"}
 	return setup
+}
+
+// attachToGemini names the directories, since its tools read nothing outside those that it was given.
+func attachToGemini(prompt string, images []string) (args []string, input string) {
+	args = []string{"--include-directories=" + AttachmentsDir}
+	if len(images) == 0 {
+		return args, prompt
+	}
+	return append(args, "--include-directories="+path.Dir(path.Dir(images[0]))), "/" + geminiImages + " " + prompt
 }
 
 func readGemini(s *Stream, event gjson.Result) {

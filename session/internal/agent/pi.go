@@ -25,9 +25,10 @@ var pi = Adapter{
 	Setup:       piSetup,
 	LoginHint:   "type /login, and /quit afterwards",
 
-	unattended: []string{"-p", "--mode", "json"},
-	modelFlag:  "--model", resumeFlag: "--session", effort: flag("--thinking"),
-	attach:      func(images []string) ([]string, string) { return prefixed("@", images), "" },
+	unattended:  []string{"-p", "--mode", "json"},
+	interactive: []string{"--extension", piActivity},
+	modelFlag:   "--model", resumeFlag: "--session", effort: flag("--thinking"),
+	attach: imageOption("@"), additions: piAdditions,
 	choose:      choosePi,
 	typed:       typedPi,
 	providers:   piProviders,

@@ -25,7 +25,7 @@ func TestCodexKeepsAProviderThatTheUserChose(t *testing.T) {
 		a, err := agent.Agent{Adapter: agent.Find("codex"), Args: c.args}.At(agent.Place{
 			Interface: true, Env: protocol.Env{"CODEX_API_KEY=dummy"}, Read: func(string) []byte { return []byte(c.config) },
 		})
-		if got := a.Terminal(); err != nil || slices.Contains(got, `model_provider="berth"`) == c.kept {
+		if got := a.Terminal(""); err != nil || slices.Contains(got, `model_provider="berth"`) == c.kept {
 			t.Errorf("%+v: got %q, %v", c, got, err)
 		}
 	}
@@ -46,7 +46,7 @@ func TestClaudeKeepsTheUsersAnswerAboutAKey(t *testing.T) {
 }
 
 func TestAnEmptyInteractiveCommandIsNone(t *testing.T) {
-	if got := (agent.Agent{Command: []string{"mine"}, Interactive: []string{}}).Terminal(); !slices.Equal(got, []string{"mine"}) {
+	if got := (agent.Agent{Command: []string{"mine"}, Interactive: []string{}}).Terminal(""); !slices.Equal(got, []string{"mine"}) {
 		t.Errorf("got %q", got)
 	}
 }
@@ -55,7 +55,7 @@ func TestCodexResumesWhereItStartsUnlessTheUserChose(t *testing.T) {
 	for config, want := range map[string]bool{"": true, "[tui]\nresume_cwd = 'session'": false} {
 		place := agent.Place{Interface: true, Read: func(string) []byte { return []byte(config) }}
 		a, err := agent.Agent{Adapter: agent.Find("codex")}.At(place)
-		if got := a.Terminal(); err != nil || slices.Contains(got, `tui.resume_cwd="current"`) != want {
+		if got := a.Terminal(""); err != nil || slices.Contains(got, `tui.resume_cwd="current"`) != want {
 			t.Errorf("%q: got %q, %v", config, got, err)
 		}
 	}

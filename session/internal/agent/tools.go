@@ -29,14 +29,17 @@ type toolResult struct {
 	exitCode gjson.Result
 }
 
-func (s *Stream) call(id, tool string, input gjson.Result) {
-	summary := input.Raw
+// summarize returns what a tool acts on, or else its whole input.
+func summarize(input gjson.Result) string {
 	for _, field := range []string{"command", "cmd", "file_path", "filePath", "path", "pattern", "query", "url", "description"} {
 		if text := input.Get(field).Str; text != "" {
-			summary = text
-			break
+			return text
 		}
 	}
+	return input.Raw
+}
+
+func (s *Stream) call(id, tool string, input gjson.Result) {
 	// A part of the line would keep all of it in memory.
 	id, tool = strings.Clone(clip(id, maxID)), strings.Clone(clip(tool, maxID))
 	if s.openCalls == nil || len(s.openCalls) >= maxOpenCalls {
@@ -46,7 +49,7 @@ func (s *Stream) call(id, tool string, input gjson.Result) {
 	if slices.Contains(askTools, tool) {
 		s.asked = toolQuestion(input)
 	}
-	s.send(protocol.RunEvent{Type: protocol.EventToolCall, Tool: tool, Call: id, Text: clip(summary, maxSummary)})
+	s.send(protocol.RunEvent{Type: protocol.EventToolCall, Tool: tool, Call: id, Text: clip(summarize(input), maxSummary)})
 	s.ended, s.refusals, s.lastError, s.called = false, 0, "", true
 }
 

@@ -22,14 +22,15 @@ func (a Agent) Turn(conversation, prompt string, files []string) (args []string,
 	if a.Adapter == nil {
 		return slices.Concat(a.Command, a.Args), input
 	}
-	images, link := plainImages(files)
+	images, link := linkImages(files)
 	args = slices.Concat(link, a.Command, a.Adapter.unattended, a.logOptions(), a.choices(), a.Args, a.Adapter.afterArgs)
 	if conversation != "" {
 		args = append(args, a.Adapter.resumeFlag, conversation)
 	}
 	if len(files) > 0 {
-		more, mentions := a.Adapter.attach(images)
-		args, input = append(args, more...), input+mentions
+		var more []string
+		more, input = a.Adapter.attach(input, images)
+		args = append(args, more...)
 	}
 	return append(args, a.Adapter.last...), input
 }
@@ -65,29 +66,32 @@ func listFiles(files []string) string {
 
 var (
 	imageName = lazy.Regexp(`(?i)\.(png|jpe?g|gif|webp)$`)
-	plainName = lazy.Regexp(`^[\w.-]+$`)
+	notPlain  = lazy.Regexp(`[^\w.-]+`)
 )
 
-// plainImages picks the images among files. Agents split a path at a space, a comma or a "#", each in its own way, so an image
-// with such a name gets a second one. link goes before the agent's command line, and makes those names.
-func plainImages(files []string) (images, link []string) {
-	var pairs []string
+// imagesDir is the name of a directory that has all images of one turn.
+const imagesDir = "berth-images"
+
+// linkImages gives the images among files a second name each, since agents split a path at a space, a comma or a "#".
+// link goes before the agent's command line, and makes those names.
+func linkImages(files []string) (images, link []string) {
+	const script = `mkdir -p "${2%/*}"; while [ "$1" != -- ]; do ln -f "$1" "$2" || exit; shift 2; done; shift; exec "$@"`
+	files = slices.DeleteFunc(slices.Clone(files), func(file string) bool { return !imageName().MatchString(file) })
+	if len(files) == 0 {
+		return nil, nil
+	}
+	link = []string{"sh", "-c", script, "sh"}
 	for i, file := range files {
-		if !imageName().MatchString(file) {
-			continue
-		}
-		if !plainName().MatchString(path.Base(file)) {
-			plain := fmt.Sprintf("%s/berth-image-%d%s", path.Dir(file), i+1, strings.ToLower(path.Ext(file)))
-			pairs = append(pairs, file, plain)
-			file = plain
-		}
-		images = append(images, file)
+		name := notPlain().ReplaceAllString(path.Base(file), "_")
+		image := fmt.Sprintf("%s/%s/%d-%s", path.Dir(files[0]), imagesDir, i+1, name[max(0, len(name)-100):])
+		images, link = append(images, image), append(link, file, image)
 	}
-	if pairs == nil {
-		return images, nil
-	}
-	const script = `while [ "$1" != -- ]; do ln -f "$1" "$2" || exit; shift 2; done; shift; exec "$@"`
-	return images, slices.Concat([]string{"sh", "-c", script, "sh"}, pairs, []string{"--"})
+	return images, append(link, "--")
+}
+
+// imageOption attaches each image with an argument that starts with prefix.
+func imageOption(prefix string) func(string, []string) ([]string, string) {
+	return func(prompt string, images []string) ([]string, string) { return prefixed(prefix, images), prompt }
 }
 
 // prefixed puts prefix before each of the paths.
@@ -96,12 +100,4 @@ func prefixed(prefix string, paths []string) (words []string) {
 		words = append(words, prefix+name)
 	}
 	return words
-}
-
-// mention is the line of a prompt that makes claude and gemini load those files.
-func mention(paths []string) string {
-	if len(paths) == 0 {
-		return ""
-	}
-	return "\n" + strings.Join(prefixed("@", paths), " ") + "\n"
 }

@@ -82,7 +82,7 @@ func (h *History) BeforeLatestTurn() (Entry, error) {
 		WithHint("name one of the checkpoints that `berth history %s` lists", name)
 }
 
-// beforeLatestTurn takes each burst of edits on an agent's own interface for a turn.
+// beforeLatestTurn takes each burst of edits on an agent's own interface for a turn, and those with one prompt together.
 func (l list) beforeLatestTurn() (Entry, bool) {
 	for i, entry := range slices.Backward(l.Checkpoints) {
 		if entry.Reason == protocol.CheckpointBeforeTurn {
@@ -90,6 +90,9 @@ func (l list) beforeLatestTurn() (Entry, bool) {
 		}
 		ofInterface := entry.Reason == protocol.CheckpointPause || entry.Reason == protocol.CheckpointAfterTurn && entry.Run == ""
 		if ofInterface && entry.Changed > 0 && i > 0 {
+			for i > 1 && entry.Prompt != "" && l.Checkpoints[i-1].Reason == protocol.CheckpointPause && l.Checkpoints[i-1].Prompt == entry.Prompt {
+				i--
+			}
 			return l.Checkpoints[i-1], true
 		}
 	}

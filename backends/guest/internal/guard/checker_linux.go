@@ -155,6 +155,16 @@ func (c *Checker) Paused() bool {
 	return c.resumed != nil
 }
 
+// UnlessPaused calls act, during which no pause begins, and reports true. It does neither while the sandbox is paused.
+func (c *Checker) UnlessPaused(act func()) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.resumed == nil {
+		act()
+	}
+	return c.resumed == nil
+}
+
 // AwaitResume returns true once the sandbox is not paused, or false if giveUp is closed first.
 func (c *Checker) AwaitResume(giveUp <-chan struct{}) bool {
 	c.mu.Lock()

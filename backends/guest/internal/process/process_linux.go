@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -187,6 +188,12 @@ func (p *Process) Resize(size protocol.TerminalSize) error { return p.stdio.resi
 
 // Signal implements stream.Controls.
 func (p *Process) Signal(name string) error { return p.signal(name, false) }
+
+// IsStopped reports whether a signal has stopped the command itself.
+func (p *Process) IsStopped() bool {
+	stat, ok := readStat(strconv.Itoa(p.pid))
+	return ok && stat.state == 'T'
+}
 
 // Cancel implements stream.Controls.
 func (p *Process) Cancel(name string) error { return p.signal(name, true) }

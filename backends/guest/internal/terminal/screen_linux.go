@@ -111,12 +111,22 @@ type stringFilter struct {
 	escaped bool
 	// open is the byte that began the string that has not ended, or zero.
 	open byte
+	// command is the start of an open OSC string.
+	command []byte
+	// notify, if set, gets the text of each notification for the desktop, and "" for a bell.
+	notify func(text string)
 }
+
+// maxCommand bounds what is kept of an OSC string.
+const maxCommand = 2 << 10
 
 // filter takes output that may be cut anywhere, and leaves it as it is.
 func (f *stringFilter) filter(output []byte) []byte {
 	kept := make([]byte, 0, len(output))
 	for _, b := range output {
+		if f.notify != nil && (f.open == ']' || f.open == 0 && b == ansi.BEL) {
+			f.listen(b)
+		}
 		switch {
 		case f.open != 0 && b > ansi.DEL:
 			continue
@@ -128,4 +138,21 @@ func (f *stringFilter) filter(output []byte) []byte {
 		f.escaped, kept = b == ansi.ESC, append(kept, b)
 	}
 	return kept
+}
+
+// listen takes a bell, or a byte of an OSC string.
+func (f *stringFilter) listen(b byte) {
+	switch {
+	case f.open == 0:
+		f.notify("")
+	case b == ansi.BEL || b == ansi.ESC:
+		if text, ok := notification(f.command); ok {
+			f.notify(text)
+		}
+		f.command = f.command[:0]
+	case b == ansi.CAN || b == ansi.SUB:
+		f.command = f.command[:0]
+	case len(f.command) < maxCommand:
+		f.command = append(f.command, b)
+	}
 }

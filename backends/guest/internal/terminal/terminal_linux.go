@@ -3,8 +3,11 @@ package terminal
 
 import (
 	"bytes"
+	"context"
+	"fmt"
 	"io"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -21,13 +24,27 @@ const detachTimeout = 2 * time.Second
 
 // Table holds the terminals that outlive their viewers, by name.
 type Table struct {
+	// UnlessPaused runs act and reports true, unless the sandbox is paused.
+	UnlessPaused func(act func()) bool
+
 	mu     sync.Mutex // guards byName, and is held while a command starts
 	byName map[string]*held
+	// watchers is the set of the channels that are told of a change.
+	watchers sync.Map
 }
 
 // held is a command on a terminal that at most one stream views at a time.
 type held struct {
 	*process.Process
+	table   *Table
+	tracker *tracker
+	reports net.Listener
+	// changed wakes checkTurns.
+	changed chan struct{}
+	// writing counts the writes that wait for a viewer, during which the program cannot draw.
+	writing atomic.Int32
+	// suspensions counts the presses of Ctrl-Z.
+	suspensions atomic.Int64
 
 	drawing sync.Mutex // guards screen, and is held to change viewer
 	screen  *screen
@@ -43,6 +60,8 @@ type viewer struct {
 	// sending keeps live output behind the replay.
 	sending sync.Mutex
 	leave   func()
+	// lastKeys is the end of its input so far, which may be the start of a key.
+	lastKeys []byte
 }
 
 // View joins the terminal that cmd names, after calling start if there is none, and returns when the viewer has gone.
@@ -91,15 +110,65 @@ func (t *Table) hold(cmd wire.Command, start func(wire.Command) (*process.Proces
 	if h := t.byName[cmd.Hold]; h != nil {
 		return h, false, nil
 	}
-	p, err := start(cmd)
-	if err != nil {
+	status := wire.TerminalStatus{Name: cmd.Hold, Label: cmd.Label, Env: cmd.Env, State: wire.StateIdle, Since: time.Now()}
+	h = &held{table: t, changed: make(chan struct{}, 1), done: make(chan struct{})}
+	h.tracker = &tracker{reports: cmd.Reports, status: status, changed: func() {
+		wake(h.changed)
+		t.announce()
+	}}
+	if h.reports, err = listenForReports(); err != nil {
+		return nil, false, fmt.Errorf("listen for the agent's reports: %w", err)
+	}
+	cmd.Env = cmd.Env.With(reportVariable + "=" + h.reports.Addr().String())
+	if h.Process, err = start(cmd); err != nil {
+		_ = h.reports.Close()
 		return nil, false, err
 	}
+	h.screen = newScreen(*cmd.Terminal)
+	h.screen.strings.notify = func(text string) { h.tracker.notify(time.Now(), text) }
 	if t.byName == nil {
 		t.byName = map[string]*held{}
 	}
-	t.byName[cmd.Hold] = &held{Process: p, screen: newScreen(*cmd.Terminal), done: make(chan struct{})}
-	return t.byName[cmd.Hold], true, nil
+	t.byName[cmd.Hold] = h
+	t.announce()
+	return h, true, nil
+}
+
+// Watch sends the status of every terminal, and again after each change, until ctx ends. A slow host misses those in between.
+func (t *Table) Watch(ctx context.Context, conn *stream.Conn) {
+	changed := make(chan struct{}, 1)
+	t.watchers.Store(changed, nil)
+	defer t.watchers.Delete(changed)
+	for err := conn.Reply(t.statuses(), nil); err == nil; err = conn.Send(t.statuses()) {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (t *Table) statuses() []wire.TerminalStatus {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	all := []wire.TerminalStatus{}
+	for _, name := range slices.Sorted(maps.Keys(t.byName)) {
+		all = append(all, t.byName[name].tracker.current())
+	}
+	return all[:min(len(all), wire.MaxTerminals)]
+}
+
+func (t *Table) announce() {
+	for watcher := range t.watchers.Range {
+		wake(watcher.(chan struct{}))
+	}
+}
+
+func wake(signal chan struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
 }
 
 // Names lists the terminals whose programs run.
@@ -113,13 +182,62 @@ func (t *Table) Names() []string {
 func (t *Table) run(name string, h *held) {
 	flush := h.CopyOutput(heldOutput{h}, nil)
 	go h.answerQueries()
+	go takeReports(h.reports, func(state wire.State, text string) { h.tracker.report(time.Now(), state, text) })
+	go h.checkTurns()
 	h.status = h.Wait()
+	_ = h.reports.Close()
 	t.mu.Lock()
 	delete(t.byName, name)
 	t.mu.Unlock()
+	t.announce()
 	flush()
 	_ = h.screen.Close()
 	close(h.done)
+}
+
+// checkTurns has the tracker look for a turn that has stopped without a report, until the program ends.
+func (h *held) checkTurns() {
+	for {
+		var due <-chan time.Time
+		if h.tracker.inTurn() {
+			due = time.After(checkInterval)
+		}
+		began := time.Now()
+		select {
+		case <-h.done:
+			return
+		case <-h.changed:
+			continue
+		case <-due:
+		}
+		// A program that was held up has not been quiet.
+		wasAsleep := time.Since(began) > 4*checkInterval
+		if wasAsleep || h.writing.Load() > 0 || !h.table.UnlessPaused(func() {}) {
+			h.tracker.output(time.Now())
+		} else {
+			h.tracker.check(time.Now())
+		}
+	}
+}
+
+// resumeDelays are the pauses before each SIGCONT that follows Ctrl-Z. A program first restores the terminal, which may take a while.
+var resumeDelays = []time.Duration{100 * time.Millisecond, 400 * time.Millisecond, 1500 * time.Millisecond}
+
+// resumeAfterSuspend stands in for the shell in which the user would type fg. It cannot go by whether the program has stopped:
+// without a shell the kernel discards SIGTSTP, and a program that sends itself that still waits for SIGCONT before it draws again.
+func (h *held) resumeAfterSuspend(press int64) {
+	for _, delay := range resumeDelays {
+		time.Sleep(delay)
+		if h.suspensions.Load() != press {
+			return
+		}
+		h.resume()
+	}
+}
+
+// resume leaves alone a program that a guard has stopped.
+func (h *held) resume() {
+	h.table.UnlessPaused(func() { _ = h.Signal("SIGCONT") }) // fails if it has just ended
 }
 
 // answerQueries stands in for the terminal while there is no viewer: a program
@@ -146,11 +264,14 @@ func (h *held) answerQueries() {
 type heldOutput struct{ *held }
 
 func (h heldOutput) Write(p []byte) (int, error) {
+	h.tracker.output(time.Now())
 	h.drawing.Lock()
 	h.screen.draw(p)
 	v := h.viewer.Load()
 	h.drawing.Unlock()
 	if v != nil {
+		h.writing.Add(1)
+		defer h.writing.Add(-1)
 		v.sending.Lock()
 		defer v.sending.Unlock()
 		_, _ = v.conn.Stdout().Write(p) // the viewer learns of its own end
@@ -174,6 +295,9 @@ func (v *viewer) join(size protocol.TerminalSize, replay bool) {
 	v.drawing.Unlock()
 	_, _ = io.WriteString(v.conn.Stdout(), state)
 	_ = v.Process.Resize(size)
+	if v.IsStopped() {
+		v.resume()
+	}
 }
 
 func (v *viewer) Resize(size protocol.TerminalSize) error {
@@ -183,7 +307,21 @@ func (v *viewer) Resize(size protocol.TerminalSize) error {
 	return v.Process.Resize(size)
 }
 
-func (v *viewer) Write(p []byte) (int, error) { return v.Input().Write(p) }
+// maxKey is the length of a key's longest sequence.
+const maxKey = 32
+
+func (v *viewer) Write(p []byte) (int, error) {
+	v.tracker.input(time.Now(), p)
+	keys := slices.Concat(v.lastKeys, p)
+	v.lastKeys = keys[max(0, len(keys)-maxKey):]
+	if suspendKey().Match(keys) {
+		v.lastKeys = nil
+		go v.resumeAfterSuspend(v.suspensions.Add(1))
+	} else if v.IsStopped() {
+		v.resume()
+	}
+	return v.Input().Write(p)
+}
 
 // Close does nothing: the end of a viewer's input is its terminal closing, which the program must survive.
 func (v *viewer) Close() error { return nil }

@@ -64,6 +64,8 @@ const (
 	OpFollowJob  Op = "followJob"  // reply the offset, then a process
 	OpEndJob     Op = "endJob"     // reply
 	OpInbound    Op = "inbound"    // from the guest: a connection to a listener, as raw bytes
+
+	OpWatchTerminals Op = "watchTerminals" // reply a TerminalStatus for each held terminal, then a message with them all for each change
 )
 
 // Request opens a stream. Op decides which other fields count.
@@ -142,6 +144,9 @@ type Command struct {
 	// Hold names a terminal that outlives the exchange. If one has that name already,
 	// the exchange takes it over, beginning with its screen, and no program is started.
 	Hold string `json:"hold,omitempty"`
+	// Label is kept with a new held terminal, for its status. Reports says that its program tells what it does.
+	Label   string `json:"label,omitempty"`
+	Reports bool   `json:"reports,omitempty"`
 }
 
 // JobID names one of the jobs that an owner runs in turn.

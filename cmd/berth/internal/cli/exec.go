@@ -1,14 +1,12 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -180,7 +178,7 @@ func (c *cli) agentCommand() *cobra.Command {
 		Short: "Open an agent's own interface in a sandbox",
 		Long: "Open an agent's own interface in a sandbox, which is made if need be and is named after the agent by default.\n" +
 			"It goes on when the terminal closes or you press Ctrl-\\, and the same command brings it back.",
-		Example: "  berth agent --agent claude\n  berth agent fix --agent codex -- --search",
+		Example: "  berth agent --agent claude\n  berth agent fix --agent codex -- --search\n  berth agent fix --resume",
 		Args:    func(cmd *cobra.Command, args []string) error { return wantArgs(0, 1, "")(cmd, beforeDash(cmd, args)) },
 		RunE: func(cmd *cobra.Command, args []string) error {
 			names := beforeDash(cmd, args)
@@ -194,12 +192,14 @@ func (c *cli) agentCommand() *cobra.Command {
 				return protocol.Errorf(protocol.KindBusy, "%s is open in %s already, so it cannot take arguments",
 					ready.Agent, ready.Sandbox.Name).WithHint("leave them out to get back to it, or use another sandbox")
 			}
-			return c.openAgent(cmd.Context(), ready, protocol.Command{Sandbox: ready.Sandbox.ID, Command: more, Cwd: cwd, Env: params.Env})
+			command := protocol.Command{Sandbox: ready.Sandbox.ID, Command: more, Cwd: cwd, Env: params.Env}
+			return c.openAgent(cmd.Context(), ready, command)
 		},
 		ValidArgsFunction: c.names(protocol.ListParams{}, false),
 	}
 	cmd.Flags().StringVar(&params.Agent, "agent", "", "claude, codex, opencode, gemini, pi, or an `AGENT` of your config")
 	cmd.Flags().StringVarP(&cwd, "workdir", "w", "", "start in `DIR`: absolute, or relative to the workspace")
+	cmd.Flags().BoolVar(&params.Resume, "resume", false, "open the conversation of the sandbox's latest run, or of the run that NAME is")
 	sourceFlags(cmd.Flags(), &params.Source)
 	optionFlags(cmd.Flags(), &params.Options)
 	_ = cmd.RegisterFlagCompletionFunc("agent", c.agentNames) // fails only for a flag that is not there
@@ -231,7 +231,7 @@ const resetTerminal = "\x1b[<9u\x1b[?1047l\x1b[<9u\x1b[>4m\x1b[?1l\x1b[?7h\x1b[?
 	"\x1b[?2004l\x1b[?2026l\x1b[?2031l\x1b[r\x1b[?25h\x1b[m\x1b[999;1H\n"
 
 func (c *cli) openAgent(ctx context.Context, ready protocol.PrepareAgentResult, command protocol.Command) error {
-	process, err := client.Exec(ctx, c.options(), onTerminal(protocol.StartParams{Command: command, Agent: ready.Agent}))
+	process, err := client.Exec(ctx, c.options(), onTerminal(protocol.StartParams{Command: command, Agent: ready.Agent, Resume: ready.Run}))
 	if err != nil {
 		return err
 	}
@@ -251,7 +251,11 @@ func (c *cli) openAgent(ctx context.Context, ready protocol.PrepareAgentResult, 
 			}
 		}
 	}()
-	go forwardKeys(process)
+	go func() {
+		if forwardKeys(process.Stdin(), os.Stdin) {
+			detachFrom(process)
+		}
+	}()
 	status, err := process.Wait(os.Stdout, os.Stderr)
 	restore()
 	if isTerminal(os.Stdout) && (err != nil || status.Detached || status.Signal != "") {
@@ -270,23 +274,6 @@ func (c *cli) openAgent(ctx context.Context, ready protocol.PrepareAgentResult, 
 func detachFrom(process client.Process) {
 	time.AfterFunc(3*time.Second, func() { _ = process.Close() })
 	_ = process.Hangup()
-}
-
-// detachKeys are Ctrl-\ as a terminal sends it: plain, in kitty's protocol, and with xterm's modifyOtherKeys.
-var detachKeys = [][]byte{{0x1c}, []byte("\x1b[92;5u"), []byte("\x1b[92;5:1u"), []byte("\x1b[27;5;92~")}
-
-func forwardKeys(process client.Process) {
-	for buf := make([]byte, 32<<10); ; {
-		n, err := os.Stdin.Read(buf)
-		// A pressed key arrives by itself. The same bytes among others are part of a paste.
-		if slices.ContainsFunc(detachKeys, func(key []byte) bool { return bytes.Equal(buf[:n], key) }) {
-			detachFrom(process)
-			return
-		}
-		if _, writeErr := process.Stdin().Write(buf[:n]); err != nil || writeErr != nil {
-			return
-		}
-	}
 }
 
 // relay joins this program's standard streams to a process, and passes on its status.
