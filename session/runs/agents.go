@@ -202,10 +202,20 @@ func (m *Manager) findOrCreate(
 
 // Exec starts a command in the sandbox that it names. If params name an agent, the command opens that agent's interface or its login.
 func (m *Manager) Exec(ctx context.Context, caller session.Caller, params protocol.StartParams) (*session.Process, error) {
-	s, earlier, err := m.execTarget(ctx, caller, &params)
+	if params.Resume != "" {
+		return m.execResumed(ctx, caller, params)
+	}
+	s, err := m.Sandbox(ctx, caller, params.Sandbox)
 	if err != nil {
 		return nil, err
 	}
+	return m.execIn(ctx, caller, s, params, store.RunRecord{})
+}
+
+// execIn is Exec in a sandbox that has been found. earlier is the run whose conversation the agent opens, or zero.
+func (m *Manager) execIn(
+	ctx context.Context, caller session.Caller, s *session.Sandbox, params protocol.StartParams, earlier store.RunRecord,
+) (*session.Process, error) {
 	options := session.ExecOptions{Terminal: params.Terminal, Agent: params.Agent}
 	if params.Agent != "" {
 		finish := func() error { return nil }

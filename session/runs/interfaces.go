@@ -202,7 +202,7 @@ func (m *Manager) stateOf(ctx context.Context, s *session.Sandbox, terminal gues
 	if state.Since.After(now()) || state.Since.Before(s.Record().CreatedAt) {
 		state.Since = now()
 	}
-	if run, err := m.Find(terminal.Label); terminal.Label != "" && err == nil {
+	if run := m.byID(terminal.Label); run != nil {
 		state.Run = run.ID()
 	}
 	return state
