@@ -182,7 +182,7 @@ func (m *Manager) stateOf(ctx context.Context, s *session.Sandbox, terminal gues
 	secrets, unread := s.Secrets()
 	known := redact.InEnv(lending.Given(s.Record(), secrets).With(terminal.Env...))
 	hide := func(text string) string {
-		text = redact.Text(text, known, m.sandboxes.Logins.Secrets(), s.Network.GitTokens())
+		text = redact.Text(text, known, m.sandboxes.Logins.Secrets(), m.sandboxes.Network.GitTokens())
 		if unread != nil {
 			return redact.PossibleTokens(text)
 		}
