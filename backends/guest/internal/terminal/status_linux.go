@@ -28,7 +28,7 @@ const (
 var (
 	interruptKey = lazyRegexp(`^\x1b+$|\x03|\x1b\[(27(;[\d:]+)?u|99[:;]|27;5;99~)`)
 	answerKey    = lazyRegexp(`\r|^[1-9y]$|\x1b\[13(;[\d:]+)?u`)
-	suspendKey   = lazyRegexp(`\x1a|\x1b\[(\d+:\d*:)?(122|90)[:;][\d:;]*u|\x1b\[27;\d+;(122|90)~`)
+	suspendKey   = lazyRegexp(`\x1a|\x1b\[(\d+:\d*:)?122(:\d*)*;(5|69|133|197)[:;u]|\x1b\[27;5;(122|90)~`)
 	// terminalsOwn matches what a terminal sends by itself: focus, the mouse, and answers to queries.
 	terminalsOwn = lazyRegexp(`^(\x1b\[([IO]|[<?>][\d;$]*[A-Za-z]|[\d;]+[Rnt])|\x1b[\]P][^\a\x1b]*(\a|\x1b\\))+$`)
 )
@@ -143,7 +143,9 @@ func (t *tracker) check(now time.Time) {
 		case status.State != wire.StateWorking && status.State != wire.StateAsking:
 		case t.interrupted && min(quiet, sinceKey) >= quietAfterKey, status.State == wire.StateWorking && quiet >= quietAlone:
 			status.State, status.Text = wire.StateIdle, ""
-		case status.State == wire.StateAsking && t.answered && sinceKey >= busyAfterAnswer && quiet < quietAfterKey:
+		case t.answered && min(quiet, sinceKey) >= quietAfterKey:
+			t.answered = false // it waits for a further answer
+		case status.State == wire.StateAsking && t.answered && sinceKey >= busyAfterAnswer:
 			status.State, status.Text = wire.StateWorking, ""
 		}
 	})

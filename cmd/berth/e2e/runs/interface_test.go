@@ -75,3 +75,73 @@ func TestAnAgentsInterfaceSurvivesItsTerminalAndItsHost(t *testing.T) {
 		e2e.Equal(w, "the agent's exit code", last.Exit(), 7)
 	})
 }
+
+// notifying stands in for an agent that has no hooks.
+const notifying = `#!/bin/sh
+stty -echo
+trap 'kill -STOP $$' TSTP
+while echo "ready $((turn += 1))"; do
+	read -r line
+	case $line in
+	ring) sleep 0.5; printf '\a' ;;
+	notify) printf '\033]9;4;1;50\a\033]777;notify;Größe;is %s right?\033\\' "$MY_TOKEN" ;;
+	quit) exit ;;
+	esac
+done
+`
+
+func TestAProgramWithoutHooksIsHeardByItsNotifications(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Commit("notifying", notifying)
+	w.AddConfig("agent = 'mine'\n[agents.mine]\ncommand = ['./notifying']\nenv = ['MY_TOKEN=dummy-token-of-the-agent']\n")
+	opened := w.OpenTerminal("agent")
+	opened.Await("ready 1")
+	opened.Send("\x1a")
+	opened.Await("ready 2")
+	opened.Send("ring\r")
+	awaitActivity(opened, "mine", protocol.ActivityNeedsInput, "")
+	opened.Send("\r")
+	awaitActivity(opened, "mine", protocol.ActivityIdle, "")
+	opened.Send("notify\r")
+	awaitActivity(opened, "mine", protocol.ActivityNeedsInput, "Größe: is [secret] right?")
+
+	opened.Send("\x1b[92;69:1u")
+	opened.Await("goes on")
+	w.KillHost()
+	awaitActivity(opened, "mine", protocol.ActivityNeedsInput, "Größe: is [secret] right?")
+	w.OpenTerminal("agent").Await("ready 5")
+	w.Sh("mine", `for p in /proc/[0-9]*; do [ "$(cat $p/comm)" != notifying ] || kill ${p#/proc/}; done 2>/dev/null; true`)
+	awaitActivity(opened, "mine", protocol.ActivityIdle, "")
+}
+
+// resuming stands in for claude. A run of it ends when its prompt, which is a script, does.
+const resuming = `#!/bin/sh
+[ "$1" = -p ] || { echo "in ${PWD##*/}: $*" | sed 's/--[dps][^ ]* //g'; read -r line; exit; }
+echo '{"type": "system", "session_id": "talk-1"}'
+sh
+echo '{"type": "result", "result": "Done."}'
+`
+
+func TestAnInterfaceResumesAFinishedRunAsThatWasStarted(t *testing.T) {
+	w := e2e.ScriptedWorld(t)
+	w.Commit("src/resuming", resuming)
+	w.AddConfig("[agents.mine]\nadapter = 'claude'\ncommand = ['./resuming']\n")
+	w.Fails(1, e2e.Argv("agent --resume"), "no run")
+	w.AgentRun("plain", "--prompt", "true").Want(protocol.RunSucceeded)
+	w.Fails(1, e2e.Argv("agent plain --resume"), "no conversation")
+
+	flags := []string{"--agent", "mine", "--model", "big", "-w", "src", "--prompt"}
+	own := w.AgentRun(append(flags, "echo talk > ~/.claude.log", "--", "--extra")...)
+	e2e.Equal(t, "the run's sandbox is removed", own.Removed, true)
+	opened := w.OpenTerminal("agent", own.ID, "--resume")
+	opened.Await("in src: --resume talk-1 --model big --extra")
+	opened.HangUp()
+	w.OpenTerminal("agent", "--resume").Await("in src: --resume talk-1")
+
+	id := w.OK(append(append([]string{"run", "box", "--detach"}, flags...), "until [ -e /tmp/go ]; do sleep 0.05; done")...)
+	w.Fails(1, e2e.Argv("agent box --resume"), "has not finished", "berth wait "+id)
+	w.Sh("box", "touch /tmp/go")
+	w.OK("wait", id)
+	w.OpenTerminal("agent", "box", "--agent", "mine", "-w", "src").Await("in src:")
+	w.Fails(1, e2e.Argv("agent box --resume"), "another conversation", "berth agent box --agent mine")
+}

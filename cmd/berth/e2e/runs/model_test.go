@@ -18,7 +18,7 @@ import (
 )
 
 // scriptedModel speaks the APIs that the agents use, on loopback. It has a
-// shell tool called once and then answers, and keeps no state.
+// shell tool called once and then answers, unless the test has given it a script.
 func scriptedModel(t testing.TB) *modelServer {
 	m := &modelServer{}
 	m.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -26,9 +26,16 @@ func scriptedModel(t testing.TB) *modelServer {
 		m.mu.Lock()
 		m.requests = append(m.requests, r.URL.Path+" "+string(body))
 		m.mu.Unlock()
-		if r.Body = io.NopCloser(bytes.NewReader(body)); strings.HasPrefix(r.URL.Path, "/open/") {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		switch next := m.nextStep(string(body)); {
+		// After any other answer, codex tries WebSockets for seven more seconds.
+		case r.Header.Get("Upgrade") != "" && m.hasScript():
+			w.WriteHeader(http.StatusUpgradeRequired)
+		case next != nil:
+			next(w, r, string(body))
+		case strings.HasPrefix(r.URL.Path, "/open/"):
 			answer(w, r, string(body))
-		} else {
+		default:
 			serveModel(w, r)
 		}
 	}))
@@ -41,6 +48,7 @@ type modelServer struct {
 	*httptest.Server
 	mu       sync.Mutex
 	requests []string
+	scripts  []script
 }
 
 // heard returns the paths and the bodies of the requests since the last call.
