@@ -140,7 +140,11 @@ func (m *Manager) PrepareAgent(
 	if params.Resume {
 		return m.prepareResume(ctx, caller, params)
 	}
-	a, err := m.sandboxes.Settings.NamedAgent(caller, params.Agent)
+	file, _, err := m.sandboxes.Settings.Load(caller)
+	if err != nil {
+		return result, err
+	}
+	a, err := m.sandboxes.Settings.NamedAgent(caller, cmp.Or(params.Agent, m.lastAgentIn(caller, params.Sandbox, file)))
 	if err != nil {
 		return result, err
 	}
@@ -232,6 +236,7 @@ func (m *Manager) execIn(
 	}
 	p, err := s.Exec(ctx, caller, params.Command, options)
 	if err == nil && params.Agent != "" && !params.Login {
+		m.agentStarted(s, caller, params.Agent)
 		m.followInterfaces(s)
 	}
 	return p, err
