@@ -55,7 +55,9 @@ func (w *worker) reclaim(hasInputs bool) {
 		return
 	}
 	w.lease = s.Reclaim(storedAs(w.in.snapshot(), s.Record()).Reporting(runReporter{w.Run}), w.terms())
-	w.lease.Task = w.record.Task
+	if w.task != "" {
+		w.lease.Task, w.lease.RunID = w.task, w.id
+	}
 	w.keysLent = s.Network.AwaitedKeys.Expect()
 }
 

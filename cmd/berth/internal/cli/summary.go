@@ -85,13 +85,6 @@ func workFields(run protocol.Run) (fields [][]string) {
 	return fields
 }
 
-func describeCheck(check protocol.CheckResult) string {
-	if check.ExitCode == 0 {
-		return "passed: " + oneLine(check.Command)
-	}
-	return fmt.Sprintf("failed with %d: %s", check.ExitCode, oneLine(check.Command))
-}
-
 func checkFields(run protocol.Run) (fields [][]string) {
 	for _, check := range run.Checks {
 		fields = append(fields, []string{"check", describeCheck(check)})
