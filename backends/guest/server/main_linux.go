@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/backends/guest/internal/mirror"
 	"github.com/berth/berth/backends/guest/internal/ports"
 	"github.com/berth/berth/backends/guest/internal/process"
+	"github.com/berth/berth/backends/guest/internal/terminal"
 	"github.com/berth/berth/backends/internal/jail"
 	"github.com/berth/berth/backends/internal/oom"
 	"github.com/berth/berth/backends/internal/privilege"
@@ -82,6 +83,8 @@ func Main(args []string) error {
 		return githelper.Credential(args)
 	case guest.RoleGH:
 		return githelper.GH(args)
+	case guest.RoleReport:
+		return terminal.Report(args)
 	case guest.RoleMirror:
 		return mirror.Main()
 	case environ.RoleRestore:
