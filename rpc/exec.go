@@ -60,7 +60,8 @@ var execRoutes = []route{
 func runExec(c *call, params protocol.RunParams, stdin io.Reader) (protocol.RunResult, error) {
 	return onSandbox(c, params.Sandbox, func(s *session.Sandbox) (protocol.RunResult, error) {
 		stdout, stderr := &runOutput{kept: c.attach("stdout", asText)}, &runOutput{kept: c.attach("stderr", asText)}
-		result, err := s.Run(c.ctx, c.as(), params, session.RunStreams{Stdin: stdin, Stdout: stdout, Stderr: stderr})
+		streams := session.RunStreams{Stdin: stdin, Stdout: stdout, Stderr: stderr}
+		result, err := s.Run(c.ctx, c.as(), params, c.Runs.TaskOf(c.caller, params.Sandbox), streams)
 		result.Truncated = stdout.cut || stderr.cut
 		return result, err
 	})

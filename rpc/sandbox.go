@@ -25,7 +25,15 @@ var sandboxRoutes = []route{
 		return protocol.ListResult{Sandboxes: c.Sandboxes.List(c.ctx, c.as(), params), Prepared: c.Sandboxes.Prepared(c.as(), params)}, nil
 	}),
 	concurrent(protocol.SandboxStart, changing(func(c *call, s *session.Sandbox) error { return s.Start(c.ctx, c.as()) })),
-	concurrent(protocol.SandboxStop, changing(func(c *call, s *session.Sandbox) error { return s.Stop(c.ctx, c.as()) })),
+	concurrent(protocol.SandboxStop, func(c *call, params protocol.SandboxParams) (protocol.Sandbox, error) {
+		return changing(func(c *call, s *session.Sandbox) error {
+			if c.Runs.TaskOf(c.caller, params.Sandbox) != "" {
+				return protocol.Errorf(protocol.KindInvalidParams, "%s shares %s with other tasks", params.Sandbox, s.Record().Name).
+					WithHint("`berth cancel %s` ends that run, and `berth stop %s` all of them", params.Sandbox, s.Record().Name)
+			}
+			return s.Stop(c.ctx, c.as())
+		})(c, params)
+	}),
 	concurrent(protocol.SandboxRecreate, func(c *call, params protocol.RecreateParams) (protocol.RecreateResult, error) {
 		return onSandbox(c, params.Sandbox, func(s *session.Sandbox) (protocol.RecreateResult, error) {
 			return s.Recreate(c.ctx, c.as(), params)
@@ -42,6 +50,9 @@ var sandboxRoutes = []route{
 		return c.Sandboxes.Pruner.Prune(c.ctx, c.as(), params)
 	}),
 	concurrent(protocol.SandboxRemove, func(c *call, params protocol.RemoveParams) (none protocol.RemoveResult, err error) {
+		if c.Runs.TaskOf(c.caller, params.Sandbox) != "" {
+			return c.Runs.RemoveTask(c.ctx, c.as(), params)
+		}
 		params.Sandbox, err = c.Runs.SandboxRef(c.caller, params.Sandbox)
 		if protocol.IsKind(err, protocol.KindNotFound) {
 			return none, nil // the run's sandbox has been deleted already

@@ -24,7 +24,7 @@ func (b box) do(script string) {
 	b.lab.Helper()
 	var said strings.Builder
 	params := protocol.RunParams{Command: protocol.Command{Command: []string{"sh", "-ec", script}}}
-	result, err := b.Run(b.lab.Context(), b.lab.caller(), params, RunStreams{strings.NewReader(""), &said, &said})
+	result, err := b.Run(b.lab.Context(), b.lab.caller(), params, "", RunStreams{strings.NewReader(""), &said, &said})
 	if err != nil || result.ExitCode != 0 {
 		b.lab.Fatalf("%s: %v, %s", script, err, &said)
 	}

@@ -42,6 +42,8 @@ type Process struct {
 type ExecOptions struct {
 	Terminal *protocol.TerminalSize
 	Detach   bool
+	// Task is the branch of the task in whose worktree the command starts, or "".
+	Task string
 	// log is where a detached command's output goes.
 	log string
 	// Agent names the agent whose interface or login this is. Prepare then turns the command into that agent's.
@@ -78,7 +80,9 @@ func (s *Sandbox) acquireForCommand(
 		holder = fmt.Sprintf("the command %.40s", path.Base(cmd.Command[0]))
 	}
 	s.Freshen(ctx, caller)
-	return s.Acquire(ctx, caller, holder), cmd, nil
+	l := s.Acquire(ctx, caller, holder)
+	l.Task = options.Task
+	return l, cmd, nil
 }
 
 // exec calls ended once the command is over or has failed to start, before its client hears of that.
@@ -113,7 +117,12 @@ func (l *Lease) exec(ctx context.Context, cmd protocol.Command, options ExecOpti
 		command.Env = protocol.Env{"TERM=" + guest.DefaultTerm}.With(cmd.Env...)
 		command.Terminfo = guest.Terminfo(l.Caller.Env, command.Env.Get("TERM"))
 	}
-	if options.Prepare != nil {
+	if l.Task != "" {
+		var moved protocol.Env
+		moved, err = l.TaskEnv(ctx)
+		command.Dir, command.Env = path.Clean(l.Path(cmd.Cwd)), moved.With(command.Env...)
+	}
+	if err == nil && options.Prepare != nil {
 		err = options.Prepare(ctx, l, &command)
 	}
 	if err == nil {
@@ -287,11 +296,14 @@ type RunStreams struct {
 }
 
 // Run runs a command to its end. streams take the place of the input in params, and of the output in the result.
-func (s *Sandbox) Run(ctx context.Context, caller Caller, params protocol.RunParams, streams RunStreams) (protocol.RunResult, error) {
+// task is as in ExecOptions.
+func (s *Sandbox) Run(
+	ctx context.Context, caller Caller, params protocol.RunParams, task string, streams RunStreams,
+) (protocol.RunResult, error) {
 	if len(params.Command.Command) == 0 {
 		return protocol.RunResult{}, protocol.Errorf(protocol.KindInvalidParams, "the command is empty")
 	}
-	l, cmd, err := s.acquireForCommand(ctx, caller, params.Command, ExecOptions{Detach: params.Detach})
+	l, cmd, err := s.acquireForCommand(ctx, caller, params.Command, ExecOptions{Detach: params.Detach, Task: task})
 	if err != nil {
 		return protocol.RunResult{}, err
 	}

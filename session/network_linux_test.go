@@ -43,7 +43,7 @@ func TestTheProxyCarriesHTTPAndConnect(t *testing.T) {
 	var said strings.Builder
 	streams := RunStreams{Stdin: http.NoBody, Stdout: io.Discard, Stderr: &said}
 	lsRemote := protocol.Command{Command: []string{"git", "ls-remote", "http://intranet.example/repo"}}
-	_, err := s.Run(ctx, caller, protocol.RunParams{Command: lsRemote}, streams)
+	_, err := s.Run(ctx, caller, protocol.RunParams{Command: lsRemote}, "", streams)
 	if err != nil || !strings.Contains(said.String(), "a private address") {
 		t.Errorf("git, as it is, should find the proxy and show its reason: %s, %v", &said, err)
 	}
@@ -90,7 +90,7 @@ func TestTheProxyCarriesHTTPAndConnect(t *testing.T) {
 	}, Purpose{})
 	rig.Must(t, err)
 	defer cloned.Release()
-	_, err = cloned.Sandbox.Run(ctx, caller, protocol.RunParams{Command: protocol.Command{Command: []string{"rm", "app/file"}}}, streams)
+	_, err = cloned.Sandbox.Run(ctx, caller, protocol.RunParams{Command: protocol.Command{Command: []string{"rm", "app/file"}}}, "", streams)
 	rig.Must(t, err)
 	changes, err := cloned.Changes(ctx, protocol.SandboxParams{})
 	if err != nil || len(changes.Changes) != 1 || changes.Changes[0].Path != "app/file" || len(changes.Commits) != 0 {

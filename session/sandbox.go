@@ -80,6 +80,9 @@ func (s *Sandbox) ID() string { return s.record.ID }
 // Record returns what is stored of the sandbox.
 func (s *Sandbox) Record() store.Record { return s.record.Get() }
 
+// Dir is the sandbox's own directory on the host, which goes when it is deleted.
+func (s *Sandbox) Dir() string { return s.record.Dir }
+
 // Secrets reads the values that stay out of the record.
 func (s *Sandbox) Secrets() (store.Secrets, error) { return s.record.Secrets() }
 

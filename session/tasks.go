@@ -172,7 +172,7 @@ func (l *Lease) closeTask(ctx context.Context, asked bool) {
 		if agents := l.otherAgents(); len(agents) > 0 {
 			return []string{holders(agents) + " at work"}, nil
 		}
-		return c.CloseTask(ctx)
+		return c.CloseTask(ctx, false)
 	})
 	switch {
 	case err != nil:
@@ -180,6 +180,24 @@ func (l *Lease) closeTask(ctx context.Context, asked bool) {
 	case len(kept) > 0 && asked:
 		l.Caller.Warn("the worktree for " + l.Task + " is kept, since it still has " + strings.Join(kept, "; "))
 	}
+}
+
+// RemoveTask deletes the worktree of the lease's task, and leaves the rest of the sandbox. Work that has not landed goes only by force.
+func (l *Lease) RemoveTask(ctx context.Context, params protocol.RemoveParams) (protocol.RemoveResult, error) {
+	result := protocol.RemoveResult{Sandbox: new(l.Sandbox.Describe(ctx)), Task: l.Task, Purged: true}
+	if l.isClosedTask() {
+		return result, nil
+	}
+	return changeCheckout(ctx, l, "a removal", func(c *checkout.Live) (_ protocol.RemoveResult, err error) {
+		if agents := l.otherAgents(); len(agents) > 0 {
+			return result, l.Sandbox.errBusy(holders(agents))
+		}
+		if result.Lacks, err = c.CloseTask(ctx, params.Force); err != nil || params.Force || len(result.Lacks) == 0 {
+			return result, err
+		}
+		return result, protocol.Errorf(protocol.KindRefused, "the worktree of %s still has %s", l.RunID, strings.Join(result.Lacks, "; ")).
+			WithHint("`berth merge %s` lands that, and `berth rm --force %[1]s` deletes it", l.RunID)
+	})
 }
 
 // changingTaskFiles is changingFiles for a task, whose next OpenTask then installs.

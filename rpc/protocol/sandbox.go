@@ -171,7 +171,9 @@ type RemoveParams struct {
 // RemoveResult says what became of a sandbox. It is empty if there was none.
 type RemoveResult struct {
 	Sandbox *Sandbox `json:"sandbox,omitempty"`
-	Purged  bool     `json:"purged,omitempty"`
+	// Task is the branch of a run's own worktree, if only that has gone.
+	Task   string `json:"task,omitempty"`
+	Purged bool   `json:"purged,omitempty"`
 	// KeptBranch is the host branch that stays, because its commits are not merged.
 	KeptBranch string `json:"keptBranch,omitempty"`
 	// Lacks describes the work that is only in the sandbox's last checkpoint, or that has been deleted with it.

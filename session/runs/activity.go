@@ -57,7 +57,7 @@ func (m *Manager) linesOf(s *session.Sandbox) []line {
 		}
 		found := lineOfRuns(s, byTask[task], ref)
 		if task == "" {
-			found = withInterfaces(found, m.interfaces.states(s.ID()), sandbox.Name)
+			found = withInterfaces(found, m.interfaceStates(s.ID()), sandbox.Name)
 		}
 		found.task, found.Sandbox, found.SandboxID, found.Project = task, sandbox.Name, sandbox.ID, sandbox.Project
 		lines = append(lines, found)
@@ -116,7 +116,7 @@ func (run *Run) workingLine(record store.RunRecord) line {
 	if in := run.inputs.Load(); in != nil && record.Status == protocol.RunWaiting {
 		if missing, offered := in.missing(); offered && len(missing) > 0 && record.WaitingFor == keysReason(missing) {
 			item.Activity, item.Since, item.Next = protocol.ActivityNeedsInput, run.manager.started, []string{"wait", record.ID}
-			item.Message = record.WaitingFor + ": run any berth command in a shell that has the same value"
+			item.Message = keysRemedy(missing)
 		}
 	}
 	return line{InboxItem: item}

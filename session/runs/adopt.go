@@ -1,6 +1,8 @@
 package runs
 
 import (
+	"slices"
+
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
 	"github.com/berth/berth/session/internal/hostguard"
@@ -71,17 +73,20 @@ func storedAs(stored storedCaller, sandbox store.Record) session.Caller {
 	return caller
 }
 
-// Offer gives the runs that wait for the user's keys those that a client has.
+// Offer gives the agents that wait for the user's keys those that a client has.
 func (m *Manager) Offer(env protocol.Env) {
 	for _, run := range m.unfinished() {
 		if in := run.inputs.Load(); in != nil {
 			in.offer(env)
 		}
 	}
+	for _, one := range m.loans.all() {
+		one.offer(env)
+	}
 	m.attention.offer(env)
 }
 
-// CouldGoOn reports whether every run would go on at once under a host that a client with this environment starts.
+// CouldGoOn reports whether every agent would go on at once under a host that a client with this environment starts.
 func (m *Manager) CouldGoOn(env protocol.Env) bool {
 	for _, run := range m.unfinished() {
 		// A hook that has begun would be cut short.
@@ -89,5 +94,5 @@ func (m *Manager) CouldGoOn(env protocol.Env) bool {
 			return false
 		}
 	}
-	return true
+	return !slices.ContainsFunc(m.loans.all(), func(one loan) bool { return !one.couldRestore(env) })
 }

@@ -220,7 +220,7 @@ func (m *Manager) Exec(ctx context.Context, caller session.Caller, params protoc
 func (m *Manager) execIn(
 	ctx context.Context, caller session.Caller, s *session.Sandbox, params protocol.StartParams, earlier store.RunRecord,
 ) (*session.Process, error) {
-	options := session.ExecOptions{Terminal: params.Terminal, Agent: params.Agent}
+	options := session.ExecOptions{Terminal: params.Terminal, Agent: params.Agent, Task: cmp.Or(earlier.Task, m.TaskOf(caller, params.Sandbox))}
 	if params.Agent != "" {
 		finish := func() error { return nil }
 		options.Prepare = func(ctx context.Context, l *session.Lease, cmd *guest.Command) error {
@@ -284,6 +284,9 @@ func (m *Manager) agentCommand(
 	if params.Login {
 		cmd.Args = a.Login(cmd.Args)
 		return nil
+	}
+	if err := m.keepLoan(l, client, request, start); err != nil {
+		l.Caller.Warn(a.Name + " will need `berth agent` again if the host restarts: " + err.Error())
 	}
 	beforeInterface(ctx, l, client, a.Name)
 	start.place.Interface = true

@@ -62,6 +62,9 @@ func (w *worker) checkAndMerge(ctx context.Context) error {
 		w.noteChecks(results, nil)
 		return err
 	}
+	// Afterwards there is no work left to sum up, and a task's worktree has gone.
+	w.countCommits(ctx)
+	w.measureWork(ctx)
 	result, err := w.lease.MergeObserved(ctx, protocol.MergeParams{Unattended: true}, observer)
 	if result.Checks = w.redactChecks(result.Checks...); err != nil {
 		w.noteChecks(result.Checks, nil)

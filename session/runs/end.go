@@ -54,12 +54,15 @@ func (w *worker) sumUp(ctx context.Context) {
 		w.addSecretsOf(asked)
 	}
 	w.endTurn(ctx)
+	w.noteRefusals()
+	if w.snapshot().Merge != nil {
+		w.noteDropped(ctx)
+		w.lease.Sandbox.LookForWork(ctx)
+		return
+	}
 	w.countCommits(ctx)
 	w.noteDropped(ctx)
-	w.noteRefusals()
-	if w.snapshot().Merge == nil {
-		w.noteTask(ctx)
-	}
+	w.noteTask(ctx)
 	w.measureWork(ctx)
 	w.noteIgnored(ctx)
 }

@@ -19,6 +19,8 @@ type request struct {
 	Prompt  string       `json:"prompt"`
 	Literal bool         `json:"literal,omitempty"`
 	Args    protocol.Env `json:"args,omitempty"`
+	// Dir is where an agent on its own interface has started. It has only that and Agent.
+	Dir string `json:"dir,omitempty"`
 	// Files are the attachments, inside.
 	Files []string    `json:"files,omitempty"`
 	Agent storedAgent `json:"agent"`

@@ -2,6 +2,7 @@ package runs
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -105,9 +106,22 @@ func (i *interfaces) leave(id string) bool {
 // adoptInterfaces follows those that were opened under an earlier host.
 func (m *Manager) adoptInterfaces(s *session.Sandbox) {
 	ctx := session.Passively(m.sandboxes.Workers.Ctx, true)
-	if s.AwaitAdoption(ctx) && hasInterface(ctx, s.Acquire(ctx, hostguard.Unattended(s.Record()), "")) {
+	s.AwaitAdoption(ctx)
+	if comesBack(ctx, s) {
 		m.followInterfaces(s)
+	} else if ctx.Err() == nil {
+		m.dropLoans(s)
 	}
+}
+
+// comesBack waits while a sandbox's engine is out of reach, and reports whether the sandbox then has an open interface.
+func comesBack(ctx context.Context, s *session.Sandbox) bool {
+	for l := s.Acquire(ctx, hostguard.Unattended(s.Record()), ""); !hasInterface(ctx, l); {
+		if !s.Retrying() || !async.Sleep(ctx, enginePoll) {
+			return false
+		}
+	}
+	return true
 }
 
 func hasInterface(ctx context.Context, l *session.Lease) bool {
@@ -152,10 +166,19 @@ func (m *Manager) follow(s *session.Sandbox) {
 		return
 	}
 	publish(nil)
-	if err != nil && hasInterface(ctx, l) {
-		l.Caller.Warn("berth cannot tell what the agent in " + s.Record().Name + " is doing: " + err.Error())
+	switch lostLink := errors.Is(err, errLinkLost); {
+	case lostLink && async.Sleep(ctx, enginePoll) && comesBack(ctx, s):
+		m.interfaces.open(s.ID())
+	case hasInterface(ctx, l):
+		if err != nil {
+			l.Caller.Warn("berth cannot tell what the agent in " + s.Record().Name + " is doing: " + err.Error())
+		}
+	case ctx.Err() == nil:
+		m.dropLoans(s)
 	}
 }
+
+var errLinkLost = errors.New("the connection to the sandbox was lost")
 
 // watchInterfaces publishes the states until no interface is open, or the connection to the guest ends.
 func (m *Manager) watchInterfaces(ctx context.Context, l *session.Lease, publish func([]interfaceState)) error {
@@ -166,6 +189,9 @@ func (m *Manager) watchInterfaces(ctx context.Context, l *session.Lease, publish
 		return err
 	}
 	terminals, next, err := client.WatchTerminals(ctx)
+	if err == nil {
+		m.renewLoans(ctx, l, client, terminals)
+	}
 	for err == nil && len(terminals) > 0 {
 		var states []interfaceState
 		for _, terminal := range terminals {
@@ -174,6 +200,9 @@ func (m *Manager) watchInterfaces(ctx context.Context, l *session.Lease, publish
 		publish(states)
 		async.Sleep(ctx, statusPause)
 		terminals, err = next()
+	}
+	if client.IsClosed() {
+		return errLinkLost
 	}
 	return err
 }

@@ -29,6 +29,7 @@ type Manager struct {
 	// admitMu is held from checking that a directory and a slot are free for a run to recording the run.
 	admitMu    sync.Mutex
 	interfaces interfaces
+	loans      loans
 	attention  attention
 
 	mu sync.Mutex
@@ -54,6 +55,7 @@ func Open(sandboxes *session.Registry) *Manager {
 	sandboxes.ReportUnreadable(unreadable)
 	sandboxes.Pruner.AddStep(m.expire)
 	for _, s := range sandboxes.All() {
+		m.loadLoans(s)
 		m.attention.compare(s.ID(), m.linesOf(s))
 	}
 	m.releaseSlot()

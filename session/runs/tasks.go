@@ -3,6 +3,7 @@ package runs
 import (
 	"context"
 	"path"
+	"slices"
 
 	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
@@ -37,4 +38,32 @@ func (w *worker) workDir(ctx context.Context, client *guest.Client, params proto
 		return path.Clean(params.Cwd), err
 	}
 	return path.Join(dir, params.Cwd), err
+}
+
+// RemoveTask cancels the runs of the task that params name by a run's id, and deletes its worktree.
+func (m *Manager) RemoveTask(ctx context.Context, caller session.Caller, params protocol.RemoveParams) (none protocol.RemoveResult, err error) {
+	named, err := m.Find(caller, params.Sandbox)
+	if err != nil {
+		return none, err
+	}
+	s, err := m.Sandbox(ctx, caller, named.id)
+	if err != nil {
+		return none, err
+	}
+	own := slices.DeleteFunc(m.runsIn(named.sandboxID), func(run *Run) bool { return run.task != named.task })
+	for _, run := range own {
+		run.stop(verdict{Status: protocol.RunCancelled, Reason: "its worktree was removed"})
+		if _, err := run.Wait(ctx); err != nil {
+			return none, err
+		}
+	}
+	l := s.Acquire(ctx, caller, "a removal")
+	defer l.Release()
+	l.Task, l.RunID = named.task, named.id
+	result, err := l.RemoveTask(ctx, params)
+	if err == nil {
+		own[len(own)-1].dismiss()
+		s.Announce()
+	}
+	return result, err
 }

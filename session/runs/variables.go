@@ -1,6 +1,7 @@
 package runs
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -133,6 +134,29 @@ func (v *variables) missing() (names []string, offered bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(v.stored.Needed), func(name string) bool { return v.known.Get(name) != "" }), v.client != nil
+}
+
+// await returns once none is missing. It calls waiting each time that a client has come without them.
+func (v *variables) await(ctx context.Context, waiting func(missing []string)) error {
+	for missing, offered := v.missing(); len(missing) > 0; missing, offered = v.missing() {
+		if offered {
+			waiting(missing)
+		}
+		select {
+		case <-v.offered:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func keysReason(missing []string) string {
+	return "berth's host has restarted, and needs your " + strings.Join(missing, " and ") + " again"
+}
+
+func keysRemedy(missing []string) string {
+	return keysReason(missing) + ": run any berth command in a shell that has the same value"
 }
 
 func (v *variables) snapshot() storedCaller {

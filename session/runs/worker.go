@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -203,27 +202,17 @@ func (w *worker) connect(ctx context.Context) (*guest.Client, error) {
 
 // awaitRequest returns what the run was asked, once this host has the secrets that the run needs. Only a new host waits.
 func (w *worker) awaitRequest(ctx context.Context) (request, error) {
-	missing, offered := w.in.missing()
-	for ; len(missing) > 0; missing, offered = w.in.missing() {
-		if offered {
-			w.setWaiting(keysReason(missing))
-			w.isAdopted()
-		}
-		select {
-		case <-w.in.offered:
-		case <-ctx.Done():
-			return request{}, ctx.Err()
-		}
+	if err := w.in.await(ctx, func(missing []string) {
+		w.setWaiting(keysReason(missing))
+		w.isAdopted()
+	}); err != nil {
+		return request{}, err
 	}
 	w.setWaiting("")
 	w.lease.Caller.Env = w.in.forHost()
 	asked, err := w.in.request()
 	w.addSecretsOf(asked)
 	return asked, err
-}
-
-func keysReason(missing []string) string {
-	return "berth's host has restarted, and needs your " + strings.Join(missing, " and ") + " again"
 }
 
 func (w *worker) close() {

@@ -492,14 +492,14 @@ func (c *Live) addSubmodule(ctx context.Context, source found, dir, commit strin
 }
 
 // CloseTask deletes the worktree of the task that c stands for, if all its work has landed. A checkpoint comes first, for the files
-// that git ignores. It returns what keeps the worktree, if anything does.
-func (c *Live) CloseTask(ctx context.Context) (kept []string, err error) {
+// that git ignores. It returns the work that has not landed, which keeps the worktree unless force is set.
+func (c *Live) CloseTask(ctx context.Context, force bool) (unlanded []string, err error) {
 	r, err := c.Review(ctx, ReviewOptions{fresh: true})
 	if err != nil {
 		return nil, err
 	}
-	if kept, err = r.unlanded(ctx); len(kept) > 0 || err != nil {
-		return kept, err
+	if unlanded, err = r.unlanded(ctx); !force && (len(unlanded) > 0 || err != nil) {
+		return unlanded, err
 	}
 	t, whole := c.task.TaskTree, c.Whole()
 	if _, err := c.BeforeOverwrite(ctx, c, "put away the worktree for "+t.Branch, path.Dir(t.Dir)); err != nil {
@@ -529,7 +529,7 @@ func (c *Live) CloseTask(ctx context.Context) (kept []string, err error) {
 			return nil, err
 		}
 	}
-	return nil, c.EditTask(t.Branch, func(t *TaskTree) {
+	return unlanded, c.EditTask(t.Branch, func(t *TaskTree) {
 		t.Repos, t.HasWork, t.StaleDeps, t.Work = nil, false, false, Work{LandedAt: t.LandedAt, Pushed: t.Pushed}
 	})
 }

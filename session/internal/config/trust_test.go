@@ -14,6 +14,9 @@ cpus = 2
 memory = "1g"
 pids = 100
 max_iterations = 3
+max_fixes = 1
+max_tokens = 100
+max_runs = 2
 timeout = "1h"
 network.mode = "none"
 services.mine = { url = "https://a.example", url_env = "MINE_AT" }`
@@ -30,11 +33,11 @@ func TestWhatNeedsTrust(t *testing.T) {
 			network.mode = "proxy"; checkout = "clone"
 			checkout = "worktree"; git_guard = true; profile = "none"; ssh_agent = false; merge = false; cache = true
 			deps.install = ["npm ci"]; deps.build = ["make"]; deps.inputs = ["*.lock"]; deps.reuse = true; deps.reuse = false
-			check = ["npm test"]; agent = "claude"; max_iterations = 9; mounts = []`},
+			check = ["npm test"]; agent = "claude"; max_iterations = 9; max_fixes = 9; max_tokens = 9; max_runs = 9; mounts = []`},
 		{"", true, `env = ["NPM_TOKEN"]; env = ["ANTHROPIC_BASE_URL=https://a.example"]; env = ["https_proxy=x"]
 			env = ["LD_PRELOAD=x"]; mounts = ["../x:ro"]
 			setup = [{ run = "x", root = true }]; hooks.start = [{ run = "x", root = true }]; hooks.host_ready = ["x"]
-			hooks.host_run_end = ["x"]; copy = [".env"]
+			hooks.host_run_end = ["x"]; hooks.host_attention = ["x"]; copy = [".env"]
 			git_guard = false; checkout = "shared"; network.mode = "direct"; network.allow = ["10.0.0.1"]; network.host_ports = [22]
 			network.ca_certs = ["x"]
 			backend = "docker"; image = "x"; dockerfile = "x"; build.args = ["A"]; ports = [80]; ssh_agent = true; profile = "work"
@@ -44,9 +47,9 @@ func TestWhatNeedsTrust(t *testing.T) {
 			branch = "main"; include_dirty = true; repos = ["~/x"]; merge = true; prompt_file = "x"; prune.idle = "1s"; prune.automatic = false`},
 		{"deps.reuse = false", true, "deps.reuse = true"},
 		{cautiousUser, false, `cpus = 1; memory = "512m"; pids = 50; max_iterations = 2; timeout = "1m"; checkout = "mountless"
-			backend = "docker"`},
+			backend = "docker"; max_fixes = 0; max_tokens = 50; max_runs = 1`},
 		{cautiousUser, true, `cpus = 3; cpus = 0; memory = "2g"; memory = 0; pids = 101; max_iterations = 4; timeout = "0"
-			checkout = "worktree"; backend = "native"
+			checkout = "worktree"; backend = "native"; max_fixes = 2; max_tokens = 0; max_runs = 3
 			backend = ""; checkout = ""; network.mode = "proxy"; network.mode = ""; env = ["MINE_AT=x"]`},
 	} {
 		user := config.Merge(parse(t, "user", c.user))

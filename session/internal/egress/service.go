@@ -150,7 +150,7 @@ func (b *Broker) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	switch grants := b.grantsFor(r); {
 	case len(grants) == 0:
 		b.fail(w, http.StatusUnauthorized,
-			fmt.Errorf("the sandbox has no service at %.80q; if berth's host has restarted, `berth agent` lends the key again", r.URL.Path))
+			fmt.Errorf("the sandbox has no service at %.80q; an agent is lent its key by `berth run` or `berth agent`", r.URL.Path))
 	case r.Method == http.MethodTrace || r.Method == http.MethodConnect || hasDotDot(r.URL.Path):
 		b.fail(w, http.StatusBadRequest, errors.New("a service takes no TRACE, CONNECT or path with .. in it"))
 	default:

@@ -99,4 +99,11 @@ func TestOneSandboxServesSeveralTasks(t *testing.T) {
 	more := w.Logs(w.OK("send", first, e2e.Commits("c")))
 	w.OK("merge", more.ID)
 	e2e.Equal(t, "main", w.Git("ls-files", "?"), "a\nc")
+
+	e2e.Equal(t, "where a command with its id starts", w.Sh(second, "git branch --show-current"), "two")
+	w.Fails(2, []string{"stop", second}, "berth cancel "+second)
+	w.Fails(1, []string{"rm", second}, "still has", "--force")
+	w.OK("rm", "--force", second)
+	merged := w.AgentRun("dev", "--agent", "sh", "--branch", "three", "--merge", e2e.Commits("d"))
+	e2e.Equal(t, "in the end", fmt.Sprint(merged.Subjects(), merged.Work.Paths, len(inbox(w)), w.Inspect("dev").State), "d[d] 0running")
 }

@@ -124,3 +124,29 @@ func TestARunThatWaitsForAKeyCanBeCancelled(t *testing.T) {
 	e2e.WantIn(t, w.OK("cancel", "box"), "cancelled")
 	e2e.Equal(t, "survivors", w.Sleepers("box", "983"), 0)
 }
+
+func TestAnOpenInterfaceIsLentItsKeyAgain(t *testing.T) {
+	w := talkingWorld(t)
+	useModel(w)
+	w.AddConfig(`[agents.open]
+adapter = "claude"
+command = ["sh", "-c", 'while echo listening; read line; do curl -sS -H "X-Api-Key: $ANTHROPIC_API_KEY" "$ANTHROPIC_BASE_URL/"; done >> said']
+`)
+	tree := w.Create("box", "worktree").HostPath
+	said := func(text string) func() bool {
+		return func() bool { return rig.Exists(tree+"/said") && strings.Contains(rig.ReadFile(t, tree+"/said"), text) }
+	}
+	terminal := w.OpenTerminal("agent", "box", "--agent", "open")
+	rig.Eventually(t, "it is open", said("listening"))
+	terminal.HangUp()
+	w.KillHost()
+	w.AddEnv("ANTHROPIC_API_KEY=")
+	rig.Eventually(t, "the inbox asks for the key", func() bool { return activities(w) == "box needsInput" })
+	e2e.WantIn(t, inbox(w)[0].Message, "ANTHROPIC_API_KEY")
+	w.AddEnv("ANTHROPIC_API_KEY=" + e2e.DummyKey)
+	rig.Eventually(t, "it has the key", func() bool { return activities(w) == "box review" })
+	// Opening it again would lend the key in any case.
+	w.AddEnv("ANTHROPIC_API_KEY=")
+	w.OpenTerminal("agent", "box", "--agent", "open").Send("go\r")
+	rig.Eventually(t, "the model answers", said("the first key"))
+}

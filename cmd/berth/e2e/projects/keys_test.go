@@ -153,6 +153,22 @@ agents.like = { adapter = "claude", command = ["sh", "-c", 'echo "$*" > args; ex
 			e2e.WantIn(w, limited.Hint, "within 1ms")
 			e2e.WantIn(w, w.Sh("fix", "cat args"), "--model own", "low")
 		}},
+	"several agents": {config: `max_runs = 1
+max_fixes = 1
+max_tokens = 50
+hooks.host_attention = ["echo $BERTH_ACTIVITY > ~/called"]
+agents.like = { adapter = "claude", command = ["sh", "-c", "exec sh"] }
+agents.quiet.command = ["true"]`,
+		check: func(w *e2e.World, use func(...any)) {
+			use()
+			e2e.Equal(w, "the fixes", w.AgentRun("fix", "--agent", "quiet", "--check", "false", "do nothing").Fixes, 1)
+			rig.Eventually(w, "the hook has run", func() bool { return rig.Exists(w.Home+"/called") && rig.ReadFile(w, w.Home+"/called") == "failed\n" })
+			costly := w.AgentRun("--agent", "like", `echo '{"type":"result","result":"x","usage":{"input_tokens":51}}'`)
+			e2e.WantIn(w, costly.Error, "50 tokens")
+			w.Detach("fix", "--agent", "like", "echo ready; sleep 1000")
+			queued := e2e.Decode[protocol.Run](w, w.OK("run", "-d", "--json", "--agent", "quiet", "wait in line"))
+			e2e.Equal(w, "the second run", queued.Status, protocol.RunQueued)
+		}},
 	"image": {backend: "docker", config: "backend = 'docker'\nimage = '" + rig.BusyboxImage +
 		"'\ncpus = 0.5\nmemory = '256MiB'\npids = 99\ncache = true", check: func(w *e2e.World, use func(...any)) {
 		w.Configure("")

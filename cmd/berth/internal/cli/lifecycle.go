@@ -155,7 +155,11 @@ func printRemoval(name string, result protocol.RemoveResult) {
 		printNote("there is no sandbox %q to remove", name)
 		return
 	}
-	printName(*result.Sandbox)
+	if result.Task != "" {
+		printNote("the worktree for %s is deleted, and the rest of %s stays", result.Task, result.Sandbox.Name)
+	} else {
+		printName(*result.Sandbox)
+	}
 	printLeftBehind(name, result)
 }
 

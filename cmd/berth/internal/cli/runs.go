@@ -119,11 +119,12 @@ func (c *cli) waitCommand() *cobra.Command {
 		}),
 		ValidArgsFunction: c.runIDs,
 	}
-	cmd.Flags().BoolVarP(&all, "all", "a", false, "wait for all of this project's runs that are under way")
+	cmd.Flags().BoolVarP(&all, "all", "a", false, "wait for all of this project's runs that are under way or in the inbox")
 	return c.withJSON(cmd)
 }
 
-// runsToAwait finds the runs at once, since a mistyped name should not show only after hours. Without refs it takes the unfinished ones.
+// runsToAwait finds the runs at once, since a mistyped name should not show only after hours.
+// Without refs it takes the unfinished ones, and those in the inbox: one that has failed a moment ago must not be missed.
 func runsToAwait(ctx context.Context, host *client.Client, refs []string) (ids []string, err error) {
 	for _, ref := range refs {
 		run, err := client.Call(ctx, host, protocol.RunGet, protocol.RunIDParams{Run: ref})
@@ -136,8 +137,12 @@ func runsToAwait(ctx context.Context, host *client.Client, refs []string) (ids [
 		return ids, nil
 	}
 	list, err := client.Call(ctx, host, protocol.RunList, protocol.ListRunsParams{})
+	if err != nil {
+		return nil, err
+	}
+	inbox, err := client.Call(ctx, host, protocol.InboxList, protocol.InboxParams{})
 	for _, run := range slices.Backward(list.Runs) {
-		if run.EndedAt.IsZero() {
+		if run.EndedAt.IsZero() || slices.ContainsFunc(inbox.Items, func(item protocol.InboxItem) bool { return item.Run == run.ID }) {
 			ids = append(ids, run.ID)
 		}
 	}
