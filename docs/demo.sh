@@ -84,7 +84,7 @@ echo '<promise>COMPLETE</promise>'"""]
 END
 git checkout -q greeting.txt
 rm note.txt
-show berth run --agent scripted --prompt "add a farewell" --merge
+show berth run --agent scripted "add a farewell" --merge
 show git log --oneline
 
 say "Cleaning up"

@@ -145,7 +145,7 @@ func (b box) run(script string, root, succeeds bool) string {
 	var stdout, stderr strings.Builder
 	got, err := b.Run(b.lab.Context(), b.lab.caller(), protocol.RunParams{Command: protocol.Command{
 		Command: []string{"sh", "-ec", script}, Root: root, TimeoutMs: rig.Timeout.Milliseconds(),
-	}}, RunStreams{Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr})
+	}}, "", RunStreams{Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr})
 	if err != nil || (got.ExitCode == 0) != succeeds {
 		b.lab.Fatalf("%s: %+v, %v: %s%s", script, got, err, &stdout, &stderr)
 	}

@@ -2,28 +2,19 @@
 # One agent implements a task and another reviews it, for up to three rounds. Approved work is merged.
 # Usage: review.sh AUTHOR REVIEWER TASK
 set -eu
-author=$1 reviewer=$2 task=$3 sandbox=review-$$
+sandbox=review-$$ author=$(berth run "review-$$" --agent "$1" --detach "$3. Commit your work.")
 
-berth run "$sandbox" --agent "$author" --prompt "$task. Commit your work."
 for _ in 1 2 3; do
-	review=$(berth run "$sandbox" --agent "$reviewer" --detach --completion-signal '<approved/>' --arg TASK="$task" --prompt-file - <<'END'
+	berth wait "$author"
+	# With --merge, a run fails unless the agent gives the signal that its prompt asks for.
+	berth run "$sandbox" --agent "$2" "$3" --merge --completion-signal '<approved/>' --prompt-file - <<'END' && exec berth rm "$sandbox"
 Review this work on the task: {{TASK}}
 
 !`git diff {{TARGET_BRANCH}}...HEAD`
 
 If it is right, say <approved/>. Otherwise write what must change to ~/review.md.
 END
-	)
-	berth logs "$review" --follow
-	result=$(berth wait "$review" --json)
-	case $result in
-	*'"completionSignal":'*) exec berth merge "$sandbox" --rm ;;
-	esac
-	berth run "$sandbox" --agent "$author" --prompt-file - <<'END'
-Act on this review, and commit your work.
-
-!`cat ~/review.md`
-END
+	author=$(berth exec "$sandbox" -- sh -c 'cat ~/review.md' | berth send "$author" -)
 done
-echo "not approved; see: berth diff $sandbox" >&2
+echo "not approved; see: berth inbox" >&2
 exit 1

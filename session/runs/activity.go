@@ -173,7 +173,8 @@ func (m *Manager) Announced(s *session.Sandbox) {
 			m.callUser(s, item)
 		}
 	}
-	if isGone := m.sandboxes.ByID(s.ID()) == nil; isGone && !slices.ContainsFunc(m.runsIn(s.ID()), (*Run).hasNotEnded) {
+	isGone := !s.Record().HoldsName() || m.sandboxes.ByID(s.ID()) == nil
+	if isGone && !slices.ContainsFunc(m.runsIn(s.ID()), (*Run).hasNotEnded) {
 		m.attention.forget(s.ID())
 	}
 }

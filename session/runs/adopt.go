@@ -56,6 +56,9 @@ func (w *worker) reclaim(hasInputs bool) {
 		interrupt("the sandbox was removed during the run")
 		return
 	}
+	if !hasInputs {
+		w.in.variables = restoredVariables(storedCaller{Plain: s.Record().HostEnv})
+	}
 	w.lease = s.Reclaim(storedAs(w.in.snapshot(), s.Record()).Reporting(runReporter{w.Run}), w.terms())
 	if w.task != "" {
 		w.lease.Task, w.lease.RunID = w.task, w.id

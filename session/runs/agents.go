@@ -285,7 +285,7 @@ func (m *Manager) agentCommand(
 		cmd.Args = a.Login(cmd.Args)
 		return nil
 	}
-	if err := m.keepLoan(l, client, request, start); err != nil {
+	if err := m.keepLoan(ctx, l, client, request, start); err != nil {
 		l.Caller.Warn(a.Name + " will need `berth agent` again if the host restarts: " + err.Error())
 	}
 	beforeInterface(ctx, l, client, a.Name)

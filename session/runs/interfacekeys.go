@@ -77,14 +77,17 @@ func loanStore(s *session.Sandbox) store.Runs {
 }
 
 // keepLoan records the keys that an interface has just been lent. A login needs no record, since every host lends that.
-func (m *Manager) keepLoan(l *session.Lease, client *guest.Client, asked launchRequest, start launch) error {
+// An interface that is open already goes on with the keys that it began with.
+func (m *Manager) keepLoan(ctx context.Context, l *session.Lease, client *guest.Client, asked launchRequest, start launch) error {
 	if len(start.keys.Lent) == 0 {
 		return nil
+	}
+	if open, err := client.Terminals(ctx); err != nil || slices.Contains(open, asked.Name) {
+		return err
 	}
 	in := &inputs{variables: newVariables(l.Caller), id: asked.Name, store: loanStore(l.Sandbox)}
 	in.dependOn(start, asked.OwnEnv)
 	m.loans.set(l.Sandbox.ID(), asked.Name, &loan{inputs: in, client: client, lent: func() {}})
-	l.Sandbox.Announce()
 	return in.save(requestInput, request{Agent: storeAgent(asked.Agent), Dir: asked.dir})
 }
 

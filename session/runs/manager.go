@@ -106,7 +106,7 @@ func (m *Manager) Find(caller session.Caller, ref string) (*Run, error) {
 		if runs := m.runsIn(s.ID()); len(runs) > 0 {
 			return runs[len(runs)-1], nil
 		}
-		return nil, protocol.Errorf(protocol.KindNotFound, "%s has had no run", ref).WithHint(`berth run %s "THE TASK" starts one`, ref)
+		return nil, protocol.Errorf(protocol.KindNotFound, "%s has had no run", ref).WithHint("`berth run %s \"THE TASK\"` starts one", ref)
 	}
 	// A run's own sandbox is deleted if nothing was written in it.
 	for _, run := range slices.Backward(m.all()) {

@@ -54,7 +54,7 @@ func (t *task) checkPrompt(caller session.Caller, params protocol.StartRunParams
 	switch {
 	case strings.TrimSpace(t.request.Prompt) == "" || params.Task != "" && strings.TrimSpace(params.Task) == "":
 		return protocol.Errorf(protocol.KindInvalidParams, "the prompt is empty").
-			WithHint(`give the task in quotes, as in berth run "fix the failing test", or set prompt_file in the config`)
+			WithHint("give the task in quotes, as in `berth run \"fix the failing test\"`, or set prompt_file in the config")
 	case len(t.request.Prompt) > prompt.MaxSize:
 		return errPromptTooLarge
 	case t.request.Literal && len(params.Args) > 0:

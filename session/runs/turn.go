@@ -58,7 +58,7 @@ func (w *worker) runAgent(life context.Context) error {
 	}
 	outcome := t.finish(status)
 	w.lease.CommandEnded()
-	return t.follow(life, outcome, err)
+	return t.saveNextStep(life, outcome, err)
 }
 
 // interrupted is the end of a run whose agent went with its sandbox.
@@ -220,8 +220,8 @@ func (t *turn) finish(status *protocol.ExitStatus) agent.Outcome {
 	return outcome
 }
 
-// follow saves the step that comes after the turn. cause is why berth has ended the agent, if it has.
-func (t *turn) follow(life context.Context, outcome agent.Outcome, cause error) error {
+// saveNextStep follows the turn. cause is why berth has ended the agent, if it has.
+func (t *turn) saveNextStep(life context.Context, outcome agent.Outcome, cause error) error {
 	t.mu.Lock()
 	t.record.Text, t.record.Tally = cmp.Or(outcome.Text, t.record.Text), t.output.TotalUsage // saved with the next step
 	t.mu.Unlock()

@@ -110,6 +110,9 @@ func (v *variables) dependOn(start launch, own protocol.Env) {
 func (v *variables) offer(env protocol.Env) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if v.client != nil && len(v.known) >= len(v.stored.Digests) {
+		return
+	}
 	for _, entry := range env {
 		if _, has := v.known.Lookup(nameOf(entry)); !has && v.stored.Digests[nameOf(entry)] == v.stored.digest(entry) {
 			v.known = v.known.With(entry)

@@ -1,11 +1,10 @@
 // Command parallel runs several tasks at once, each in a sandbox and on a branch of its own.
 //
-// Usage: parallel AGENT TASK...
+// Usage: parallel TASK...
 package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -14,41 +13,22 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 )
 
-func main() {
-	if len(os.Args) < 3 {
-		log.Fatal("usage: parallel AGENT TASK...")
-	}
-	if err := runAll(context.Background(), os.Args[1], os.Args[2:]); err != nil {
+func must[T any](value T, err error) T {
+	if err != nil {
 		log.Fatal(err)
 	}
+	return value
 }
 
-func runAll(ctx context.Context, agent string, tasks []string) error {
-	host, err := client.Dial(ctx, client.Options{})
-	if err != nil {
-		return err
+func main() {
+	ctx := context.Background()
+	host := must(client.Dial(ctx, client.Options{}))
+	var runs []protocol.Run
+	for _, task := range os.Args[1:] {
+		runs = append(runs, must(client.Call(ctx, host, protocol.RunStart, protocol.StartRunParams{Task: task + ". Commit your work."})))
 	}
-	defer host.Close()
-	var ids []string
-	for _, task := range tasks {
-		run, err := client.Call(ctx, host, protocol.RunStart, protocol.StartRunParams{
-			AgentChoice: protocol.AgentChoice{Agent: agent}, Prompt: task + ". Commit your work.",
-		})
-		if err != nil {
-			return err
-		}
-		ids = append(ids, run.ID)
+	for _, run := range runs {
+		run = must(client.Call(ctx, host, protocol.RunWait, protocol.RunIDParams{Run: run.ID}))
+		fmt.Printf("%q %s on %s %q\n", run.Title, run.Status, run.Branch, run.Error+run.Question)
 	}
-	var failures []error
-	for _, id := range ids {
-		run, err := client.Call(ctx, host, protocol.RunWait, protocol.RunIDParams{Run: id})
-		if err != nil {
-			return err
-		}
-		fmt.Printf("%s %s: %d commits on %s\n", id, run.Status, len(run.Commits), run.Branch)
-		if run.Status != protocol.RunSucceeded {
-			failures = append(failures, fmt.Errorf("%s: %q", id, run.Error))
-		}
-	}
-	return errors.Join(failures...)
 }

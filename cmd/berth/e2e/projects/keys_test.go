@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth/berth/backends/backendtest/rig"
 	"github.com/berth/berth/cmd/berth/e2e"
+	"github.com/berth/berth/rpc/protocol"
 )
 
 // keyEffects has each key of the config at work. A check gets the function that makes its config the project's, with values for %s.

@@ -15,7 +15,8 @@ import (
 )
 
 // The author commits the prompt that it got, and the reviewer wants to see its own words in the diff.
-const recipeAgents = `[agents.author]
+const recipeAgents = `agent = "author"
+[agents.author]
 command = ["sh", "-ec", "cat >> notes; git add notes; git commit -qm \"$(head -n 1 notes)\""]
 [agents.reviewer]
 command = ["sh", "-ec", "if grep -q '^+Mind the gap'; then echo '<approved/>'; else echo Mind the gap | tee ~/review.md; fi"]
@@ -41,7 +42,7 @@ func TestTheRecipes(t *testing.T) {
 				w.Must(build)
 				return w.Must(w.Program(filepath.Join(bin, name), args...))
 			}
-			e2e.Equal(t, "runs that succeeded", strings.Count(recipe("parallel", "author", "One", "Two"), "succeeded"), 2)
+			e2e.Equal(t, "runs that succeeded", strings.Count(recipe("parallel", "One", "Two"), "succeeded"), 2)
 			e2e.Equal(t, "the branches", w.Git("branch", "--list", "berth/*", "--sort=subject", "--format=%(subject)"),
 				"One. Commit your work.\nTwo. Commit your work.")
 			recipe("review", "author", "reviewer", "Three")

@@ -19,7 +19,7 @@ func followAdvice(w *e2e.World, summary, prompt string) string {
 		w.Fatalf("there is no advice in %s", summary)
 	}
 	line, _, _ := strings.Cut(strings.TrimSpace(rest), "\n")
-	script := strings.Replace(strings.Replace(line, "berth", `"$0"`, 1), "...", `"$1"`, 1)
+	script := strings.Replace(strings.Replace(line, "berth", `"$0"`, 1), `"THE TASK"`, `"$1"`, 1)
 	return w.Must(w.Program("sh", "-c", script, w.Berth, prompt))
 }
 

@@ -62,7 +62,7 @@ func TestATokenThatWasJustRenewedReachesNoLog(t *testing.T) {
 	w.AgentRun("fix", "--prompt-file", file).Want(protocol.RunFailed, "exited with 1: [secret]")
 
 	// The file is too large to read, so its token stays unknown.
-	unread := w.AgentRun("fix", "-p", "head -c 9000000 /dev/zero > ~/"+e2e.ClaudeLogin+"; echo a dummy-renewed-token-7; exit 1")
+	unread := w.AgentRun("fix", "-p", "head -c 9000000 /dev/zero > ~/"+e2e.ClaudeLogin+"; echo a dummy-renewed-token-$((7)); exit 1")
 	e2e.Equal(t, "without the logins", unread.Text, "a [secret]")
 	e2e.Equal(t, "logs with a token", w.Finish(w.Program("grep", "-rlE", "renewed-token-[0-9]", w.State("runs"))).Stdout, "")
 }

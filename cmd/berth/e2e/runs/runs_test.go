@@ -67,7 +67,7 @@ func TestRunsInANamedSandboxAddUpAndMerge(t *testing.T) {
 	merged := w.AgentRun("--merge", "-p", e2e.Commits("d"))
 	e2e.Equal(t, "a run's own", fmt.Sprint(merged.Removed, " ", w.Git("branch"), " ", w.Read("d")), "true * main d\n")
 
-	id := w.Detach("--merge", "-p", e2e.Commits("e")+"echo ready; until [ -e ~/go ]; do sleep 0.02; done")
+	id := w.Detach("--merge", "--max-fixes", "0", "-p", e2e.Commits("e")+"echo ready; until [ -e ~/go ]; do sleep 0.02; done")
 	head := w.Commit("e", "mine")
 	w.Sh(e2e.Decode[protocol.Runs](t, w.OK("runs", "--json")).Runs[0].Sandbox, "touch ~/go")
 	conflict := w.Logs(id)
