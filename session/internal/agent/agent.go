@@ -67,6 +67,8 @@ type Adapter struct {
 	point func(a Agent, at Place, brokered []provider) BrokerSetup
 	// options gives the arguments that depend on where it starts.
 	options func(Agent, Place) ([]string, error)
+	// firstTurn gives more of those for an unattended turn that begins a conversation.
+	firstTurn func(options []string) []string
 	// additions is Agent.Additions.
 	additions func(Place) Additions
 	// state and caches are its part of StatePaths, and caches alone its part of CachePaths. unpacked is its part of UnpackedFiles.

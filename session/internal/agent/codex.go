@@ -46,8 +46,8 @@ var codex = Adapter{
 		}
 		return nil
 	},
-	options: codexOptions,
-	read:    readCodex, transcriptUsage: codexUsage,
+	options: codexOptions, firstTurn: chooseCodexProvider,
+	read: readCodex, transcriptUsage: codexUsage,
 
 	state:  []string{".codex"},
 	caches: below(".codex", "tmp", "skills/.system"),
@@ -85,7 +85,7 @@ func codexLogin(_ string, stored gjson.Result) login.Credential {
 // codexOptions says in settings what codex does not take from its environment.
 func codexOptions(a Agent, at Place) (args []string, err error) {
 	set := func(setting string) { args = append(args, "-c", setting) }
-	address, provider := at.Env.Get("OPENAI_BASE_URL"), `name="OpenAI",env_key="CODEX_API_KEY"`
+	address, provider := at.Env.Get("OPENAI_BASE_URL"), codexProvider
 	brokered := openAI.brokerURL(at.Env) != ""
 	if subscription := chatGPT.brokerURL(at.Env); subscription != "" && at.Env.Get("CODEX_API_KEY") == "" {
 		address, brokered = subscription+"/codex", true
@@ -106,9 +106,16 @@ func codexOptions(a Agent, at Place) (args []string, err error) {
 		set(cmp.Or(a.redirected, "openai_base_url") + "=" + tomlString(address))
 		provider += ",base_url=" + tomlString(address)
 	}
+	// A conversation that began with a key may go on with a login.
+	if at.Env.Get("CODEX_API_KEY") == "" {
+		set("model_providers.berth={" + provider + ",requires_openai_auth=true}")
+	} else if a.redirected == "openai_base_url" || !codexSays(a, at, namesProvider().MatchString) {
+		set("model_providers.berth={" + provider + codexProviderKey)
+	}
 	if !at.Interface {
 		return args, nil
 	}
+	args = append(args, chooseCodexProvider(args)...)
 	for _, setting := range codexHookSettings() {
 		set(setting)
 	}
@@ -117,12 +124,22 @@ func codexOptions(a Agent, at Place) (args []string, err error) {
 	if !codexSays(a, at, func(text string) bool { return strings.Contains(text, "resume_cwd") }) {
 		set(`tui.resume_cwd="current"`)
 	}
-	// With its own provider, its interface asks for a login whatever key is set.
-	if at.Env.Get("CODEX_API_KEY") != "" && (a.redirected == "openai_base_url" || !codexSays(a, at, namesProvider().MatchString)) {
-		set("model_providers.berth={" + provider + "}")
-		set(`model_provider="berth"`)
-	}
 	return args, nil
+}
+
+// The start and the end of the settings of a provider that is like codex's own, but takes its key from a variable.
+const (
+	codexProvider    = `name="OpenAI",env_http_headers={OpenAI-Organization="OPENAI_ORGANIZATION",OpenAI-Project="OPENAI_PROJECT"}`
+	codexProviderKey = `,env_key="CODEX_API_KEY"}`
+)
+
+// chooseCodexProvider selects that provider if the options define it. With its own, codex's interface asks for a login whatever key
+// is set. A conversation cannot change its provider, so one that a run begins needs this too in order to be opened there.
+func chooseCodexProvider(options []string) []string {
+	if slices.ContainsFunc(options, func(option string) bool { return strings.HasSuffix(option, codexProviderKey) }) {
+		return []string{"-c", `model_provider="berth"`}
+	}
+	return nil
 }
 
 var namesProvider = lazy.Regexp(`(?m)^[^#\n]*(model_provider|openai_base_url|profile)\b["']?\s*=|^(-p|--profile|--oss)`)

@@ -22,6 +22,9 @@ func (a Agent) Turn(conversation, prompt string, files []string) (args []string,
 	if a.Adapter == nil {
 		return slices.Concat(a.Command, a.Args), input
 	}
+	if conversation == "" && a.Adapter.firstTurn != nil {
+		a.options = slices.Concat(a.options, a.Adapter.firstTurn(a.options))
+	}
 	images, link := linkImages(files)
 	args = slices.Concat(link, a.Command, a.Adapter.unattended, a.logOptions(), a.choices(), a.Args, a.Adapter.afterArgs)
 	if conversation != "" {

@@ -124,6 +124,7 @@ echo '{"type": "result", "result": "Done."}'
 
 func TestAnInterfaceResumesAFinishedRunAsThatWasStarted(t *testing.T) {
 	w := e2e.ScriptedWorld(t)
+	w.Commit("resuming", resuming)
 	w.Commit("src/resuming", resuming)
 	w.AddConfig("[agents.mine]\nadapter = 'claude'\ncommand = ['./resuming']\n")
 	w.Fails(1, e2e.Argv("agent --resume"), "no run")

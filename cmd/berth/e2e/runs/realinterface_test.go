@@ -34,7 +34,7 @@ func awaitActivity(on *e2e.Terminal, sandbox string, want protocol.Activity, mes
 func submit(to *e2e.Terminal, prompt string) {
 	to.Helper()
 	to.Send("\x1b[200~" + prompt + "\x1b[201~")
-	to.Await(prompt)
+	to.Await(prompt[strings.LastIndex(prompt, " ")+1:])
 	// gemini takes an Enter that comes right after other keys for part of a paste.
 	time.Sleep(100 * time.Millisecond)
 	to.Send("\r")
@@ -58,7 +58,8 @@ var realInterfaces = map[string]struct {
 		ready: "Type your message", askTool: "ask_user", interrupt: "\x1b",
 		hookFile: ".gemini/settings.json", hookText: `{"hooks": {"AfterAgent": [` + ownHook + `]}, ` + realAgents["gemini"].text[1:],
 	},
-	"opencode": {ready: "ctrl+p", askTool: "question", interrupt: "\x1b \x1b", tellsOfFailure: true},
+	// It has no tool for a question in a conversation that a run began.
+	"opencode": {ready: "ctrl+p", interrupt: "\x1b \x1b", tellsOfFailure: true},
 	"pi":       {ready: "claude-sonnet-4-6", interrupt: "\x1b", tellsOfFailure: true},
 }
 
@@ -115,7 +116,13 @@ func TestARealAgentsInterfaceResumesARunAndTellsWhatItDoes(t *testing.T) {
 				submit(opened, "An ASKING-TASK.")
 				awaitActivity(opened, "box", protocol.ActivityNeedsInput, "Which database?\n- Postgres\n- SQLite")
 				opened.Await("A file")
-				opened.Send("\r")
+				// claude ignores the keys that come just after a question has appeared.
+				rig.Eventually(t, "it has taken the answer", func() bool {
+					opened.Send("\r")
+					time.Sleep(200 * time.Millisecond)
+					screen, _ := opened.Shown()
+					return strings.Contains(screen, "is chosen.")
+				})
 				awaitActivity(opened, "box", protocol.ActivityIdle, "")
 			}
 			if own.tellsOfFailure {
@@ -127,7 +134,9 @@ func TestARealAgentsInterfaceResumesARunAndTellsWhatItDoes(t *testing.T) {
 			submit(opened, map[bool]string{true: "/exit", false: "/quit"}[name == "claude" || name == "opencode"])
 			e2e.Equal(t, "the exit code", opened.Exit(), 0)
 			awaitActivity(opened, "box", protocol.ActivityIdle, "")
-			e2e.Equal(t, "the follow-up", w.Logs(w.OK("send", "box", "A FOLLOW-UP.")).Text, recalledAll+" Done.")
+			next := w.Logs(w.OK("send", "box", "A FOLLOW-UP."))
+			next.Want(protocol.RunSucceeded)
+			e2e.Equal(t, "the follow-up", next.Text, recalledAll+" Done.")
 		})
 	}
 }
