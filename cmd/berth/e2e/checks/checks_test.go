@@ -47,7 +47,7 @@ func TestChecksGetTheWorkMergedWithTheTarget(t *testing.T) {
 		e2e.WantIn(w, failure(w, "merge", "fix"), "exited with 1", "--no-check", "berth send fix", "| ?? litter\n  | it said this")
 		e2e.Equal(w, "the target", w.Git("rev-parse", "HEAD"), before)
 		e2e.Equal(w, "the work", w.Status("fix"), "created ours.txt")
-		e2e.WantIn(w, w.OK("status", "fix"), "check passed: echo", "check failed: touch litter")
+		e2e.WantIn(w, w.OK("status", "fix"), "check passed: echo", "check failed with", "touch litter")
 		e2e.Equal(w, "the later check has run", w.Sh("fix", "test -e ~/last || echo no"), "no")
 
 		w.Sh("fix", e2e.Commits("good.txt"))
@@ -74,6 +74,18 @@ func TestEveryCheckoutIsCheckedWithoutATrace(t *testing.T) {
 			e2e.Equal(w, "what has landed", w.Git("ls-files", "*.txt", "litter"), "good.txt\nours.txt")
 		})
 	}
+}
+
+func TestASharedSandboxsCommitsAreCheckedBeforeTheyAreAccepted(t *testing.T) {
+	w := e2e.ParallelWorld(t, "native")
+	w.Commit(".gitignore", ".env\n")
+	rig.WriteFile(w, w.File(".env"), "copied")
+	requireChecks(w, `copy = [".env"]`, "cat .env; test -e good.txt")
+	w.Create("fix", "shared")
+	w.OK("merge", "fix")
+	w.Sh("fix", e2e.Commits("ours.txt"))
+	e2e.WantIn(w, failure(w, "merge", "fix"), "exited with 1;", "| copied")
+	e2e.Equal(w, "the work", w.Status("fix"), "created ours.txt")
 }
 
 func TestOnlyWhatLandsIsChecked(t *testing.T) {
