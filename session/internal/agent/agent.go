@@ -67,8 +67,8 @@ type Adapter struct {
 	point func(a Agent, at Place, brokered []provider) BrokerSetup
 	// options gives the arguments that depend on where it starts.
 	options func(Agent, Place) ([]string, error)
-	// firstTurn gives more of those for an unattended turn that begins a conversation.
-	firstTurn func(options []string) []string
+	// inConversation gives those that depend on the conversation, which is "" if it is new.
+	inConversation func(a Agent, conversation string) []string
 	// additions is Agent.Additions.
 	additions func(Place) Additions
 	// state and caches are its part of StatePaths, and caches alone its part of CachePaths. unpacked is its part of UnpackedFiles.
@@ -174,7 +174,8 @@ type Agent struct {
 	Model, Effort        string
 	// Args are the user's own, which go after berth's.
 	Args []string
-	// options are the arguments that At has added, and choice is what ChooseProvider has found.
+	// place is what At was given, and options are the arguments that it has added. choice is what ChooseProvider has found.
+	place   Place
 	options []string
 	choice
 }
@@ -188,10 +189,13 @@ type Place struct {
 	Interface bool
 	// Read returns a file there, or nil. A path may begin with "~/".
 	Read func(name string) []byte
+	// FirstLine, if set, is what FirstLineReader returns.
+	FirstLine func(dir, pattern string) []byte
 }
 
 // At returns the agent with the arguments that it needs in a place.
 func (a Agent) At(place Place) (_ Agent, err error) {
+	a.place = place
 	if a.Adapter != nil && a.Adapter.options != nil {
 		a.options, err = a.Adapter.options(a, place)
 	}
@@ -236,12 +240,16 @@ func (a Agent) modelInArgs() string { return Agent{Args: a.Args}.option(a.Adapte
 // model is the one that berth or the user's arguments name, and not one of its settings.
 func (a Agent) model() string { return cmp.Or(a.modelInArgs(), a.Model) }
 
-func (a Agent) choices() (args []string) {
+func (a Agent) choices(conversation string) (args []string) {
 	if model := cmp.Or(a.Model, a.defaultModel); model != "" && a.modelInArgs() == "" {
 		args = []string{a.Adapter.modelFlag, model}
 	}
 	if a.Effort != "" {
 		args = append(args, a.Adapter.effort(a.Effort)...)
 	}
-	return append(args, a.options...)
+	args = append(args, a.options...)
+	if a.Adapter.inConversation != nil {
+		args = append(args, a.Adapter.inConversation(a, conversation)...)
+	}
+	return args
 }

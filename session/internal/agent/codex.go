@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/login"
@@ -46,7 +47,7 @@ var codex = Adapter{
 		}
 		return nil
 	},
-	options: codexOptions, firstTurn: chooseCodexProvider,
+	options: codexOptions, inConversation: chooseCodexProvider,
 	read: readCodex, transcriptUsage: codexUsage,
 
 	state:  []string{".codex"},
@@ -115,7 +116,6 @@ func codexOptions(a Agent, at Place) (args []string, err error) {
 	if !at.Interface {
 		return args, nil
 	}
-	args = append(args, chooseCodexProvider(args)...)
 	for _, setting := range codexHookSettings() {
 		set(setting)
 	}
@@ -133,13 +133,25 @@ const (
 	codexProviderKey = `,env_key="CODEX_API_KEY"}`
 )
 
-// chooseCodexProvider selects that provider if the options define it. With its own, codex's interface asks for a login whatever key
-// is set. A conversation cannot change its provider, so one that a run begins needs this too in order to be opened there.
-func chooseCodexProvider(options []string) []string {
-	if slices.ContainsFunc(options, func(option string) bool { return strings.HasSuffix(option, codexProviderKey) }) {
-		return []string{"-c", `model_provider="berth"`}
+// chooseCodexProvider selects that provider for a new conversation with a key, since with its own codex's interface asks for a login
+// whatever key is set. A conversation cannot change its provider, so a run does the same, and one that is resumed keeps what it has.
+func chooseCodexProvider(a Agent, conversation string) []string {
+	isOurs := slices.ContainsFunc(a.options, func(option string) bool { return strings.HasSuffix(option, codexProviderKey) })
+	if conversation != "" && a.place.FirstLine != nil {
+		header := a.place.FirstLine(codexTranscripts(a.place.Env, conversation))
+		if began := gjson.GetBytes(header, "payload.model_provider"); began.Exists() {
+			isOurs = began.Str == "berth"
+		}
 	}
-	return nil
+	if !isOurs {
+		return nil
+	}
+	return []string{"-c", `model_provider="berth"`}
+}
+
+// codexTranscripts says where those of a conversation are.
+func codexTranscripts(env protocol.Env, conversation string) (dir, pattern string) {
+	return path.Join(cmp.Or(env.Get("CODEX_HOME"), guest.Home+"/.codex"), "sessions"), "*/*/*/rollout-*-" + conversation + "*.jsonl"
 }
 
 var namesProvider = lazy.Regexp(`(?m)^[^#\n]*(model_provider|openai_base_url|profile)\b["']?\s*=|^(-p|--profile|--oss)`)

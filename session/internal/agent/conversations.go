@@ -142,6 +142,19 @@ func (f *finder) find(ctx context.Context, dir, pattern string, kind protocol.Fi
 	return found, nil
 }
 
+// FirstLineReader returns a function that reads the first line of the latest file that matches a pattern below dir, or else gives nil.
+func FirstLineReader(ctx context.Context, client *guest.Client) func(dir, pattern string) []byte {
+	return func(dir, pattern string) []byte {
+		found, err := (&finder{client: client}).find(ctx, dir, pattern, protocol.FileRegular)
+		if err != nil || len(found) == 0 {
+			return nil
+		}
+		start, _ := client.Read(ctx, found[len(found)-1].path, 0, maxHeader) // the agent could not read it either
+		line, _, _ := bytes.Cut(start.Data, []byte("\n"))
+		return line
+	}
+}
+
 // edit changes a small file, if it is there.
 func (m *mover) edit(ctx context.Context, name string, change func([]byte) []byte) error {
 	old, err := m.client.Read(ctx, name, 0, maxRead)

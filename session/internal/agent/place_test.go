@@ -60,3 +60,18 @@ func TestCodexResumesWhereItStartsUnlessTheUserChose(t *testing.T) {
 		}
 	}
 }
+
+func TestAConversationOfCodexKeepsItsProvider(t *testing.T) {
+	for _, c := range []struct {
+		key, began string
+		want       bool
+	}{{"dummy", "berth", true}, {"dummy", "openai", false}, {"", "berth", true}, {"", "openai", false}} {
+		a, err := agent.Agent{Adapter: agent.Find("codex")}.At(agent.Place{
+			Env: []string{"CODEX_API_KEY=" + c.key}, Read: func(string) []byte { return nil },
+			FirstLine: func(string, string) []byte { return []byte(`{"payload": {"model_provider": "` + c.began + `"}}`) },
+		})
+		if got, _ := a.Turn("id", "", nil); err != nil || slices.Contains(got, `model_provider="berth"`) != c.want {
+			t.Errorf("%+v: got %q, %v", c, got, err)
+		}
+	}
+}

@@ -23,7 +23,7 @@ func (a Agent) Terminal(conversation string) []string {
 		if conversation != "" {
 			resume = []string{a.Adapter.resumeFlag, conversation}
 		}
-		return slices.Concat(a.Command, resume, a.Adapter.interactive, a.choices(), a.Args)
+		return slices.Concat(a.Command, resume, a.Adapter.interactive, a.choices(conversation), a.Args)
 	case len(a.Interactive) > 0:
 		return slices.Concat(a.Interactive, a.Args)
 	}

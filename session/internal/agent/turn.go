@@ -22,11 +22,8 @@ func (a Agent) Turn(conversation, prompt string, files []string) (args []string,
 	if a.Adapter == nil {
 		return slices.Concat(a.Command, a.Args), input
 	}
-	if conversation == "" && a.Adapter.firstTurn != nil {
-		a.options = slices.Concat(a.options, a.Adapter.firstTurn(a.options))
-	}
 	images, link := linkImages(files)
-	args = slices.Concat(link, a.Command, a.Adapter.unattended, a.logOptions(), a.choices(), a.Args, a.Adapter.afterArgs)
+	args = slices.Concat(link, a.Command, a.Adapter.unattended, a.logOptions(), a.choices(conversation), a.Args, a.Adapter.afterArgs)
 	if conversation != "" {
 		args = append(args, a.Adapter.resumeFlag, conversation)
 	}

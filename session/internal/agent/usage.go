@@ -57,8 +57,8 @@ func (a Agent) ConversationUsage(ctx context.Context, client *guest.Client, plac
 
 // codexUsage takes the last of the totals that codex writes after each reply of the model.
 func codexUsage(ctx context.Context, f *finder, env protocol.Env, conversation string) (usage protocol.Usage, ok bool) {
-	sessions := path.Join(cmp.Or(env.Get("CODEX_HOME"), guest.Home+"/.codex"), "sessions")
-	transcripts, err := f.find(ctx, sessions, "*/*/*/rollout-*-"+conversation+"*.jsonl", protocol.FileRegular)
+	dir, pattern := codexTranscripts(env, conversation)
+	transcripts, err := f.find(ctx, dir, pattern, protocol.FileRegular)
 	if err != nil || len(transcripts) == 0 {
 		return usage, false
 	}

@@ -56,7 +56,7 @@ const maxAgentConfig = 1 << 20
 
 // PlaceOf returns a directory of the sandbox as a place for an agent to start in.
 func PlaceOf(ctx context.Context, client *guest.Client, dir string, env protocol.Env) agent.Place {
-	return agent.Place{Dir: dir, Env: env, Read: func(name string) []byte {
+	return agent.Place{Dir: dir, Env: env, FirstLine: agent.FirstLineReader(ctx, client), Read: func(name string) []byte {
 		if rest, inHome := strings.CutPrefix(name, "~/"); inHome {
 			name = path.Join(guest.Home, rest)
 		} else if !path.IsAbs(name) {

@@ -28,9 +28,6 @@ func scriptedModel(t testing.TB) *modelServer {
 		m.mu.Unlock()
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		switch next := m.nextStep(string(body)); {
-		// After any other answer, codex tries WebSockets for seven more seconds.
-		case r.Header.Get("Upgrade") != "" && m.hasScript():
-			w.WriteHeader(http.StatusUpgradeRequired)
 		case next != nil:
 			next(w, r, string(body))
 		case strings.HasPrefix(r.URL.Path, "/open/"):

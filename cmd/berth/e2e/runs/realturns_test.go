@@ -80,10 +80,10 @@ func TestARealAgentThatGivesUpOnAnOutageGoesOnInTheSameConversation(t *testing.T
 		t.Run(name, func(t *testing.T) {
 			w := e2e.ParallelWorld(t, "native")
 			model := useAgent(w, name).server
-			// claude falls back to one request without streaming, and pi retries only for certain words.
-			busy := failsWith(529, "busy")
-			model.on("FIRST-TASK", runsCommand("echo first-$((1+1))"), busy, recalls("Done.", "first-2"))
-			run := w.AgentRun("--prompt", "Do the FIRST-TASK.", "--env", "CLAUDE_CODE_MAX_RETRIES=0")
+			rig.WriteFile(t, filepath.Join(w.Home, ".pi/agent/settings.json"), `{"retry": {"maxRetries": 1, "baseDelayMs": 10}}`)
+			busy := failsWith(529, "Overloaded")
+			model.on("FIRST-TASK", runsCommand("echo first-$((1+1))"), busy, busy, recalls("Done.", "first-2"))
+			run := w.AgentRun("--prompt", "Do the FIRST-TASK.", "--env", "CLAUDE_CODE_MAX_RETRIES=1")
 			run.Want(protocol.RunSucceeded)
 			e2e.Equal(t, "what it said", run.Text, recalledAll+" Done.")
 			e2e.WantIn(t, run.All(protocol.EventRetry), "529")

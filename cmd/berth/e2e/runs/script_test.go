@@ -31,12 +31,6 @@ func (m *modelServer) on(word string, steps ...step) {
 	m.scripts = append(m.scripts, script{word, steps})
 }
 
-func (m *modelServer) hasScript() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return len(m.scripts) > 0
-}
-
 // nextStep returns nil if no script fits. None fits a request without tools, such as that for a title.
 func (m *modelServer) nextStep(body string) step {
 	m.mu.Lock()
