@@ -23,7 +23,7 @@ func (a Agent) Turn(conversation, prompt string, files []string) (args []string,
 		return slices.Concat(a.Command, a.Args), input
 	}
 	images, link := linkImages(files)
-	args = slices.Concat(link, a.Command, a.Adapter.unattended, a.logOptions(), a.choices(), a.Args, a.Adapter.afterArgs)
+	args = slices.Concat(link, a.Command, a.Adapter.unattended, a.logOptions(), a.choices(conversation), a.Args, a.Adapter.afterArgs)
 	if conversation != "" {
 		args = append(args, a.Adapter.resumeFlag, conversation)
 	}
