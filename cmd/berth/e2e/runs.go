@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -111,3 +113,21 @@ func (r FinishedRun) Subjects() string {
 	}
 	return strings.Join(all, " ")
 }
+
+// KeyedModel serves a model that answers only the dummy key, which the caller has from now on.
+// It returns a command with which an agent asks the model, and prints the answer.
+func (w *World) KeyedModel(answer string) string {
+	model := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("X-Api-Key") == DummyKey {
+			fmt.Fprint(out, answer)
+		}
+	}))
+	w.Cleanup(model.Close)
+	w.AddEnv("ANTHROPIC_BASE_URL="+model.URL, "ANTHROPIC_API_KEY="+DummyKey)
+	return `curl -sS -H "X-Api-Key: $ANTHROPIC_API_KEY" "$ANTHROPIC_BASE_URL/v1/messages"`
+}
+
+// AsClaude begins a script for the agent as-claude. With say it speaks, and with finish it reports its success.
+const AsClaude = `say() { printf '{"type":"assistant","message":{"content":[{"type":"text","text":"%s"}]}}\n' "$1"; }
+finish() { echo '{"type":"result","subtype":"success"}'; }
+`
