@@ -3,6 +3,7 @@
 package runs_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -145,4 +146,37 @@ func TestAnInterfaceResumesAFinishedRunAsThatWasStarted(t *testing.T) {
 	w.OK("wait", id)
 	w.OpenTerminal("agent", "box", "--agent", "mine", "-w", "src").Await("in src:")
 	w.Fails(1, e2e.Argv("agent box --resume"), "another conversation", "berth agent box --agent mine")
+}
+
+// reporting stands in for claude and its hooks. Its one turn has two bursts of edits.
+const reporting = `#!/bin/sh
+echo ready; read -r line
+echo '{"prompt": "Make two files"}' | /.berth/berth __guest report prompted prompt
+echo one > one; read -r line
+echo two > two
+echo '{"said": "Done. Anything else?"}' | /.berth/berth __guest report ended said
+read -r line
+`
+
+func TestRewindUndoesTheWholeTurnOfAnInterfaceThatReportsIt(t *testing.T) {
+	e2e.OnEachBackend(t, func(w *e2e.World) {
+		w.Commit("reporting", reporting)
+		w.AddConfig("agent = 'mine'\n[agents.mine]\nadapter = 'claude'\ncommand = ['./reporting']\n")
+		opened := w.OpenTerminal("agent")
+		opened.Await("ready")
+		opened.Send("\r")
+		awaitCheckpoint := func(reason protocol.CheckpointReason) {
+			rig.Eventually(w, "there is a checkpoint for "+string(reason), func() bool {
+				return slices.ContainsFunc(w.History("mine"), func(c protocol.Checkpoint) bool { return c.Reason == reason })
+			})
+		}
+		awaitCheckpoint(protocol.CheckpointPause)
+		opened.Send("\r")
+		awaitActivity(opened, "mine", protocol.ActivityReview, "")
+		awaitCheckpoint(protocol.CheckpointAfterTurn)
+		opened.Send("\r")
+		opened.Exit()
+		w.Rewind("mine")
+		e2e.Equal(w, "what is left", w.Sh("mine", "git status --porcelain"), "")
+	})
 }
