@@ -7,11 +7,11 @@ import (
 	"github.com/berth/berth/backends/guest/internal/wire"
 )
 
-// TerminalStatus describes a held terminal, and State is what its program is doing.
-type (
-	TerminalStatus = wire.TerminalStatus
-	State          = wire.State
-)
+// TerminalStatus describes a held terminal.
+type TerminalStatus = wire.TerminalStatus
+
+// State is what the program on a held terminal is doing.
+type State = wire.State
 
 // The states of a held terminal's program.
 const (

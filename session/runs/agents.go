@@ -220,7 +220,8 @@ func (m *Manager) Exec(ctx context.Context, caller session.Caller, params protoc
 func (m *Manager) execIn(
 	ctx context.Context, caller session.Caller, s *session.Sandbox, params protocol.StartParams, earlier store.RunRecord,
 ) (*session.Process, error) {
-	options := session.ExecOptions{Terminal: params.Terminal, Agent: params.Agent, Task: cmp.Or(earlier.Task, m.TaskOf(caller, params.Sandbox))}
+	task := cmp.Or(earlier.Task, m.TaskOf(caller, params.Sandbox))
+	options := session.ExecOptions{Terminal: params.Terminal, Agent: params.Agent, Task: task}
 	if params.Agent != "" {
 		finish := func() error { return nil }
 		options.Prepare = func(ctx context.Context, l *session.Lease, cmd *guest.Command) error {

@@ -27,7 +27,8 @@ var (
 		`happy to|thanks)`)
 	// A question above a list is its heading, unless it is put to the user.
 	putToUser = lazy.Regexp(`(?i)\b(?:you|your|should|shall|which|prefer|want|ok|okay)\b|[^\x00-\x{24F}\p{P}\p{S}]|¿`)
-	offers    = lazy.Regexp(`(?i)\b(?:(?:like|want|need) me to|(?:shall|should|can) I also|would you (?:also )?like (?:a|an|any|some|help)\b|` +
+	offers    = lazy.Regexp(`(?i)\b(?:(?:like|want|need) me to|(?:shall|should|can) I also|` +
+		`would you (?:also )?like (?:a|an|any|some|help)\b|` +
 		`(?:does|did) (?:this|that) (?:help|answer|make sense)|(?:how|what) (?:else )?can I (?:help|do)|` +
 		`any (?:other |more |further )?questions)`)
 	offersMore = lazy.Regexp(`(?i)\b(?:anything|something|what) else\b|\bme to also\b|\balso like\b|\bI also\b`)

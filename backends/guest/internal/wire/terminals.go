@@ -9,7 +9,7 @@ import (
 // State is what the program on a held terminal is doing.
 type State string
 
-// The states. A program reports all but StateIdle, which the terminal also concludes by itself.
+// The states. A program reports them, and the terminal concludes some by itself.
 const (
 	StateIdle     State = "idle"
 	StatePrompted State = "prompted" // it has been given the prompt in the text, and is then in StateWorking
@@ -19,8 +19,11 @@ const (
 	StateFailed   State = "failed"
 )
 
-// MaxReportText bounds each text of a TerminalStatus, and MaxTerminals how many of those a guest tells of.
-const MaxReportText, MaxTerminals = 8 << 10, 10
+// MaxReportText bounds each text of a TerminalStatus.
+const MaxReportText = 8 << 10
+
+// MaxTerminals bounds the terminals that a guest tells of.
+const MaxTerminals = 10
 
 // TerminalStatus describes a held terminal.
 type TerminalStatus struct {
