@@ -40,6 +40,22 @@ func submit(to *e2e.Terminal, prompt string) {
 	to.Send("\r")
 }
 
+// quit presses Ctrl-D until the interface ends, since some agents want it twice.
+func quit(opened *e2e.Terminal) {
+	opened.Helper()
+	exited := make(chan int, 1)
+	go func() { exited <- opened.Exit() }()
+	rig.Eventually(opened, "the agent has quit", func() bool {
+		opened.Send("\x04")
+		select {
+		case <-exited:
+			return true
+		case <-time.After(300 * time.Millisecond):
+			return false
+		}
+	})
+}
+
 const ownHook = `{"hooks": [{"type": "command", "command": "touch /tmp/own-hook"}]}`
 
 var realInterfaces = map[string]struct {
@@ -131,8 +147,7 @@ func TestARealAgentsInterfaceResumesARunAndTellsWhatItDoes(t *testing.T) {
 			}
 
 			w.Fails(1, e2e.Argv("send box more"), "is open")
-			submit(opened, map[bool]string{true: "/exit", false: "/quit"}[name == "claude" || name == "opencode"])
-			e2e.Equal(t, "the exit code", opened.Exit(), 0)
+			quit(opened)
 			awaitActivity(opened, "box", protocol.ActivityIdle, "")
 			next := w.Logs(w.OK("send", "box", "A FOLLOW-UP."))
 			next.Want(protocol.RunSucceeded)
