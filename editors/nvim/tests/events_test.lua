@@ -12,6 +12,10 @@ local cases = {
   iteration = { { iteration = 2 }, { "== iteration 2" } },
   text = { { text = "one\ntwo" }, { "one", "two" } },
   toolCall = { { tool = "Bash", text = "ls\n  " .. ("é"):rep(200) }, { "> Bash ls " .. ("é"):rep(157) } },
+  prompt = { { text = "fix\nit" }, { "prompt: fix it" } },
+  toolResult = { { text = "no such\nfile", failed = true, exitCode = 2 }, { "< failed with 2: no such file" } },
+  checking = { { text = "make\nmake test" }, { "checking: make; make test" } },
+  check = { { check = { command = "make", exitCode = 2, output = "one\n" } }, { "check failed with 2: make", "one" } },
   usage = { { usage = { inputTokens = 1, outputTokens = 2 } }, {} },
   retry = { { text = "rate limited" }, { "rate limited" } },
   error = { { text = "refused" }, { "refused" } },
@@ -36,7 +40,14 @@ for _, type in ipairs(types) do
   local members, lines = unpack(cases[type] or error("there is no case for the event type " .. type))
   local before = vim.api.nvim_buf_line_count(buf)
   emit(type, members)
-  emit("text", { text = "after " .. type })
-  user.shows(buf, "after " .. type)
+  emit("text", { text = "after " .. type .. "." })
+  user.shows(buf, "after " .. type .. ".")
   user.equal(vim.api.nvim_buf_get_lines(buf, before, -2, true), lines)
 end
+
+local asking = vim.tbl_extend("force", run, { status = "needsInput", question = "Keep \27[1mit?" })
+emit("finished", { result = asking })
+user.shows(buf, "needs input, with 0 commits\nKeep it?")
+require("berth.notices")
+require("berth.events").emit("RunEnd", project, { run = asking })
+user.told("agent in fix asks: Keep")

@@ -31,7 +31,7 @@ for _, checkout in ipairs({ "worktree", "mountless" }) do
       checkout
     )
   )
-  local output = user.shows("berth-run://", "halfway")
+  local output = user.shows("berth-run://", "\nhalfway")
   user.shows(LIST, "M " .. top .. "README.md +1 -0 uncommitted")
   user.shows(LIST, "agent sh running")
   user.equal(require("berth").statusline(), "berth: 1 sandbox, 1 agent at work")

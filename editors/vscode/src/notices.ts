@@ -103,6 +103,7 @@ export class Notices {
 function outcome(run: Run): [Level, string] {
   const who = `${run.agent} in ${run.sandbox}`;
   if (run.status === "cancelled") return ["info", `${who} was cancelled. Its work so far is kept.`];
+  if (run.status === "needsInput") return ["warning", `${who} asks: ${printable(run.question ?? "")}`];
   if (run.status !== "succeeded") return ["error", withHint(`${who} ${run.status === "failed" ? "failed" : "was interrupted"}: ${printable(run.error ?? "")}`, run.hint)];
   const commits = run.commits.length > 0 ? `, with ${count(run.commits.length, "commit")}` : "";
   return ["info", `${who} has finished${commits}${run.merge ? `, merged into ${run.merge.into}` : ""}.`];

@@ -21,7 +21,7 @@ const lastRetryMs = 30_000;
 const soundMs = 10_000;
 
 export function isActive(run: Run): boolean {
-  return run.status === "running" || run.status === "waiting";
+  return run.status === "queued" || run.status === "running" || run.status === "waiting";
 }
 
 export class Project {

@@ -1,5 +1,5 @@
 // Makes a sandbox's text safe to show. It knows nothing of the editor, so that it can be tested alone.
-import type { Run, RunEvent } from "./protocol";
+import type { CheckResult, Run, RunEvent } from "./protocol";
 
 /* eslint-disable no-control-regex -- control characters are the subject */
 const escapeSequence = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]P^_X][^\x07\x1b\n]*(?:\x07|\x1b\\)/g;
@@ -37,13 +37,21 @@ export function withHint(message: string, hint: string | undefined): string {
 }
 
 /** What a run's transcript shows of an event, if anything. */
-export function renderEvent({ type, text = "", tool = "", iteration, result }: RunEvent): string | undefined {
+export function renderEvent({ type, text = "", tool = "", failed, exitCode, check, iteration, result }: RunEvent): string | undefined {
   switch (type) {
     case "text":
     case "log":
       return text;
+    case "prompt":
+      return `prompt: ${brief(text)}`;
     case "toolCall":
-      return `> ${tool} ${inert(printable(text), 200)}`;
+      return `> ${tool} ${brief(text)}`;
+    case "toolResult":
+      return `< ${failed ? `failed${exitCode ? ` with ${exitCode}` : ""}: ` : ""}${brief(text)}`;
+    case "checking":
+      return `checking: ${brief(text.replaceAll("\n", "; "))}`;
+    case "check":
+      return check && renderCheck(check);
     case "iteration":
       return iteration > 1 ? `\n== iteration ${iteration}` : undefined;
     case "retry":
@@ -58,15 +66,24 @@ export function renderEvent({ type, text = "", tool = "", iteration, result }: R
   }
 }
 
+function brief(text: string): string {
+  return inert(printable(text), 200);
+}
+
+function renderCheck({ command, exitCode, output = "" }: CheckResult): string {
+  return exitCode === 0 ? `check passed: ${brief(command)}` : `check failed with ${exitCode}: ${brief(command)}\n${output}`.trimEnd();
+}
+
 function summary(run: Run): string {
   const { inputTokens, outputTokens, cacheReadTokens = 0, cacheWriteTokens = 0, costUsd } = run.usage;
   const input = inputTokens + cacheReadTokens + cacheWriteTokens;
   const facts = [
-    `${run.status} after ${Math.round((Date.parse(run.endedAt ?? run.startedAt) - Date.parse(run.startedAt)) / 1000)} s`,
+    `${run.status === "needsInput" ? "needs input" : run.status} after ${Math.round((Date.parse(run.endedAt ?? run.startedAt) - Date.parse(run.startedAt)) / 1000)} s`,
     count(run.commits.length, "commit"),
     input + outputTokens > 0 && `${input} tokens in, ${outputTokens} out`,
     costUsd && `$${costUsd.toFixed(2)}`,
   ];
   const commits = run.commits.map(({ sha, subject }) => `   ${sha.slice(0, 8)} ${subject}`);
-  return ["", `== ${facts.filter(Boolean).join(", ")}`, ...commits, ...(run.error ? [withHint(run.error, run.hint)] : [])].join("\n");
+  const reasons = [run.error && withHint(run.error, run.hint), run.question].filter(Boolean);
+  return ["", `== ${facts.filter(Boolean).join(", ")}`, ...commits, ...reasons].join("\n");
 }

@@ -24,7 +24,9 @@ local colours = {
   running = "DiagnosticOk",
   succeeded = "DiagnosticOk",
   creating = "DiagnosticInfo",
+  queued = "DiagnosticInfo",
   waiting = "DiagnosticWarn",
+  needsInput = "DiagnosticWarn",
   broken = "DiagnosticError",
   failed = "DiagnosticError",
 }
@@ -108,8 +110,8 @@ local function add_sandbox(add, project, sandbox, work)
       add(
         { sandbox = sandbox, run = run },
         { "  agent " .. run.agent },
-        { " " .. run.status .. round, colours[run.status] or "Comment" },
-        { " " .. (run.label or ""), "Comment" }
+        { " " .. text.status(run) .. round, colours[run.status] or "Comment" },
+        { " " .. (run.label or run.title), "Comment" }
       )
     end
   end

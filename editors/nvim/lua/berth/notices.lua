@@ -112,6 +112,8 @@ events.on({ "RunEnd" }, function(project, news)
   if run.status == "succeeded" then
     local message = ("%s finished in %s with %s"):format(run.agent, run.sandbox, text.count(#run.commits, "commit"))
     M.add(project, message, levels.INFO, run.removed and { "log", run.id } or { "diff", run.sandbox })
+  elseif run.status == "needsInput" then
+    M.add(project, ("%s in %s asks: %s"):format(run.agent, run.sandbox, run.question), levels.WARN, { "log", run.id })
   else
     M.add(
       project,

@@ -20,7 +20,7 @@ local namespace = vim.api.nvim_create_namespace("berth.output")
 
 -- `berth logs` has what is dropped.
 local MOST_LINES, MOST_OF_LINE, FLUSH_MS = 10000, 4000, 30
-local MOST_OF_TOOL_INPUT = 160
+local MOST_OF_BRIEF = 160
 
 ---@param output berth.Output
 local function flush(output)
@@ -62,7 +62,9 @@ end
 ---@param run berth.Run
 ---@return string
 local function summary(run)
-  local lines = { "", ("%s, with %s"):format(run.status, text.count(#run.commits, "commit")), run.hint }
+  local lines = { "", ("%s, with %s"):format(text.status(run), text.count(#run.commits, "commit")) }
+  vim.list_extend(lines, { run.question })
+  vim.list_extend(lines, { run.hint })
   for _, commit in ipairs(run.commits) do
     table.insert(lines, ("  %.8s %s"):format(commit.sha, commit.subject))
   end
@@ -73,6 +75,12 @@ local function summary(run)
   return table.concat(lines, "\n")
 end
 
+---@param said? string
+---@return string
+local function brief(said)
+  return text.first(((said or ""):gsub("%s+", " ")), MOST_OF_BRIEF)
+end
+
 ---@type table<string, fun(event: berth.RunEvent): string?, string?> each gives the text and its highlight group
 local formats = {
   text = function(event)
@@ -81,9 +89,29 @@ local formats = {
   iteration = function(event)
     return event.iteration > 1 and "== iteration " .. event.iteration or nil, "Title"
   end,
+  prompt = function(event)
+    return "prompt: " .. brief(event.text), "Comment"
+  end,
   toolCall = function(event)
-    local input = (event.text or ""):gsub("%s+", " ")
-    return ("> %s %s"):format(event.tool or "", text.first(input, MOST_OF_TOOL_INPUT)), "Comment"
+    return ("> %s %s"):format(event.tool or "", brief(event.text)), "Comment"
+  end,
+  toolResult = function(event)
+    if not event.failed then
+      return "< " .. brief(event.text), "Comment"
+    end
+    return ("< failed%s: %s"):format(event.exitCode and " with " .. event.exitCode or "", brief(event.text)),
+      "WarningMsg"
+  end,
+  checking = function(event)
+    return "checking: " .. brief(((event.text or ""):gsub("\n", "; "))), "Comment"
+  end,
+  check = function(event)
+    local check = assert(event.check)
+    if check.exitCode == 0 then
+      return "check passed: " .. brief(check.command), "DiagnosticOk"
+    end
+    local said = ("check failed with %d: %s\n%s"):format(check.exitCode, brief(check.command), check.output or "")
+    return vim.trim(said), "WarningMsg"
   end,
   finished = function(event)
     return summary(assert(event.result)), "Title"

@@ -160,7 +160,7 @@ end
 ---@param run berth.Run
 ---@return boolean
 function Project.is_active(run)
-  return run.status == "running" or run.status == "waiting"
+  return run.status == "queued" or run.status == "running" or run.status == "waiting"
 end
 
 ---@private

@@ -35,7 +35,9 @@
 ---@field sandboxId string
 ---@field agent string
 ---@field label? string
----@field status "running"|"waiting"|"succeeded"|"failed"|"cancelled"|"interrupted"
+---@field title string
+---@field question? string
+---@field status "queued"|"running"|"waiting"|"succeeded"|"needsInput"|"failed"|"cancelled"|"interrupted"
 ---@field iterations integer
 ---@field maxIterations integer
 ---@field commits berth.Commit[]
@@ -51,7 +53,15 @@
 ---@field iteration integer
 ---@field text? string
 ---@field tool? string
+---@field failed? boolean
+---@field exitCode? integer
+---@field check? berth.CheckResult
 ---@field result? berth.Run
+
+---@class berth.CheckResult
+---@field command string
+---@field exitCode integer
+---@field output? string
 
 ---@class berth.Commit
 ---@field sha string

@@ -35,6 +35,12 @@ function M.count(count, noun)
   return ("%d %s%s"):format(count, noun, count == 1 and "" or noun:find("x$") and "es" or "s")
 end
 
+---@param run berth.Run
+---@return string
+function M.status(run)
+  return run.status == "needsInput" and "needs input" or run.status
+end
+
 ---@param change berth.FileChange
 ---@return string
 function M.counts(change)

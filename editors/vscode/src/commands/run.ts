@@ -77,7 +77,7 @@ async function runOf(ctx: Context, target: unknown, none: string, fits: (run: Ru
   const runs = ctx.projects.flatMap((project) => [...project.runs.values()].filter(fits).map((run) => ({ project, run })));
   const choices = runs
     .sort((a, b) => Date.parse(b.run.startedAt) - Date.parse(a.run.startedAt))
-    .map((value) => ({ value, label: `${value.run.agent} in ${value.run.sandbox}`, description: value.run.status, detail: value.run.label }));
+    .map((value) => ({ value, label: `${value.run.agent} in ${value.run.sandbox}`, description: value.run.status, detail: value.run.label ?? value.run.title }));
   return pickOrOnly("Which run?", choices, none);
 }
 

@@ -117,9 +117,11 @@ function sandboxLook(sandbox: Sandbox): Look {
 function runLook(run: Run): Look {
   const until = run.waitingUntil ? ` until ${new Date(run.waitingUntil).toLocaleTimeString()}` : "";
   const [status, look] = {
+    queued: ["is queued", icon("watch")] as const,
     running: ["is working", icon("loading~spin")] as const,
     waiting: [`is waiting${until}`, icon("watch", warning)] as const,
     succeeded: ["finished", icon("pass", good)] as const,
+    needsInput: ["has a question", icon("question", warning)] as const,
     failed: ["failed", icon("error", bad)] as const,
     cancelled: ["was cancelled", icon("circle-slash")] as const,
     interrupted: ["was interrupted", icon("warning", warning)] as const,
@@ -128,8 +130,8 @@ function runLook(run: Run): Look {
   return {
     id: run.id,
     label,
-    description: run.label,
-    tooltip: [label, run.label, run.error, run.hint, "Click to show its output"],
+    description: run.label ?? run.title,
+    tooltip: [label, run.label ?? run.title, run.waitingFor, run.question, run.error, run.hint, "Click to show its output"],
     icon: look,
     tags: [isActive(run) ? "active" : run.resumable && "resumable"],
     command: "showOutput",

@@ -20,7 +20,7 @@ export const runs = {
     await ui.answer("the value of TASK", "the dishes");
     await ui.pick("Which agent?", "cat");
     await ui.pick("Where should it work?", "work");
-    await ui.output("Do the dishes on berth/work after one");
+    await ui.output(/prompt: Do the dishes[^]*Do the dishes on berth\/work after one/);
     await ui.row("cat finished").waitFor();
 
     await ui.openFile("greet.py");
@@ -30,14 +30,14 @@ export const runs = {
     await ui.command("berth: Run an Agent on the Selection…");
     await ui.answer("Give an agent the selection", "Explain");
     await ui.pick("Which agent?", "cat");
-    await ui.output(/From greet\.py, line 1:[^]*def greet/);
+    await ui.output(/prompt: Explain[^]*Explain\s+From greet\.py, line 1:[^]*def greet/);
   },
 
   async "a sandbox's text is never a link, an icon or an escape"({ ui, app }) {
     await created({ ui, app }, "odd");
     const link = "[click](command:workbench.action.reloadWindow)";
     await app.inside("odd", `mkdir .zed; echo inside >'.zed/${link}'; echo >'$(bug) **b**.txt'`);
-    await app.berth("run", "odd", "--detach", "--label", `$(zap) ${link}`, "--prompt", `printf '\\033[31mred\\033[m \\033]0;title\\007end\\n'; echo '${link}' >&2; exit 1`);
+    await app.berth("run", "odd", "--detach", "--label", `$(zap) ${link}`, "--prompt", `printf '\\033[%dmred\\033[m \\033]0;TI%s\\007end\\n' 32 TLE; echo '${link}' >&2; exit 1`);
     for (const start of ["odd changed .zed", "sh in odd failed"]) {
       await ui.withNotice(new RegExp(`${start}.*\\[click\\]\\(command:`), async (notice) => {
         assert.equal(await notice.locator(".notification-list-item-message a").count(), 0);
@@ -47,12 +47,26 @@ export const runs = {
     await ui.notice("odd changed .zed", "Show File");
     await ui.editor("inside");
     await ui.notice("sh in odd failed", "Show Output");
-    assert.doesNotMatch(await ui.output("red end"), /title|31m/);
+    assert.doesNotMatch(await ui.output("red end"), /TITLE|32m/);
     await ui.sees(ui.rows("**b**"), "$(bug) **b**.txt");
     await ui.command("berth: Show an Agent's Output");
     await ui.sees(ui.picker, `$(zap) ${link}`);
     assert.equal(await ui.page.locator(".codicon-zap, .part.sidebar .codicon-bug").count(), 0);
     await ui.page.keyboard.press("Escape");
+  },
+
+  async "a question is shown as text, and a failed check with its output"({ ui, app }) {
+    await created({ ui, app }, "ask");
+    const result = JSON.stringify({ type: "result", subtype: "success", result: "Should I keep [it](command:x), or drop it?" });
+    await app.inside("ask", `cat >mock-agent.sh <<'END'\necho '${result}'\nEND`);
+    await giveTask(ui, "Tidy up", "mock");
+    await ui.withNotice(/mock in ask asks: Should I keep \[it\]/, async (notice) => {
+      assert.equal(await notice.locator(".notification-list-item-message a").count(), 0);
+    });
+    await ui.row("mock has a question").waitFor();
+    await app.berth("run", "ask", "--detach", "--prompt", "echo work >file", "--check", "echo wrong$((2+3)); exit 7", "--max-fixes", "0");
+    await ui.notice(/sh in ask failed: the check/, "Show Output");
+    await ui.output(/check failed with 7[^]*wrong5/);
   },
 
   async "a refused login is answered in a terminal, and a conversation goes on"({ ui, app }) {

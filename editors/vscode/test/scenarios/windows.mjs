@@ -36,12 +36,13 @@ export const windows = {
     await ui.screenshot("reloaded");
     assert.deepEqual(await app.states(), { long: "running", idle: "stopped" });
 
-    await giveTask(ui, `echo once$((3+3)); ${gate}`);
+    await giveTask(ui, `echo once$((3+3)); ${gate}; echo then$((4+4))`);
     await ui.output("once6");
     const { pid } = await app.json("host", "status");
     process.kill(pid, "SIGKILL");
-    await ui.notice("sh in long was interrupted");
-    assert.equal((await ui.output("== interrupted")).match(/once6/g).length, 1);
+    await release(app, "long");
+    await ui.notice("sh in long has finished");
+    assert.equal((await ui.output(/then8[^]*== succeeded/)).match(/once6/g).length, 1);
     assert.notEqual((await app.json("host", "status")).pid, pid);
     await app.inside("long", "echo >revived.txt");
     await ui.row("revived.txt").waitFor();

@@ -94,7 +94,12 @@ end
 ---@param run berth.Run
 ---@return string
 local function describe(run)
-  return ("%s in %s  %s  %s"):format(run.agent, run.sandbox, run.status, run.label or run.id)
+  return ("%s in %s  %s  %s"):format(
+    run.agent,
+    run.sandbox,
+    run.status,
+    run.label or run.title ~= "" and run.title or run.id
+  )
 end
 
 ---@async
