@@ -29,6 +29,7 @@ type Manager struct {
 	// admitMu is held from checking that a directory and a slot are free for a run to recording the run.
 	admitMu    sync.Mutex
 	interfaces interfaces
+	loans      loans
 	attention  attention
 
 	mu sync.Mutex
@@ -54,6 +55,7 @@ func Open(sandboxes *session.Registry) *Manager {
 	sandboxes.ReportUnreadable(unreadable)
 	sandboxes.Pruner.AddStep(m.expire)
 	for _, s := range sandboxes.All() {
+		m.loadLoans(s)
 		m.attention.compare(s.ID(), m.linesOf(s))
 	}
 	m.releaseSlot()
@@ -104,7 +106,7 @@ func (m *Manager) Find(caller session.Caller, ref string) (*Run, error) {
 		if runs := m.runsIn(s.ID()); len(runs) > 0 {
 			return runs[len(runs)-1], nil
 		}
-		return nil, protocol.Errorf(protocol.KindNotFound, "%s has had no run", ref).WithHint(`berth run %s "THE TASK" starts one`, ref)
+		return nil, protocol.Errorf(protocol.KindNotFound, "%s has had no run", ref).WithHint("`berth run %s \"THE TASK\"` starts one", ref)
 	}
 	// A run's own sandbox is deleted if nothing was written in it.
 	for _, run := range slices.Backward(m.all()) {

@@ -44,8 +44,8 @@ type Adapter struct {
 	afterArgs, last []string
 	// printLog has the options that make it print its log, if only that tells of its retries.
 	printLog []string
-	// attach gives the arguments, and the end of the prompt, that let it read attachments and show the model the images among them.
-	attach func(images []string) (args []string, mentions string)
+	// attach gives the arguments and the input that let it read attachments, and show the model the images among them.
+	attach func(prompt string, images []string) (args []string, input string)
 	// providers are those whose variables it gets. If there are several, a model's prefix chooses.
 	providers func() []provider
 	// choose finds out which provider the user has chosen, and how the agent reaches it.
@@ -67,6 +67,10 @@ type Adapter struct {
 	point func(a Agent, at Place, brokered []provider) BrokerSetup
 	// options gives the arguments that depend on where it starts.
 	options func(Agent, Place) ([]string, error)
+	// inConversation gives those that depend on the conversation, which is "" if it is new.
+	inConversation func(a Agent, conversation string) []string
+	// additions is Agent.Additions.
+	additions func(Place) Additions
 	// state and caches are its part of StatePaths, and caches alone its part of CachePaths. unpacked is its part of UnpackedFiles.
 	state, caches, unpacked []string
 	// move makes its conversations follow a workspace to a new path.
@@ -170,7 +174,8 @@ type Agent struct {
 	Model, Effort        string
 	// Args are the user's own, which go after berth's.
 	Args []string
-	// options are the arguments that At has added, and choice is what ChooseProvider has found.
+	// place is what At was given, and options are the arguments that it has added. choice is what ChooseProvider has found.
+	place   Place
 	options []string
 	choice
 }
@@ -184,10 +189,13 @@ type Place struct {
 	Interface bool
 	// Read returns a file there, or nil. A path may begin with "~/".
 	Read func(name string) []byte
+	// FirstLine, if set, is what FirstLineReader returns.
+	FirstLine func(dir, pattern string) []byte
 }
 
 // At returns the agent with the arguments that it needs in a place.
 func (a Agent) At(place Place) (_ Agent, err error) {
+	a.place = place
 	if a.Adapter != nil && a.Adapter.options != nil {
 		a.options, err = a.Adapter.options(a, place)
 	}
@@ -208,20 +216,6 @@ func (a Agent) Check() error {
 			WithHint("leave it out, or choose another model")
 	}
 	return nil
-}
-
-// Terminal is the command line of its own interface.
-func (a Agent) Terminal() []string {
-	switch {
-	case a.Adapter != nil:
-		if a.Adapter.effortUnattended {
-			a.Effort = ""
-		}
-		return slices.Concat(a.Command, a.Adapter.interactive, a.choices(), a.Args)
-	case len(a.Interactive) > 0:
-		return slices.Concat(a.Interactive, a.Args)
-	}
-	return slices.Concat(a.Command, a.Args)
 }
 
 // Login is the command line of its own login. It has an adapter.
@@ -246,12 +240,16 @@ func (a Agent) modelInArgs() string { return Agent{Args: a.Args}.option(a.Adapte
 // model is the one that berth or the user's arguments name, and not one of its settings.
 func (a Agent) model() string { return cmp.Or(a.modelInArgs(), a.Model) }
 
-func (a Agent) choices() (args []string) {
+func (a Agent) choices(conversation string) (args []string) {
 	if model := cmp.Or(a.Model, a.defaultModel); model != "" && a.modelInArgs() == "" {
 		args = []string{a.Adapter.modelFlag, model}
 	}
 	if a.Effort != "" {
 		args = append(args, a.Adapter.effort(a.Effort)...)
 	}
-	return append(args, a.options...)
+	args = append(args, a.options...)
+	if a.Adapter.inConversation != nil {
+		args = append(args, a.Adapter.inConversation(a, conversation)...)
+	}
+	return args
 }

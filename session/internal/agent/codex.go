@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/lazy"
 	"github.com/berth/berth/session/internal/login"
@@ -33,7 +34,7 @@ var codex = Adapter{
 	login:     []string{"login", "--device-auth"},
 	modelFlag: "--model", resumeFlag: "resume", last: []string{"-"},
 	effort:         func(level string) []string { return []string{"-c", `model_reasoning_effort="` + level + `"`} },
-	attach:         func(images []string) ([]string, string) { return prefixed("--image=", images), "" },
+	attach:         imageOption("--image="),
 	choose:         chooseCodex,
 	typed:          typedCodex,
 	providers:      only(openAI.withKeys("CODEX_API_KEY")),
@@ -46,8 +47,8 @@ var codex = Adapter{
 		}
 		return nil
 	},
-	options: codexOptions,
-	read:    readCodex, transcriptUsage: codexUsage,
+	options: codexOptions, inConversation: chooseCodexProvider,
+	read: readCodex, transcriptUsage: codexUsage,
 
 	state:  []string{".codex"},
 	caches: below(".codex", "tmp", "skills/.system"),
@@ -85,7 +86,7 @@ func codexLogin(_ string, stored gjson.Result) login.Credential {
 // codexOptions says in settings what codex does not take from its environment.
 func codexOptions(a Agent, at Place) (args []string, err error) {
 	set := func(setting string) { args = append(args, "-c", setting) }
-	address, provider := at.Env.Get("OPENAI_BASE_URL"), `name="OpenAI",env_key="CODEX_API_KEY"`
+	address, provider := at.Env.Get("OPENAI_BASE_URL"), codexProvider
 	brokered := openAI.brokerURL(at.Env) != ""
 	if subscription := chatGPT.brokerURL(at.Env); subscription != "" && at.Env.Get("CODEX_API_KEY") == "" {
 		address, brokered = subscription+"/codex", true
@@ -106,20 +107,51 @@ func codexOptions(a Agent, at Place) (args []string, err error) {
 		set(cmp.Or(a.redirected, "openai_base_url") + "=" + tomlString(address))
 		provider += ",base_url=" + tomlString(address)
 	}
+	// A conversation that began with a key may go on with a login.
+	if at.Env.Get("CODEX_API_KEY") == "" {
+		set("model_providers.berth={" + provider + ",requires_openai_auth=true}")
+	} else if a.redirected == "openai_base_url" || !codexSays(a, at, namesProvider().MatchString) {
+		set("model_providers.berth={" + provider + codexProviderKey)
+	}
 	if !at.Interface {
 		return args, nil
+	}
+	for _, setting := range codexHookSettings() {
+		set(setting)
 	}
 	set("projects={" + tomlString(at.Dir) + `={trust_level="trusted"}}`)
 	// It would offer to resume a conversation in the directory that it had, even if the workspace has moved.
 	if !codexSays(a, at, func(text string) bool { return strings.Contains(text, "resume_cwd") }) {
 		set(`tui.resume_cwd="current"`)
 	}
-	// With its own provider, its interface asks for a login whatever key is set.
-	if at.Env.Get("CODEX_API_KEY") != "" && (a.redirected == "openai_base_url" || !codexSays(a, at, namesProvider().MatchString)) {
-		set("model_providers.berth={" + provider + "}")
-		set(`model_provider="berth"`)
-	}
 	return args, nil
+}
+
+// The start and the end of the settings of a provider that is like codex's own, but takes its key from a variable.
+const (
+	codexProvider    = `name="OpenAI",env_http_headers={OpenAI-Organization="OPENAI_ORGANIZATION",OpenAI-Project="OPENAI_PROJECT"}`
+	codexProviderKey = `,env_key="CODEX_API_KEY"}`
+)
+
+// chooseCodexProvider selects that provider for a new conversation with a key, since with its own codex's interface asks for a login
+// whatever key is set. A conversation cannot change its provider, so a run does the same, and one that is resumed keeps what it has.
+func chooseCodexProvider(a Agent, conversation string) []string {
+	isOurs := slices.ContainsFunc(a.options, func(option string) bool { return strings.HasSuffix(option, codexProviderKey) })
+	if conversation != "" && a.place.FirstLine != nil {
+		header := a.place.FirstLine(codexTranscripts(a.place.Env, conversation))
+		if began := gjson.GetBytes(header, "payload.model_provider"); began.Exists() {
+			isOurs = began.Str == "berth"
+		}
+	}
+	if !isOurs {
+		return nil
+	}
+	return []string{"-c", `model_provider="berth"`}
+}
+
+// codexTranscripts says where those of a conversation are.
+func codexTranscripts(env protocol.Env, conversation string) (dir, pattern string) {
+	return path.Join(cmp.Or(env.Get("CODEX_HOME"), guest.Home+"/.codex"), "sessions"), "*/*/*/rollout-*-" + conversation + "*.jsonl"
 }
 
 var namesProvider = lazy.Regexp(`(?m)^[^#\n]*(model_provider|openai_base_url|profile)\b["']?\s*=|^(-p|--profile|--oss)`)
