@@ -44,6 +44,14 @@ vim.cmd("Berth")
 assert(not user.text(user.shows("berth-list://", "succeeded")):find("connecting again"))
 vim.cmd("Berth close")
 
+local work = "echo work > file; git add file; git commit -qm Work"
+user.run("berth", "run", "checked", "--detach", "--prompt", work, "--check", "echo wrong$((2+3)); exit 7", "--max-fixes", "0")
+user.told("sh in checked: the check")
+vim.cmd("Berth merge checked")
+user.answer("Merge checked", "Merge")
+user.answer("nothing has landed; wrong5", "Skip the checks")
+user.told("checked is merged")
+
 vim.fn.mkdir(".berth")
 vim.fn.writefile({ "setup = ['echo installing; sleep 1000']" }, ".berth/config.toml")
 vim.cmd("Berth create slow | Berth")
