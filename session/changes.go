@@ -150,13 +150,20 @@ func (l *Lease) refuseHalfDone(ctx context.Context, c *checkout.Live, commit boo
 
 // Merge merges the sandbox's commits into a branch on the host, once they have passed their checks. It does not remove the sandbox.
 func (l *Lease) Merge(ctx context.Context, params protocol.MergeParams) (protocol.MergeResult, error) {
-	return l.MergeObserved(ctx, params, CheckObserver{})
+	return l.MergeObserved(ctx, params, CheckObserver{}, checkout.MergeIntent{})
 }
 
 // MergeObserved is Merge with an observer of its checks. The result has those also if one fails.
 // The worktree of a task is put away once all its work has landed, unless another lease has an agent at work there.
-func (l *Lease) MergeObserved(ctx context.Context, params protocol.MergeParams, observer CheckObserver) (protocol.MergeResult, error) {
+func (l *Lease) MergeObserved(
+	ctx context.Context, params protocol.MergeParams, observer CheckObserver, intent checkout.MergeIntent,
+) (protocol.MergeResult, error) {
+	// A task's worktree goes once its merge is done.
+	if intent.Saved != nil && l.isClosedTask() {
+		return *intent.Saved, nil
+	}
 	result, err := l.checker(observer).merge(ctx, params, func(gate *checkout.Gate) (protocol.MergeResult, error) {
+		gate.Intent = intent
 		return changeCheckout(ctx, l, "a merge", func(c *checkout.Live) (protocol.MergeResult, error) {
 			if err := l.refuseHalfDone(ctx, c, (params.Commit || params.Remove && l.Task != "") && !params.DryRun); err != nil {
 				return protocol.MergeResult{}, err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/backends/backendtest/rig"
 	"github.com/berth/berth/rpc/protocol"
+	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/hostguard"
 	"github.com/berth/berth/session/internal/lease"
 )
@@ -76,7 +77,7 @@ func TestARunsLeaseChecksUpdatesAndMerges(t *testing.T) {
 		t.Fatalf("with the user's file in the way: %v", err)
 	}
 	lab.onHost("git checkout -q file")
-	result, err := l.MergeObserved(ctx, protocol.MergeParams{Commit: true, Unattended: true}, observer)
+	result, err := l.MergeObserved(ctx, protocol.MergeParams{Commit: true, Unattended: true}, observer, checkout.MergeIntent{})
 	rig.Must(t, err)
 	left, err := l.Checks(ctx)
 	rig.Must(t, err)

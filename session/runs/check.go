@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
+	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/store"
 )
 
@@ -20,7 +21,10 @@ func (w *worker) check(life context.Context) error {
 	// A message means more work, after which the checks would be out of date and the merge too early.
 	ctx, stop := w.untilMessage(life, false)
 	defer stop()
-	w.noteTask(ctx)
+	// A merge that has landed has made the sandbox forget its task.
+	if w.progress().Merging == nil {
+		w.noteTask(ctx)
+	}
 	err := w.checkAndMerge(ctx)
 	flat := &protocol.Error{}
 	if err != nil {
@@ -65,7 +69,11 @@ func (w *worker) checkAndMerge(ctx context.Context) error {
 	// Afterwards there is no work left to sum up, and a task's worktree has gone.
 	w.countCommits(ctx)
 	w.measureWork(ctx)
-	result, err := w.lease.MergeObserved(ctx, protocol.MergeParams{Unattended: true}, observer)
+	intent := checkout.MergeIntent{Saved: record.Progress.Merging, Save: func(result protocol.MergeResult) {
+		result.Checks = w.redactChecks(result.Checks...)
+		w.advance(func(p *store.RunProgress) { p.Merging = &result })
+	}}
+	result, err := w.lease.MergeObserved(ctx, protocol.MergeParams{Unattended: true}, observer, intent)
 	if result.Checks = w.redactChecks(result.Checks...); err != nil {
 		w.noteChecks(result.Checks, nil)
 		return err

@@ -109,7 +109,7 @@ func (w *worker) give(m message, conversation string, also func(*store.RunRecord
 	w.update(func(r *store.RunRecord) {
 		p := &r.Progress
 		p.Step, p.Turn = store.StepAgent, store.RunTurn{Number: p.Turn.Number + 1, Input: number, Conversation: conversation}
-		r.Question, p.Offer, r.Merge = "", false, nil
+		r.Question, p.Offer, r.Merge, p.Merging = "", false, nil, nil
 		also(r)
 	}, protocol.RunEvent{Type: protocol.EventPrompt, Text: strings.TrimRight(shown, "\n")})
 }

@@ -39,6 +39,7 @@ type Gate struct {
 	Remedies []protocol.Action
 	// OnTarget says that the target has commits of the work already, since the sandbox shares the user's tree.
 	OnTarget bool
+	Intent   MergeIntent
 
 	options ReviewOptions
 	// commitsOnly leaves uncommitted files out of the revision, and allowsConflicts has work that conflicts checked as it is.

@@ -22,6 +22,14 @@ const maxMergeTries = 100
 // finishTimeout bounds the steps that must follow a write even if the request has been cancelled.
 const finishTimeout = 5 * time.Minute
 
+// MergeIntent is for a caller that repeats a merge after a crash, and must then learn what the first one did. It may be zero.
+type MergeIntent struct {
+	// Save gets the result just before the target moves.
+	Save func(protocol.MergeResult)
+	// Saved is what an earlier merge gave to Save. If that has landed and nothing more is left to, it is the result of this one.
+	Saved *protocol.MergeResult
+}
+
 // merger is one merge.
 type merger struct {
 	lander
@@ -29,6 +37,9 @@ type merger struct {
 	result protocol.MergeResult
 	// checks are those that the revision has passed.
 	checks []protocol.CheckResult
+	// shown is the revision at the start.
+	shown  string
+	intent MergeIntent
 	// signed is the sandbox's last commit as it has landed, if its history has.
 	signed string
 }
@@ -45,8 +56,29 @@ func (c *Live) Merge(ctx context.Context, at project.Location, params protocol.M
 			return protocol.ChangesMerge.Action(title, again)
 		},
 	}}
+	if gate != nil {
+		m.intent = gate.Intent
+	}
 	err := m.run(ctx, c)
-	return m.result, err
+	if err == nil && m.hasLandedBefore(ctx) {
+		return *m.intent.Saved, nil
+	}
+	return m.describeResult(), err
+}
+
+func (m *merger) describeResult() protocol.MergeResult {
+	result := m.result
+	result.Revision, result.Checks = m.shown, m.checks
+	return result
+}
+
+func (m *merger) hasLandedBefore(ctx context.Context) bool {
+	saved := m.intent.Saved
+	if saved == nil || m.result.Outcome != protocol.UpToDate {
+		return false
+	}
+	landed, _ := m.main.host.IsAncestor(context.WithoutCancel(ctx), saved.SHA, m.tip) // a commit that never landed may be gone
+	return landed
 }
 
 func (m *merger) run(ctx context.Context, c *Live) error {
@@ -60,8 +92,7 @@ func (m *merger) run(ctx context.Context, c *Live) error {
 	if err != nil {
 		return err
 	}
-	shown := m.ID
-	defer func() { m.result.Revision, m.result.Checks = shown, m.checks }()
+	m.shown = m.ID
 	if m.DryRun || m.choice.commit {
 		// Nothing is committed in the sandbox for a merge that would then be refused.
 		if _, err := m.attempt(ctx, side, false); err != nil || m.DryRun {
@@ -204,6 +235,11 @@ func (m *merger) move(ctx context.Context, side side, alerts []protocol.Alert, w
 	}
 	if move.New, err = m.newCommit(ctx); err != nil {
 		return err
+	}
+	if m.intent.Save != nil {
+		intended := m.describeResult()
+		intended.SHA = move.New
+		m.intent.Save(intended)
 	}
 	if t == nil {
 		err = to.MoveBranch(ctx, move)

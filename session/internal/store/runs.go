@@ -97,6 +97,8 @@ type RunProgress struct {
 	Offer        bool `json:"offer,omitempty"`
 	// Updating says that the agent has been given the conflicts of an update to solve.
 	Updating bool `json:"updating,omitempty"`
+	// Merging is the result of the run's merge, from just before the target moves.
+	Merging *protocol.MergeResult `json:"merging,omitempty"`
 	// OutageSince is when the model last began to fail, and Retries counts the starts of the agent since its prompt.
 	OutageSince time.Time `json:"outageSince,omitzero"`
 	Retries     int       `json:"retries,omitempty"`
