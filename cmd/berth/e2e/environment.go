@@ -17,7 +17,7 @@ const DescribeEnvironment = `mkdir -p ~/ways; {
 
 // ownToAWay are the beginnings of the variables that say how a process came in, or that a shell keeps for itself.
 var ownToAWay = strings.Fields(`_= PWD= OLDPWD= SHLVL= TERM= TERMINFO= SSH_CLIENT= SSH_CONNECTION= SSH_TTY=
-	BERTH_HOOK= BERTH_SANDBOX BERTH_WORKSPACE= BERTH_HOST_PATH= BERTH_PROJECT= BERTH_BRANCH= BERTH_MODEL= BERTH_EFFORT=`)
+	BERTH_HOOK= BERTH_SANDBOX BERTH_WORKSPACE= BERTH_HOST_PATH= BERTH_PROJECT= BERTH_BRANCH= BERTH_MODEL= BERTH_EFFORT= BERTH_REPORT=`)
 
 // Environment returns the lines that DescribeEnvironment wrote for a way in, without those that are the way's own.
 func (w *World) Environment(sandbox, way string) []string {

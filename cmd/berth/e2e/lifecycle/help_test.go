@@ -15,7 +15,7 @@ import (
 func TestUsageCompletionAndDoctor(t *testing.T) {
 	w := e2e.ParallelWorld(t, "native")
 	w.Fails(2, e2e.Argv("creat"), "unknown command", "create")
-	w.Fails(2, e2e.Argv("host"), "status or stop")
+	w.Fails(2, e2e.Argv("host"), "status, restart or stop")
 	e2e.WantIn(t, w.OK("version"), "berth ", "linux/")
 	w.Create("fix", "shared")
 	e2e.WantIn(t, w.OK("__complete", "exec", ""), "fix\trunning")

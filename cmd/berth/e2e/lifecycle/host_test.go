@@ -67,7 +67,7 @@ func TestStandalone(t *testing.T) {
 	e2e.Equal(t, "the host", w.Host().Pid, e.Cmd.Process.Pid)
 	w.Create("fix", "shared")
 	e.AwaitState("fix", protocol.StateRunning)
-	w.Fails(1, e2e.Argv("serve --standalone"), "running already", "berth host stop")
+	w.Fails(1, e2e.Argv("serve --standalone"), "running already", "berth host restart")
 	e.Quit()
 	e2e.Equal(t, "the host runs", w.Host().Running, false)
 	e2e.Equal(t, "the sandbox", w.Inspect("fix").State, protocol.StateRunning)
@@ -84,7 +84,7 @@ func TestANewerBinaryReplacesAnIdleHostAndOtherwiseSaysSo(t *testing.T) {
 	old.OK("exec", "fix", "--detach", "--", "sleep", "1000")
 	e, pid := old.Editor(), old.Host().Pid
 	busy := newer.Run("ls")
-	e2e.WantIn(t, busy.Stderr, "older berth", "berth host stop")
+	e2e.WantIn(t, busy.Stderr, "older berth", "berth host restart")
 	e2e.WantIn(t, busy.Stdout, "fix")
 	e2e.Equal(t, "the busy host", old.Host().Pid, pid)
 
