@@ -67,7 +67,7 @@ func TestStandalone(t *testing.T) {
 	e2e.Equal(t, "the host", w.Host().Pid, e.Cmd.Process.Pid)
 	w.Create("fix", "shared")
 	e.AwaitState("fix", protocol.StateRunning)
-	w.Fails(1, e2e.Argv("serve --standalone"), "running already", "berth host restart")
+	w.Fails(1, e2e.Argv("serve --standalone"), "running already", "berth host stop")
 	e.Quit()
 	e2e.Equal(t, "the host runs", w.Host().Running, false)
 	e2e.Equal(t, "the sandbox", w.Inspect("fix").State, protocol.StateRunning)
