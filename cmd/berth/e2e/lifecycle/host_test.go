@@ -84,7 +84,7 @@ func TestANewerBinaryReplacesAnIdleHostAndOtherwiseSaysSo(t *testing.T) {
 	old.OK("exec", "fix", "--detach", "--", "sleep", "1000")
 	e, pid := old.Editor(), old.Host().Pid
 	busy := newer.Run("ls")
-	e2e.WantIn(t, busy.Stderr, "older berth", "berth host stop")
+	e2e.WantIn(t, busy.Stderr, "older berth", "berth host restart")
 	e2e.WantIn(t, busy.Stdout, "fix")
 	e2e.Equal(t, "the busy host", old.Host().Pid, pid)
 
