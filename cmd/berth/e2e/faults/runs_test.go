@@ -218,5 +218,5 @@ func TestFaultARunReportsTheMergeThatOutlivedItsHost(t *testing.T) {
 	run := w.Logs(id)
 	run.Want(protocol.RunSucceeded)
 	e2e.Equal(t, "its merge", fmt.Sprint(run.Merge.Outcome, " ", run.Merge.SHA), "fastForward "+w.Git("rev-parse", "main"))
-	e2e.Equal(t, "its checks and landed commits", fmt.Sprint(len(run.Checks), len(run.Merge.Commits)), "1 1")
+	e2e.Equal(t, "its checks and commits", fmt.Sprint(len(run.Checks), len(run.Commits)), "1 1")
 }
