@@ -62,7 +62,7 @@ func BenchmarkLoad(b *testing.B) {
 	const sandboxes, runs, rest = 100, 20, 3 * time.Second
 	for b.Loop() {
 		w := e2e.NewWorld(b, "native")
-		w.Configure("[agents.busy]\ncommand = ['sh', '-c', 'while :; do echo at work; date >> notes; sleep 1; done']\n")
+		w.Configure(busyAgent)
 		e, pid := w.Editor(), w.Host().Pid
 		time.Sleep(rest)
 		idle := resident(b, pid)
