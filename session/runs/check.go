@@ -117,8 +117,9 @@ func (w *worker) notLanded(problem *protocol.Error) verdict {
 	return failed("the agent succeeded, but its work is not merged: "+problem.Message, hint)
 }
 
-const checkPrompt = `The check below failed. It ran on a clean copy of your work, merged with the target branch as that is now, and so without ` +
-	`the files that git ignores. Find the cause and fix it, without weakening the check. If your work is in commits, commit the fix too.
+const checkPrompt = `The check below failed. It ran on a clean copy of your work, merged with the target branch as that is now, ` +
+	`and so without the files that git ignores. Find the cause and fix it, without weakening the check. ` +
+	`If your work is in commits, commit the fix too.
 
 $ %s
 %s

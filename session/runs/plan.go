@@ -82,7 +82,8 @@ func (m *Manager) planTask(caller session.Caller, params *protocol.StartRunParam
 	if err := t.setAgent(m, caller, *params, file); err != nil {
 		return t, err
 	}
-	if slices.ContainsFunc(params.Checks, func(check string) bool { return strings.TrimSpace(check) == "" || strings.ContainsRune(check, 0) }) {
+	isInvalid := func(check string) bool { return strings.TrimSpace(check) == "" || strings.ContainsRune(check, 0) }
+	if slices.ContainsFunc(params.Checks, isInvalid) {
 		return t, protocol.Errorf(protocol.KindInvalidParams, "a check needs a command")
 	}
 	// The title names a sandbox and a branch, so it must not have a key that the user has pasted.
@@ -144,8 +145,8 @@ func (m *Manager) resumable(ctx context.Context, caller session.Caller, ref, age
 	case agent != "" && agent != record.Agent:
 		return record, protocol.Errorf(protocol.KindInvalidParams, "%s is a conversation with %s, not with %s", run.id, record.Agent, agent)
 	case record.Conversation == "":
-		return record, protocol.Errorf(protocol.KindUnsupported, "%s named no conversation in %s, so there is none to resume", record.Agent, run.id).
-			WithHint("`berth send %s TEXT` starts it again in the same sandbox, if that is still there", run.id)
+		return record, protocol.Errorf(protocol.KindUnsupported, "%s named no conversation in %s, so there is none to resume",
+			record.Agent, run.id).WithHint("`berth send %s TEXT` starts it again in the same sandbox, if that is still there", run.id)
 	default:
 		return record, nil
 	}

@@ -145,7 +145,9 @@ func (run *Run) attach(ctx context.Context, caller session.Caller, files []attac
 }
 
 // followUp starts the run that goes on from one which has ended, with the same limits, for one iteration.
-func (m *Manager) followUp(ctx context.Context, caller session.Caller, earlier store.RunRecord, text string, files []attachment) (*Run, error) {
+func (m *Manager) followUp(
+	ctx context.Context, caller session.Caller, earlier store.RunRecord, text string, files []attachment,
+) (*Run, error) {
 	params := protocol.StartRunParams{Resume: earlier.ID, Prompt: text, MaxIterations: 1}
 	if plan := earlier.Plan; plan.Iterations > 0 {
 		params.CompletionSignals, params.MaxFixes, params.MaxTokens = plan.Signals, &plan.MaxFixes, plan.MaxTokens

@@ -41,7 +41,9 @@ func (w *worker) workDir(ctx context.Context, client *guest.Client, params proto
 }
 
 // RemoveTask cancels the runs of the task that params name by a run's id, and deletes its worktree.
-func (m *Manager) RemoveTask(ctx context.Context, caller session.Caller, params protocol.RemoveParams) (none protocol.RemoveResult, err error) {
+func (m *Manager) RemoveTask(
+	ctx context.Context, caller session.Caller, params protocol.RemoveParams,
+) (none protocol.RemoveResult, err error) {
 	named, err := m.Find(caller, params.Sandbox)
 	if err != nil {
 		return none, err

@@ -31,7 +31,8 @@ func main() {
 	wait := func(run protocol.Run, err error) protocol.Run {
 		return must(client.Call(ctx, host, protocol.RunWait, protocol.RunIDParams{Run: must(run, err).ID}))
 	}
-	work := wait(client.Call(ctx, host, protocol.RunStart, protocol.StartRunParams{AgentChoice: author, Task: os.Args[3] + ". Commit your work."}))
+	task := os.Args[3] + ". Commit your work."
+	work := wait(client.Call(ctx, host, protocol.RunStart, protocol.StartRunParams{AgentChoice: author, Task: task}))
 	for round := 0; round < 3 && work.Status == protocol.RunSucceeded; round++ {
 		review := wait(client.Call(ctx, host, protocol.RunStart, protocol.StartRunParams{
 			AgentChoice: reviewer, Sandbox: work.ID, Task: os.Args[3], Template: reviewPrompt,

@@ -90,7 +90,7 @@ func (t *Listeners) Claim(address string, owner *wire.Mux) error {
 	}
 	// A link to a remote engine can drop without this end hearing of it, and what was handed over on it would hang.
 	if last := t.owners[address]; last != nil && last != owner {
-		go last.Close() //nolint:errcheck // it may have ended already
+		go last.Close() // it may have ended already
 	}
 	if t.owners == nil {
 		t.owners = map[string]*wire.Mux{}

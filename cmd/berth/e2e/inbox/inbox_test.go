@@ -86,7 +86,10 @@ host_attention = ['printf "%s|%s|%s|%s|%s\n" "$BERTH_SANDBOX" "$BERTH_ACTIVITY" 
 
 	script(w, `done_with 'May I run $(touch ~/ran) "now"?' | sed 's/"now"/now/'; exit`, "fail broken", e2e.Commits("a"))
 	w.AgentRun("box", "a; touch ~/ran")
-	for lines := bufio.NewScanner(out); lines.Scan() && !strings.Contains(lines.Text(), "May I run"); {
+	for lines := bufio.NewScanner(out); lines.Scan(); {
+		if strings.Contains(lines.Text(), "May I run") {
+			break
+		}
 	}
 	w.Run("wait", w.OK("send", "box", "no"))
 	w.OK("wait", w.OK("send", "box", "again"))

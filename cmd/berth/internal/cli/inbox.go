@@ -30,7 +30,7 @@ func (c *cli) inboxCommand() *cobra.Command {
 			}
 			err := c.acrossHosts(ctx, host, func(host *client.Client) error { return view.follow(ctx, host) })
 			if ctx.Err() != nil {
-				return nil
+				return nil //nolint:nilerr // an interrupt is how following ends
 			}
 			return err
 		}),
