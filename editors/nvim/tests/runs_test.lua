@@ -44,8 +44,8 @@ vim.cmd("Berth")
 assert(not user.text(user.shows("berth-list://", "succeeded")):find("connecting again"))
 vim.cmd("Berth close")
 
-local work = "echo work > file; git add file; git commit -qm Work"
-user.run("berth", "run", "checked", "--detach", "--prompt", work, "--check", "echo wrong$((2+3)); exit 7", "--max-fixes", "0")
+local work, check = "echo work > file; git add file; git commit -qm Work", "echo wrong$((2+3)); exit 7"
+user.run("berth", "run", "checked", "--detach", "--prompt", work, "--check", check, "--max-fixes", "0")
 user.told("sh in checked: the check")
 vim.cmd("Berth merge checked")
 user.answer("Merge checked", "Merge")
