@@ -79,6 +79,19 @@ func (l *Lease) Changes(ctx context.Context, _ protocol.SandboxParams) (result p
 	return result, err
 }
 
+// ChangedFiles is Changes for the files alone, which is quicker.
+func (l *Lease) ChangedFiles(ctx context.Context) ([]protocol.FileChange, error) {
+	client, err := l.Guest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if l.Task == "" {
+		return l.Sandbox.monitor.Files(ctx, l.Caller, client)
+	}
+	result, err := l.taskChanges(ctx, nil)
+	return result.Changes, err
+}
+
 // ReadBase reads part of a file as it was before the sandbox's work, and writes that to out.
 func (l *Lease) ReadBase(ctx context.Context, params protocol.ReadParams, out io.Writer) (protocol.ReadResult, error) {
 	return onReview(ctx, l, func(r *checkout.Review) (protocol.ReadResult, error) {

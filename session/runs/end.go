@@ -110,12 +110,12 @@ const maxNamedFiles = 10
 func (w *worker) measureWork(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)
 	defer cancel()
-	changes, err := w.lease.Changes(ctx, protocol.SandboxParams{})
+	changes, err := w.lease.ChangedFiles(ctx)
 	if err != nil {
 		return
 	}
-	work := &protocol.RunWork{Files: len(changes.Changes)}
-	for i, change := range changes.Changes {
+	work := &protocol.RunWork{Files: len(changes)}
+	for i, change := range changes {
 		work.Added, work.Removed = work.Added+change.Added, work.Removed+change.Removed
 		if change.Uncommitted {
 			work.Uncommitted++

@@ -41,6 +41,11 @@ func (r *Review) Status(ctx context.Context) (result protocol.ChangesResult, err
 	return result, err
 }
 
+// Files lists those that landing all the work would change.
+func (r *Review) Files(ctx context.Context) ([]protocol.FileChange, error) {
+	return r.changes(ctx, whole, r.parts)
+}
+
 // side picks one of a revision's two outcomes.
 type side func(*part) *revision.Outcome
 

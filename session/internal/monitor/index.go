@@ -105,6 +105,27 @@ func (m *Monitor) rebuildIndex(ctx context.Context, c *checkout.Live) error {
 	if err != nil {
 		return err
 	}
+	return m.indexReview(ctx, c, review)
+}
+
+// Files is Changes for the files alone. It does not wait for the other sandboxes, or scan for risky files.
+func (m *Monitor) Files(ctx context.Context, caller hostguard.Caller, client *guest.Client) (files []protocol.FileChange, err error) {
+	err = m.WithCurrentCheckout(ctx, caller, func(c *checkout.Host) error {
+		m.markIndexed()
+		live := c.With(client)
+		review, err := live.Review(ctx, checkout.ReviewOptions{})
+		if err != nil {
+			return err
+		}
+		m.logFailure("index the changed files", m.indexReview(ctx, live, review))
+		files, err = review.Files(ctx)
+		return err
+	})
+	return files, err
+}
+
+// indexReview needs gitLock.
+func (m *Monitor) indexReview(ctx context.Context, c *checkout.Live, review *checkout.Review) error {
 	files, err := review.Touched(ctx)
 	if err != nil {
 		return err
