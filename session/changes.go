@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -70,6 +71,7 @@ func (l *Lease) Changes(ctx context.Context, _ protocol.SandboxParams) (result p
 	checks, unusable := l.Checks(ctx)
 	if l.Task == "" {
 		result, err = l.Sandbox.monitor.Changes(ctx, l.Caller, client, checks)
+		result.Notes = slices.Concat(result.Notes, l.Sandbox.notesOnTasks())
 	} else {
 		result, err = l.taskChanges(ctx, checks)
 	}
@@ -189,6 +191,10 @@ func (l *Lease) MergeObserved(
 	}
 	if l.Task != "" {
 		l.closeTask(ctx, params.Remove)
+	} else if !params.Unattended {
+		for _, note := range l.Sandbox.notesOnTasks() {
+			l.Caller.Warn(note)
+		}
 	}
 	if len(result.Checks) > 0 {
 		l.dropChecksTree(ctx)

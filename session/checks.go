@@ -12,7 +12,6 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/checkout/review"
-	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/lease"
 	"github.com/berth/berth/session/internal/settings"
 	"github.com/berth/berth/session/internal/store"
@@ -21,8 +20,6 @@ import (
 const (
 	// maxCheckRounds bounds the times that one landing is checked because its target has moved meanwhile.
 	maxCheckRounds = 10
-	// maxRequiredChecks bounds those that runs can add to one work tree's.
-	maxRequiredChecks = 100
 	// installedFile has the digest of the inputs for which the checks' tree has dependencies of its own.
 	installedFile = checkout.ChecksDir + "/.installed"
 )
@@ -39,21 +36,14 @@ func (l *Lease) Checks(context.Context) ([]string, error) {
 	return commandsOf(checks), err
 }
 
-// RequireChecks adds a run's own checks to those of the work, so that a later merge or push runs them too.
-// They are forgotten once all the work has been merged.
+// RequireChecks records a run's own checks in place of an earlier run's, so that a later merge or push runs them too.
+// They are forgotten once all the work has been merged. An empty list changes nothing.
 func (l *Lease) RequireChecks(ctx context.Context, commands []string) error {
-	if len(commands) == 0 {
+	if len(commands) == 0 || slices.Equal(commands, l.Sandbox.Record().WorkOf(l.Task).Required) {
 		return nil
 	}
-	isInvalid := func(command string) bool { return strings.TrimSpace(command) == "" || strings.ContainsRune(command, 0) }
-	if slices.ContainsFunc(commands, isInvalid) {
-		return protocol.Errorf(protocol.KindInvalidParams, "a check needs a command")
-	}
 	return l.WithCheckoutAsItIs(ctx, func(c *checkout.Live) error {
-		c.Required = config.Union(c.Required, commands)
-		if len(c.Required) > maxRequiredChecks {
-			return protocol.Errorf(protocol.KindInvalidParams, "%s would have more than %d checks", c.Name, maxRequiredChecks)
-		}
+		c.Required = commands
 		return c.Save(c.State)
 	})
 }
@@ -255,6 +245,9 @@ func (k checker) errFailed(result protocol.CheckResult, gate *checkout.Gate) err
 		failure.Details = strings.Split(result.Output, "\n")
 	}
 	failure.Hint = fmt.Sprintf("`berth send %s 'Make the checks pass'` hands that to its agent", k.name())
+	if k.runID == "" && k.sandbox.Record().LastAgent == "" {
+		failure.Hint = fmt.Sprintf("`berth run %s 'Make the checks pass'` hands that to an agent", k.name())
+	}
 	if len(gate.Remedies) > 0 && !gate.OnTarget {
 		failure.Message += ", and nothing has landed"
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode"
 
+	"golang.org/x/text/cases"
 	"golang.org/x/text/runes"
 	"golang.org/x/text/transform"
 	"golang.org/x/text/unicode/norm"
@@ -168,7 +169,7 @@ const maxTitleName = 32
 // nameAfter takes the first words of a title. It avoids the names of removed sandboxes too, which `berth restore` goes by.
 func (r *Registry) nameAfter(title, dir string) string {
 	unaccented := transform.Chain(norm.NFD, runes.Remove(runes.Predicate(func(r rune) bool { return unicode.Is(unicode.Mn, r) || r == '\'' })))
-	plain, _, _ := transform.String(unaccented, title) // what it cannot change is left out below
+	plain, _, _ := transform.String(unaccented, cases.Fold().String(title)) // what it cannot change is left out below
 	stem := project.Label(plain, maxTitleName+1)
 	if len(stem) > maxTitleName {
 		stem = stem[:max(0, strings.LastIndexByte(stem, '-'))]

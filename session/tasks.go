@@ -109,6 +109,16 @@ func (l *Lease) TaskEnv(ctx context.Context) (protocol.Env, error) {
 // TaskHasWork says, without starting the sandbox, whether a task had work that had not landed when it was last reviewed.
 func (s *Sandbox) TaskHasWork(task string) bool { return s.Record().TaskOn(task).HasWork }
 
+// notesOnTasks point to the work that the sandbox's name does not stand for.
+func (s *Sandbox) notesOnTasks() (notes []string) {
+	for _, task := range s.Record().OpenTasks() {
+		if task.HasWork {
+			notes = append(notes, "the task on "+task.Branch+" has work of its own, which goes by its run's id; `berth runs` lists those")
+		}
+	}
+	return notes
+}
+
 // Path is Sandbox.Path, but a relative path starts in the worktree of the lease's task if it has one.
 func (l *Lease) Path(name string) string {
 	dir := l.Sandbox.Record().TaskOn(l.Task).Dir
@@ -196,7 +206,7 @@ func (l *Lease) RemoveTask(ctx context.Context, params protocol.RemoveParams) (p
 			return result, err
 		}
 		return result, protocol.Errorf(protocol.KindRefused, "the worktree of %s still has %s", l.RunID, strings.Join(result.Lacks, "; ")).
-			WithHint("`berth merge %s` lands that, and `berth rm --force %[1]s` deletes it", l.RunID)
+			WithHint("`berth merge %s --commit` lands that, and `berth rm --force %[1]s` deletes it", l.RunID)
 	})
 }
 

@@ -139,7 +139,7 @@ type MergeParams struct {
 	LeaveUncommitted bool `json:"leaveUncommitted,omitempty"`
 	// Message is for each commit that the merge makes.
 	Message string `json:"message,omitempty"`
-	// Unattended also refuses the merge for an alert about a file that would not land.
+	// Unattended also refuses the merge for an alert about a file that would not land, and for a commit that the target has dropped.
 	Unattended bool `json:"unattended,omitempty"`
 	// Remove removes the sandbox afterwards, as sandbox/remove does.
 	Remove bool `json:"remove,omitempty"`

@@ -162,11 +162,8 @@ func (m *Manager) announce(run *Run) {
 
 // Announced implements session.Agents.
 func (m *Manager) Announced(s *session.Sandbox) {
-	// A landing must be remembered after its sandbox has been deleted.
 	for _, run := range m.runsIn(s.ID()) {
-		if record := run.snapshot(); run.isDone() && !record.Landed && record.Merge == nil && hasLanded(record, s) {
-			run.update(func(r *store.RunRecord) { r.Landed = true })
-		}
+		run.noteFate(s)
 	}
 	for _, item := range m.attention.compare(s.ID(), m.linesOf(s)) {
 		if s.Record().HoldsName() || item.Activity == protocol.ActivityFailed {

@@ -1,8 +1,13 @@
 package runs
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"slices"
+	"time"
 
+	"github.com/berth/berth/backends/guest"
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
 	"github.com/berth/berth/session/internal/hostguard"
@@ -21,6 +26,10 @@ func (m *Manager) load(record store.RunRecord) (work func(), err error) {
 		close(run.adopted)
 		m.add(run)
 		return nil, nil
+	}
+	// The agent may have finished in time, or have waited for its model all along, so the time without a host does not count.
+	if last, err := m.store.LastLogged(record.ID); err == nil && !record.Progress.Deadline.IsZero() {
+		run.record.Progress.Deadline = record.Progress.Deadline.Add(max(0, time.Since(last)))
 	}
 	if run.journal, err = journal.Open(record.LogPath); err != nil {
 		return nil, err
@@ -64,6 +73,44 @@ func (w *worker) reclaim(hasInputs bool) {
 		w.lease.Task, w.lease.RunID = w.task, w.id
 	}
 	w.keysLent = s.Network.AwaitedKeys.Expect()
+}
+
+// readRest ends an agent that nobody is following, and logs what it has printed meanwhile. That needs no key, only those to hide.
+func (w *worker) readRest(end verdict) error {
+	progress := w.progress()
+	if progress.Step != store.StepAgent || progress.Turn.Boot == "" || progress.Turn.Number == w.readTurn {
+		return nil
+	}
+	missing, _ := w.in.missing()
+	if i := slices.IndexFunc(missing, func(name string) bool { return slices.Contains(w.in.snapshot().Exposed, name) }); i >= 0 {
+		w.note("the rest of the agent's output is left out, since it may quote your %s", missing[i])
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(w.host, countTimeout)
+	defer cancel()
+	client, err := w.lease.Guest(ctx)
+	if err != nil || client.Boot() != progress.Turn.Boot {
+		return err
+	}
+	asked, err := w.in.request()
+	m, messageErr := w.in.message(progress.Turn.Input)
+	if err := errors.Join(err, messageErr); err != nil {
+		return err
+	}
+	w.client = client
+	w.addSecretsOf(asked)
+	t := &turn{worker: w, job: guest.JobID{Owner: w.id, Number: progress.Turn.Number}, rejoined: true}
+	t.start.agent = asked.Agent.settings().Agent
+	t.openOutput(t.start.agent, m.Text)
+	if err := t.rejoin(); err != nil {
+		return err
+	}
+	ending, stop := context.WithCancelCause(ctx)
+	stop(end)
+	status, _ := t.supervise(ending) // how the run ends is settled
+	text := t.finish(status).Text
+	w.update(func(r *store.RunRecord) { r.Text = cmp.Or(text, r.Text) })
+	return nil
 }
 
 // storedAs makes a caller of what has been kept of one. Its directory may have gone, and the sandbox's own tree then stands in.

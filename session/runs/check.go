@@ -1,6 +1,7 @@
 package runs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,12 @@ func (w *worker) check(life context.Context) error {
 
 func (w *worker) checkAndMerge(ctx context.Context) error {
 	record := w.snapshot()
+	// An earlier merge, or another run in the same work tree, may have changed the list.
+	if record.Progress.Merging == nil {
+		if err := w.lease.RequireChecks(ctx, record.Plan.Checks); err != nil {
+			return err
+		}
+	}
 	// The agent may have solved an update's conflicts and left the commit to berth.
 	if record.Progress.Updating && w.hasOperation(ctx) {
 		if _, err := w.lease.Update(ctx, protocol.UpdateParams{}); err != nil && !protocol.IsKind(err, protocol.KindConflict) {
@@ -61,14 +68,24 @@ func (w *worker) checkAndMerge(ctx context.Context) error {
 			_ = w.emit(protocol.RunEvent{Type: protocol.EventCheck, Check: &w.redactChecks(result)[0]})
 		},
 	}
-	if !record.Plan.Merge {
+	check := func() error {
 		results, err := w.lease.Check(ctx, observer)
 		w.noteChecks(results, nil)
 		return err
 	}
+	if !record.Plan.Merge {
+		return check()
+	}
 	// Afterwards there is no work left to sum up, and a task's worktree has gone.
-	w.countCommits(ctx)
-	w.measureWork(ctx)
+	if record.Progress.Merging == nil {
+		w.countCommits(ctx)
+		// A merge of nothing runs no check, but making one pass may have been the task.
+		if !w.hasWork(ctx) {
+			if err := check(); err != nil {
+				return err
+			}
+		}
+	}
 	intent := checkout.MergeIntent{Saved: record.Progress.Merging, Save: func(result protocol.MergeResult) {
 		result.Checks = w.redactChecks(result.Checks...)
 		w.advance(func(p *store.RunProgress) { p.Merging = &result })
@@ -97,6 +114,9 @@ func (w *worker) redactChecks(results ...protocol.CheckResult) (redacted []proto
 
 func (w *worker) noteChecks(results []protocol.CheckResult, merge *protocol.MergeResult) {
 	results = w.redactChecks(results...)
+	if len(results) == 0 && merge != nil && merge.Outcome == protocol.UpToDate {
+		results = w.snapshot().Checks
+	}
 	if len(results) > 0 || merge != nil {
 		w.update(func(r *store.RunRecord) { r.Checks, r.Merge = results, merge })
 	}
@@ -114,7 +134,9 @@ func (w *worker) notLanded(problem *protocol.Error) verdict {
 	case protocol.KindRisky:
 		hint = fmt.Sprintf("look with `berth status %s`, then `berth merge %[1]s --accept-alerts`", w.id)
 	}
-	return failed("the agent succeeded, but its work is not merged: "+problem.Message, hint)
+	end := failed("the agent succeeded, but its work is not merged: "+problem.Message, hint)
+	end.Unmerged = !session.ConflictsWithTarget(problem)
+	return end
 }
 
 const checkPrompt = `The check below failed. It ran on a clean copy of your work, merged with the target branch as that is now, ` +
@@ -154,7 +176,7 @@ func (w *worker) mendConflict(ctx context.Context, problem *protocol.Error) erro
 		return nil
 	}
 	conflicts, err := w.bringTarget(ctx)
-	if protocol.IsKind(err, protocol.KindConflict) && w.progress().Updating {
+	if protocol.IsKind(err, protocol.KindConflict) && w.hasOperation(ctx) {
 		conflicts, err = protocol.AsError(err).Paths, nil // the last ones are not solved
 	}
 	switch {
@@ -173,14 +195,27 @@ func (w *worker) mendConflict(ctx context.Context, problem *protocol.Error) erro
 
 // bringTarget brings the target's new commits into the agent's branch, if there is a target, and returns the conflicts.
 func (w *worker) bringTarget(ctx context.Context) ([]string, error) {
-	if sandbox := w.lease.Sandbox.Record(); sandbox.Target == "" || sandbox.SharesUserTree() {
+	if w.target() == "" || w.lease.Sandbox.Record().SharesUserTree() {
 		return nil, nil
 	}
 	if !w.progress().Updating {
 		w.advance(func(p *store.RunProgress) { p.Updating = true })
 	}
 	result, err := w.lease.Update(ctx, protocol.UpdateParams{})
+	// A new file that the target has gained too can only conflict once git knows of it.
+	if protocol.IsKind(err, protocol.KindConflict) && !w.hasOperation(ctx) {
+		inTheWay := protocol.AsError(err).Paths
+		if w.lease.WithCheckout(ctx, func(c *checkout.Live) error { return c.StageNew(ctx, inTheWay) }) == nil {
+			result, err = w.lease.Update(ctx, protocol.UpdateParams{})
+		}
+	}
 	return result.Conflicts, err
+}
+
+// target is the branch that the run's work lands on.
+func (w *worker) target() string {
+	sandbox := w.lease.Sandbox.Record()
+	return cmp.Or(sandbox.TaskOn(w.task).Target, sandbox.Target)
 }
 
 // maxNamedConflicts bounds the files that a prompt lists.
@@ -188,19 +223,24 @@ const maxNamedConflicts = 100
 
 func (w *worker) sendConflicts(ctx context.Context, conflicts []string) error {
 	list := strings.Join(conflicts[:min(len(conflicts), maxNamedConflicts)], "\n")
-	return w.sendBack(ctx, fmt.Sprintf(conflictPrompt, w.lease.Sandbox.Record().Target, list))
+	return w.sendBack(ctx, fmt.Sprintf(conflictPrompt, w.target(), list))
 }
 
 // sendBack gives the agent something to mend. One that keeps no conversation is told its task again.
 func (w *worker) sendBack(ctx context.Context, text string) error {
-	if _, err := w.awaitRequest(ctx); err != nil {
+	asked, err := w.awaitRequest(ctx)
+	if err != nil {
 		return err
 	}
-	record := w.snapshot()
+	record, m := w.snapshot(), message{Text: text}
 	if record.Conversation == "" {
-		text += "\n\nThe task was:\n\n" + record.Prompt
+		template, err := asked.template()
+		if err != nil {
+			return err
+		}
+		m = message{Text: text + "\n\nThe task was:\n\n" + template.Task(), Files: asked.Files}
 	}
-	w.give(message{Text: text}, record.Conversation, func(r *store.RunRecord) {
+	w.give(m, record.Conversation, func(r *store.RunRecord) {
 		r.Fixes++
 		r.Progress.Retries, r.Progress.OutageSince = 0, time.Time{}
 	})

@@ -31,7 +31,7 @@ func (w *worker) decide(ctx context.Context) error {
 			end.Reason = "the agent has a question, so its work is not merged"
 		}
 		w.endUnlessMessaged(end)
-	case unfinished && record.Plan.Merge && record.Progress.AwaitsSignal:
+	case unfinished && record.Plan.Merge && record.Plan.AwaitsSignal:
 		w.endUnlessMessaged(failed("the agent never gave the completion signal that the prompt asks for, so its work is not merged",
 			"look at it with `berth status "+w.id+"`"))
 	default:

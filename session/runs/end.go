@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
 	"github.com/berth/berth/session/internal/checkout"
+	"github.com/berth/berth/session/internal/config"
 	"github.com/berth/berth/session/internal/journal"
 	"github.com/berth/berth/session/internal/store"
 )
@@ -37,6 +38,7 @@ func (w *worker) conclude() {
 		if w.lease != nil {
 			w.lease.Release() // a hook may well merge or remove the sandbox
 			w.lease.Sandbox.Announce()
+			close(w.ended)
 			w.runEndHooks(w.host)
 		}
 	}
@@ -55,6 +57,7 @@ func (w *worker) sumUp(ctx context.Context) {
 	}
 	w.endTurn(ctx)
 	w.noteRefusals()
+	defer w.noteLeftBehind(ctx)
 	if w.snapshot().Merge != nil {
 		w.noteDropped(ctx)
 		w.lease.Sandbox.LookForWork(ctx)
@@ -101,6 +104,25 @@ func (w *worker) countCommits(ctx context.Context) {
 		commits[i].Subject = w.redact(commits[i].Subject)
 	}
 	w.update(func(r *store.RunRecord) { r.Commits, r.Branch = commits, record.Branch })
+}
+
+// noteLeftBehind names the commits on the branch that the agent started on, if it has switched to one that lacks them.
+func (w *worker) noteLeftBehind(ctx context.Context) {
+	record := w.snapshot()
+	first := record.Progress.FirstBranch
+	if first == "" || first == record.Branch || w.task != "" || w.lease.Sandbox.Record().SharesUserTree() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, countTimeout)
+	defer cancel()
+	w.logFailure("list the commits of a run's first branch", w.lease.WithCheckoutAsItIs(ctx, func(c *checkout.Live) error {
+		commits, err := c.CommitsLeftOn(ctx, record.Dir, first)
+		if len(commits) > 0 {
+			left := "commits on the branch " + first + ": " + w.redact(checkout.DescribeCommits(commits))
+			w.update(func(r *store.RunRecord) { r.Lacks = []string{left} })
+		}
+		return err
+	}))
 }
 
 // maxNamedFiles bounds the files that a summary names.
@@ -156,8 +178,11 @@ func (w *worker) noteTask(ctx context.Context) {
 // tidy has a temporary sandbox put away, and records what became of it.
 func (w *worker) tidy(ctx context.Context) {
 	record := w.snapshot()
+	end := record.Progress.Verdict
+	// Whoever stops a sandbox has not given its task up.
+	wasStopped := end.Status == protocol.RunCancelled && end.Reason != ""
 	result, err := w.lease.Tidy(ctx, session.Tidying{
-		Merged: record.Merge != nil, Restorable: record.Conversation != "", Asking: record.Progress.Verdict.Status == protocol.RunNeedsInput,
+		Merged: record.Merge != nil, Restorable: record.Conversation != "" || wasStopped, Asking: end.Status == protocol.RunNeedsInput,
 	})
 	if err != nil && ctx.Err() == nil {
 		w.note("%v", err)
@@ -169,7 +194,7 @@ func (w *worker) tidy(ctx context.Context) {
 	w.update(func(r *store.RunRecord) {
 		r.Removed = result.Sandbox != nil
 		if !r.Removed {
-			r.Lacks = result.Lacks
+			r.Lacks = config.Union(r.Lacks, result.Lacks)
 			r.PreservedPath = cmp.Or(sandbox.HostPath, sandbox.Workspace)
 		}
 		// The branch may have another name on the host.
@@ -192,7 +217,7 @@ func (w *worker) saveEnd() {
 		events = append(events, eventf(protocol.EventError, "%s", end.Reason))
 	}
 	w.update(func(r *store.RunRecord) {
-		r.Status, r.Error, r.Hint, r.EndedAt = end.Status, end.Reason, end.Hint, now()
+		r.Status, r.Error, r.Hint, r.Unmerged, r.EndedAt = end.Status, end.Reason, end.Hint, end.Unmerged, now()
 		r.WaitingFor, r.WaitingUntil, r.Progress = "", time.Time{}, store.RunProgress{}
 		if end.Status != protocol.RunNeedsInput {
 			r.Question = ""

@@ -79,6 +79,8 @@ func itemOf(record store.RunRecord, ref string) protocol.InboxItem {
 		item.Activity, item.Message, item.Next = protocol.ActivityNeedsInput, record.Question, []string{"send", ref, "ANSWER"}
 	case record.Removed && !record.Resumable:
 		item.Next = []string{"logs", record.ID}
+	case record.Unmerged:
+		item.Next = []string{"merge", ref}
 	case record.Status == protocol.RunInterrupted:
 		item.Next = []string{"send", ref, "continue"}
 	default:
@@ -97,9 +99,5 @@ func reviewMessage(record store.RunRecord) string {
 	if work.Files == 1 {
 		files = cmp.Or(work.Paths[0], "1 file")
 	}
-	message := fmt.Sprintf("%s, +%d -%d", files, work.Added, work.Removed)
-	if len(record.Checks) > 0 && record.Status == protocol.RunSucceeded {
-		message += ", checks passed"
-	}
-	return message
+	return fmt.Sprintf("%s, +%d -%d", files, work.Added, work.Removed)
 }

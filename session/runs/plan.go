@@ -82,15 +82,37 @@ func (m *Manager) planTask(caller session.Caller, params *protocol.StartRunParam
 	if err := t.setAgent(m, caller, *params, file); err != nil {
 		return t, err
 	}
-	isInvalid := func(check string) bool { return strings.TrimSpace(check) == "" || strings.ContainsRune(check, 0) }
-	if slices.ContainsFunc(params.Checks, isInvalid) {
-		return t, protocol.Errorf(protocol.KindInvalidParams, "a check needs a command")
+	t.plan.AwaitsSignal = earlier.Plan.AwaitsSignal && earlier.CompletionSignal == ""
+	secrets := slices.Concat(redact.InEnv(slices.Concat(caller.Env, file.Env, t.agent.OwnEnv)), m.sandboxes.Logins.Secrets())
+	if err := validateChecks(params.Checks, secrets); err != nil {
+		return t, err
+	}
+	for _, entry := range params.Env {
+		if name, _, hasValue := strings.Cut(entry, "="); hasValue && redact.Text(entry, secrets) != entry {
+			t.plan.Withheld = append(t.plan.Withheld, name)
+		} else {
+			t.plan.Passed = append(t.plan.Passed, entry)
+		}
 	}
 	// The title names a sandbox and a branch, so it must not have a key that the user has pasted.
-	t.prompt = redact.Text(t.prompt, redact.InEnv(slices.Concat(caller.Env, t.agent.OwnEnv)), m.sandboxes.Logins.Secrets())
+	t.prompt, params.Label = redact.Text(t.prompt, secrets), redact.Text(params.Label, secrets)
 	t.title = cmp.Or(earlier.Title, checkout.TitleOf(t.prompt))
 	t.files, err = m.readAttachments(caller, params.Attach)
 	return t, err
+}
+
+// validateChecks refuses a key in a check, since the sandbox's record keeps the command until the work has landed.
+func validateChecks(checks, secrets []string) error {
+	for _, check := range checks {
+		if strings.TrimSpace(check) == "" || strings.ContainsRune(check, 0) {
+			return protocol.Errorf(protocol.KindInvalidParams, "a check needs a command")
+		}
+		if slices.ContainsFunc(secrets, func(secret string) bool { return len(secret) >= minSealed && strings.Contains(check, secret) }) {
+			return protocol.Errorf(protocol.KindInvalidParams, "the check `%s` has a secret in it", redact.Text(check, secrets)).
+				WithHint("write $NAME in single quotes, and give the sandbox that variable with --env NAME")
+		}
+	}
+	return nil
 }
 
 // setAgent chooses the agent. That of an earlier run goes on as it was, and else the last one of a named sandbox comes before others.

@@ -37,7 +37,7 @@ func (w *worker) fillPrompt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	record, target := w.snapshot(), w.lease.Sandbox.Record().Target
+	record, target := w.snapshot(), w.target()
 	text, err := template.Fill(record.Branch, target, func(script string, env protocol.Env, shown string) (string, error) {
 		command := guest.Command{Args: []string{"sh", "-c", script}, Dir: record.Dir, Env: asked.Env.With(env...), Sweep: true}
 		return w.expand(ctx, client, command, shown)
@@ -54,7 +54,7 @@ func (w *worker) fillPrompt(ctx context.Context) error {
 		conversation = record.Conversation
 	}
 	awaitsSignal := slices.ContainsFunc(record.Plan.Signals, func(signal string) bool { return strings.Contains(text, signal) })
-	w.give(message{Text: text, Files: asked.Files}, conversation, func(r *store.RunRecord) { r.Progress.AwaitsSignal = awaitsSignal })
+	w.give(message{Text: text, Files: asked.Files}, conversation, func(r *store.RunRecord) { r.Plan.AwaitsSignal = r.Plan.AwaitsSignal || awaitsSignal })
 	return nil
 }
 
@@ -134,6 +134,15 @@ func (w *worker) giveMessages(ctx context.Context) error {
 			return err
 		}
 		all.Text, all.Files = strings.TrimPrefix(all.Text+"\n\n"+m.Text, "\n\n"), append(all.Files, m.Files...)
+	}
+	// The message came too late to hold the merge back, which has taken a task's worktree with it.
+	if record.Merge != nil {
+		w.note("the work so far was merged into %s before this message came", record.Merge.Into)
+		if w.task != "" {
+			if _, err := w.lease.OpenTask(ctx, w.task, ""); err != nil {
+				return err
+			}
+		}
 	}
 	if asked.Agent.Adapter == "" {
 		w.note(noConversation, asked.Agent.Name)

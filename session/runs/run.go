@@ -27,7 +27,8 @@ type Run struct {
 	stop     context.CancelCauseFunc
 	messaged async.Signal
 	// slot is closed once the run may leave the queue, and done once it has finished or the host is ending.
-	slot, done chan struct{}
+	// ended is closed before that, when all that is left are its hooks, which may themselves act on it.
+	slot, ended, done chan struct{}
 	// adopted is closed once a new host knows what has become of the run's agent.
 	adopted chan struct{}
 
@@ -47,7 +48,8 @@ type Run struct {
 func (m *Manager) newRun(record store.RunRecord) *Run {
 	return &Run{
 		manager: m, id: record.ID, sandboxID: record.SandboxID, task: record.Task, record: record, stop: func(error) {},
-		messaged: async.NewSignal(), slot: make(chan struct{}), done: make(chan struct{}), adopted: make(chan struct{}),
+		messaged: async.NewSignal(), slot: make(chan struct{}), ended: make(chan struct{}), done: make(chan struct{}),
+		adopted: make(chan struct{}),
 	}
 }
 
@@ -102,21 +104,24 @@ func (run *Run) describe() protocol.Run {
 	if s != nil {
 		info.Project = s.Record().Project // it may have moved
 	}
+	if s != nil && record.Task != "" && !record.EndedAt.IsZero() && !info.Landed && !s.Record().TaskOn(record.Task).IsOpen() {
+		info.Removed = true
+	}
 	if info.PreservedPath != "" && (s == nil || !s.Record().HoldsName()) {
 		info.Removed, info.PreservedPath, info.Lacks = true, "", nil
 	}
 	return info
 }
 
-// hasLanded reports whether a finished run's work has been merged or pushed. s is its sandbox, or nil if that has been deleted.
-func hasLanded(record store.RunRecord, s *session.Sandbox) bool {
-	if record.Landed || record.Merge != nil {
-		return true
+// awaitEnd is Wait without the hooks.
+func (run *Run) awaitEnd(ctx context.Context) error {
+	select {
+	case <-run.ended:
+	case <-run.done:
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	if s == nil || record.EndedAt.IsZero() || record.Work != nil && record.Work.Files == 0 {
-		return false
-	}
-	return s.LandedAt(record.Task).After(record.EndedAt) || record.Task == "" && s.Record().Pending.MergedAt.After(record.EndedAt)
+	return nil
 }
 
 // Wait returns the run once it has finished.
@@ -132,9 +137,10 @@ func (run *Run) Wait(ctx context.Context) (protocol.Run, error) {
 // Cancel ends the agent with all its descendants, keeps its work, and waits.
 // A run that has finished keeps its status, and its failure or its question leaves the inbox.
 func (run *Run) Cancel(ctx context.Context) (protocol.Run, error) {
-	if run.isDone() {
+	if run.isDone() || async.IsClosed(run.ended) {
 		run.dismiss()
 		run.manager.announce(run)
+		return run.describe(), nil
 	}
 	run.stop(verdict{Status: protocol.RunCancelled})
 	return run.Wait(ctx)

@@ -39,7 +39,7 @@ func (m *Manager) Send(ctx context.Context, caller session.Caller, params protoc
 		case taken:
 			return run, nil
 		}
-		if _, err := run.Wait(ctx); err != nil {
+		if err := run.awaitEnd(ctx); err != nil {
 			return nil, err
 		}
 		next, err := m.followUp(ctx, caller, run.snapshot(), text, files)
@@ -110,6 +110,13 @@ func (run *Run) take(ctx context.Context, caller session.Caller, text string, fi
 	if !run.isWorking() {
 		return false, nil
 	}
+	if rekeyed {
+		in.replace(caller)
+		run.logFailure("save a run's caller", in.saveCaller())
+	}
+	if err := in.learnQuoted(text, caller.Env); err != nil {
+		return false, err
+	}
 	number, err := run.storeMessage(in, m)
 	if err != nil {
 		return false, fmt.Errorf("keep the message: %w", err)
@@ -119,10 +126,7 @@ func (run *Run) take(ctx context.Context, caller session.Caller, text string, fi
 			p.Messages, p.Interrupt = append(slices.Clone(p.Messages), number), p.Interrupt || interrupt || rekeyed
 		}
 	})
-	if rekeyed {
-		in.replace(caller)
-		run.logFailure("save a run's caller", in.saveCaller())
-	}
+	in.offered.Notify()
 	run.messaged.Notify()
 	return taken, nil
 }
@@ -144,7 +148,7 @@ func (run *Run) attach(ctx context.Context, caller session.Caller, files []attac
 	return placeAttachments(ctx, client, run.id, files)
 }
 
-// followUp starts the run that goes on from one which has ended, with the same limits, for one iteration.
+// followUp starts the run that goes on from one which has ended, with the same checks and limits, for one iteration.
 func (m *Manager) followUp(
 	ctx context.Context, caller session.Caller, earlier store.RunRecord, text string, files []attachment,
 ) (*Run, error) {
@@ -152,7 +156,9 @@ func (m *Manager) followUp(
 	if plan := earlier.Plan; plan.Iterations > 0 {
 		params.CompletionSignals, params.MaxFixes, params.MaxTokens = plan.Signals, &plan.MaxFixes, plan.MaxTokens
 		params.IdleTimeoutMs, params.TimeoutMs = plan.Idle.Milliseconds(), plan.Timeout.Milliseconds()
-		params.Merge, params.SkipHooks, params.Env = &plan.Merge, plan.SkipHooks, plan.Passed
+		params.Checks, params.SkipHooks, params.Env = plan.Checks, plan.SkipHooks, plan.Passed
+		// The user has broken that work off, and the next message may only ask about it.
+		params.Merge = new(plan.Merge && earlier.Status != protocol.RunCancelled)
 		// A run without a login does not wait, and its follow-up may have one.
 		if plan.MaxWait > 0 {
 			params.MaxWaitMs = new(plan.MaxWait.Milliseconds())
@@ -163,6 +169,7 @@ func (m *Manager) followUp(
 		return nil, err
 	}
 	t.files = files
+	m.warnWithheld(caller, earlier)
 	switch {
 	case earlier.Conversation != "":
 	case t.agent.Adapter == nil:
@@ -172,4 +179,18 @@ func (m *Manager) followUp(
 		t.notice = t.agent.Name + " had not begun a conversation, so it gets its task again with this message"
 	}
 	return m.start(ctx, caller, t, params)
+}
+
+// warnWithheld names the variables that an earlier run had and its follow-up lacks.
+func (m *Manager) warnWithheld(caller session.Caller, earlier store.RunRecord) {
+	s := m.sandboxes.ByID(earlier.SandboxID)
+	if s == nil || len(earlier.Plan.Withheld) == 0 {
+		return
+	}
+	secrets, _ := s.Secrets() // the start fails if they cannot be read
+	for _, name := range earlier.Plan.Withheld {
+		if _, has := secrets.Env.Lookup(name); !has {
+			caller.Warn(fmt.Sprintf("the value of %s was a secret, and was not kept; `berth run --resume %s --env` takes it again", name, earlier.ID))
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/rpc/protocol"
 	"github.com/berth/berth/session"
 	"github.com/berth/berth/session/internal/async"
+	"github.com/berth/berth/session/internal/checkout"
 	"github.com/berth/berth/session/internal/journal"
 	"github.com/berth/berth/session/internal/redact"
 	"github.com/berth/berth/session/internal/settings"
@@ -112,7 +113,7 @@ func (m *Manager) begin(ctx context.Context, l *session.Lease, t task, params pr
 	if err := l.Protect(ctx, w.terms()); err != nil {
 		return nil, err
 	}
-	if t.plan.Merge && sandbox.Target == "" {
+	if t.plan.Merge && cmp.Or(sandbox.TaskOn(t.branch).Target, sandbox.Target) == "" && (t.branch == "" || params.Base == "") {
 		return nil, protocol.Errorf(protocol.KindInvalidParams, "%s was made on no branch, so it has none to merge into", sandbox.Name).
 			WithHint("leave out --merge, and use `berth merge RUN --into BRANCH` afterwards")
 	}
@@ -165,6 +166,7 @@ func (w *worker) place(ctx context.Context, t *task, params protocol.StartRunPar
 	}
 	w.addSecretsOf(t.request)
 	record.Prompt = cut(w.redact(t.prompt), maxPrompt)
+	record.Title, record.Label = cmp.Or(t.earlier.Title, checkout.TitleOf(record.Prompt)), w.redact(record.Label)
 	record.AgentArgs = redact.Arguments(t.agent.Args, redact.InEnv(l.Caller.Env))
 	// A list of checks that cannot be read should not show only when the work is done.
 	if _, err := l.Checks(ctx); err != nil {
@@ -176,10 +178,8 @@ func (w *worker) place(ctx context.Context, t *task, params protocol.StartRunPar
 	if err := w.manager.refuseBusy(w.Run); err != nil {
 		return start, err
 	}
-	if len(params.Checks) > 0 {
-		if err := l.RequireChecks(ctx, params.Checks); err != nil {
-			return start, err
-		}
+	if err := l.RequireChecks(ctx, params.Checks); err != nil {
+		return start, err
 	}
 	return start, w.mark(ctx, record)
 }

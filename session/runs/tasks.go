@@ -55,7 +55,7 @@ func (m *Manager) RemoveTask(
 	own := slices.DeleteFunc(m.runsIn(named.sandboxID), func(run *Run) bool { return run.task != named.task })
 	for _, run := range own {
 		run.stop(verdict{Status: protocol.RunCancelled, Reason: "its worktree was removed"})
-		if _, err := run.Wait(ctx); err != nil {
+		if err := run.awaitEnd(ctx); err != nil {
 			return none, err
 		}
 	}

@@ -96,7 +96,10 @@ func (t *turn) launch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.keysLent()
+	// The requests of an agent that is about to be interrupted may be for a key that has been replaced.
+	if !t.rejoined || !record.Progress.Interrupt {
+		t.keysLent()
+	}
 	if t.task != "" {
 		moved, err := t.lease.TaskEnv(ctx)
 		if err != nil {
@@ -109,11 +112,7 @@ func (t *turn) launch(ctx context.Context) error {
 		return err
 	}
 	args, input := placed.Turn(state.Conversation, m.Text, m.Files)
-	t.buffer = &redactionBuffer{run: t.Run, readLogins: t.readLogins}
-	t.output = a.NewStream(input, record.Plan.Signals, t.take)
-	if state.Conversation != "" {
-		t.output.TotalUsage = record.Tally
-	}
+	t.openOutput(a.Agent, input)
 	if t.rejoined {
 		err = t.rejoin()
 	} else {
@@ -124,6 +123,15 @@ func (t *turn) launch(ctx context.Context) error {
 	}
 	defer t.isAdopted()
 	return t.client.StartJob(ctx, t.job, guest.Command{Args: args, Dir: record.Dir, Env: t.start.env, Sweep: true}, input)
+}
+
+func (t *turn) openOutput(a agent.Agent, input string) {
+	record := t.snapshot()
+	t.buffer = &redactionBuffer{run: t.Run, readLogins: t.readLogins}
+	t.output = a.NewStream(input, record.Plan.Signals, t.take)
+	if record.Progress.Turn.Conversation != "" {
+		t.output.TotalUsage = record.Tally
+	}
 }
 
 // prepare does what comes before the agent's start, and records that it is to start.
@@ -217,6 +225,7 @@ func (t *turn) finish(status *protocol.ExitStatus) agent.Outcome {
 	}
 	t.saveFindings()
 	t.setWaiting("")
+	t.readTurn = t.job.Number
 	return outcome
 }
 
@@ -261,5 +270,5 @@ func (t *turn) failure(outcome agent.Outcome) verdict {
 func (w *worker) readLogins() error { return w.lease.Sandbox.Logins.Sync(w.host, false) }
 
 func errTooManyTokens(limit int64) verdict {
-	return failed(fmt.Sprintf("the run has used more than its %d tokens", limit), "--max-tokens allows more")
+	return failed(fmt.Sprintf("the run has used more than its %d tokens", limit), "`berth run --resume RUN --max-tokens N` goes on with more")
 }

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -31,6 +32,8 @@ type storedCaller struct {
 	// Digests are of all its variables, by name. Needed names the secret ones without which the agent cannot go on.
 	Digests map[string]string `json:"digests"`
 	Needed  []string          `json:"needed,omitempty"`
+	// Exposed are those of them whose value the agent has, and not just a placeholder.
+	Exposed []string `json:"exposed,omitempty"`
 }
 
 func (c storedCaller) digest(entry string) string {
@@ -75,7 +78,7 @@ func (v *variables) replace(caller session.Caller) {
 	defer v.mu.Unlock()
 	v.stored = storedCaller{
 		Dir: caller.Dir, ConfigFile: caller.ConfigFile, Umask: caller.Umask, Plain: git.Essentials(caller.Env),
-		Salt: rand.Text(), Digests: map[string]string{}, Needed: v.stored.Needed,
+		Salt: rand.Text(), Digests: map[string]string{}, Needed: v.stored.Needed, Exposed: v.stored.Exposed,
 	}
 	for _, entry := range caller.Env {
 		v.stored.Digests[nameOf(entry)] = v.stored.digest(entry)
@@ -85,7 +88,6 @@ func (v *variables) replace(caller session.Caller) {
 		}
 	}
 	v.known, v.client = caller.Env, caller.Env
-	v.offered.Notify()
 }
 
 // dependOn notes the variables that a start of the agent has drawn on. own are those that the run's inputs have already.
@@ -94,16 +96,43 @@ func (v *variables) dependOn(start launch, own protocol.Env) {
 	defer v.mu.Unlock()
 	for _, entry := range v.known {
 		name, value, _ := strings.Cut(entry, "=")
-		_, isGiven := start.env.Lookup(name)
+		given, isGiven := start.env.Lookup(name)
 		_, isOwn := own.Lookup(name)
 		switch used := isGiven && !isOwn; {
 		case value == "":
 		case used && isSecret(entry) || slices.Contains(start.keys.Lent, value):
-			v.stored.Needed = config.Union(v.stored.Needed, []string{name})
+			v.need(name, given == value)
 		case used:
 			v.stored.Plain = v.stored.Plain.With(entry)
 		}
 	}
+}
+
+// need is called with mu held.
+func (v *variables) need(name string, isExposed bool) {
+	v.stored.Needed = config.Union(v.stored.Needed, []string{name})
+	if isExposed {
+		v.stored.Exposed = config.Union(v.stored.Exposed, []string{name})
+	}
+}
+
+// learnQuoted takes those of another client's secrets that its message has, so that they are sealed and hidden as the caller's are.
+func (v *variables) learnQuoted(text string, env protocol.Env) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, entry := range env {
+		name, value, _ := strings.Cut(entry, "=")
+		if len(value) < minSealed || !strings.Contains(text, value) || !isSecret(entry) {
+			continue
+		}
+		if digest, has := v.stored.Digests[name]; has && digest != v.stored.digest(entry) {
+			return protocol.Errorf(protocol.KindInvalidParams, "the message has the value of your %s, and the run has another by that name", name).
+				WithHint("send it once the run has ended")
+		}
+		v.known, v.stored.Digests = v.known.With(entry), maps.Clone(v.stored.Digests)
+		v.stored.Digests[name] = v.stored.digest(entry)
+	}
+	return nil
 }
 
 // offer takes from a client's environment what the run's caller had too.
@@ -207,7 +236,7 @@ func (v *variables) seal(text string) string {
 		name, value, _ := strings.Cut(entry, "=")
 		if len(value) >= minSealed && strings.Contains(text, asJSONText(value)) && isSecret(entry) {
 			text = strings.ReplaceAll(text, asJSONText(value), markOf(name))
-			v.stored.Needed = config.Union(v.stored.Needed, []string{name})
+			v.need(name, true)
 		}
 	}
 	return text

@@ -37,6 +37,8 @@ type worker struct {
 	keysLent func()
 	// isAdopted lets those go on who wait to learn how the run stands.
 	isAdopted func()
+	// readTurn is the number of the last turn whose output this host has read to its end.
+	readTurn int
 	// loggedRefusals has the reasons of the refusals that are in the log.
 	loggedRefusals map[string]bool
 }
@@ -83,6 +85,7 @@ func (w *worker) work(life context.Context) {
 		if !isVerdict && !errors.As(context.Cause(life), &end) {
 			end = failed(err.Error(), protocol.AsError(err).Hint)
 		}
+		w.logFailure("read the rest of an agent's output", w.readRest(end))
 		end.Reason = w.redact(end.Reason)
 		w.advance(func(p *store.RunProgress) { p.Step, p.Verdict = store.StepEnd, &end })
 	}

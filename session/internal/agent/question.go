@@ -25,6 +25,10 @@ var (
 	awaitsAnswer = lazy.Regexp(`(?i)^[*_]*(?:\(|(?:please|just) |let me know|tell me|reply |say |once (?:you|I)|if (?:so|not|yes|you)|` +
 		`otherwise|either way|I(?:'ll| will| can| could|'d| would| need| recommend| suggest| lean)\b|my (?:recommendation|suggestion)|` +
 		`happy to|thanks)`)
+	// demands matches a request for an answer that has no question mark, and inlineList the first option on its question's line.
+	demands = lazy.Regexp(`(?i)^[*_]*(?:(?:please )?(?:tell me|let me know) (?:which|whether)|please (?:choose|clarify|specify)|` +
+		`(?:please |tell me |let me know |I need ).*\bbefore I (?:can )?(?:go on|continue|proceed))\b`)
+	inlineList = lazy.Regexp(`([?？][*_]*) +(\(?[1Aa][.)] .* \(?[2Bb][.)] )`)
 	// A question above a list is its heading, unless it is put to the user.
 	putToUser = lazy.Regexp(`(?i)\b(?:you|your|should|shall|which|prefer|want|ok|okay)\b|[^\x00-\x{24F}\p{P}\p{S}]|¿`)
 	offers    = lazy.Regexp(`(?i)\b(?:(?:like|want|need) me to|(?:shall|should|can) I also|` +
@@ -39,6 +43,21 @@ var (
 // offer says that it only offers more work.
 func findQuestion(message string) (question string, offer bool) {
 	lines := closingProse(message)
+	if len(lines) == 0 {
+		return "", false
+	}
+	final := lines[len(lines)-1]
+	lines = append(lines[:len(lines)-1], strings.Split(inlineList().ReplaceAllString(final, "$1\n$2"), "\n")...)
+	if question, offer = closingQuestion(lines); question != "" {
+		return question, offer
+	}
+	if parts := sentences(final); len(parts) > 0 && demands().MatchString(parts[len(parts)-1]) {
+		return clip(strings.TrimSpace(parts[len(parts)-1]), maxQuestion), false
+	}
+	return "", false
+}
+
+func closingQuestion(lines []string) (question string, offer bool) {
 	// A request for the answer may have a paragraph of its own.
 	if n := len(lines); n > 1 && !listItem().MatchString(lines[n-1]) && allAwaitAnswer(sentences(lines[n-1])) {
 		lines = lines[:n-1]

@@ -22,6 +22,9 @@ func TestTheQuestionThatAMessageEndsWith(t *testing.T) {
 		{"```\ncode\n```\nIs that the right file? 🙂", "Is that the right file?"},
 		{"完成了。要用哪个数据库？", "要用哪个数据库？"},
 		{"どちらにしますか？\n1. A\n2. B", same},
+		{"Stopped. Which do you prefer? 1. Postgres 2. SQLite", "Which do you prefer?\n1. Postgres 2. SQLite"},
+		{"Stopped.\n\nPlease tell me which database to use.", "Please tell me which database to use."},
+		{"I need the port before I can continue.", same},
 		{"Quelle base faut-il utiliser ?", same},
 		{"Which " + strings.Repeat("é", 400) + "?", "Which " + strings.Repeat("é", 247) + "…"},
 
@@ -32,6 +35,7 @@ func TestTheQuestionThatAMessageEndsWith(t *testing.T) {
 
 		{"", ""},
 		{"All tests pass.", ""},
+		{"Done. Let me know what you think.", ""},
 		{"Which one? DONE", ""},
 		{"DONE\nWhich one?", ""},
 		{"Why did it fail? The cache was stale.", ""},

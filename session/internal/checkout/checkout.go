@@ -115,8 +115,9 @@ type Work struct {
 	// Required are the checks that runs have asked for, until their work has landed. Checked has the latest results last.
 	Required []string  `json:"required,omitempty"`
 	Checked  []Checked `json:"checked,omitempty"`
-	// LandedAt is the time of the last merge or push.
-	LandedAt time.Time `json:"landedAt,omitzero"`
+	// LandedAt is the time of the last merge or push, and LeftUncommitted says that it went without some files.
+	LandedAt        time.Time `json:"landedAt,omitzero"`
+	LeftUncommitted bool      `json:"leftUncommitted,omitempty"`
 }
 
 // Repo is one repository in a sandbox.

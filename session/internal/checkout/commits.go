@@ -88,6 +88,11 @@ func (c *Live) DroppedCommits(ctx context.Context, from string) ([]protocol.Comm
 	return review.Commits(ctx, repo, "--cherry-pick", "--left-only", from+"...HEAD", "--")
 }
 
+// CommitsLeftOn lists the sandbox's own commits that a branch has and the HEAD in dir lacks.
+func (c *Live) CommitsLeftOn(ctx context.Context, dir, branch string) ([]protocol.Commit, error) {
+	return review.CommitsSince(ctx, git.Inside(c.Guest, dir), []string{git.Heads + branch}, append([]string{"HEAD"}, c.allSeeds(ctx)...))
+}
+
 // CommitsAfter names the commits that HEAD has and another commit lacks. It is "" if git cannot tell.
 func (c *Live) CommitsAfter(ctx context.Context, commit string) string {
 	repo := c.inside(c.Repos[0])

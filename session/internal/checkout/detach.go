@@ -228,8 +228,11 @@ func (c *Host) keepOrDeleteBranch(ctx context.Context, h *git.Host) (kept string
 	}
 	// The sandbox has all of a branch that is at the marker, and a restore makes it again.
 	discarded := c.Discarded && c.OwnBranch && tip == marker && hostrepo.CheckFree(ctx, h, c.Branch, c.Tree) == nil
-	if !c.Unmade && !discarded && !c.isMerged(ctx, h, tip) {
-		return c.Branch, nil
+	if !c.Unmade && !c.isMerged(ctx, h, tip) {
+		if !discarded {
+			return c.Branch, nil
+		}
+		c.warn("the branch %s has commits that are not merged, and goes with %s", c.Branch, c.Name)
 	}
 	if !c.OwnBranch {
 		return "", nil

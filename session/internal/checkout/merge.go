@@ -163,6 +163,9 @@ func (m *merger) attempt(ctx context.Context, side side, write bool) (overtaken 
 	m.result.Outcome = m.outcome(side)
 	switch {
 	case m.params.Unattended:
+		if err := m.refuseDropped(ctx); err != nil {
+			return false, err
+		}
 		alerts = m.result.Alerts
 	case m.live.SharesUserTree():
 		alerts = nil // the files are in the user's tree already
@@ -184,6 +187,26 @@ func (m *merger) attempt(ctx context.Context, side side, write bool) (overtaken 
 		return true, err
 	}
 	return false, m.move(ctx, side, alerts, write)
+}
+
+// maxPastTips bounds the entries of the target's reflog that are read.
+const maxPastTips = "1000"
+
+// refuseDropped fails if the merge would bring back a commit that the user has taken off the target, as by a reset or an amend.
+func (m *merger) refuseDropped(ctx context.Context) error {
+	if m.onTarget || len(m.main.Commits) == 0 {
+		return nil
+	}
+	past, err := m.main.host.Output(ctx, "rev-list", "--walk-reflogs", "--max-count="+maxPastTips, git.Heads+m.target, "--")
+	if err != nil {
+		return err
+	}
+	dropped := slices.DeleteFunc(slices.Clone(m.main.Commits), func(c protocol.Commit) bool { return !strings.Contains(past, c.SHA) })
+	if len(dropped) == 0 {
+		return nil
+	}
+	return protocol.Errorf(protocol.KindRefused, "it would bring back what you have dropped from %s: %s", m.target, DescribeCommits(dropped)).
+		WithHint("`berth status %s` shows that, and `berth merge %[1]s` lands it all the same", m.live.ref())
 }
 
 func (m *merger) outcome(side side) protocol.MergeOutcome {

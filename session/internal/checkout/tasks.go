@@ -233,7 +233,7 @@ func (c *Live) fetchTask(ctx context.Context) (protocol.FetchResult, error) {
 // The caller saves the state.
 func (r *Review) noteLanding(isDone bool) {
 	c := r.live
-	c.LandedAt = time.Now().UTC()
+	c.LandedAt, c.LeftUncommitted = time.Now().UTC(), r.HasUncommitted()
 	if c.task != nil && isDone {
 		c.task.HasWork = r.HasUncommitted()
 	}
@@ -530,7 +530,8 @@ func (c *Live) CloseTask(ctx context.Context, force bool) (unlanded []string, er
 		}
 	}
 	return unlanded, c.EditTask(t.Branch, func(t *TaskTree) {
-		t.Repos, t.HasWork, t.StaleDeps, t.Work = nil, false, false, Work{LandedAt: t.LandedAt, Pushed: t.Pushed}
+		t.Repos, t.HasWork, t.StaleDeps = nil, false, false
+		t.Work = Work{LandedAt: t.LandedAt, LeftUncommitted: t.LeftUncommitted, Pushed: t.Pushed}
 	})
 }
 

@@ -311,3 +311,10 @@ func (c *Live) sendTags(ctx context.Context, h *git.Host, r Repo, tip string) er
 	}
 	return repo.UpdateRefs(ctx, "update", updates...)
 }
+
+// StageNew stages the untracked files for which an update was refused. One that git ignores is no part of the work, and stays so.
+func (c *Live) StageNew(ctx context.Context, names []string) error {
+	ignored := c.IgnoredAmong(ctx, names)
+	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(ignored, name) })
+	return review.Stage(ctx, git.Inside(c.Guest, c.Workspace), review.Dirty{Names: names})
+}

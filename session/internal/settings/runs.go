@@ -33,14 +33,13 @@ func ResolvePlan(file config.File, params protocol.StartRunParams) (store.RunPla
 		Timeout: cmp.Or(time.Duration(params.TimeoutMs)*time.Millisecond, file.Timeout.Duration),
 		MaxWait: SingleMaxWait, Merge: protocol.On(cmp.Or(params.Merge, file.Merge)), SkipHooks: params.SkipHooks,
 		MaxFixes: *cmp.Or(params.MaxFixes, file.MaxFixes, new(defaultFixes)), MaxTokens: cmp.Or(params.MaxTokens, file.MaxTokens),
-		MaxRuns: file.MaxRuns,
+		MaxRuns: file.MaxRuns, Checks: params.Checks,
 	}
 	for _, signals := range [][]string{file.CompletionSignals, params.CompletionSignals} {
 		if len(signals) > 0 {
 			plan.Signals = signals
 		}
 	}
-	plan.Passed = slices.DeleteFunc(slices.Clone(params.Env), func(entry string) bool { return strings.Contains(entry, "=") })
 	times := []int64{params.IdleTimeoutMs, params.TimeoutMs}
 	switch {
 	case params.MaxWaitMs != nil:

@@ -25,6 +25,10 @@ type RunRecord struct {
 	OutboxAfter int64               `json:"outboxAfter,omitempty"`
 	// Dismissed says that its failure or its question no longer needs the user.
 	Dismissed bool `json:"dismissed,omitempty"`
+	// Unmerged says that all it lacks is a merge by the user.
+	Unmerged bool `json:"unmerged,omitempty"`
+	// ClearedAt is when its work was first seen to be gone. A later landing is of other work.
+	ClearedAt time.Time `json:"clearedAt,omitzero"`
 	// Allowed are the rules that a new run must be given in order to reach what this one could. It is set with Refused.
 	Allowed []string `json:"allowed,omitempty"`
 	// Owned is only read. It marks a run that removed its own sandbox as it ended, with its work on a branch.
@@ -61,8 +65,13 @@ type RunPlan struct {
 	MaxRuns    int           `json:"maxRuns,omitempty"`
 	Merge      bool          `json:"merge,omitempty"`
 	SkipHooks  bool          `json:"skipHooks,omitempty"`
-	// Passed are the names of the user's variables that the request gave to the agent.
-	Passed []string `json:"passed,omitempty"`
+	// Checks are the run's own.
+	Checks []string `json:"checks,omitempty"`
+	// AwaitsSignal says that a prompt of the conversation has asked for a completion signal, which no earlier run has given.
+	AwaitsSignal bool `json:"awaitsSignal,omitempty"`
+	// Passed are the request's variables, as NAME or NAME=VALUE. Withheld names those whose value was a secret, and is not kept.
+	Passed   []string `json:"passed,omitempty"`
+	Withheld []string `json:"withheld,omitempty"`
 }
 
 // RunStep is what a run does next. Each can be done again from its start by the next host.
@@ -92,9 +101,8 @@ type RunProgress struct {
 	Verdict *RunVerdict `json:"verdict,omitempty"`
 	// Checkpoint is the start of the prompt, from the checkpoint before a turn until the one after it.
 	Checkpoint string `json:"checkpoint,omitempty"`
-	// AwaitsSignal says that the prompt has asked for a completion signal, and Offer that the question only offers more.
-	AwaitsSignal bool `json:"awaitsSignal,omitempty"`
-	Offer        bool `json:"offer,omitempty"`
+	// Offer says that the question only offers more.
+	Offer bool `json:"offer,omitempty"`
 	// Updating says that the agent has been given the conflicts of an update to solve.
 	Updating bool `json:"updating,omitempty"`
 	// Merging is the result of the run's merge, from just before the target moves.
@@ -131,6 +139,8 @@ type RunVerdict struct {
 	Status protocol.RunStatus `json:"status"`
 	Reason string             `json:"reason,omitempty"`
 	Hint   string             `json:"hint,omitempty"`
+	// Unmerged is as in RunRecord.
+	Unmerged bool `json:"unmerged,omitempty"`
 }
 
 func (v RunVerdict) Error() string { return v.Reason }
@@ -181,6 +191,15 @@ func (r Runs) LogSize(id string) int64 {
 		return 0
 	}
 	return info.Size()
+}
+
+// LastLogged is when the latest of a run's events was written.
+func (r Runs) LastLogged(id string) (time.Time, error) {
+	info, err := os.Stat(r.Events(id))
+	if err != nil {
+		return time.Time{}, err
+	}
+	return info.ModTime(), nil
 }
 
 // Delete deletes a run, its record last, so that a crash leaves no log that nothing names.

@@ -244,7 +244,8 @@ func TestARewindIsRefusedDuringARun(t *testing.T) {
 	w.Fails(1, e2e.Argv("rewind fix"), "in use by the agent sh of "+id)
 	e2e.WantIn(t, w.OK("diff", "fix", "--run", id), "+half")
 	w.KillHost()
-	w.Logs(id)
+	w.Fails(1, e2e.Argv("rewind fix"), "in use by the agent sh of "+id)
+	w.OK("cancel", id)
 	e2e.WantIn(t, story(w, "fix"), "afterTurn", "[half]")
 }
 

@@ -117,7 +117,7 @@ func (c *cli) initCommand() *cobra.Command {
 }
 
 func printInit(result protocol.InitResult, params protocol.InitParams) {
-	next := `berth run --arg TASK="..."`
+	next := `berth run "THE TASK"`
 	for _, path := range result.Created {
 		fmt.Println(printable(shortPath(path)))
 		if strings.HasSuffix(path, ".sh") {

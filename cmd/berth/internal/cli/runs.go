@@ -174,7 +174,12 @@ func (c *cli) cancelCommand() *cobra.Command {
 				return c.killDetached(ctx, host, args[0])
 			}
 			run, err := client.Call(ctx, host, protocol.RunCancel, protocol.RunIDParams{Run: args[0]})
-			return report(c, run, err, printSummary)
+			return report(c, run, err, func(run protocol.Run) {
+				printSummary(run)
+				if run.Status == protocol.RunFailed || run.Status == protocol.RunInterrupted || run.Status == protocol.RunNeedsInput {
+					printNote("%s had ended already, and is now dismissed", run.ID)
+				}
+			})
 		}),
 		ValidArgsFunction: c.runIDs,
 	})

@@ -24,8 +24,11 @@ func (c *cli) sendCommand() *cobra.Command {
 			"If the agent is at work, the message waits for the end of its turn. A TEXT of - reads stdin.",
 		Example: "  berth send fix 'use the second option'\n  berth send fix --now 'stop, that file is generated'\n" +
 			"  berth send fix --comment 'src/login.go:42: this can be nil' --follow",
-		Args: wantArgs(1, 2, "the name of a sandbox and a message"),
+		Args: wantArgs(1, -1, "the name of a sandbox and a message"),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if len(args) > 2 {
+				return usageError("send takes the message as one argument, so put it in quotes")
+			}
 			if params.Run = args[0]; len(args) == 2 {
 				params.Text = args[1]
 			} else if len(params.Comments) == 0 {
