@@ -62,7 +62,8 @@ func (t *task) checkPrompt(caller session.Caller, params protocol.StartRunParams
 	}
 	template, err := t.request.template()
 	if _, hasTask := t.request.Args.Lookup(prompt.Task); err != nil && !hasTask && prompt.HasKey(t.request.Prompt, prompt.Task) {
-		return protocol.AsError(err).WithHint("give the task in quotes, as in `berth run \"fix the failing test\"`; a single word names a sandbox")
+		return protocol.AsError(err).
+			WithHint("give the task in quotes, as in `berth run \"fix the failing test\"`; a single word names a sandbox")
 	}
 	if err != nil {
 		return err

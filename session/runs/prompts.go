@@ -53,8 +53,9 @@ func (w *worker) fillPrompt(ctx context.Context) error {
 	if record.Iterations == 1 {
 		conversation = record.Conversation
 	}
-	awaitsSignal := slices.ContainsFunc(record.Plan.Signals, func(signal string) bool { return strings.Contains(text, signal) })
-	w.give(message{Text: text, Files: asked.Files}, conversation, func(r *store.RunRecord) { r.Plan.AwaitsSignal = r.Plan.AwaitsSignal || awaitsSignal })
+	isAskedFor := func(signal string) bool { return strings.Contains(text, signal) }
+	awaitsSignal := record.Plan.AwaitsSignal || slices.ContainsFunc(record.Plan.Signals, isAskedFor)
+	w.give(message{Text: text, Files: asked.Files}, conversation, func(r *store.RunRecord) { r.Plan.AwaitsSignal = awaitsSignal })
 	return nil
 }
 
