@@ -44,7 +44,7 @@ func TestChecksGetTheWorkMergedWithTheTarget(t *testing.T) {
 		before := w.Git("rev-parse", "HEAD")
 		w.OK("merge", "fix", "--dry-run")
 
-		e2e.WantIn(w, failure(w, "merge", "fix"), "exited with 1", "--no-check", "berth send fix", "| ?? litter\n  | it said this")
+		e2e.WantIn(w, failure(w, "merge", "fix"), "exited with 1", "--no-check", "berth run fix", "| ?? litter\n  | it said this")
 		e2e.Equal(w, "the target", w.Git("rev-parse", "HEAD"), before)
 		e2e.Equal(w, "the work", w.Status("fix"), "created ours.txt")
 		e2e.WantIn(w, w.OK("status", "fix"), "check passed: echo", "check failed with", "touch litter")

@@ -135,12 +135,13 @@ func (v *eventView) show(ctx context.Context, host *client.Client) error {
 			printWarning(m.Message)
 		}
 	})
-	result, err := client.Call(ctx, host, protocol.RunSubscribe, protocol.SubscribeRunParams{Run: v.run.ID, Since: v.seq})
+	since := v.seq
+	result, err := client.Call(ctx, host, protocol.RunSubscribe, protocol.SubscribeRunParams{Run: v.run.ID, Since: since})
 	if state = result; err == nil {
 		v.run = result.Run
 	}
 	close(subscribed)
-	if err != nil || !v.follow && result.Seq <= v.seq {
+	if err != nil || !v.follow && result.Seq <= since {
 		return err
 	}
 	if result.Status == protocol.RunWaiting && !v.json {
