@@ -190,7 +190,8 @@ func (m *Manager) warnWithheld(caller session.Caller, earlier store.RunRecord) {
 	secrets, _ := s.Secrets() // the start fails if they cannot be read
 	for _, name := range earlier.Plan.Withheld {
 		if _, has := secrets.Env.Lookup(name); !has {
-			caller.Warn(fmt.Sprintf("the value of %s was a secret, and is not kept; `berth run --resume %s --env` takes it again", name, earlier.ID))
+			remedy := fmt.Sprintf("`berth run --resume %s --env NAME=VALUE` takes it again", earlier.ID)
+			caller.Warn("the value of " + name + " was a secret, and is not kept; " + remedy)
 		}
 	}
 }

@@ -35,7 +35,7 @@ func (t *turn) checkTokens(ctx context.Context) {
 		}
 	}
 	if t.budget.used > record.Plan.MaxTokens {
-		t.end(errTooManyTokens(record.Plan.MaxTokens))
+		t.end(errTooManyTokens(t.id, record.Plan.MaxTokens))
 	}
 }
 

@@ -239,7 +239,7 @@ func (t *turn) saveNextStep(life context.Context, outcome agent.Outcome, cause e
 	case isVerdict && life.Err() != nil:
 		return end
 	case record.Plan.MaxTokens > 0 && max(record.Usage.Tokens(), t.budget.used) > record.Plan.MaxTokens:
-		return errTooManyTokens(record.Plan.MaxTokens)
+		return errTooManyTokens(t.id, record.Plan.MaxTokens)
 	case isVerdict:
 		t.endUnlessMessaged(end)
 	case cause != nil:
@@ -269,6 +269,7 @@ func (t *turn) failure(outcome agent.Outcome) verdict {
 
 func (w *worker) readLogins() error { return w.lease.Sandbox.Logins.Sync(w.host, false) }
 
-func errTooManyTokens(limit int64) verdict {
-	return failed(fmt.Sprintf("the run has used more than its %d tokens", limit), "`berth run --resume RUN --max-tokens N` goes on with more")
+func errTooManyTokens(run string, limit int64) verdict {
+	hint := fmt.Sprintf("`berth run --resume %s --max-tokens 2M` goes on, with the limit that you give", run)
+	return failed(fmt.Sprintf("the run has used more than its %d tokens", limit), hint)
 }

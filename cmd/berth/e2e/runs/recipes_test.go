@@ -17,7 +17,7 @@ import (
 // The author commits the prompt that it got, and the reviewer wants to see its own words in the diff.
 const recipeAgents = `agent = "author"
 [agents.author]
-command = ["sh", "-ec", "cat >> notes; git add notes; git commit -qm \"$(head -n 1 notes)\""]
+command = ["sh", "-ec", "{ cat; echo; } >> notes; git add notes; git commit -qm \"$(head -n 1 notes)\""]
 [agents.reviewer]
 command = ["sh", "-ec", "if grep -q '^+Mind the gap'; then echo '<approved/>'; else echo Mind the gap | tee ~/review.md; fi"]
 `
