@@ -54,8 +54,8 @@ func TestARunsLeaseChecksUpdatesAndMerges(t *testing.T) {
 	if results, err := l.Check(ctx, observer); results != nil || err != nil {
 		t.Fatalf("without checks: %v, %v", results, err)
 	}
-	rig.Must(t, l.RequireChecks(ctx, []string{"true"}))
-	rig.Must(t, l.RequireChecks(ctx, []string{"grep both file", "true"}))
+	rig.Must(t, l.RequireChecks(ctx, []string{"false"}))
+	rig.Must(t, l.RequireChecks(ctx, []string{"true", "grep both file"}))
 	b.do("cd project; echo ours > file")
 	if results, err := l.Check(ctx, observer); len(results) != 2 || !protocol.IsKind(err, protocol.KindCheckFailed) {
 		t.Fatalf("with work that fails: %v, %v", results, err)
