@@ -89,7 +89,7 @@ func (w *World) Detach(args ...string) string {
 func (r FinishedRun) Want(status protocol.RunStatus, reasons ...string) {
 	r.t.Helper()
 	if r.Status != status || (r.Code == 0) != (status == protocol.RunSucceeded) {
-		r.t.Fatalf("the run is %s with exit code %d, want %s\n%.4000s%s", r.Status, r.Code, status, r.Stdout, r.Stderr)
+		r.t.Fatalf("the run is %s (%s) with exit code %d, want %s\n%.4000s%s", r.Status, r.Error, r.Code, status, r.Stdout, r.Stderr)
 	}
 	WantIn(r.t, r.Error, reasons...)
 }

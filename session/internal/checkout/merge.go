@@ -197,11 +197,18 @@ func (m *merger) refuseDropped(ctx context.Context) error {
 	if m.onTarget || len(m.main.Commits) == 0 {
 		return nil
 	}
-	past, err := m.main.host.Output(ctx, "rev-list", "--walk-reflogs", "--max-count="+maxPastTips, git.Heads+m.target, "--")
+	reflog, err := m.main.host.Output(ctx, "log", "--walk-reflogs", "-n", maxPastTips, "--format=%H %gs", git.Heads+m.target, "--")
 	if err != nil {
 		return err
 	}
-	dropped := slices.DeleteFunc(slices.Clone(m.main.Commits), func(c protocol.Commit) bool { return !strings.Contains(past, c.SHA) })
+	// Entries above the reviewed tip are newer than the review, and what berth has undone the user has not dropped.
+	past, isPast, isUndone := map[string]bool{}, false, false
+	for line := range strings.Lines(reflog) {
+		id, message, _ := strings.Cut(line, " ")
+		past[id] = past[id] || isPast && !isUndone
+		isPast, isUndone = isPast || id == m.tip, strings.HasPrefix(message, landing.UndoMessage)
+	}
+	dropped := slices.DeleteFunc(slices.Clone(m.main.Commits), func(c protocol.Commit) bool { return !past[c.SHA] })
 	if len(dropped) == 0 {
 		return nil
 	}

@@ -507,7 +507,13 @@ func (c *Live) CloseTask(ctx context.Context, force bool) (unlanded []string, er
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
 	defer cancel()
-	// With the worktree out of the way in one step, a crash cannot leave one that seems to have deleted half its files.
+	// The record goes first, so that a crash cannot leave an open task without its worktree. OpenTask takes over what is left of one.
+	if err := c.EditTask(t.Branch, func(t *TaskTree) {
+		t.Repos, t.HasWork, t.StaleDeps = nil, false, false
+		t.Work = Work{LandedAt: t.LandedAt, LeftUncommitted: t.LeftUncommitted, Pushed: t.Pushed}
+	}); err != nil {
+		return nil, err
+	}
 	trash := path.Join(ChecksDir, ".closed"+c.taskSuffix())
 	if _, err := review.RunTool(ctx, c.Guest, "sh", "-ec", closeScript, "sh", path.Dir(t.Dir), trash, t.Repos[0].GitDir); err != nil {
 		return nil, err
@@ -529,10 +535,7 @@ func (c *Live) CloseTask(ctx context.Context, force bool) (unlanded []string, er
 			return nil, err
 		}
 	}
-	return unlanded, c.EditTask(t.Branch, func(t *TaskTree) {
-		t.Repos, t.HasWork, t.StaleDeps = nil, false, false
-		t.Work = Work{LandedAt: t.LandedAt, LeftUncommitted: t.LeftUncommitted, Pushed: t.Pushed}
-	})
+	return unlanded, nil
 }
 
 // closeScript deletes the directory $1, by way of the name $2, and the worktree's git directory $3.

@@ -69,13 +69,27 @@ func TestANewFileThatTheTargetHasGainedTooGoesBackAsAConflict(t *testing.T) {
 	e2e.Equal(t, "the run", fmt.Sprint(run.Status, " ", run.Fixes, run.Error), "succeeded 1")
 }
 
+// mergingTask returns a task's run just as its merge is deleting its worktree, which ignored files make slow.
+func mergingTask(w *e2e.World) (id string) {
+	w.Create("dev", "clone")
+	script(w, "pause; "+e2e.Commits("a")+"mkdir junk; cd junk; echo '*' > .gitignore; seq 3000 | xargs touch", e2e.Commits("b"))
+	id = w.Detach("dev", "write a", "--branch", "one", "--merge", "--check", "true")
+	w.Sh("dev", "touch ~/go; while [ -d ~/berth-tasks/one ]; do sleep 0.002; done")
+	return id
+}
+
+func TestATaskHasLandedThoughTheHostDiedWhileItsWorktreeWasDeleted(t *testing.T) {
+	w := talkingWorld(t)
+	id := mergingTask(w)
+	w.KillHost()
+	w.Logs(id).Want(protocol.RunSucceeded)
+	w.Logs(w.OK("send", id, "write b")).Want(protocol.RunSucceeded)
+	e2e.Equal(t, "what has landed", w.Git("ls-files", "a", "b"), "a\nb")
+}
+
 func TestAMessageThatComesAsATaskIsMergedStillReachesItsAgent(t *testing.T) {
 	w := talkingWorld(t)
-	w.Create("dev", "clone")
-	// The ignored files make the worktree slow to delete.
-	script(w, "pause; "+e2e.Commits("a")+"mkdir junk; cd junk; echo '*' > .gitignore; seq 3000 | xargs touch", e2e.Commits("b"))
-	id := w.Detach("dev", "write a", "--branch", "one", "--merge", "--check", "true")
-	w.Sh("dev", "touch ~/go; while [ -d ~/berth-tasks/one ]; do sleep 0.002; done")
+	id := mergingTask(w)
 	run := w.Logs(w.OK("send", id, "write b"))
 	e2e.Equal(t, "the run", fmt.Sprint(run.Status, " ", len(run.Checks), run.Error), "succeeded 1")
 	e2e.Equal(t, "what has landed", w.Git("ls-files", "a", "b"), "a\nb")

@@ -14,6 +14,9 @@ import (
 	"github.com/berth/berth/session/internal/git"
 )
 
+// UndoMessage begins the reflog entry of a branch that is moved back after a landing that was cut short.
+const UndoMessage = "undo the merge of "
+
 // Recover ends a landing that an earlier host had begun. One that has not finished by itself is undone, which it reports.
 func (d Destination) Recover(ctx context.Context, intent Intent) (undone bool, err error) {
 	running, err := d.awaitScript(ctx)
@@ -70,7 +73,7 @@ func (t *Transaction) rollBack(ctx context.Context) error {
 		if at, err := repo.Commit(ctx, git.Heads+m.Branch); err != nil {
 			return err
 		} else if at == m.New {
-			if err := repo.UpdateRefs(ctx, "undo the merge of "+t.to.Sandbox, git.Move(git.Heads+m.Branch, m.New, m.Old)); err != nil {
+			if err := repo.UpdateRefs(ctx, UndoMessage+t.to.Sandbox, git.Move(git.Heads+m.Branch, m.New, m.Old)); err != nil {
 				return err
 			}
 		}
