@@ -168,7 +168,7 @@ func (s *Sandbox) reconnect(ended *connection) {
 
 // isCutOff says that the sandbox may be well, and its engine out of reach or not yet ready.
 func (l *locked) isCutOff() bool {
-	return !l.record.Deleted() && l.conn.Load() == nil && l.health.mayPass()
+	return !l.record.Deleted() && l.guest() == nil && l.health.mayPass()
 }
 
 // retryInBackground reconciles a sandbox that is cut off, at longer and longer intervals, until its engine answers.
